@@ -1,0 +1,1 @@
+//! One Kubernetes controller that becomes any controller you describe in a YAML rule file.
