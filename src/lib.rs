@@ -1,1 +1,3 @@
 //! One Kubernetes controller that becomes any controller you describe in a YAML rule file.
+
+mod rule;

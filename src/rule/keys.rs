@@ -1,0 +1,46 @@
+//! Tables that describe the keys of a rule file. The loader checks files against them and the JSON
+//! Schema is generated from them, so the two cannot disagree.
+
+/// One key of a map in a rule file.
+#[derive(Debug)]
+pub struct Key {
+    pub name: &'static str,
+    pub shape: Shape,
+    pub required: bool,
+    /// Holds a credential, which is masked wherever it could show.
+    pub secret: bool,
+    /// One sentence for editors.
+    pub doc: &'static str,
+}
+
+/// What a key holds. In a connector's arguments, a template may stand in for any of these.
+#[derive(Debug)]
+pub enum Shape {
+    Any,
+    Text,
+    Boolean,
+    Integer,
+    /// Go's spelling, such as `1m30s`.
+    Duration,
+    /// `true`, `false` or a JSONPath filter expression.
+    Test,
+    OneOf(&'static [&'static str]),
+    List(&'static Shape),
+    /// Free keys, with values of one shape.
+    Map(&'static Shape),
+    Fields(&'static [Key]),
+}
+
+impl Key {
+    pub const fn optional(name: &'static str, shape: Shape, doc: &'static str) -> Self {
+        Self { name, shape, required: false, secret: false, doc }
+    }
+
+    pub const fn required(name: &'static str, shape: Shape, doc: &'static str) -> Self {
+        Self { name, shape, required: true, secret: false, doc }
+    }
+
+    pub const fn secret(self) -> Self {
+        Self { secret: true, ..self }
+    }
+}
