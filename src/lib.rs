@@ -1,3 +1,4 @@
 //! One Kubernetes controller that becomes any controller you describe in a YAML rule file.
 
+mod connectors;
 mod rule;

@@ -1,0 +1,55 @@
+//! Calls to the world outside the cluster. A connector knows one protocol and makes no decisions.
+
+mod arguments;
+mod error;
+mod guard;
+mod http_client;
+mod net;
+mod tls;
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+pub use error::CallError;
+pub use guard::{Destination, Guard};
+use net::Network;
+
+/// One protocol. It reaches out through `network` alone, and its future may be dropped at any await.
+trait Connector {
+    fn call(
+        &self,
+        network: &Network,
+        arguments: &Value,
+    ) -> impl Future<Output = Result<Value, CallError>> + Send;
+}
+
+/// Every connector, with the limits and caches that calls share.
+pub struct Connectors {
+    network: Network,
+}
+
+impl Connectors {
+    /// Does no I/O.
+    pub fn new(guard: Guard) -> Self {
+        Self { network: Network::new(guard) }
+    }
+
+    /// `timeout` covers everything: queueing, DNS, credentials, retries and all pages.
+    pub async fn call(
+        &self,
+        connector: &str,
+        arguments: &Value,
+        timeout: Duration,
+    ) -> Result<Value, CallError> {
+        tokio::time::timeout(timeout, self.dispatch(connector, arguments))
+            .await
+            .unwrap_or_else(|_| Err(CallError::new("Timeout", format!("no answer within {timeout:?}"))))
+    }
+
+    async fn dispatch(&self, connector: &str, arguments: &Value) -> Result<Value, CallError> {
+        match connector {
+            _ => Err(CallError::invalid(format!("there is no connector named `{connector}`"))),
+        }
+    }
+}
