@@ -24,6 +24,13 @@ const NODE_LOCAL: [IpNet; 4] = [
     v4(Ipv4Addr::new(100, 100, 100, 200), 32),
 ];
 
+/// Where AWS's agents hand a container its credentials: ECS's, then EKS Pod Identity's two.
+const CREDENTIAL_AGENTS: [IpAddr; 3] = [
+    IpAddr::V4(Ipv4Addr::new(169, 254, 170, 2)),
+    IpAddr::V4(Ipv4Addr::new(169, 254, 170, 23)),
+    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x23)),
+];
+
 /// One value of `--allow-calls`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Destination {
@@ -89,6 +96,7 @@ enum Policy {
     Unreserved,
     Listed(Vec<Destination>),
     Loopback,
+    CredentialAgents,
 }
 
 impl Guard {
@@ -101,6 +109,11 @@ impl Guard {
         Self(Policy::Loopback)
     }
 
+    /// Loopback and the agents' fixed addresses, whatever is listed. A loopback-only guard stays so.
+    pub(super) fn for_credential_agent(&self) -> Self {
+        Self(if matches!(self.0, Policy::Loopback) { Policy::Loopback } else { Policy::CredentialAgents })
+    }
+
     /// Whether any address of this name could be permitted. If not, even the DNS query is not sent.
     pub(super) fn may_resolve(&self, host: &str) -> bool {
         let host = normalize(host);
@@ -109,7 +122,7 @@ impl Guard {
             Policy::Listed(allowed) => {
                 allowed.iter().any(|entry| matches!(entry, Destination::Network(_)) || entry.names(&host))
             }
-            Policy::Loopback => is_localhost(&host),
+            Policy::Loopback | Policy::CredentialAgents => is_localhost(&host),
         }
     }
 
@@ -124,6 +137,7 @@ impl Guard {
             Policy::Unreserved => reserved_range(address).is_none(),
             Policy::Listed(allowed) => allowed.iter().any(|entry| entry.permits(&host, address)),
             Policy::Loopback => address.is_loopback(),
+            Policy::CredentialAgents => address.is_loopback() || CREDENTIAL_AGENTS.contains(&address),
         }
     }
 
@@ -133,6 +147,7 @@ impl Guard {
             Policy::Unreserved => "loopback and link-local addresses need --allow-calls",
             Policy::Listed(_) => "--allow-calls does not list it",
             Policy::Loopback => "only loopback can be reached from here",
+            Policy::CredentialAgents => "a credential agent must be on loopback or at its standard address",
         }
     }
 }

@@ -40,6 +40,16 @@ pub struct Reply {
     pub body: Bytes,
 }
 
+impl Reply {
+    /// The error for a status other than 2xx. It leaves out the body, which may echo a credential.
+    pub fn status_error(&self) -> CallError {
+        let (number, reason) = (self.status.as_u16(), self.status.canonical_reason().unwrap_or_default());
+        let note = if self.status.is_redirection() { "; redirects are not followed" } else { "" };
+        let message = format!("the server answered {number} {reason}");
+        CallError::new(format!("Http{number}"), format!("{}{note}", message.trim_end()))
+    }
+}
+
 /// Parses an `http` or `https` URL. The error names `field` and not the text, which may hold a password.
 pub fn parse_url(field: &str, text: &str) -> Result<Url, CallError> {
     match Url::parse(text) {

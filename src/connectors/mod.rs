@@ -1,8 +1,10 @@
 //! Calls to the world outside the cluster. A connector knows one protocol and makes no decisions.
 
 mod arguments;
+mod aws;
 mod error;
 mod guard;
+mod http;
 mod http_client;
 mod net;
 mod tls;
@@ -27,12 +29,13 @@ trait Connector {
 /// Every connector, with the limits and caches that calls share.
 pub struct Connectors {
     network: Network,
+    aws: aws::Aws,
 }
 
 impl Connectors {
     /// Does no I/O.
     pub fn new(guard: Guard) -> Self {
-        Self { network: Network::new(guard) }
+        Self { network: Network::new(guard), aws: aws::Aws::new() }
     }
 
     /// `timeout` covers everything: queueing, DNS, credentials, retries and all pages.
@@ -49,6 +52,8 @@ impl Connectors {
 
     async fn dispatch(&self, connector: &str, arguments: &Value) -> Result<Value, CallError> {
         match connector {
+            "aws" => self.aws.call(&self.network, arguments).await,
+            "http" => http::Http.call(&self.network, arguments).await,
             _ => Err(CallError::invalid(format!("there is no connector named `{connector}`"))),
         }
     }

@@ -52,6 +52,11 @@ impl Network {
         Self { guard, queues: Queues::default() }
     }
 
+    /// For the address of a credential agent, which the operator sets and no rule or parent can.
+    pub fn for_credential_agent(&self) -> Self {
+        Self { guard: self.guard.for_credential_agent(), queues: self.queues.clone() }
+    }
+
     /// Waits for a turn at `host:port`. Hold the slot for as long as the connection lives.
     pub async fn slot(&self, host: &str, port: u16) -> Slot {
         let destination = host_port(&normalize(host), port);

@@ -37,8 +37,16 @@ pub struct Identity<'a> {
     pub key: &'a str,
 }
 
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but the alternative needs a long C build"
+)]
+pub fn crypto_provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 pub fn client_config(trust: Trust<'_>, identity: Option<Identity<'_>>) -> Result<ClientConfig, CallError> {
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(crypto_provider());
     let algorithms = provider.signature_verification_algorithms;
     let verifier = match trust {
         Trust::System => system_verifier(&provider)?,

@@ -1,5 +1,31 @@
 //! The arguments of the `http` connector.
 
-use crate::rule::keys::Key;
+use crate::rule::keys::{Key, Shape};
 
-pub const KEYS: &[Key] = &[];
+const METHODS: &[&str] = &["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+
+pub const KEYS: &[Key] = &[
+    Key::required("url", Shape::Text, "An http:// or https:// URL."),
+    Key::optional("method", Shape::OneOf(METHODS), "POST by default when there is a body, otherwise GET."),
+    Key::optional("query", Shape::Map(&Shape::Any), "Escaped and added to the URL; a list repeats its name."),
+    Key::optional("headers", Shape::Map(&Shape::Text), "Request headers."),
+    Key::optional("secretHeaders", Shape::Map(&Shape::Text), "Request headers that hold credentials.")
+        .secret(),
+    Key::optional("json", Shape::Any, "A body, sent as JSON."),
+    Key::optional("form", Shape::Map(&Shape::Any), "A body, sent as a form; a list repeats its name."),
+    Key::optional("text", Shape::Text, "A body, sent as it is."),
+    Key::optional("basicAuth", Shape::Fields(BASIC_AUTH), "HTTP Basic authentication."),
+    Key::optional("bearerToken", Shape::Text, "Sent as `Authorization: Bearer`.").secret(),
+    Key::optional("tls", Shape::Fields(TLS), "Certificates for an https:// URL."),
+];
+
+const BASIC_AUTH: &[Key] = &[
+    Key::required("username", Shape::Text, "The user's name."),
+    Key::optional("password", Shape::Text, "The user's password.").secret(),
+];
+
+const TLS: &[Key] = &[
+    Key::optional("ca", Shape::Text, "PEM certificates to trust in place of the system's."),
+    Key::optional("certificate", Shape::Text, "A PEM client certificate, followed by its chain."),
+    Key::optional("key", Shape::Text, "The PEM private key of the client certificate.").secret(),
+];

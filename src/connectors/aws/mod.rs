@@ -1,0 +1,177 @@
+//! The `aws` connector: any action of a Query-protocol service, with all of its pages.
+
+mod credentials;
+mod endpoint;
+mod environment;
+mod keys;
+mod profile;
+mod query;
+mod sessions;
+mod xml;
+
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use super::arguments::Argument;
+use super::http_client::parse_url;
+use super::net::Network;
+use super::{CallError, Connector};
+use credentials::{Principal, Role, Source, no_credentials};
+use endpoint::Endpoint;
+use environment::Environment;
+use keys::Keys;
+use profile::Profiles;
+use query::Query;
+use sessions::Sessions;
+use xml::Element;
+
+/// Over all pages of one call. EC2 describes an instance in several kilobytes.
+const REPLY_LIMIT: usize = 16 << 20;
+
+/// A page token's name in a reply, and the parameter that sends it back.
+const PAGE_TOKENS: [(&str, &str); 4] =
+    [("NextToken", "NextToken"), ("nextToken", "NextToken"), ("NextMarker", "Marker"), ("Marker", "Marker")];
+
+/// Errors after which a cached session is worthless.
+const STALE_SESSION: [&str; 5] =
+    ["AuthFailure", "ExpiredToken", "ExpiredTokenException", "InvalidClientTokenId", "RequestExpired"];
+
+pub struct Aws {
+    environment: Environment,
+    sessions: Sessions,
+}
+
+impl Aws {
+    pub fn new() -> Self {
+        Self { environment: Environment::of_process(), sessions: Sessions::default() }
+    }
+
+    /// Where the call goes and who makes it.
+    async fn address(&self, arguments: &Argument<'_>) -> Result<(Endpoint, Principal), CallError> {
+        let environment = &self.environment;
+        let given_keys = given_keys(&arguments.get("credentials"))?;
+        let profile = arguments.get("profile").nonempty_text()?;
+        if given_keys.is_some() && profile.is_some() {
+            return Err(CallError::invalid("give only one of `credentials` and `profile`"));
+        }
+        let profiles = Profiles::new(environment, profile.as_deref());
+
+        let region = match arguments.get("region").nonempty_text()? {
+            Some(region) => region.into_owned(),
+            None => default_region(environment, &profiles).await?,
+        };
+        let service = arguments.get("service").required_text()?;
+        let url = given_url(&arguments.get("endpoint"), "endpoint")?;
+        let endpoint = Endpoint::new(&service, &region, url.clone(), environment)?;
+
+        // The controller's own identity never goes to an endpoint that a rule chose.
+        let sts = Endpoint::new("sts", &region, None, environment)?;
+        let mut principal = match given_keys {
+            Some(keys) => Principal::from(Source::Keys(keys)),
+            None => Principal::of_controller(environment, &profiles, &sts).await?,
+        };
+        let role = arguments.get("assumeRole");
+        if role.value().is_some() {
+            let url = given_url(&role.get("endpoint"), "assumeRole.endpoint")?.or(url);
+            principal.roles.push(Role {
+                arn: role.get("roleArn").required_text()?.trim().to_owned(),
+                session_name: role.get("sessionName").nonempty_text()?.map(Cow::into_owned),
+                external_id: role.get("externalId").nonempty_text()?.map(Cow::into_owned),
+                seconds: role.get("durationSeconds").integer()?,
+                sts: Endpoint::new("sts", &region, url, environment)?,
+            });
+        }
+        Ok((endpoint, principal))
+    }
+}
+
+impl Connector for Aws {
+    async fn call(&self, network: &Network, arguments: &Value) -> Result<Value, CallError> {
+        let arguments = Argument::root(arguments);
+        let (endpoint, principal) = self.address(&arguments).await?;
+        let version = arguments.get("version").nonempty_text()?;
+        let mut query = Query::new(&endpoint, &arguments.get("action").required_text()?, version.as_deref())?;
+        query.set_tree(&arguments.get("parameters"))?;
+        let all_pages = arguments.get("allPages").boolean()?.unwrap_or(true);
+
+        let forget_if_stale = |error: &CallError| {
+            if STALE_SESSION.contains(&error.code.as_str()) {
+                self.sessions.forget(&principal);
+            }
+        };
+        let keys = principal.keys(network, &self.sessions).await;
+        let keys = keys.inspect_err(forget_if_stale).map_err(as_missing_credentials)?;
+        let content = if all_pages {
+            read_all_pages(network, query, &keys).await
+        } else {
+            query.send(network, Some(&keys), REPLY_LIMIT).await.map(|page| page.content)
+        };
+        Ok(content.inspect_err(forget_if_stale)?.fields().into())
+    }
+}
+
+/// Hides STS's own code, so that a rule which tolerates a code of its action never mistakes a call that
+/// was not sent for one that was.
+fn as_missing_credentials(error: CallError) -> CallError {
+    if error.code == "NoCredentials" {
+        return error;
+    }
+    no_credentials(format!("cannot obtain AWS credentials: {}: {error}", error.code))
+}
+
+/// Fails if any page does: a rule would take a partial list to mean that the rest is gone.
+async fn read_all_pages(network: &Network, mut query: Query<'_>, keys: &Keys) -> Result<Element, CallError> {
+    let mut merged = Element::default();
+    let mut seen = HashSet::new();
+    let mut allowance = REPLY_LIMIT;
+    loop {
+        let mut page = query.send(network, Some(keys), allowance).await.map_err(|error| {
+            if error.code != "ReplyTooLarge" {
+                return error;
+            }
+            CallError::new(error.code, format!("the pages exceed {REPLY_LIMIT} bytes: add a filter"))
+        })?;
+        allowance = allowance.saturating_sub(page.size);
+        let next = take_page_token(&mut page.content);
+        merged.append_page(page.content);
+        let Some((parameter, token)) = next else { return Ok(merged) };
+        if !seen.insert(token.clone()) {
+            return Err(CallError::new("InvalidReply", "the service repeated a page token"));
+        }
+        query.set(parameter, &token);
+    }
+}
+
+fn take_page_token(page: &mut Element) -> Option<(&'static str, String)> {
+    let is_last = page.take("IsTruncated").is_some_and(|flag| flag.text == "false");
+    let tokens = PAGE_TOKENS.map(|(name, parameter)| Some((parameter, page.take(name)?.text)));
+    tokens.into_iter().flatten().find(|(_, token)| !is_last && !token.trim().is_empty())
+}
+
+fn given_keys(credentials: &Argument<'_>) -> Result<Option<Keys>, CallError> {
+    if credentials.value().is_none() {
+        return Ok(None);
+    }
+    Ok(Some(Keys::new(
+        &credentials.get("accessKeyId").required_text()?,
+        &credentials.get("secretAccessKey").required_text()?,
+        credentials.get("sessionToken").nonempty_text()?.as_deref(),
+    )))
+}
+
+fn given_url(argument: &Argument<'_>, field: &str) -> Result<Option<url::Url>, CallError> {
+    argument.nonempty_text()?.map(|text| parse_url(field, &text)).transpose()
+}
+
+async fn default_region(environment: &Environment, profiles: &Profiles<'_>) -> Result<String, CallError> {
+    if let Some(region) = environment.get("AWS_REGION").or(environment.get("AWS_DEFAULT_REGION")) {
+        return Ok(region.to_owned());
+    }
+    let region = profiles.selected().await?.and_then(|profile| profile.get("region"));
+    region.map(str::to_owned).ok_or_else(|| CallError::invalid("no AWS region: set `region` or AWS_REGION"))
+}
