@@ -1,0 +1,16 @@
+//! YAML in and out, with positions. No other module names the YAML crate.
+
+mod diagnostic;
+mod node;
+mod objects;
+mod parse;
+mod print;
+mod scalar;
+mod source;
+
+pub use diagnostic::{Diagnostic, suggest};
+pub use node::{Data, Entry, Node};
+pub use objects::objects;
+pub use parse::{from_str, parse};
+pub use print::to_string;
+pub use source::{MAX_FILE_BYTES, Source, Span};
