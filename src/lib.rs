@@ -2,4 +2,5 @@
 
 mod connectors;
 mod rule;
+pub mod sandbox;
 mod yaml;
