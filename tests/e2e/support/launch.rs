@@ -1,0 +1,166 @@
+//! Command lines for the `krule` binary: an engine to start, or a command to run to its end.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::cluster::project_path;
+use super::document::Document;
+use super::engine::Engine;
+use super::process::Process;
+use super::proxy::Proxy;
+use super::test::{Test, serial};
+
+/// The binary, cut off from the cluster, cloud account and proxy of whoever runs the tests.
+pub fn krule() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_krule"));
+    for (variable, _) in std::env::vars_os() {
+        let name = variable.to_string_lossy().to_uppercase();
+        if name.starts_with("AWS_") || name.starts_with("KUBERNETES_") || name.ends_with("_PROXY") {
+            command.env_remove(variable);
+        }
+    }
+    for file in ["KUBECONFIG", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"] {
+        command.env(file, "/dev/null");
+    }
+    command.env_remove("RUST_LOG").env("AWS_EC2_METADATA_DISABLED", "true").env("NO_COLOR", "1");
+    command
+}
+
+#[derive(Debug)]
+pub struct Output {
+    /// None if a signal ended it.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// Runs a command to its end.
+#[track_caller]
+pub fn output(command: &mut Command) -> Output {
+    let process = Process::spawn(command);
+    Output { code: process.wait_exit().code(), stdout: process.stdout(), stderr: process.stderr() }
+}
+
+pub struct EngineBuilder<'t> {
+    pub(super) test: &'t Test,
+    pub(super) rules: PathBuf,
+    namespaces: Vec<String>,
+    arguments: Vec<String>,
+    variables: Vec<(String, String)>,
+    token: String,
+    direct: bool,
+}
+
+impl Test {
+    /// Describes a `krule run` for this test's namespace.
+    pub fn engine(&self) -> EngineBuilder<'_> {
+        let rules = self.directory().join(format!("rules-{}", serial()));
+        std::fs::create_dir(&rules).unwrap();
+        EngineBuilder {
+            test: self,
+            rules,
+            namespaces: vec![self.namespace.clone()],
+            arguments: Vec::new(),
+            variables: Vec::new(),
+            token: self.cluster.admin.token.clone(),
+            direct: false,
+        }
+    }
+
+    /// Runs `krule` to its end in the test's folder, with the administrator's kubeconfig in `KUBECONFIG`.
+    #[track_caller]
+    pub fn krule(&self, arguments: &[&str]) -> Output {
+        let arguments = arguments.iter().map(|argument| self.expand(argument));
+        output(krule().args(arguments).current_dir(self.directory()).env("KUBECONFIG", self.kubeconfig()))
+    }
+}
+
+impl<'t> EngineBuilder<'t> {
+    /// Adds the rule file `NAME.yaml`.
+    pub fn rule(self, name: &str, text: impl Document) -> Self {
+        std::fs::write(self.rules.join(format!("{name}.yaml")), self.test.expand(text)).unwrap();
+        self
+    }
+
+    /// Adds a copy of a rule file of the project, such as `rules/nats.yaml`.
+    pub fn rule_file(self, path: impl AsRef<Path>) -> Self {
+        let path = project_path(path);
+        let copied = std::fs::copy(&path, self.rules.join(path.file_name().unwrap()));
+        copied.unwrap_or_else(|error| panic!("{path:?}: {error}"));
+        self
+    }
+
+    /// `--set RULE.PARAM=VALUE`
+    pub fn set(self, assignment: &str) -> Self {
+        self.args(&["--set", assignment])
+    }
+
+    pub fn trace(self) -> Self {
+        self.args(&["--log-level", "trace"])
+    }
+
+    pub fn args(mut self, arguments: &[&str]) -> Self {
+        self.arguments.extend(arguments.iter().map(|argument| self.test.expand(argument)));
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.variables.push((name.into(), value.as_ref().to_str().unwrap().into()));
+        self
+    }
+
+    /// One more `-n`.
+    pub fn namespace(mut self, name: &str) -> Self {
+        self.namespaces.push(self.test.expand(name));
+        self
+    }
+
+    /// No `-n`. Safe where the parents' kind is the test's own, or the cluster is.
+    pub fn all_namespaces(mut self) -> Self {
+        self.namespaces.clear();
+        self
+    }
+
+    /// Runs as a new ServiceAccount with these roles; see [`Test::service_account`].
+    pub fn rbac(self, roles: impl Document) -> Self {
+        let token = self.test.service_account(roles);
+        self.token(&token)
+    }
+
+    pub fn token(mut self, token: &str) -> Self {
+        self.token = token.into();
+        self
+    }
+
+    /// Goes straight to the API server, over TLS. The proxy then sees nothing.
+    pub fn direct(mut self) -> Self {
+        self.direct = true;
+        self
+    }
+
+    /// Starts the engine and waits until it is ready.
+    #[track_caller]
+    pub fn start(self) -> Engine<'t> {
+        let mut engine = self.build();
+        engine.start();
+        engine
+    }
+
+    /// An engine that does not run yet, so that faults can be set before its first request.
+    pub fn build(self) -> Engine<'t> {
+        let proxy = self.test.proxy_for(&self.token);
+        Engine::new(self, proxy)
+    }
+
+    pub(super) fn command(&self, proxy: &Proxy) -> Command {
+        let kubeconfig =
+            if self.direct { self.test.kubeconfig_for(&self.token) } else { proxy.kubeconfig().into() };
+        let mut command = krule();
+        command.arg("run").arg("--kubeconfig").arg(kubeconfig).arg("--rules").arg(&self.rules);
+        command.args(["--listen", "127.0.0.1:0", "--log-format", "json"]);
+        command.args(self.namespaces.iter().flat_map(|namespace| ["-n", namespace]));
+        command.args(&self.arguments).envs(self.variables.iter().cloned());
+        command
+    }
+}
