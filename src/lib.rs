@@ -1,6 +1,7 @@
 //! One Kubernetes controller that becomes any controller you describe in a YAML rule file.
 
 mod connectors;
+mod expr;
 mod rule;
 pub mod sandbox;
 mod yaml;

@@ -1,0 +1,166 @@
+//! What compiling either language shares: the names in reach, the paths read and the mistakes found.
+
+use super::path::STEP_ROOTS;
+use super::run::{Origin, Slot};
+use super::{Path, Segment};
+use crate::yaml::{Diagnostic, Span, suggest};
+
+pub(super) const ROOTS: [&str; 7] = ["parent", "params", "vars", "lookups", "children", "calls", "deleting"];
+pub(super) const RAW_CURE: &str =
+    "if this is meant for another program, put the value under `$raw`, or write `\\{{` for a literal `{{`";
+
+/// What the place of an expression in a rule allows and demands.
+#[derive(Clone, Copy, Default)]
+pub struct Context<'a> {
+    /// Root names beyond those that every expression has.
+    pub locals: &'a [&'a str],
+    /// `$once` is allowed.
+    pub once: bool,
+    /// A missing value anywhere is an error.
+    pub required: bool,
+    /// The tree is a Kubernetes object: its name, namespace and selectors are required, and numbers and
+    /// booleans become strings in the fields that take only strings.
+    pub manifest: bool,
+    /// Numbers and booleans become strings everywhere.
+    pub strings: bool,
+}
+
+/// The names that one `$each`, `#each` or `#with` binds.
+pub(super) struct Binding {
+    pub kind: BindingKind,
+    pub names: Vec<(String, Slot)>,
+    /// The path of the bound value, when the subject is a plain path.
+    pub source: Option<Path>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum BindingKind {
+    Directive,
+    Each,
+    With,
+}
+
+/// Text that is being compiled, and its place in the file.
+#[derive(Clone, Copy)]
+pub(super) struct Located<'a> {
+    pub text: &'a str,
+    pub span: Span,
+}
+
+impl Located<'_> {
+    /// The place of part of the text; or of all of it, when escapes or folding hide where the part is.
+    pub fn part(self, start: usize, length: usize) -> Span {
+        let written = self.span.end.saturating_sub(self.span.start);
+        let breaks = |text: &str| text.split('\n').skip(1).filter(|line| !line.is_empty()).count();
+        let body = self.text.trim_ascii_end();
+        let shift = match (written.checked_sub(body.len()), breaks(body)) {
+            (Some(0), _) => 0,
+            (_, 0) if written == self.text.len() + 2 => 1,
+            // A block scalar's later lines each lost the same indentation.
+            (Some(extra), lines @ 1..) if extra % lines == 0 => {
+                extra / lines * breaks(&self.text[..self.text.ceil_char_boundary(start + 1)])
+            }
+            _ => return self.span,
+        };
+        let start = (self.span.start + start + shift).min(self.span.end);
+        Span { start, end: (start + length).min(self.span.end) }
+    }
+}
+
+pub(super) struct Compiler<'a> {
+    pub context: Context<'a>,
+    pub bindings: Vec<Binding>,
+    pub reads: Vec<Path>,
+    /// Paths that stand alone in a filter, where they test for presence and not for truth.
+    pub presence_tests: Vec<Path>,
+    /// Inside a `$once`: whether it has used `random` so far.
+    pub draws: Option<bool>,
+    pub diagnostics: &'a mut Vec<Diagnostic>,
+}
+
+impl<'a> Compiler<'a> {
+    pub fn new(context: Context<'a>, diagnostics: &'a mut Vec<Diagnostic>) -> Self {
+        let (reads, presence_tests) = Default::default();
+        Compiler { context, bindings: Vec::new(), reads, presence_tests, draws: None, diagnostics }
+    }
+
+    /// Records a mistake. It returns `None`, for the caller to pass on.
+    pub fn refuse<T>(
+        &mut self,
+        span: Span,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) -> Option<T> {
+        self.diagnostics.push(Diagnostic::new(span, message).help(help));
+        None
+    }
+
+    /// Where a root name is found: the innermost binding first, then the scope.
+    pub fn origin(&self, name: &str) -> Option<Origin> {
+        let bound = self.bindings.iter().rev().enumerate().find_map(|(up, binding)| {
+            let (_, slot) = binding.names.iter().find(|(bound, _)| bound == name)?;
+            Some(Origin::Frame { up, slot: *slot })
+        });
+        bound.or_else(|| self.is_root(name).then_some(Origin::Scope))
+    }
+
+    pub fn is_root(&self, name: &str) -> bool {
+        ROOTS.contains(&name) || self.context.locals.contains(&name)
+    }
+
+    pub fn unknown_root<T>(&mut self, path: &Path, cure: &str) -> Option<T> {
+        let bound = self.bindings.iter().flat_map(|binding| &binding.names).map(|(name, _)| name.as_str());
+        let known: Vec<&str> = ROOTS.iter().chain(self.context.locals).copied().chain(bound).collect();
+        let help = match path.root.as_str() {
+            "now" => "`$.now` can only be compared with a time, in a test".to_owned(),
+            "spec" | "metadata" | "status" => format!("did you mean `parent.{}`?", path.root),
+            name if name.starts_with('$') => RAW_CURE.to_owned(),
+            name => suggest(name, known.iter().copied())
+                .unwrap_or_else(|| format!("the names here are {}{cure}", known.join(", "))),
+        };
+        self.refuse(path.span, format!("unknown name `{}`", path.root), help)
+    }
+
+    /// Checks a path and records it as read. `brackets` spells a key with dots in the caller's language.
+    pub fn read(&mut self, origin: Origin, path: &Path, brackets: impl Fn(&str) -> String) -> Option<()> {
+        let root = path.root.as_str();
+        if matches!(origin, Origin::Scope) && STEP_ROOTS.contains(&root) && path.step().is_none() {
+            let message = format!("`{root}` must be followed by the name of a step");
+            return self.refuse(path.span, message, format!("write `{root}.NAME`"));
+        }
+        if let Some(key) = split_label(&path.segments) {
+            let message = "a label or annotation is text, and has no fields";
+            return self.refuse(
+                path.span,
+                message,
+                format!("a key with dots needs brackets: `{}`", brackets(&key)),
+            );
+        }
+        self.reads.extend(self.source(origin, path));
+        Some(())
+    }
+
+    /// The path from a root of the scope to the same value, if there is one.
+    pub fn source(&self, origin: Origin, path: &Path) -> Option<Path> {
+        match origin {
+            Origin::Scope => Some(path.clone()),
+            Origin::Frame { up, slot: Slot::Value } => {
+                let binding = self.bindings.iter().rev().nth(up)?;
+                // These may be the pair that `$each` makes of a map's entry, which no schema describes.
+                let in_pair = binding.kind == BindingKind::Directive
+                    && matches!(path.segments.first(), Some(Segment::Key(key)) if key == "key" || key == "value");
+                let rest = if in_pair { &[Segment::Unknown] } else { path.segments.as_slice() };
+                Some(binding.source.as_ref()?.join(rest, path.span))
+            }
+            Origin::Frame { .. } => None,
+        }
+    }
+}
+
+/// The key that was meant by a path such as `metadata.labels.example.com`.
+fn split_label(segments: &[Segment]) -> Option<String> {
+    let keys: Vec<&str> =
+        segments.iter().map(|segment| if let Segment::Key(key) = segment { key } else { "" }).collect();
+    let at = keys.windows(2).position(|pair| matches!(pair, ["metadata", "labels" | "annotations"]))?;
+    keys.get(at + 2..).filter(|rest| rest.len() > 1 && !rest.contains(&"")).map(|rest| rest.join("."))
+}

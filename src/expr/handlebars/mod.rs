@@ -1,0 +1,87 @@
+//! One string of Handlebars. The `handlebars` crate parses it; truth, missing values and lazy roots are the
+//! rule format's own, so it is evaluated here.
+
+mod compile;
+mod eval;
+mod reference;
+mod syntax;
+
+use regex::Regex;
+use serde_json::Value;
+
+use super::Path;
+use super::helpers::Helper;
+use super::run::Origin;
+
+#[derive(Debug)]
+pub(super) enum Template {
+    /// Text with nothing to fill in.
+    Fixed(String),
+    /// Exactly one `{{…}}`, which keeps its value's type.
+    Lone(Expr),
+    Text(Vec<Piece>),
+}
+
+#[derive(Debug)]
+pub(super) enum Piece {
+    Raw(String),
+    Insert(Expr),
+    Block { kind: BlockKind, subject: Expr, body: Vec<Piece>, otherwise: Option<Vec<Piece>> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum BlockKind {
+    If,
+    Unless,
+    Each,
+    With,
+}
+
+#[derive(Debug)]
+pub(super) enum Expr {
+    Literal(Value),
+    Read(Box<Read>),
+    Call(Box<Call>),
+}
+
+#[derive(Debug)]
+pub(super) struct Read {
+    origin: Origin,
+    path: Path,
+    /// The same value's path from a root of the scope.
+    source: Option<Path>,
+    /// The template copes with a missing value here, so the scope is not told of one.
+    guarded: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Call {
+    helper: &'static Helper,
+    arguments: Vec<Expr>,
+    /// The helper's pattern, when it is a literal.
+    regex: Option<Regex>,
+}
+
+impl Expr {
+    /// The path from a root of the scope, when the expression is nothing but a path.
+    pub fn source(&self) -> Option<&Path> {
+        match self {
+            Expr::Read(read) => read.source.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// What to call the expression in an error.
+    pub fn name(&self) -> String {
+        match self {
+            Expr::Literal(_) => "a literal".to_owned(),
+            Expr::Read(read) => format!("`{}`", read.path),
+            Expr::Call(call) => match call.arguments.first() {
+                Some(subject @ (Expr::Read(_) | Expr::Call(_))) => {
+                    format!("`{}` of {}", call.helper.name, subject.name())
+                }
+                _ => format!("the result of `{}`", call.helper.name),
+            },
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Settles what a Handlebars path refers to: a root, a bound name, or the subject of a block.
+
+use super::Read;
+use crate::expr::compiler::{BindingKind, Compiler, RAW_CURE};
+use crate::expr::run::{Origin, Slot};
+use crate::expr::{Path, Segment};
+use crate::yaml::Span;
+
+pub(super) fn compile(compiler: &mut Compiler, written: &str, span: Span, guarded: bool) -> Option<Read> {
+    let (origin, path) = locate(compiler, written, span)?;
+    compiler.read(origin, &path, |key| format!(".[{}]", restore_slash(key, written)))?;
+    Some(Read { origin, source: compiler.source(origin, &path), path, guarded })
+}
+
+/// Handlebars splits a path at `/` too, so a key is taken again from the path as written.
+fn restore_slash<'a>(key: &'a str, written: &'a str) -> &'a str {
+    written.get(written.len().saturating_sub(key.len())..).filter(|_| !written.contains('[')).unwrap_or(key)
+}
+
+fn locate(compiler: &mut Compiler, written: &str, span: Span) -> Option<(Origin, Path)> {
+    let from_root = written.strip_prefix("@root.").or_else(|| written.strip_prefix("@root/"));
+    let mut rest = from_root.unwrap_or(written);
+    let is_counter = rest.starts_with('@');
+    rest = rest.trim_start_matches('@');
+    let mut climbs = 0;
+    while let Some(after) = rest.strip_prefix("../") {
+        (rest, climbs) = (after, climbs + 1);
+    }
+    let own =
+        if rest == "this" { Some("") } else { rest.strip_prefix("this.").or(rest.strip_prefix("this/")) };
+    let own = own.or(rest.strip_prefix("./"));
+    let keys = split(own.unwrap_or(rest));
+    let path = |root: &str, skip: usize| Path {
+        root: root.to_owned(),
+        segments: keys.iter().skip(skip).map(|key| segment(key)).collect(),
+        span,
+    };
+    let name = keys.first().copied().unwrap_or_default();
+    let block = |kinds: &[BindingKind]| {
+        let bindings = compiler.bindings.iter().rev().enumerate();
+        let (up, binding) = bindings.filter(|(_, binding)| kinds.contains(&binding.kind)).nth(climbs)?;
+        from_root.is_none().then_some((up, binding.names.is_empty()))
+    };
+    if is_counter {
+        let slot = match name {
+            "index" => Slot::Index,
+            "key" => Slot::Key,
+            "first" => Slot::First,
+            "last" => Slot::Last,
+            _ => return compiler.refuse(span, format!("unknown name `{written}`"), COUNTERS),
+        };
+        return match block(&[BindingKind::Each]) {
+            Some((up, _)) => Some((Origin::Frame { up, slot }, path(written, 1))),
+            None => compiler.refuse(span, format!("`{written}` is outside any `{{{{#each}}}}`"), COUNTERS),
+        };
+    }
+    let subject = block(&[BindingKind::Each, BindingKind::With]);
+    match (own, compiler.origin(name), subject) {
+        (None, Some(origin), _) => Some((origin, path(name, 1))),
+        // A block that names its subject does not also lend out its fields, so that a typo is found at load.
+        (Some(_), _, Some((up, _))) | (None, None, Some((up, true)))
+            if own.is_some() || !name.starts_with('$') =>
+        {
+            Some((Origin::Frame { up, slot: Slot::Value }, path("this", 0)))
+        }
+        (Some(_), ..) => compiler.refuse(span, "`this` is outside any block", "use it in `#each` or `#with`"),
+        _ => compiler.unknown_root(&path(name, 1), &format!("; {RAW_CURE}")),
+    }
+}
+
+const COUNTERS: &str = "`{{#each}}` gives `@index`, `@key`, `@first` and `@last`; `$each` gives `index`";
+
+/// The parser's own segments drop every key called `this`, so the written path is split here.
+fn split(mut rest: &str) -> Vec<&str> {
+    let mut keys = Vec::new();
+    while !rest.is_empty() {
+        let (key, after) = match rest.strip_prefix('[') {
+            Some(inner) => inner.split_once(']').unwrap_or((inner, "")),
+            None => rest.split_at(rest.find(['.', '/']).unwrap_or(rest.len())),
+        };
+        keys.push(key);
+        rest = after.strip_prefix(['.', '/']).unwrap_or(after);
+    }
+    keys
+}
+
+fn segment(key: &str) -> Segment {
+    match key.parse::<i64>() {
+        Ok(index) if index.to_string() == key => Segment::Index(index),
+        _ => Segment::Key(key.to_owned()),
+    }
+}

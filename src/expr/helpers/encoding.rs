@@ -1,0 +1,78 @@
+//! Helpers that encode, decode and hash.
+
+use std::fmt::Write;
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
+use serde_json::Value;
+
+use super::Body::{Pure, Random};
+use super::{Arguments, Helper, Outcome, helper};
+use crate::yaml;
+
+#[rustfmt::skip]
+pub(super) static HELPERS: &[Helper] = &[
+    helper("b64enc text", (1, 1), "In standard base64.", Pure(|given| Ok(STANDARD.encode(given.text(0)?.as_bytes()).into()))),
+    helper("b64dec text", (1, 1), "The UTF-8 text that standard base64 encodes.", Pure(b64dec)),
+    helper("urlEncode text", (1, 1), "Percent-encoded, for one path segment or query value.", Pure(url_encode)),
+    helper("toJson value", (1, 1), "As JSON on one line, with sorted keys.", Pure(|given| Ok(given.get(0).to_string().into()))),
+    helper("fromJson text", (1, 1), "The value that JSON text holds.", Pure(from_json)),
+    helper("toYaml value", (1, 1), "As YAML, with sorted keys and a final line break.", Pure(|given| Ok(yaml::to_string(given.get(0)).into()))),
+    helper("fromYaml text", (1, 1), "The value that one YAML document holds.", Pure(|given| yaml::from_str(&given.text(0)?))),
+    helper("sha256 value", (1, 1), "The SHA-256 of text, or of the JSON of a list or a map, in hexadecimal.", Pure(sha256)),
+    helper("adler32 text", (1, 1), "The Adler-32 checksum, as a number.", Pure(|given| Ok(adler2::adler32_slice(given.text(0)?.as_bytes()).into()))),
+    helper("shorten name [bytes]", (1, 2), "The name if it fits in that many bytes (or 63); or else its start, `-` and 8 digits of its SHA-256.", Pure(shorten_name)),
+    helper("random length", (1, 1), "That many random letters and digits. Only inside `$once`.", Random),
+];
+
+const HASH_DIGITS: usize = 8;
+const LABEL_BYTES: usize = 63;
+
+pub fn sha256_hex(bytes: &[u8]) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
+    digest.as_ref().iter().fold(String::with_capacity(64), |mut hex, byte| {
+        let _ = write!(hex, "{byte:02x}");
+        hex
+    })
+}
+
+/// A name of at most `max` bytes. One that is too long ends in a hash of the whole, so that two stay distinct.
+/// Names made this way persist in clusters: the form must never change.
+pub fn shorten(name: &str, max: usize) -> String {
+    if name.len() <= max {
+        return name.to_owned();
+    }
+    let hash = &sha256_hex(name.as_bytes())[..HASH_DIGITS.min(max)];
+    let start = &name[..name.floor_char_boundary(max.saturating_sub(HASH_DIGITS + 1))];
+    match start.trim_end_matches(['-', '.', '_']) {
+        "" => hash.to_owned(),
+        start => format!("{start}-{hash}"),
+    }
+}
+
+fn shorten_name(given: &Arguments) -> Outcome {
+    let max = if given.len() > 1 { given.count(1)? } else { LABEL_BYTES };
+    Ok(shorten(&given.text(0)?, max).into())
+}
+
+fn sha256(given: &Arguments) -> Outcome {
+    let text = given.text(0).unwrap_or_else(|_| given.get(0).to_string().into());
+    Ok(sha256_hex(text.as_bytes()).into())
+}
+
+fn b64dec(given: &Arguments) -> Outcome {
+    let text: String = given.text(0)?.split_ascii_whitespace().collect();
+    let bytes = STANDARD_NO_PAD.decode(text.trim_end_matches('=')).map_err(|_| "the text is not base64")?;
+    Ok(String::from_utf8(bytes).map_err(|_| "the decoded bytes are not UTF-8 text")?.into())
+}
+
+fn url_encode(given: &Arguments) -> Outcome {
+    // A form's `+` would stay a plus sign in a path.
+    let encoded: String = form_urlencoded::byte_serialize(given.text(0)?.as_bytes()).collect();
+    Ok(encoded.replace('+', "%20").replace('*', "%2A").replace("%7E", "~").into())
+}
+
+fn from_json(given: &Arguments) -> Outcome {
+    serde_json::from_str::<Value>(&given.text(0)?)
+        .map_err(|error| format!("invalid JSON on line {}, column {}", error.line(), error.column()))
+}

@@ -1,0 +1,50 @@
+//! Helpers that choose, compare and refuse.
+
+use std::cmp::Ordering;
+
+use serde_json::Value;
+
+use super::Body::{Fail, Fallback, Logic, Pure, Required, Ternary, Total};
+use super::{Arguments, Helper, MANY, Outcome, helper};
+use crate::expr::value::{describe, equal, order};
+
+#[rustfmt::skip]
+pub(super) static HELPERS: &[Helper] = &[
+    helper("default value fallback…", (2, MANY), "The first argument that is not missing or null.", Fallback(|value| !value.is_null())),
+    helper("coalesce value fallback…", (2, MANY), "The first argument that is not missing, null, `0` or `\"\"`, or else the last.", Fallback(is_set)),
+    helper("ternary test then else", (3, 3), "`then` if the test is true, or else `else`.", Ternary),
+    helper("and a b…", (2, MANY), "Whether every argument is true.", Logic { stop_at: false, gives: false }),
+    helper("or a b…", (2, MANY), "Whether any argument is true.", Logic { stop_at: true, gives: true }),
+    helper("not a", (1, 1), "Whether the argument is false.", Logic { stop_at: true, gives: false }),
+    helper("eq a b", (2, 2), "Whether two values are equal. Missing equals null.", Total(|given| Ok(equal(given.get(0), given.get(1)).into()))),
+    helper("ne a b", (2, 2), "Whether two values differ.", Total(|given| Ok((!equal(given.get(0), given.get(1))).into()))),
+    helper("lt a b", (2, 2), "`a < b`, for two numbers or two texts.", Pure(|given| compare(given, Ordering::is_lt))),
+    helper("le a b", (2, 2), "`a <= b`.", Pure(|given| compare(given, Ordering::is_le))),
+    helper("gt a b", (2, 2), "`a > b`.", Pure(|given| compare(given, Ordering::is_gt))),
+    helper("ge a b", (2, 2), "`a >= b`.", Pure(|given| compare(given, Ordering::is_ge))),
+    helper("typeOf value", (1, 1), "`null`, `boolean`, `number`, `string`, `list` or `map`.", Total(type_of)),
+    helper("required value message", (2, 2), "The value; if it is missing, fails with the message.", Required),
+    helper("fail message", (1, 1), "Fails with the message.", Fail),
+];
+
+fn is_set(value: &Value) -> bool {
+    !value.is_null() && value.as_str() != Some("") && value.as_f64() != Some(0.0)
+}
+
+fn compare(given: &Arguments, holds: fn(Ordering) -> bool) -> Outcome {
+    let (left, right) = (given.get(0), given.get(1));
+    let ordering = order(left, right)
+        .ok_or_else(|| format!("cannot compare {} with {}", describe(left), describe(right)))?;
+    Ok(holds(ordering).into())
+}
+
+fn type_of(given: &Arguments) -> Outcome {
+    Ok(Value::from(match given.get(0) {
+        Value::Null => "null",
+        Value::Bool(_) => "boolean",
+        Value::Number(_) => "number",
+        Value::String(_) => "string",
+        Value::Array(_) => "list",
+        Value::Object(_) => "map",
+    }))
+}

@@ -1,0 +1,99 @@
+//! The Handlebars helpers, in tables. Each is pure, takes its subject first, and quotes no value in an error.
+
+mod arguments;
+mod encoding;
+mod lists;
+mod logic;
+mod maps;
+mod numbers;
+mod text;
+
+use regex::Regex;
+use serde_json::Value;
+
+pub(super) use arguments::Arguments;
+pub use encoding::{sha256_hex, shorten};
+
+type Outcome = Result<Value, String>;
+pub(super) type Select = for<'a> fn(&'a Value, &Arguments) -> Result<Option<&'a Value>, String>;
+
+const MANY: usize = usize::MAX;
+
+#[derive(Debug)]
+pub(super) struct Helper {
+    pub name: &'static str,
+    /// The fewest and the most arguments.
+    pub arity: (usize, usize),
+    pub usage: &'static str,
+    pub doc: &'static str,
+    pub body: Body,
+}
+
+#[derive(Debug)]
+pub(super) enum Body {
+    /// Gives a missing value if any argument is missing. So do the next three.
+    Pure(fn(&Arguments) -> Outcome),
+    /// Costs the same however large its subject is.
+    Glance(fn(&Arguments) -> Outcome),
+    /// Its second argument is a regular expression.
+    Pattern(fn(&Arguments, &Regex) -> Outcome),
+    /// Gives a part of its first argument.
+    Select(Select),
+    /// Sees missing arguments, as null.
+    Total(fn(&Arguments) -> Outcome),
+    /// Gives the first argument that passes, or else the last, and evaluates no further.
+    Fallback(fn(&Value) -> bool),
+    /// Answers `gives` at the first argument whose truth is `stop_at`, or else the opposite.
+    Logic {
+        stop_at: bool,
+        gives: bool,
+    },
+    Ternary,
+    Required,
+    Fail,
+    Random,
+}
+
+/// A table row. The name is the first word of the usage.
+const fn helper(usage: &'static str, arity: (usize, usize), doc: &'static str, body: Body) -> Helper {
+    let mut length = 0;
+    while length < usage.len() && usage.as_bytes()[length] != b' ' {
+        length += 1;
+    }
+    Helper { name: usage.split_at(length).0, arity, usage, doc, body }
+}
+
+pub(super) fn all() -> impl Iterator<Item = &'static Helper> {
+    [logic::HELPERS, numbers::HELPERS, text::HELPERS, lists::HELPERS, maps::HELPERS, encoding::HELPERS]
+        .into_iter()
+        .flatten()
+}
+
+pub(super) fn find(name: &str) -> Option<&'static Helper> {
+    all().find(|helper| helper.name == name)
+}
+
+impl Helper {
+    /// Whether the helper exists to cope with this argument being missing.
+    pub fn guards(&self, position: usize, count: usize) -> bool {
+        match self.body {
+            Body::Fallback(_) => position + 1 < count,
+            Body::Logic { .. } => true,
+            Body::Ternary => position == 0,
+            _ => false,
+        }
+    }
+
+    /// What the helper takes, if that is not `count` arguments.
+    pub fn wrong_count(&self, count: usize) -> Option<String> {
+        let (fewest, most) = self.arity;
+        let noun = if fewest == 1 { "argument" } else { "arguments" };
+        match most {
+            _ if self.name == "dict" && count % 2 == 1 => Some("an even number of arguments".to_owned()),
+            _ if (fewest..=most).contains(&count) => None,
+            MANY => Some(format!("at least {fewest} {noun}")),
+            _ if most == fewest => Some(format!("{fewest} {noun}")),
+            _ => Some(format!("{fewest} to {most} arguments")),
+        }
+    }
+}

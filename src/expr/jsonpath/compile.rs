@@ -1,0 +1,342 @@
+//! Turns the parser's tree into one whose roots, functions and patterns are all checked.
+
+use std::ops::Range;
+
+use jsonpath_rust::parser::model::{
+    self as parsed, Comparable, Comparison, Filter, FilterAtom, FnArg, Literal, SingularQuery,
+    SingularQuerySegment, TestFunction,
+};
+use serde_json::Value;
+
+use super::{Condition, Operand, Operator, Selection, Selector, Step, syntax};
+use crate::expr::compiler::{Compiler, Located};
+use crate::expr::pattern::{self, Dialect};
+use crate::expr::{Path, Segment};
+use crate::yaml::{Data, Node, Span};
+
+impl Condition {
+    /// `None` if the test has mistakes, which the compiler then holds.
+    pub fn compile(compiler: &mut Compiler, node: &Node) -> Option<Condition> {
+        let text = match &node.data {
+            Data::Bool(fixed) => return Some(Condition::Fixed(*fixed)),
+            Data::Text(text) => text,
+            _ => {
+                let message = format!("expected a test, found {}", node.describe());
+                return compiler.refuse(node.span, message, syntax::TEST_FORM);
+            }
+        };
+        if let Ok(fixed) = text.trim().parse() {
+            return Some(Condition::Fixed(fixed));
+        }
+        let source = Located { text, span: node.span };
+        let filter = syntax::filter(compiler, source)?;
+        Translator::new(compiler, source, true).condition(&filter)
+    }
+}
+
+impl Selection {
+    /// `None` if the path has mistakes, which the compiler then holds.
+    pub fn compile(compiler: &mut Compiler, node: &Node) -> Option<Selection> {
+        let Some(text) = node.as_str() else {
+            let message = format!("expected a JSONPath, found {}", node.describe());
+            return compiler.refuse(node.span, message, syntax::QUERY_FORM);
+        };
+        let source = Located { text, span: node.span };
+        let query = syntax::query(compiler, source)?;
+        Translator::new(compiler, source, false).selection(true, &query.segments)
+    }
+}
+
+struct Translator<'a, 'c> {
+    compiler: &'a mut Compiler<'c>,
+    source: Located<'a>,
+    /// The places of the paths still to come. Paths are visited in the order in which they are written.
+    ranges: std::vec::IntoIter<Range<usize>>,
+    /// For each filter that is open, the path of its `@` if there is one.
+    filters: Vec<Option<Path>>,
+    is_test: bool,
+}
+
+impl<'a, 'c> Translator<'a, 'c> {
+    fn new(compiler: &'a mut Compiler<'c>, source: Located<'a>, is_test: bool) -> Self {
+        let ranges = syntax::path_ranges(source.text).into_iter();
+        Translator { compiler, source, ranges, filters: Vec::new(), is_test }
+    }
+
+    fn refuse<T>(&mut self, message: impl Into<String>, help: &str) -> Option<T> {
+        self.compiler.refuse(self.source.span, message, help)
+    }
+
+    fn next_path(&mut self) -> (String, Span) {
+        let range = self.ranges.next().unwrap_or(0..self.source.text.len());
+        (self.source.text[range.clone()].to_owned(), self.source.part(range.start, range.len()))
+    }
+
+    fn condition(&mut self, filter: &Filter) -> Option<Condition> {
+        let mut each = |filters: &[Filter]| {
+            let conditions: Vec<_> = filters.iter().map(|filter| self.condition(filter)).collect();
+            conditions.into_iter().collect::<Option<Vec<_>>>()
+        };
+        let (condition, negated) = match filter {
+            Filter::Or(filters) => (Condition::Any(each(filters)?), false),
+            Filter::And(filters) => (Condition::All(each(filters)?), false),
+            Filter::Atom(FilterAtom::Comparison(comparison)) => (self.comparison(comparison)?, false),
+            Filter::Atom(FilterAtom::Filter { expr, not }) => (self.condition(expr)?, *not),
+            Filter::Atom(FilterAtom::Test { expr, not }) => (self.test(expr)?, *not),
+        };
+        Some(if negated { Condition::Not(condition.into()) } else { condition })
+    }
+
+    fn test(&mut self, test: &parsed::Test) -> Option<Condition> {
+        let selection = match test {
+            parsed::Test::AbsQuery(query) => self.selection(true, &query.segments)?,
+            parsed::Test::RelQuery(segments) => self.selection(false, segments)?,
+            parsed::Test::Function(function) => {
+                return match &**function {
+                    TestFunction::Match(subject, pattern) => self.matches(subject, pattern, Dialect::Match),
+                    TestFunction::Search(subject, pattern) => self.matches(subject, pattern, Dialect::Search),
+                    TestFunction::Custom(name, _) => self.unknown_function(name),
+                    _ => self.refuse(
+                        "this function gives a value, not a test",
+                        "compare it, as in `length(…) > 0`",
+                    ),
+                };
+            }
+        };
+        if self.filters.is_empty() {
+            return Some(Condition::Truthy(selection));
+        }
+        if let Some(path) = &selection.source {
+            if ["deleting", "ready"].contains(&path.root.as_str()) && path.segments.is_empty() {
+                let message = "inside `[?…]` a bare path tests for presence, so `false` passes too";
+                return self.compiler.refuse(
+                    path.span,
+                    message,
+                    format!("write `{} == true`", selection.text),
+                );
+            }
+            self.compiler.presence_tests.push(path.clone());
+        }
+        Some(Condition::Present(selection))
+    }
+
+    fn unknown_function<T>(&mut self, name: &str) -> Option<T> {
+        let help = "the functions are `length`, `count`, `value`, `match` and `search`; \
+                    to look in a list, write `$.list[?@ == 'x']`";
+        self.refuse(format!("`{name}` is not a function of RFC 9535"), help)
+    }
+
+    fn matches(&mut self, subject: &FnArg, pattern: &FnArg, dialect: Dialect) -> Option<Condition> {
+        let (subject, pattern) = (self.argument(subject), self.argument(pattern)?);
+        let regex = match &pattern {
+            Operand::Literal(text) => Some(pattern::literal(self.compiler, text, dialect, self.source.span)?),
+            _ => None,
+        };
+        Some(Condition::Matches { subject: subject?, pattern, dialect, regex })
+    }
+
+    fn comparison(&mut self, comparison: &Comparison) -> Option<Condition> {
+        let (operator, mirrored) = match comparison {
+            Comparison::Eq(..) => (Operator::Equal, Operator::Equal),
+            Comparison::Ne(..) => (Operator::Unequal, Operator::Unequal),
+            Comparison::Lt(..) => (Operator::Less, Operator::Greater),
+            Comparison::Lte(..) => (Operator::LessOrEqual, Operator::GreaterOrEqual),
+            Comparison::Gt(..) => (Operator::Greater, Operator::Less),
+            Comparison::Gte(..) => (Operator::GreaterOrEqual, Operator::LessOrEqual),
+        };
+        let (left, right) = comparison.vals();
+        if self.take_now(left) {
+            let time = self.operand(right)?;
+            return self.clock(operator, time);
+        }
+        let left = self.operand(left);
+        if self.take_now(right) {
+            return self.clock(mirrored, left?);
+        }
+        let right = self.operand(right);
+        Some(Condition::Compare(left?, operator, right?))
+    }
+
+    /// Consumes `$.now`, if that is what this is.
+    fn take_now(&mut self, comparable: &Comparable) -> bool {
+        let Comparable::SingularQuery(SingularQuery::Root(segments)) = comparable else { return false };
+        let is_now = self.is_test
+            && matches!(segments.as_slice(), [SingularQuerySegment::Name(name)] if name == "now");
+        if is_now {
+            let (_, span) = self.next_path();
+            self.compiler.reads.push(Path { root: "now".to_owned(), segments: Vec::new(), span });
+        }
+        is_now
+    }
+
+    fn clock(&mut self, operator: Operator, time: Operand) -> Option<Condition> {
+        match &time {
+            Operand::Only(_) => {}
+            Operand::Literal(Value::String(text)) if text.parse::<jiff::Timestamp>().is_ok() => {}
+            _ => {
+                return self.refuse(
+                    "`$.now` is compared with what is not a time",
+                    "write a time as '2030-01-02T03:04:05Z'",
+                );
+            }
+        }
+        Some(Condition::Clock(operator, time))
+    }
+
+    fn operand(&mut self, comparable: &Comparable) -> Option<Operand> {
+        let (absolute, segments) = match comparable {
+            Comparable::Literal(literal) => return Some(constant(literal)),
+            Comparable::Function(function) => return self.function(function),
+            Comparable::SingularQuery(SingularQuery::Root(segments)) => (true, segments),
+            Comparable::SingularQuery(SingularQuery::Current(segments)) => (false, segments),
+        };
+        let segments = segments.iter().map(|segment| match segment {
+            SingularQuerySegment::Name(name) => parsed::Segment::name(name),
+            SingularQuerySegment::Index(index) => parsed::Segment::Selector(parsed::Selector::Index(*index)),
+        });
+        Some(Operand::Only(self.selection(absolute, &segments.collect::<Vec<_>>())?.into()))
+    }
+
+    fn function(&mut self, function: &TestFunction) -> Option<Operand> {
+        match function {
+            TestFunction::Length(subject) => Some(Operand::Length(self.argument(subject)?.into())),
+            TestFunction::Count(subject) => Some(Operand::Count(self.nodes(subject)?.into())),
+            TestFunction::Value(subject) => Some(Operand::Only(self.nodes(subject)?.into())),
+            TestFunction::Custom(name, _) => self.unknown_function(name),
+            _ => self.refuse("`match` and `search` are tests, not values", "use them alone, or after `!`"),
+        }
+    }
+
+    /// An argument that must be one value.
+    fn argument(&mut self, argument: &FnArg) -> Option<Operand> {
+        match argument {
+            FnArg::Literal(literal) => return Some(constant(literal)),
+            FnArg::Test(test) => {
+                if let parsed::Test::Function(function) = &**test {
+                    return self.function(function);
+                }
+            }
+            FnArg::Filter(_) => {}
+        }
+        let selection = self.nodes(argument)?;
+        if !selection.is_singular() {
+            let message =
+                format!("`{}` can match several values, and this function takes one", selection.text);
+            return self
+                .refuse(message, "count matches with `count(…)`, or take the only one with `value(…)`");
+        }
+        Some(Operand::Only(selection.into()))
+    }
+
+    /// An argument that must be a path.
+    fn nodes(&mut self, argument: &FnArg) -> Option<Selection> {
+        match if let FnArg::Test(test) = argument { Some(&**test) } else { None } {
+            Some(parsed::Test::AbsQuery(query)) => self.selection(true, &query.segments),
+            Some(parsed::Test::RelQuery(segments)) => self.selection(false, segments),
+            _ => self.refuse("this function takes a path", "write it as in `count($.parent.spec.ports[*])`"),
+        }
+    }
+
+    fn selection(&mut self, absolute: bool, segments: &[parsed::Segment]) -> Option<Selection> {
+        let (text, span) = self.next_path();
+        let (start, rest, base) = match (absolute, segments.split_first(), self.filters.last()) {
+            (true, Some((parsed::Segment::Selector(parsed::Selector::Name(root)), rest)), _) => {
+                let bare = Path { root: root.clone(), segments: Vec::new(), span };
+                let path = bare.join(&outline(rest), span);
+                let origin = self.compiler.origin(root).or_else(|| self.compiler.unknown_root(&path, ""));
+                let origin = origin.filter(|origin| {
+                    self.compiler.read(*origin, &path, |key| format!("['{key}']")).is_some()
+                });
+                let Some(origin) = origin else {
+                    // Its filters are still compiled, for their own mistakes and to keep the places in step.
+                    self.steps(rest, |_, _| None);
+                    return None;
+                };
+                (Some((origin, path)), rest, Some(bare))
+            }
+            (true, ..) => {
+                return self.compiler.refuse(
+                    span,
+                    "a name must follow `$`",
+                    "write `$.parent`, `$.vars.NAME` or the like",
+                );
+            }
+            (false, _, Some(current)) => (None, segments, current.clone()),
+            (false, _, None) => {
+                return self.compiler.refuse(
+                    span,
+                    "`@` is outside any `[?…]`",
+                    "start at a name, as in `$.self` or `$.item`",
+                );
+            }
+        };
+        let origin = start.as_ref().map(|(origin, _)| *origin);
+        let source_of = |compiler: &Compiler, segments: &[parsed::Segment]| {
+            let path = base.as_ref()?.join(&outline(segments), span);
+            origin.map_or(Some(path.clone()), |origin| compiler.source(origin, &path))
+        };
+        let source = source_of(self.compiler, rest);
+        if start.is_none() {
+            self.compiler.reads.extend(source.clone());
+        }
+        Some(Selection { start, steps: self.steps(rest, source_of)?, source, text })
+    }
+
+    /// `source_of` gives the path that some of the segments lead to.
+    fn steps(
+        &mut self,
+        segments: &[parsed::Segment],
+        source_of: impl Fn(&Compiler, &[parsed::Segment]) -> Option<Path>,
+    ) -> Option<Vec<Step>> {
+        let mut steps = Vec::new();
+        for (at, segment) in segments.iter().enumerate() {
+            let selectors = selectors(segment).iter().map(|selector| {
+                Some(match selector {
+                    parsed::Selector::Name(key) => Selector::Key(key.clone()),
+                    parsed::Selector::Index(index) => Selector::Index(*index),
+                    parsed::Selector::Wildcard => Selector::Wildcard,
+                    &parsed::Selector::Slice(start, end, step) => {
+                        Selector::Slice { start, end, step: step.unwrap_or(1) }
+                    }
+                    parsed::Selector::Filter(filter) => {
+                        self.filters.push(source_of(self.compiler, &segments[..=at]));
+                        let condition = self.condition(filter);
+                        self.filters.pop();
+                        Selector::Filter(condition?)
+                    }
+                })
+            });
+            let descends = matches!(segment, parsed::Segment::Descendant(_));
+            steps.push(selectors.collect::<Option<_>>().map(|selectors| Step { descends, selectors }));
+        }
+        steps.into_iter().collect()
+    }
+}
+
+fn selectors(segment: &parsed::Segment) -> &[parsed::Selector] {
+    match segment {
+        parsed::Segment::Descendant(inner) => selectors(inner),
+        parsed::Segment::Selector(selector) => std::slice::from_ref(selector),
+        parsed::Segment::Selectors(selectors) => selectors,
+    }
+}
+
+fn outline(segments: &[parsed::Segment]) -> Vec<Segment> {
+    let outline = segments.iter().map(|segment| match segment {
+        parsed::Segment::Descendant(_) => Segment::Unknown,
+        parsed::Segment::Selector(parsed::Selector::Name(key)) => Segment::Key(key.clone()),
+        parsed::Segment::Selector(parsed::Selector::Index(index)) => Segment::Index(*index),
+        _ => Segment::Any,
+    });
+    outline.collect()
+}
+
+fn constant(literal: &Literal) -> Operand {
+    Operand::Literal(match literal {
+        Literal::Int(integer) => (*integer).into(),
+        Literal::Float(float) => (*float).into(),
+        Literal::String(text) => text.as_str().into(),
+        Literal::Bool(flag) => (*flag).into(),
+        Literal::Null => Value::Null,
+    })
+}

@@ -1,0 +1,165 @@
+//! JSONPath (RFC 9535) tests and queries.
+//!
+//! `jsonpath-rust` parses them. Its evaluator needs one document that holds everything, whereas roots here
+//! are lazy and borrowed, work is metered and `$.now` is a time; so its tree is checked and walked here.
+
+mod compile;
+mod eval;
+mod syntax;
+
+use std::cell::RefCell;
+
+use regex::Regex;
+use serde_json::Value;
+
+use super::compiler::Compiler;
+use super::pattern::Dialect;
+use super::run::{Origin, Run, Sighting};
+use super::value::NULL;
+use super::{Context, Path, Scope, Stop};
+use crate::yaml::{Diagnostic, Node};
+
+/// `true`, `false` or a filter expression.
+#[derive(Debug)]
+pub struct Test {
+    condition: Condition,
+    text: String,
+    reads: Vec<Path>,
+    presence_tests: Vec<Path>,
+}
+
+impl Test {
+    /// Reports every mistake. A test that has one is false.
+    pub fn compile(node: &Node, context: Context, diagnostics: &mut Vec<Diagnostic>) -> Test {
+        let mut compiler = Compiler::new(context, diagnostics);
+        let condition = Condition::compile(&mut compiler, node).unwrap_or(Condition::Fixed(false));
+        let text = node.as_str().map_or_else(|| node.to_value().to_string(), |text| text.trim().to_owned());
+        Test { condition, text, reads: compiler.reads, presence_tests: compiler.presence_tests }
+    }
+
+    pub fn eval(&self, scope: &dyn Scope) -> Result<bool, Stop> {
+        let run = Run::new(scope);
+        run.finish(self.condition.holds(run.env(), &NULL))
+    }
+
+    /// Each path that evaluation reaches: its text, and what it finds. Several matches make a list.
+    pub fn explain(&self, scope: &dyn Scope) -> Vec<Sighting> {
+        let mut run = Run::new(scope);
+        run.sightings = Some(RefCell::default());
+        // A test that stops early is explained by what it saw until then.
+        let _ = self.condition.holds(run.env(), &NULL);
+        run.sightings.unwrap_or_default().into_inner()
+    }
+
+    pub fn reads(&self) -> &[Path] {
+        &self.reads
+    }
+
+    /// The paths that stand alone inside `[?…]`, where `false` passes because it is present.
+    pub fn presence_tests(&self) -> &[Path] {
+        &self.presence_tests
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+}
+
+/// One JSONPath.
+#[derive(Debug)]
+pub struct Query {
+    selection: Option<Selection>,
+    reads: Vec<Path>,
+    presence_tests: Vec<Path>,
+}
+
+impl Query {
+    /// Reports every mistake. A query that has one finds nothing.
+    pub fn compile(node: &Node, context: Context, diagnostics: &mut Vec<Diagnostic>) -> Query {
+        let mut compiler = Compiler::new(context, diagnostics);
+        let selection = Selection::compile(&mut compiler, node);
+        Query { selection, reads: compiler.reads, presence_tests: compiler.presence_tests }
+    }
+
+    pub fn all(&self, scope: &dyn Scope) -> Result<Vec<Value>, Stop> {
+        let run = Run::new(scope);
+        run.finish(self.selection.as_ref().map_or(Ok(Vec::new()), |selection| selection.all(run.env())))
+    }
+
+    /// The main path comes first.
+    pub fn reads(&self) -> &[Path] {
+        &self.reads
+    }
+
+    /// As [`Test::presence_tests`].
+    pub fn presence_tests(&self) -> &[Path] {
+        &self.presence_tests
+    }
+}
+
+#[derive(Debug)]
+pub(super) enum Condition {
+    Fixed(bool),
+    Any(Vec<Condition>),
+    All(Vec<Condition>),
+    Not(Box<Condition>),
+    /// A bare path outside any filter, which has the rule format's truth.
+    Truthy(Selection),
+    /// A bare path inside a filter, which the RFC makes a test of presence.
+    Present(Selection),
+    Compare(Operand, Operator, Operand),
+    /// `$.now` on the left, and a time on the right.
+    Clock(Operator, Operand),
+    Matches {
+        subject: Operand,
+        pattern: Operand,
+        dialect: Dialect,
+        regex: Option<Regex>,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Operator {
+    Equal,
+    Unequal,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+}
+
+#[derive(Debug)]
+pub(super) enum Operand {
+    Literal(Value),
+    /// The selection's match, if it has exactly one.
+    Only(Box<Selection>),
+    Count(Box<Selection>),
+    Length(Box<Operand>),
+}
+
+#[derive(Debug)]
+pub(super) struct Selection {
+    /// `None` starts at `@`.
+    start: Option<(Origin, Path)>,
+    /// What follows the root's name.
+    steps: Vec<Step>,
+    /// The same values' path from a root of the scope.
+    pub source: Option<Path>,
+    pub text: String,
+}
+
+#[derive(Debug)]
+struct Step {
+    /// Selects at every depth.
+    descends: bool,
+    selectors: Vec<Selector>,
+}
+
+#[derive(Debug)]
+enum Selector {
+    Key(String),
+    Index(i64),
+    Wildcard,
+    Slice { start: Option<i64>, end: Option<i64>, step: i64 },
+    Filter(Condition),
+}

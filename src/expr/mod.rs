@@ -1,0 +1,25 @@
+//! The rule format's two small languages: Handlebars trees build values, and JSONPath selects and tests.
+//!
+//! Both are compiled once, which reports every mistake and lists the paths that they read. Evaluation borrows
+//! from a [`Scope`], asks it only for what it reaches, and never interprets data. Its errors name paths,
+//! helpers and types but no values, which may be secret.
+
+mod compiler;
+mod handlebars;
+mod helpers;
+mod jsonpath;
+mod path;
+mod pattern;
+mod run;
+mod tree;
+mod units;
+mod value;
+
+pub use compiler::Context;
+pub use helpers::{sha256_hex, shorten};
+pub use jsonpath::{Query, Test};
+pub use path::{Path, Segment};
+pub use run::{MAX_ELEMENTS, Scope, Stop};
+pub use tree::{Rendered, Tree};
+pub use units::{parse_duration, parse_quantity};
+pub use value::{merge, truthy};

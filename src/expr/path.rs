@@ -1,0 +1,61 @@
+//! A path that an expression reads, in one form for both languages.
+
+use std::fmt;
+
+use crate::yaml::Span;
+
+/// The roots whose first segment names a step.
+pub(super) const STEP_ROOTS: [&str; 6] = ["vars", "lookups", "children", "calls", "checks", "wrote"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Segment {
+    Key(String),
+    Index(i64),
+    /// One level, through a wildcard, a filter, a slice or a loop.
+    Any,
+    /// Any number of levels. Nothing follows it.
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub struct Path {
+    pub root: String,
+    pub segments: Vec<Segment>,
+    pub span: Span,
+}
+
+impl Path {
+    /// The step that this path reads, if its root holds steps.
+    pub fn step(&self) -> Option<&str> {
+        match self.segments.first() {
+            Some(Segment::Key(name)) if STEP_ROOTS.contains(&self.root.as_str()) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// This path, carried on by `rest`.
+    pub(super) fn join(&self, rest: &[Segment], span: Span) -> Path {
+        let mut segments = [&self.segments, rest].concat();
+        if let Some(at) = segments.iter().position(|segment| *segment == Segment::Unknown) {
+            segments.truncate(at + 1);
+        }
+        Path { root: self.root.clone(), segments, span }
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.root)?;
+        self.segments.iter().try_for_each(|segment| match segment {
+            Segment::Key(key) if is_word(key) => write!(out, ".{key}"),
+            Segment::Key(key) => write!(out, "['{key}']"),
+            Segment::Index(index) => write!(out, "[{index}]"),
+            Segment::Any => out.write_str("[*]"),
+            Segment::Unknown => out.write_str("..*"),
+        })
+    }
+}
+
+fn is_word(key: &str) -> bool {
+    !key.is_empty() && key.chars().all(|letter| letter.is_alphanumeric() || matches!(letter, '_' | '-'))
+}

@@ -1,0 +1,172 @@
+//! The state of one evaluation: where its values come from, the names that loops bind, and what it has cost.
+
+use std::borrow::Cow;
+use std::cell::{Cell, RefCell};
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::Path;
+use super::value::{NODE_BYTES, NULL, weight};
+
+/// The most elements in one loop or range.
+pub const MAX_ELEMENTS: usize = 10_000;
+/// The most that one evaluation may make, intermediate values included.
+pub(super) const MAX_RENDERED_BYTES: usize = 32 << 20;
+/// Work is reported to the scope in batches of this size.
+const WORK_BATCH: usize = 4096;
+
+/// What an expression can see.
+pub trait Scope {
+    /// The value of the path's root, or of its step if it names one. Called only for paths that are reached.
+    /// `uncached` is true inside a `$once` that draws a random value.
+    fn resolve(&self, path: &Path, uncached: bool) -> Result<&Value, Stop>;
+    /// Handlebars found nothing at this path, and the template has no fallback or test for that.
+    fn missing(&self, path: &Path) -> Result<(), Stop>;
+    fn random(&self, length: usize) -> String;
+    fn now(&self) -> Timestamp;
+    /// A test may give another answer at this time.
+    fn wake_at(&self, time: Timestamp);
+    /// Accounts for work done: values visited, plus bytes made divided by 16.
+    fn spend(&self, units: usize) -> Result<(), Stop>;
+}
+
+/// Why an evaluation gave no value.
+#[derive(Clone, Debug)]
+pub enum Stop {
+    Error(String),
+    /// The scope cannot give a value yet, and knows why.
+    Blocked,
+}
+
+/// A path that a test reached: as it is written, as it is parsed, and what it found.
+pub(super) type Sighting = (String, Path, Option<Value>);
+
+pub(super) struct Run<'a> {
+    pub scope: &'a dyn Scope,
+    /// Pointers to the `$once` fields rendered so far.
+    pub once: RefCell<Vec<String>>,
+    /// Kept only while a test explains itself.
+    pub sightings: Option<RefCell<Vec<Sighting>>>,
+    unreported: Cell<usize>,
+    made: Cell<usize>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(scope: &'a dyn Scope) -> Self {
+        Run { scope, once: RefCell::default(), sightings: None, unreported: Cell::new(0), made: Cell::new(0) }
+    }
+
+    pub fn env(&self) -> Env<'_> {
+        Env { run: self, frame: None, uncached: false }
+    }
+
+    /// Reports the last of the work. The evaluation's own failure comes first.
+    pub fn finish<T>(&self, outcome: Result<T, Stop>) -> Result<T, Stop> {
+        let spent = self.scope.spend(self.unreported.take());
+        outcome.and_then(|value| spent.map(|()| value))
+    }
+
+    pub fn work(&self, units: usize) -> Result<(), Stop> {
+        self.unreported.set(self.unreported.get().saturating_add(units));
+        if self.unreported.get() < WORK_BATCH { Ok(()) } else { self.scope.spend(self.unreported.take()) }
+    }
+
+    pub fn make(&self, bytes: usize) -> Result<(), Stop> {
+        self.made.set(self.made.get().saturating_add(bytes));
+        if self.made.get() > MAX_RENDERED_BYTES {
+            return Err(Stop::Error(too_large()));
+        }
+        self.work(bytes / NODE_BYTES)
+    }
+
+    /// Takes a value, paying for the copy if it is borrowed.
+    pub fn own(&self, value: Cow<'_, Value>) -> Result<Value, Stop> {
+        if let Cow::Borrowed(value) = value {
+            self.make(weight(value))?;
+        }
+        Ok(value.into_owned())
+    }
+}
+
+pub(super) fn too_large() -> String {
+    format!("the result would be larger than {} MiB", MAX_RENDERED_BYTES >> 20)
+}
+
+pub(super) fn check_elements(count: usize, what: &str) -> Result<(), Stop> {
+    if count <= MAX_ELEMENTS {
+        return Ok(());
+    }
+    Err(Stop::Error(format!("{what} has more than {MAX_ELEMENTS} elements")))
+}
+
+/// One turn of a loop, or the subject of a `#with`.
+pub(super) struct Frame<'a> {
+    pub value: &'a Value,
+    /// The key in a map; in a list, the index.
+    pub key: Value,
+    pub index: Value,
+    pub first: bool,
+    pub last: bool,
+    pub outer: Option<&'a Frame<'a>>,
+}
+
+/// The part of a frame that a name stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Slot {
+    Value,
+    Key,
+    Index,
+    First,
+    Last,
+}
+
+/// Where a path starts, as settled at load.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Origin {
+    Scope,
+    Frame { up: usize, slot: Slot },
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Env<'a> {
+    pub run: &'a Run<'a>,
+    pub frame: Option<&'a Frame<'a>>,
+    pub uncached: bool,
+}
+
+impl<'a> Env<'a> {
+    /// The frame for element `index` of `count`.
+    pub fn turn(self, value: &'a Value, key: Option<&str>, index: usize, count: usize) -> Frame<'a> {
+        let key = key.map_or(index.into(), Value::from);
+        Frame {
+            value,
+            key,
+            index: index.into(),
+            first: index == 0,
+            last: index + 1 == count,
+            outer: self.frame,
+        }
+    }
+
+    pub fn within(self, frame: &'a Frame<'a>) -> Env<'a> {
+        Env { frame: Some(frame), ..self }
+    }
+
+    /// The value at which a path starts, and how many of its segments that has used.
+    pub fn start(self, origin: Origin, path: &Path) -> Result<(&'a Value, usize), Stop> {
+        static BOOLEANS: [Value; 2] = [Value::Bool(false), Value::Bool(true)];
+        let Origin::Frame { up, slot } = origin else {
+            return Ok((self.run.scope.resolve(path, self.uncached)?, usize::from(path.step().is_some())));
+        };
+        let frame = std::iter::successors(self.frame, |frame| frame.outer).nth(up);
+        let value = frame.map_or(&NULL, |frame| match slot {
+            Slot::Value => frame.value,
+            Slot::Key => &frame.key,
+            Slot::Index => &frame.index,
+            Slot::First => &BOOLEANS[usize::from(frame.first)],
+            Slot::Last => &BOOLEANS[usize::from(frame.last)],
+        });
+        Ok((value, 0))
+    }
+}

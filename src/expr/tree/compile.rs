@@ -1,0 +1,287 @@
+//! Compiles a tree: reads its directives, checks how they combine, and folds its constant parts.
+
+use serde_json::Value;
+
+use super::{Field, Fields, Part, Yields};
+use crate::expr::Segment;
+use crate::expr::compiler::{Binding, BindingKind, Compiler, Located, ROOTS};
+use crate::expr::handlebars::Template;
+use crate::expr::jsonpath::{Condition, Selection};
+use crate::expr::run::Slot;
+use crate::expr::value::weight;
+use crate::yaml::{Data, Entry, Node, suggest};
+
+/// The directives that say when, and how often, a map yields.
+const CONTROLS: [&str; 4] = ["$if", "$else", "$each", "$as"];
+/// The directives that give the value, in place of the map's own keys.
+const YIELDERS: [&str; 5] = ["$value", "$first", "$all", "$once", "$raw"];
+/// JSON Schema's keys, which are data.
+const SCHEMA_KEYS: [&str; 4] = ["$ref", "$schema", "$id", "$defs"];
+
+/// Where a node stands, as far as that decides whether it may be missing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Site {
+    Manifest,
+    Metadata,
+    InManifest,
+    /// The subject of `$each`: it must be there, though what it holds need not.
+    Subject,
+    Required,
+    Plain,
+}
+
+impl Site {
+    fn under(self, key: &str) -> Site {
+        match (self, key) {
+            (Site::Plain | Site::Subject, _) => Site::Plain,
+            (Site::Manifest, "metadata") => Site::Metadata,
+            // A selector that lost a key would select more than was meant.
+            (Site::Required, _)
+            | (Site::Metadata, "name" | "namespace")
+            | (_, "selector" | "matchLabels") => Site::Required,
+            _ => Site::InManifest,
+        }
+    }
+
+    fn is_required(self) -> bool {
+        matches!(self, Site::Required | Site::Subject)
+    }
+}
+
+pub(super) fn root(compiler: &mut Compiler, node: &Node) -> Part {
+    let site = match (compiler.context.required, compiler.context.manifest) {
+        (true, _) => Site::Required,
+        (false, true) => Site::Manifest,
+        (false, false) => Site::Plain,
+    };
+    part(compiler, node, site)
+}
+
+fn fixed(value: Value) -> Part {
+    let weight = weight(&value);
+    Part::Fixed(value, weight)
+}
+
+fn part(compiler: &mut Compiler, node: &Node, site: Site) -> Part {
+    match &node.data {
+        Data::Text(text) => match Template::compile(compiler, Located { text, span: node.span }) {
+            Some(Template::Fixed(text)) => fixed(text.into()),
+            Some(template) => Part::Template { template, required: site.is_required() },
+            None => Part::Broken,
+        },
+        Data::List(items) => {
+            let items: Vec<Part> = items.iter().map(|item| part(compiler, item, site.under(""))).collect();
+            let constants: Option<Vec<&Value>> = items.iter().map(Part::constant).collect();
+            let constant = constants.map(|constants| constants.into_iter().cloned().collect());
+            constant.map_or(Part::List(items), fixed)
+        }
+        Data::Map(entries) => repeated(compiler, entries, site),
+        _ => fixed(node.to_value()),
+    }
+}
+
+fn find<'a>(entries: &'a [Entry], key: &str) -> Option<&'a Entry> {
+    entries.iter().find(|entry| entry.key == key)
+}
+
+/// A map with its `$each`, which is outermost so that `$if` is tested for each element.
+fn repeated(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
+    for (key, needs) in [("$else", &["$if"][..]), ("$as", &["$each"]), ("$value", &["$if", "$each"])] {
+        if let Some(entry) =
+            find(entries, key).filter(|_| needs.iter().all(|key| find(entries, key).is_none()))
+        {
+            let message = format!("`{key}` needs `{}` beside it", needs.join("` or `"));
+            compiler.refuse::<()>(entry.key_span, message, format!("if the key is data, write `${key}`"));
+        }
+    }
+    let Some(each) = find(entries, "$each") else { return conditional(compiler, entries, site) };
+    let subject = part(compiler, &each.value, Site::Subject);
+    if subject.constant().is_some_and(|value| !value.is_array() && !value.is_object()) {
+        let message = format!("`$each` needs a list or a map, not {}", each.value.describe());
+        compiler.refuse::<()>(
+            each.value.span,
+            message,
+            "write a template, such as \"{{parent.spec.ports}}\"",
+        );
+    }
+    let source = match &subject {
+        Part::Template { template: Template::Lone(expr), .. } => {
+            expr.source().map(|path| path.join(&[Segment::Any], path.span))
+        }
+        Part::All(selection) => selection.source.clone(),
+        _ => None,
+    };
+    let name = find(entries, "$as").and_then(|entry| element_name(compiler, &entry.value)).unwrap_or("item");
+    let names = vec![(name.to_owned(), Slot::Value), ("index".to_owned(), Slot::Index)];
+    compiler.bindings.push(Binding { kind: BindingKind::Directive, names, source });
+    let body = conditional(compiler, entries, site);
+    compiler.bindings.pop();
+    let is_own_map = YIELDERS.iter().all(|key| find(entries, key).is_none());
+    let yields = if is_own_map || body.computes_keys() { Yields::Entries } else { Yields::List };
+    Part::Each { subject: subject.into(), body: body.into(), yields }
+}
+
+fn element_name<'a>(compiler: &mut Compiler, node: &'a Node) -> Option<&'a str> {
+    let name = node.as_str().unwrap_or_default();
+    if !name.starts_with(char::is_alphabetic)
+        || !name.chars().all(|letter| letter.is_alphanumeric() || letter == '_')
+    {
+        return compiler.refuse(
+            node.span,
+            "`$as` needs a name",
+            "use letters, digits and `_`, as in `$as: port`",
+        );
+    }
+    if ROOTS.contains(&name)
+        || ["now", "this", "index", "true", "false", "null", "else", "as"].contains(&name)
+    {
+        return compiler.refuse(node.span, format!("`{name}` is already a name"), "choose another");
+    }
+    Some(name)
+}
+
+fn conditional(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
+    let Some(test) = find(entries, "$if") else { return yielded(compiler, entries, site) };
+    let test = Condition::compile(compiler, &test.value).unwrap_or(Condition::Fixed(false));
+    let then = yielded(compiler, entries, site);
+    let otherwise = find(entries, "$else").map(|entry| part(compiler, &entry.value, site).into());
+    Part::If { test: test.into(), then: then.into(), otherwise }
+}
+
+/// What a map stands for, once its `$each` and `$if` are set aside.
+fn yielded(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
+    let entries: Vec<&Entry> =
+        entries.iter().filter(|entry| !CONTROLS.contains(&entry.key.as_str())).collect();
+    let Some(Entry { key, key_span, value }) =
+        entries.iter().find(|entry| YIELDERS.contains(&entry.key.as_str()))
+    else {
+        return fields(compiler, entries, site);
+    };
+    for other in entries.iter().filter(|other| other.key != *key) {
+        let message = format!("`{}` cannot stand beside `{key}`, which gives the whole value", other.key);
+        compiler.refuse::<()>(
+            other.key_span,
+            message,
+            format!("to add keys to it, move `{key}` under `$merge`"),
+        );
+    }
+    let required = site.is_required();
+    let yielded = match key.as_str() {
+        "$raw" => Some(fixed(value.to_value())),
+        "$first" => {
+            Selection::compile(compiler, value).map(|path| Part::First { selection: path.into(), required })
+        }
+        "$all" => Selection::compile(compiler, value).map(|path| Part::All(path.into())),
+        "$once" => {
+            if !compiler.context.once {
+                let help = "it keeps the value that a live child has; read it elsewhere through `children`";
+                compiler.refuse::<()>(*key_span, "`$once` is outside a child's template", help);
+            }
+            let outer = compiler.draws.replace(false);
+            let tree = part(compiler, value, site).into();
+            let draws = compiler.draws == Some(true);
+            compiler.draws = outer.map(|outer| outer || draws);
+            Some(Part::Once { tree, draws })
+        }
+        _ => Some(part(compiler, value, site)),
+    };
+    yielded.unwrap_or(Part::Broken)
+}
+
+fn fields(compiler: &mut Compiler, written: Vec<&Entry>, site: Site) -> Part {
+    let mut base = None;
+    let mut entries = Vec::new();
+    let mut is_broken = false;
+    for entry in written {
+        if entry.key == "$merge" {
+            base = Some(merged(compiler, &entry.value, site));
+            continue;
+        }
+        let key = key(compiler, entry);
+        let value = part(compiler, &entry.value, site.under(&entry.key));
+        is_broken |= key.is_none();
+        entries.extend(key.map(|key| Field { key, written: entry.key.clone(), value }));
+    }
+    entries.retain(|field| !field.value.constant().is_some_and(Value::is_null));
+    entries.sort_by(|left, right| left.written.cmp(&right.written));
+    let constant = entries.iter().map(|field| match &field.key {
+        Template::Fixed(key) => Some((key, field.value.constant()?)),
+        _ => None,
+    });
+    if let Some(constant) = constant.collect::<Option<Vec<_>>>().filter(|_| base.is_none() && !is_broken) {
+        let map: serde_json::Map<_, _> =
+            constant.into_iter().map(|(key, value)| (key.clone(), value.clone())).collect();
+        // Two spellings of one key are left for rendering to refuse.
+        if map.len() == entries.len() {
+            return fixed(map.into());
+        }
+    }
+    let holds_once = base.iter().chain(entries.iter().map(|field| &field.value)).any(Part::holds_once);
+    Part::Map(Fields { base, entries, holds_once }.into())
+}
+
+/// The maps of a `$merge` stand where the map itself does.
+fn merged(compiler: &mut Compiler, node: &Node, site: Site) -> Part {
+    let nodes =
+        if let Data::List(items) = &node.data { items.as_slice() } else { std::slice::from_ref(node) };
+    let maps = nodes.iter().map(|node| {
+        let mut map = part(compiler, node, site);
+        match &mut map {
+            Part::Template { required, .. } | Part::First { required, .. } => *required = false,
+            Part::Fixed(Value::Bool(_) | Value::Number(_) | Value::String(_), _) => {
+                let message = format!("`$merge` needs a map or a list of maps, not {}", node.describe());
+                compiler.refuse::<()>(
+                    node.span,
+                    message,
+                    "write a template, such as \"{{parent.spec.labels}}\"",
+                );
+            }
+            _ => {}
+        }
+        map
+    });
+    Part::List(maps.collect())
+}
+
+fn key(compiler: &mut Compiler, entry: &Entry) -> Option<Template> {
+    let written = entry.key.as_str();
+    let text = match written.strip_prefix('$') {
+        Some(escaped) if escaped.starts_with('$') => escaped,
+        Some(_) if !SCHEMA_KEYS.contains(&written) => {
+            let known = CONTROLS.into_iter().chain(YIELDERS).chain(["$merge"]);
+            let help =
+                suggest(written, known).unwrap_or_else(|| format!("if the key is data, write `${written}`"));
+            return compiler.refuse(entry.key_span, format!("unknown directive `{written}`"), help);
+        }
+        _ => written,
+    };
+    Template::compile(compiler, Located { text, span: entry.key_span })
+}
+
+impl Part {
+    fn constant(&self) -> Option<&Value> {
+        if let Part::Fixed(value, _) = self { Some(value) } else { None }
+    }
+
+    fn computes_keys(&self) -> bool {
+        match self {
+            Part::Map(fields) => fields.entries.iter().any(|field| !matches!(field.key, Template::Fixed(_))),
+            Part::If { then, .. } => then.computes_keys(),
+            Part::Each { body, .. } => body.computes_keys(),
+            _ => false,
+        }
+    }
+
+    pub(super) fn holds_once(&self) -> bool {
+        match self {
+            Part::Once { .. } => true,
+            Part::Map(fields) => fields.holds_once,
+            Part::List(items) => items.iter().any(Part::holds_once),
+            Part::If { then, otherwise, .. } => {
+                then.holds_once() || otherwise.as_deref().is_some_and(Part::holds_once)
+            }
+            Part::Each { body, .. } => body.holds_once(),
+            _ => false,
+        }
+    }
+}

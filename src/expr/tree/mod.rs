@@ -1,0 +1,147 @@
+//! A YAML tree whose strings and keys are Handlebars, and whose `$` keys are directives.
+
+mod compile;
+mod place;
+mod render;
+mod strings;
+
+use serde_json::Value;
+
+use super::compiler::Compiler;
+use super::handlebars::Template;
+use super::jsonpath::{Condition, Selection};
+use super::run::Run;
+use super::{Context, Path, Scope, Stop};
+use crate::yaml::{Diagnostic, Node, Span};
+use place::Place;
+use strings::Strings;
+
+#[derive(Debug)]
+pub struct Tree {
+    root: Part,
+    strings: Strings,
+    reads: Vec<Path>,
+    presence_tests: Vec<Path>,
+    span: Span,
+}
+
+/// A child as it should be.
+#[derive(Clone, Debug)]
+pub struct Rendered {
+    pub value: Value,
+    /// A JSON pointer into `value` for each `$once` field, whether kept or drawn.
+    pub once: Vec<String>,
+}
+
+impl Tree {
+    /// Reports every mistake. A part that has one yields nothing.
+    pub fn compile(node: &Node, context: Context, diagnostics: &mut Vec<Diagnostic>) -> Tree {
+        let mut compiler = Compiler::new(context, diagnostics);
+        let mut root = compile::root(&mut compiler, node);
+        let strings = Strings::of(context);
+        if let Part::Fixed(value, _) = &mut root {
+            strings.apply(value);
+        }
+        Tree {
+            root,
+            strings,
+            reads: compiler.reads,
+            presence_tests: compiler.presence_tests,
+            span: node.span,
+        }
+    }
+
+    /// `None` if the value is missing or null.
+    pub fn eval(&self, scope: &dyn Scope) -> Result<Option<Value>, Stop> {
+        Ok(Some(self.render(scope, None)?.value).filter(|value| !value.is_null()))
+    }
+
+    /// Each `$once` keeps the value at its place in `live`.
+    pub fn render(&self, scope: &dyn Scope, live: Option<&Value>) -> Result<Rendered, Stop> {
+        let run = Run::new(scope);
+        let mut value = run.finish(self.root.value(run.env(), &Place::root(live)))?;
+        self.strings.apply(&mut value);
+        let mut once = run.once.into_inner();
+        once.retain(|pointer| value.pointer(pointer).is_some());
+        once.sort();
+        once.dedup();
+        Ok(Rendered { value, once })
+    }
+
+    /// Every path that the tree may read, with those through a loop's names traced back to its subject.
+    pub fn reads(&self) -> &[Path] {
+        &self.reads
+    }
+
+    /// As [`Test::presence_tests`](super::Test::presence_tests).
+    pub fn presence_tests(&self) -> &[Path] {
+        &self.presence_tests
+    }
+
+    /// The tree's value, if it is a constant.
+    pub fn literal(&self) -> Option<&Value> {
+        match &self.root {
+            Part::Fixed(value, _) => Some(value),
+            _ => None,
+        }
+    }
+
+    pub fn span(&self) -> Span {
+        self.span
+    }
+}
+
+#[derive(Debug)]
+enum Part {
+    /// A constant, and its weight.
+    Fixed(Value, usize),
+    /// What stands in for a mistake.
+    Broken,
+    Template {
+        template: Template,
+        required: bool,
+    },
+    List(Vec<Part>),
+    Map(Box<Fields>),
+    If {
+        test: Box<Condition>,
+        then: Box<Part>,
+        otherwise: Option<Box<Part>>,
+    },
+    Each {
+        subject: Box<Part>,
+        body: Box<Part>,
+        yields: Yields,
+    },
+    First {
+        selection: Box<Selection>,
+        required: bool,
+    },
+    All(Box<Selection>),
+    Once {
+        tree: Box<Part>,
+        draws: bool,
+    },
+}
+
+/// What `$each` makes when it is not an item of a list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Yields {
+    List,
+    Entries,
+}
+
+#[derive(Debug)]
+struct Fields {
+    base: Option<Part>,
+    /// Sorted by the key as written, so that the order in the file has no effect.
+    entries: Vec<Field>,
+    holds_once: bool,
+}
+
+#[derive(Debug)]
+struct Field {
+    key: Template,
+    written: String,
+    value: Part,
+}

@@ -1,0 +1,219 @@
+//! Renders a compiled tree. Null stands for nothing, and is left out of the map or list around it.
+
+use std::borrow::Cow;
+
+use serde_json::{Map, Value, json};
+
+use super::place::Place;
+use super::{Field, Fields, Part, Yields};
+use crate::expr::handlebars::Template;
+use crate::expr::run::{Env, Stop, check_elements};
+use crate::expr::value::{NODE_BYTES, NULL, as_text, describe, merge, weight};
+
+impl Part {
+    pub(super) fn value(&self, env: Env, place: &Place) -> Result<Value, Stop> {
+        env.run.work(1)?;
+        match self {
+            Part::Broken => Ok(Value::Null),
+            Part::Fixed(value, weight) => env.run.make(*weight).map(|()| value.clone()),
+            Part::Template { template, required } => env.run.own(template.eval(env, *required)?),
+            Part::First { selection, required } => match selection.first(env)?.unwrap_or(&NULL) {
+                Value::Null if *required => Err(Stop::Error(format!("`{}` is missing", selection.text))),
+                value => env.run.own(Cow::Borrowed(value)),
+            },
+            Part::All(selection) => selection.all(env).map(Value::Array),
+            Part::If { .. } => self.branch(env)?.map_or(Ok(Value::Null), |part| part.value(env, place)),
+            Part::Map(fields) => fields.render(env, place),
+            Part::Once { tree, draws } => once(tree, Env { uncached: env.uncached || *draws, ..env }, place),
+            Part::List(items) => list(items, env, place),
+            Part::Each { yields: Yields::List, .. } => list(std::slice::from_ref(self), env, place),
+            Part::Each { subject, body, yields: Yields::Entries } => {
+                let mut entries = Map::new();
+                repeat(subject, env, &mut |env| add_entries(&mut entries, body.value(env, place)?))?;
+                Ok(entries.into())
+            }
+        }
+    }
+
+    /// The side of an `$if` that applies.
+    fn branch(&self, env: Env) -> Result<Option<&Part>, Stop> {
+        let Part::If { test, then, otherwise } = self else { return Ok(Some(self)) };
+        Ok(if test.holds(env, &NULL)? { Some(then) } else { otherwise.as_deref() })
+    }
+
+    /// Calls `add` with each part that this item of a list stands for.
+    fn splice(&self, env: Env, add: &mut dyn FnMut(&Part, Env) -> Result<(), Stop>) -> Result<(), Stop> {
+        match self {
+            Part::If { .. } => self.branch(env)?.map_or(Ok(()), |part| part.splice(env, add)),
+            Part::Each { subject, body, .. } => repeat(subject, env, &mut |env| {
+                let Some(body) = body.branch(env)? else { return Ok(()) };
+                match body {
+                    Part::List(items) if items.iter().any(|item| matches!(item, Part::Each { .. })) => {
+                        items.iter().try_for_each(|item| item.splice(env, add))
+                    }
+                    _ => body.splice(env, add),
+                }
+            }),
+            _ => add(self, env),
+        }
+    }
+}
+
+fn list(items: &[Part], env: Env, place: &Place) -> Result<Value, Stop> {
+    env.run.make(NODE_BYTES)?;
+    let mut values = Vec::with_capacity(items.len());
+    for item in items {
+        item.splice(env, &mut |part, env| {
+            let value = part.value(env, &place.item(values.len()))?;
+            if !value.is_null() || matches!(item, Part::Fixed(..)) {
+                values.push(value);
+            }
+            Ok(())
+        })?;
+    }
+    Ok(values.into())
+}
+
+/// Calls `turn` with each element of the subject bound.
+fn repeat(subject: &Part, env: Env, turn: &mut dyn FnMut(Env) -> Result<(), Stop>) -> Result<(), Stop> {
+    let value = match subject {
+        Part::Fixed(value, _) => Cow::Borrowed(value),
+        Part::Template { template, .. } => template.eval(env, true)?,
+        _ => Cow::Owned(subject.value(env, &Place::root(None))?),
+    };
+    let name = || match subject {
+        Part::Template { template: Template::Lone(expr), .. } => expr.name(),
+        _ => "its subject".to_owned(),
+    };
+    let mut bind = |item: &Value, index, count| {
+        env.run.work(1)?;
+        turn(env.within(&env.turn(item, None, index, count)))
+    };
+    match &*value {
+        Value::Array(items) => {
+            check_elements(items.len(), "the subject of `$each`")?;
+            items.iter().enumerate().try_for_each(|(index, item)| bind(item, index, items.len()))
+        }
+        Value::Object(map) => {
+            check_elements(map.len(), "the subject of `$each`")?;
+            map.iter().enumerate().try_for_each(|(index, (key, value))| {
+                env.run.make(key.len() + weight(value))?;
+                bind(&json!({"key": key, "value": value}), index, map.len())
+            })
+        }
+        other => {
+            Err(Stop::Error(format!("`$each` needs a list or a map, but {} is {}", name(), describe(other))))
+        }
+    }
+}
+
+fn add_entries(entries: &mut Map<String, Value>, more: Value) -> Result<(), Stop> {
+    let more = match more {
+        Value::Null => return Ok(()),
+        Value::Object(more) => more,
+        other => {
+            return Err(Stop::Error(format!(
+                "`$each` repeats a map's entries here, but got {}",
+                describe(&other)
+            )));
+        }
+    };
+    let expected = entries.len() + more.len();
+    entries.extend(more);
+    if entries.len() < expected {
+        let message =
+            "`$each` gives the same key twice; to make a list, write it as a list item or use `$value`";
+        return Err(Stop::Error(message.to_owned()));
+    }
+    Ok(())
+}
+
+fn once(tree: &Part, env: Env, place: &Place) -> Result<Value, Stop> {
+    let is_empty = |value: &Value| match value {
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(map) => map.is_empty(),
+        _ => value.is_null(),
+    };
+    let value = match place.live.filter(|live| !is_empty(live)) {
+        Some(live) => env.run.own(Cow::Borrowed(live))?,
+        None => tree.value(env, place)?,
+    };
+    if !value.is_null() {
+        env.run.once.borrow_mut().push(place.pointer());
+    }
+    Ok(value)
+}
+
+impl Fields {
+    fn render(&self, env: Env, place: &Place) -> Result<Value, Stop> {
+        env.run.make(NODE_BYTES)?;
+        let place = &if self.holds_once && place.is_item() { self.pair_by_name(env, place)? } else { *place };
+        let mut merged = self.base(env, place)?;
+        let mut map = Map::new();
+        for field in &self.entries {
+            // A key is needed only if its value is there, unless a `$once` must find its place first.
+            let early_key = if self.holds_once { Some(field.key(env)?) } else { None };
+            let value = field.value.value(env, &place.key(early_key.as_deref().unwrap_or_default()))?;
+            if !value.is_null() && map.insert(early_key.map_or_else(|| field.key(env), Ok)?, value).is_some()
+            {
+                return Err(Stop::Error(format!("the key `{}` renders the same as another", field.written)));
+            }
+        }
+        merge(&mut merged, map.into());
+        Ok(merged)
+    }
+
+    /// The maps of `$merge` as one, or null if there are none.
+    fn base(&self, env: Env, place: &Place) -> Result<Value, Stop> {
+        let mut merged = Value::Null;
+        let Some(Part::List(parts)) = &self.base else { return Ok(merged) };
+        for part in parts {
+            part.splice(env, &mut |part, env| {
+                let maps = match part.value(env, place)? {
+                    Value::Array(maps) => maps,
+                    map => vec![map],
+                };
+                if let Some(other) = maps.iter().find(|map| !map.is_object() && !map.is_null()) {
+                    return Err(Stop::Error(format!("`$merge` needs maps, but got {}", describe(other))));
+                }
+                maps.into_iter().for_each(|map| merge(&mut merged, map));
+                Ok(())
+            })?;
+        }
+        Ok(merged)
+    }
+
+    /// A list item that has a `name` takes its live values from the item of that name, wherever it now stands.
+    fn pair_by_name<'p>(&self, env: Env, place: &Place<'p>) -> Result<Place<'p>, Stop> {
+        let nowhere = Place::root(None);
+        let name = match self.entries.iter().find(|field| field.written == "name") {
+            Some(field) if !field.value.holds_once() => field.value.value(env, &nowhere)?,
+            None if !self.base.as_ref().is_some_and(Part::holds_once) => {
+                self.base(env, &nowhere)?.get_mut("name").map(Value::take).unwrap_or_default()
+            }
+            _ => Value::Null,
+        };
+        if name.is_null() {
+            return Ok(*place);
+        }
+        let (place, searched) = place.named(&name);
+        env.run.work(searched)?;
+        Ok(place)
+    }
+}
+
+impl Field {
+    fn key(&self, env: Env) -> Result<String, Stop> {
+        match self.key.eval(env, true)? {
+            Cow::Owned(Value::String(key)) => Ok(key),
+            other => {
+                let key = as_text(&other).ok_or_else(|| {
+                    Stop::Error(format!("the key `{}` is {}, not text", self.written, describe(&other)))
+                })?;
+                env.run.make(key.len())?;
+                Ok(key.into_owned())
+            }
+        }
+    }
+}
