@@ -9,6 +9,9 @@ mod http_client;
 mod net;
 mod tls;
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use serde_json::Value;

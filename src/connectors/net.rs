@@ -75,6 +75,11 @@ impl Network {
         slot
     }
 
+    #[cfg(test)]
+    pub fn busy_destinations(&self) -> usize {
+        self.queues.lock().len()
+    }
+
     /// The addresses of `host` that the guard permits; at least one. Use these and never the name again,
     /// because a second lookup may answer differently.
     pub async fn resolve(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, CallError> {

@@ -1,0 +1,20 @@
+//! Tests of what the connectors share, and of the `http` connector.
+
+mod guard;
+mod http;
+mod limits;
+pub mod server;
+mod tls;
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::{CallError, Connectors, Guard};
+
+/// Long enough never to pass on a busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+async fn call_http(arguments: Value) -> Result<Value, CallError> {
+    Connectors::new(Guard::loopback_only()).call("http", &arguments, PATIENCE).await
+}
