@@ -72,9 +72,8 @@ async fn instances_are_found_by_tag_and_by_id() {
     assert_eq!(column(&groups["AutoScalingGroups"], "/Instances/0/LifecycleState"), ["InService"]);
 
     let one = account.call("ec2", "DescribeInstances", json!({"InstanceId": ids})).await.unwrap();
-    assert!(
-        column(&one["reservationSet"], "/instancesSet/0/privateDnsName")[0].ends_with(".compute.internal")
-    );
+    let dns = column(&one["reservationSet"], "/instancesSet/0/privateDnsName");
+    assert!(matches!(dns[..], [name] if name.starts_with("ip-") && name.ends_with(".internal")), "{dns:?}");
     let none = account.call("ec2", "DescribeInstances", tagged("c")).await.unwrap();
     assert_eq!(none, json!({"reservationSet": null}));
 }
