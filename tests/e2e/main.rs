@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+pub mod standins;
 pub mod support;
 
 mod harness;

@@ -1,0 +1,3 @@
+//! Loopback servers that stand in for the world outside the cluster.
+
+pub mod aws;
