@@ -33,7 +33,7 @@ pub fn etcd() -> Vec<String> {
     ]
 }
 
-pub fn api_server(port: u16, options: &Options) -> Vec<String> {
+pub fn api_server(port: u16, options: &Options, etcd_version: &str) -> Vec<String> {
     let mut flags = vec![
         format!("--etcd-servers=unix://{ETCD_SOCKET}"),
         "--bind-address=127.0.0.1".into(),
@@ -55,6 +55,10 @@ pub fn api_server(port: u16, options: &Options) -> Vec<String> {
         // They make pods wait for an account, and nodes for a controller that lifts their taint.
         flags.push("--disable-admission-plugins=ServiceAccount,TaintNodesByCondition".into());
     }
+    if lacks_watch_progress(etcd_version) {
+        // Otherwise every watch that names no resource version ends in an error.
+        flags.push("--feature-gates=WatchList=false".into());
+    }
     if let Some(path) = &options.audit_log {
         flags.push(format!("--audit-policy-file={AUDIT_POLICY}"));
         flags.push(format!("--audit-log-path={}", path.display()));
@@ -63,6 +67,13 @@ pub fn api_server(port: u16, options: &Options) -> Vec<String> {
     }
     flags.extend(options.api_server_flags.iter().cloned());
     flags
+}
+
+/// Whether the output of `etcd --version` shows one that is too old for streaming lists.
+fn lacks_watch_progress(etcd_version: &str) -> bool {
+    let number = etcd_version.split_whitespace().find(|word| word.contains('.')).unwrap_or_default();
+    let parts: Vec<u32> = number.split('.').map_while(|part| part.parse().ok()).collect();
+    matches!(parts.as_slice(), [3, 4, ..31] | [3, 5, ..13])
 }
 
 pub fn controller_manager(controllers: Controllers, directory: &Path) -> Option<Vec<String>> {
@@ -83,4 +94,17 @@ pub fn controller_manager(controllers: Controllers, directory: &Path) -> Option<
         // It creates this folder, by default under /usr.
         format!("--flex-volume-plugin-dir={}", directory.join("volume-plugins").display()),
     ])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn streaming_lists_are_off_only_for_an_old_etcd() {
+        for (version, old) in [("3.4.16", true), ("3.4.31", false), ("3.5.12", true), ("3.6.5", false)] {
+            let output = format!("etcd Version: {version}\nGo Version: go1.13.15\n");
+            assert_eq!(lacks_watch_progress(&output), old, "{version}");
+        }
+    }
 }

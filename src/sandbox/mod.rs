@@ -140,7 +140,8 @@ impl ControlPlane {
 
     /// Kills the API server, starts it again at the same address, and waits until it serves.
     pub async fn restart_api_server(&self) -> Result<()> {
-        self.launch(Program::ApiServer, &flags::api_server(self.port, &self.options))?;
+        let etcd_version = supervisor::version_of(self.programs.path(Program::Etcd)?)?;
+        self.launch(Program::ApiServer, &flags::api_server(self.port, &self.options, &etcd_version))?;
         self.wait_for(Program::ApiServer, "/readyz").await
     }
 

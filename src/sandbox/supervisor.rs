@@ -56,17 +56,7 @@ impl Supervisor {
         let step = format!("start {}", program.display());
         let log_path = self.directory().join(format!("{name}.log"));
         let log = File::options().create(true).append(true).open(log_path).context(&step)?;
-        let mut command = Command::new(program);
-        // These would add to the flags, or point at another cluster.
-        for (variable, _) in std::env::vars_os() {
-            if variable.to_str().is_some_and(|name| name.starts_with("ETCD_") || name.starts_with("KUBE")) {
-                command.env_remove(variable);
-            }
-        }
-        if cfg!(target_arch = "aarch64") {
-            // etcd before 3.5 refuses to start on Arm without it.
-            command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
-        }
+        let mut command = isolated(program);
         command
             .args(flags)
             .current_dir(self.directory())
@@ -98,6 +88,28 @@ impl Drop for Supervisor {
         let _ = self.guard.wait();
         let _ = self.sweeper.wait();
     }
+}
+
+/// What a program prints for `--version`.
+pub fn version_of(program: &Path) -> Result<String> {
+    let output = isolated(program).arg("--version").output();
+    let output = output.context(format_args!("start {}", program.display()))?;
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+fn isolated(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    // These would add to the flags, or point at another cluster.
+    for (variable, _) in std::env::vars_os() {
+        if variable.to_str().is_some_and(|name| name.starts_with("ETCD_") || name.starts_with("KUBE")) {
+            command.env_remove(variable);
+        }
+    }
+    if cfg!(target_arch = "aarch64") {
+        // etcd before 3.5 refuses to start on Arm without it.
+        command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
+    }
+    command
 }
 
 fn shell(script: &str) -> Command {

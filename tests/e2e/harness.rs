@@ -24,7 +24,7 @@ impl Client {
     }
 
     fn watch(&self) -> Events {
-        let url = format!("{}?watch=true&resourceVersion=0&labelSelector=%21hidden", self.maps);
+        let url = format!("{}?watch=true&labelSelector=%21hidden", self.maps);
         Events(block_on(async { self.http.get(url).send().await }).unwrap(), String::new())
     }
 }
