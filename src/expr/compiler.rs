@@ -31,6 +31,7 @@ pub(super) struct Binding {
     pub names: Vec<(String, Slot)>,
     /// The path of the bound value, when the subject is a plain path.
     pub source: Option<Path>,
+    pub is_read: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -135,6 +136,11 @@ impl<'a> Compiler<'a> {
                 message,
                 format!("a key with dots needs brackets: `{}`", brackets(&key)),
             );
+        }
+        if let Origin::Frame { up, .. } = origin
+            && let Some(binding) = self.bindings.iter_mut().rev().nth(up)
+        {
+            binding.is_read = true;
         }
         self.reads.extend(self.source(origin, path));
         Some(())

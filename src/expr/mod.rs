@@ -11,6 +11,8 @@ mod jsonpath;
 mod path;
 mod pattern;
 mod run;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod units;
 mod value;

@@ -7,6 +7,8 @@ mod parse;
 mod print;
 mod scalar;
 mod source;
+#[cfg(test)]
+pub mod tests;
 
 pub use diagnostic::{Diagnostic, suggest};
 pub use node::{Data, Entry, Node};

@@ -18,12 +18,32 @@ impl Template {
         }
         let parsed = syntax::parse(compiler, source)?;
         let mut pieces = Translator { compiler, source, cursor: 0 }.pieces(&parsed)?;
+        trim_tail(&mut pieces, source.text);
         Some(match (pieces.pop(), pieces.is_empty()) {
             (None, _) => Template::Fixed(String::new()),
             (Some(Piece::Raw(text)), true) => Template::Fixed(text),
             (Some(Piece::Insert(expr)), true) => Template::Lone(expr),
             (Some(last), _) => Template::Text(pieces.into_iter().chain([last]).collect()),
         })
+    }
+}
+
+/// The parser keeps the white space that ends a string, even after `~}}` or a block's end on a line of its own.
+fn trim_tail(pieces: &mut Vec<Piece>, text: &str) {
+    let body = text.trim_ascii_end();
+    let tail = &text[body.len()..];
+    let [.., before, Piece::Raw(last)] = pieces.as_mut_slice() else { return };
+    let last_line = body.rsplit('\n').next().unwrap_or(body).trim_start();
+    let stands_alone = matches!(before, Piece::Block { .. })
+        && last_line.starts_with("{{/")
+        && last_line.matches("{{").count() == 1;
+    if last != tail {
+        return;
+    }
+    if body.ends_with("~}}") {
+        pieces.pop();
+    } else if stands_alone {
+        *last = tail.split_once('\n').map_or("", |(_, rest)| rest).to_owned();
     }
 }
 
@@ -100,7 +120,12 @@ impl Translator<'_, '_> {
             BlockKind::With => Some((BindingKind::With, source.cloned())),
         };
         let outer = self.compiler.bindings.len();
-        self.compiler.bindings.extend(binding.map(|(kind, source)| Binding { kind, names, source }));
+        self.compiler.bindings.extend(binding.map(|(kind, source)| Binding {
+            kind,
+            names,
+            source,
+            is_read: false,
+        }));
         let body = block.template.as_ref().map_or(Some(Vec::new()), |body| self.pieces(body));
         self.compiler.bindings.truncate(outer);
         let otherwise = match &block.inverse {
@@ -137,7 +162,10 @@ impl Translator<'_, '_> {
         match parameter {
             Parameter::Literal(value) => Some(Expr::Literal(value.clone())),
             Parameter::Subexpression(inner) => match inner.as_element() {
-                TemplateElement::Expression(tag) => self.tag(tag, guarded),
+                TemplateElement::Expression(tag) => {
+                    self.find("(");
+                    self.tag(tag, guarded)
+                }
                 _ => syntax::too_deep(self.compiler, self.source),
             },
             _ => {
@@ -152,11 +180,10 @@ impl Translator<'_, '_> {
         let name = tag.name.as_name().unwrap_or_default();
         let helper = helpers::find(name);
         if tag.params.is_empty() && tag.hash.is_empty() {
-            let lends_fields = self.compiler.bindings.iter().any(|binding| binding.names.is_empty());
-            let is_path = |helper: &Helper| {
-                self.compiler.origin(name).is_some() || (lends_fields && helper.arity.0 > 0)
-            };
-            if helper.is_none_or(is_path) {
+            // `{{first}}` in a block is the subject's field, whatever helpers there are; `(list)` is a call.
+            let is_field = !self.source.text[..self.cursor].ends_with('(')
+                && self.compiler.bindings.iter().any(|binding| binding.names.is_empty());
+            if helper.is_none() || is_field || self.compiler.origin(name).is_some() {
                 return self.parameter(&tag.name, guarded);
             }
         }
@@ -184,7 +211,7 @@ impl Translator<'_, '_> {
         let parameters = tag.params.iter().enumerate();
         let arguments =
             all(parameters.map(|(at, each)| self.parameter(each, guarded || helper.guards(at, count))));
-        let usage = format!("write `{}`", helper.usage);
+        let usage = format!("write `{}`. {}", helper.usage, helper.doc);
         if !tag.hash.is_empty() {
             return self.compiler.refuse(span, format!("`{}` takes no named arguments", helper.name), usage);
         }

@@ -94,7 +94,10 @@ fn repeated(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
             compiler.refuse::<()>(entry.key_span, message, format!("if the key is data, write `${key}`"));
         }
     }
-    let Some(each) = find(entries, "$each") else { return conditional(compiler, entries, site) };
+    let Some(each) = find(entries, "$each") else {
+        let test = test(compiler, entries);
+        return conditional(compiler, test, entries, site);
+    };
     let subject = part(compiler, &each.value, Site::Subject);
     if subject.constant().is_some_and(|value| !value.is_array() && !value.is_object()) {
         let message = format!("`$each` needs a list or a map, not {}", each.value.describe());
@@ -113,12 +116,15 @@ fn repeated(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
     };
     let name = find(entries, "$as").and_then(|entry| element_name(compiler, &entry.value)).unwrap_or("item");
     let names = vec![(name.to_owned(), Slot::Value), ("index".to_owned(), Slot::Index)];
-    compiler.bindings.push(Binding { kind: BindingKind::Directive, names, source });
-    let body = conditional(compiler, entries, site);
+    compiler.bindings.push(Binding { kind: BindingKind::Directive, names, source, is_read: false });
+    let test = test(compiler, entries);
+    let ignores_element = compiler.bindings.last().is_some_and(|binding| !binding.is_read);
+    let guarded = test.is_some() && ignores_element && find(entries, "$else").is_none();
+    let body = conditional(compiler, test, entries, site);
     compiler.bindings.pop();
     let is_own_map = YIELDERS.iter().all(|key| find(entries, key).is_none());
     let yields = if is_own_map || body.computes_keys() { Yields::Entries } else { Yields::List };
-    Part::Each { subject: subject.into(), body: body.into(), yields }
+    Part::Each { subject: subject.into(), body: body.into(), yields, guarded }
 }
 
 fn element_name<'a>(compiler: &mut Compiler, node: &'a Node) -> Option<&'a str> {
@@ -140,9 +146,13 @@ fn element_name<'a>(compiler: &mut Compiler, node: &'a Node) -> Option<&'a str> 
     Some(name)
 }
 
-fn conditional(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
-    let Some(test) = find(entries, "$if") else { return yielded(compiler, entries, site) };
-    let test = Condition::compile(compiler, &test.value).unwrap_or(Condition::Fixed(false));
+fn test(compiler: &mut Compiler, entries: &[Entry]) -> Option<Condition> {
+    find(entries, "$if")
+        .map(|entry| Condition::compile(compiler, &entry.value).unwrap_or(Condition::Fixed(false)))
+}
+
+fn conditional(compiler: &mut Compiler, test: Option<Condition>, entries: &[Entry], site: Site) -> Part {
+    let Some(test) = test else { return yielded(compiler, entries, site) };
     let then = yielded(compiler, entries, site);
     let otherwise = find(entries, "$else").map(|entry| part(compiler, &entry.value, site).into());
     Part::If { test: test.into(), then: then.into(), otherwise }
@@ -227,7 +237,9 @@ fn merged(compiler: &mut Compiler, node: &Node, site: Site) -> Part {
     let maps = nodes.iter().map(|node| {
         let mut map = part(compiler, node, site);
         match &mut map {
-            Part::Template { required, .. } | Part::First { required, .. } => *required = false,
+            Part::Template { required, .. } | Part::First { required, .. } => {
+                *required = site == Site::Required
+            }
             Part::Fixed(Value::Bool(_) | Value::Number(_) | Value::String(_), _) => {
                 let message = format!("`$merge` needs a map or a list of maps, not {}", node.describe());
                 compiler.refuse::<()>(

@@ -112,6 +112,8 @@ enum Part {
         subject: Box<Part>,
         body: Box<Part>,
         yields: Yields,
+        /// The body is an `$if` that ignores the element, so it is tested before the subject is read.
+        guarded: bool,
     },
     First {
         selection: Box<Selection>,

@@ -15,6 +15,7 @@ impl Part {
         env.run.work(1)?;
         match self {
             Part::Broken => Ok(Value::Null),
+            Part::Each { .. } if self.is_ruled_out(env)? => Ok(Value::Null),
             Part::Fixed(value, weight) => env.run.make(*weight).map(|()| value.clone()),
             Part::Template { template, required } => env.run.own(template.eval(env, *required)?),
             Part::First { selection, required } => match selection.first(env)?.unwrap_or(&NULL) {
@@ -27,12 +28,17 @@ impl Part {
             Part::Once { tree, draws } => once(tree, Env { uncached: env.uncached || *draws, ..env }, place),
             Part::List(items) => list(items, env, place),
             Part::Each { yields: Yields::List, .. } => list(std::slice::from_ref(self), env, place),
-            Part::Each { subject, body, yields: Yields::Entries } => {
+            Part::Each { subject, body, yields: Yields::Entries, .. } => {
                 let mut entries = Map::new();
                 repeat(subject, env, &mut |env| add_entries(&mut entries, body.value(env, place)?))?;
                 Ok(entries.into())
             }
         }
+    }
+
+    fn is_ruled_out(&self, env: Env) -> Result<bool, Stop> {
+        let Part::Each { body, guarded: true, .. } = self else { return Ok(false) };
+        Ok(body.branch(env.within(&env.turn(&NULL, None, 0, 0)))?.is_none())
     }
 
     /// The side of an `$if` that applies.
@@ -45,6 +51,7 @@ impl Part {
     fn splice(&self, env: Env, add: &mut dyn FnMut(&Part, Env) -> Result<(), Stop>) -> Result<(), Stop> {
         match self {
             Part::If { .. } => self.branch(env)?.map_or(Ok(()), |part| part.splice(env, add)),
+            Part::Each { .. } if self.is_ruled_out(env)? => Ok(()),
             Part::Each { subject, body, .. } => repeat(subject, env, &mut |env| {
                 let Some(body) = body.branch(env)? else { return Ok(()) };
                 match body {
