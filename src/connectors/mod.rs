@@ -3,6 +3,7 @@
 mod arguments;
 mod aws;
 mod error;
+mod frp;
 mod guard;
 mod http;
 mod http_client;
@@ -56,6 +57,7 @@ impl Connectors {
     async fn dispatch(&self, connector: &str, arguments: &Value) -> Result<Value, CallError> {
         match connector {
             "aws" => self.aws.call(&self.network, arguments).await,
+            "frp" => frp::Frp.call(&self.network, arguments).await,
             "http" => http::Http.call(&self.network, arguments).await,
             _ => Err(CallError::invalid(format!("there is no connector named `{connector}`"))),
         }

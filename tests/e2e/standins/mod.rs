@@ -1,3 +1,4 @@
 //! Loopback servers that stand in for the world outside the cluster.
 
 pub mod aws;
+pub mod frps;
