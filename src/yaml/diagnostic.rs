@@ -49,7 +49,7 @@ pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
         .into_iter()
         .filter(|name| *name != word && name.len().abs_diff(word.len()) <= tolerance)
         .map(|name| (strsim::osa_distance(&lower, &name.to_lowercase()), name))
-        .filter(|(distance, _)| *distance <= tolerance)
+        .filter(|(distance, _)| *distance <= tolerance && *distance < word.len())
         .min()
         .map(|(_, name)| format!("did you mean `{name}`?"))
 }

@@ -186,7 +186,7 @@ impl<'a> Reader<'a> {
             line.match_indices(mark).map(|(at, _)| at).take(16).find(|&at| {
                 let before = line[..at].trim_end();
                 (before.is_empty() || before.ends_with([':', '-', '[', ',']))
-                    && before.matches(['"', '\'']).count() % 2 == 0
+                    && before.matches(['"', '\'']).count().is_multiple_of(2)
             })
         };
         if let Some(at) = begins_value("{{") {

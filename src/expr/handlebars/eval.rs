@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{BlockKind, Call, Expr, Piece, Read, Template};
 use crate::expr::Segment;
-use crate::expr::helpers::{Arguments, Body};
+use crate::expr::helpers::{Arguments, Body, Select};
 use crate::expr::pattern::{self, Dialect};
 use crate::expr::run::{Env, Stop, check_elements};
 use crate::expr::value::{NULL, as_text, breadth, describe, element, truthy, weight};
@@ -176,7 +176,7 @@ impl Call {
     }
 
     /// Runs a helper that gives a part of its subject, which is never copied whole.
-    fn select<'a>(&'a self, select: crate::expr::helpers::Select, env: Env<'a>) -> Evaluated<'a> {
+    fn select<'a>(&'a self, select: Select, env: Env<'a>) -> Evaluated<'a> {
         let values = self.values(env)?;
         let Some(subject) = values.first().filter(|_| !values.iter().any(|value| value.is_null())) else {
             return Ok(Cow::Borrowed(&NULL));

@@ -15,7 +15,9 @@ pub(super) fn parse(compiler: &mut Compiler, source: Located) -> Option<Template
         Ok(template) => Some(template),
         Err(error) => {
             let (message, help) = explain(&error, source.text);
-            let (line, column) = error.pos().unwrap_or((1, 1));
+            let Some((line, column)) = error.pos() else {
+                return compiler.refuse(source.span, message, help);
+            };
             let above: usize =
                 source.text.split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum();
             let before: usize =
@@ -36,6 +38,10 @@ fn explain(error: &TemplateError, text: &str) -> (String, String) {
             format!("`#{opened}` is closed by `/{closed}`"),
             format!("close it with `{{{{/{opened}}}}}`"),
         );
+    }
+    if let TemplateErrorReason::InvalidParam(literal) = error.reason() {
+        let help = "a literal is JSON, with double quotes inside `[ ]` and `{ }`; or use `list` or `dict`";
+        return (format!("invalid literal `{literal}`"), help.to_owned());
     }
     let tags: Vec<&str> = text.split("{{").skip(1).map(|tag| tag.trim_start_matches([' ', '~'])).collect();
     let any_tag = |test: fn(&str) -> bool| tags.iter().any(|tag| test(tag.split("}}").next().unwrap_or(tag)));

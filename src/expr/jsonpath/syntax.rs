@@ -141,6 +141,8 @@ fn cure(text: &str) -> Option<String> {
         "no dot comes before a bracket: write `a['b.c']` or `a[0]`"
     } else if text.contains('\\') {
         "inside quotes, write a backslash as `\\\\`"
+    } else if ["match(", "search("].iter().any(|name| bare.contains(name)) && bare.contains(") == ") {
+        "`match` and `search` are tests already: use them alone, or after `!`"
     } else if bare.contains(['=', '<', '>']) && ["*", "[?", ".."].iter().any(|many| bare.contains(many)) {
         "only a path to one value can be compared: compare inside the filter, or use `value(…)` or `count(…)`"
     } else if bare.contains(['=', '<', '>']) {

@@ -31,7 +31,7 @@ fn in_templates() {
         "{{parent.metadata.labels.example.com/tier}}", "{{join parent.a}}", "{{upper}}", "{{dict 'a'}}", "{{upper parent.a x=1}}",
         "{{random 8}}", "{{matches parent.a '('}}", "{{matches parent.a '(a{999}){999}'}}", r"{{matches parent.a '\d'}}",
         "{{> partial}}", "{{#eq 1 2}}{{/eq}}", "{{#if eq 1 2}}{{/if}}", "{{#if parent.a}}", "{{#if parent.a}}{{/each}}",
-        "{{if parent.a}}", "{{parent.a", "{{parent.a | upper}}", "{{#if parent.a == 1}}{{/if}}",
+        "{{len ['a']}}", "{{if parent.a}}", "{{parent.a", "{{parent.a | upper}}", "{{#if parent.a == 1}}{{/if}}",
     ]));
 }
 

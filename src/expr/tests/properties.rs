@@ -13,7 +13,9 @@ fn soup(words: &'static [&'static str], most: usize) -> impl Strategy<Value = St
 #[rustfmt::skip]
 const TEMPLATE_WORDS: &[&str] = &[
     "{{", "}}", "{{", "}}", "{{{{", "}}}}", "{{#each parent.spec.ports}}", "{{/each}}", "{{#if this}}", "{{/if}}", "{{else}}",
-    "{{else if a}}", "{{~else~}}", "{{^}}", "{{/}}", "{{!", "{{> a}}", "~", "(", ")", "[", "]", "'", "\\", " ", "\n", ".", "../", "@",
+    "{{else if a}}", "{{~else~}}", "{{^}}", "{{/}}", "{{!", "{{> a}}", "{{{{a}}}}", "{{{{/a}}}}",
+    "{{^if a}}", "{{else a}}", "{{(a)}}", "{{!--", "--}}", "{{#*a}}", "{{/a}}", "{{#a}}", "{{vars.port}}", "{{#with 1 as |a|}}",
+    "{{/with}}", "~", "(", ")", "[", "]", "'", "\\", " ", "\n", ".", "../", "@",
     "this", "parent", "index", "lookup ", "default ", "as |a b|", "1", "é",
 ];
 

@@ -69,8 +69,8 @@ fn manifest(object: &mut Value) {
 fn nested(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(nested),
-        // A schema's `properties` may describe fields of these names, and must keep its booleans.
         Value::Object(map) => {
+            // A CRD's schema may describe fields of these names, and must keep its booleans.
             for (key, value) in map.iter_mut().filter(|(key, _)| *key != "openAPIV3Schema") {
                 match (key.as_str(), value) {
                     ("labels" | "annotations" | "matchLabels" | "nodeSelector", map) => map_values(map),
