@@ -2,6 +2,7 @@
 
 mod connectors;
 mod expr;
+mod object;
 mod rule;
 pub mod sandbox;
 mod yaml;

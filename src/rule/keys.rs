@@ -29,6 +29,8 @@ pub enum Shape {
     /// Free keys, with values of one shape.
     Map(&'static Shape),
     Fields(&'static [Key]),
+    /// These keys, and any others.
+    Open(&'static [Key]),
 }
 
 impl Key {

@@ -1,4 +1,20 @@
-//! Turns a rule file into a compiled, checked rule.
+//! Turns a rule file into a compiled, checked [`Rule`]. Every mistake in a file is reported at once,
+//! and a rule with any mistake is not returned.
 
 pub mod arguments;
+mod compile;
+pub mod files;
+pub mod format;
+mod graph;
 pub mod keys;
+mod model;
+mod params;
+mod reader;
+mod status;
+mod steps;
+#[cfg(test)]
+mod tests;
+
+pub use compile::compile;
+pub use model::*;
+pub use params::{Constants, Setting};

@@ -1,0 +1,48 @@
+//! A failed request to the API server, sorted by what the caller should do about it.
+
+use super::Kind;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorClass {
+    NotFound,
+    /// The kind is not installed.
+    NotServed,
+    /// The object is not the one that was read: plan again.
+    Conflict,
+    /// A watch's version is too old: list again.
+    Expired,
+    Forbidden,
+    Invalid,
+    /// Anything that may pass by itself.
+    Unavailable,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    pub class: ErrorClass,
+    /// In CamelCase, fit for a condition.
+    pub reason: String,
+    /// May echo submitted values, so it is masked before it is shown.
+    pub message: String,
+    /// The fields that the server objected to.
+    pub fields: Vec<String>,
+}
+
+impl ApiError {
+    pub fn new(class: ErrorClass, message: impl Into<String>) -> Self {
+        let reason = match class {
+            ErrorClass::NotServed => "KindNotServed".into(),
+            other => format!("{other:?}"),
+        };
+        Self { class, reason, message: message.into(), fields: Vec::new() }
+    }
+
+    pub fn unavailable(cause: impl std::fmt::Display) -> Self {
+        Self::new(ErrorClass::Unavailable, cause.to_string())
+    }
+
+    pub fn not_served(kind: &Kind) -> Self {
+        Self::new(ErrorClass::NotServed, format!("the cluster does not serve {kind}: install its CRD"))
+    }
+}

@@ -1,0 +1,135 @@
+//! How kinds, objects and sets of objects are named.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Object, Selector};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Kind(Arc<(String, String)>);
+
+impl Kind {
+    pub fn new(api_version: &str, name: &str) -> Self {
+        Self(Arc::new((api_version.into(), name.into())))
+    }
+
+    pub fn api_version(&self) -> &str {
+        &self.0.0
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0.1
+    }
+
+    /// Empty for the core group.
+    pub fn group(&self) -> &str {
+        self.api_version().split_once('/').map_or("", |(group, _)| group)
+    }
+
+    pub fn is(&self, group: &str, name: &str) -> bool {
+        self.name() == name && self.group() == group
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.name(), self.api_version())
+    }
+}
+
+/// What discovery says of a kind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KindInfo {
+    pub plural: String,
+    pub namespaced: bool,
+    pub has_status: bool,
+}
+
+/// `namespace/name`, or `name` alone at cluster scope.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Name(Arc<str>);
+
+impl Name {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self(if namespace.is_empty() { name.into() } else { format!("{namespace}/{name}").into() })
+    }
+
+    /// Empty at cluster scope.
+    pub fn namespace(&self) -> &str {
+        self.0.split_once('/').map_or("", |(namespace, _)| namespace)
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.split_once('/').map_or(&self.0, |(_, name)| name)
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Whether this text stays one segment of a URL, so that a name cannot address another resource.
+    pub fn is_segment(text: &str) -> bool {
+        !matches!(text, "" | "." | "..") && text.len() <= 253 && !text.contains(['/', '%'])
+    }
+}
+
+impl From<&str> for Name {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ObjectKey {
+    pub kind: Kind,
+    pub name: Name,
+}
+
+impl fmt::Display for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind.name(), self.name)
+    }
+}
+
+/// One object by name, or all that match a selector.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Query {
+    pub kind: Kind,
+    /// Empty for cluster scope and, with a selector, for every namespace.
+    pub namespace: String,
+    pub target: Target,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    Name(String),
+    Selector(Selector),
+}
+
+impl Query {
+    pub fn one(key: &ObjectKey) -> Self {
+        Self {
+            kind: key.kind.clone(),
+            namespace: key.name.namespace().into(),
+            target: Target::Name(key.name.name().into()),
+        }
+    }
+
+    pub fn matches(&self, object: &Object) -> bool {
+        let name = object.name();
+        object.kind() == self.kind
+            && match &self.target {
+                Target::Name(wanted) => name.name() == wanted && name.namespace() == self.namespace,
+                Target::Selector(selector) => {
+                    (self.namespace.is_empty() || name.namespace() == self.namespace)
+                        && selector.matches(|key| object.label(key))
+                }
+            }
+    }
+}

@@ -1,0 +1,144 @@
+//! Kubernetes objects as plain data. The planner and the cluster client share these types, so that
+//! the planner needs no client.
+
+mod error;
+pub mod fields;
+mod identity;
+mod selector;
+pub mod tracking;
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+pub use error::{ApiError, ErrorClass};
+pub use identity::{Kind, KindInfo, Name, ObjectKey, Query, Target};
+pub use selector::Selector;
+
+/// An object as the API server holds it.
+#[derive(Clone)]
+pub struct Object {
+    /// Everything but `metadata.managedFields`, which rules never see.
+    pub value: Value,
+    /// Often larger than the rest, and seldom needed whole, so it stays unparsed.
+    managed_fields: Option<Box<RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct ManagedEntry<'a> {
+    #[serde(default)]
+    manager: String,
+    #[serde(default)]
+    operation: String,
+    #[serde(default)]
+    subresource: String,
+    #[serde(rename = "fieldsV1", borrow)]
+    fields: Option<&'a RawValue>,
+}
+
+impl Object {
+    /// Parses a reply. The kind is passed in because the items of a list do not state it.
+    pub fn parse(kind: &Kind, json: &[u8]) -> Result<Self, serde_json::Error> {
+        let parse_all = |raw: BTreeMap<String, &RawValue>| -> Result<Map<String, Value>, serde_json::Error> {
+            raw.into_iter().map(|(key, value)| Ok((key, serde_json::from_str(value.get())?))).collect()
+        };
+        let mut top: BTreeMap<String, &RawValue> = serde_json::from_slice(json)?;
+        let mut metadata: BTreeMap<String, &RawValue> =
+            serde_json::from_str(top.remove("metadata").map_or("{}", RawValue::get))?;
+        let managed_fields = metadata.remove("managedFields").map(ToOwned::to_owned);
+        let mut value = parse_all(top)?;
+        value.insert("metadata".into(), parse_all(metadata)?.into());
+        value.insert("apiVersion".into(), kind.api_version().into());
+        value.insert("kind".into(), kind.name().into());
+        Ok(Self { value: value.into(), managed_fields })
+    }
+
+    fn metadata_text(&self, field: &str) -> &str {
+        self.value["metadata"][field].as_str().unwrap_or_default()
+    }
+
+    pub fn kind(&self) -> Kind {
+        let text = |field: &str| self.value[field].as_str().unwrap_or_default();
+        Kind::new(text("apiVersion"), text("kind"))
+    }
+
+    pub fn name(&self) -> Name {
+        Name::new(self.metadata_text("namespace"), self.metadata_text("name"))
+    }
+
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey { kind: self.kind(), name: self.name() }
+    }
+
+    pub fn uid(&self) -> &str {
+        self.metadata_text("uid")
+    }
+
+    pub fn resource_version(&self) -> &str {
+        self.metadata_text("resourceVersion")
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        !self.metadata_text("deletionTimestamp").is_empty()
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.value["metadata"]["labels"][key].as_str()
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.value["metadata"]["annotations"][key].as_str()
+    }
+
+    pub fn finalizers(&self) -> impl Iterator<Item = &str> {
+        items(&self.value["metadata"]["finalizers"]).iter().filter_map(Value::as_str)
+    }
+
+    pub fn controller_uid(&self) -> Option<&str> {
+        let owners = items(&self.value["metadata"]["ownerReferences"]);
+        owners.iter().find(|owner| owner["controller"] == true)?["uid"].as_str()
+    }
+
+    /// The field set, as JSON, that this manager holds by apply.
+    pub fn applied_fields(&self, manager: &str) -> Option<&str> {
+        let entries: Vec<ManagedEntry> = serde_json::from_str(self.managed_fields.as_ref()?.get()).ok()?;
+        let ours = entries.into_iter().find(|entry| {
+            entry.manager == manager && entry.operation == "Apply" && entry.subresource.is_empty()
+        })?;
+        ours.fields.map(RawValue::get)
+    }
+
+    pub fn managed_entries(&self) -> Vec<Value> {
+        self.managed_fields.as_ref().and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+    }
+}
+
+impl From<Value> for Object {
+    fn from(mut value: Value) -> Self {
+        let metadata = value.get_mut("metadata").and_then(Value::as_object_mut);
+        let managed = metadata.and_then(|metadata| metadata.remove("managedFields"));
+        Self {
+            value,
+            managed_fields: managed.and_then(|fields| serde_json::value::to_raw_value(&fields).ok()),
+        }
+    }
+}
+
+/// Names the object only, since its content may be secret.
+impl std::fmt::Debug for Object {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}@{}", self.key(), self.resource_version())
+    }
+}
+
+/// The elements of a list; none for any other value.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A `resourceVersion` as a number that orders writes, or 0 from a server that does not count.
+pub fn revision(resource_version: &str) -> u64 {
+    resource_version.parse().unwrap_or(0)
+}

@@ -1,0 +1,78 @@
+//! The marks that the engine leaves on objects. They outlive any release in users' clusters, so none
+//! of these names or formats may ever change.
+
+use super::Name;
+use super::selector::is_label_value;
+use crate::expr::sha256_hex;
+
+pub const PREFIX: &str = "krule.dev/";
+/// Label: the rule that made this child. Child caches hold only objects that carry it.
+pub const RULE_LABEL: &str = "krule.dev/rule";
+/// Label: see [`parent_label`].
+pub const PARENT_LABEL: &str = "krule.dev/parent";
+/// Annotation: see [`Owner`].
+pub const OWNER_ANNOTATION: &str = "krule.dev/owner";
+pub const HASH_ANNOTATION: &str = "krule.dev/hash";
+pub const PAUSED_ANNOTATION: &str = "krule.dev/paused";
+
+pub fn field_manager(rule: &str) -> String {
+    format!("krule/{rule}")
+}
+
+pub fn finalizer(rule: &str) -> String {
+    format!("{PREFIX}{rule}")
+}
+
+/// `namespace.name`, or a hash of `namespace/name` where that is not a valid label value.
+pub fn parent_label(parent: &Name) -> String {
+    let dotted = parent.as_str().replace('/', ".");
+    if is_label_value(&dotted) {
+        dotted
+    } else {
+        sha256_hex(parent.as_str().as_bytes()).chars().take(40).collect()
+    }
+}
+
+/// The first 20 hex digits of the SHA-256 of a manifest's compact JSON, keys sorted.
+pub fn hash(json: &str) -> String {
+    sha256_hex(json.as_bytes()).chars().take(20).collect()
+}
+
+/// Who made a child, written `rule/step/namespace/name`; a cluster-scoped parent has no namespace part.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Owner<'a> {
+    pub rule: &'a str,
+    pub step: &'a str,
+    pub parent: &'a str,
+}
+
+impl<'a> Owner<'a> {
+    pub fn parse(annotation: &'a str) -> Option<Self> {
+        let mut parts = annotation.splitn(3, '/');
+        Some(Self { rule: parts.next()?, step: parts.next()?, parent: parts.next()? })
+    }
+}
+
+impl std::fmt::Display for Owner<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}/{}", self.rule, self.step, self.parent)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Objects in users' clusters carry these exact strings.
+    #[test]
+    fn stored_formats_are_fixed() {
+        assert_eq!(field_manager("web"), "krule/web");
+        assert_eq!(finalizer("web"), "krule.dev/web");
+        assert_eq!(parent_label(&Name::new("team", "shop")), "team.shop");
+        assert_eq!(parent_label(&Name::new("", "system:a")), "3cf97c0d0db8e9348c9f3b46c77659ea301c1089");
+        assert_eq!(hash(&serde_json::json!({"b": [1], "a": "x"}).to_string()), "6c17667416e4e6be6ecc");
+        let owner = Owner { rule: "web", step: "service", parent: "team/shop" };
+        assert_eq!(owner.to_string(), "web/service/team/shop");
+        assert_eq!(Owner::parse("web/service/team/shop"), Some(owner));
+    }
+}

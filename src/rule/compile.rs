@@ -1,0 +1,227 @@
+//! Compiles the documents of one file.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::format::{self, DOCUMENT, METADATA, PARENT, SPEC};
+use super::reader::{Reader, given};
+use super::{Parent, Retired, Rule, Section, Setting, graph, status, steps};
+use crate::expr::{Context, Query, Segment};
+use crate::object::{Name, Selector, tracking};
+use crate::yaml::{self, Data, Diagnostic, Node, Source};
+
+const DEFAULT_MAX_RELOAD_DELETIONS: usize = 10;
+
+#[derive(Default)]
+pub struct Compiled {
+    pub rules: Vec<Arc<Rule>>,
+    pub errors: Vec<Diagnostic>,
+    /// The names of the rules that have mistakes, where they could be read.
+    pub broken: Vec<String>,
+    /// How many documents are Kubernetes objects of other kinds.
+    pub others: usize,
+}
+
+pub fn compile(source: &Arc<Source>, settings: &[Setting]) -> Compiled {
+    let mut compiled = Compiled::default();
+    let documents = yaml::parse(source).unwrap_or_else(|error| {
+        compiled.errors.push(error);
+        Vec::new()
+    });
+    for document in documents.iter().flat_map(unlisted) {
+        if is_other_object(document) {
+            compiled.others += 1;
+            continue;
+        }
+        let mut reader = Reader::default();
+        let rule = rule(&mut reader, source, document, settings);
+        match rule {
+            Some(rule) if reader.errors.is_empty() => compiled.rules.push(Arc::new(rule)),
+            _ => compiled.broken.extend(rule.map(|rule| rule.name)),
+        }
+        compiled.errors.append(&mut reader.errors);
+    }
+    compiled.errors.sort_by(|a, b| (a.span, &a.message).cmp(&(b.span, &b.message)));
+    compiled.errors.dedup_by(|a, b| a.span == b.span && a.message == b.message);
+    compiled
+}
+
+fn unlisted(document: &Node) -> &[Node] {
+    match (document.get("kind").and_then(Node::as_str), document.get("items").map(|items| &items.data)) {
+        (Some("List"), Some(Data::List(items))) => items,
+        _ => std::slice::from_ref(document),
+    }
+}
+
+/// Rules may share a file or folder with their CRDs, sample parents and tests.
+fn is_other_object(document: &Node) -> bool {
+    match ["apiVersion", "kind"].map(|key| document.get(key).and_then(Node::as_str)) {
+        [Some(api_version), Some(kind)] => {
+            kind == "RuleTest" || kind != "Rule" && !api_version.starts_with(tracking::PREFIX)
+        }
+        _ => false,
+    }
+}
+
+fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[Setting]) -> Option<Rule> {
+    reader.keys(document, DOCUMENT);
+    reader.choice(document, DOCUMENT, "apiVersion");
+    reader.choice(document, DOCUMENT, "kind");
+    let name = given(document, "metadata").and_then(|metadata| name(reader, metadata)).unwrap_or_default();
+    let spec = given(document, "spec")?;
+    reader.keys(spec, SPEC);
+    params(reader, spec, settings.iter().filter(|setting| setting.rule == name));
+
+    let parent = given(spec, "parent").map(|node| parent(reader, node));
+    let (steps, positions) = steps::compile(reader, spec);
+    let texts = Context { strings: true, ..Context::default() };
+    let mut rule = Rule {
+        version: tracking::hash(&json!([document.to_value(), reader.params]).to_string())
+            .chars()
+            .take(12)
+            .collect(),
+        source: source.clone(),
+        document: document.clone(),
+        params: reader.params.clone(),
+        labels: reader.tree(given(spec, "labels"), texts),
+        annotations: reader.tree(given(spec, "annotations"), texts),
+        hash_annotation: reader
+            .literal(given(spec, "hashAnnotation"))
+            .unwrap_or(tracking::HASH_ANNOTATION)
+            .into(),
+        status: given(spec, "status").map(|node| status::status(reader, node)),
+        events: given(spec, "events").map(|node| status::events(reader, node)),
+        finalizer: given(spec, "finalizer").map(|node| status::finalizer(reader, node)),
+        retired: retired(reader, given(spec, "retired"), positions.get(&Section::Children)),
+        resync: reader.duration(given(spec, "resync")),
+        max_reload_deletions: max_reload_deletions(reader, given(spec, "maxReloadDeletions")),
+        service_account: given(spec, "serviceAccount").and_then(|node| service_account(reader, node)),
+        reads_parent_status: false,
+        name,
+        steps,
+        positions,
+        parent: parent?,
+    };
+    rule.reads_parent_status = rule.reads().iter().any(|path| {
+        path.root == "parent" && !matches!(path.segments.first(), Some(Segment::Key(key)) if key != "status")
+    });
+    graph::link(reader, &mut rule);
+    Some(rule)
+}
+
+fn name(reader: &mut Reader, metadata: &Node) -> Option<String> {
+    reader.keys(metadata, METADATA);
+    let node = given(metadata, "name")?;
+    let name = reader.literal(Some(node))?;
+    let plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+    if !plain || name.is_empty() || name.len() > 63 || name.starts_with('-') || name.ends_with('-') {
+        let help = "use up to 63 lower-case letters, digits and inner hyphens";
+        reader.error(node.span, "a rule's name must be a DNS label", help);
+    }
+    Some(name.into())
+}
+
+fn params<'a>(reader: &mut Reader, spec: &Node, settings: impl Iterator<Item = &'a Setting>) {
+    let node = given(spec, "params");
+    let defaults = reader.entries(node).iter().map(|entry| (entry.key.clone(), entry.value.to_value()));
+    reader.params = Value::from_iter(defaults);
+    for setting in settings {
+        if let Err(cure) = setting.apply(&mut reader.params) {
+            let message = format!("cannot apply `--set {}.{}`", setting.rule, setting.param);
+            reader.error(node.unwrap_or(spec).span, message, cure);
+        }
+    }
+}
+
+fn parent(reader: &mut Reader, node: &Node) -> Parent {
+    reader.keys(node, PARENT);
+    let api_version = reader.constant_text(given(node, "apiVersion"));
+    let kind = reader.constant_text(given(node, "kind"));
+    let selector = given(node, "selector").and_then(|node| {
+        let parsed = Selector::from_value(&reader.constant(node)?);
+        parsed.map_err(|message| reader.error(node.span, message, "write labels, as in `{team: a}`")).ok()
+    });
+    let when = reader.test(given(node, "when"), &[]);
+    if let Some(when) = &when {
+        reader.only_reads(when.reads(), &["parent", "params"]);
+    }
+    Parent {
+        kind: reader.checked_kind(node, api_version.as_deref(), kind.as_deref()),
+        selector: selector.unwrap_or_default(),
+        when,
+        sensitive: reader
+            .list(given(node, "sensitive"))
+            .iter()
+            .filter_map(|node| sensitive(reader, node))
+            .collect(),
+        pausable: reader.flag(given(node, "pausable")).unwrap_or(true),
+    }
+}
+
+/// Accepts `spec.token`, `$.spec.token` and `$.parent.spec.token` alike.
+fn sensitive(reader: &mut Reader, node: &Node) -> Option<Query> {
+    let path = reader.literal(Some(node))?.trim_start_matches(['$', '.']);
+    let text = format!("$.parent.{}", path.strip_prefix("parent.").unwrap_or(path));
+    let mut errors = Vec::new();
+    let query =
+        Query::compile(&Node { span: node.span, data: Data::Text(text) }, Context::default(), &mut errors);
+    reader.errors.extend(errors.into_iter().map(|error| Diagnostic { span: node.span, ..error }));
+    Some(query)
+}
+
+/// Reads a map by step name, or a list whose items state their `step`.
+fn retired(
+    reader: &mut Reader,
+    node: Option<&Node>,
+    children: Option<&BTreeMap<String, usize>>,
+) -> Vec<Retired> {
+    let entries: Vec<(&str, &Node)> = match node.map(|node| &node.data) {
+        Some(Data::List(items)) => items
+            .iter()
+            .map(|item| {
+                reader.keys(item, format::RETIRED_ITEM);
+                (reader.literal(given(item, "step")).unwrap_or_default(), item)
+            })
+            .collect(),
+        _ => reader
+            .entries(node)
+            .iter()
+            .map(|entry| {
+                reader.keys(&entry.value, format::RETIRED);
+                (entry.key.as_str(), &entry.value)
+            })
+            .collect(),
+    };
+    let retire = |(step, node): (&str, &Node)| {
+        let step = step.strip_prefix("children.").unwrap_or(step);
+        if children.is_some_and(|children| children.contains_key(step)) {
+            let help = "remove it from `children`, or from `retired`";
+            reader.error(node.span, format!("`{step}` is both a child and retired"), help);
+        }
+        Retired { step: step.into(), kind: reader.kind(node) }
+    };
+    entries.into_iter().map(retire).collect()
+}
+
+fn max_reload_deletions(reader: &mut Reader, node: Option<&Node>) -> usize {
+    let limit = node.and_then(|node| {
+        let limit = reader.constant(node)?.as_u64().and_then(|limit| usize::try_from(limit).ok());
+        if limit.is_none() {
+            reader.error(node.span, "this is not a count", "write a whole number, 0 or more");
+        }
+        limit
+    });
+    limit.unwrap_or(DEFAULT_MAX_RELOAD_DELETIONS)
+}
+
+fn service_account(reader: &mut Reader, node: &Node) -> Option<(String, String)> {
+    reader.keys(node, format::SERVICE_ACCOUNT);
+    let [namespace, name] = ["namespace", "name"].map(|key| reader.constant_text(given(node, key)));
+    let (namespace, name) = (namespace?, name?);
+    if !Name::is_segment(&namespace) || !Name::is_segment(&name) {
+        reader.error(node.span, "this does not name a ServiceAccount", "give its `namespace` and `name`");
+    }
+    Some((namespace, name))
+}

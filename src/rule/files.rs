@@ -1,0 +1,128 @@
+//! Finds and loads the rule files that `--rules` names.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Rule, Setting, compile};
+use crate::yaml::{Diagnostic, Source, Span};
+
+/// Something that keeps a rule from loading.
+#[derive(Clone)]
+pub enum Problem {
+    /// The file as a whole.
+    File {
+        name: String,
+        message: String,
+    },
+    At(Arc<Source>, Diagnostic),
+}
+
+impl Problem {
+    pub fn in_rule(rule: &Rule, diagnostic: Diagnostic) -> Self {
+        Self::At(rule.source.clone(), diagnostic)
+    }
+
+    pub fn render(&self, colour: bool) -> String {
+        match self {
+            Self::File { name, message } => format!("error: {name}: {message}"),
+            Self::At(source, diagnostic) => diagnostic.render(source, colour),
+        }
+    }
+}
+
+/// What one file holds.
+#[derive(Clone, Default)]
+pub struct Loaded {
+    pub rules: Vec<Arc<Rule>>,
+    pub problems: Vec<Problem>,
+    /// The names of the rules that did not load, where they could be read.
+    pub broken: Vec<String>,
+}
+
+/// The file itself, or the YAML and JSON files directly in a folder. Dot names are skipped: editors and
+/// ConfigMap volumes keep their work there.
+pub fn manifests_in(path: &Path) -> io::Result<Vec<PathBuf>> {
+    if !path.metadata()?.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let mut files = Vec::new();
+    for entry in path.read_dir()? {
+        let file = entry?.path();
+        let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        if !name.starts_with('.')
+            && [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end))
+            && !file.is_dir()
+        {
+            files.push(file);
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// The same, without the rule tests that a folder holds.
+pub fn rule_files_in(path: &Path) -> io::Result<Vec<PathBuf>> {
+    let is_test =
+        |file: &Path| file.file_stem().is_some_and(|stem| stem.to_string_lossy().ends_with(".test"));
+    Ok(manifests_in(path)?.into_iter().filter(|file| file == path || !is_test(file)).collect())
+}
+
+pub fn unreadable(path: &Path, error: &io::Error) -> Loaded {
+    let problem =
+        Problem::File { name: path.display().to_string(), message: format!("cannot be read: {error}") };
+    Loaded { problems: vec![problem], ..Loaded::default() }
+}
+
+pub fn load_bytes(name: &str, bytes: &[u8], settings: &[Setting]) -> Loaded {
+    let whole = |message| Loaded {
+        problems: vec![Problem::File { name: name.into(), message }],
+        ..Loaded::default()
+    };
+    let source = match Source::decode(name, bytes) {
+        Ok(source) => Arc::new(source),
+        Err(message) => return whole(message),
+    };
+    let compiled = compile(&source, settings);
+    if compiled.rules.is_empty() && compiled.errors.is_empty() && compiled.others == 0 {
+        return whole("is empty: write a rule in it, or remove it".into());
+    }
+    let problems = compiled.errors.into_iter().map(|error| Problem::At(source.clone(), error)).collect();
+    Loaded { rules: compiled.rules, problems, broken: compiled.broken }
+}
+
+pub fn duplicate(rule: &Rule, first: &Rule) -> Problem {
+    let name = rule.document.get("metadata").and_then(|metadata| metadata.get("name"));
+    let message = format!("a rule named `{}` is already defined in {}", rule.name, first.source.name);
+    Problem::in_rule(
+        rule,
+        Diagnostic::new(name.map_or(Span::default(), |name| name.span), message).help("rename one of them"),
+    )
+}
+
+/// Loads everything once, for commands that do not follow changes.
+pub fn load(paths: &[PathBuf], settings: &[Setting]) -> Loaded {
+    let mut all = Loaded::default();
+    let mut by_name: BTreeMap<String, Arc<Rule>> = BTreeMap::new();
+    let read = |file: &PathBuf| match std::fs::read(file) {
+        Ok(bytes) => load_bytes(&file.display().to_string(), &bytes, settings),
+        Err(error) => unreadable(file, &error),
+    };
+    for path in paths {
+        let files = rule_files_in(path)
+            .map_or_else(|error| vec![unreadable(path, &error)], |files| files.iter().map(read).collect());
+        for mut file in files {
+            all.problems.append(&mut file.problems);
+            all.broken.append(&mut file.broken);
+            for rule in file.rules {
+                match by_name.get(&rule.name) {
+                    Some(first) => all.problems.push(duplicate(&rule, first)),
+                    None => _ = by_name.insert(rule.name.clone(), rule),
+                }
+            }
+        }
+    }
+    all.rules = by_name.into_values().collect();
+    all
+}

@@ -1,0 +1,240 @@
+//! Every key of the rule format.
+
+use super::arguments;
+use super::keys::Key;
+use super::keys::Shape::{self, Any, Boolean, Duration, Fields, Integer, List, Map, OneOf, Open, Test, Text};
+
+pub const API_VERSION: &str = "krule.dev/v1";
+
+pub const DOCUMENT: &[Key] = &[
+    Key::required("apiVersion", OneOf(&[API_VERSION]), "The version of the rule format."),
+    Key::required("kind", OneOf(&["Rule"]), "Marks this document as a rule."),
+    Key::required("metadata", Fields(METADATA), "Names the rule."),
+    Key::required("spec", Fields(SPEC), "What the controller does."),
+];
+
+pub const METADATA: &[Key] = &[
+    Key::required(
+        "name",
+        Text,
+        "A DNS label. It goes into the tracking labels, field manager and finalizer.",
+    ),
+    Key::optional("labels", Map(&Text), "For your own tools; the engine ignores them."),
+    Key::optional("annotations", Map(&Text), "For your own tools; the engine ignores them."),
+];
+
+pub const SPEC: &[Key] = &[
+    Key::required("parent", Fields(PARENT), "The objects that this rule reconciles."),
+    Key::optional(
+        "params",
+        Map(&Any),
+        "Settings and their defaults. `--set RULE.PARAM=VALUE` overrides one.",
+    ),
+    Key::optional("labels", Map(&Any), "Labels for every child's own metadata. The child's own win."),
+    Key::optional(
+        "annotations",
+        Map(&Any),
+        "Annotations for every child's own metadata. The child's own win.",
+    ),
+    Key::optional("hashAnnotation", Text, "The annotation for each child's hash. Default `krule.dev/hash`."),
+    Key::optional("vars", Map(&Any), "Named values, worked out when something reads them."),
+    Key::optional(
+        "lookups",
+        Map(&Fields(LOOKUP)),
+        "Other objects to read. A change to one wakes its readers.",
+    ),
+    Key::optional("checks", Map(&Fields(CHECK)), "Conditions that must hold before children and calls run."),
+    Key::optional("calls", Map(&Fields(CALL)), "Requests to services outside the cluster."),
+    Key::optional("children", Map(&Fields(CHILD)), "The objects that must exist for each parent."),
+    Key::optional("status", Fields(STATUS), "What to write to the parent's status."),
+    Key::optional(
+        "events",
+        List(&Fields(EVENT)),
+        "Events to send in place of the default ones. `[]` sends none.",
+    ),
+    Key::optional("finalizer", Fields(FINALIZER), "What must happen before a deleted parent may go."),
+    Key::optional(
+        "retired",
+        Map(&Fields(RETIRED)),
+        "Former child steps, by name, whose objects are to be deleted.",
+    ),
+    Key::optional("resync", Duration, "Evaluate each parent at least this often."),
+    Key::optional(
+        "maxReloadDeletions",
+        Integer,
+        "Refuse a reload that would delete more children. Default 10.",
+    ),
+    Key::optional("serviceAccount", Fields(SERVICE_ACCOUNT), "Make every request as this ServiceAccount."),
+];
+
+const API_VERSION_KEY: Key =
+    Key::required("apiVersion", Text, "The kind's group and version, such as `apps/v1`.");
+const KIND: Key = Key::required("kind", Text, "The kind, such as `Deployment`.");
+const SELECTOR: Shape = Map(&Any);
+
+pub const PARENT: &[Key] = &[
+    API_VERSION_KEY,
+    KIND,
+    Key::optional(
+        "selector",
+        SELECTOR,
+        "Handle only parents with these labels: a plain map or a LabelSelector.",
+    ),
+    Key::optional("when", Test, "Handle only parents that pass this test. Others are left as they are."),
+    Key::optional(
+        "sensitive",
+        List(&Text),
+        "Paths of secret fields, such as `spec.token`, to mask everywhere.",
+    ),
+    Key::optional("pausable", Boolean, "Whether `krule.dev/paused` on a parent is obeyed. Default true."),
+];
+
+const WHEN: Key = Key::optional("when", Test, "Run only if this holds; with `each`, per element.");
+const EACH: Key = Key::optional("each", Any, "Run once for each element of this list or map.");
+const AS: Key = Key::optional("as", Text, "The name of the element. Default `item`.");
+const READY: Key = Key::optional("ready", Test, "A test on `self` that says when this step is ready.");
+const AFTER: Key =
+    Key::optional("after", List(&Text), "Steps, such as `children.db`, that must be ready first.");
+const DURING: Key = Key::optional(
+    "during",
+    OneOf(&["reconcile", "finalize", "always"]),
+    "Run while the parent lives, while it is being deleted, or both. Default `reconcile`; `always` for lookups.",
+);
+const NAMESPACE: Key =
+    Key::optional("namespace", Text, "Default: the parent's. `*` lists across all namespaces.");
+const NAMESPACES: Key =
+    Key::optional("namespaces", List(&Text), "The namespaces that a derived namespace may name; `*` is any.");
+
+pub const LOOKUP: &[Key] = &[
+    API_VERSION_KEY,
+    KIND,
+    NAMESPACE,
+    NAMESPACES,
+    Key::optional("name", Text, "Read the one object of this name."),
+    Key::optional("selector", SELECTOR, "Read the list of objects with these labels."),
+    Key::optional("optional", Boolean, "A missing object or kind gives null or `[]`, and is no failure."),
+    WHEN,
+    EACH,
+    AS,
+    READY,
+    AFTER,
+    DURING,
+];
+
+pub const CHECK: &[Key] = &[
+    Key::required("require", Test, "What must hold."),
+    Key::optional("reason", Text, "`error.reason` when it does not. Default `CheckFailed`."),
+    Key::optional("message", Text, "`error.message` when it does not."),
+    WHEN,
+    EACH,
+    AS,
+    READY,
+    AFTER,
+    DURING,
+];
+
+pub const CONNECTORS: &[(&str, &[Key])] =
+    &[("http", arguments::http::KEYS), ("aws", arguments::aws::KEYS), ("frp", arguments::frp::KEYS)];
+
+pub const CALL: &[Key] = &[
+    Key::optional("http", Fields(arguments::http::KEYS), "Send an HTTP request."),
+    Key::optional("aws", Fields(arguments::aws::KEYS), "Run an action of an AWS Query-protocol service."),
+    Key::optional("frp", Fields(arguments::frp::KEYS), "Log in to an frp server and hang up."),
+    Key::optional("timeout", Duration, "The deadline for the whole call. Default 30s."),
+    Key::optional("tolerate", Test, "A failure for which this test on `self` holds lets readers run."),
+    Key::optional("every", Duration, "Reuse a result this long while the arguments are the same."),
+    Key::optional("readOnly", Boolean, "The call changes nothing, so previews may make it."),
+    WHEN,
+    EACH,
+    AS,
+    READY,
+    AFTER,
+    DURING,
+];
+
+pub const CHILD: &[Key] = &[
+    Key::required("template", Map(&Any), "The whole manifest, with a literal `apiVersion` and `kind`."),
+    Key::optional("adopt", Boolean, "Take over an existing object of this name that has no controller."),
+    Key::optional("owns", Map(&Any), "Own by these labels, in place of an owner reference."),
+    Key::optional(
+        "onImmutable",
+        OneOf(&["fail", "recreate"]),
+        "What to do when a change cannot be made in place.",
+    ),
+    Key::optional(
+        "onDelete",
+        OneOf(&["delete", "orphan"]),
+        "What becomes of the object once it is not wanted.",
+    ),
+    Key::optional(
+        "update",
+        Boolean,
+        "`false` creates the object and never writes to it again. Default true.",
+    ),
+    Key::optional("replaceWhen", Test, "Delete and create anew a live object, `self`, for which this holds."),
+    NAMESPACES,
+    WHEN,
+    EACH,
+    AS,
+    READY,
+    AFTER,
+    DURING,
+];
+
+pub const STATUS: &[Key] = &[
+    Key::optional("fields", Map(&Any), "Top-level fields of the status, each replaced whole."),
+    Key::optional(
+        "conditions",
+        Map(&List(&Open(CASE))),
+        "For each type, a list of cases. The first that applies wins.",
+    ),
+];
+
+/// A case may hold further keys, which are written to the condition.
+pub const CASE: &[Key] = &[
+    Key::optional("when", Test, "The case applies only if this holds."),
+    Key::optional(
+        "from",
+        Text,
+        "A JSONPath to another object's condition, which supplies what the case omits.",
+    ),
+    Key::optional("status", Any, "`True`, `False` or `Unknown`; null removes the condition."),
+    Key::optional("reason", Text, "The condition's reason."),
+    Key::optional("message", Text, "The condition's message."),
+];
+
+pub const EVENT: &[Key] = &[
+    Key::optional("when", Test, "Send the event on each pass in which this holds."),
+    Key::optional("type", OneOf(&["Normal", "Warning"]), "Default `Normal`."),
+    Key::required("reason", Text, "One word, in CamelCase."),
+    Key::optional("message", Text, "What happened."),
+];
+
+pub const FINALIZER: &[Key] = &[
+    Key::optional(
+        "name",
+        Text,
+        "Default `krule.dev/RULE`. Set it to take over another controller's finalizer.",
+    ),
+    Key::optional("holdWhile", Test, "Keep the parent while this holds."),
+    Key::optional("message", Text, "What the parent waits for while `holdWhile` holds."),
+    Key::optional("delete", List(&Fields(CLEAN_UP)), "Objects to delete once nothing holds the parent."),
+];
+
+pub const CLEAN_UP: &[Key] = &[
+    API_VERSION_KEY,
+    KIND,
+    NAMESPACE,
+    NAMESPACES,
+    Key::required("selector", SELECTOR, "The labels of the objects to delete. It may not be empty."),
+];
+
+pub const RETIRED: &[Key] = &[API_VERSION_KEY, KIND];
+
+pub const RETIRED_ITEM: &[Key] =
+    &[Key::required("step", Text, "The name that the child step had."), API_VERSION_KEY, KIND];
+
+pub const SERVICE_ACCOUNT: &[Key] = &[
+    Key::required("namespace", Text, "The ServiceAccount's namespace."),
+    Key::required("name", Text, "The ServiceAccount's name."),
+];

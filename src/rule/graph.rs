@@ -1,0 +1,210 @@
+//! Checks the references between steps, and works out what follows from them: which checks guard
+//! which steps, and which namespaces the rule's author chose.
+
+use std::collections::BTreeSet;
+
+use super::reader::Reader;
+use super::{Action, Place, Reach, Rule, Section, Step};
+use crate::expr::{Path, Segment, Tree};
+
+pub const MAX_STEPS: usize = 1000;
+/// Steps are evaluated by recursion, so the length of a chain bounds the stack.
+pub const MAX_CHAIN: usize = 64;
+
+pub fn link(reader: &mut Reader, rule: &mut Rule) {
+    if let Some(step) = rule.steps.get(MAX_STEPS) {
+        return reader.error(
+            step.span,
+            format!("a rule has at most {MAX_STEPS} steps"),
+            "use `each`, or split the rule",
+        );
+    }
+    check_names(reader, rule);
+    add_guards(rule);
+    if let Some(reached) = reachable(reader, rule) {
+        settle_reach(reader, rule, &reached);
+    }
+}
+
+impl Rule {
+    /// The steps that this one reads, names in `after`, or is guarded by.
+    pub fn dependencies(&self, step: &Step) -> BTreeSet<usize> {
+        let read = self.inputs(step).into_iter().filter_map(|path| self.step_of(path));
+        read.chain(step.after.iter().chain(&step.guards).copied()).collect()
+    }
+
+    fn inputs<'a>(&'a self, step: &'a Step) -> Vec<&'a Path> {
+        let mut paths = step.reads();
+        if step.section == Section::Children {
+            paths.extend(self.labels.iter().chain(&self.annotations).flat_map(Tree::reads));
+        }
+        paths
+    }
+}
+
+fn check_names(reader: &mut Reader, rule: &Rule) {
+    for path in rule.reads() {
+        if let (Some(section), Some(name), None) =
+            (Section::of_root(&path.root), path.step(), rule.step_of(path))
+        {
+            let known =
+                rule.steps.iter().filter(|step| step.section == section).map(|step| step.name.as_str());
+            reader.unknown(path.span, &format!("step in `{}`:", section.key()), name, known);
+        } else if let ("params", Some(Segment::Key(name))) = (path.root.as_str(), path.segments.first())
+            && rule.params.get(name).is_none()
+        {
+            let known =
+                rule.params.as_object().into_iter().flat_map(|params| params.keys().map(String::as_str));
+            reader.unknown(path.span, "param", name, known);
+        }
+    }
+}
+
+/// For each step, all that it depends on, directly or not. Reports a cycle or a chain that is too long.
+fn reachable(reader: &mut Reader, rule: &Rule) -> Option<Vec<BTreeSet<usize>>> {
+    let edges: Vec<BTreeSet<usize>> = rule.steps.iter().map(|step| rule.dependencies(step)).collect();
+    let mut reached: Vec<Option<BTreeSet<usize>>> = vec![None; edges.len()];
+    for _ in 0..MAX_CHAIN {
+        let next: Vec<(usize, &BTreeSet<usize>)> = edges
+            .iter()
+            .enumerate()
+            .filter(|(at, direct)| reached[*at].is_none() && direct.iter().all(|&to| reached[to].is_some()))
+            .collect();
+        for (at, direct) in next {
+            let indirect = direct.iter().flat_map(|&to| reached[to].iter().flatten());
+            reached[at] = Some(direct.iter().chain(indirect).copied().collect());
+        }
+    }
+    let Some(mut at) = reached.iter().position(Option::is_none) else { return reached.into_iter().collect() };
+    let mut trail = Vec::new();
+    while !trail.contains(&at) {
+        trail.push(at);
+        let Some(&to) = edges[at].iter().find(|&&to| reached[to].is_none()) else {
+            let message = format!("this step ends a chain of more than {MAX_CHAIN} steps");
+            reader.error(rule.steps[at].span, message, "make the steps depend less on each other");
+            return None;
+        };
+        at = to;
+    }
+    let cycle: Vec<&str> = trail
+        .iter()
+        .skip_while(|&&step| step != at)
+        .chain([&at])
+        .map(|&step| rule.steps[step].id.as_str())
+        .collect();
+    reader.error(
+        rule.steps[at].span,
+        format!("steps form a cycle: {}", cycle.join(" -> ")),
+        "remove one of these references",
+    );
+    None
+}
+
+/// A check that no step names guards every child and call that it does not itself wait for, be it
+/// through another such check.
+fn add_guards(rule: &mut Rule) {
+    let named: BTreeSet<usize> = rule.steps.iter().flat_map(|step| &step.after).copied().collect();
+    let unnamed =
+        (0..rule.steps.len()).filter(|at| rule.steps[*at].section == Section::Checks && !named.contains(at));
+    let unnamed: Vec<usize> = unnamed.collect();
+    let is_guarded = |step: &Step| matches!(step.section, Section::Children | Section::Calls);
+    let direct: Vec<BTreeSet<usize>> = rule.steps.iter().map(|step| rule.dependencies(step)).collect();
+    let awaited: Vec<BTreeSet<usize>> =
+        unnamed.iter().map(|&check| closure(check, |at| direct[at].iter().copied())).collect();
+    // One check waits for another when it waits for a step that the other would guard.
+    let waits_for = |one: usize| {
+        let (steps, awaited) = (&rule.steps, &awaited);
+        (0..awaited.len())
+            .filter(move |&other| awaited[one].difference(&awaited[other]).any(|&at| is_guarded(&steps[at])))
+    };
+    let exempt: Vec<BTreeSet<usize>> = (0..unnamed.len())
+        .map(|one| closure(one, waits_for).into_iter().flat_map(|other| awaited[other].clone()).collect())
+        .collect();
+    for (at, step) in rule.steps.iter_mut().enumerate().filter(|(_, step)| is_guarded(step)) {
+        step.guards = unnamed
+            .iter()
+            .zip(&exempt)
+            .filter(|(_, exempt)| !exempt.contains(&at))
+            .map(|(&check, _)| check)
+            .collect();
+    }
+}
+
+fn closure<I: Iterator<Item = usize>>(start: usize, next: impl Fn(usize) -> I) -> BTreeSet<usize> {
+    let (mut seen, mut open) = (BTreeSet::from([start]), vec![start]);
+    while let Some(at) = open.pop() {
+        open.extend(next(at).filter(|&to| seen.insert(to)));
+    }
+    seen
+}
+
+fn settle_reach(reader: &mut Reader, rule: &mut Rule, reached: &[BTreeSet<usize>]) {
+    // A var's origin is the widest of its inputs', and a step reaches more than any step that it reads.
+    let mut order: Vec<usize> = (0..rule.steps.len()).collect();
+    order.sort_by_key(|&at| reached[at].len());
+    let mut origins = vec![Origin::Derived; order.len()];
+    for at in order {
+        if let Action::Var(tree) = &rule.steps[at].action {
+            origins[at] = origin(rule, &origins, tree, None);
+        }
+    }
+    let mut reach_of = |place: &Place, step: Option<&Step>| {
+        let tree = place.namespace.as_ref().filter(|_| place.reach == Reach::Own)?;
+        match origin(rule, &origins, tree, step) {
+            Origin::Author => return Some(Reach::Fixed),
+            Origin::OwnNamespace => {}
+            Origin::Derived => reader.error(
+                tree.span(),
+                "whoever writes a parent could choose this namespace",
+                "add `namespaces: [NAME, …]` to the step, or `namespaces: [\"*\"]` to allow any",
+            ),
+        }
+        None
+    };
+    let steps = rule.steps.iter().filter_map(|step| match &step.action {
+        Action::Lookup(lookup) => Some((&lookup.place, Some(step))),
+        Action::Child(child) => Some((&child.place, Some(step))),
+        _ => None,
+    });
+    let cleaned =
+        rule.finalizer.iter().flat_map(|finalizer| &finalizer.delete).map(|lookup| (&lookup.place, None));
+    let found: Vec<Option<Reach>> = steps.chain(cleaned).map(|(place, step)| reach_of(place, step)).collect();
+
+    let steps = rule.steps.iter_mut().filter_map(|step| match &mut step.action {
+        Action::Lookup(lookup) => Some(&mut lookup.place),
+        Action::Child(child) => Some(&mut child.place),
+        _ => None,
+    });
+    let cleaned =
+        rule.finalizer.iter_mut().flat_map(|finalizer| &mut finalizer.delete).map(|lookup| &mut lookup.place);
+    for (place, reach) in steps.chain(cleaned).zip(found) {
+        if let Some(reach) = reach {
+            place.reach = reach;
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Origin {
+    Author,
+    /// Allowed without a list; the planner still checks that the result is the parent's namespace.
+    OwnNamespace,
+    Derived,
+}
+
+fn origin(rule: &Rule, vars: &[Origin], tree: &Tree, step: Option<&Step>) -> Origin {
+    let own = if rule.parent.kind.is("", "Namespace") { "name" } else { "namespace" };
+    let of_path = |path: &Path| match (path.root.as_str(), path.segments.as_slice(), step) {
+        ("params", _, _) => Origin::Author,
+        ("parent", [Segment::Key(metadata), Segment::Key(field)], _)
+            if metadata == "metadata" && field == own =>
+        {
+            Origin::OwnNamespace
+        }
+        (root, _, Some(Step { each: Some(each), item, .. })) if root == item || root == "index" => {
+            origin(rule, vars, each, None)
+        }
+        _ => rule.step_of(path).map_or(Origin::Derived, |at| vars[at]),
+    };
+    tree.reads().iter().map(of_path).max().unwrap_or(Origin::Author)
+}

@@ -1,0 +1,334 @@
+//! A compiled rule.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::keys::Key;
+use crate::expr::{Path, Query, Test, Tree};
+use crate::object::{Kind, Selector, tracking};
+use crate::yaml::{Node, Source, Span};
+
+pub struct Rule {
+    pub name: String,
+    /// A hash of the document and its params. Comments and layout do not count.
+    pub version: String,
+    pub source: Arc<Source>,
+    pub document: Node,
+    pub parent: Parent,
+    pub params: Value,
+    pub labels: Option<Tree>,
+    pub annotations: Option<Tree>,
+    pub hash_annotation: String,
+    /// In file order. Steps refer to each other by position in this list.
+    pub steps: Vec<Step>,
+    pub(super) positions: BTreeMap<Section, BTreeMap<String, usize>>,
+    pub status: Option<Status>,
+    /// `None` sends the default events.
+    pub events: Option<Vec<Event>>,
+    pub finalizer: Option<Finalizer>,
+    pub retired: Vec<Retired>,
+    pub resync: Option<Duration>,
+    pub max_reload_deletions: usize,
+    /// `namespace/name` of the ServiceAccount that the rule acts as.
+    pub service_account: Option<(String, String)>,
+    /// If so, our own status write is a change of input.
+    pub reads_parent_status: bool,
+}
+
+pub struct Parent {
+    pub kind: Kind,
+    pub selector: Selector,
+    pub when: Option<Test>,
+    pub sensitive: Vec<Query>,
+    pub pausable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Section {
+    Vars,
+    Lookups,
+    Checks,
+    Calls,
+    Children,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum During {
+    Reconcile,
+    Finalize,
+    Always,
+}
+
+pub struct Step {
+    pub section: Section,
+    pub name: String,
+    /// `section.name`
+    pub id: String,
+    pub span: Span,
+    pub when: Option<Test>,
+    pub each: Option<Tree>,
+    /// What `as` calls the element.
+    pub item: String,
+    pub ready: Option<Test>,
+    pub after: Vec<usize>,
+    /// The checks that guard this step without being named.
+    pub guards: Vec<usize>,
+    pub during: During,
+    pub action: Action,
+}
+
+pub enum Action {
+    Var(Tree),
+    Lookup(Lookup),
+    Check(Check),
+    Call(Call),
+    Child(Box<Child>),
+}
+
+/// Where a lookup or child lives.
+pub struct Place {
+    pub kind: Kind,
+    pub namespace: Option<Tree>,
+    pub reach: Reach,
+}
+
+/// The namespaces, besides the parent's, that a step may reach.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reach {
+    Own,
+    /// Whichever the rule or its params spell out.
+    Fixed,
+    Listed(Vec<String>),
+    Any,
+}
+
+pub struct Lookup {
+    pub place: Place,
+    pub name: Option<Tree>,
+    pub selector: Option<Tree>,
+    pub optional: bool,
+}
+
+pub struct Check {
+    pub require: Test,
+    pub reason: Option<Tree>,
+    pub message: Option<Tree>,
+}
+
+pub struct Call {
+    pub connector: &'static str,
+    pub keys: &'static [Key],
+    pub arguments: Tree,
+    pub timeout: Duration,
+    pub tolerate: Option<Test>,
+    pub every: Option<Duration>,
+    pub read_only: bool,
+}
+
+pub struct Child {
+    pub place: Place,
+    pub name: Tree,
+    pub template: Tree,
+    pub adopt: bool,
+    pub owns: Option<Tree>,
+    pub recreate: bool,
+    pub orphan: bool,
+    pub update: bool,
+    pub replace_when: Option<Test>,
+}
+
+#[derive(Default)]
+pub struct Status {
+    pub fields: BTreeMap<String, Tree>,
+    pub conditions: BTreeMap<String, Vec<Case>>,
+}
+
+pub struct Case {
+    pub when: Option<Test>,
+    pub from: Option<Query>,
+    /// `status: null`
+    pub remove: bool,
+    /// `status`, `reason`, `message` and any further field.
+    pub fields: BTreeMap<String, Tree>,
+}
+
+pub struct Event {
+    pub when: Option<Test>,
+    pub warning: bool,
+    pub reason: Tree,
+    pub message: Option<Tree>,
+}
+
+#[derive(Default)]
+pub struct Finalizer {
+    pub name: Option<String>,
+    pub hold_while: Option<Test>,
+    pub message: Option<Tree>,
+    pub delete: Vec<Lookup>,
+}
+
+pub struct Retired {
+    pub step: String,
+    pub kind: Kind,
+}
+
+impl Section {
+    pub const ALL: [Self; 5] = [Self::Vars, Self::Lookups, Self::Checks, Self::Calls, Self::Children];
+
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Vars => "vars",
+            Self::Lookups => "lookups",
+            Self::Checks => "checks",
+            Self::Calls => "calls",
+            Self::Children => "children",
+        }
+    }
+
+    /// The section whose steps this root name reads.
+    pub fn of_root(root: &str) -> Option<Self> {
+        if root == "wrote" {
+            Some(Self::Children)
+        } else {
+            Self::ALL.into_iter().find(|section| section.key() == root)
+        }
+    }
+
+    /// Whether its steps run only when something reads or names them.
+    pub fn is_lazy(self) -> bool {
+        matches!(self, Self::Vars | Self::Lookups)
+    }
+}
+
+impl Rule {
+    pub fn position(&self, section: Section, name: &str) -> Option<usize> {
+        self.positions.get(&section)?.get(name).copied()
+    }
+
+    /// The step that a path reads, if it reads one.
+    pub fn step_of(&self, path: &Path) -> Option<usize> {
+        self.position(Section::of_root(&path.root)?, path.step()?)
+    }
+
+    pub fn children(&self) -> impl Iterator<Item = (&Step, &Child)> {
+        self.steps.iter().filter_map(|step| match &step.action {
+            Action::Child(child) => Some((step, &**child)),
+            _ => None,
+        })
+    }
+
+    pub fn lookups(&self) -> impl Iterator<Item = &Lookup> {
+        self.steps.iter().filter_map(|step| match &step.action {
+            Action::Lookup(lookup) => Some(lookup),
+            _ => None,
+        })
+    }
+
+    /// The kinds whose children are found by tracking label.
+    pub fn tracked_kinds(&self) -> Vec<&Kind> {
+        let current =
+            self.children().filter(|(_, child)| child.owns.is_none()).map(|(_, child)| &child.place.kind);
+        distinct(current.chain(self.retired.iter().map(|retired| &retired.kind)))
+    }
+
+    /// Every kind that the rule touches.
+    pub fn kinds(&self) -> Vec<&Kind> {
+        let cleaned = self.finalizer.iter().flat_map(|finalizer| &finalizer.delete);
+        let read = self.lookups().chain(cleaned).map(|lookup| &lookup.place.kind);
+        let made = self.children().map(|(_, child)| &child.place.kind);
+        distinct(read.chain(made).chain(self.tracked_kinds()).chain([&self.parent.kind]))
+    }
+
+    pub fn field_manager(&self) -> String {
+        tracking::field_manager(&self.name)
+    }
+
+    pub fn finalizer_name(&self) -> String {
+        let named = self.finalizer.as_ref().and_then(|finalizer| finalizer.name.clone());
+        named.unwrap_or_else(|| tracking::finalizer(&self.name))
+    }
+
+    /// Whether every parent needs a finalizer, whatever children it gets.
+    pub fn always_finalizes(&self) -> bool {
+        self.finalizer.is_some()
+            || self.steps.iter().any(|step| !step.section.is_lazy() && step.during != During::Reconcile)
+    }
+
+    /// Every path that the rule reads.
+    pub fn reads(&self) -> Vec<&Path> {
+        let mut reads = Reads::default();
+        reads.trees(&self.labels).trees(&self.annotations).tests(&self.parent.when);
+        for status in self.status.iter() {
+            reads.trees(status.fields.values());
+            for case in status.conditions.values().flatten() {
+                reads.tests(&case.when).trees(case.fields.values());
+                reads.0.extend(case.from.iter().flat_map(Query::reads));
+            }
+        }
+        for event in self.events.iter().flatten() {
+            reads.tests(&event.when).trees([&event.reason]).trees(&event.message);
+        }
+        for finalizer in self.finalizer.iter() {
+            reads.tests(&finalizer.hold_while).trees(&finalizer.message);
+            for lookup in &finalizer.delete {
+                reads.trees(&lookup.place.namespace).trees(&lookup.selector);
+            }
+        }
+        reads.0.extend(self.steps.iter().flat_map(Step::reads));
+        reads.0
+    }
+}
+
+impl Step {
+    /// Every path that this step reads itself.
+    pub fn reads(&self) -> Vec<&Path> {
+        let mut reads = Reads::default();
+        reads.tests(&self.when).trees(&self.each).tests(&self.ready);
+        match &self.action {
+            Action::Var(tree) => reads.trees([tree]),
+            Action::Lookup(lookup) => {
+                reads.trees(&lookup.place.namespace).trees(&lookup.name).trees(&lookup.selector)
+            }
+            Action::Check(check) => reads.tests([&check.require]).trees(&check.reason).trees(&check.message),
+            Action::Call(call) => reads.trees([&call.arguments]).tests(&call.tolerate),
+            Action::Child(child) => {
+                reads.trees([&child.template]).trees(&child.owns).tests(&child.replace_when)
+            }
+        };
+        reads.0
+    }
+
+    /// The kind that this step reads or makes.
+    pub fn kind(&self) -> Option<&Kind> {
+        match &self.action {
+            Action::Lookup(lookup) => Some(&lookup.place.kind),
+            Action::Child(child) => Some(&child.place.kind),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Reads<'a>(Vec<&'a Path>);
+
+impl<'a> Reads<'a> {
+    fn trees(&mut self, trees: impl IntoIterator<Item = &'a Tree>) -> &mut Self {
+        self.0.extend(trees.into_iter().flat_map(Tree::reads));
+        self
+    }
+
+    fn tests(&mut self, tests: impl IntoIterator<Item = &'a Test>) -> &mut Self {
+        self.0.extend(tests.into_iter().flat_map(Test::reads));
+        self
+    }
+}
+
+fn distinct<'a>(kinds: impl Iterator<Item = &'a Kind>) -> Vec<&'a Kind> {
+    let mut kinds: Vec<_> = kinds.collect();
+    kinds.sort();
+    kinds.dedup();
+    kinds
+}

@@ -1,0 +1,81 @@
+//! A rule's params, and their overrides from the command line.
+
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::expr::{Path, Scope, Stop};
+use crate::yaml;
+
+/// `RULE.PARAM=VALUE`
+#[derive(Clone, Debug)]
+pub struct Setting {
+    pub rule: String,
+    pub param: String,
+    pub value: String,
+}
+
+impl FromStr for Setting {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parsed = text.split_once('=').and_then(|(name, value)| Some((name.split_once('.')?, value)));
+        let ((rule, param), value) = parsed.ok_or("write RULE.PARAM=VALUE, as in nats.namespace=events")?;
+        Ok(Self { rule: rule.into(), param: param.into(), value: value.into() })
+    }
+}
+
+impl Setting {
+    /// Overrides the param, giving the text the type of its default. Dots reach into a map.
+    pub(super) fn apply(&self, params: &mut Value) -> Result<(), String> {
+        let Self { param, value, .. } = self;
+        let known: Vec<String> = params.as_object().into_iter().flat_map(|map| map.keys().cloned()).collect();
+        let slot = param.split('.').try_fold(params, |map, key| map.get_mut(key)).ok_or_else(|| {
+            let cure = yaml::suggest(param, known.iter().map(String::as_str));
+            cure.unwrap_or_else(|| format!("the rule has no such param; it has: {}", known.join(", ")))
+        })?;
+        *slot = match (&*slot, yaml::from_str(value)) {
+            (Value::String(_) | Value::Null, _) => Value::from(value.as_str()),
+            (default, Ok(typed)) if std::mem::discriminant(default) == std::mem::discriminant(&typed) => {
+                typed
+            }
+            (default, _) => return Err(format!("the value must have the type of the default, {default}")),
+        };
+        Ok(())
+    }
+}
+
+/// The scope of expressions that read nothing but `params` and `parent`.
+pub struct Constants<'a> {
+    pub params: &'a Value,
+    pub parent: &'a Value,
+}
+
+impl Scope for Constants<'_> {
+    fn resolve(&self, path: &Path, _uncached: bool) -> Result<&Value, Stop> {
+        match path.root.as_str() {
+            "params" => Ok(self.params),
+            "parent" => Ok(self.parent),
+            _ => Err(Stop::Blocked),
+        }
+    }
+
+    fn missing(&self, _path: &Path) -> Result<(), Stop> {
+        Ok(())
+    }
+
+    fn random(&self, _length: usize) -> String {
+        String::new()
+    }
+
+    fn now(&self) -> Timestamp {
+        Timestamp::UNIX_EPOCH
+    }
+
+    fn wake_at(&self, _time: Timestamp) {}
+
+    fn spend(&self, _units: usize) -> Result<(), Stop> {
+        Ok(())
+    }
+}

@@ -1,0 +1,258 @@
+//! Compiles vars, lookups, checks, calls and children.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::format::{CALL, CHECK, CHILD, CONNECTORS, LOOKUP};
+use super::keys::Shape;
+use super::reader::{Reader, given};
+use super::{Action, Call, Check, Child, During, Lookup, Place, Reach, Section, Step};
+use crate::expr::Context;
+use crate::object::Selector;
+use crate::yaml::{Data, Entry, Node};
+
+const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const RESERVED_NAMES: &[&str] = &[
+    "parent", "params", "vars", "lookups", "checks", "calls", "children", "deleting", "now", "self", "index",
+];
+
+type Positions = BTreeMap<Section, BTreeMap<String, usize>>;
+
+pub fn compile(reader: &mut Reader, spec: &Node) -> (Vec<Step>, Positions) {
+    let mut declared: Vec<(Section, &Entry)> = Vec::new();
+    for section in Section::ALL {
+        declared.extend(reader.entries(given(spec, section.key())).iter().map(|entry| (section, entry)));
+    }
+    declared.sort_by_key(|(_, entry)| entry.key_span);
+    let mut positions = Positions::new();
+    for (position, (section, entry)) in declared.iter().enumerate() {
+        positions.entry(*section).or_default().insert(entry.key.clone(), position);
+    }
+    let steps = declared.into_iter().filter_map(|(section, entry)| step(reader, section, entry, &positions));
+    (steps.collect(), positions)
+}
+
+fn is_identifier(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// A step too broken to compile still takes its place, so that positions hold and its readers add no errors.
+fn step(reader: &mut Reader, section: Section, entry: &Entry, positions: &Positions) -> Option<Step> {
+    if !is_identifier(&entry.key) {
+        let help = "use letters, digits and `_`, as in `serverSecret`, so that paths can name it";
+        reader.error(entry.key_span, format!("`{}` is not an identifier", entry.key), help);
+    }
+    let empty = Node { span: entry.key_span, data: Data::Null };
+    let (keys, node) = match section {
+        Section::Vars => (&[][..], &empty),
+        Section::Lookups => (LOOKUP, &entry.value),
+        Section::Checks => (CHECK, &entry.value),
+        Section::Calls => (CALL, &entry.value),
+        Section::Children => (CHILD, &entry.value),
+    };
+    if section != Section::Vars {
+        reader.keys(node, keys);
+    }
+    let each = reader.tree(given(node, "each"), Context { required: true, ..Context::default() });
+    let item = item_name(reader, node);
+    let locals: &[&str] = if each.is_some() { &[item, "index"] } else { &[] };
+    let with_self = [locals, &["self"]].concat();
+    let action = match section {
+        Section::Vars => reader.tree(Some(&entry.value), Context::default()).map(Action::Var),
+        Section::Lookups => Some(Action::Lookup(lookup(reader, node, locals))),
+        Section::Checks => check(reader, node, locals).map(Action::Check),
+        Section::Calls => call(reader, entry, locals, &with_self).map(Action::Call),
+        Section::Children => {
+            child(reader, node, locals, &with_self).map(|child| Action::Child(Box::new(child)))
+        }
+    };
+    Some(Step {
+        section,
+        name: entry.key.clone(),
+        id: format!("{}.{}", section.key(), entry.key),
+        span: entry.key_span,
+        when: reader.test(given(node, "when"), locals),
+        each,
+        item: item.into(),
+        ready: reader.test(given(node, "ready"), &with_self),
+        after: reader
+            .list(given(node, "after"))
+            .iter()
+            .filter_map(|node| after(reader, node, positions))
+            .collect(),
+        guards: Vec::new(),
+        during: match reader.choice(node, keys, "during") {
+            Some("finalize") => During::Finalize,
+            Some("always") => During::Always,
+            None if section.is_lazy() => During::Always,
+            _ => During::Reconcile,
+        },
+        action: action.or_else(|| reader.tree(Some(&empty), Context::default()).map(Action::Var))?,
+    })
+}
+
+fn item_name<'n>(reader: &mut Reader, step: &'n Node) -> &'n str {
+    let Some(node) = given(step, "as") else { return "item" };
+    let name = reader.literal(Some(node)).unwrap_or("item");
+    if given(step, "each").is_none() {
+        reader.error(node.span, "`as` needs `each`", "add `each`, or remove `as`");
+    } else if !is_identifier(name) || RESERVED_NAMES.contains(&name) {
+        reader.error(
+            node.span,
+            format!("`{name}` cannot name an element"),
+            "choose an identifier that is not a root name",
+        );
+    }
+    name
+}
+
+fn after(reader: &mut Reader, node: &Node, positions: &Positions) -> Option<usize> {
+    let id = reader.literal(Some(node))?;
+    let ids = || {
+        positions.iter().flat_map(|(section, steps)| {
+            steps.iter().map(move |(name, at)| (format!("{}.{name}", section.key()), *at))
+        })
+    };
+    let found = id
+        .split_once('.')
+        .and_then(|(root, name)| positions.get(&Section::of_root(root)?)?.get(name).copied());
+    if found.is_none() {
+        let known: Vec<String> = ids().map(|(id, _)| id).collect();
+        match known.iter().find(|known| known.ends_with(&format!(".{id}"))) {
+            Some(full) => {
+                reader.error(node.span, format!("unknown step `{id}`"), format!("did you mean `{full}`?"))
+            }
+            None => reader.unknown(node.span, "step", id, known.iter().map(String::as_str)),
+        }
+    }
+    found
+}
+
+fn place(
+    reader: &mut Reader,
+    step: &Node,
+    manifest: &Node,
+    namespace: Option<&Node>,
+    locals: &[&str],
+) -> Place {
+    let listed = given(step, "namespaces").map(|node| {
+        let names = reader.list(Some(node)).iter().filter_map(|node| reader.constant_text(Some(node)));
+        names.collect::<Vec<_>>()
+    });
+    Place {
+        kind: reader.kind(manifest),
+        namespace: reader.tree(namespace, Context { locals, required: true, ..Context::default() }),
+        reach: match listed {
+            Some(names) if names.iter().any(|name| name == "*") => Reach::Any,
+            Some(names) => Reach::Listed(names),
+            None => Reach::Own,
+        },
+    }
+}
+
+pub fn lookup(reader: &mut Reader, node: &Node, locals: &[&str]) -> Lookup {
+    let required = Context { locals, required: true, strings: true, ..Context::default() };
+    let name = reader.tree(given(node, "name"), required);
+    let selector = reader.tree(given(node, "selector"), required);
+    if let Some(selector) = &selector {
+        if name.is_some() {
+            reader.error(
+                selector.span(),
+                "a lookup has `name` or `selector`, not both",
+                "remove one of them",
+            );
+        } else if let Some(Err(message)) = selector.literal().map(Selector::from_value) {
+            reader.error(selector.span(), message, "write labels, as in `{team: a}`");
+        }
+    }
+    Lookup {
+        place: place(reader, node, node, given(node, "namespace"), locals),
+        name,
+        selector,
+        optional: reader.flag(given(node, "optional")).unwrap_or(false),
+    }
+}
+
+fn check(reader: &mut Reader, node: &Node, locals: &[&str]) -> Option<Check> {
+    let text = Context { locals, strings: true, ..Context::default() };
+    Some(Check {
+        reason: reader.tree(given(node, "reason"), text),
+        message: reader.tree(given(node, "message"), text),
+        require: reader.test(given(node, "require"), locals)?,
+    })
+}
+
+fn call(reader: &mut Reader, entry: &Entry, locals: &[&str], with_self: &[&str]) -> Option<Call> {
+    let node = &entry.value;
+    let used: Vec<_> =
+        CONNECTORS.iter().filter_map(|&(name, keys)| Some((name, keys, given(node, name)?))).collect();
+    let &[(connector, keys, arguments)] = used.as_slice() else {
+        let names: Vec<&str> = CONNECTORS.iter().map(|(name, _)| *name).collect();
+        reader.error(
+            entry.key_span,
+            "a call uses exactly one connector",
+            format!("give one of: {}", names.join(", ")),
+        );
+        return None;
+    };
+    reader.shape(arguments, &Shape::Fields(keys));
+    Some(Call {
+        connector,
+        keys,
+        arguments: reader.tree(Some(arguments), Context { locals, ..Context::default() })?,
+        timeout: reader.duration(given(node, "timeout")).unwrap_or(DEFAULT_CALL_TIMEOUT),
+        tolerate: reader.test(given(node, "tolerate"), with_self),
+        every: reader.duration(given(node, "every")),
+        read_only: reader.flag(given(node, "readOnly")).unwrap_or(false),
+    })
+}
+
+fn child(reader: &mut Reader, node: &Node, locals: &[&str], with_self: &[&str]) -> Option<Child> {
+    let manifest = given(node, "template")?;
+    let template =
+        reader.tree(Some(manifest), Context { locals, once: true, manifest: true, ..Context::default() })?;
+    let in_metadata = |key| given(given(manifest, "metadata")?, key);
+    for (found, key) in [
+        (given(manifest, "apiVersion"), "apiVersion"),
+        (given(manifest, "kind"), "kind"),
+        (in_metadata("name"), "metadata.name"),
+    ] {
+        if found.is_none() {
+            let help = format!("write `{key}` in the template itself, outside any directive");
+            reader.error(manifest.span, format!("the template has no `{key}`"), help);
+        }
+    }
+    if let Some(owners) = in_metadata("ownerReferences") {
+        reader.error(owners.span, "the engine sets a child's owner", "remove `ownerReferences`");
+    }
+    let required = Context { locals, required: true, strings: true, ..Context::default() };
+    let place = place(reader, node, manifest, in_metadata("namespace"), locals);
+    // What `owns` finds must be known with no element at hand, or an empty list could delete nothing.
+    let owns = reader.tree(given(node, "owns"), Context { locals: &[], ..required });
+    if owns.is_some() {
+        for path in place
+            .namespace
+            .iter()
+            .flat_map(|tree| tree.reads())
+            .filter(|path| locals.contains(&path.root.as_str()))
+        {
+            reader.error(
+                path.span,
+                "with `owns`, all elements share one namespace",
+                "take the namespace from elsewhere",
+            );
+        }
+    }
+    Some(Child {
+        place,
+        template,
+        owns,
+        adopt: reader.flag(given(node, "adopt")).unwrap_or(false),
+        recreate: reader.choice(node, CHILD, "onImmutable") == Some("recreate"),
+        orphan: reader.choice(node, CHILD, "onDelete") == Some("orphan"),
+        update: reader.flag(given(node, "update")).unwrap_or(true),
+        replace_when: reader.test(given(node, "replaceWhen"), with_self),
+        name: reader.tree(in_metadata("name"), required)?,
+    })
+}
