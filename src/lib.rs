@@ -3,6 +3,7 @@
 mod connectors;
 mod expr;
 mod object;
+mod plan;
 mod rule;
 pub mod sandbox;
 mod yaml;

@@ -1,0 +1,286 @@
+//! Brings one child to its wanted state, if it is ours to write.
+
+use std::sync::Arc;
+
+use super::manifest::Wanted;
+use super::pass::{Content, Halt, Pass};
+use super::readiness::{Readiness, readiness};
+use super::scope::Reader;
+use super::step::{Ran, judge};
+use super::{
+    Effect, Element, Failure, Objects, Operation, Read, State, Verb, Way, Write, Written, lookup, secrets,
+};
+use crate::object::tracking::{self, OWNER_ANNOTATION, Owner, PARENT_LABEL, RULE_LABEL};
+use crate::object::{ApiError, Object, ObjectKey, Query};
+use crate::rule::{Child, Step};
+
+/// An apply that has been asked for.
+pub struct Sent {
+    live: Option<Arc<Object>>,
+    wanted: Wanted,
+}
+
+#[derive(PartialEq, Eq)]
+enum Tenure {
+    Ours,
+    /// Nobody controls it.
+    Free,
+    Foreign,
+}
+
+impl<'a> Pass<'a> {
+    pub fn child(
+        &self,
+        reader: &Reader,
+        step: &Step,
+        child: &Child,
+        id: (usize, usize),
+    ) -> Result<Ran, Halt> {
+        let info = self.kind(&child.place.kind).map_err(|error| Failure::api(Verb::Create, &error))?;
+        let key = ObjectKey {
+            kind: child.place.kind.clone(),
+            name: self.name(reader, &child.place, info, &child.name)?,
+        };
+        let ran = self.claim(&key, id).and_then(|()| self.converge(reader, step, child, &key, id.0));
+        let ran = ran.and_then(|object| assess(reader, step, object));
+        let (element, content) = ran.or_else(|halt| self.halted(step, halt))?;
+        Ok((Element { key: Some(key), ..element }, content))
+    }
+
+    fn claim(&self, key: &ObjectKey, id: (usize, usize)) -> Result<(), Halt> {
+        let first = *self.progress.claims.borrow_mut().entry(key.clone()).or_insert(id);
+        let message = match first {
+            _ if key.kind == self.rule.parent.kind && key.name == self.parent_name => {
+                format!("{key} is the parent itself")
+            }
+            (step, _) if first != id => format!("{key} is already made by {}", self.rule.steps[step].id),
+            _ => return Ok(()),
+        };
+        Err(Failure::new(Verb::Render, "DuplicateChild", message).into())
+    }
+
+    fn converge(
+        &self,
+        reader: &Reader,
+        step: &Step,
+        child: &Child,
+        key: &ObjectKey,
+        at: usize,
+    ) -> Result<Arc<Object>, Halt> {
+        if let Some(outcome) = self.written(key, Way::Apply) {
+            return self.applied(key, outcome, at);
+        }
+        let mut live = self.live(reader, child, key)?;
+        let mut tenure = None;
+        if let Some(object) = &live {
+            let tenure = tenure.insert(self.tenure(reader, child, object)?);
+            if *tenure == Tenure::Foreign || *tenure == Tenure::Free && !child.adopt {
+                return Err(Failure::new(
+                    Verb::Create,
+                    "NotOwned",
+                    format!("{key} exists and is not controlled by this parent"),
+                )
+                .into());
+            }
+            if object.is_deleting() {
+                return Err(self.terminating(key, None));
+            }
+            if child.replace_when.is_some()
+                && reader.with(&[("self", &object.value)]).holds(child.replace_when.as_ref())?
+            {
+                match self.remove(Some(at), object, Operation::Delete, false)? {
+                    Written::Terminating => return Err(self.terminating(key, None)),
+                    _ => live = None,
+                }
+            }
+        }
+        if let Some(object) = live.as_ref().filter(|_| !child.update && tenure == Some(Tenure::Ours)) {
+            return Ok(object.clone());
+        }
+        if self.needs_finalizer(child, key) {
+            self.hold_parent()?;
+        }
+        let previous = live.as_ref().or_else(|| self.replaced(key));
+        let (manifest, wanted) = self.manifest(reader, step, child, key, previous.map(Arc::as_ref))?;
+        if let Some(object) = live.as_ref().filter(|object| self.is_converged(&wanted, object)) {
+            return Ok(object.clone());
+        }
+        let repair = live
+            .as_ref()
+            .is_some_and(|live| live.annotation(&self.rule.hash_annotation) == Some(&wanted.hash));
+        self.progress.sent.borrow_mut().insert(key.clone(), Sent { live: live.clone(), wanted });
+        let operation = Operation::Apply { manifest, recreate: child.recreate, repair };
+        Err(self.ask(Some(at), Effect::Write(Write { key: key.clone(), live, operation })).into())
+    }
+
+    fn is_converged(&self, wanted: &Wanted, live: &Object) -> bool {
+        if wanted.is_met_by(live, self.rule) {
+            return true;
+        }
+        let fingerprint = wanted.fingerprint(live, self.rule);
+        let accepted = self.facts.hints.accepted.contains(&fingerprint);
+        if accepted {
+            self.progress.hints.borrow_mut().accepted.push(fingerprint);
+        }
+        accepted
+    }
+
+    fn applied(
+        &self,
+        key: &ObjectKey,
+        outcome: &'a Result<Written, ApiError>,
+        at: usize,
+    ) -> Result<Arc<Object>, Halt> {
+        let sent = self.progress.sent.borrow();
+        let Some(Sent { live, wanted }) = sent.get(key) else { return Err(self.stale()) };
+        let verb = if live.is_some() { Verb::Update } else { Verb::Create };
+        let written = self.guarded(outcome, verb).map_err(|halt| match halt {
+            Halt::Failed(failure) if self.progress.slots[at].tainted.get() || key.kind.is("", "Secret") => {
+                Failure { message: secrets::mask_quoted(&failure.message, key.name.name()), ..failure }.into()
+            }
+            other => other,
+        });
+        let object = match written.inspect_err(|_| self.remember(self.replaced(key)))? {
+            Written::Stored(object) | Written::Recreated(object) => object,
+            Written::Terminating | Written::Gone => return Err(self.terminating(key, live.as_ref())),
+        };
+        // The reply is as near as the server will come, even where admission rewrote it.
+        if !wanted.is_met_by(object, self.rule) {
+            self.progress.hints.borrow_mut().accepted.push(wanted.fingerprint(object, self.rule));
+        }
+        match live {
+            Some(live)
+                if live.uid() == object.uid() && !differs(live, object, &self.rule.hash_annotation) => {}
+            Some(live) if live.uid() == object.uid() => self.progress.slots[at].wrote.set(Some("updated")),
+            _ => self.progress.slots[at].wrote.set(Some("created")),
+        }
+        Ok(object.clone())
+    }
+
+    fn replaced(&self, key: &ObjectKey) -> Option<&'a Arc<Object>> {
+        self.facts.hints.replaced.iter().find(|object| object.key() == *key)
+    }
+
+    fn remember(&self, replaced: Option<&Arc<Object>>) {
+        self.progress.hints.borrow_mut().replaced.extend(replaced.cloned());
+    }
+
+    fn terminating(&self, key: &ObjectKey, replaced: Option<&Arc<Object>>) -> Halt {
+        self.remember(replaced.or_else(|| self.replaced(key)));
+        Halt::Held(format!("{key} is being deleted"))
+    }
+
+    /// The object that has the child's name, whoever it belongs to.
+    ///
+    /// The cache holds only our own children, so its "absent" is a guess. The create that follows is
+    /// refused if the guess is wrong, and the object is then read.
+    fn live(&self, reader: &Reader, child: &Child, key: &ObjectKey) -> Result<Option<Arc<Object>>, Halt> {
+        let doubted = self.facts.doubted.contains(key);
+        if doubted {
+            let found =
+                self.get(reader.step, Read { query: Query::one(key), fresh: true, watch: None })?.first();
+            match found {
+                Some(object)
+                    if object.is_deleting() || self.tenure(reader, child, object)? != Tenure::Ours => {}
+                _ => return Ok(found.cloned()),
+            }
+        } else {
+            let cached = match child.owns {
+                Some(_) => self.owned(reader, child)?.iter().find(|object| object.name() == key.name),
+                None => self.tracked(&key.kind)?.and_then(|children| children.get(&key.name)),
+            };
+            if cached.is_some() || !self.facts.hints.taken.contains(key) {
+                return Ok(cached.cloned());
+            }
+        }
+        // No other watch would tell us when somebody else's object goes away.
+        let found = self
+            .get(reader.step, Read { fresh: doubted, ..self.watched(Query::one(key), &child.place) })?
+            .first();
+        if found.is_some() {
+            self.progress.hints.borrow_mut().taken.push(key.clone());
+        }
+        Ok(found.cloned())
+    }
+
+    fn tenure(&self, reader: &Reader, child: &Child, object: &Object) -> Result<Tenure, Halt> {
+        Ok(match object.controller_uid() {
+            Some(uid) if uid == self.facts.parent.uid() => Tenure::Ours,
+            Some(_) => Tenure::Foreign,
+            None if self.is_named_by(object) => Tenure::Ours,
+            None if object.label(RULE_LABEL).is_some() => Tenure::Foreign,
+            None if child.owns.is_some()
+                && lookup::narrow_selector(reader, child.owns.as_ref())?.matches(|key| object.label(key)) =>
+            {
+                Tenure::Ours
+            }
+            None => Tenure::Free,
+        })
+    }
+
+    /// Whether the object's marks name this rule and parent. Either mark will do, so that one can be lost.
+    fn is_named_by(&self, object: &Object) -> bool {
+        match object.annotation(OWNER_ANNOTATION).and_then(Owner::parse) {
+            Some(owner) => owner.rule == self.rule.name && owner.parent == self.parent_name.as_str(),
+            None => {
+                object.label(RULE_LABEL) == Some(&self.rule.name)
+                    && object.label(PARENT_LABEL) == Some(&tracking::parent_label(&self.parent_name))
+            }
+        }
+    }
+
+    /// Other controllers copy labels and annotations onto objects of their own; those are not ours.
+    pub fn is_free_of_others(&self, object: &Object) -> bool {
+        object.controller_uid().is_none_or(|uid| uid == self.facts.parent.uid())
+    }
+
+    /// The objects that carry a step's `owns` labels.
+    pub fn owned(&self, reader: &Reader, child: &Child) -> Result<&'a Objects, Halt> {
+        let info = self.kind(&child.place.kind).map_err(|error| Failure::api(Verb::Get, &error))?;
+        let query = self.selection(
+            reader,
+            &child.place,
+            info,
+            lookup::narrow_selector(reader, child.owns.as_ref())?,
+        )?;
+        self.get(reader.step, self.watched(query, &child.place))
+    }
+
+    /// Garbage collection follows an owner reference only to a cluster-scoped owner, or one in the same namespace.
+    pub fn is_collectable(&self, key: &ObjectKey) -> bool {
+        let namespace = self.parent_name.namespace();
+        namespace.is_empty() || namespace == key.name.namespace()
+    }
+
+    pub fn needs_finalizer(&self, child: &Child, key: &ObjectKey) -> bool {
+        child.orphan || child.owns.is_some() || !self.is_collectable(key)
+    }
+}
+
+fn assess(reader: &Reader, step: &Step, object: Arc<Object>) -> Result<Ran, Halt> {
+    if step.ready.is_some() {
+        return judge(reader, step, Content::Object(object));
+    }
+    let element = match readiness(&object) {
+        Readiness::Ready => Element::new(State::Ready),
+        Readiness::Unready(why) => Element { why, ..Element::new(State::Unready) },
+        Readiness::Failed(message) => return Err(Failure::new(Verb::Check, "JobFailed", message).into()),
+    };
+    Ok((element, Content::Object(object)))
+}
+
+/// Whether two versions differ in more than the engine's own marks and the server's bookkeeping.
+pub fn differs(before: &Object, after: &Object, hash_annotation: &str) -> bool {
+    let marks = [RULE_LABEL, PARENT_LABEL, OWNER_ANNOTATION, hash_annotation];
+    let same = |path: &[&str], ignored: &[&str]| {
+        let [before, after] = [before, after].map(|object| {
+            let map = path.iter().fold(&object.value, |value, key| &value[key]).as_object();
+            map.into_iter().flatten().filter(|(key, _)| !ignored.contains(&key.as_str()))
+        });
+        before.eq(after)
+    };
+    !(same(&[], &["metadata", "status"])
+        && same(&["metadata"], &["labels", "annotations", "resourceVersion", "generation"])
+        && same(&["metadata", "labels"], &marks)
+        && same(&["metadata", "annotations"], &marks))
+}

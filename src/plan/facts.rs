@@ -1,0 +1,62 @@
+//! All that the planner knows.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{Read, Reply, Way, Written};
+use crate::object::{ApiError, Kind, KindInfo, Name, Object, ObjectKey};
+
+pub type Objects = Vec<Arc<Object>>;
+
+pub struct Facts {
+    pub parent: Arc<Object>,
+    pub now: Timestamp,
+    /// Every `random` of the pass derives from this.
+    pub seed: [u8; 32],
+    /// Record the values that deciding tests saw.
+    pub explain: bool,
+    /// One entry for each kind that the rule touches.
+    pub kinds: HashMap<Kind, Result<KindInfo, ApiError>>,
+    /// For each tracked kind, the objects whose labels name this rule and parent.
+    pub children: HashMap<Kind, Result<BTreeMap<Name, Arc<Object>>, ApiError>>,
+    pub reads: HashMap<Read, Result<Objects, ApiError>>,
+    pub writes: HashMap<(ObjectKey, Way), Result<Written, ApiError>>,
+    /// Children that a write found to differ from the cache, which is no longer believed about them.
+    pub doubted: HashSet<ObjectKey>,
+    pub replies: HashMap<(usize, usize), Reply>,
+    /// Steps whose effects are under way.
+    pub busy: HashSet<usize>,
+    pub hints: Hints,
+}
+
+/// What earlier passes over this parent learnt. Each hint saves requests, and a pass is right without them.
+#[derive(Clone, Default)]
+pub struct Hints {
+    /// Fingerprints of states that the server gave back for a write, although they differ from what was sent.
+    pub accepted: Vec<u64>,
+    /// Names that somebody else's object had.
+    pub taken: Vec<ObjectKey>,
+    /// Children that were deleted in order to be created anew, for their `$once` values.
+    pub replaced: Vec<Arc<Object>>,
+}
+
+impl Facts {
+    pub fn new(parent: Arc<Object>, now: Timestamp, seed: [u8; 32]) -> Self {
+        Self {
+            parent,
+            now,
+            seed,
+            explain: false,
+            kinds: HashMap::new(),
+            children: HashMap::new(),
+            reads: HashMap::new(),
+            writes: HashMap::new(),
+            doubted: HashSet::new(),
+            replies: HashMap::new(),
+            busy: HashSet::new(),
+            hints: Hints::default(),
+        }
+    }
+}

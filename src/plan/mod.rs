@@ -1,0 +1,49 @@
+//! Decides what a pass does, with no I/O.
+//!
+//! [`plan`] takes a rule and the facts known so far, and returns either the effects that it needs next
+//! or its verdict. The driver carries the effects out, records each outcome as a fact and plans again.
+//! Time and entropy are facts too, so the same facts always give the same plan.
+//!
+//! Facts only grow during a pass, so a step that has settled stays settled; [`Progress`] keeps it.
+
+mod call;
+mod child;
+mod effect;
+mod facts;
+mod finalize;
+mod lookup;
+mod manifest;
+mod outcome;
+mod parent;
+mod pass;
+mod prune;
+mod readiness;
+mod scope;
+mod secrets;
+mod status;
+mod step;
+
+pub use child::differs;
+pub use effect::*;
+pub use facts::*;
+pub use outcome::*;
+pub use parent::{Standing, standing};
+pub use pass::Progress;
+pub use secrets::{MASK, Secrets};
+
+use crate::rule::Rule;
+use pass::Pass;
+
+pub enum Next {
+    /// Each effect, with the step that waits for it. Empty while only running effects are awaited.
+    Effects(Vec<(Option<usize>, Effect)>),
+    Done(Box<Verdict>),
+}
+
+pub fn plan(rule: &Rule, facts: &Facts, progress: &Progress) -> Next {
+    let pass = Pass::new(rule, facts, progress);
+    match pass.conclude() {
+        Ok(verdict) => Next::Done(Box::new(verdict)),
+        Err(pass::Pending) => Next::Effects(pass.into_effects()),
+    }
+}

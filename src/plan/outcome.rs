@@ -1,0 +1,176 @@
+//! What the planner concluded. Every text here has had its secrets masked.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{Hints, Secrets};
+use crate::object::{ApiError, ObjectKey};
+
+/// In rising order of concern: a step with `each` is in the highest state of its elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum State {
+    Skipped,
+    Ready,
+    Idle,
+    Unready,
+    Held,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Get,
+    Create,
+    Update,
+    Delete,
+    Render,
+    Check,
+    Call,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// The step that failed, or `parent`, `status`, `events` or `finalizer`.
+    pub step: String,
+    /// Where the failure began: the same step, or a var or lookup that it read.
+    pub source: String,
+    pub verb: Verb,
+    pub reason: String,
+    pub message: String,
+}
+
+/// One run of a step.
+#[derive(Clone, Debug)]
+pub struct Element {
+    pub state: State,
+    /// The child that it stands for, once that is known.
+    pub key: Option<ObjectKey>,
+    /// The test that decided the state, or what it waits for. Empty when there is nothing to say.
+    pub why: String,
+    /// Each path that the deciding test read, and what it saw. Filled in only for `explain`.
+    pub saw: Vec<(String, Option<Value>)>,
+    pub failure: Option<Failure>,
+}
+
+#[derive(Clone, Debug)]
+pub struct StepOutcome {
+    /// The step's position in the rule.
+    pub step: usize,
+    pub state: State,
+    pub elements: Vec<Element>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub warning: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    /// The rule has no business with this parent.
+    #[default]
+    Ignored,
+    Paused,
+    Reconciled,
+    /// Being deleted, and kept for these reasons.
+    Held(Vec<String>),
+    Released,
+}
+
+#[derive(Default)]
+pub struct Verdict {
+    pub phase: Phase,
+    /// The steps that ran, in file order. Vars and lookups that nothing read are absent.
+    pub steps: Vec<StepOutcome>,
+    /// In file order.
+    pub failures: Vec<Failure>,
+    /// The steps that are unready, held or failed.
+    pub waiting: Vec<String>,
+    /// The rule's own events; `None` where the default ones apply.
+    pub events: Option<Vec<Event>>,
+    /// When a time that a test compared with `now` will pass.
+    pub wake_at: Option<Timestamp>,
+    /// Something changed under the pass, so it must run again.
+    pub stale: bool,
+    /// Children, with their step's name, that the rule no longer has an entry for.
+    pub strays: Vec<(String, ObjectKey)>,
+    pub hints: Hints,
+    /// For masking anything else that is shown of this pass.
+    pub secrets: Secrets,
+}
+
+impl State {
+    pub fn is_waiting(self) -> bool {
+        self >= Self::Unready
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Skipped => "skipped",
+            Self::Ready => "ready",
+            Self::Idle => "idle",
+            Self::Unready => "unready",
+            Self::Held => "held",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+impl Verb {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Get => "get",
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Delete => "delete",
+            Self::Render => "render",
+            Self::Check => "check",
+            Self::Call => "call",
+        }
+    }
+}
+
+impl Failure {
+    /// A failure that has yet to be charged to a step.
+    pub(super) fn new(verb: Verb, reason: &str, message: impl Into<String>) -> Self {
+        Self {
+            step: String::new(),
+            source: String::new(),
+            verb,
+            reason: reason.into(),
+            message: message.into(),
+        }
+    }
+
+    pub(super) fn render(message: impl Into<String>) -> Self {
+        Self::new(Verb::Render, "RenderFailed", message)
+    }
+
+    pub(super) fn api(verb: Verb, error: &ApiError) -> Self {
+        Self::new(verb, &error.reason, &error.message)
+    }
+
+    /// What `error` holds in a rule.
+    pub(super) fn to_value(&self) -> Value {
+        let Self { step, source, verb, reason, message } = self;
+        json!({"step": step, "source": source, "verb": verb.as_str(), "reason": reason, "message": message})
+    }
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.source == self.step {
+            write!(f, "{}: {}", self.step, self.message)
+        } else {
+            write!(f, "{}: {}: {}", self.step, self.source, self.message)
+        }
+    }
+}
+
+impl Element {
+    pub(super) fn new(state: State) -> Self {
+        Self { state, key: None, why: String::new(), saw: Vec::new(), failure: None }
+    }
+}

@@ -1,0 +1,232 @@
+//! The working state of one call to `plan`, and what carries over to the next.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{
+    Effect, Element, Facts, Failure, Hints, Objects, Operation, Read, Secrets, State, Verb, Way, Write,
+    Written,
+};
+use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey};
+use crate::rule::Rule;
+
+/// Waits for an effect.
+pub struct Pending;
+
+/// Why a step, or one element of it, has no value.
+#[derive(Clone)]
+pub enum Halt {
+    Pending,
+    Held(String),
+    Idle(String),
+    Failed(Failure),
+}
+
+impl From<Pending> for Halt {
+    fn from(_: Pending) -> Self {
+        Self::Pending
+    }
+}
+
+impl From<Failure> for Halt {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+/// A step's value. Objects are shared, since they can be large.
+pub enum Content {
+    Value(Value),
+    Object(Arc<Object>),
+}
+
+impl Content {
+    pub const NULL: Self = Self::Value(Value::Null);
+
+    pub fn get(&self) -> &Value {
+        match self {
+            Self::Value(value) => value,
+            Self::Object(object) => &object.value,
+        }
+    }
+
+    pub fn into_value(self) -> Value {
+        match self {
+            Self::Value(value) => value,
+            Self::Object(object) => Arc::unwrap_or_clone(object).value,
+        }
+    }
+}
+
+pub struct Settled {
+    pub state: State,
+    pub content: Content,
+    pub elements: Vec<Element>,
+}
+
+impl Settled {
+    pub fn failures(&self) -> impl Iterator<Item = &Failure> {
+        self.elements.iter().filter_map(|element| element.failure.as_ref())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Slot {
+    pub cached: OnceCell<Settled>,
+    /// The same var or lookup, from uncached reads.
+    pub uncached: OnceCell<Settled>,
+    /// It has read a secret value.
+    pub tainted: Cell<bool>,
+    /// For a child: the last thing that this pass did to it.
+    pub wrote: Cell<Option<&'static str>>,
+}
+
+/// What the calls to `plan` within one pass have worked out so far.
+#[derive(Default)]
+pub struct Progress {
+    pub(super) slots: Vec<Slot>,
+    /// Each child's name, and the step and element that yields it.
+    pub(super) claims: RefCell<HashMap<ObjectKey, (usize, usize)>>,
+    /// What each apply was planned against and, where that matters, wanted.
+    pub(super) sent: RefCell<HashMap<ObjectKey, super::child::Sent>>,
+    /// Secret texts that no object holds: draws, rendered Secret values and credentials.
+    pub(super) secrets: RefCell<Vec<String>>,
+    pub(super) hints: RefCell<Hints>,
+    pub(super) wake_at: Cell<Option<Timestamp>>,
+    pub(super) draws: Cell<u64>,
+    pub(super) spent: Cell<usize>,
+    pub(super) stale: Cell<bool>,
+    /// Set once the status is sent: the verdict on the steps, which the reply must not change.
+    pub(super) observed: OnceCell<super::status::Observed>,
+}
+
+impl Progress {
+    pub fn new(rule: &Rule) -> Self {
+        Self { slots: rule.steps.iter().map(|_| Slot::default()).collect(), ..Self::default() }
+    }
+}
+
+pub struct Pass<'a> {
+    pub rule: &'a Rule,
+    pub facts: &'a Facts,
+    pub progress: &'a Progress,
+    pub parent_name: Name,
+    pub deleting: Value,
+    /// Steps already found to be waiting, so that each is tried once per call.
+    pub pending: RefCell<Vec<(usize, bool)>>,
+    effects: RefCell<Vec<(Option<usize>, Effect)>>,
+    /// Deletions wait until nothing else can be done, by when any step that wants the object has claimed it.
+    deferred: RefCell<Vec<(Option<usize>, Effect)>>,
+    secrets: RefCell<Option<(usize, Arc<Secrets>)>>,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(rule: &'a Rule, facts: &'a Facts, progress: &'a Progress) -> Self {
+        Self {
+            rule,
+            facts,
+            progress,
+            parent_name: facts.parent.name(),
+            deleting: facts.parent.is_deleting().into(),
+            pending: RefCell::default(),
+            effects: RefCell::default(),
+            deferred: RefCell::default(),
+            secrets: RefCell::default(),
+        }
+    }
+
+    pub fn into_effects(self) -> Vec<(Option<usize>, Effect)> {
+        let effects = self.effects.into_inner();
+        if !effects.is_empty() || !self.facts.busy.is_empty() {
+            return effects;
+        }
+        let claims = self.progress.claims.borrow();
+        let mut deferred = self.deferred.into_inner();
+        // A step may have claimed an object after another gave it up, earlier in this same call.
+        deferred.retain(|(_, effect)| !matches!(effect, Effect::Write(write) if claims.contains_key(&write.key) && !self.facts.parent.is_deleting()));
+        deferred
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.deleting == true
+    }
+
+    pub fn ask(&self, step: Option<usize>, effect: Effect) -> Pending {
+        self.effects.borrow_mut().push((step, effect));
+        Pending
+    }
+
+    pub fn defer(&self, step: Option<usize>, effect: Effect) -> Pending {
+        self.deferred.borrow_mut().push((step, effect));
+        Pending
+    }
+
+    pub fn kind(&self, kind: &Kind) -> Result<&'a KindInfo, ApiError> {
+        self.facts.kinds.get(kind).ok_or_else(|| ApiError::not_served(kind))?.as_ref().map_err(Clone::clone)
+    }
+
+    pub fn read(
+        &self,
+        step: Option<usize>,
+        read: Read,
+    ) -> Result<Result<&'a Objects, &'a ApiError>, Pending> {
+        self.facts.reads.get(&read).map(Result::as_ref).ok_or_else(|| self.ask(step, Effect::Read(read)))
+    }
+
+    /// The same, where any error is the step's failure.
+    pub fn get(&self, step: Option<usize>, read: Read) -> Result<&'a Objects, Halt> {
+        Ok(self.read(step, read)?.map_err(|error| Failure::api(Verb::Get, error))?)
+    }
+
+    pub fn written(&self, key: &ObjectKey, way: Way) -> Option<&'a Result<Written, ApiError>> {
+        self.facts.writes.get(&(key.clone(), way))
+    }
+
+    /// Writes to the parent, or gives the outcome of having done so.
+    pub fn write_parent(&self, operation: Operation) -> Result<(), Halt> {
+        let key = self.facts.parent.key();
+        match self.written(&key, operation.way()) {
+            Some(outcome) => self.guarded(outcome, Verb::Update).map(|_| ()),
+            None => {
+                let write = Write { key, live: Some(self.facts.parent.clone()), operation };
+                Err(self.ask(None, Effect::Write(write)).into())
+            }
+        }
+    }
+
+    /// A secret that is found late must still be masked in what is said next, so this is rebuilt as they grow.
+    pub fn secrets(&self) -> Arc<Secrets> {
+        let known = self.progress.secrets.borrow().len();
+        let mut built = self.secrets.borrow_mut();
+        match &*built {
+            Some((count, secrets)) if *count == known => secrets.clone(),
+            _ => built.insert((known, Arc::new(Secrets::of(self.rule, self.facts, self.progress)))).1.clone(),
+        }
+    }
+
+    /// Charges a failure to a step, and masks it.
+    pub fn charge(&self, step: &str, failure: Failure) -> Failure {
+        if failure.source.is_empty() {
+            let message = self.secrets().mask(&failure.message);
+            return Failure { step: step.into(), source: step.into(), message, ..failure };
+        }
+        Failure { step: step.into(), ..failure }
+    }
+
+    /// The outcome of a guarded write. A conflict is no failure: the pass runs again.
+    pub fn guarded(&self, outcome: &'a Result<Written, ApiError>, verb: Verb) -> Result<&'a Written, Halt> {
+        outcome.as_ref().map_err(|error| match error.class {
+            ErrorClass::Conflict => self.stale(),
+            _ => Failure::api(verb, error).into(),
+        })
+    }
+
+    pub fn stale(&self) -> Halt {
+        self.progress.stale.set(true);
+        Halt::Held("an object changed during the pass".into())
+    }
+}

@@ -1,0 +1,251 @@
+//! What expressions see: the root names, and the values of steps, which are settled as they are read.
+
+use std::cell::{Cell, RefCell};
+
+use jiff::Timestamp;
+use ring::hmac;
+use serde_json::Value;
+
+use super::pass::{Halt, Pass, Settled};
+use super::{Element, Failure, MASK, State};
+use crate::expr::{Path, Query, Rendered, Scope, Segment, Stop, Test, Tree};
+use crate::rule::{Section, Step};
+
+/// The work that one pass may do, in nodes visited plus bytes made over 16.
+pub const MAX_WORK: usize = 20_000_000;
+
+const ALPHABET: &[u8; 62] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+
+pub struct Reader<'a> {
+    pub pass: &'a Pass<'a>,
+    /// The step that is reading. Status, events and the finalizer are none, and may read more.
+    pub step: Option<usize>,
+    pub uncached: bool,
+    locals: Vec<(&'a str, &'a Value)>,
+    halt: RefCell<Option<Halt>>,
+    tainted: Cell<bool>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(pass: &'a Pass<'a>, step: Option<usize>, uncached: bool) -> Self {
+        Self { pass, step, uncached, locals: Vec::new(), halt: RefCell::default(), tainted: Cell::default() }
+    }
+
+    pub fn with<'b>(&self, locals: &[(&'b str, &'b Value)]) -> Reader<'b>
+    where
+        'a: 'b,
+    {
+        Reader { locals: [&self.locals, locals].concat(), ..Reader::new(self.pass, self.step, self.uncached) }
+    }
+
+    fn finish<T>(&self, result: Result<T, Stop>) -> Result<T, Halt> {
+        result.map_err(|stop| match (stop, self.halt.take()) {
+            (Stop::Blocked, Some(halt)) => halt,
+            (Stop::Error(message), _) => Failure::render(message).into(),
+            (Stop::Blocked, None) => Failure::render("the expression could not be evaluated").into(),
+        })
+    }
+
+    pub fn value(&self, tree: &Tree) -> Result<Option<Value>, Halt> {
+        self.finish(tree.eval(self))
+    }
+
+    pub fn render(&self, tree: &Tree, live: Option<&Value>) -> Result<Rendered, Halt> {
+        self.finish(tree.render(self, live))
+    }
+
+    pub fn all(&self, query: &Query) -> Result<Vec<Value>, Halt> {
+        self.finish(query.all(self))
+    }
+
+    /// A test that is not given holds.
+    pub fn holds(&self, test: Option<&Test>) -> Result<bool, Halt> {
+        test.map_or(Ok(true), |test| self.finish(test.eval(self)))
+    }
+
+    pub fn text(&self, tree: Option<&Tree>) -> Result<Option<String>, Halt> {
+        let Some(tree) = tree else { return Ok(None) };
+        match self.public(tree)? {
+            Some(Value::String(text)) => Ok(Some(text)),
+            other => Ok(other.map(|value| value.to_string())),
+        }
+    }
+
+    /// A value that anyone may see: what it took from a secret is masked.
+    pub fn public(&self, tree: &Tree) -> Result<Option<Value>, Halt> {
+        self.tainted.set(false);
+        let mut value = self.value(tree)?;
+        if let Some(value) = value.as_mut().filter(|_| self.tainted.get()) {
+            self.pass.secrets().mask_value(value);
+        }
+        Ok(value)
+    }
+
+    /// An element in a state that a test decided.
+    pub fn decided(&self, state: State, key: &str, test: &Test) -> Element {
+        let mut element = Element { why: format!("{key}: {}", test.text()), ..Element::new(state) };
+        if self.pass.facts.explain {
+            let mask = |(text, path, value): (String, Path, Option<Value>)| {
+                let hidden = self.is_secret(&path) && value.as_ref().is_some_and(|value| !value.is_null());
+                (text, if hidden { Some(MASK.into()) } else { value })
+            };
+            element.saw = test.explain(self).into_iter().map(mask).collect();
+        }
+        element
+    }
+
+    /// Whether a step that `after` names, or a guard, lets this one run.
+    pub fn wait_for(&self, at: usize) -> Result<(), Halt> {
+        let settled = self.pass.settle(at, self.uncached)?;
+        match settled.state {
+            State::Ready | State::Skipped => Ok(()),
+            _ => Err(blocked_by(&self.pass.rule.steps[at], settled)),
+        }
+    }
+
+    fn step_value(&self, at: usize, path: &Path, uncached: bool) -> Result<&'a Value, Halt> {
+        let step = &self.pass.rule.steps[at];
+        let settled = self.pass.settle(at, uncached)?;
+        let observer = self.step.is_none();
+        let readable = match settled.state {
+            State::Ready | State::Skipped => true,
+            State::Unready => observer || step.section == Section::Children,
+            State::Failed => {
+                observer
+                    && step.section == Section::Calls
+                    && path.segments.contains(&Segment::Key("error".into()))
+            }
+            State::Held | State::Idle => false,
+        };
+        if readable { Ok(settled.content.get()) } else { Err(blocked_by(step, settled)) }
+    }
+
+    fn is_secret(&self, path: &Path) -> bool {
+        let rule = self.pass.rule;
+        let (at, rest) = match rule.step_of(path) {
+            Some(at) => (Some(at), path.segments.get(1..).unwrap_or_default()),
+            None if path.root == "parent" => {
+                let mut sensitive = rule.parent.sensitive.iter().filter_map(|query| query.reads().first());
+                return rule.parent.kind.is("", "Secret") && !is_metadata(&path.segments)
+                    || sensitive.any(|secret| overlaps(&secret.segments, &path.segments));
+            }
+            // An element, or the step's own value, is as secret as the step.
+            None if self.locals.iter().any(|(name, _)| *name == path.root) => {
+                (self.step, path.segments.as_slice())
+            }
+            None => return false,
+        };
+        at.is_some_and(|at| match rule.steps[at].kind() {
+            Some(_) if is_metadata(rest) => false,
+            Some(kind) if kind.is("", "Secret") => true,
+            _ => self.pass.progress.slots[at].tainted.get(),
+        })
+    }
+
+    fn taint(&self) {
+        self.tainted.set(true);
+        if let Some(at) = self.step {
+            self.pass.progress.slots[at].tainted.set(true);
+        }
+    }
+
+    fn block(&self, halt: Halt) -> Stop {
+        self.halt.replace(Some(halt));
+        Stop::Blocked
+    }
+}
+
+/// The failure of a var or lookup is its reader's. Any other step that is not ready holds its dependents.
+fn blocked_by(step: &Step, settled: &Settled) -> Halt {
+    let why = format!("{} is {}", step.id, settled.state.as_str());
+    match settled.failures().next() {
+        Some(failure) if step.section.is_lazy() => Halt::Failed(failure.clone()),
+        _ if settled.state == State::Idle => Halt::Idle(why),
+        _ => Halt::Held(why),
+    }
+}
+
+/// Annotations are left out: kubectl keeps a copy of the whole object in one.
+fn is_metadata(segments: &[Segment]) -> bool {
+    let mut keys =
+        segments.iter().filter_map(|segment| if let Segment::Key(key) = segment { Some(key) } else { None });
+    keys.next().is_some_and(|key| key == "metadata") && keys.next().is_some_and(|key| key != "annotations")
+}
+
+fn overlaps(one: &[Segment], other: &[Segment]) -> bool {
+    let pairs = one.iter().zip(other).take_while(|(a, b)| **a != Segment::Unknown && **b != Segment::Unknown);
+    pairs.into_iter().all(|pair| !matches!(pair, (Segment::Key(a), Segment::Key(b)) if a != b))
+}
+
+impl Scope for Reader<'_> {
+    fn resolve(&self, path: &Path, uncached: bool) -> Result<&Value, Stop> {
+        let local =
+            |name: &str| self.locals.iter().rev().find(|(known, _)| *known == name).map(|(_, value)| *value);
+        let value = match (path.root.as_str(), local(&path.root)) {
+            ("wrote", Some(wrote)) => return Ok(&wrote[path.step().unwrap_or_default()]),
+            (_, Some(value)) => value,
+            ("parent", _) => &self.pass.facts.parent.value,
+            ("params", _) => &self.pass.rule.params,
+            ("deleting", _) => &self.pass.deleting,
+            _ => {
+                let at = self
+                    .pass
+                    .rule
+                    .step_of(path)
+                    .ok_or_else(|| Stop::Error(format!("`{path}` is not known here")))?;
+                self.step_value(at, path, uncached || self.uncached).map_err(|halt| self.block(halt))?
+            }
+        };
+        if self.is_secret(path) {
+            self.taint();
+        }
+        Ok(value)
+    }
+
+    fn missing(&self, path: &Path) -> Result<(), Stop> {
+        let child = self.pass.rule.step_of(path).filter(|_| path.root == "children" && self.step.is_some());
+        let settled = child.and_then(|at| self.pass.progress.slots[at].cached.get());
+        match settled {
+            Some(settled) if settled.state != State::Skipped => {
+                Err(self.block(Halt::Held(format!("{path} is not set yet"))))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn random(&self, length: usize) -> String {
+        let progress = self.pass.progress;
+        let key = hmac::Key::new(hmac::HMAC_SHA256, &self.pass.facts.seed);
+        let blocks = std::iter::repeat_with(|| {
+            hmac::sign(&key, &progress.draws.replace(progress.draws.get() + 1).to_be_bytes())
+        });
+        // Six bits a letter, dropping the two values past the alphabet, so that no letter is favoured.
+        let letters = blocks
+            .flat_map(|block| block.as_ref().to_vec())
+            .filter_map(|byte| ALPHABET.get(usize::from(byte & 63)));
+        let drawn: String = letters.take(length).map(|&letter| char::from(letter)).collect();
+        progress.secrets.borrow_mut().push(drawn.clone());
+        self.taint();
+        drawn
+    }
+
+    fn now(&self) -> Timestamp {
+        self.pass.facts.now
+    }
+
+    fn wake_at(&self, time: Timestamp) {
+        let earliest = &self.pass.progress.wake_at;
+        earliest.set(Some(earliest.get().map_or(time, |known| known.min(time))));
+    }
+
+    fn spend(&self, units: usize) -> Result<(), Stop> {
+        let spent = &self.pass.progress.spent;
+        spent.set(spent.get().saturating_add(units));
+        if spent.get() > MAX_WORK {
+            return Err(Stop::Error(format!(
+                "this parent needs more than the {MAX_WORK} units of work that one pass may do"
+            )));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,164 @@
+//! The one place that masks secret values before anything is shown.
+
+use std::sync::{LazyLock, OnceLock};
+
+use base64::prelude::*;
+use regex::{Captures, Regex};
+use serde_json::Value;
+
+use super::manifest::decode;
+use super::{Facts, Objects, Progress, Written};
+use crate::object::Object;
+use crate::rule::{Constants, Rule};
+
+pub const MASK: &str = "***";
+
+/// Masking every `1` or `on` would leave no message readable.
+const SHORTEST_SECRET: usize = 4;
+/// A run of letters this long inside a secret may be a token that a rule has cut out of it.
+const SHORTEST_PART: usize = 12;
+
+#[derive(Clone, Default)]
+pub struct Secrets {
+    /// Secret objects, decoded only if something is ever shown.
+    objects: Objects,
+    texts: Vec<String>,
+    spellings: OnceLock<Vec<String>>,
+}
+
+impl Secrets {
+    pub(super) fn of(rule: &Rule, facts: &Facts, progress: &Progress) -> Self {
+        let mut texts = progress.secrets.borrow().clone();
+        let scope = Constants { params: &rule.params, parent: &facts.parent.value };
+        for value in rule.parent.sensitive.iter().flat_map(|path| path.all(&scope)).flatten() {
+            texts_in(&value, &mut texts);
+        }
+        let children = facts.children.values().flatten().flat_map(|children| children.values());
+        let written = facts.writes.values().filter_map(|outcome| match outcome {
+            Ok(Written::Stored(object) | Written::Recreated(object)) => Some(object),
+            _ => None,
+        });
+        let known =
+            children.chain(facts.reads.values().flatten().flatten()).chain(written).chain([&facts.parent]);
+        Self {
+            objects: known.filter(|object| is_secret(object)).cloned().collect(),
+            texts,
+            spellings: OnceLock::new(),
+        }
+    }
+
+    fn spellings(&self) -> &[String] {
+        self.spellings.get_or_init(|| {
+            let data = self
+                .objects
+                .iter()
+                .filter_map(|object| object.value["data"].as_object())
+                .flat_map(|data| data.values());
+            let mut spellings: Vec<String> = data.clone().filter_map(Value::as_str).map(Into::into).collect();
+            for text in data.filter_map(decode).chain(self.texts.iter().cloned()) {
+                let is_edge = |c: char| !c.is_alphanumeric() && !"-_+/.".contains(c);
+                let parts =
+                    text.split(is_edge).chain(text.lines()).filter(|part| part.len() >= SHORTEST_PART);
+                for part in
+                    parts.chain([text.as_str(), text.trim()]).filter(|part| part.len() >= SHORTEST_SECRET)
+                {
+                    spellings.extend(encodings(part));
+                }
+            }
+            spellings.retain(|spelling| spelling.len() >= SHORTEST_SECRET);
+            spellings.sort_unstable_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
+            spellings.dedup();
+            spellings
+        })
+    }
+
+    pub fn mask(&self, text: &str) -> String {
+        let mut text = text.to_owned();
+        for spelling in self.spellings() {
+            if text.contains(spelling.as_str()) {
+                text = text.replace(spelling.as_str(), MASK);
+            }
+        }
+        text
+    }
+
+    pub fn mask_value(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.mask(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_value(item)),
+            Value::Object(map) => map.values_mut().for_each(|item| self.mask_value(item)),
+            _ => {}
+        }
+    }
+}
+
+fn is_secret(object: &Object) -> bool {
+    object.value["kind"] == "Secret" && object.value["apiVersion"] == "v1"
+}
+
+/// The text as it is, quoted, in a URL, and in base64 at each of the three offsets it can have in longer text.
+fn encodings(text: &str) -> impl Iterator<Item = String> {
+    let quoted = Value::from(text).to_string();
+    let inside = (0..3).filter_map(|offset| {
+        let bytes = text.as_bytes().get(offset..)?;
+        Some(BASE64_STANDARD.encode(bytes.get(..bytes.len() / 3 * 3)?)).filter(|encoded| encoded.len() >= 8)
+    });
+    let whole = [
+        text.to_owned(),
+        quoted.trim_matches('"').to_owned(),
+        form_urlencoded::byte_serialize(text.as_bytes()).collect(),
+        BASE64_STANDARD.encode(text),
+    ];
+    whole.into_iter().chain(inside)
+}
+
+pub(super) fn texts_in(value: &Value, found: &mut Vec<String>) {
+    match value {
+        Value::String(text) => found.push(text.clone()),
+        Value::Number(number) => found.push(number.to_string()),
+        Value::Array(items) => items.iter().for_each(|item| texts_in(item, found)),
+        Value::Object(map) => map.values().for_each(|item| texts_in(item, found)),
+        Value::Null | Value::Bool(_) => {}
+    }
+}
+
+/// Masks each value that the API server quotes back, for a manifest that may hold a secret in any form.
+pub(super) fn mask_quoted(message: &str, name: &str) -> String {
+    static QUOTED: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#""((?:[^"\\]|\\.)*)""#).ok());
+    let Some(quoted) = &*QUOTED else { return MASK.into() };
+    quoted
+        .replace_all(message, |found: &Captures| {
+            format!("\"{}\"", if &found[1] == name { name } else { MASK })
+        })
+        .into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn masks_a_secret_in_each_form() {
+        let secrets =
+            Secrets { texts: vec!["pass \"word\"\ntoken: abcdefghijklmnop".into()], ..Secrets::default() };
+        let embedded = BASE64_STANDARD.encode("x:abcdefghijklmnop!");
+        for (text, expected) in [
+            ("got pass \"word\"\ntoken: abcdefghijklmnop.", "got ***."),
+            (r#"got pass \"word\"\ntoken: abcdefghijklmnop."#, "got ***."),
+            ("got abcdefghijklmnop alone", "got *** alone"),
+            (&embedded, "eDph***IQ=="),
+            ("a token is no secret", "a token is no secret"),
+        ] {
+            assert_eq!(secrets.mask(text), expected);
+        }
+    }
+
+    #[test]
+    fn masks_what_the_server_quotes_but_the_name() {
+        let message = r#"Pod "web" is invalid: spec.hostname: Invalid value: "A\"B": must be lower case"#;
+        assert_eq!(
+            mask_quoted(message, "web"),
+            r#"Pod "web" is invalid: spec.hostname: Invalid value: "***": must be lower case"#
+        );
+    }
+}
