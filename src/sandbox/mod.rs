@@ -215,7 +215,7 @@ impl ControlPlane {
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the provider that we build")]
-fn install_tls_provider() {
+pub(crate) fn install_tls_provider() {
     // An error only says that a provider is installed already.
     let _ = rustls::crypto::ring::default_provider().install_default();
 }

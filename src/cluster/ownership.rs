@@ -1,0 +1,58 @@
+//! Edits to `managedFields` on take-over. A field that another manager also owns is never removed by
+//! our apply, so without these a field that the rule stops setting would stay for ever.
+
+use serde_json::{Value, json};
+
+use crate::expr::merge;
+use crate::object::{Object, fields};
+
+fn is_on_object(entry: &Value) -> bool {
+    entry["subresource"].as_str().unwrap_or_default().is_empty()
+}
+
+/// Moves to our manager all that the object's earlier controller set, and what we set by patch.
+pub fn inherit(live: &Object, manager: &str, manifest: &Value) -> Option<Vec<Value>> {
+    let entries = live.managed_entries();
+    let is_ours = |entry: &Value| entry["manager"] == manager && is_on_object(entry);
+    // The earlier controller is whoever made our parent the owner.
+    let reference = live.controller_uid().map(|uid| format!("k:{}", json!({"uid": uid})));
+    let made_owner = |entry: &&Value| {
+        reference
+            .as_ref()
+            .is_some_and(|key| entry["fieldsV1"]["f:metadata"]["f:ownerReferences"].get(key).is_some())
+    };
+    let earlier = entries
+        .iter()
+        .find(made_owner)
+        .filter(|_| !entries.iter().any(is_ours))
+        .map(|entry| entry["manager"].clone());
+    let (moved, mut kept): (Vec<Value>, Vec<Value>) = entries.into_iter().partition(|entry| {
+        is_ours(entry) || Some(&entry["manager"]) == earlier.as_ref() && is_on_object(entry)
+    });
+    if moved.iter().all(|entry| is_ours(entry) && entry["operation"] == "Apply") {
+        return None;
+    }
+    let mut set = json!({});
+    moved.into_iter().for_each(|entry| merge(&mut set, entry["fieldsV1"].clone()));
+    kept.push(json!({"manager": manager, "operation": "Apply", "apiVersion": manifest["apiVersion"], "fieldsType": "FieldsV1", "fieldsV1": set}));
+    Some(kept)
+}
+
+/// Takes the fields that we have just applied away from those who wrote them before we came. They keep the rest.
+pub fn sole_owner(applied: &Object, manager: &str, is_take_over: bool) -> Option<Vec<Value>> {
+    if !is_take_over {
+        return None;
+    }
+    let ours: Value = serde_json::from_str(applied.applied_fields(manager)?).ok()?;
+    let mut changed = false;
+    let mut entries = applied.managed_entries();
+    entries.retain_mut(|entry| {
+        if entry["manager"] == manager || !is_on_object(entry) {
+            return true;
+        }
+        let Some(set) = entry.get_mut("fieldsV1") else { return true };
+        changed |= fields::subtract(set, &ours);
+        !fields::is_empty(set)
+    });
+    changed.then_some(entries)
+}

@@ -1,0 +1,217 @@
+//! Lists and watches, read as streams so that memory holds one object at a time.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::Method;
+use http_body_util::BodyExt;
+use kube::client::Body;
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::api::{self, JSON, REQUEST_TIMEOUT, malformed, within};
+use super::packed::Header;
+use super::{Api, Cluster, Url, back_off};
+use crate::object::{ApiError, ErrorClass, Kind};
+
+const METADATA_LIST: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+
+/// How much of each object to ask for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    Whole,
+    Metadata,
+}
+
+#[derive(Deserialize)]
+struct WatchEvent<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+impl Api {
+    /// Hands over each item's JSON, and returns the version to watch from.
+    pub(super) async fn list(
+        &self,
+        url: &Url,
+        detail: Detail,
+        mut each: impl FnMut(&[u8]) -> Result<(), ApiError>,
+    ) -> Result<String, ApiError> {
+        let accept = if detail == Detail::Metadata { METADATA_LIST } else { JSON };
+        let mut body =
+            within(REQUEST_TIMEOUT, self.open(Method::GET, url, accept, JSON, Bytes::new())).await?;
+        let mut splitter = Splitter::default();
+        while let Some(chunk) = next_chunk(&mut body, REQUEST_TIMEOUT).await? {
+            splitter.feed(&chunk, &mut each)?;
+        }
+        // A list that was cut short fails here, and so is never taken for a complete one.
+        Ok(Header::parse(&splitter.envelope)?.resource_version.into())
+    }
+
+    /// Follows changes from `version`, which it keeps up to date, until the server ends the watch.
+    /// `each` gets the object, and whether it was deleted.
+    async fn watch(
+        &self,
+        url: &Url,
+        detail: Detail,
+        timeout: Duration,
+        version: &mut String,
+        mut each: impl FnMut(&Header, &[u8], bool),
+    ) -> Result<(), ApiError> {
+        let url = url
+            .clone()
+            .with("watch", "true")
+            .with("allowWatchBookmarks", "true")
+            .with("resourceVersion", version);
+        let url = url.with("timeoutSeconds", &timeout.as_secs().max(1).to_string());
+        let accept = if detail == Detail::Metadata { METADATA } else { JSON };
+        let patience = timeout.saturating_add(Duration::from_secs(3));
+        let mut body = within(patience, self.open(Method::GET, &url, accept, JSON, Bytes::new())).await?;
+        let mut line = Vec::new();
+        while let Some(chunk) = next_chunk(&mut body, patience).await? {
+            for part in chunk.split_inclusive(|&byte| byte == b'\n') {
+                line.extend_from_slice(part);
+                if !part.ends_with(b"\n") {
+                    continue;
+                }
+                let line = std::mem::take(&mut line);
+                let event: WatchEvent = serde_json::from_slice(&line).map_err(malformed)?;
+                let json = event.object.get().as_bytes();
+                if event.r#type == "ERROR" {
+                    let status: Value = serde_json::from_slice(json).map_err(malformed)?;
+                    return Err(api::refusal(
+                        status["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500),
+                        &status,
+                    ));
+                }
+                let header = Header::parse(json)?;
+                if event.r#type != "BOOKMARK" {
+                    each(&header, json, event.r#type == "DELETED");
+                }
+                *version = header.resource_version.into();
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Cluster {
+    /// Resumes a watch for as long as the server allows, through any fault that may pass.
+    pub(super) async fn keep_watching(
+        &self,
+        kind: &Kind,
+        url: Url,
+        detail: Detail,
+        mut version: String,
+        mut each: impl FnMut(&Header, &[u8], bool),
+    ) -> Result<Infallible, ApiError> {
+        let mut failures = 0;
+        loop {
+            let started = Instant::now();
+            match self.api.watch(&url, detail, self.options.watch_timeout, &mut version, &mut each).await {
+                Err(error) if error.class != ErrorClass::Unavailable => {
+                    self.doubt_kind(kind, &error);
+                    return Err(error);
+                }
+                Err(error) if failures == 3 => tracing::warn!(%kind, %error, "watch interrupted"),
+                _ => {}
+            }
+            failures = if started.elapsed() < Duration::from_millis(900) { failures + 1 } else { 0 };
+            if failures > 0 {
+                tokio::time::sleep(back_off(failures, Duration::from_millis(50), Duration::from_secs(2)))
+                    .await;
+            }
+        }
+    }
+
+    /// A kind whose CRD has been removed may come back with another plural or scope.
+    pub(super) fn doubt_kind(&self, kind: &Kind, error: &ApiError) {
+        if error.class == ErrorClass::NotServed {
+            self.discovery.forget(kind);
+        }
+    }
+}
+
+async fn next_chunk(body: &mut Body, patience: Duration) -> Result<Option<Bytes>, ApiError> {
+    let frame =
+        within(patience, async { body.frame().await.transpose().map_err(|error| api::transport(&error)) })
+            .await?;
+    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+}
+
+/// Cuts a list's JSON into its items as it arrives. Paging would not do: one page can hold 500 large objects.
+#[derive(Default)]
+struct Splitter {
+    /// The list, with no items.
+    envelope: Vec<u8>,
+    item: Vec<u8>,
+    depth: usize,
+    in_items: bool,
+    in_text: bool,
+    escaped: bool,
+}
+
+impl Splitter {
+    fn feed(
+        &mut self,
+        chunk: &[u8],
+        each: &mut impl FnMut(&[u8]) -> Result<(), ApiError>,
+    ) -> Result<(), ApiError> {
+        for &byte in chunk {
+            let was_in_item = self.in_items && self.depth > 2;
+            match byte {
+                _ if self.escaped => self.escaped = false,
+                b'\\' => self.escaped = true,
+                b'"' => self.in_text = !self.in_text,
+                _ if self.in_text => {}
+                b'{' | b'[' => {
+                    self.depth += 1;
+                    if self.depth == 2 {
+                        self.in_items = byte == b'[';
+                        self.envelope.push(byte);
+                        continue;
+                    }
+                }
+                b'}' | b']' => self.depth = self.depth.saturating_sub(1),
+                _ => {}
+            }
+            if was_in_item || self.in_items && self.depth > 2 {
+                self.item.push(byte);
+                if self.depth == 2 {
+                    each(&self.item)?;
+                    self.item.clear();
+                }
+            } else if !self.in_items || self.depth < 2 {
+                self.envelope.push(byte);
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn splits_a_list_wherever_its_chunks_end() {
+        let list = br#"{"items": [{"a":"}\"]\\"}, {"b":[{"c":1}]}],"metadata":{"resourceVersion":"7"}}"#;
+        for size in 1..=list.len() {
+            let (mut splitter, mut items) = (Splitter::default(), Vec::new());
+            for chunk in list.chunks(size) {
+                let mut keep = |item: &[u8]| {
+                    items.push(String::from_utf8(item.to_vec()).unwrap());
+                    Ok(())
+                };
+                splitter.feed(chunk, &mut keep).unwrap();
+            }
+            assert_eq!(items, [r#"{"a":"}\"]\\"}"#, r#"{"b":[{"c":1}]}"#]);
+            assert_eq!(splitter.envelope, br#"{"items": [],"metadata":{"resourceVersion":"7"}}"#);
+        }
+    }
+}

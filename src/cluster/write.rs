@@ -1,0 +1,209 @@
+//! Guarded writes. Each fails with a conflict unless the object is the one that it was planned against.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde_json::{Map, Value, json};
+
+use super::api::{APPLY, JSON_PATCH, MERGE_PATCH};
+use super::packed::{Header, parse};
+use super::{Cluster, Url, ownership, repair};
+use crate::object::tracking::{PARENT_LABEL, RULE_LABEL};
+use crate::object::{ApiError, ErrorClass, KindInfo, Object, ObjectKey};
+use crate::plan::{Operation, Write, Written};
+
+/// One object's address, and how to write to it.
+struct Target<'a> {
+    cluster: &'a Cluster,
+    key: &'a ObjectKey,
+    info: KindInfo,
+    manager: &'a str,
+    dry_run: bool,
+}
+
+impl Cluster {
+    /// With `dry_run`, the server says what it would store, and neither it nor any cache changes.
+    pub async fn write(&self, write: &Write, manager: &str, dry_run: bool) -> Result<Written, ApiError> {
+        let key = &write.key;
+        self.check_confinement(key.name.namespace())?;
+        let target = Target { cluster: self, key, info: self.kind(&key.kind).await?, manager, dry_run };
+        let (live, patch, url) = match (&write.operation, &write.live) {
+            (Operation::Apply { manifest, .. }, None) => {
+                return target.apply(manifest, None).await.map(Written::Stored);
+            }
+            (Operation::Apply { manifest, recreate, .. }, Some(live)) => {
+                return target.update(manifest, live, *recreate).await;
+            }
+            (_, None) => return Ok(Written::Gone),
+            (Operation::Delete, Some(live)) => return target.catch_up(live, target.delete(live).await).await,
+            (Operation::Release, Some(live)) => {
+                (live, json!({"metadata": {"labels": {RULE_LABEL: null, PARENT_LABEL: null}}}), target.url())
+            }
+            // An apply would create a parent that has just been deleted.
+            (Operation::Finalizers(names), Some(live)) => {
+                (live, json!({"metadata": {"finalizers": names}}), target.url())
+            }
+            (Operation::Status(status), Some(live)) => (
+                live,
+                json!({"status": merge_patch(&live.value["status"], status)}),
+                target.url().join("status"),
+            ),
+        };
+        target.catch_up(live, target.merge(url, live, patch).await.map(Written::Stored)).await
+    }
+}
+
+impl Target<'_> {
+    fn url(&self) -> Url {
+        Url::object(&self.key.kind, &self.info, &self.key.name)
+    }
+
+    fn options(&self, url: Url) -> Url {
+        url.with("fieldManager", self.manager).with("dryRun", if self.dry_run { "All" } else { "" })
+    }
+
+    /// Puts a reply into the caches.
+    fn record(&self, reply: &Bytes) -> Result<Arc<Object>, ApiError> {
+        if !self.dry_run {
+            let header = Header::parse(reply)?;
+            self.cluster.stores_of(&self.key.kind).for_each(|store| store.record(&header, reply));
+            self.cluster.lookups.record(&self.key.kind, &self.key.name, Some(&header));
+        }
+        parse(&self.key.kind, reply)
+    }
+
+    fn record_deletion(&self, object: &Object) {
+        if !self.dry_run {
+            self.cluster.stores_of(&self.key.kind).for_each(|store| store.record_deletion(object));
+            self.cluster.lookups.record(&self.key.kind, &self.key.name, None);
+        }
+    }
+
+    /// After a conflict, reads the object into the caches, so that the next pass does not wait on a late watch.
+    async fn catch_up(&self, live: &Object, result: Result<Written, ApiError>) -> Result<Written, ApiError> {
+        let Err(error) = &result else { return result };
+        match error.class {
+            ErrorClass::Conflict => match self.cluster.api.get(&self.url()).await {
+                Ok(reply) => _ = self.record(&reply),
+                Err(error) if error.class == ErrorClass::NotFound => self.record_deletion(live),
+                Err(_) => {}
+            },
+            ErrorClass::NotFound => {
+                self.record_deletion(live);
+                return Err(ApiError::new(ErrorClass::Conflict, &error.message));
+            }
+            _ => {}
+        }
+        result
+    }
+
+    async fn merge(&self, url: Url, live: &Object, mut patch: Value) -> Result<Arc<Object>, ApiError> {
+        patch["metadata"]["resourceVersion"] = live.resource_version().into();
+        self.record(&self.cluster.api.patch(&self.options(url), MERGE_PATCH, &patch).await?)
+    }
+
+    async fn apply(&self, manifest: &Value, live: Option<&Object>) -> Result<Arc<Object>, ApiError> {
+        let mut body = manifest.clone();
+        // No object has version 1, and a missing one is created whatever the version: that is create-only.
+        // For the same reason an update needs the UID, or it would bring back a deleted object.
+        body["metadata"]["resourceVersion"] = live.map_or("1", Object::resource_version).into();
+        if let Some(live) = live {
+            body["metadata"]["uid"] = live.uid().into();
+        }
+        self.record(
+            &self.cluster.api.patch(&self.options(self.url()).with("force", "true"), APPLY, &body).await?,
+        )
+    }
+
+    async fn update(
+        &self,
+        manifest: &Value,
+        live: &Arc<Object>,
+        recreate: bool,
+    ) -> Result<Written, ApiError> {
+        let is_take_over = live.applied_fields(self.manager).is_none();
+        let mut live = self.set_managers(live, ownership::inherit(live, self.manager, manifest)).await?;
+        let mut applied = self.apply(manifest, Some(&live)).await;
+        if let Some(patch) =
+            rejection(&applied).and_then(|error| repair::patch(&live, manifest, &error.fields))
+        {
+            match self.cluster.api.patch(&self.options(self.url()), JSON_PATCH, &patch).await {
+                Ok(reply) if self.dry_run => applied = self.record(&reply),
+                Ok(reply) => {
+                    let patched = self.record(&reply)?;
+                    live = self
+                        .set_managers(&patched, ownership::inherit(&patched, self.manager, manifest))
+                        .await?;
+                    applied = self.apply(manifest, Some(&live)).await;
+                }
+                Err(error) if error.class == ErrorClass::Invalid => {}
+                Err(error) => return Err(error),
+            }
+        }
+        if recreate && rejection(&applied).is_some() && self.would_be_created(manifest).await {
+            return match self.delete(&live).await? {
+                _ if self.dry_run => Ok(Written::Recreated(Arc::new(manifest.clone().into()))),
+                // Whatever stops the create, the planner must hear that the old object is gone.
+                Written::Gone => {
+                    Ok(self.apply(manifest, None).await.map_or(Written::Gone, Written::Recreated))
+                }
+                terminating => Ok(terminating),
+            };
+        }
+        let applied = applied?;
+        self.set_managers(&applied, ownership::sole_owner(&applied, self.manager, is_take_over))
+            .await
+            .map(Written::Stored)
+    }
+
+    async fn set_managers(
+        &self,
+        object: &Arc<Object>,
+        entries: Option<Vec<Value>>,
+    ) -> Result<Arc<Object>, ApiError> {
+        match entries {
+            Some(entries) if !self.dry_run => {
+                self.merge(self.url(), object, json!({"metadata": {"managedFields": entries}})).await
+            }
+            _ => Ok(object.clone()),
+        }
+    }
+
+    /// One refusal can mean "immutable" or "invalid". Only a valid manifest gets as far as "already exists".
+    async fn would_be_created(&self, manifest: &Value) -> bool {
+        let url =
+            Url::collection(&self.key.kind, &self.info, self.key.name.namespace()).with("dryRun", "All");
+        self.cluster.api.post(&url, manifest).await.is_err_and(|error| error.reason == "AlreadyExists")
+    }
+
+    async fn delete(&self, live: &Object) -> Result<Written, ApiError> {
+        let options = json!({
+            "preconditions": {"uid": live.uid(), "resourceVersion": live.resource_version()},
+            // A Job's default is to orphan its pods.
+            "propagationPolicy": "Background",
+            "dryRun": self.dry_run.then_some(["All"]),
+        });
+        match self.cluster.api.delete(&self.url(), &options).await {
+            Ok(reply) if Header::parse(&reply)?.deletion_timestamp.is_some() => {
+                return self.record(&reply).map(|_| Written::Terminating);
+            }
+            Err(error) if error.class != ErrorClass::NotFound => return Err(error),
+            _ => self.record_deletion(live),
+        }
+        Ok(Written::Gone)
+    }
+}
+
+fn rejection<T>(result: &Result<T, ApiError>) -> Option<&ApiError> {
+    result.as_ref().err().filter(|error| error.class == ErrorClass::Invalid)
+}
+
+/// The JSON merge patch that turns `old` into `new`.
+fn merge_patch(old: &Value, new: &Value) -> Value {
+    let (Some(old), Some(new)) = (old.as_object(), new.as_object()) else { return new.clone() };
+    let removed = old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), Value::Null));
+    let changed = new.iter().filter(|(key, value)| old.get(*key) != Some(value));
+    let changed =
+        changed.map(|(key, value)| (key.clone(), merge_patch(old.get(key).unwrap_or(&Value::Null), value)));
+    removed.chain(changed).collect::<Map<_, _>>().into()
+}

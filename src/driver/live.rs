@@ -1,0 +1,153 @@
+//! The backend that acts on a real cluster and makes real calls.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::Backend;
+use crate::cluster::{Cluster, Interest, Listener, Subscription, back_off};
+use crate::connectors::{CallError, Connectors};
+use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, revision};
+use crate::plan::{Call, Objects, Read, Reply, Write, Written};
+use crate::rule::Rule;
+
+/// One version of a rule, with the caches that it needs. A pass holds on to one of these throughout.
+pub struct Binding {
+    pub rule: Arc<Rule>,
+    pub cluster: Arc<Cluster>,
+    pub connectors: Arc<Connectors>,
+    pub parents: Subscription,
+    pub children: HashMap<Kind, Subscription>,
+    listener: Weak<dyn Listener>,
+}
+
+impl Binding {
+    pub fn new(
+        rule: Arc<Rule>,
+        cluster: Arc<Cluster>,
+        connectors: Arc<Connectors>,
+        listener: Weak<dyn Listener>,
+    ) -> Self {
+        let parents = cluster.parents(&rule.parent.kind, &rule.name, &rule.parent.selector, listener.clone());
+        let follow = |kind: &Kind| (kind.clone(), cluster.children(kind, &rule.name, listener.clone()));
+        let children = rule.tracked_kinds().into_iter().map(follow).collect();
+        Self { rule, cluster, connectors, parents, children, listener }
+    }
+}
+
+/// A reply that `every` lets later passes reuse.
+#[derive(Clone)]
+pub struct Remembered {
+    reply: Reply,
+    pub until: Instant,
+    failures: u32,
+}
+
+/// What a pass leaves for the next one, and for the queue.
+#[derive(Default)]
+pub struct Traces {
+    pub interests: Vec<Interest>,
+    /// By a hash of the call's step and arguments.
+    pub replies: HashMap<u64, Remembered>,
+    /// The revisions that our own writes made.
+    pub revisions: Vec<u64>,
+}
+
+pub struct Live<'a> {
+    binding: &'a Binding,
+    parent: &'a Object,
+    earlier: &'a HashMap<u64, Remembered>,
+    traces: Mutex<Traces>,
+    /// Signalled when the pass starts to wait for the outside world.
+    pub calling: Notify,
+}
+
+impl<'a> Live<'a> {
+    pub fn new(binding: &'a Binding, parent: &'a Object, earlier: &'a HashMap<u64, Remembered>) -> Self {
+        Self { binding, parent, earlier, traces: Mutex::default(), calling: Notify::new() }
+    }
+
+    pub fn into_traces(self) -> Traces {
+        self.traces.into_inner()
+    }
+
+    async fn dial(&self, call: &Call) -> Reply {
+        if !self.binding.cluster.api().gate().is_open() {
+            return Reply::Withheld;
+        }
+        self.calling.notify_one();
+        make_call(&self.binding.connectors, call).await
+    }
+}
+
+pub async fn make_call(connectors: &Connectors, call: &Call) -> Reply {
+    // Boxed, so that passes with no calls do not carry the connectors' large futures.
+    match Box::pin(connectors.call(call.connector, &call.arguments, call.timeout)).await {
+        Ok(result) => Reply::Succeeded(result),
+        Err(CallError { code, message, result }) => Reply::Failed { code, message, result },
+    }
+}
+
+impl Backend for Live<'_> {
+    async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
+        match self.binding.cluster.kind(kind).await {
+            // Letting a parent go must not rest on an old "not served".
+            Err(error) if error.class == ErrorClass::NotServed && self.parent.is_deleting() => {
+                self.binding.cluster.rediscover(kind).await
+            }
+            info => info,
+        }
+    }
+
+    async fn children(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
+        let store = self.binding.children.get(kind).ok_or_else(|| ApiError::not_served(kind))?;
+        store.children_of(&self.binding.rule.name, parent).await
+    }
+
+    async fn read(&self, read: &Read) -> Result<Objects, ApiError> {
+        let cluster = &self.binding.cluster;
+        let Some(span) = read.watch else { return cluster.fetch(&read.query).await };
+        let interest =
+            cluster.interest(&read.query, span, self.binding.listener.clone(), self.parent.name()).await?;
+        let answer = cluster.answer(&interest, read.fresh).await;
+        self.traces.lock().interests.push(interest);
+        answer
+    }
+
+    async fn write(&self, write: &Write) -> Result<Written, ApiError> {
+        let written = self.binding.cluster.write(write, &self.binding.rule.field_manager(), false).await?;
+        if let Written::Stored(object) | Written::Recreated(object) = &written {
+            self.traces.lock().revisions.push(revision(object.resource_version()));
+        }
+        Ok(written)
+    }
+
+    async fn call(&self, call: &Call) -> Reply {
+        let Some(every) = call.every else { return self.dial(call).await };
+        let mut hasher = DefaultHasher::new();
+        (self.binding.rule.steps.get(call.id.0).map(|step| &step.id), &call.arguments, every)
+            .hash(&mut hasher);
+        let key = hasher.finish();
+        let remembered = match self.earlier.get(&key) {
+            Some(earlier) if Instant::now() < earlier.until => earlier.clone(),
+            earlier => {
+                let reply = self.dial(call).await;
+                let failures = if matches!(reply, Reply::Succeeded(_)) {
+                    0
+                } else {
+                    earlier.map_or(1, |earlier| earlier.failures.saturating_add(1))
+                };
+                let lifetime =
+                    if failures == 0 { every } else { back_off(failures, Duration::from_secs(1), every) };
+                Remembered { reply, until: Instant::now() + lifetime, failures }
+            }
+        };
+        self.traces.lock().replies.insert(key, remembered.clone());
+        remembered.reply
+    }
+}

@@ -1,0 +1,175 @@
+//! Runs one pass: starts the effects that the planner needs, records each outcome as a fact, and plans
+//! again. The backend decides whether those effects are real.
+
+pub mod live;
+mod report;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use futures::stream::{self, FuturesUnordered};
+use futures::{FutureExt, StreamExt};
+use tracing::Instrument;
+
+pub use report::{Change, Did, Report};
+
+use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query};
+use crate::plan::{
+    self, Call, Effect, Facts, Next, Objects, Progress, Read, Reply, Standing, Way, Write, Written,
+};
+use crate::rule::Rule;
+
+/// How many effects of one step run at a time.
+const STEP_CONCURRENCY: usize = 8;
+/// How often one pass tries again to write a child that keeps changing under it.
+const MAX_CONFLICTS: u8 = 3;
+
+pub trait Backend: Sync {
+    fn kind(&self, kind: &Kind) -> impl Future<Output = Result<KindInfo, ApiError>> + Send;
+    /// The objects whose tracking labels name the rule and this parent.
+    fn children(&self, kind: &Kind, parent: &Name) -> impl Future<Output = Result<Objects, ApiError>> + Send;
+    /// Sorted by namespace and name. A missing object is an empty list.
+    fn read(&self, read: &Read) -> impl Future<Output = Result<Objects, ApiError>> + Send;
+    fn write(&self, write: &Write) -> impl Future<Output = Result<Written, ApiError>> + Send;
+    fn call(&self, call: &Call) -> impl Future<Output = Reply> + Send;
+}
+
+enum Outcome {
+    Read(Read, Result<Objects, ApiError>),
+    Write(Write, Result<Written, ApiError>),
+    Call((usize, usize), Reply),
+}
+
+/// Two steps may ask for the same read, or for the finalizer; it is done once.
+#[derive(PartialEq, Eq, Hash)]
+enum Shared {
+    Read(Read),
+    Write(ObjectKey, Way),
+}
+
+/// `facts` holds the parent, the time, the seed and any hints.
+pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Report {
+    if !matches!(plan::standing(rule, &facts.parent), Standing::Ignored | Standing::Paused) {
+        gather(rule, backend, &mut facts).await;
+    }
+    let progress = Progress::new(rule);
+    let mut pass =
+        Ledger { rule, facts, started: HashSet::new(), conflicts: HashMap::new(), changes: Vec::new() };
+    let mut running = FuturesUnordered::new();
+    loop {
+        let effects = match plan::plan(rule, &pass.facts, &progress) {
+            Next::Effects(effects) => effects,
+            Next::Done(verdict) => {
+                return Report { parent: pass.facts.parent, verdict: *verdict, changes: pass.changes };
+            }
+        };
+        for (step, effects) in pass.admit(effects) {
+            let span = tracing::debug_span!("step", step = step.map_or("parent", |at| &rule.steps[at].id));
+            let outcomes =
+                stream::iter(effects).map(|effect| perform(backend, effect)).buffered(STEP_CONCURRENCY);
+            running.push(outcomes.collect::<Vec<_>>().map(move |outcomes| (step, outcomes)).instrument(span));
+        }
+        let mut finished = running.next().await;
+        while let Some((step, outcomes)) = finished {
+            pass.record(step, outcomes);
+            finished = running.next().now_or_never().flatten();
+        }
+    }
+}
+
+async fn gather(rule: &Rule, backend: &impl Backend, facts: &mut Facts) {
+    for kind in rule.kinds() {
+        facts.kinds.insert(kind.clone(), backend.kind(kind).await);
+    }
+    let parent = facts.parent.name();
+    for kind in rule.tracked_kinds() {
+        let children = backend.children(kind, &parent).await;
+        let by_name = |children: Objects| children.into_iter().map(|child| (child.name(), child)).collect();
+        facts.children.insert(kind.clone(), children.map(by_name));
+    }
+}
+
+async fn perform(backend: &impl Backend, effect: Effect) -> Outcome {
+    match effect {
+        Effect::Read(read) => {
+            let found = backend.read(&read).await;
+            Outcome::Read(read, found)
+        }
+        Effect::Write(write) => {
+            let written = backend.write(&write).await;
+            Outcome::Write(write, written)
+        }
+        Effect::Call(call) => Outcome::Call(call.id, backend.call(&call).await),
+    }
+}
+
+/// What has been started and what has come of it.
+struct Ledger<'a> {
+    rule: &'a Rule,
+    facts: Facts,
+    started: HashSet<Shared>,
+    conflicts: HashMap<ObjectKey, u8>,
+    changes: Vec<Change>,
+}
+
+impl Ledger<'_> {
+    /// Groups new effects by step, so that a step with many elements is planned again once, not once for each.
+    fn admit(&mut self, effects: Vec<(Option<usize>, Effect)>) -> BTreeMap<Option<usize>, Vec<Effect>> {
+        let mut groups: BTreeMap<Option<usize>, Vec<Effect>> = BTreeMap::new();
+        for (step, effect) in effects {
+            let is_new = match &effect {
+                Effect::Read(read) => self.started.insert(Shared::Read(read.clone())),
+                Effect::Write(write) => {
+                    self.started.insert(Shared::Write(write.key.clone(), write.operation.way()))
+                }
+                Effect::Call(_) => true,
+            };
+            if is_new {
+                self.facts.busy.extend(step);
+                groups.entry(step).or_default().push(effect);
+            }
+        }
+        groups
+    }
+
+    fn record(&mut self, step: Option<usize>, outcomes: Vec<Outcome>) {
+        if let Some(step) = step {
+            self.facts.busy.remove(&step);
+        }
+        for outcome in outcomes {
+            match outcome {
+                Outcome::Read(read, found) => {
+                    self.started.remove(&Shared::Read(read.clone()));
+                    self.facts.reads.insert(read, found);
+                }
+                Outcome::Write(write, written) => self.record_write(step, write, written),
+                Outcome::Call(id, reply) => _ = self.facts.replies.insert(id, reply),
+            }
+        }
+    }
+
+    fn record_write(&mut self, step: Option<usize>, write: Write, written: Result<Written, ApiError>) {
+        let way = write.operation.way();
+        self.started.remove(&Shared::Write(write.key.clone(), way));
+        match &written {
+            Err(error) if error.class == ErrorClass::Conflict && way == Way::Apply => {
+                let conflicts = self.conflicts.entry(write.key.clone()).or_default();
+                *conflicts += 1;
+                if *conflicts <= MAX_CONFLICTS {
+                    let query = Query::one(&write.key);
+                    self.facts.reads.retain(|read, _| !(read.fresh && read.query == query));
+                    self.facts.doubted.insert(write.key);
+                    return;
+                }
+            }
+            Err(_) => {}
+            Ok(written) => {
+                if let (Way::Finalizers | Way::Status, Written::Stored(parent)) = (way, written) {
+                    self.facts.parent = Arc::<Object>::clone(parent);
+                }
+                self.changes.push(Change::of(self.rule, step, &write, written));
+            }
+        }
+        self.facts.writes.insert((write.key, way), written);
+    }
+}
