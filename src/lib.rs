@@ -1,7 +1,12 @@
 //! One Kubernetes controller that becomes any controller you describe in a YAML rule file.
+//!
+//! The product is the `krule` command. This library holds its code, and offers only [`main`] and the
+//! throw-away control plane in [`sandbox`].
 
+mod cli;
 mod cluster;
 mod connectors;
+mod controller;
 mod driver;
 mod expr;
 mod object;
@@ -9,3 +14,5 @@ mod plan;
 mod rule;
 pub mod sandbox;
 mod yaml;
+
+pub use cli::main;

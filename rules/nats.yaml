@@ -1,0 +1,333 @@
+# The NATS Streaming EventBus controller of argo-events. See docs/rules/nats.md.
+#
+# A `native` bus gets a Service, a ConfigMap, auth Secrets and a StatefulSet, in that order.
+# An `exotic` bus points at servers that exist already, and gets only a status.
+apiVersion: krule.dev/v1
+kind: Rule
+metadata:
+  name: nats
+spec:
+  parent:
+    apiVersion: argoproj.io/v1alpha1
+    kind: EventBus
+    # JetStream and Kafka buses are another controller's.
+    when: $.parent.spec.nats || !($.parent.spec.jetstream || $.parent.spec.jetstreamExotic || $.parent.spec.kafka)
+
+  params:
+    namespace: argo-events # where argo-events-controller-config is
+    version: 0.22.1 # the entry in it that names the images
+
+  vars:
+    native: "{{parent.spec.nats.native}}"
+    exotic: "{{parent.spec.nats.exotic}}"
+    bus: eventbus-{{parent.metadata.name}}
+    auth: "{{default vars.native.auth 'none'}}"
+    replicas: "{{max 3 (default vars.native.replicas 3)}}"
+    labels:
+      controller: eventbus-controller
+      eventbus-name: "{{parent.metadata.name}}"
+      owner-name: "{{parent.metadata.name}}"
+    durations:
+      maxAge: "{{default vars.native.maxAge '72h'}}"
+      heartbeat: "{{default vars.native.raftHeartbeatTimeout '2s'}}"
+      election: "{{default vars.native.raftElectionTimeout '2s'}}"
+      lease: "{{default vars.native.raftLeaseTimeout '1s'}}"
+      commit: "{{default vars.native.raftCommitTimeout '100ms'}}"
+    badDurations:
+      - {$each: "{{vars.durations}}", $value: "{{ternary (isDuration item.value) null item.key}}"}
+    pods:
+      - {$each: "{{range vars.replicas}}", $value: "{{vars.bus}}-stan-{{item}}"}
+    routes:
+      - {$each: "{{vars.pods}}", $value: "nats://{{item}}.{{vars.bus}}-stan-svc.{{parent.metadata.namespace}}.svc:6222"}
+    settings: "{{fromYaml lookups.config.data.[controller-config.yaml]}}"
+    images: {$first: "$.vars.settings.eventBus.nats.versions[?@.version == $.params.version]"}
+    # The token that clients hold, for when the server's Secret has been lost.
+    survivingToken: '{{regexFind (b64dec lookups.clientSecret.data.client-auth) ''"(.+)"''}}'
+    # What is connected to this bus, and so keeps it from being deleted.
+    sources: {$all: "$.lookups.eventSources[?@.spec.eventBusName == $.parent.metadata.name || $.parent.metadata.name == 'default' && !(length(@.spec.eventBusName) > 0)]"}
+    sensors: {$all: "$.lookups.sensors[?@.spec.eventBusName == $.parent.metadata.name || $.parent.metadata.name == 'default' && !(length(@.spec.eventBusName) > 0)]"}
+    # How the original words each failure, by step and verb.
+    failures:
+      children.service:
+        get: {reason: GetServiceFailed, message: Get existing service failed}
+        create: {reason: CreateServiceFailed, message: Failed to create a service}
+        update: {reason: UpdateServiceFailed, message: Failed to update existing service}
+      children.configMap:
+        get: {reason: GetConfigMapFailed, message: Failed to get existing configmap}
+        create: {reason: CreateConfigMapFailed, message: Failed to create configmap}
+        update: {reason: UpdateConfigMapFailed, message: Failed to update existing configmap}
+        render: {reason: BuildConfigMapFailed, message: Failed to build a configmap spec}
+      children.serverSecret:
+        get: {reason: GetServerAuthSecretFailed, message: Failed to get existing server auth secret}
+        create: {reason: CreateServerAuthSecretFailed, message: Failed to create a server auth secret}
+        update: {reason: UpdateServerAuthSecretFailed, message: Failed to update the server auth secret}
+      children.clientSecret:
+        get: {reason: GetClientAuthSecretFailed, message: Failed to get existing client auth secret}
+        create: {reason: CreateClientAuthSecretFailed, message: Failed to create a client auth secret}
+        update: {reason: UpdateClientAuthSecretFailed, message: Failed to update the client auth secret}
+        delete: {reason: DeleteClientAuthSecretFailed, message: Failed to delete the client auth secret}
+      children.statefulSet:
+        get: {reason: GetStatefulSetFailed, message: Failed to get existing statefulset}
+        create: {reason: CreateStatefulSetFailed, message: Failed to create a statefulset}
+        update: {reason: UpdateStatefulSetFailed, message: Failed to update a statefulset}
+        render: {reason: BuildStatefulSetFailed, message: Failed to build a statefulset spec}
+
+  lookups:
+    config: {apiVersion: v1, kind: ConfigMap, namespace: "{{params.namespace}}", name: argo-events-controller-config, optional: true}
+    clientSecret: {apiVersion: v1, kind: Secret, name: "{{vars.bus}}-client", optional: true}
+    eventSources: {apiVersion: argoproj.io/v1alpha1, kind: EventSource, optional: true}
+    sensors: {apiVersion: argoproj.io/v1alpha1, kind: Sensor, optional: true}
+
+  checks:
+    # No step names these five, so each guards every child.
+    hasType:
+      require: $.parent.spec.nats
+      reason: InvalidSpec
+      message: 'invalid spec: either "nats", "jetstream", "jetstreamExotic", or "kafka" needs to be specified'
+    notBoth:
+      require: "!($.vars.native && $.vars.exotic)"
+      reason: InvalidSpec
+      message: '"spec.nats.native" and "spec.nats.exotic" can not be defined together'
+    hasMode:
+      when: $.parent.spec.nats
+      require: $.vars.native || $.vars.exotic
+      reason: InvalidSpec
+      message: either "native" or "exotic" must be defined
+    hasClusterID:
+      when: $.vars.exotic
+      require: $.vars.exotic.clusterID
+      reason: InvalidSpec
+      message: '"spec.nats.exotic.clusterID" is missing'
+    hasURL:
+      when: $.vars.exotic && $.vars.exotic.clusterID
+      require: length($.vars.exotic.url) > 0
+      reason: InvalidSpec
+      message: '"spec.nats.exotic.url" is missing'
+
+    # Each of these stands between two children.
+    durations:
+      after: [children.service]
+      when: $.vars.native
+      require: "!$.vars.badDurations"
+      reason: BuildConfigMapFailed
+      message: Failed to build a configmap spec
+    auth:
+      after: [children.configMap]
+      when: $.vars.native
+      require: $.vars.auth == 'none' || $.vars.auth == 'token'
+      reason: UnsupportedAuthStrategy
+      message: Unsupported auth strategy
+    images:
+      after: [children.serverSecret, children.clientSecret]
+      when: $.vars.native
+      require: $.vars.images
+      reason: BuildStatefulSetFailed
+      message: Failed to build a statefulset spec
+
+  children:
+    service:
+      when: $.vars.native
+      template:
+        apiVersion: v1
+        kind: Service
+        metadata:
+          name: "{{vars.bus}}-stan-svc"
+          labels: {$merge: ["{{parent.metadata.labels}}", {stan: "yes"}, "{{vars.labels}}"]}
+          # argo-events leaves a child alone while this is the value that it wrote.
+          annotations: &keepHash
+            resource-spec-hash: {$once: "0"}
+        spec:
+          type: ClusterIP
+          clusterIP: None
+          selector: "{{vars.labels}}"
+          ports:
+            - {name: tcp-client, port: 4222}
+            - {name: cluster, port: 6222}
+            - {name: monitor, port: 8222}
+
+    configMap:
+      after: [checks.durations]
+      when: $.vars.native
+      template:
+        apiVersion: v1
+        kind: ConfigMap
+        metadata:
+          name: "{{vars.bus}}-stan-configmap"
+          labels: {$merge: ["{{parent.metadata.labels}}", "{{vars.labels}}"]}
+          annotations: *keepHash
+        data:
+          # Byte for byte what argo-events writes, its tabs included.
+          stan-config: |-
+            http: 8222
+            include ./auth.conf
+            cluster {
+              port: 6222
+              routes: [{{join vars.routes ','}}]
+              cluster_advertise: $CLUSTER_ADVERTISE
+              connect_retries: 10
+            }
+            max_payload: {{default vars.native.maxPayload '1MB'}}
+            streaming {
+              id: {{vars.bus}}
+              store: file
+              dir: /data/stan/store
+              cluster {
+            	node_id: $POD_NAME
+            	peers: ["{{join vars.pods '","'}}"]
+            	log_path: /data/stan/logs
+            	raft_heartbeat_timeout: "{{vars.durations.heartbeat}}"
+            	raft_election_timeout: "{{vars.durations.election}}"
+            	raft_lease_timeout: "{{vars.durations.lease}}"
+            	raft_commit_timeout: "{{vars.durations.commit}}"
+              }
+              store_limits {
+                max_age: {{vars.durations.maxAge}}
+            	max_msgs: {{default vars.native.maxMsgs 1000000}}
+            	max_bytes: {{default vars.native.maxBytes '1GB'}}
+            	max_subs: {{default vars.native.maxSubs 1000}}
+              }
+            }
+
+    serverSecret:
+      after: [checks.auth]
+      when: $.vars.native
+      template:
+        apiVersion: v1
+        kind: Secret
+        metadata:
+          name: "{{vars.bus}}-server"
+          labels: {$merge: "{{vars.labels}}", server-auth-secret: "yes"}
+          annotations: {<<: *keepHash, strategy: "{{vars.auth}}"}
+        type: Opaque
+        stringData:
+          auth:
+            $if: $.vars.auth == 'token'
+            $value:
+              $once: |-
+                authorization {
+                  token: "{{default vars.survivingToken (random 64)}}"
+                }
+            $else: ""
+
+    clientSecret:
+      after: [children.serverSecret]
+      when: $.vars.native && $.vars.auth == 'token'
+      template:
+        apiVersion: v1
+        kind: Secret
+        metadata:
+          name: "{{vars.bus}}-client"
+          labels: {$merge: "{{vars.labels}}", client-auth-secret: "yes"}
+          annotations: {<<: *keepHash, strategy: token}
+        type: Opaque
+        stringData:
+          client-auth: |-
+            token: "{{regexFind (b64dec children.serverSecret.data.auth) '"(.+)"'}}"
+
+    # Any change to the pod template restarts the pods, even one of order.
+    statefulSet:
+      after: [checks.images]
+      when: $.vars.native
+      ready: true # the bus's status does not follow its pods
+      template:
+        apiVersion: apps/v1
+        kind: StatefulSet
+        metadata:
+          name: "{{vars.bus}}-stan"
+          labels: {$merge: ["{{parent.metadata.labels}}", "{{vars.labels}}"]}
+          annotations: *keepHash
+        spec:
+          replicas: "{{vars.replicas}}"
+          serviceName: "{{vars.bus}}-stan-svc"
+          selector: {matchLabels: "{{vars.labels}}"}
+          template:
+            metadata:
+              labels: {$merge: ["{{vars.native.metadata.labels}}", "{{vars.labels}}"]}
+              annotations: "{{vars.native.metadata.annotations}}"
+            spec:
+              $merge: "{{pick vars.native 'nodeSelector' 'tolerations' 'affinity' 'securityContext' 'imagePullSecrets' 'serviceAccountName' 'priorityClassName' 'priority'}}"
+              # The server copies the name into this old field, and would restore it from there.
+              serviceAccount: "{{vars.native.serviceAccountName}}"
+              volumes:
+                - name: config-volume
+                  projected:
+                    sources:
+                      - configMap: {name: "{{vars.bus}}-stan-configmap", items: [{key: stan-config, path: stan.conf}]}
+                      - secret: {name: "{{vars.bus}}-server", items: [{key: auth, path: auth.conf}]}
+                - {$if: "!$.vars.native.persistence", name: stan-data, emptyDir: {}}
+              containers:
+                - name: stan
+                  image: "{{vars.images.natsStreamingImage}}"
+                  command: [/nats-streaming-server, -sc, /etc/stan-config/stan.conf]
+                  ports:
+                    - {name: client, containerPort: 4222}
+                    - {name: cluster, containerPort: 6222}
+                    - {name: monitor, containerPort: 8222}
+                  env:
+                    - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+                    - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+                    - {name: CLUSTER_ADVERTISE, value: "$(POD_NAME).{{vars.bus}}-stan-svc.$(POD_NAMESPACE).svc"}
+                  volumeMounts:
+                    - {name: config-volume, mountPath: /etc/stan-config}
+                    - name: "{{#if vars.native.persistence}}stan-{{parent.metadata.name}}-vol{{else}}stan-data{{/if}}"
+                      mountPath: /data/stan
+                  livenessProbe:
+                    httpGet: {path: /, port: 8222}
+                    initialDelaySeconds: 10
+                    timeoutSeconds: 5
+                  $merge:
+                    $if: $.vars.native.containerTemplate
+                    $value: "{{pick vars.native.containerTemplate 'resources' 'imagePullPolicy' 'securityContext'}}"
+                    $else: {resources: {requests: {cpu: "0"}}}
+                - name: metrics
+                  image: "{{vars.images.metricsExporterImage}}"
+                  args: [-connz, -routez, -subz, -varz, -channelz, -serverz, "http://localhost:8222"]
+                  ports: [{name: metrics, containerPort: 7777}]
+                  $merge: "{{pick vars.native.metricsContainerTemplate 'resources' 'imagePullPolicy' 'securityContext'}}"
+          volumeClaimTemplates:
+            $if: $.vars.native.persistence
+            $value:
+              - metadata: {name: "stan-{{parent.metadata.name}}-vol"}
+                spec:
+                  accessModes: ["{{default vars.native.persistence.accessMode 'ReadWriteOnce'}}"]
+                  volumeMode: Filesystem
+                  storageClassName: "{{vars.native.persistence.storageClassName}}"
+                  resources:
+                    requests: {storage: "{{default vars.native.persistence.volumeSize '10Gi'}}"}
+
+  status:
+    fields:
+      # How EventSources and Sensors connect. A failed pass leaves it as it was.
+      config:
+        $if: $.ready
+        $else: "{{default parent.status.config (dict)}}"
+        nats:
+          $if: $.vars.native
+          $else: "{{pick vars.exotic 'url' 'clusterID' 'auth' 'accessSecret'}}"
+          url: nats://{{vars.bus}}-stan-svc:4222
+          clusterID: "{{vars.bus}}"
+          auth: "{{vars.auth}}"
+          accessSecret: {$if: $.vars.auth == 'token', name: "{{vars.bus}}-client", key: client-auth}
+    conditions:
+      Configured:
+        - {when: $.error.reason == 'InvalidSpec', status: "False", reason: InvalidSpec, message: "{{error.message}}"}
+        - {status: "True"}
+      Deployed:
+        - {when: $.error.reason == 'InvalidSpec', status: Unknown}
+        - when: $.error
+          status: "False"
+          reason: "{{default (lookup vars.failures error.step error.verb 'reason') error.reason}}"
+          message: "{{default (lookup vars.failures error.step error.verb 'message') error.message}}"
+        - {when: $.ready && $.vars.native, status: "True", reason: Succeeded, message: NATS is deployed}
+        - {when: $.ready, status: "True", reason: Skipped, message: Skip deployment because of using exotic config.}
+
+  events: []
+
+  finalizer:
+    name: eventbus-controller # the original's, so that its buses can still be deleted
+    holdWhile: $.vars.sources || $.vars.sensors
+    message: >-
+      can not delete an EventBus with
+      {{#if vars.sources}}{{len vars.sources}} EventSources{{else}}{{len vars.sensors}} Sensors{{/if}} connected
+    delete:
+      - {apiVersion: v1, kind: PersistentVolumeClaim, selector: "{{vars.labels}}"}

@@ -1,0 +1,63 @@
+//! Flags that mean the same in every command.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use kube::config::{KubeConfigOptions, Kubeconfig};
+
+use super::Exit;
+use crate::expr::parse_duration;
+use crate::rule::Setting;
+
+#[derive(clap::Args)]
+pub struct RuleFlags {
+    /// A rule file, or a folder of them. Repeatable
+    #[arg(long, value_name = "PATH", required = true)]
+    pub rules: Vec<PathBuf>,
+    /// Override a rule's param. Repeatable
+    #[arg(long = "set", value_name = "RULE.PARAM=VALUE")]
+    pub settings: Vec<Setting>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct ClusterFlags {
+    /// Default: $KUBECONFIG, then ~/.kube/config, then the pod's ServiceAccount
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+    /// Read and write only in this namespace. Repeatable
+    #[arg(short = 'n', long = "namespace", value_name = "NAME")]
+    pub namespaces: Vec<String>,
+}
+
+impl ClusterFlags {
+    pub async fn config(&self) -> Result<kube::Config, Exit> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let unusable = |error: &dyn std::fmt::Display| {
+            Exit::Trouble(format!(
+                "no cluster to talk to: {error}\nGive `--kubeconfig FILE`, or try `krule sandbox`."
+            ))
+        };
+        match &self.kubeconfig {
+            Some(file) => {
+                let kubeconfig = Kubeconfig::read_from(file).map_err(|error| unusable(&error))?;
+                kube::Config::from_custom_kubeconfig(kubeconfig, &options)
+                    .await
+                    .map_err(|error| unusable(&error))
+            }
+            None if self.context.is_some() => {
+                kube::Config::from_kubeconfig(&options).await.map_err(|error| unusable(&error))
+            }
+            None => kube::Config::infer().await.map_err(|error| unusable(&error)),
+        }
+    }
+}
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    parse_duration(text)
+        .filter(|duration| !duration.is_zero())
+        .ok_or("write a positive duration, such as 30s or 2m")
+}

@@ -1,0 +1,42 @@
+//! Sets up the log.
+
+use std::io::IsTerminal;
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::{FilterExt, Targets, filter_fn};
+use tracing_subscriber::prelude::*;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Logging")]
+pub struct LogFlags {
+    /// How log lines are written to stderr
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: Format,
+    /// error, warn, info, debug or trace
+    #[arg(long, value_name = "LEVEL", default_value = "info", env = "KRULE_LOG")]
+    log_level: LevelFilter,
+}
+
+impl LogFlags {
+    pub fn install(&self) {
+        // Libraries are never heard, at any level: they log request bodies, which can hold secrets.
+        let ours = Targets::new().with_target("krule", self.log_level);
+        let colour = std::io::stderr().is_terminal()
+            && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+        let lines = match self.log_format {
+            Format::Text => lines.with_ansi(colour).boxed(),
+            Format::Json => lines.json().flatten_event(true).boxed(),
+        };
+        // Each line carries its own fields, so spans would only repeat them.
+        _ = tracing_subscriber::registry()
+            .with(lines.with_filter(ours.and(filter_fn(|metadata| metadata.is_event()))))
+            .try_init();
+    }
+}

@@ -1,0 +1,78 @@
+//! The command line. Results go to stdout and diagnostics to stderr.
+
+mod flags;
+mod logging;
+mod run;
+mod sandbox;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Planning recurses through steps and templates, whose limits assume this much stack.
+const STACK_BYTES: usize = 32 << 20;
+
+/// One Kubernetes controller that becomes any controller you describe in a YAML rule file.
+#[derive(Parser)]
+#[command(name = "krule", version, after_help = "No cluster at hand? Start with: krule sandbox")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Args),
+    Sandbox(sandbox::Args),
+}
+
+/// How a command can end, other than well.
+enum Exit {
+    /// It found something: a bad rule, a failed test, a difference. Empty if it has said so already.
+    Finding(String),
+    /// It was misused, or could not reach the cluster.
+    Trouble(String),
+}
+
+impl Exit {
+    fn trouble(cause: impl std::fmt::Display) -> Self {
+        Self::Trouble(cause.to_string())
+    }
+}
+
+async fn dispatch(command: Command) -> Result<(), Exit> {
+    match command {
+        Command::Run(args) => run::run(args).await,
+        Command::Sandbox(args) => sandbox::run(args).await,
+    }
+}
+
+/// Runs the `krule` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let (code, message) = match on_runtime(command) {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Exit::Finding(message)) => (1, message),
+        Err(Exit::Trouble(message)) => (2, message),
+    };
+    if !message.is_empty() {
+        _ = writeln!(std::io::stderr(), "error: {message}");
+    }
+    ExitCode::from(code)
+}
+
+fn on_runtime(command: Command) -> Result<(), Exit> {
+    // The engine mostly waits for the API server; more threads would only cost memory.
+    let threads = std::thread::available_parallelism().map_or(2, usize::from).min(4);
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let runtime = builder
+        .worker_threads(threads)
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build()
+        .map_err(Exit::trouble)?;
+    let result = runtime.block_on(runtime.spawn(dispatch(command))).map_err(Exit::trouble);
+    runtime.shutdown_background();
+    result?
+}

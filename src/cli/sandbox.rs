@@ -1,0 +1,160 @@
+//! `krule sandbox`
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use super::Exit;
+use super::logging::LogFlags;
+use super::run::{DEFAULT_WORKERS, address, shutdown};
+use crate::connectors::Guard;
+use crate::rule::{Setting, files};
+use crate::sandbox::{ControlPlane, Options};
+use crate::yaml::{self, Source};
+use crate::{cluster, controller};
+
+/// Embedded, so that an installed binary works from any folder.
+macro_rules! embed {
+    ($folder:literal: $($name:literal),* $(,)?) => {
+        &[$(($name, include_str!(concat!("../../", $folder, "/", $name)))),*]
+    };
+}
+
+const EXAMPLE_RULE: &str = include_str!("../../rules/nats.yaml");
+const EXAMPLE_OBJECTS: &[(&str, &str)] = embed!("examples/nats": "config.yaml", "eventbus.yaml");
+const CRDS: &[(&str, &str)] = embed!("schemas/crds":
+    "acme.cert-manager.io_challenges.yaml",
+    "argoproj.io_eventbus.yaml",
+    "argoproj.io_eventsources.yaml",
+    "argoproj.io_sensors.yaml",
+    "cert-manager.io_certificates.yaml",
+    "cert-manager.io_clusterissuers.yaml",
+    "cert-manager.io_issuers.yaml",
+    "cluster.x-k8s.io_clusters.yaml",
+    "core.giantswarm.io_drainerconfigs.yaml",
+    "frp.gofrp.io_frpservers.yaml",
+    "infrastructure.giantswarm.io_awsclusters.yaml",
+    "infrastructure.giantswarm.io_awsmachinedeployments.yaml",
+    "networking.internal.knative.dev_certificates.yaml",
+);
+
+/// Run rules on a throw-away local control plane. It never reads your kubeconfig
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  krule sandbox
+  krule sandbox --rules examples/hello --apply examples/hello")]
+pub struct Args {
+    /// A rule file, or a folder of them. Repeatable. Default: a copy of the NATS rule, with an EventBus
+    #[arg(long, value_name = "PATH")]
+    rules: Vec<PathBuf>,
+    /// Override a rule's param. Repeatable
+    #[arg(long = "set", value_name = "RULE.PARAM=VALUE")]
+    settings: Vec<Setting>,
+    /// A manifest, or a folder of them, to apply first. Rules in it are skipped. Repeatable
+    #[arg(long, value_name = "PATH")]
+    apply: Vec<PathBuf>,
+    /// Serve the engine's HTTP routes here
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    listen: Option<SocketAddr>,
+    #[command(flatten)]
+    log: LogFlags,
+}
+
+pub async fn run(args: Args) -> Result<(), Exit> {
+    args.log.install();
+    let mut shutdown = Box::pin(shutdown()?);
+    // The user's files are read first, so that a mistake in them costs no start-up.
+    let mut objects = embedded(CRDS)?;
+    let given = if args.rules.is_empty() {
+        objects.extend(embedded(EXAMPLE_OBJECTS)?);
+        None
+    } else {
+        Some(controller::load(args.rules.clone(), args.settings.clone())?)
+    };
+    for path in &args.apply {
+        objects.extend(read_objects(path)?);
+    }
+    let start = async {
+        let plane = ControlPlane::start(Options::default()).await?;
+        plane.apply(&objects).await.map(|()| plane)
+    };
+    let plane = tokio::select! {
+        plane = start => plane.map_err(Exit::trouble)?,
+        () = &mut shutdown => return Ok(()),
+    };
+    let example = plane.directory().join("rules/nats.yaml");
+    greet(&plane, given.is_none().then_some(&example));
+    let rules = match given {
+        Some(rules) => rules,
+        None => {
+            let folder = plane.directory().join("rules");
+            std::fs::create_dir(&folder)
+                .and_then(|()| std::fs::write(&example, EXAMPLE_RULE))
+                .map_err(Exit::trouble)?;
+            controller::load(vec![folder], args.settings)?
+        }
+    };
+    let options = controller::Options {
+        config: plane.config(),
+        cluster: cluster::Options::default(),
+        guard: Guard::loopback_only(),
+        listen: args.listen,
+        workers: DEFAULT_WORKERS.into(),
+    };
+    Ok(controller::run(rules, options, shutdown).await?)
+}
+
+fn embedded(files: &[(&str, &str)]) -> Result<Vec<Value>, Exit> {
+    let parsed = files.iter().map(|(name, text)| parse_objects(name, text.as_bytes()));
+    Ok(parsed.collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+fn read_objects(path: &Path) -> Result<Vec<Value>, Exit> {
+    let unreadable = |path: &Path, error| Exit::Trouble(format!("cannot read {}: {error}", path.display()));
+    let mut objects = Vec::new();
+    for file in files::rule_files_in(path).map_err(|error| unreadable(path, error))? {
+        let bytes = std::fs::read(&file).map_err(|error| unreadable(&file, error))?;
+        objects.extend(parse_objects(&file.display().to_string(), &bytes)?);
+    }
+    objects.retain(|object| object["apiVersion"] != crate::rule::format::API_VERSION);
+    Ok(objects)
+}
+
+fn parse_objects(name: &str, bytes: &[u8]) -> Result<Vec<Value>, Exit> {
+    let source = Source::decode(name, bytes).map_err(Exit::Finding)?;
+    yaml::objects(&source)
+        .map_err(|error| Exit::Finding(error.render(&source, false).trim_start_matches("error: ").into()))
+}
+
+fn greet(plane: &ControlPlane, example: Option<&PathBuf>) {
+    let mut text = format!(
+        "\nThe sandbox is up. In another terminal:\n\n  export KUBECONFIG={}\n",
+        plane.kubeconfig().display()
+    );
+    if let Some(folder) = plane.kubectl().and_then(Path::parent) {
+        text += &format!("  export PATH=\"$PATH:{}\"   # if you have no kubectl\n", folder.display());
+    }
+    text += &match example {
+        Some(rule) => {
+            let line = EXAMPLE_RULE
+                .lines()
+                .position(|line| line.contains("initialDelaySeconds"))
+                .map_or(1, |at| at + 1);
+            format!(
+                "\nThings to try:\n
+  kubectl get eventbus,service,configmap,secret,statefulset      # what the rule made
+  kubectl delete secret eventbus-default-client                  # it comes back, with the same token
+  kubectl scale statefulset eventbus-default-stan --replicas=1   # it is put back
+  $EDITOR +{line} {}   # change initialDelaySeconds, save, and watch this log\n",
+                rule.display()
+            )
+        }
+        None => "\nApply a parent with kubectl, or edit a rule and save it, and watch this log.\n".into(),
+    };
+    _ = writeln!(
+        std::io::stdout(),
+        "{text}\nNo pod runs here, since there is no node. Ctrl-C stops everything and removes it.\n"
+    );
+}

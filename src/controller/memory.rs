@@ -1,0 +1,106 @@
+//! What the engine keeps about a parent between passes, and when it looks again. All of it may be lost
+//! at any time; that costs requests, never correctness.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::queue::Schedule;
+use crate::cluster::{Interest, back_off};
+use crate::driver::live::{Remembered, Traces};
+use crate::driver::{Did, Report};
+use crate::object::revision;
+use crate::plan::Hints;
+use crate::rule::Rule;
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(300);
+/// This many passes in a row that undo another writer's edit are a fight.
+const FIGHT: u32 = 5;
+const LONGEST_FIGHT_PAUSE: Duration = Duration::from_secs(10);
+/// A fight is over after this long without a repair.
+const PEACE: Duration = Duration::from_secs(30);
+/// After this many writing passes in quick succession, whatever their cause, the parent is paced.
+const BURST: u32 = 20;
+const PACE: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Memory {
+    pub uid: String,
+    pub hints: Hints,
+    pub replies: HashMap<u64, Remembered>,
+    /// A hash of the troubles last logged, so that a retry does not repeat them.
+    pub troubles: u64,
+    interests: Vec<Interest>,
+    failures: u32,
+    conflicts: u32,
+    repairs: Streak,
+    writes: Streak,
+}
+
+/// How often something has happened with no long gap.
+#[derive(Default)]
+struct Streak {
+    count: u32,
+    last: Option<Instant>,
+}
+
+impl Streak {
+    fn note(&mut self, happened: bool, now: Instant, gap: Duration) -> u32 {
+        if !happened {
+            return 0;
+        }
+        let continues = self.last.replace(now).is_some_and(|last| now - last < gap);
+        self.count = if continues { self.count.saturating_add(1) } else { 1 };
+        self.count
+    }
+}
+
+impl Memory {
+    pub fn of(uid: &str) -> Self {
+        Self { uid: uid.into(), ..Self::default() }
+    }
+
+    /// Takes in a finished pass. Also says whether the parent is in a fight.
+    pub fn learn(&mut self, rule: &Rule, report: &mut Report, traces: Traces) -> (Schedule, bool) {
+        let now = Instant::now();
+        let verdict = &mut report.verdict;
+        self.hints = std::mem::take(&mut verdict.hints);
+        // The new interests were taken first, so a watch that both need never stops.
+        self.interests = traces.interests;
+        self.interests.shrink_to_fit();
+        self.replies = traces.replies;
+        self.failures = if verdict.failures.is_empty() { 0 } else { self.failures.saturating_add(1) };
+        self.conflicts = if verdict.stale { self.conflicts.saturating_add(1) } else { 0 };
+
+        let did = |did| report.changes.iter().any(|change| change.did == did);
+        let repairs = self.repairs.note(did(Did::Repaired), now, PEACE);
+        let is_fighting = repairs >= FIGHT;
+        let is_hasty = self.writes.note(!report.changes.is_empty(), now, PACE * 2) > BURST;
+        let pause = is_fighting
+            .then(|| back_off(repairs - FIGHT + 1, FIRST_RETRY, LONGEST_FIGHT_PAUSE))
+            .or(is_hasty.then_some(PACE));
+
+        let mut echoes = traces.revisions;
+        if rule.reads_parent_status && did(Did::WroteStatus) && self.failures == 0 {
+            // The status is an input of this rule, so that write is news; but a status that feeds on itself is paced.
+            echoes.retain(|echo| *echo != revision(report.parent.resource_version()) || is_hasty);
+        }
+        let waits = [
+            (self.failures > 0).then(|| back_off(self.failures, FIRST_RETRY, LONGEST_RETRY)),
+            (self.conflicts > 0)
+                .then(|| back_off(self.conflicts, Duration::from_millis(10), Duration::from_secs(2))),
+            verdict.wake_at.map(|at| {
+                Duration::try_from(at.duration_since(Timestamp::now())).unwrap_or_default()
+                    + Duration::from_millis(5)
+            }),
+            (is_hasty && rule.reads_parent_status).then_some(PACE),
+            rule.resync,
+        ];
+        let waits = waits.into_iter().flatten().filter_map(|wait| now.checked_add(wait));
+        let again_at = waits.chain(self.replies.values().map(|reply| reply.until)).min();
+        (Schedule { again_at, not_before: pause.map(|pause| now + pause), echoes }, is_fighting)
+    }
+}

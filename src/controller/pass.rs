@@ -1,0 +1,141 @@
+//! One pass over one parent, and all that follows from it: logs, events and the next wake-up.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+use futures::FutureExt;
+use jiff::Timestamp;
+use ring::rand::{SystemRandom, generate};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
+use tracing::{Instrument, error, info, warn};
+
+use super::memory::Memory;
+use super::queue::Schedule;
+use crate::cluster::Recorder;
+use crate::driver::live::{Binding, Live};
+use crate::driver::{self, Did, Report};
+use crate::object::{ApiError, Name};
+use crate::plan::{Event, Facts, Phase};
+use crate::rule::Rule;
+
+/// A pass that takes longer than this gives its worker to the next parent, and runs on beside it.
+const SLOW: Duration = Duration::from_secs(2);
+const RETRY_AFTER_DEFECT: Duration = Duration::from_secs(30);
+
+/// Returns no memory for a parent that the rule can forget.
+pub async fn run(
+    binding: &Binding,
+    recorder: &Recorder,
+    name: &Name,
+    memory: Memory,
+    worker: OwnedSemaphorePermit,
+) -> (Option<Memory>, Schedule) {
+    let span = tracing::debug_span!("pass", rule = binding.rule.name, parent = %name);
+    let outcome = AssertUnwindSafe(reconcile(binding, recorder, name, memory, worker))
+        .catch_unwind()
+        .instrument(span)
+        .await;
+    let cause = match outcome {
+        Ok(Ok(done)) => return done,
+        Ok(Err(error)) => error.message,
+        Err(_) => "the pass panicked, which is a defect in krule".into(),
+    };
+    error!(rule = binding.rule.name, parent = %name, error = cause, "failed");
+    (
+        Some(Memory::default()),
+        Schedule { again_at: Some(Instant::now() + RETRY_AFTER_DEFECT), ..Schedule::default() },
+    )
+}
+
+async fn reconcile(
+    binding: &Binding,
+    recorder: &Recorder,
+    name: &Name,
+    mut memory: Memory,
+    worker: OwnedSemaphorePermit,
+) -> Result<(Option<Memory>, Schedule), ApiError> {
+    let rule = &*binding.rule;
+    let Some(parent) = binding.parents.get(name)? else { return Ok((None, Schedule::default())) };
+    if memory.uid != parent.uid() {
+        memory = Memory::of(parent.uid());
+    }
+    let seed = generate(&SystemRandom::new())
+        .map_err(|_| ApiError::unavailable("the system has no source of randomness"))?;
+    let facts = Facts {
+        hints: std::mem::take(&mut memory.hints),
+        ..Facts::new(parent.clone(), Timestamp::now(), seed.expose())
+    };
+    let backend = Live::new(binding, &parent, &memory.replies);
+    let yield_worker = async {
+        _ = tokio::time::timeout(SLOW, backend.calling.notified()).await;
+        drop(worker);
+        std::future::pending().await
+    };
+    let mut report = tokio::select! {
+        biased;
+        report = driver::run(rule, &backend, facts) => report,
+        never = yield_worker => never,
+    };
+    let traces = backend.into_traces();
+    let (schedule, is_fighting) = memory.learn(rule, &mut report, traces);
+
+    log_changes(rule, name, &report);
+    let mut events = report.events();
+    let contested = report.changes.iter().find(|change| is_fighting && change.did == Did::Repaired);
+    if let Some(change) = contested {
+        let message = format!(
+            "another writer keeps changing fields of {} that this rule sets; repairs are slowed down",
+            change.key
+        );
+        warn!(rule = rule.name, parent = %name, detail = message, "contested");
+        if rule.events.as_ref().is_none_or(|events| !events.is_empty()) {
+            events.push(Event { warning: true, reason: "Contested".into(), message });
+        }
+    }
+    log_troubles(rule, name, &report, &mut memory.troubles);
+    for event in events {
+        recorder.send(&binding.cluster, &rule.field_manager(), &report.parent, event);
+    }
+    Ok((Some(memory).filter(|_| !matches!(report.verdict.phase, Phase::Ignored | Phase::Released)), schedule))
+}
+
+fn log_changes(rule: &Rule, parent: &Name, report: &Report) {
+    for change in &report.changes {
+        let did = change.did.as_str();
+        match change.did {
+            Did::AddedFinalizer | Did::RemovedFinalizer | Did::WroteStatus => {
+                info!(rule = rule.name, %parent, "{did}")
+            }
+            _ => {
+                info!(rule = rule.name, %parent, step = change.step.map(|at| &rule.steps[at].id), object = %change.key, "{did}")
+            }
+        }
+    }
+}
+
+/// Says what is wrong when it first is, and not again on each retry.
+fn log_troubles(rule: &Rule, parent: &Name, report: &Report, logged: &mut u64) {
+    let verdict = &report.verdict;
+    if verdict.stale {
+        return;
+    }
+    let held = if let Phase::Held(reasons) = &verdict.phase { reasons.as_slice() } else { &[] };
+    let mut hasher = DefaultHasher::new();
+    (held, &verdict.strays).hash(&mut hasher);
+    verdict.failures.iter().for_each(|failure| (&failure.step, &failure.message).hash(&mut hasher));
+    if std::mem::replace(logged, hasher.finish()) == *logged {
+        return;
+    }
+    for failure in &verdict.failures {
+        let source = Some(&failure.source).filter(|source| **source != failure.step);
+        warn!(rule = rule.name, %parent, step = failure.step, source, reason = failure.reason, error = failure.message, "failed");
+    }
+    if !held.is_empty() {
+        info!(rule = rule.name, %parent, by = held.join("; "), "deletion held");
+    }
+    for (step, object) in &verdict.strays {
+        warn!(rule = rule.name, %parent, step, %object, "left in place: its step is gone from the rule; name it under `retired` to delete it");
+    }
+}

@@ -1,0 +1,198 @@
+//! Runs one rule: hands its queue to workers, and follows whether its kinds can be used.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, watch};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{info, warn};
+
+use super::pass;
+use super::queue::{Queue, Schedule};
+use crate::cluster::{Cluster, Listener, Recorder, Urgency};
+use crate::connectors::Connectors;
+use crate::driver::live::Binding;
+use crate::object::{ErrorClass, KindInfo};
+use crate::rule::Rule;
+use crate::yaml::{Diagnostic, Span};
+
+/// Passes that may wait on slow servers at once, besides the workers.
+const MAX_SLOW_PASSES: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// The first lists have not all ended.
+    Starting,
+    /// `missing` says which kinds it cannot use. Steps that need one fail; the rest run.
+    Running { missing: Vec<String> },
+    /// Its parents cannot be read or written, for this reason. It starts by itself once they can.
+    Waiting(String),
+}
+
+pub struct Runner {
+    shared: Arc<Shared>,
+    _tasks: [AbortOnDropHandle<()>; 2],
+}
+
+struct Shared {
+    binding: watch::Sender<Arc<Binding>>,
+    queue: Arc<Queue>,
+    recorder: Arc<Recorder>,
+    health: Mutex<Health>,
+    passes: AtomicU64,
+}
+
+impl Runner {
+    pub fn start(
+        rule: Arc<Rule>,
+        cluster: Arc<Cluster>,
+        connectors: Arc<Connectors>,
+        recorder: Arc<Recorder>,
+        workers: usize,
+    ) -> Self {
+        let queue = Arc::new(Queue::default());
+        let binding = watch::Sender::new(bind(rule, cluster, connectors, &queue));
+        let shared = Arc::new(Shared {
+            binding,
+            queue,
+            recorder,
+            health: Mutex::new(Health::Starting),
+            passes: AtomicU64::new(0),
+        });
+        shared.wake_all();
+        let tasks = [tokio::spawn(dispatch(shared.clone(), workers)), tokio::spawn(monitor(shared.clone()))];
+        Self { shared, _tasks: tasks.map(AbortOnDropHandle::new) }
+    }
+
+    /// Passes that have begun finish with the old version. Watches that both versions need never stop.
+    pub fn replace(&self, rule: Arc<Rule>, cluster: Arc<Cluster>) {
+        let binding = bind(rule, cluster, self.binding().connectors.clone(), &self.shared.queue);
+        self.shared.binding.send_replace(binding);
+        *self.shared.health.lock() = Health::Starting;
+        self.shared.wake_all();
+    }
+
+    pub fn binding(&self) -> Arc<Binding> {
+        self.shared.binding.borrow().clone()
+    }
+
+    pub fn queue(&self) -> &Arc<Queue> {
+        &self.shared.queue
+    }
+
+    pub fn health(&self) -> Health {
+        self.shared.health.lock().clone()
+    }
+
+    pub fn passes(&self) -> u64 {
+        self.shared.passes.load(Ordering::Relaxed)
+    }
+}
+
+fn bind(
+    rule: Arc<Rule>,
+    cluster: Arc<Cluster>,
+    connectors: Arc<Connectors>,
+    queue: &Arc<Queue>,
+) -> Arc<Binding> {
+    Arc::new(Binding::new(rule, cluster, connectors, Arc::<Queue>::downgrade(queue)))
+}
+
+impl Shared {
+    fn wake_all(&self) {
+        let names = self.binding.borrow().parents.names();
+        names.iter().for_each(|name| self.queue.wake(name, Urgency::Backlog, 0));
+        self.queue.wake_all();
+    }
+}
+
+/// Why a rule cannot run on its parent kind as the cluster serves it.
+pub fn objection(rule: &Rule, info: &KindInfo) -> Option<Diagnostic> {
+    let status = rule.document.get("spec").and_then(|spec| spec.get("status"));
+    let message =
+        format!("{} has no status subresource, so the rule cannot write its status", rule.parent.kind);
+    let diagnostic = Diagnostic::new(status.map_or(Span::default(), |status| status.span), message);
+    (rule.status.is_some() && !info.has_status)
+        .then(|| diagnostic.help("add `subresources: {status: {}}` to its CRD, or remove `status`"))
+}
+
+async fn dispatch(shared: Arc<Shared>, workers: usize) {
+    let (workers, passes) =
+        (Arc::new(Semaphore::new(workers)), Arc::new(Semaphore::new(workers + MAX_SLOW_PASSES)));
+    let gate = shared.binding.borrow().cluster.api().gate().clone();
+    while let (Ok(place), Ok(worker)) =
+        (passes.clone().acquire_owned().await, workers.clone().acquire_owned().await)
+    {
+        gate.opened().await;
+        let (name, memory) = shared.queue.next().await;
+        let shared = shared.clone();
+        tokio::spawn(async move {
+            let binding = shared.binding.borrow().clone();
+            let (memory, schedule) = match binding.cluster.kind(&binding.rule.parent.kind).await {
+                // The monitor reports this, and wakes every parent once it is cured.
+                Ok(info) if binding.rule.status.is_some() && !info.has_status => (None, Schedule::default()),
+                _ => pass::run(&binding, &shared.recorder, &name, memory, worker).await,
+            };
+            shared.passes.fetch_add(1, Ordering::Relaxed);
+            shared.queue.done(&name, memory, schedule);
+            drop(place);
+        });
+    }
+}
+
+async fn monitor(shared: Arc<Shared>) {
+    let mut versions = shared.binding.subscribe();
+    let mut before = Health::Starting;
+    loop {
+        let binding = versions.borrow_and_update().clone();
+        let health = examine(&binding).await;
+        let rule = &binding.rule.name;
+        if health != before && health != Health::Starting {
+            match (&before, &health) {
+                (_, Health::Waiting(reason)) => warn!(rule, reason, "rule waiting"),
+                (_, Health::Running { missing }) if !missing.is_empty() => {
+                    warn!(rule, reason = missing.join("; "), "kinds unavailable")
+                }
+                (Health::Starting, _) => {}
+                _ => info!(rule, "rule running"),
+            }
+            if std::mem::replace(&mut before, health.clone()) != Health::Starting {
+                shared.wake_all();
+            }
+        }
+        let pause =
+            if health == Health::Starting { Duration::from_millis(20) } else { Duration::from_secs(1) };
+        if !versions.has_changed().unwrap_or(false) {
+            *shared.health.lock() = health;
+        }
+        drop(binding);
+        _ = tokio::time::timeout(pause, versions.changed()).await;
+    }
+}
+
+async fn examine(binding: &Binding) -> Health {
+    let (rule, cluster) = (&binding.rule, &binding.cluster);
+    match binding.parents.health() {
+        None => return Health::Starting,
+        Some(Err(error)) => return Health::Waiting(error.message),
+        Some(Ok(())) => {}
+    }
+    if cluster.kind(&rule.parent.kind).await.is_ok_and(|info| objection(rule, &info).is_some()) {
+        let info = cluster.rediscover(&rule.parent.kind).await;
+        if let Some(objection) = info.ok().and_then(|info| objection(rule, &info)) {
+            return Health::Waiting(objection.render(&rule.source, false));
+        }
+    }
+    let mut missing = Vec::new();
+    for kind in rule.kinds() {
+        match binding.children.get(kind).map(|store| store.health()) {
+            Some(None) => return Health::Starting,
+            Some(Some(health)) => missing.extend(health.err()),
+            None => missing
+                .extend(cluster.kind(kind).await.err().filter(|error| error.class == ErrorClass::NotServed)),
+        }
+    }
+    Health::Running { missing: missing.into_iter().map(|error| error.message).collect() }
+}
