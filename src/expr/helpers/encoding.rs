@@ -19,6 +19,7 @@ pub(super) static HELPERS: &[Helper] = &[
     helper("fromJson text", (1, 1), "The value that JSON text holds.", Pure(from_json)),
     helper("toYaml value", (1, 1), "As YAML, with sorted keys and a final line break.", Pure(|given| Ok(yaml::to_string(given.get(0)).into()))),
     helper("fromYaml text", (1, 1), "The value that one YAML document holds.", Pure(|given| yaml::from_str(&given.text(0)?))),
+    helper("isYaml text", (1, 1), "Whether `fromYaml` can read the text.", Pure(|given| Ok(yaml::from_str(&given.text(0)?).is_ok().into()))),
     helper("sha256 value", (1, 1), "The SHA-256 of text, or of the JSON of a list or a map, in hexadecimal.", Pure(sha256)),
     helper("adler32 text", (1, 1), "The Adler-32 checksum, as a number.", Pure(|given| Ok(adler2::adler32_slice(given.text(0)?.as_bytes()).into()))),
     helper("shorten name [bytes]", (1, 2), "The name if it fits in that many bytes (or 63); or else its start, `-` and 8 digits of its SHA-256.", Pure(shorten_name)),

@@ -49,6 +49,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("b64enc 'a'", "YQ=="), ("b64dec 'YQ=='", "a"), ("urlEncode 'a b/+~é'", "a%20b%2F%2B~%C3%A9"),
     ("toJson parent.spec.sizes", r#"'{"m":2,"s":1}'"#), ("fromJson '[1]'", "[1]"),
     ("toYaml parent.spec.sizes", r#""m: 2\ns: 1\n""#), ("fromYaml 'a: 1'", "{a: 1}"),
+    ("isYaml 'a: 1'", "true"), ("isYaml 'a: [1'", "false"),
     ("sha256 'abc'", "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"),
     ("adler32 'Wikipedia'", "300286872"), ("shorten 'abc'", "abc"), ("shorten 'abc' 2", "ba"),
 ];
