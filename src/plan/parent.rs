@@ -94,6 +94,10 @@ impl<'a> Pass<'a> {
         if let Some(status) = observed.status.as_ref().filter(|_| !self.progress.stale.get()) {
             self.note("status", self.write_status(status), failures)?;
         }
+        // The status cannot tell that it was refused, so the events must.
+        if failures.len() > observed.failures.len() {
+            *events = self.observe(failures.clone())?.events;
+        }
         Ok(Phase::Reconciled)
     }
 
