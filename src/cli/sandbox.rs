@@ -39,6 +39,7 @@ const CRDS: &[(&str, &str)] = embed!("schemas/crds":
     "infrastructure.giantswarm.io_awsmachinedeployments.yaml",
     "networking.internal.knative.dev_certificates.yaml",
 );
+const EXAMPLE_CRDS: &[(&str, &str)] = embed!("examples/crds": "monitoring.coreos.com_prometheusrules.yaml");
 
 /// Run rules on a throw-away local control plane. It never reads your kubeconfig
 #[derive(clap::Args)]
@@ -66,7 +67,7 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     args.log.install();
     let mut shutdown = Box::pin(shutdown()?);
     // The user's files are read first, so that a mistake in them costs no start-up.
-    let mut objects = embedded(CRDS)?;
+    let mut objects = embedded(&[CRDS, EXAMPLE_CRDS].concat())?;
     let given = if args.rules.is_empty() {
         objects.extend(embedded(EXAMPLE_OBJECTS)?);
         None

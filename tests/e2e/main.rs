@@ -5,5 +5,8 @@
 pub mod standins;
 pub mod support;
 
+mod cert_manager;
+mod events;
+mod examples;
 mod harness;
 mod sandbox;
