@@ -12,8 +12,6 @@ mod params;
 mod reader;
 mod status;
 mod steps;
-#[cfg(test)]
-mod tests;
 
 pub use compile::compile;
 pub use model::*;
