@@ -1,7 +1,10 @@
-# The NATS Streaming EventBus controller of argo-events. See docs/rules/nats.md.
+# The NATS Streaming EventBus controller of argo-events, as a rule. See docs/rules/nats.md.
 #
 # A `native` bus gets a Service, a ConfigMap, auth Secrets and a StatefulSet, in that order.
 # An `exotic` bus points at servers that exist already, and gets only a status.
+#
+# Strings with {{ }} are Handlebars, and tests that start with $ are JSONPath. The `vars` that
+# they read are at the end: `vars.native` is the bus's spec, and `vars.bus` is "eventbus-NAME".
 apiVersion: krule.dev/v1
 kind: Rule
 metadata:
@@ -11,129 +14,24 @@ spec:
     apiVersion: argoproj.io/v1alpha1
     kind: EventBus
     # JetStream and Kafka buses are another controller's.
-    when: $.parent.spec.nats || !($.parent.spec.jetstream || $.parent.spec.jetstreamExotic || $.parent.spec.kafka)
+    when: >-
+      $.parent.spec.nats ||
+      !($.parent.spec.jetstream || $.parent.spec.jetstreamExotic || $.parent.spec.kafka)
 
   params:
     namespace: argo-events # where argo-events-controller-config is
     version: 0.22.1 # the entry in it that names the images
 
-  vars:
-    native: "{{parent.spec.nats.native}}"
-    exotic: "{{parent.spec.nats.exotic}}"
-    bus: eventbus-{{parent.metadata.name}}
-    auth: "{{default vars.native.auth 'none'}}"
-    replicas: "{{max 3 (default vars.native.replicas 3)}}"
-    labels:
-      controller: eventbus-controller
-      eventbus-name: "{{parent.metadata.name}}"
-      owner-name: "{{parent.metadata.name}}"
-    durations:
-      maxAge: "{{default vars.native.maxAge '72h'}}"
-      heartbeat: "{{default vars.native.raftHeartbeatTimeout '2s'}}"
-      election: "{{default vars.native.raftElectionTimeout '2s'}}"
-      lease: "{{default vars.native.raftLeaseTimeout '1s'}}"
-      commit: "{{default vars.native.raftCommitTimeout '100ms'}}"
-    badDurations:
-      - {$each: "{{vars.durations}}", $value: "{{ternary (isDuration item.value) null item.key}}"}
-    pods:
-      - {$each: "{{range vars.replicas}}", $value: "{{vars.bus}}-stan-{{item}}"}
-    routes:
-      - {$each: "{{vars.pods}}", $value: "nats://{{item}}.{{vars.bus}}-stan-svc.{{parent.metadata.namespace}}.svc:6222"}
-    settings: "{{fromYaml lookups.config.data.[controller-config.yaml]}}"
-    images: {$first: "$.vars.settings.eventBus.nats.versions[?@.version == $.params.version]"}
-    # The token that clients hold, for when the server's Secret has been lost.
-    survivingToken: '{{regexFind (b64dec lookups.clientSecret.data.client-auth) ''"(.+)"''}}'
-    # What is connected to this bus, and so keeps it from being deleted.
-    sources: {$all: "$.lookups.eventSources[?@.spec.eventBusName == $.parent.metadata.name || $.parent.metadata.name == 'default' && !(length(@.spec.eventBusName) > 0)]"}
-    sensors: {$all: "$.lookups.sensors[?@.spec.eventBusName == $.parent.metadata.name || $.parent.metadata.name == 'default' && !(length(@.spec.eventBusName) > 0)]"}
-    # How the original words each failure, by step and verb.
-    failures:
-      children.service:
-        get: {reason: GetServiceFailed, message: Get existing service failed}
-        create: {reason: CreateServiceFailed, message: Failed to create a service}
-        update: {reason: UpdateServiceFailed, message: Failed to update existing service}
-      children.configMap:
-        get: {reason: GetConfigMapFailed, message: Failed to get existing configmap}
-        create: {reason: CreateConfigMapFailed, message: Failed to create configmap}
-        update: {reason: UpdateConfigMapFailed, message: Failed to update existing configmap}
-        render: {reason: BuildConfigMapFailed, message: Failed to build a configmap spec}
-      children.serverSecret:
-        get: {reason: GetServerAuthSecretFailed, message: Failed to get existing server auth secret}
-        create: {reason: CreateServerAuthSecretFailed, message: Failed to create a server auth secret}
-        update: {reason: UpdateServerAuthSecretFailed, message: Failed to update the server auth secret}
-      children.clientSecret:
-        get: {reason: GetClientAuthSecretFailed, message: Failed to get existing client auth secret}
-        create: {reason: CreateClientAuthSecretFailed, message: Failed to create a client auth secret}
-        update: {reason: UpdateClientAuthSecretFailed, message: Failed to update the client auth secret}
-        delete: {reason: DeleteClientAuthSecretFailed, message: Failed to delete the client auth secret}
-      children.statefulSet:
-        get: {reason: GetStatefulSetFailed, message: Failed to get existing statefulset}
-        create: {reason: CreateStatefulSetFailed, message: Failed to create a statefulset}
-        update: {reason: UpdateStatefulSetFailed, message: Failed to update a statefulset}
-        render: {reason: BuildStatefulSetFailed, message: Failed to build a statefulset spec}
-
-  lookups:
-    config: {apiVersion: v1, kind: ConfigMap, namespace: "{{params.namespace}}", name: argo-events-controller-config, optional: true}
-    clientSecret: {apiVersion: v1, kind: Secret, name: "{{vars.bus}}-client", optional: true}
-    eventSources: {apiVersion: argoproj.io/v1alpha1, kind: EventSource, optional: true}
-    sensors: {apiVersion: argoproj.io/v1alpha1, kind: Sensor, optional: true}
-
-  checks:
-    # No step names these five, so each guards every child.
-    hasType:
-      require: $.parent.spec.nats
-      reason: InvalidSpec
-      message: 'invalid spec: either "nats", "jetstream", "jetstreamExotic", or "kafka" needs to be specified'
-    notBoth:
-      require: "!($.vars.native && $.vars.exotic)"
-      reason: InvalidSpec
-      message: '"spec.nats.native" and "spec.nats.exotic" can not be defined together'
-    hasMode:
-      when: $.parent.spec.nats
-      require: $.vars.native || $.vars.exotic
-      reason: InvalidSpec
-      message: either "native" or "exotic" must be defined
-    hasClusterID:
-      when: $.vars.exotic
-      require: $.vars.exotic.clusterID
-      reason: InvalidSpec
-      message: '"spec.nats.exotic.clusterID" is missing'
-    hasURL:
-      when: $.vars.exotic && $.vars.exotic.clusterID
-      require: length($.vars.exotic.url) > 0
-      reason: InvalidSpec
-      message: '"spec.nats.exotic.url" is missing'
-
-    # Each of these stands between two children.
-    durations:
-      after: [children.service]
-      when: $.vars.native
-      require: "!$.vars.badDurations"
-      reason: BuildConfigMapFailed
-      message: Failed to build a configmap spec
-    auth:
-      after: [children.configMap]
-      when: $.vars.native
-      require: $.vars.auth == 'none' || $.vars.auth == 'token'
-      reason: UnsupportedAuthStrategy
-      message: Unsupported auth strategy
-    images:
-      after: [children.serverSecret, children.clientSecret]
-      when: $.vars.native
-      require: $.vars.images
-      reason: BuildStatefulSetFailed
-      message: Failed to build a statefulset spec
-
   children:
     service:
-      when: $.vars.native
+      when: $.vars.native # a child whose `when` turns false is deleted
       template:
         apiVersion: v1
         kind: Service
         metadata:
           name: "{{vars.bus}}-stan-svc"
           labels: {$merge: ["{{parent.metadata.labels}}", {stan: "yes"}, "{{vars.labels}}"]}
-          # argo-events leaves a child alone while this is the value that it wrote.
+          # argo-events leaves a child alone while its own hash is here, so `$once` keeps what is live.
           annotations: &keepHash
             resource-spec-hash: {$once: "0"}
         spec:
@@ -188,6 +86,7 @@ spec:
               }
             }
 
+    # The token lives here. It is drawn once, and only if the client's Secret has none either.
     serverSecret:
       after: [checks.auth]
       when: $.vars.native
@@ -209,6 +108,7 @@ spec:
                 }
             $else: ""
 
+    # A copy of the server's token, for EventSources and Sensors.
     clientSecret:
       after: [children.serverSecret]
       when: $.vars.native && $.vars.auth == 'token'
@@ -245,16 +145,28 @@ spec:
               labels: {$merge: ["{{vars.native.metadata.labels}}", "{{vars.labels}}"]}
               annotations: "{{vars.native.metadata.annotations}}"
             spec:
-              $merge: "{{pick vars.native 'nodeSelector' 'tolerations' 'affinity' 'securityContext' 'imagePullSecrets' 'serviceAccountName' 'priorityClassName' 'priority'}}"
-              # The server copies the name into this old field, and would restore it from there.
+              # A field whose value is missing is left out.
+              nodeSelector: "{{vars.native.nodeSelector}}"
+              tolerations: "{{vars.native.tolerations}}"
+              affinity: "{{vars.native.affinity}}"
+              securityContext: "{{vars.native.securityContext}}"
+              imagePullSecrets: "{{vars.native.imagePullSecrets}}"
+              priorityClassName: "{{vars.native.priorityClassName}}"
+              priority: "{{vars.native.priority}}"
+              serviceAccountName: "{{vars.native.serviceAccountName}}"
+              # The API server copies the name into this old field, and would restore it from there.
               serviceAccount: "{{vars.native.serviceAccountName}}"
               volumes:
                 - name: config-volume
                   projected:
                     sources:
-                      - configMap: {name: "{{vars.bus}}-stan-configmap", items: [{key: stan-config, path: stan.conf}]}
-                      - secret: {name: "{{vars.bus}}-server", items: [{key: auth, path: auth.conf}]}
-                - {$if: "!$.vars.native.persistence", name: stan-data, emptyDir: {}}
+                      - configMap:
+                          name: "{{vars.bus}}-stan-configmap"
+                          items: [{key: stan-config, path: stan.conf}]
+                      - secret:
+                          name: "{{vars.bus}}-server"
+                          items: [{key: auth, path: auth.conf}]
+                - {$if: "!$.vars.native.persistence", name: "{{vars.dataVolume}}", emptyDir: {}}
               containers:
                 - name: stan
                   image: "{{vars.images.natsStreamingImage}}"
@@ -266,28 +178,28 @@ spec:
                   env:
                     - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
                     - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
-                    - {name: CLUSTER_ADVERTISE, value: "$(POD_NAME).{{vars.bus}}-stan-svc.$(POD_NAMESPACE).svc"}
+                    - name: CLUSTER_ADVERTISE
+                      value: $(POD_NAME).{{vars.bus}}-stan-svc.$(POD_NAMESPACE).svc
                   volumeMounts:
                     - {name: config-volume, mountPath: /etc/stan-config}
-                    - name: "{{#if vars.native.persistence}}stan-{{parent.metadata.name}}-vol{{else}}stan-data{{/if}}"
-                      mountPath: /data/stan
+                    - {name: "{{vars.dataVolume}}", mountPath: /data/stan}
                   livenessProbe:
                     httpGet: {path: /, port: 8222}
                     initialDelaySeconds: 10
                     timeoutSeconds: 5
                   $merge:
                     $if: $.vars.native.containerTemplate
-                    $value: "{{pick vars.native.containerTemplate 'resources' 'imagePullPolicy' 'securityContext'}}"
+                    $value: "{{pick vars.native.containerTemplate vars.containerFields}}"
                     $else: {resources: {requests: {cpu: "0"}}}
                 - name: metrics
                   image: "{{vars.images.metricsExporterImage}}"
                   args: [-connz, -routez, -subz, -varz, -channelz, -serverz, "http://localhost:8222"]
                   ports: [{name: metrics, containerPort: 7777}]
-                  $merge: "{{pick vars.native.metricsContainerTemplate 'resources' 'imagePullPolicy' 'securityContext'}}"
+                  $merge: "{{pick vars.native.metricsContainerTemplate vars.containerFields}}"
           volumeClaimTemplates:
             $if: $.vars.native.persistence
             $value:
-              - metadata: {name: "stan-{{parent.metadata.name}}-vol"}
+              - metadata: {name: "{{vars.dataVolume}}"}
                 spec:
                   accessModes: ["{{default vars.native.persistence.accessMode 'ReadWriteOnce'}}"]
                   volumeMode: Filesystem
@@ -295,33 +207,83 @@ spec:
                   resources:
                     requests: {storage: "{{default vars.native.persistence.volumeSize '10Gi'}}"}
 
+  checks:
+    # No `after` names these five, so each guards every child: an invalid bus changes nothing.
+    hasType:
+      require: $.parent.spec.nats
+      reason: InvalidSpec
+      message: 'invalid spec: either "nats", "jetstream", "jetstreamExotic", or "kafka" needs to be specified'
+    notBoth:
+      require: "!($.vars.native && $.vars.exotic)"
+      reason: InvalidSpec
+      message: '"spec.nats.native" and "spec.nats.exotic" can not be defined together'
+    hasMode:
+      when: $.parent.spec.nats
+      require: $.vars.native || $.vars.exotic
+      reason: InvalidSpec
+      message: either "native" or "exotic" must be defined
+    hasClusterID:
+      when: $.vars.exotic
+      require: $.vars.exotic.clusterID
+      reason: InvalidSpec
+      message: '"spec.nats.exotic.clusterID" is missing'
+    hasURL:
+      when: $.vars.exotic && $.vars.exotic.clusterID
+      require: length($.vars.exotic.url) > 0
+      reason: InvalidSpec
+      message: '"spec.nats.exotic.url" is missing'
+
+    # Each of these stands between two children, so the ones before it are still made.
+    durations:
+      after: [children.service]
+      when: $.vars.native
+      require: "!$.vars.areDurations[?@ == false]"
+      reason: BuildConfigMapFailed
+      message: Failed to build a configmap spec
+    auth:
+      after: [children.configMap]
+      when: $.vars.native
+      require: $.vars.auth == 'none' || $.vars.auth == 'token'
+      reason: UnsupportedAuthStrategy
+      message: Unsupported auth strategy
+    images:
+      after: [children.serverSecret, children.clientSecret]
+      when: $.vars.native
+      require: $.vars.images
+      reason: BuildStatefulSetFailed
+      message: Failed to build a statefulset spec
+
   status:
     fields:
       # How EventSources and Sensors connect. A failed pass leaves it as it was.
       config:
         $if: $.ready
+        $value: {nats: "{{vars.connection}}"}
         $else: "{{default parent.status.config (dict)}}"
-        nats:
-          $if: $.vars.native
-          $else: "{{pick vars.exotic 'url' 'clusterID' 'auth' 'accessSecret'}}"
-          url: nats://{{vars.bus}}-stan-svc:4222
-          clusterID: "{{vars.bus}}"
-          auth: "{{vars.auth}}"
-          accessSecret: {$if: $.vars.auth == 'token', name: "{{vars.bus}}-client", key: client-auth}
-    conditions:
+    conditions: # for each type, the first case that applies wins
       Configured:
-        - {when: $.error.reason == 'InvalidSpec', status: "False", reason: InvalidSpec, message: "{{error.message}}"}
-        - {status: "True"}
+        - when: $.error.reason == 'InvalidSpec'
+          status: "False"
+          reason: InvalidSpec
+          message: "{{error.message}}"
+        - status: "True"
       Deployed:
-        - {when: $.error.reason == 'InvalidSpec', status: Unknown}
+        - when: $.error.reason == 'InvalidSpec'
+          status: Unknown
         - when: $.error
           status: "False"
           reason: "{{default (lookup vars.failures error.step error.verb 'reason') error.reason}}"
           message: "{{default (lookup vars.failures error.step error.verb 'message') error.message}}"
-        - {when: $.ready && $.vars.native, status: "True", reason: Succeeded, message: NATS is deployed}
-        - {when: $.ready, status: "True", reason: Skipped, message: Skip deployment because of using exotic config.}
+        - when: $.ready && $.vars.native
+          status: "True"
+          reason: Succeeded
+          message: NATS is deployed
+        - when: $.ready
+          status: "True"
+          reason: Skipped
+          message: Skip deployment because of using exotic config.
 
-  events: []
+  events: [] # argo-events sends none
 
   finalizer:
     name: eventbus-controller # the original's, so that its buses can still be deleted
@@ -329,5 +291,105 @@ spec:
     message: >-
       can not delete an EventBus with
       {{#if vars.sources}}{{len vars.sources}} EventSources{{else}}{{len vars.sensors}} Sensors{{/if}} connected
+    # The StatefulSet's claims have no owner, so garbage collection would leave them.
     delete:
       - {apiVersion: v1, kind: PersistentVolumeClaim, selector: "{{vars.labels}}"}
+
+  lookups:
+    config:
+      apiVersion: v1
+      kind: ConfigMap
+      namespace: "{{params.namespace}}"
+      name: argo-events-controller-config
+      optional: true
+    clientSecret: {apiVersion: v1, kind: Secret, name: "{{vars.bus}}-client", optional: true}
+    eventSources: {apiVersion: argoproj.io/v1alpha1, kind: EventSource, optional: true}
+    sensors: {apiVersion: argoproj.io/v1alpha1, kind: Sensor, optional: true}
+
+  # Each is worked out only when something reads it, and so is each lookup.
+  vars:
+    native: "{{parent.spec.nats.native}}"
+    exotic: "{{parent.spec.nats.exotic}}"
+    bus: eventbus-{{parent.metadata.name}}
+    auth: "{{default vars.native.auth 'none'}}"
+    replicas: "{{max 3 (default vars.native.replicas 3)}}"
+    labels:
+      controller: eventbus-controller
+      eventbus-name: "{{parent.metadata.name}}"
+      owner-name: "{{parent.metadata.name}}"
+
+    # For the servers' configuration.
+    durations:
+      maxAge: "{{default vars.native.maxAge '72h'}}"
+      heartbeat: "{{default vars.native.raftHeartbeatTimeout '2s'}}"
+      election: "{{default vars.native.raftElectionTimeout '2s'}}"
+      lease: "{{default vars.native.raftLeaseTimeout '1s'}}"
+      commit: "{{default vars.native.raftCommitTimeout '100ms'}}"
+    areDurations:
+      $each: "{{vars.durations}}"
+      $value: "{{isDuration item.value}}"
+    pods:
+      $each: "{{range vars.replicas}}"
+      $value: "{{vars.bus}}-stan-{{item}}"
+    routes:
+      $each: "{{vars.pods}}"
+      $value: nats://{{item}}.{{vars.bus}}-stan-svc.{{parent.metadata.namespace}}.svc:6222
+
+    # For the pods.
+    settings: "{{fromYaml lookups.config.data.[controller-config.yaml]}}"
+    images: {$first: "$.vars.settings.eventBus.nats.versions[?@.version == $.params.version]"}
+    containerFields: [resources, imagePullPolicy, securityContext]
+    dataVolume:
+      $if: $.vars.native.persistence
+      $value: stan-{{parent.metadata.name}}-vol
+      $else: stan-data
+
+    # The token that clients hold, for when the server's Secret has been lost.
+    survivingToken: |-
+      {{regexFind (b64dec lookups.clientSecret.data.client-auth) '"(.+)"'}}
+
+    connection:
+      $if: $.vars.native
+      $value:
+        url: nats://{{vars.bus}}-stan-svc:4222
+        clusterID: "{{vars.bus}}"
+        auth: "{{vars.auth}}"
+        accessSecret: {$if: $.vars.auth == 'token', name: "{{vars.bus}}-client", key: client-auth}
+      $else: "{{pick vars.exotic 'url' 'clusterID' 'auth' 'accessSecret'}}"
+
+    # What is connected to this bus, and so keeps it from being deleted.
+    sources: {$all: "$.vars.busOfEachSource[?@ == $.parent.metadata.name]"}
+    sensors: {$all: "$.vars.busOfEachSensor[?@ == $.parent.metadata.name]"}
+    busOfEachSource:
+      $each: "{{lookups.eventSources}}"
+      $value: "{{coalesce item.spec.eventBusName 'default'}}"
+    busOfEachSensor:
+      $each: "{{lookups.sensors}}"
+      $value: "{{coalesce item.spec.eventBusName 'default'}}"
+
+    # How argo-events words each failure, by step and verb.
+    failures:
+      children.service:
+        get: {reason: GetServiceFailed, message: Get existing service failed}
+        create: {reason: CreateServiceFailed, message: Failed to create a service}
+        update: {reason: UpdateServiceFailed, message: Failed to update existing service}
+      children.configMap:
+        get: {reason: GetConfigMapFailed, message: Failed to get existing configmap}
+        create: {reason: CreateConfigMapFailed, message: Failed to create configmap}
+        update: {reason: UpdateConfigMapFailed, message: Failed to update existing configmap}
+        render: {reason: BuildConfigMapFailed, message: Failed to build a configmap spec}
+      children.serverSecret:
+        get: {reason: GetServerAuthSecretFailed, message: Failed to get existing server auth secret}
+        create: {reason: CreateServerAuthSecretFailed, message: Failed to create a server auth secret}
+        update: {reason: UpdateServerAuthSecretFailed, message: Failed to update the server auth secret}
+      children.clientSecret:
+        get: {reason: GetClientAuthSecretFailed, message: Failed to get existing client auth secret}
+        create: {reason: CreateClientAuthSecretFailed, message: Failed to create a client auth secret}
+        update: {reason: UpdateClientAuthSecretFailed, message: Failed to update the client auth secret}
+        delete: {reason: DeleteClientAuthSecretFailed, message: Failed to delete the client auth secret}
+      children.statefulSet:
+        get: {reason: GetStatefulSetFailed, message: Failed to get existing statefulset}
+        create: {reason: CreateStatefulSetFailed, message: Failed to create a statefulset}
+        update: {reason: UpdateStatefulSetFailed, message: Failed to update a statefulset}
+        render: &unbuilt {reason: BuildStatefulSetFailed, message: Failed to build a statefulset spec}
+      checks.images: {render: *unbuilt} # the controller's configuration is not YAML

@@ -9,4 +9,5 @@ mod cert_manager;
 mod events;
 mod examples;
 mod harness;
+mod nats;
 mod sandbox;
