@@ -13,6 +13,7 @@ mod object;
 mod plan;
 mod rule;
 pub mod sandbox;
+mod schema;
 mod yaml;
 
 pub use cli::main;

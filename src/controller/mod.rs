@@ -7,6 +7,7 @@ mod pass;
 mod queue;
 mod reload;
 mod runner;
+mod vet;
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
@@ -91,6 +92,9 @@ pub async fn run(
         };
         reach(&Api::new(engine.config.clone(), Gate::closed())?).await?;
         engine.reload(&files, true).await;
+        if engine.runners.lock().is_empty() {
+            return Err(Error::NoRules);
+        }
         engine.follow_files(&mut files).await;
         Ok::<_, Error>(())
     };

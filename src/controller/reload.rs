@@ -56,7 +56,7 @@ impl Engine {
             }) {
                 continue;
             }
-            if let Err(reason) = self.activate(rule, current).await {
+            if let Err(reason) = self.activate(rule, current, &on_disk).await {
                 if self.faults.lock().get(name) != Some(&reason) {
                     error!(rule = name, error = reason, "rule refused");
                 }
@@ -80,8 +80,14 @@ impl Engine {
         is_any_gone
     }
 
-    async fn activate(&self, rule: &Arc<Rule>, current: Option<&Arc<Rule>>) -> Result<(), String> {
+    async fn activate(
+        &self,
+        rule: &Arc<Rule>,
+        current: Option<&Arc<Rule>>,
+        on_disk: &BTreeMap<String, Arc<Rule>>,
+    ) -> Result<(), String> {
         let cluster = self.cluster_for(rule).map_err(|error| error.message)?;
+        self.vet(rule, on_disk).await?;
         // A new rule waits for its CRD to be put right. One that works is not replaced by one that would wait.
         if current.is_some()
             && let Some(objection) =

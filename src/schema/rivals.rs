@@ -1,0 +1,53 @@
+//! Finds two rules that would undo each other's writes for ever.
+
+use crate::rule::Rule;
+use crate::yaml::{Data, Diagnostic, Entry};
+
+/// What `rule` writes that `other` writes too.
+pub fn clashes(rule: &Rule, other: &Rule) -> Vec<Diagnostic> {
+    let kind = &rule.parent.kind;
+    if rule.name == other.name || !other.parent.kind.is(kind.group(), kind.name()) {
+        return Vec::new();
+    }
+    let rival = format!("rule `{}` in {}", other.name, other.source.name);
+    let mut found = Vec::new();
+    if !has_same_parents(rule, other) {
+        return found;
+    }
+    for (section, what) in [("fields", "status field"), ("conditions", "condition")] {
+        for entry in written(rule, section).iter().filter(|entry| writes(other, section, &entry.key)) {
+            let message = format!("{rival} also writes the {what} `{}` of {}", entry.key, kind.name());
+            let help = "write it in one rule, or part their parents with `parent.selector` or `parent.when`";
+            found.push(Diagnostic::new(entry.key_span, message).help(help));
+        }
+    }
+    found
+}
+
+/// Rules that choose their parents differently are trusted to choose different ones.
+fn has_same_parents(rule: &Rule, other: &Rule) -> bool {
+    let test = |rule: &Rule| {
+        let when = rule.parent.when.as_ref()?;
+        let params = when.reads().iter().any(|path| path.root == "params").then(|| rule.params.clone());
+        Some((when.text().split_whitespace().collect::<String>(), params))
+    };
+    rule.parent.selector == other.parent.selector && test(rule) == test(other)
+}
+
+fn written<'a>(rule: &'a Rule, section: &str) -> &'a [Entry] {
+    let node = ["spec", "status", section].iter().try_fold(&rule.document, |node, key| node.get(key));
+    match node.map(|node| &node.data) {
+        Some(Data::Map(entries)) => entries,
+        _ => &[],
+    }
+}
+
+/// A field named `conditions` replaces every condition.
+fn writes(rule: &Rule, section: &str, name: &str) -> bool {
+    let has = |section, name| written(rule, section).iter().any(|entry| entry.key == name);
+    has(section, name)
+        || match section {
+            "conditions" => has("fields", "conditions"),
+            _ => name == "conditions" && !written(rule, "conditions").is_empty(),
+        }
+}
