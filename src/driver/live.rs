@@ -137,6 +137,9 @@ impl Backend for Live<'_> {
             Some(earlier) if Instant::now() < earlier.until => earlier.clone(),
             earlier => {
                 let reply = self.dial(call).await;
+                if matches!(reply, Reply::Withheld) {
+                    return reply;
+                }
                 let failures = if matches!(reply, Reply::Succeeded(_)) {
                     0
                 } else {

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use ring::hmac;
 use serde_json::Value;
 
+use super::call::has_survivors;
 use super::pass::{Halt, Pass, Settled};
 use super::{Element, Failure, MASK, State};
 use crate::expr::{Path, Query, Rendered, Scope, Segment, Stop, Test, Tree};
@@ -110,6 +111,7 @@ impl<'a> Reader<'a> {
         let readable = match settled.state {
             State::Ready | State::Skipped => true,
             State::Unready => observer || step.section == Section::Children,
+            State::Failed if has_survivors(step, settled) => true,
             State::Failed => {
                 observer
                     && step.section == Section::Calls

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::call::is_partial;
 use super::pass::{Content, Halt, Pass, Pending, Settled};
 use super::scope::Reader;
 use super::{Element, Failure, State, Verb};
@@ -61,11 +62,13 @@ impl<'a> Pass<'a> {
         let content = match items {
             None => contents.pop().unwrap_or(Content::NULL),
             Some(items) => {
-                let ran = elements
-                    .iter()
-                    .zip(contents)
-                    .zip(items)
-                    .filter(|((element, _), _)| element.state != State::Skipped);
+                let ran = elements.iter().zip(contents).zip(items).filter(|((element, _), _)| match element
+                    .state
+                {
+                    State::Skipped => false,
+                    State::Failed => !is_partial(step),
+                    _ => true,
+                });
                 let values = ran.map(|((_, content), item)| match content.into_value() {
                     Value::Object(mut call) if step.section == Section::Calls => {
                         call.insert("item".into(), item);

@@ -142,6 +142,11 @@ pub const CALL: &[Key] = &[
     Key::optional("frp", Fields(arguments::frp::KEYS), "Log in to an frp server and hang up."),
     Key::optional("timeout", Duration, "The deadline for the whole call. Default 30s."),
     Key::optional("tolerate", Test, "A failure for which this test on `self` holds lets readers run."),
+    Key::optional(
+        "partial",
+        Boolean,
+        "With `each`: readers run on the elements that did not fail. The step still fails.",
+    ),
     Key::optional("every", Duration, "Reuse a result this long while the arguments are the same."),
     Key::optional("readOnly", Boolean, "The call changes nothing, so previews may make it."),
     WHEN,

@@ -124,6 +124,7 @@ pub struct Call {
     pub arguments: Tree,
     pub timeout: Duration,
     pub tolerate: Option<Test>,
+    pub partial: bool,
     pub every: Option<Duration>,
     pub read_only: bool,
 }

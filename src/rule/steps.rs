@@ -197,12 +197,16 @@ fn call(reader: &mut Reader, entry: &Entry, locals: &[&str], with_self: &[&str])
         return None;
     };
     reader.shape(arguments, &Shape::Fields(keys));
+    if let (Some(partial), None) = (given(node, "partial"), given(node, "each")) {
+        reader.error(partial.span, "`partial` needs `each`", "for a single call, use `tolerate`");
+    }
     Some(Call {
         connector,
         keys,
         arguments: reader.tree(Some(arguments), Context { locals, ..Context::default() })?,
         timeout: reader.duration(given(node, "timeout")).unwrap_or(DEFAULT_CALL_TIMEOUT),
         tolerate: reader.test(given(node, "tolerate"), with_self),
+        partial: reader.flag(given(node, "partial")).unwrap_or(false),
         every: reader.duration(given(node, "every")),
         read_only: reader.flag(given(node, "readOnly")).unwrap_or(false),
     })

@@ -1,5 +1,7 @@
 //! Helpers for text. Those that can multiply its size check that first.
 
+use std::net::IpAddr;
+
 use regex::Regex;
 use serde_json::Value;
 
@@ -20,6 +22,7 @@ pub(super) static HELPERS: &[Helper] = &[
     helper("trimSuffix text suffix", (2, 2), "Without that end, if it is there.", Pure(|given| pair(given, |text, end| text.strip_suffix(end).unwrap_or(text).into()))),
     helper("startsWith text prefix", (2, 2), "Whether the text starts so.", Pure(|given| pair(given, |text, start| text.starts_with(start).into()))),
     helper("endsWith text suffix", (2, 2), "Whether the text ends so.", Pure(|given| pair(given, |text, end| text.ends_with(end).into()))),
+    helper("isIP text", (1, 1), "Whether the text is an IPv4 or IPv6 address.", Pure(|given| Ok(given.text(0)?.parse::<IpAddr>().is_ok().into()))),
     helper("contains whole part", (2, 2), "Whether text holds that text, or a list that element.", Pure(contains)),
     helper("replace text old new", (3, 3), "With every `old` replaced.", Pure(replace)),
     helper("split text separator", (2, 2), "The list of parts. Empty text gives `[]`.", Pure(split)),

@@ -24,6 +24,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("div 1 0", "'!`div`: the result is too large, or the divisor is zero'"),
     ("mul 9223372036854775807 4", "'!`mul`: the result is too large, or the divisor is zero'"),
     ("add parent.metadata.name 1", "'!`add` of `parent.metadata.name`: argument 1 must be a number, not text'"),
+    ("isIP '192.0.2.1'", "true"), ("isIP '::1'", "true"), ("isIP '192.0.2'", "false"), ("isIP 'example.com'", "false"),
     ("isDuration '-1.5h'", "true"), ("isDuration 72", "false"), ("seconds '1m30s'", "90"), ("quantity '1Ki'", "1024"),
     ("addDuration parent.spec.future '-30m'", "'2030-01-01T00:30:00Z'"),
     ("concat 'a' 1 true", "a1true"), ("concat [1] [2]", "[1, 2]"), ("concat 'a' parent.spec.absent", "null"),
