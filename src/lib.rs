@@ -11,6 +11,7 @@ mod driver;
 mod expr;
 mod object;
 mod plan;
+mod rbac;
 mod rule;
 pub mod sandbox;
 mod schema;

@@ -2,6 +2,7 @@
 
 mod flags;
 mod logging;
+mod rbac;
 mod run;
 mod sandbox;
 
@@ -25,6 +26,7 @@ struct Cli {
 enum Command {
     Run(run::Args),
     Sandbox(sandbox::Args),
+    Rbac(rbac::Args),
 }
 
 /// How a command can end, other than well.
@@ -45,6 +47,7 @@ async fn dispatch(command: Command) -> Result<(), Exit> {
     match command {
         Command::Run(args) => run::run(args).await,
         Command::Sandbox(args) => sandbox::run(args).await,
+        Command::Rbac(args) => rbac::run(args).await,
     }
 }
 

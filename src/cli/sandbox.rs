@@ -24,7 +24,7 @@ macro_rules! embed {
 
 const EXAMPLE_RULE: &str = include_str!("../../rules/nats.yaml");
 const EXAMPLE_OBJECTS: &[(&str, &str)] = embed!("examples/nats": "config.yaml", "eventbus.yaml");
-const CRDS: &[(&str, &str)] = embed!("schemas/crds":
+pub const CRDS: &[(&str, &str)] = embed!("schemas/crds":
     "acme.cert-manager.io_challenges.yaml",
     "argoproj.io_eventbus.yaml",
     "argoproj.io_eventsources.yaml",
@@ -107,12 +107,12 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     Ok(controller::run(rules, options, shutdown).await?)
 }
 
-fn embedded(files: &[(&str, &str)]) -> Result<Vec<Value>, Exit> {
+pub fn embedded(files: &[(&str, &str)]) -> Result<Vec<Value>, Exit> {
     let parsed = files.iter().map(|(name, text)| parse_objects(name, text.as_bytes()));
     Ok(parsed.collect::<Result<Vec<_>, _>>()?.concat())
 }
 
-fn read_objects(path: &Path) -> Result<Vec<Value>, Exit> {
+pub fn read_objects(path: &Path) -> Result<Vec<Value>, Exit> {
     let unreadable = |path: &Path, error| Exit::Trouble(format!("cannot read {}: {error}", path.display()));
     let mut objects = Vec::new();
     for file in files::rule_files_in(path).map_err(|error| unreadable(path, error))? {

@@ -76,13 +76,15 @@ pub(super) struct Compiler<'a> {
     pub presence_tests: Vec<Path>,
     /// Inside a `$once`: whether it has used `random` so far.
     pub draws: Option<bool>,
+    /// The stretches of `reads` that are inside a `$once` that draws.
+    pub uncached: Vec<std::ops::Range<usize>>,
     pub diagnostics: &'a mut Vec<Diagnostic>,
 }
 
 impl<'a> Compiler<'a> {
     pub fn new(context: Context<'a>, diagnostics: &'a mut Vec<Diagnostic>) -> Self {
-        let (reads, presence_tests) = Default::default();
-        Compiler { context, bindings: Vec::new(), reads, presence_tests, draws: None, diagnostics }
+        let (reads, presence_tests, uncached) = Default::default();
+        Compiler { context, bindings: Vec::new(), reads, presence_tests, draws: None, uncached, diagnostics }
     }
 
     /// Records a mistake. It returns `None`, for the caller to pass on.

@@ -26,9 +26,11 @@ mod step;
 pub use child::differs;
 pub use effect::*;
 pub use facts::*;
+pub use lookup::EVERYWHERE;
 pub use outcome::*;
 pub use parent::{Standing, standing};
 pub use pass::Progress;
+pub use scope::MAX_WORK;
 pub use secrets::{MASK, Secrets};
 
 use crate::rule::Rule;

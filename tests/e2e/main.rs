@@ -10,4 +10,5 @@ mod events;
 mod examples;
 mod harness;
 mod nats;
+mod rbac;
 mod sandbox;

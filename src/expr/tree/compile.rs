@@ -187,10 +187,11 @@ fn yielded(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
                 let help = "it keeps the value that a live child has; read it elsewhere through `children`";
                 compiler.refuse::<()>(*key_span, "`$once` is outside a child's template", help);
             }
-            let outer = compiler.draws.replace(false);
+            let (outer, first_read) = (compiler.draws.replace(false), compiler.reads.len());
             let tree = part(compiler, value, site).into();
             let draws = compiler.draws == Some(true);
             compiler.draws = outer.map(|outer| outer || draws);
+            compiler.uncached.extend(draws.then_some(first_read..compiler.reads.len()));
             Some(Part::Once { tree, draws })
         }
         _ => Some(part(compiler, value, site)),

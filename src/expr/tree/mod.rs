@@ -21,6 +21,7 @@ pub struct Tree {
     root: Part,
     strings: Strings,
     reads: Vec<Path>,
+    uncached: Vec<std::ops::Range<usize>>,
     presence_tests: Vec<Path>,
     span: Span,
 }
@@ -46,6 +47,7 @@ impl Tree {
             root,
             strings,
             reads: compiler.reads,
+            uncached: compiler.uncached,
             presence_tests: compiler.presence_tests,
             span: node.span,
         }
@@ -71,6 +73,11 @@ impl Tree {
     /// Every path that the tree may read, with those through a loop's names traced back to its subject.
     pub fn reads(&self) -> &[Path] {
         &self.reads
+    }
+
+    /// Those of [`reads`](Self::reads) that stand in a `$once` that draws a random value.
+    pub fn uncached_reads(&self) -> impl Iterator<Item = &Path> {
+        self.uncached.iter().filter_map(|stretch| self.reads.get(stretch.clone())).flatten()
     }
 
     /// As [`Test::presence_tests`](super::Test::presence_tests).

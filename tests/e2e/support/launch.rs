@@ -45,8 +45,8 @@ pub fn output(command: &mut Command) -> Output {
 pub struct EngineBuilder<'t> {
     pub(super) test: &'t Test,
     pub(super) rules: PathBuf,
-    namespaces: Vec<String>,
-    arguments: Vec<String>,
+    pub(super) namespaces: Vec<String>,
+    pub(super) arguments: Vec<String>,
     variables: Vec<(String, String)>,
     token: String,
     direct: bool,

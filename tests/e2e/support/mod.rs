@@ -29,6 +29,7 @@ mod document;
 mod engine;
 mod fault;
 mod launch;
+mod least;
 mod objects;
 mod process;
 mod proxy;

@@ -1,0 +1,170 @@
+//! `krule rbac`
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::Exit;
+use super::flags::{ClusterFlags, RuleFlags};
+use crate::cluster::{self, Cluster, Gate};
+use crate::object::Kind;
+use crate::rbac::{self, Account, Catalog, Extent, Grants};
+use crate::rule::{Rule, files};
+use crate::yaml;
+
+/// Print the least permissions that rules need, as roles and bindings
+#[derive(clap::Args)]
+#[command(after_help = "Give it the --set, -n and high-availability flags that you give `krule run`.
+It asks the cluster only about kinds that it does not know and that --crds does not define.
+
+Examples:
+  krule rbac --rules rules/nats.yaml | kubectl apply -f -
+  krule rbac --rules webapp.yaml --crds crds/ -n team-a --service-account platform/krule")]
+pub struct Args {
+    #[command(flatten)]
+    rules: RuleFlags,
+    /// CustomResourceDefinitions: a file, or a folder of them. Repeatable
+    #[arg(long, value_name = "PATH")]
+    crds: Vec<PathBuf>,
+    /// The ServiceAccount that the engine runs as
+    #[arg(long, value_name = "NAMESPACE/NAME", default_value = "krule/krule")]
+    service_account: Account,
+    /// How the roles' names begin. Default: the ServiceAccount's NAMESPACE:NAME
+    #[arg(long, value_name = "TEXT")]
+    prefix: Option<String>,
+    #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
+    output: Format,
+    #[command(flatten)]
+    engine: EngineFlags,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Yaml,
+    Json,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "High availability")]
+struct EngineFlags {
+    /// Include the Lease
+    #[arg(long)]
+    leader_elect: bool,
+    /// The Lease's name
+    #[arg(long, value_name = "NAME", default_value = "krule")]
+    lease_name: String,
+    /// The shard, which has a Lease of its own
+    #[arg(long, value_name = "SELECTOR")]
+    shard_selector: Option<String>,
+    /// Include this ConfigMap
+    #[arg(long, value_name = "CONFIGMAP")]
+    state: Option<String>,
+    /// Where those two are. Default: the ServiceAccount's namespace
+    #[arg(long, value_name = "NAME")]
+    system_namespace: Option<String>,
+}
+
+pub async fn run(args: Args) -> Result<(), Exit> {
+    let rules = load(&args.rules)?;
+    let catalog = catalog(&args, &rules).await?;
+    let engine = &args.service_account;
+    let prefix = args.prefix.clone().unwrap_or_else(|| format!("{}:{}", engine.namespace, engine.name));
+    let mut objects = args.engine.grants(engine).objects(&prefix, engine);
+    for rule in &rules {
+        let needs = rbac::needs(rule, &catalog, &args.cluster.namespaces)
+            .map_err(|kind| unknown(&kind, "nothing defines it"))?;
+        for warning in &needs.warnings {
+            _ = writeln!(std::io::stderr(), "warning: rule {}: {warning}", rule.name);
+        }
+        let name = format!("{prefix}:rule:{}", rule.name);
+        let Some((namespace, account)) = rule.service_account.clone() else {
+            objects.extend(needs.grants.objects(&name, engine));
+            continue;
+        };
+        let mut acting = Grants::default();
+        let extent = [Extent::Namespace(namespace.clone())];
+        acting.allow_named(
+            &extent,
+            ("", "serviceaccounts"),
+            Some(std::slice::from_ref(&account)),
+            &["impersonate"],
+        );
+        objects.extend(acting.objects(&format!("{name}:impersonate"), engine));
+        objects.extend(needs.grants.objects(&name, &Account { namespace, name: account }));
+    }
+    print(&objects, args.output)
+}
+
+impl EngineFlags {
+    fn grants(&self, engine: &Account) -> Grants {
+        let extent = [Extent::Namespace(self.system_namespace.as_ref().unwrap_or(&engine.namespace).clone())];
+        let lease = self.leader_elect.then(|| self.lease_name.clone());
+        let mut grants = Grants::default();
+        for (resource, name) in
+            [(("coordination.k8s.io", "leases"), &lease), (("", "configmaps"), &self.state)]
+        {
+            grants.allow_named(&extent, resource, Some(name.as_slice()), &["get", "create", "patch"]);
+        }
+        grants
+    }
+}
+
+/// All or none, since roles for only some of the rules would look complete.
+fn load(flags: &RuleFlags) -> Result<Vec<Arc<Rule>>, Exit> {
+    let loaded = files::load(&flags.rules, &flags.settings);
+    for problem in &loaded.problems {
+        _ = writeln!(std::io::stderr(), "{}", problem.render(false));
+    }
+    if !loaded.problems.is_empty() {
+        return Err(Exit::Finding(String::new()));
+    }
+    if loaded.rules.is_empty() {
+        return Err(Exit::Finding("`--rules` names no rule".into()));
+    }
+    match flags.settings.iter().find(|setting| loaded.rules.iter().all(|rule| rule.name != setting.rule)) {
+        Some(setting) => {
+            Err(Exit::Trouble(format!("`--set` names `{}`, which is not among the rules", setting.rule)))
+        }
+        None => Ok(loaded.rules),
+    }
+}
+
+async fn catalog(args: &Args, rules: &[Arc<Rule>]) -> Result<Catalog, Exit> {
+    let mut catalog = Catalog::built_in();
+    let mut definitions = super::sandbox::embedded(super::sandbox::CRDS)?;
+    for path in &args.crds {
+        definitions.extend(super::sandbox::read_objects(path)?);
+    }
+    definitions.iter().for_each(|definition| catalog.add_definition(definition));
+    let missing: Vec<&Kind> =
+        rules.iter().flat_map(|rule| rule.kinds()).filter(|kind| catalog.find(kind).is_none()).collect();
+    let Some(first) = missing.first() else { return Ok(catalog) };
+    let config = args.cluster.config().await.map_err(|_| unknown(first, "there is no cluster to ask"))?;
+    let cluster = Cluster::new(config, cluster::Options::default(), Gate::closed()).map_err(Exit::trouble)?;
+    for kind in missing {
+        let info = cluster.kind(kind).await.map_err(|error| unknown(kind, &error.message))?;
+        catalog.add(kind.group(), kind.name(), &info.plural, info.namespaced);
+    }
+    Ok(catalog)
+}
+
+fn unknown(kind: &Kind, cause: &str) -> Exit {
+    Exit::Trouble(format!(
+        "the plural of {kind} is not known: {cause}\nGive its definition with `--crds PATH`."
+    ))
+}
+
+fn print(objects: &[Value], format: Format) -> Result<(), Exit> {
+    let text = match format {
+        Format::Yaml => objects.iter().map(yaml::to_string).collect::<Vec<_>>().join("---\n"),
+        Format::Json => format!("{:#}\n", json!({"apiVersion": "v1", "kind": "List", "items": objects})),
+    };
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(Exit::trouble(error)),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,183 @@
+//! The requests that one rule can lead to, and where.
+
+use super::catalog::{Catalog, Resource};
+use super::constants::Constants;
+use super::usage::Usage;
+use super::{Extent, Grants};
+use crate::object::Kind;
+use crate::plan::EVERYWHERE;
+use crate::rule::{Action, Child, Lookup, Place, Reach, Rule, Step};
+
+const FOLLOW: &[&str] = &["list", "watch"];
+
+#[derive(Default)]
+pub struct Needs {
+    pub grants: Grants,
+    /// What is wider, or narrower, than its reader would expect.
+    pub warnings: Vec<String>,
+}
+
+pub(super) struct Survey<'a> {
+    pub rule: &'a Rule,
+    pub constants: Constants<'a>,
+    pub needs: Needs,
+    catalog: &'a Catalog,
+    parent: &'a Resource,
+    /// Those given with `-n`.
+    namespaces: &'a [String],
+}
+
+/// Fails with a kind that the catalog lacks.
+pub fn needs(rule: &Rule, catalog: &Catalog, namespaces: &[String]) -> Result<Needs, Kind> {
+    let parent = catalog.find(&rule.parent.kind).ok_or_else(|| rule.parent.kind.clone())?;
+    let constants = Constants::new(rule);
+    let mut survey = Survey { rule, constants, needs: Needs::default(), catalog, parent, namespaces };
+    survey.parent();
+    let usage = Usage::of(rule);
+    for (at, step) in rule.steps.iter().enumerate() {
+        match &step.action {
+            Action::Lookup(lookup) if usage.used.contains(&at) => {
+                survey.lookup(step, lookup, usage.watched.contains(&at))?;
+            }
+            Action::Child(child) => survey.child(step, child)?,
+            _ => {}
+        }
+    }
+    survey.clean_up()?;
+    if !namespaces.is_empty() && survey.needs.grants.is_cluster_wide() {
+        survey
+            .needs
+            .warnings
+            .push("it uses a cluster-scoped kind, so it needs a ClusterRole despite `-n`".into());
+    }
+    Ok(survey.needs)
+}
+
+impl<'a> Survey<'a> {
+    fn resource(&self, kind: &Kind) -> Result<&'a Resource, Kind> {
+        self.catalog.find(kind).ok_or_else(|| kind.clone())
+    }
+
+    fn allow(&mut self, extents: &[Extent], resource: &Resource, verbs: &[&str]) {
+        self.needs.grants.allow(extents, (&resource.group, &resource.plural), verbs);
+    }
+
+    fn allow_on_parents(&mut self, subresource: &str, verbs: &[&str]) {
+        let (extents, resource) =
+            (self.everywhere(self.parent), format!("{}{subresource}", self.parent.plural));
+        self.needs.grants.allow(&extents, (&self.parent.group, &resource), verbs);
+    }
+
+    fn parent(&mut self) {
+        // `get` confirms the parent before each deletion, and catches up after a conflict.
+        self.allow_on_parents("", &["get", "list", "watch"]);
+        if self.rule.always_finalizes() {
+            self.allow_on_parents("", &["patch"]);
+        }
+        if self.rule.status.is_some() {
+            self.allow_on_parents("/status", &["patch"]);
+        }
+        if self.rule.events.as_ref().is_none_or(|events| !events.is_empty()) {
+            let extents = match self.parent.namespaced {
+                true => self.everywhere(self.parent),
+                false => vec![Extent::Namespace("default".into())],
+            };
+            self.needs.grants.allow(&extents, ("", "events"), &["create", "patch"]);
+        }
+    }
+
+    fn lookup(&mut self, step: &Step, lookup: &Lookup, is_watched: bool) -> Result<(), Kind> {
+        let resource = self.resource(&lookup.place.kind)?;
+        let extents = self.extents(Some(step), &lookup.place, resource);
+        match &lookup.name {
+            Some(name) => {
+                // Beside `list`, a name would protect nothing.
+                let names = self.constants.names(Some(step), name).filter(|_| !is_watched);
+                let resource = (resource.group.as_str(), resource.plural.as_str());
+                self.needs.grants.allow_named(&extents, resource, names.as_deref(), &["get"]);
+            }
+            None => self.allow(&extents, resource, &["list"]),
+        }
+        if is_watched {
+            self.watch(&lookup.place, &extents, resource);
+        }
+        Ok(())
+    }
+
+    fn child(&mut self, step: &Step, child: &Child) -> Result<(), Kind> {
+        let resource = self.resource(&child.place.kind)?;
+        let extents = self.extents(Some(step), &child.place, resource);
+        // An apply is a PATCH, and is checked for `create` too when the object is new.
+        self.allow(&extents, resource, &["get", "create", "patch"]);
+        if !child.orphan || child.recreate || child.replace_when.is_some() {
+            self.allow(&extents, resource, &["delete"]);
+        }
+        match child.owns {
+            Some(_) => self.watch(&child.place, &extents, resource),
+            None => self.allow(&self.everywhere(resource), resource, FOLLOW),
+        }
+        let may_be_owned = !child.orphan && child.owns.is_none();
+        if may_be_owned && (resource.namespaced || !self.parent.namespaced) {
+            // For `blockOwnerDeletion`, where the server enforces permissions on owner references.
+            self.allow_on_parents("/finalizers", &["update"]);
+        }
+        let stays_near = child.place.namespace.is_none() || child.place.reach == Reach::Own;
+        if !may_be_owned || self.parent.namespaced && !(resource.namespaced && stays_near) {
+            // The garbage collector cannot remove this child, so the parent gets a finalizer.
+            self.allow_on_parents("", &["patch"]);
+        }
+        self.delegate(step, child, &extents);
+        Ok(())
+    }
+
+    fn clean_up(&mut self) -> Result<(), Kind> {
+        let rule = self.rule;
+        for lookup in rule.finalizer.iter().flat_map(|finalizer| &finalizer.delete) {
+            let resource = self.resource(&lookup.place.kind)?;
+            let extents = self.extents(None, &lookup.place, resource);
+            self.allow(&extents, resource, &["get", "list", "delete"]);
+        }
+        // The rule no longer says where these are, or whether their parents hold a finalizer for them.
+        for retired in &rule.retired {
+            let resource = self.resource(&retired.kind)?;
+            self.allow(&self.everywhere(resource), resource, &["get", "list", "watch", "patch", "delete"]);
+            self.allow_on_parents("", &["patch"]);
+        }
+        Ok(())
+    }
+
+    /// One watch serves every parent, unless the rule fixes the namespace or `-n` confines the engine.
+    fn watch(&mut self, place: &Place, extents: &[Extent], resource: &Resource) {
+        let is_local = place.reach == Reach::Fixed || !self.namespaces.is_empty();
+        self.allow(if is_local { extents } else { &[Extent::Cluster] }, resource, FOLLOW);
+    }
+
+    fn everywhere(&self, resource: &Resource) -> Vec<Extent> {
+        if resource.namespaced && !self.namespaces.is_empty() {
+            self.namespaces.iter().cloned().map(Extent::Namespace).collect()
+        } else {
+            vec![Extent::Cluster]
+        }
+    }
+
+    /// Where a step's objects can be.
+    fn extents(&mut self, step: Option<&Step>, place: &Place, resource: &Resource) -> Vec<Extent> {
+        let Some(tree) = place.namespace.as_ref().filter(|_| resource.namespaced) else {
+            return self.everywhere(resource);
+        };
+        // A step may always reach the parent's own namespace, whatever it lists.
+        let has_own = self.parent.namespaced || self.rule.parent.kind.is("", "Namespace");
+        let names = match (self.constants.names(step, tree), &place.reach) {
+            (Some(names), _) if !names.iter().any(|name| name == EVERYWHERE) => names,
+            (None, Reach::Listed(names)) if !has_own => names.clone(),
+            _ => return self.everywhere(resource),
+        };
+        let (inside, outside): (Vec<_>, Vec<_>) =
+            names.into_iter().partition(|name| self.namespaces.is_empty() || self.namespaces.contains(name));
+        let id = step.map_or("finalizer.delete", |step| &step.id);
+        self.needs.warnings.extend(
+            outside.iter().map(|name| format!("{id} uses a namespace that is left out: add `-n {name}`")),
+        );
+        inside.into_iter().map(Extent::Namespace).collect()
+    }
+}
