@@ -13,6 +13,7 @@ mod object;
 mod plan;
 mod rbac;
 mod rule;
+mod ruletest;
 pub mod sandbox;
 mod schema;
 mod yaml;

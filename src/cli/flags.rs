@@ -1,13 +1,14 @@
 //! Flags that mean the same in every command.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use super::Exit;
 use crate::expr::parse_duration;
-use crate::rule::Setting;
+use crate::rule::{Rule, Setting};
 
 #[derive(clap::Args)]
 pub struct RuleFlags {
@@ -17,6 +18,29 @@ pub struct RuleFlags {
     /// Override a rule's param. Repeatable
     #[arg(long = "set", value_name = "RULE.PARAM=VALUE")]
     pub settings: Vec<Setting>,
+}
+
+impl RuleFlags {
+    /// Every rule, or none if any has a mistake.
+    pub fn load(&self) -> Result<Vec<Arc<Rule>>, Exit> {
+        for path in &self.rules {
+            path.metadata()
+                .map_err(|error| Exit::Trouble(format!("cannot read {}: {error}", path.display())))?;
+        }
+        let loaded = crate::rule::files::load(&self.rules, &self.settings);
+        if !loaded.problems.is_empty() {
+            return Err(super::terminal::report(&loaded.problems));
+        }
+        if loaded.rules.is_empty() {
+            return Err(Exit::Finding("`--rules` holds no document of kind Rule".into()));
+        }
+        match self.settings.iter().find(|setting| loaded.rules.iter().all(|rule| rule.name != setting.rule)) {
+            Some(setting) => {
+                Err(Exit::Trouble(format!("`--set` names the rule `{}`, which is not loaded", setting.rule)))
+            }
+            None => Ok(loaded.rules),
+        }
+    }
 }
 
 #[derive(clap::Args)]

@@ -2,9 +2,14 @@
 
 mod flags;
 mod logging;
+mod masking;
+mod offline;
 mod rbac;
+mod render;
 mod run;
 mod sandbox;
+mod terminal;
+mod test;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -27,6 +32,8 @@ enum Command {
     Run(run::Args),
     Sandbox(sandbox::Args),
     Rbac(rbac::Args),
+    Render(render::Args),
+    Test(test::Args),
 }
 
 /// How a command can end, other than well.
@@ -48,6 +55,8 @@ async fn dispatch(command: Command) -> Result<(), Exit> {
         Command::Run(args) => run::run(args).await,
         Command::Sandbox(args) => sandbox::run(args).await,
         Command::Rbac(args) => rbac::run(args).await,
+        Command::Render(args) => render::run(args),
+        Command::Test(args) => test::run(&args),
     }
 }
 

@@ -1,8 +1,10 @@
 //! Runs one pass: starts the effects that the planner needs, records each outcome as a fact, and plans
 //! again. The backend decides whether those effects are real.
 
+pub mod fixtures;
 pub mod live;
 mod report;
+pub mod server;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;

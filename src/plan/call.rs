@@ -26,6 +26,9 @@ const CREDENTIAL_ENDINGS: &[&str] = &[
     "authorization",
 ];
 
+/// Why a call that was not made is held.
+pub const WITHHELD: &str = "a preview makes only `readOnly` calls";
+
 impl Pass<'_> {
     pub fn call(
         &self,
@@ -48,7 +51,7 @@ impl Pass<'_> {
             Reply::Succeeded(result) => {
                 return judge(reader, step, Content::Value(json!({"result": result, "error": null})));
             }
-            Reply::Withheld => return Err(Halt::Held("a preview makes only `readOnly` calls".into())),
+            Reply::Withheld => return Err(Halt::Held(WITHHELD.into())),
             Reply::Failed { code, message, result } => (code, message, result),
         };
         let failure = self.charge(&step.id, Failure::new(Verb::Call, code, message));

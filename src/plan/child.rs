@@ -8,7 +8,8 @@ use super::readiness::{Readiness, readiness};
 use super::scope::Reader;
 use super::step::{Ran, judge};
 use super::{
-    Effect, Element, Failure, Objects, Operation, Read, State, Verb, Way, Write, Written, lookup, secrets,
+    Effect, Element, Failure, Objects, Operation, Presume, Read, State, Verb, Way, Write, Written, lookup,
+    secrets,
 };
 use crate::object::tracking::{self, OWNER_ANNOTATION, Owner, PARENT_LABEL, RULE_LABEL};
 use crate::object::{ApiError, Object, ObjectKey, Query};
@@ -42,7 +43,13 @@ impl<'a> Pass<'a> {
             name: self.name(reader, &child.place, info, &child.name)?,
         };
         let ran = self.claim(&key, id).and_then(|()| self.converge(reader, step, child, &key, id.0));
-        let ran = ran.and_then(|object| assess(reader, step, object));
+        let ran = ran.and_then(|object| match self.facts.presume {
+            Presume::Nothing => assess(reader, step, object),
+            Presume::Changed if self.progress.slots[id.0].wrote.get().is_none() => {
+                assess(reader, step, object)
+            }
+            Presume::Changed | Presume::All => Ok((Element::new(State::Ready), Content::Object(object))),
+        });
         let (element, content) = ran.or_else(|halt| self.halted(step, halt))?;
         Ok((Element { key: Some(key), ..element }, content))
     }

@@ -17,6 +17,7 @@ pub struct Facts {
     pub seed: [u8; 32],
     /// Record the values that deciding tests saw.
     pub explain: bool,
+    pub presume: Presume,
     /// One entry for each kind that the rule touches.
     pub kinds: HashMap<Kind, Result<KindInfo, ApiError>>,
     /// For each tracked kind, the objects whose labels name this rule and parent.
@@ -29,6 +30,15 @@ pub struct Facts {
     /// Steps whose effects are under way.
     pub busy: HashSet<usize>,
     pub hints: Hints,
+}
+
+/// Which children count as ready whatever their state, so that a preview can see past them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Presume {
+    Nothing,
+    /// Those that this pass changes: after a dry run, nothing would ever make them ready.
+    Changed,
+    All,
 }
 
 /// What earlier passes over this parent learnt. Each hint saves requests, and a pass is right without them.
@@ -49,6 +59,7 @@ impl Facts {
             now,
             seed,
             explain: false,
+            presume: Presume::Nothing,
             kinds: HashMap::new(),
             children: HashMap::new(),
             reads: HashMap::new(),

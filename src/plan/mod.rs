@@ -23,6 +23,7 @@ mod secrets;
 mod status;
 mod step;
 
+pub use call::WITHHELD;
 pub use child::differs;
 pub use effect::*;
 pub use facts::*;

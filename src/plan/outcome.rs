@@ -153,7 +153,7 @@ impl Failure {
     }
 
     /// What `error` holds in a rule.
-    pub(super) fn to_value(&self) -> Value {
+    pub fn to_value(&self) -> Value {
         let Self { step, source, verb, reason, message } = self;
         json!({"step": step, "source": source, "verb": verb.as_str(), "reason": reason, "message": message})
     }

@@ -5,6 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::{Rule, Setting, compile};
 use crate::yaml::{Diagnostic, Source, Span};
 
@@ -67,6 +69,28 @@ pub fn rule_files_in(path: &Path) -> io::Result<Vec<PathBuf>> {
     let is_test =
         |file: &Path| file.file_stem().is_some_and(|stem| stem.to_string_lossy().ends_with(".test"));
     Ok(manifests_in(path)?.into_iter().filter(|file| file == path || !is_test(file)).collect())
+}
+
+/// The Kubernetes objects in a file or folder, without its rules and tests.
+pub fn objects_in(path: &Path) -> Result<Vec<Value>, Problem> {
+    let unreadable = |path: &Path, error| Problem::File {
+        name: path.display().to_string(),
+        message: format!("cannot be read: {error}"),
+    };
+    let mut objects = Vec::new();
+    for file in rule_files_in(path).map_err(|error| unreadable(path, error))? {
+        let bytes = std::fs::read(&file).map_err(|error| unreadable(&file, error))?;
+        objects.extend(objects_from(&file.display().to_string(), &bytes)?);
+    }
+    Ok(objects)
+}
+
+pub fn objects_from(name: &str, bytes: &[u8]) -> Result<Vec<Value>, Problem> {
+    let source =
+        Source::decode(name, bytes).map_err(|message| Problem::File { name: name.into(), message })?;
+    let mut objects = crate::yaml::objects(&source).map_err(|error| Problem::At(Arc::new(source), error))?;
+    objects.retain(|object| object["apiVersion"] != super::format::API_VERSION);
+    Ok(objects)
 }
 
 pub fn unreadable(path: &Path, error: &io::Error) -> Loaded {

@@ -9,7 +9,7 @@ mod graph;
 pub mod keys;
 mod model;
 mod params;
-mod reader;
+pub mod reader;
 mod status;
 mod steps;
 

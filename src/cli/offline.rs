@@ -1,0 +1,71 @@
+//! Runs rules on objects from files, with no cluster.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use ring::rand::{SystemRandom, generate};
+use serde_json::Value;
+
+use super::Exit;
+use super::terminal::report;
+use crate::driver::fixtures::World;
+use crate::driver::server::Server;
+use crate::rule::Rule;
+use crate::rule::files::{self, Problem};
+use crate::ruletest::Script;
+use crate::yaml::{self, MAX_FILE_BYTES, Source};
+
+pub fn seed() -> Result<[u8; 32], Exit> {
+    let seed = generate(&SystemRandom::new())
+        .map_err(|_| Exit::trouble("the system has no source of randomness"))?;
+    Ok(seed.expose())
+}
+
+/// The objects in these files and folders. `-` is standard input.
+fn read(paths: &[PathBuf]) -> Result<Vec<Value>, Exit> {
+    let mut objects = Vec::new();
+    for path in paths {
+        let found = if path == Path::new("-") {
+            let mut bytes = Vec::new();
+            std::io::stdin()
+                .take(MAX_FILE_BYTES as u64 + 1)
+                .read_to_end(&mut bytes)
+                .map_err(Exit::trouble)?;
+            files::objects_from("standard input", &bytes)
+        } else {
+            path.metadata().map_err(|error| unreadable(path, &error))?;
+            files::objects_in(path)
+        };
+        objects.extend(found.map_err(|problem| report(&[problem]))?);
+    }
+    Ok(objects)
+}
+
+fn unreadable(path: &Path, error: &std::io::Error) -> Exit {
+    Exit::Trouble(format!("cannot read {}: {error}", path.display()))
+}
+
+/// A cluster that holds the objects of `paths`, and knows the CRDs among them and beside the rules.
+pub fn world(rule_paths: &[PathBuf], paths: &[PathBuf], namespace: Option<&str>) -> Result<World, Exit> {
+    let mut server = Server::new(Timestamp::now());
+    server.namespace = namespace.unwrap_or("default").into();
+    // The rules have loaded, so these files can be read.
+    let beside = rule_paths.iter().filter_map(|path| files::objects_in(path).ok());
+    beside.flatten().for_each(|object| server.define(&object));
+    server.load(&read(paths)?).map_err(|error| Exit::Finding(error.message))?;
+    Ok(World::new(server, seed()?))
+}
+
+/// The replies in a file, written as in a test.
+pub fn script(path: Option<&Path>, rules: &[Arc<Rule>]) -> Result<Script, Exit> {
+    let mut script = Script::default();
+    let Some(path) = path else { return Ok(script) };
+    let bytes = std::fs::read(path).map_err(|error| unreadable(path, &error))?;
+    let source = Arc::new(Source::decode(&path.display().to_string(), &bytes).map_err(Exit::Finding)?);
+    yaml::parse(&source)
+        .and_then(|documents| documents.iter().try_for_each(|replies| script.add_replies(replies, rules)))
+        .map_err(|error| report(&[Problem::At(source.clone(), error)]))?;
+    Ok(script)
+}

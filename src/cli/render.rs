@@ -1,0 +1,178 @@
+//! `krule render`
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::flags::RuleFlags;
+use super::terminal::{BAD, note, paint, print, say};
+use super::{Exit, masking, offline};
+use crate::driver::fixtures::Passed;
+use crate::driver::server::{self, Server, UID_PREFIX};
+use crate::expr::merge;
+use crate::object::fields::is_empty;
+use crate::object::{Object, ObjectKey};
+use crate::plan::{Phase, Presume, State};
+use crate::rule::{Rule, Section};
+use crate::yaml;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Yaml,
+    Json,
+}
+
+/// Print the children and status that parents in files would get. Needs no cluster
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  krule render --rules examples/hello examples/hello/parent.yaml
+  krule render --rules rules/nats.yaml examples/nats --show-secrets | kubectl apply -f -
+  kubectl get eventbus,configmap -A -o yaml | krule render --rules rules/nats.yaml -o json")]
+pub struct Args {
+    #[command(flatten)]
+    rules: RuleFlags,
+    /// Files or folders of parents. Their other objects stand in for the cluster. Default, and `-`: standard input
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The children, then the parents: as YAML documents, or as one JSON List
+    #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
+    output: Format,
+    /// The namespace of objects that name none. Default: default
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+    /// Print secret values as they are
+    #[arg(long)]
+    show_secrets: bool,
+    /// Take every child for ready, to see those that wait for another
+    #[arg(long)]
+    assume_ready: bool,
+    /// What calls return, written as `replies` is in a test. No real call is ever made
+    #[arg(long, value_name = "FILE")]
+    replies: Option<PathBuf>,
+}
+
+pub fn run(mut args: Args) -> Result<(), Exit> {
+    if args.files.is_empty() {
+        if std::io::stdin().is_terminal() {
+            return Err(Exit::trouble("name a file of parents, or pipe one in"));
+        }
+        args.files.push("-".into());
+    }
+    let rules = args.rules.load()?;
+    let script = offline::script(args.replies.as_deref(), &rules)?;
+    let mut world = offline::world(&args.rules.rules, &args.files, args.namespace.as_deref())?;
+    world.presume = if args.assume_ready { Presume::All } else { Presume::Nothing };
+    let before = world.server.clone();
+    let passes = world.settle(&rules, &script).map_err(Exit::Finding)?;
+    let last: BTreeMap<(ObjectKey, &str), &Passed> = passes
+        .iter()
+        .map(|passed| ((passed.report.parent.key(), passed.rule.name.as_str()), passed))
+        .collect();
+    if last.is_empty() {
+        return Err(Exit::Finding(no_parent(&rules, &before)));
+    }
+
+    let mut objects: Vec<Value> = last.values().flat_map(|passed| children(passed, &world.server)).collect();
+    let parents: BTreeMap<&ObjectKey, &Passed> =
+        last.iter().map(|((key, _), passed)| (key, *passed)).collect();
+    objects.extend(parents.into_iter().map(|(key, passed)| parent(&passed.report.parent, before.get(key))));
+    if !args.show_secrets {
+        let plain = objects.clone();
+        for passed in last.values() {
+            objects.iter_mut().for_each(|object| masking::mask(object, &passed.report.verdict.secrets));
+        }
+        if objects != plain {
+            note("secret values are masked; add `--show-secrets` before you apply this");
+        }
+    }
+    print(&match args.output {
+        Format::Yaml => objects.iter().map(|object| format!("---\n{}", yaml::to_string(object))).collect(),
+        Format::Json => format!("{:#}\n", json!({"apiVersion": "v1", "kind": "List", "items": objects})),
+    })?;
+    last.values().for_each(|passed| remark(passed));
+    if last.values().any(|passed| !passed.report.verdict.failures.is_empty()) {
+        return Err(Exit::Finding(String::new()));
+    }
+    Ok(())
+}
+
+/// What the rule applies to each child, in the rule's order.
+fn children(Passed { rule, report }: &Passed, server: &Server) -> Vec<Value> {
+    let elements = report.verdict.steps.iter().flat_map(|step| &step.elements);
+    let made = elements.filter(|element| matches!(element.state, State::Ready | State::Unready));
+    let manifest = |object: &Arc<Object>| {
+        let set = object.applied_fields(&rule.field_manager()).and_then(|set| serde_json::from_str(set).ok());
+        let mut manifest =
+            set.map_or_else(|| object.value.clone(), |set| server::extract(&object.value, &set));
+        let (value, metadata) = (&object.value, &object.value["metadata"]);
+        let identity = json!({"name": metadata["name"], "namespace": metadata["namespace"]});
+        merge(
+            &mut manifest,
+            json!({"apiVersion": value["apiVersion"], "kind": value["kind"], "metadata": identity}),
+        );
+        appliable(manifest)
+    };
+    made.filter_map(|element| server.get(element.key.as_ref()?)).map(manifest).collect()
+}
+
+/// The parent with its status, but not with the engine's finalizer: no engine may be there to remove it.
+fn parent(settled: &Object, given: Option<&Arc<Object>>) -> Value {
+    let mut value = given.map_or(settled, Arc::as_ref).value.clone();
+    if let Some(status) = settled.value.get("status") {
+        value["status"] = status.clone();
+    }
+    appliable(value)
+}
+
+/// The garbage collector would delete an object whose owner has a made-up UID.
+fn appliable(mut object: Value) -> Value {
+    masking::tidy(&mut object);
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        if let Some(Value::Array(owners)) = metadata.get_mut("ownerReferences") {
+            owners.retain(|owner| owner["uid"].as_str().is_some_and(|uid| !uid.starts_with(UID_PREFIX)));
+        }
+        metadata.retain(|_, value| !is_empty(value));
+    }
+    object
+}
+
+/// Says what is missing from the output, and why.
+fn remark(Passed { rule, report }: &Passed) {
+    let (parent, verdict) = (report.parent.key(), &report.verdict);
+    match &verdict.phase {
+        Phase::Paused => note(format_args!("{parent} is paused")),
+        Phase::Held(_) | Phase::Released => note(format_args!("{parent} is being deleted")),
+        Phase::Ignored | Phase::Reconciled => {}
+    }
+    for failure in &verdict.failures {
+        say(format_args!("{} {parent}: {failure}", paint(BAD.bold(), "error:")));
+    }
+    for outcome in verdict.steps.iter().filter(|_| verdict.failures.is_empty()) {
+        let held = outcome.elements.iter().find(|element| element.state == State::Held);
+        let (Some(step), Some(element)) = (rule.steps.get(outcome.step), held) else { continue };
+        let why = &element.why;
+        match step.section {
+            Section::Calls if why == crate::plan::WITHHELD => {
+                note(format_args!("{parent}: {} has no reply; give one with `--replies`", step.id));
+            }
+            Section::Children if why.starts_with("children.") && why.ends_with(State::Unready.as_str()) => {
+                note(format_args!("{parent}: {} is left out, since {why}; try `--assume-ready`", step.id));
+            }
+            Section::Children => note(format_args!("{parent}: {} is left out, since {why}", step.id)),
+            _ => {}
+        }
+    }
+}
+
+fn no_parent(rules: &[Arc<Rule>], server: &Server) -> String {
+    let wants = rules.iter().map(|rule| match server.of_kind(&rule.parent.kind).next() {
+        Some(object) => {
+            format!("\n  {} fails the `parent.selector` or `parent.when` of `{}`", object.key(), rule.name)
+        }
+        None => format!("\n  `{}` is for {}", rule.name, rule.parent.kind),
+    });
+    format!("the input holds no parent of any rule{}", wants.collect::<String>())
+}

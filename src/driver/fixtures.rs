@@ -1,0 +1,152 @@
+//! The backend that acts on a [`Server`] in memory, and a loop that runs rules on it until all is quiet.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use ring::digest::{SHA256, digest};
+use serde_json::Value;
+
+use super::server::Server;
+use super::{Backend, Report};
+use crate::object::tracking::{self, PARENT_LABEL, RULE_LABEL};
+use crate::object::{ApiError, Kind, KindInfo, Name, Object, Target};
+use crate::plan::{
+    self, Call, Facts, Hints, Objects, Operation, Presume, Read, Reply, Standing, Verb, Write, Written,
+};
+use crate::rule::{Rule, Step};
+
+/// Rules that still write after this many passes over each parent never settle.
+const MAX_ROUNDS: usize = 25;
+
+/// All that lies beyond the objects: the replies to calls, and the requests that the server refuses.
+pub trait Outside: Sync {
+    fn reply(&self, step: &Step, call: &Call) -> Reply;
+    /// `verb` is `None` for discovery, and `name` is `None` for a list.
+    fn admit(&self, verb: Option<Verb>, kind: &Kind, name: Option<&str>) -> Result<(), ApiError>;
+}
+
+/// Results that `every` lets later passes reuse, by step and arguments, with the time that they lapse.
+type Results = HashMap<(String, Value), (Reply, Timestamp)>;
+
+/// A cluster with an engine in it.
+pub struct World {
+    pub server: Server,
+    pub presume: Presume,
+    pub explain: bool,
+    seed: [u8; 32],
+    /// By rule and parent UID.
+    memories: HashMap<(String, String), (Hints, Results)>,
+}
+
+pub struct Passed {
+    pub rule: Arc<Rule>,
+    pub report: Report,
+}
+
+impl World {
+    /// Every `random` derives from `seed`.
+    pub fn new(server: Server, seed: [u8; 32]) -> Self {
+        Self { server, presume: Presume::Nothing, explain: false, seed, memories: HashMap::new() }
+    }
+
+    /// Passes over every parent until a whole round writes nothing, and returns all the passes in order.
+    pub fn settle(&mut self, rules: &[Arc<Rule>], outside: &dyn Outside) -> Result<Vec<Passed>, String> {
+        let mut passes: Vec<Passed> = Vec::new();
+        for _ in 0..MAX_ROUNDS {
+            let revision = self.server.revision();
+            for rule in rules {
+                let keys: Vec<_> =
+                    self.server.of_kind(&rule.parent.kind).map(|parent| parent.key()).collect();
+                for key in keys {
+                    let parent = self.server.get(&key).cloned();
+                    if let Some(parent) =
+                        parent.filter(|parent| plan::standing(rule, parent) != Standing::Ignored)
+                    {
+                        passes.push(Passed { rule: rule.clone(), report: self.pass(rule, parent, outside) });
+                    }
+                }
+            }
+            if self.server.revision() == revision {
+                return Ok(passes);
+            }
+        }
+        let last = passes.iter().rev().find_map(|passed| Some((passed, passed.report.changes.last()?)));
+        let last = last.map(|(passed, change)| {
+            let change = format!("{} {}", change.did.as_str(), change.key);
+            format!("; last, {}: {}", passed.rule.name, passed.report.verdict.secrets.mask(&change))
+        });
+        Err(format!("the rules still write after {MAX_ROUNDS} passes{}", last.unwrap_or_default()))
+    }
+
+    pub fn pass(&mut self, rule: &Rule, parent: Arc<Object>, outside: &dyn Outside) -> Report {
+        let next = digest(&SHA256, &self.seed);
+        self.seed.iter_mut().zip(next.as_ref()).for_each(|(byte, next)| *byte = *next);
+        let (hints, results) = self.memories.entry((rule.name.clone(), parent.uid().into())).or_default();
+        let facts = Facts {
+            hints: std::mem::take(hints),
+            presume: self.presume,
+            explain: self.explain,
+            ..Facts::new(parent, self.server.now, self.seed)
+        };
+        let backend =
+            Fixtures { rule, server: Mutex::new(&mut self.server), results: Mutex::new(results), outside };
+        let mut report = futures::executor::block_on(super::run(rule, &backend, facts));
+        *hints = std::mem::take(&mut report.verdict.hints);
+        report
+    }
+}
+
+struct Fixtures<'a> {
+    rule: &'a Rule,
+    server: Mutex<&'a mut Server>,
+    results: Mutex<&'a mut Results>,
+    outside: &'a dyn Outside,
+}
+
+impl Backend for Fixtures<'_> {
+    async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
+        self.outside.admit(None, kind, None)?;
+        Ok(self.server.lock().kind(kind))
+    }
+
+    async fn children(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
+        self.outside.admit(Some(Verb::Get), kind, None)?;
+        let label = tracking::parent_label(parent);
+        let is_child = |object: &&Arc<Object>| {
+            object.label(RULE_LABEL) == Some(&self.rule.name) && object.label(PARENT_LABEL) == Some(&label)
+        };
+        Ok(self.server.lock().of_kind(kind).filter(is_child).cloned().collect())
+    }
+
+    async fn read(&self, read: &Read) -> Result<Objects, ApiError> {
+        let name = if let Target::Name(name) = &read.query.target { Some(name.as_str()) } else { None };
+        self.outside.admit(Some(Verb::Get), &read.query.kind, name)?;
+        Ok(self.server.lock().find(&read.query))
+    }
+
+    async fn write(&self, write: &Write) -> Result<Written, ApiError> {
+        let verb = match (&write.operation, &write.live) {
+            (Operation::Delete, _) => Verb::Delete,
+            (_, None) => Verb::Create,
+            (_, Some(_)) => Verb::Update,
+        };
+        self.outside.admit(Some(verb), &write.key.kind, Some(write.key.name.name()))?;
+        self.server.lock().write(write, &self.rule.field_manager())
+    }
+
+    async fn call(&self, call: &Call) -> Reply {
+        let Some(step) = self.rule.steps.get(call.id.0) else { return Reply::Withheld };
+        let (now, key) = (self.server.lock().now, (step.id.clone(), call.arguments.clone()));
+        let mut results = self.results.lock();
+        if let Some((reply, _)) = results.get(&key).filter(|(_, until)| now < *until) {
+            return reply.clone();
+        }
+        let reply = self.outside.reply(step, call);
+        if let (Reply::Succeeded(_), Some(every)) = (&reply, call.every) {
+            results.insert(key, (reply.clone(), now.checked_add(every).unwrap_or(Timestamp::MAX)));
+        }
+        reply
+    }
+}

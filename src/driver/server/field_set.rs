@@ -1,0 +1,160 @@
+//! Server-side apply without schemas: field sets in the `FieldsV1` form, and merging by them.
+
+use std::collections::HashSet;
+
+use serde_json::{Map, Value, json};
+
+use crate::object::fields::is_empty;
+use crate::object::items;
+
+/// The well-known lists that merge by a key. Any other list is replaced whole.
+const LIST_KEYS: [(&str, &str); 9] = [
+    ("containers", "name"),
+    ("initContainers", "name"),
+    ("env", "name"),
+    ("volumes", "name"),
+    ("imagePullSecrets", "name"),
+    ("volumeMounts", "mountPath"),
+    ("ports", "containerPort"),
+    ("ports", "port"),
+    ("ownerReferences", "uid"),
+];
+
+/// The fields that applying this manifest claims.
+pub fn of(manifest: &Value) -> Value {
+    let mut set = members(manifest, "");
+    for (parent, fields) in [("", ["f:apiVersion", "f:kind"]), ("/f:metadata", ["f:name", "f:namespace"])] {
+        if let Some(members) = set.pointer_mut(parent).and_then(Value::as_object_mut) {
+            members.retain(|member, _| !fields.contains(&member.as_str()));
+        }
+    }
+    if let Some(members) = set.as_object_mut() {
+        members.retain(|member, inner| member != "f:metadata" || !is_empty(inner));
+    }
+    set
+}
+
+fn members(value: &Value, field: &str) -> Value {
+    let set: Map<String, Value> = match value {
+        Value::Object(map) => {
+            let given = map.iter().filter(|(_, value)| !value.is_null());
+            given.map(|(key, value)| (format!("f:{key}"), members(value, key))).collect()
+        }
+        Value::Array(list) => {
+            let with_itself = |item: &Value| {
+                let mut set = members(item, "");
+                if item.is_object() {
+                    set["."] = json!({});
+                }
+                set
+            };
+            item_names(list, field).into_iter().flatten().zip(list.iter().map(with_itself)).collect()
+        }
+        _ => Map::new(),
+    };
+    set.into()
+}
+
+/// Each item's name in a set, if the list merges by item.
+fn item_names(list: &[Value], field: &str) -> Option<Vec<String>> {
+    if field == "finalizers" {
+        return Some(list.iter().map(|item| format!("v:{item}")).collect()).filter(|_| !list.is_empty());
+    }
+    LIST_KEYS.iter().filter(|(name, _)| *name == field).find_map(|&(_, key)| {
+        let name = |item: &Value| Some(format!("k:{}", json!({key: item.get(key)?})));
+        let names: Vec<String> = list.iter().map(name).collect::<Option<_>>()?;
+        (!names.is_empty() && names.iter().collect::<HashSet<_>>().len() == names.len()).then_some(names)
+    })
+}
+
+fn position(list: &[Value], member: &str) -> Option<usize> {
+    let (prefix, json) = member.split_once(':')?;
+    let wanted: Value = serde_json::from_str(json).ok()?;
+    list.iter().position(|item| match (prefix, &wanted) {
+        ("k", Value::Object(key)) => key.iter().all(|(name, value)| item[name] == *value),
+        _ => prefix == "v" && *item == wanted,
+    })
+}
+
+fn part<'a>(value: &'a Value, member: &str) -> &'a Value {
+    match member.strip_prefix("f:") {
+        Some(key) => &value[key],
+        None if member == "." => value,
+        None => position(items(value), member).map_or(&Value::Null, |at| &value[at]),
+    }
+}
+
+/// Lays a manifest over a value. Applied items come first, in their order; others' items follow.
+pub fn merge(value: &mut Value, applied: &Value, field: &str) {
+    match (&mut *value, applied) {
+        (_, Value::Null) => {}
+        (Value::Object(map), Value::Object(fields)) => {
+            for (key, applied) in fields.iter().filter(|(_, applied)| !applied.is_null()) {
+                merge(map.entry(key).or_insert(Value::Null), applied, key);
+            }
+        }
+        (Value::Array(list), Value::Array(applied_items)) => {
+            let Some(names) = item_names(applied_items, field) else { return list.clone_from(applied_items) };
+            let mut merged = Vec::new();
+            for (name, applied) in names.iter().zip(applied_items) {
+                let mut item = position(list, name).map(|at| list.remove(at)).unwrap_or_default();
+                merge(&mut item, applied, "");
+                merged.push(item);
+            }
+            list.splice(..0, merged);
+        }
+        _ => value.clone_from(applied),
+    }
+}
+
+/// Removes what a manager applied earlier and applies no longer.
+pub fn remove_dropped(value: &mut Value, earlier: &Value, current: &Value) {
+    for (member, inner) in earlier.as_object().into_iter().flatten().filter(|(member, _)| *member != ".") {
+        let prune = |part: &mut Value| {
+            remove_dropped(part, inner, &current[member]);
+            current.get(member).is_none() && (is_empty(inner) || inner.get(".").is_some() || is_empty(part))
+        };
+        match (&mut *value, member.strip_prefix("f:")) {
+            (Value::Object(map), Some(key)) => map.retain(|name, part| name != key || !prune(part)),
+            (Value::Array(list), None) => {
+                if let Some(at) = position(list, member)
+                    && list.get_mut(at).is_some_and(prune)
+                {
+                    list.remove(at);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Takes out of a set the fields that another writer has changed.
+pub fn keep_unchanged(set: &mut Value, before: &Value, after: &Value) {
+    let Some(members) = set.as_object_mut() else { return };
+    members.retain(|member, inner| {
+        let (before, after) = (part(before, member), part(after, member));
+        if is_empty(inner) {
+            return before == after || before.is_object() && after.is_object();
+        }
+        keep_unchanged(inner, before, after);
+        !is_empty(inner)
+    });
+}
+
+/// The part of a value that a set covers.
+pub fn extract(value: &Value, set: &Value) -> Value {
+    let Some(members) = set.as_object().filter(|members| !members.is_empty()) else { return value.clone() };
+    match value {
+        Value::Object(map) => map
+            .iter()
+            .filter_map(|(key, value)| Some((key.clone(), extract(value, members.get(&format!("f:{key}"))?))))
+            .collect(),
+        Value::Array(list) => {
+            let mut owned: Vec<(usize, &Value)> =
+                members.iter().filter_map(|(member, inner)| Some((position(list, member)?, inner))).collect();
+            owned.sort_by_key(|(at, _)| *at);
+            owned.into_iter().map(|(at, inner)| extract(&value[at], inner)).collect()
+        }
+        other => other.clone(),
+    }
+}

@@ -1,0 +1,375 @@
+//! A small API server in memory, for rule tests, `render` and simulations.
+//!
+//! It keeps what the engine's safety rests on: UIDs, versions, generations, guarded writes, field
+//! ownership, finalizers and garbage collection. It applies the defaults of the CRDs that it holds. It does
+//! not validate, knows no defaults of built-in kinds and runs no controllers. The same calls always give
+//! the same state.
+
+mod field_set;
+mod kinds;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use base64::prelude::*;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+pub use field_set::extract;
+
+use crate::object::tracking::{PARENT_LABEL, RULE_LABEL};
+use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query, items};
+use crate::plan::{Objects, Operation, Write, Written};
+use kinds::Kinds;
+
+/// The UIDs that this server makes up start so.
+pub const UID_PREFIX: &str = "00000000-0000-4000-8000-";
+/// The parts of `metadata` that the server sets.
+pub const BOOKKEEPING: [&str; 5] =
+    ["uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp"];
+
+/// The field set of each manager that has applied to an object.
+type Managers = BTreeMap<String, Value>;
+
+#[derive(Clone)]
+pub struct Server {
+    pub now: Timestamp,
+    /// Where an object that names no namespace goes.
+    pub namespace: String,
+    objects: BTreeMap<ObjectKey, Arc<Object>>,
+    kinds: Kinds,
+    revision: u64,
+}
+
+impl Server {
+    pub fn new(now: Timestamp) -> Self {
+        Self {
+            now,
+            namespace: "default".into(),
+            objects: BTreeMap::new(),
+            kinds: Kinds::default(),
+            revision: 1,
+        }
+    }
+
+    /// Rises with every change, and only then.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    pub fn kind(&self, kind: &Kind) -> KindInfo {
+        self.kinds.info(kind)
+    }
+
+    /// Learns a kind's scope and defaults, without storing the CRD.
+    pub fn define(&mut self, crd: &Value) {
+        self.kinds.define(crd);
+    }
+
+    /// Sorted by kind, namespace and name.
+    pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
+        self.objects.values()
+    }
+
+    pub fn of_kind<'a>(&'a self, kind: &'a Kind) -> impl Iterator<Item = &'a Arc<Object>> {
+        let from = self.objects.range(ObjectKey { kind: kind.clone(), name: Name::new("", "") }..);
+        from.take_while(move |(key, _)| key.kind == *kind).map(|(_, object)| object)
+    }
+
+    pub fn get(&self, key: &ObjectKey) -> Option<&Arc<Object>> {
+        self.objects.get(key)
+    }
+
+    pub fn find(&self, query: &Query) -> Objects {
+        self.of_kind(&query.kind).filter(|object| query.matches(object)).cloned().collect()
+    }
+
+    /// Puts each object, CRDs first.
+    pub fn load(&mut self, objects: &[Value]) -> Result<Objects, ApiError> {
+        objects.iter().for_each(|object| self.kinds.define(object));
+        objects.iter().map(|object| self.put(object.clone())).collect()
+    }
+
+    /// Creates or replaces an object as another writer would. Its status and finalizers stay unless given.
+    /// A new one keeps the UID and the rest of the history that it states.
+    pub fn put(&mut self, value: Value) -> Result<Arc<Object>, ApiError> {
+        let given = Object::from(value);
+        let (kind, mut managers) = (given.kind(), managers_of(&given));
+        let mut value = given.value;
+        let text = |field: &str| value["metadata"][field].as_str().unwrap_or_default().to_owned();
+        let (name, namespace) = (text("name"), text("namespace"));
+        if kind.name().is_empty() || kind.api_version().is_empty() {
+            return Err(invalid("an object needs `apiVersion` and `kind`"));
+        }
+        if !Name::is_segment(&name) {
+            return Err(invalid(format!("a {} needs `metadata.name`, as text without `/`", kind.name())));
+        }
+        if !matches!(value["metadata"]["namespace"], Value::Null | Value::String(_)) {
+            return Err(invalid(format!("the namespace of {} {name} is not text: quote it", kind.name())));
+        }
+        if !namespace.is_empty() {
+            self.kinds.note_namespaced(&kind);
+        }
+        value["metadata"]["namespace"] = match (self.kind(&kind).namespaced, namespace.is_empty()) {
+            (false, _) => Value::Null,
+            (true, true) => self.namespace.as_str().into(),
+            (true, false) => namespace.into(),
+        };
+        self.complete_owners(&mut value);
+        let live = self.objects.get(&Object::from(value.clone()).key()).cloned();
+        if let Some(live) = &live {
+            managers = managers_of(live);
+            if value["status"].is_null() {
+                value["status"] = live.value["status"].clone();
+            }
+            if value["metadata"]["finalizers"].is_null() {
+                value["metadata"]["finalizers"] = live.value["metadata"]["finalizers"].clone();
+            }
+        }
+        self.commit(live.as_ref(), value, managers, None)
+    }
+
+    /// A JSON merge patch by another writer. It may set the status too.
+    pub fn patch(&mut self, key: &ObjectKey, patch: &Value) -> Result<Arc<Object>, ApiError> {
+        let live = self.objects.get(key).cloned().ok_or_else(|| not_found(key))?;
+        let mut value = live.value.clone();
+        merge_patch(&mut value, patch);
+        if Object::from(value.clone()).key() != *key {
+            return Err(invalid(format!("a patch cannot change the kind, namespace or name of {key}")));
+        }
+        self.complete_owners(&mut value);
+        self.commit(Some(&live), value, managers_of(&live), None)
+    }
+
+    /// Deletes in the background: what the object owns goes once it has gone.
+    pub fn delete(&mut self, key: &ObjectKey) -> Result<Written, ApiError> {
+        let live = self.objects.get(key).cloned().ok_or_else(|| not_found(key))?;
+        if live.finalizers().next().is_none() {
+            self.remove(&live);
+            return Ok(Written::Gone);
+        }
+        if !live.is_deleting() {
+            let mut value = live.value.clone();
+            value["metadata"]["deletionTimestamp"] = self.timestamp();
+            advance_generation(&mut value);
+            self.store(value, &managers_of(&live));
+        }
+        Ok(Written::Terminating)
+    }
+
+    /// One of the engine's writes. It conflicts unless the object is the one that it was planned against.
+    pub fn write(&mut self, write: &Write, manager: &str) -> Result<Written, ApiError> {
+        let key = &write.key;
+        let live = self.objects.get(key).cloned();
+        let version = |object: &Arc<Object>| (object.uid().to_owned(), object.resource_version().to_owned());
+        match (&write.operation, &live) {
+            (Operation::Delete, None) => return Ok(Written::Gone),
+            _ if live.as_ref().map(version) != write.live.as_ref().map(version) => {
+                return Err(ApiError::new(ErrorClass::Conflict, format!("{key} has been modified")));
+            }
+            _ => {}
+        }
+        let has_status = self.kind(&key.kind).has_status;
+        let stored = match (&write.operation, live) {
+            (Operation::Apply { manifest, .. }, live) => {
+                self.apply(live.as_ref(), manifest, manager, has_status)
+            }
+            (_, None) => return Ok(Written::Gone),
+            (Operation::Delete, _) => return self.delete(key),
+            (Operation::Release, _) => {
+                self.patch(key, &json!({"metadata": {"labels": {RULE_LABEL: null, PARENT_LABEL: null}}}))
+            }
+            (Operation::Finalizers(names), _) => self.patch(key, &json!({"metadata": {"finalizers": names}})),
+            (Operation::Status(_), _) if !has_status => {
+                Err(ApiError::new(ErrorClass::NotFound, format!("{} has no status subresource", key.kind)))
+            }
+            (Operation::Status(status), Some(live)) => {
+                let mut value = live.value.clone();
+                value["status"] = status.clone();
+                self.commit(Some(&live), value, managers_of(&live), None)
+            }
+        };
+        stored.map(Written::Stored)
+    }
+
+    fn apply(
+        &mut self,
+        live: Option<&Arc<Object>>,
+        manifest: &Value,
+        manager: &str,
+        has_status: bool,
+    ) -> Result<Arc<Object>, ApiError> {
+        let mut manifest = manifest.clone();
+        if let Some(fields) = manifest.as_object_mut().filter(|_| has_status) {
+            fields.remove("status");
+        }
+        let mut managers = live.map(|live| managers_of(live)).unwrap_or_default();
+        let mut value = live.map(|live| live.value.clone()).unwrap_or_default();
+        let set = field_set::of(&manifest);
+        if let Some(earlier) = managers.remove(manager) {
+            field_set::remove_dropped(&mut value, &earlier, &set);
+        }
+        field_set::merge(&mut value, &manifest, "");
+        managers.insert(manager.into(), set);
+        self.commit(live, value, managers, Some(manager))
+    }
+
+    /// Stores a new state. All managers but the `author` lose the fields that it changes.
+    fn commit(
+        &mut self,
+        live: Option<&Arc<Object>>,
+        mut value: Value,
+        mut managers: Managers,
+        author: Option<&str>,
+    ) -> Result<Arc<Object>, ApiError> {
+        let kind = self.normalise(&mut value)?;
+        let Some(live) = live else {
+            let uid = format!("{UID_PREFIX}{:012}", self.revision + 1).into();
+            let generation = kinds::has_generation(&kind).then_some(1).into();
+            for (field, initial) in
+                [("uid", uid), ("creationTimestamp", self.timestamp()), ("generation", generation)]
+            {
+                if value["metadata"][field].is_null() {
+                    value["metadata"][field] = initial;
+                }
+            }
+            drop_empty_fields(&mut value);
+            return Ok(self.store(value, &managers));
+        };
+        for field in BOOKKEEPING {
+            value["metadata"][field] = live.value["metadata"][field].clone();
+        }
+        drop_empty_fields(&mut value);
+        for (_, set) in managers.iter_mut().filter(|(manager, _)| Some(manager.as_str()) != author) {
+            field_set::keep_unchanged(set, &live.value, &value);
+        }
+        if value == live.value && managers == managers_of(live) {
+            return Ok(live.clone());
+        }
+        let has_status = self.kind(&kind).has_status;
+        let counts = |field: &&String| *field != "metadata" && !(has_status && *field == "status");
+        let fields =
+            [&value, &live.value].into_iter().filter_map(Value::as_object).flat_map(|map| map.keys());
+        let changed = fields.filter(|field| counts(field) && value[*field] != live.value[*field]).count();
+        if changed > 0 {
+            advance_generation(&mut value);
+        }
+        let stored = self.store(value, &managers);
+        if stored.is_deleting() && stored.finalizers().next().is_none() {
+            self.remove(&stored);
+        }
+        Ok(stored)
+    }
+
+    fn normalise(&self, value: &mut Value) -> Result<Kind, ApiError> {
+        let key = Object::from(value.clone()).key();
+        for field in ["labels", "annotations"] {
+            let map = &value["metadata"][field];
+            if !map.is_null() && !map.as_object().is_some_and(|map| map.values().all(Value::is_string)) {
+                return Err(invalid(format!(
+                    "the {field} of {key} must be a map of texts: quote the values"
+                )));
+            }
+        }
+        if key.kind.is("", "Secret") {
+            let texts = value["stringData"].take();
+            for (name, text) in texts.as_object().into_iter().flatten() {
+                let not_text = || invalid(format!("`stringData.{name}` of {key} is not text: quote it"));
+                let encoded = BASE64_STANDARD.encode(text.as_str().ok_or_else(not_text)?);
+                merge_patch(&mut value["data"], &json!({name: encoded}));
+            }
+        }
+        self.kinds.apply_defaults(&key.kind, value);
+        Ok(key.kind)
+    }
+
+    fn store(&mut self, mut value: Value, managers: &Managers) -> Arc<Object> {
+        self.revision += 1;
+        self.kinds.define(&value);
+        let entry = |(manager, set)| json!({"manager": manager, "operation": "Apply", "fieldsV1": set});
+        value["metadata"]["resourceVersion"] = self.revision.to_string().into();
+        value["metadata"]["managedFields"] = managers.iter().map(entry).collect();
+        let object = Arc::new(Object::from(value));
+        self.objects.insert(object.key(), object.clone());
+        object
+    }
+
+    /// Takes an object out, and collects what has lost its last owner or its namespace.
+    fn remove(&mut self, gone: &Object) {
+        self.revision += 1;
+        self.objects.remove(&gone.key());
+        let is_namespace = gone.kind().is("", "Namespace");
+        let is_garbage = |object: &&Arc<Object>| {
+            let owners = items(&object.value["metadata"]["ownerReferences"]);
+            let exists = |owner: &Value| self.objects().any(|other| owner["uid"] == other.uid());
+            owners.iter().any(|owner| owner["uid"] == gone.uid()) && !owners.iter().any(exists)
+                || is_namespace && object.name().namespace() == gone.name().name()
+        };
+        let garbage: Vec<ObjectKey> = self.objects().filter(is_garbage).map(|object| object.key()).collect();
+        // One may have gone already, with another that owned it.
+        garbage.iter().for_each(|key| _ = self.delete(key));
+    }
+
+    /// Lets a written object name its owner without knowing the owner's UID.
+    fn complete_owners(&self, value: &mut Value) {
+        let namespace = value["metadata"]["namespace"].as_str().unwrap_or_default().to_owned();
+        let owners = value.pointer_mut("/metadata/ownerReferences").and_then(Value::as_array_mut);
+        for owner in owners.into_iter().flatten().filter(|owner| owner.is_object() && owner["uid"].is_null())
+        {
+            let found = self.objects.iter().find(|(key, _)| {
+                owner["kind"] == key.kind.name()
+                    && owner["name"] == key.name.name()
+                    && ["", &namespace].contains(&key.name.namespace())
+            });
+            owner["uid"] = found.map_or("unknown", |(_, object)| object.uid()).into();
+        }
+    }
+
+    fn timestamp(&self) -> Value {
+        self.now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string().into()
+    }
+}
+
+fn managers_of(object: &Object) -> Managers {
+    let entries = object.managed_entries();
+    let applied =
+        entries.iter().filter(|entry| entry["operation"] == "Apply" && entry["subresource"].is_null());
+    applied.filter_map(|entry| Some((entry["manager"].as_str()?.into(), entry["fieldsV1"].clone()))).collect()
+}
+
+fn advance_generation(value: &mut Value) {
+    if let Some(generation) = value["metadata"]["generation"].as_i64() {
+        value["metadata"]["generation"] = generation.saturating_add(1).into();
+    }
+}
+
+fn drop_empty_fields(value: &mut Value) {
+    let Some(fields) = value.as_object_mut() else { return };
+    fields.retain(|_, field| !field.is_null());
+    if let Some(metadata) = fields.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.retain(|_, field| !crate::object::fields::is_empty(field));
+    }
+}
+
+/// RFC 7386.
+fn merge_patch(value: &mut Value, patch: &Value) {
+    let Some(changes) = patch.as_object() else { return value.clone_from(patch) };
+    let mut map = if let Value::Object(map) = value.take() { map } else { serde_json::Map::new() };
+    for (key, change) in changes {
+        match change {
+            Value::Null => _ = map.remove(key),
+            _ => merge_patch(map.entry(key).or_insert(Value::Null), change),
+        }
+    }
+    *value = map.into();
+}
+
+fn invalid(message: impl Into<String>) -> ApiError {
+    ApiError::new(ErrorClass::Invalid, message)
+}
+
+fn not_found(key: &ObjectKey) -> ApiError {
+    ApiError::new(ErrorClass::NotFound, format!("{key} does not exist"))
+}

@@ -1,0 +1,15 @@
+//! Rule tests: YAML cases that run a rule against a cluster in memory. See docs/tools.md.
+
+mod case;
+mod expect;
+mod format;
+mod matching;
+mod names;
+mod record;
+mod script;
+mod suite;
+
+pub use case::Failure;
+pub use record::record;
+pub use script::Script;
+pub use suite::{File, find};

@@ -1,0 +1,142 @@
+//! Finds test files and reads them.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::case::{self, Failure};
+use super::{format, script};
+use crate::rule::files::{Problem, manifests_in};
+use crate::rule::keys::Shape;
+use crate::rule::reader::{Reader, given};
+use crate::yaml::{self, Data, Node, Source};
+
+pub struct File {
+    pub path: PathBuf,
+    pub source: Arc<Source>,
+    /// Every document, tests or not.
+    pub(super) documents: Vec<Node>,
+}
+
+/// A case, checked against the format.
+pub struct Case<'a> {
+    pub name: String,
+    pub(super) file: &'a File,
+    pub(super) document: &'a Node,
+    pub(super) node: &'a Node,
+}
+
+/// The file itself, or the files with tests in a folder and below it.
+pub fn find(path: &Path) -> io::Result<Vec<PathBuf>> {
+    if !path.metadata()?.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let holds_test = |file: &Path| {
+        let source = std::fs::read(file).ok().and_then(|bytes| Source::decode("", &bytes).ok());
+        source.is_some_and(|source| source.text.lines().any(|line| line.trim_end() == "kind: RuleTest"))
+    };
+    let mut files = manifests_in(path)?;
+    files.retain(|file| subject(file).is_some() || holds_test(file));
+    let mut folders = Vec::new();
+    for entry in path.read_dir()? {
+        let entry = entry?;
+        // Links are not followed, so that a loop of them ends.
+        if entry.file_type()?.is_dir() && !entry.file_name().to_string_lossy().starts_with('.') {
+            folders.push(entry.path());
+        }
+    }
+    folders.sort();
+    for folder in folders {
+        files.extend(find(&folder)?);
+    }
+    Ok(files)
+}
+
+/// The `NAME` of `NAME.test.yaml`.
+fn subject(file: &Path) -> Option<&str> {
+    file.file_stem()?.to_str()?.strip_suffix(".test")
+}
+
+pub(super) fn list<'a>(node: &'a Node, key: &str) -> &'a [Node] {
+    match node.get(key).map(|value| &value.data) {
+        Some(Data::List(items)) => items,
+        _ => &[],
+    }
+}
+
+impl File {
+    pub fn read(path: &Path) -> Result<Self, Vec<Problem>> {
+        let name = path.display().to_string();
+        let whole = |message| vec![Problem::File { name: name.clone(), message }];
+        let bytes = std::fs::read(path).map_err(|error| whole(format!("cannot be read: {error}")))?;
+        let source = Arc::new(Source::decode(&name, &bytes).map_err(whole)?);
+        let documents = yaml::parse(&source).map_err(|error| vec![Problem::At(source.clone(), error)])?;
+        let file = Self { path: path.into(), source, documents };
+        let mut reader = Reader::default();
+        for document in file.tests() {
+            reader.shape(document, &Shape::Fields(format::DOCUMENT));
+            let cases = list(document, "cases");
+            let steps = cases.iter().flat_map(|case| list(case, "steps"));
+            for holder in cases.iter().chain(steps).chain([document]) {
+                script::check_replies(&mut reader, given(holder, "replies"));
+            }
+        }
+        if !reader.errors.is_empty() {
+            reader.errors.sort_by_key(|error| error.span);
+            reader.errors.dedup_by(|a, b| a.span == b.span && a.message == b.message);
+            return Err(reader
+                .errors
+                .into_iter()
+                .map(|error| Problem::At(file.source.clone(), error))
+                .collect());
+        }
+        if file.cases().is_empty() {
+            return Err(whole("holds no test: write a document of kind RuleTest, with `cases`".into()));
+        }
+        Ok(file)
+    }
+
+    /// A test file may hold its rule too. Anything else in it is taken for a test, so that a slip is reported.
+    fn tests(&self) -> impl Iterator<Item = &Node> {
+        self.documents.iter().filter(|document| match document.get("kind").and_then(Node::as_str) {
+            Some(format::KIND) => true,
+            Some("Rule") => false,
+            _ => subject(&self.path).is_some(),
+        })
+    }
+
+    pub fn cases(&self) -> Vec<Case<'_>> {
+        let cases = self
+            .tests()
+            .flat_map(|document| list(document, "cases").iter().map(move |node| (document, node)));
+        cases
+            .map(|(document, node)| {
+                let name = node.get("name").map(super::matching::text_of).unwrap_or_default();
+                Case { name, file: self, document, node }
+            })
+            .collect()
+    }
+
+    /// A path as the file names it.
+    pub(super) fn beside(&self, path: &str) -> PathBuf {
+        self.path.parent().unwrap_or(Path::new("")).join(path)
+    }
+
+    /// This file if it holds a rule; or else the file that it is named after; or else its folder.
+    pub(super) fn default_rules(&self) -> PathBuf {
+        if self.documents.iter().any(|document| document.get("kind").and_then(Node::as_str) == Some("Rule")) {
+            return self.path.clone();
+        }
+        let named = subject(&self.path)
+            .into_iter()
+            .flat_map(|name| ["yaml", "yml", "json"].map(|end| format!("{name}.{end}")));
+        named.map(|name| self.beside(&name)).find(|path| path.is_file()).unwrap_or_else(|| self.beside("."))
+    }
+}
+
+impl Case<'_> {
+    /// Nothing, if it passes. With `recording`, it goes on past a step that fails, and may expect nothing.
+    pub fn run(&self, recording: bool) -> Vec<Failure> {
+        case::run(self, recording)
+    }
+}
