@@ -18,96 +18,25 @@ spec:
 
   resync: 10h
 
-  vars:
-    name: "{{parent.metadata.namespace}}/{{parent.metadata.name}}"
-
-    # The names. A common name has at most 63 bytes, so a longer one gives way to `k.DOMAIN`.
-    firstName: "{{first parent.spec.dnsNames}}"
-    isLong: "{{gt (len vars.firstName) 63}}"
-    domain: "{{default parent.spec.domain ''}}"
-    domainBytes: "{{len vars.domain}}"
-    shortName: k.{{vars.domain}}
-    dnsNames:
-      - {$if: $.vars.isLong, $value: "{{vars.shortName}}"}
-      - {$each: "{{parent.spec.dnsNames}}", $value: "{{item}}"}
-
-    # The issuer. The certificate's type picks a key of the ConfigMap, whose value is YAML.
-    type: "{{default parent.metadata.labels.[networking.knative.dev/certificate-type] 'external-domain'}}"
-    keys:
-      external-domain: issuerRef
-      cluster-local-domain: clusterLocalIssuerRef
-      system-internal: systemInternalIssuerRef
-    key: "{{lookup vars.keys vars.type}}"
-    settings:
-      $each: "{{pick (default lookups.config.data (dict)) (values vars.keys)}}"
-      "{{item.key}}": "{{ternary (isYaml item.value) (default (fromYaml item.value) (dict)) false}}"
-    issuers:
-      $each: "{{vars.settings}}"
-      "{{item.key}}": "{{ternary (eq (typeOf item.value) 'map') (pick item.value 'name' 'kind' 'group') false}}"
-    badKeys:
-      - $each: "{{vars.issuers}}"
-        $if: "!$.item.value || $.item.value[?@ != null && !match(@, '.*')]"
-        $value: "{{item.key}}"
-    configProblem:
-      $if: "!$.lookups.config || $.vars.badKeys"
-      $value: >-
-        ConfigMap {{params.namespace}}/config-certmanager
-        {{#if vars.badKeys}}is invalid: {{join vars.badKeys ', '}} must be a YAML mapping whose name, kind
-        and group are text{{else}}does not exist{{/if}}
-    issuerRef:
-      # Another issuer means another certificate, so a mistake must not fall back to the default.
-      $if: $.vars.configProblem
-      $value: "{{lookups.existing.spec.issuerRef}}"
-      $else:
-        $merge:
-          - {kind: ClusterIssuer, name: knative-selfsigned-issuer}
-          - "{{lookup vars.issuers vars.key}}"
-
-    # How far cert-manager has come with the child's present spec.
-    isIssued:
-      $first: >-
-        $.children.certificate.status.conditions[?@.type == 'Ready' && @.status == 'True'
-        && (!@.observedGeneration || @.observedGeneration == $.children.certificate.metadata.generation)]
-    isRenewing: {$if: $.vars.isIssued && $.now >= $.children.certificate.status.renewalTime, $value: true}
-    isIssuing: "{{or (not vars.isIssued) vars.isRenewing}}"
-
-    # HTTP-01: from the issuer to each name's solver Services, and from each of those to its Challenge.
-    issuerKind:
-      $if: $.vars.isIssuing && (!$.vars.issuerRef.group || $.vars.issuerRef.group == 'cert-manager.io')
-      $value: "{{vars.issuerRef.kind}}"
-    issuer: "{{default lookups.clusterIssuer lookups.issuer}}"
-    usesHTTP01: "{{vars.issuer.spec.acme.solvers.[0].http01}}"
-    hosts:
-      - {$if: $.vars.usesHTTP01, $each: "{{vars.dnsNames}}", name: "{{item}}", sum: "{{string (adler32 item)}}"}
-    solvers: "{{flatten lookups.services}}"
-
-  lookups:
-    config: {apiVersion: v1, kind: ConfigMap, namespace: "{{params.namespace}}", name: config-certmanager, optional: true}
-    existing: {apiVersion: cert-manager.io/v1, kind: Certificate, name: "{{parent.metadata.name}}", optional: true}
-    clusterIssuer:
-      when: $.vars.issuerKind == 'ClusterIssuer'
-      apiVersion: cert-manager.io/v1
-      kind: ClusterIssuer
-      name: "{{vars.issuerRef.name}}"
-      optional: true
-    issuer:
-      when: $.vars.issuerKind == 'Issuer'
-      apiVersion: cert-manager.io/v1
-      kind: Issuer
-      name: "{{vars.issuerRef.name}}"
-      optional: true
-    services:
-      each: "{{vars.hosts}}"
-      apiVersion: v1
-      kind: Service
-      selector: {acme.cert-manager.io/http-domain: "{{item.sum}}"}
-    challenges:
-      after: [checks.solversAreOwned]
-      each: "{{vars.solvers}}"
-      apiVersion: acme.cert-manager.io/v1
-      kind: Challenge
-      name: "{{item.metadata.ownerReferences.[0].name}}"
-      optional: true
+  children:
+    certificate:
+      template:
+        apiVersion: cert-manager.io/v1
+        kind: Certificate
+        metadata:
+          name: "{{parent.metadata.name}}"
+          labels: "{{parent.metadata.labels}}"
+          annotations:
+            $merge: "{{omit parent.metadata.annotations 'kubectl.kubernetes.io/last-applied-configuration'}}"
+            # Knative copied this one too. Removing it would turn a take-over into an update.
+            kubectl.kubernetes.io/last-applied-configuration: {$once: null}
+        spec:
+          commonName: "{{first vars.dnsNames}}"
+          dnsNames: {$if: $.vars.dnsNames, $value: "{{vars.dnsNames}}"}
+          issuerRef: "{{vars.issuerRef}}"
+          secretName: "{{parent.spec.secretName}}"
+          secretTemplate:
+            labels: {networking.internal.knative.dev/certificate-uid: "{{parent.metadata.uid}}"}
 
   checks:
     # These five guard the child. The first that fails becomes the Ready condition.
@@ -163,23 +92,6 @@ spec:
       reason: ReconcileFailed
       message: challenge.acme.cert-manager.io "{{item.metadata.ownerReferences.[0].name}}" not found
 
-  children:
-    certificate:
-      template:
-        apiVersion: cert-manager.io/v1
-        kind: Certificate
-        metadata:
-          name: "{{parent.metadata.name}}"
-          labels: "{{parent.metadata.labels}}"
-          annotations: "{{omit parent.metadata.annotations 'kubectl.kubernetes.io/last-applied-configuration'}}"
-        spec:
-          commonName: "{{first vars.dnsNames}}"
-          dnsNames: {$if: $.vars.dnsNames, $value: "{{vars.dnsNames}}"}
-          issuerRef: "{{vars.issuerRef}}"
-          secretName: "{{parent.spec.secretName}}"
-          secretTemplate:
-            labels: {networking.internal.knative.dev/certificate-uid: "{{parent.metadata.uid}}"}
-
   status:
     fields:
       observedGeneration: "{{parent.metadata.generation}}"
@@ -194,7 +106,7 @@ spec:
             servicePort: "{{item.spec.ports.[0].targetPort}}"
         $else: {$if: $.vars.isIssuing, $value: "{{parent.status.http01Challenges}}"}
     conditions:
-      Ready:
+      Ready: # the first case that applies wins; `from` skips a condition about an older spec
         - when: $.error.reason == 'NotOwned'
           status: "False"
           reason: NotOwned
@@ -253,3 +165,96 @@ spec:
           $if: $.error.source == 'children.certificate'
           $value: "failed to {{error.verb}} Cert-Manager Certificate: {{error.message}}"
           $else: "{{error.message}}"
+
+  lookups:
+    config: {apiVersion: v1, kind: ConfigMap, namespace: "{{params.namespace}}", name: config-certmanager, optional: true}
+    # Read only while the configuration is bad, for the issuer that the child has already.
+    existing: {apiVersion: cert-manager.io/v1, kind: Certificate, name: "{{parent.metadata.name}}", optional: true}
+    clusterIssuer:
+      when: $.vars.issuerKind == 'ClusterIssuer'
+      apiVersion: cert-manager.io/v1
+      kind: ClusterIssuer
+      name: "{{vars.issuerRef.name}}"
+      optional: true
+    issuer:
+      when: $.vars.issuerKind == 'Issuer'
+      apiVersion: cert-manager.io/v1
+      kind: Issuer
+      name: "{{vars.issuerRef.name}}"
+      optional: true
+    services:
+      each: "{{vars.hosts}}"
+      apiVersion: v1
+      kind: Service
+      selector: {acme.cert-manager.io/http-domain: "{{item.sum}}"}
+    challenges:
+      after: [checks.solversAreOwned]
+      each: "{{vars.solvers}}"
+      apiVersion: acme.cert-manager.io/v1
+      kind: Challenge
+      name: "{{item.metadata.ownerReferences.[0].name}}"
+      optional: true
+
+  # Each is worked out only when something reads it, and so is each lookup.
+  vars:
+    name: "{{parent.metadata.namespace}}/{{parent.metadata.name}}"
+
+    # The names. A common name has at most 63 bytes, so a longer one gives way to `k.DOMAIN`.
+    firstName: "{{first parent.spec.dnsNames}}"
+    isLong: "{{gt (len vars.firstName) 63}}"
+    domain: "{{default parent.spec.domain ''}}"
+    domainBytes: "{{len vars.domain}}"
+    shortName: k.{{vars.domain}}
+    dnsNames:
+      - {$if: $.vars.isLong, $value: "{{vars.shortName}}"}
+      - {$each: "{{parent.spec.dnsNames}}", $value: "{{item}}"}
+
+    # The issuer. The certificate's type picks a key of the ConfigMap, whose value is YAML.
+    type: "{{default parent.metadata.labels.[networking.knative.dev/certificate-type] 'external-domain'}}"
+    keys:
+      external-domain: issuerRef
+      cluster-local-domain: clusterLocalIssuerRef
+      system-internal: systemInternalIssuerRef
+    key: "{{lookup vars.keys vars.type}}"
+    settings:
+      $each: "{{pick (default lookups.config.data (dict)) (values vars.keys)}}"
+      "{{item.key}}": "{{ternary (isYaml item.value) (default (fromYaml item.value) (dict)) false}}"
+    issuers:
+      $each: "{{vars.settings}}"
+      "{{item.key}}": "{{ternary (eq (typeOf item.value) 'map') (pick item.value 'name' 'kind' 'group') false}}"
+    badKeys: # not a mapping, or with a field that is not text
+      - $each: "{{vars.issuers}}"
+        $if: "!$.item.value || $.item.value[?@ != null && !match(@, '.*')]"
+        $value: "{{item.key}}"
+    configProblem:
+      $if: "!$.lookups.config || $.vars.badKeys"
+      $value: >-
+        ConfigMap {{params.namespace}}/config-certmanager
+        {{#if vars.badKeys}}is invalid: {{join vars.badKeys ', '}} must be a YAML mapping whose name, kind
+        and group are text{{else}}does not exist{{/if}}
+    issuerRef:
+      # Another issuer means another certificate, so a mistake must not fall back to the default.
+      $if: $.vars.configProblem
+      $value: "{{lookups.existing.spec.issuerRef}}"
+      $else:
+        $merge:
+          - {kind: ClusterIssuer, name: knative-selfsigned-issuer}
+          - "{{lookup vars.issuers vars.key}}"
+
+    # How far cert-manager has come with the child's present spec.
+    isIssued:
+      $first: >-
+        $.children.certificate.status.conditions[?@.type == 'Ready' && @.status == 'True'
+        && (!@.observedGeneration || @.observedGeneration == $.children.certificate.metadata.generation)]
+    isRenewing: {$if: $.vars.isIssued && $.now >= $.children.certificate.status.renewalTime, $value: true}
+    isIssuing: "{{or (not vars.isIssued) vars.isRenewing}}"
+
+    # HTTP-01: from the issuer to each name's solver Services, and from each of those to its Challenge.
+    issuerKind:
+      $if: $.vars.isIssuing && (!$.vars.issuerRef.group || $.vars.issuerRef.group == 'cert-manager.io')
+      $value: "{{vars.issuerRef.kind}}"
+    issuer: "{{default lookups.clusterIssuer lookups.issuer}}"
+    usesHTTP01: "{{vars.issuer.spec.acme.solvers.[0].http01}}"
+    hosts:
+      - {$if: $.vars.usesHTTP01, $each: "{{vars.dnsNames}}", name: "{{item}}", sum: "{{string (adler32 item)}}"}
+    solvers: "{{flatten lookups.services}}"

@@ -167,8 +167,8 @@ fn comes_back_when_deleted_and_goes_with_its_parent() {
 fn taking_over_issues_nothing_again() {
     let t = configured();
     let parent = t.apply(parent("a"));
-    let metadata =
-        json!({"name": "a", "annotations": {CLASS_KEY: CLASS}, "ownerReferences": [owner(&parent)]});
+    let annotations = json!({CLASS_KEY: CLASS, "kubectl.kubernetes.io/last-applied-configuration": "{}"});
+    let metadata = json!({"name": "a", "annotations": annotations, "ownerReferences": [owner(&parent)]});
     let child = t.create_as("controller", certificate(metadata, spec_for(&t, &parent)));
     t.patch_status(CHILD, "a", "conditions: [{type: Ready, status: 'True', observedGeneration: 1}]");
     let status = "
