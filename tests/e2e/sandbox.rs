@@ -12,7 +12,7 @@ fn without_controllers() -> Options {
 }
 
 /// The processes that work in this folder, even after its removal.
-fn processes_in(directory: &Path) -> usize {
+pub fn processes_in(directory: &Path) -> usize {
     let entries = std::fs::read_dir("/proc").unwrap().flatten();
     let folders = entries.filter_map(|entry| std::fs::read_link(entry.path().join("cwd")).ok());
     folders.filter(|folder| folder.to_string_lossy().starts_with(directory.to_str().unwrap())).count()
