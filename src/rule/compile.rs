@@ -77,8 +77,10 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
     let parent = given(spec, "parent").map(|node| parent(reader, node));
     let (steps, positions) = steps::compile(reader, spec);
     let texts = Context { strings: true, ..Context::default() };
+    // The order of keys has one meaning: of several failed steps, the first is the `error`.
+    let order: Vec<_> = steps.iter().map(|step| &step.id).collect();
     let mut rule = Rule {
-        version: tracking::hash(&json!([document.to_value(), reader.params]).to_string())
+        version: tracking::hash(&json!([document.to_value(), order, reader.params]).to_string())
             .chars()
             .take(12)
             .collect(),

@@ -29,7 +29,7 @@ impl Sandbox {
         command.args(["-ec", &format!("{}\n{script}", self.exports)]).env("HOME", self.home.path());
         let ended = output(&mut command);
         assert_eq!(ended.code, Some(0), "{script}: {ended:?}");
-        ended.stdout
+        ended.stdout.trim_end().into()
     }
 
     #[track_caller]

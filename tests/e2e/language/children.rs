@@ -103,7 +103,7 @@ fn labels_annotations_and_the_hash_mark_each_child() {
 
     let before = "a: '{{parent.spec.text}}', b: {$raw: '{{kept}}'}";
     engine.assert_quiet(|| {
-        engine.edit_rule("test", before, "b: {$raw: '{{kept}}'}, a: '{{parent.spec.text}}'")
+        engine.edit_rule("test", before, "b: {$raw: '{{kept}}'}, a: '{{ parent.spec.text }}'")
     });
     assert_eq!(t.get("Widget", "a"), parent, "a rule without a status has written to its parent");
 
@@ -205,8 +205,7 @@ fn an_orphan_outlives_its_step_and_its_parent() {
         "children: {data: {each: '{{parent.spec.names}}', onDelete: orphan, template: {$MAP, metadata: {name: '{{item}}'}}}}",
     )
     .start();
-    let released =
-        "metadata: {ownerReferences: null, deletionTimestamp: null, labels: {krule.dev/rule: null}}";
+    let released = "metadata: {ownerReferences: null, deletionTimestamp: null, labels: null}";
     widget(&t, "names: [early, late]");
     t.wait("ConfigMap", "early");
     widget(&t, "names: [late]");

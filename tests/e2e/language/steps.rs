@@ -207,3 +207,16 @@ fn during_picks_the_part_of_a_parents_life() {
     t.patch("ConfigMap", "last", "data: {done: x}");
     t.wait_gone("Widget", "a");
 }
+
+#[test]
+fn the_error_is_the_first_failure_in_the_file() {
+    let t = Test::new();
+    let checks = |first, second| {
+        format!("checks: {{{first}: {{require: false}}, {second}: {{require: false}}}}\n$REPORT")
+    };
+    let engine = engine(&t, &checks("z", "a")).start();
+    widget(&t, "{}");
+    wait_status(&t, "error: {step: checks.z}");
+    engine.reload("test", rule(&checks("a", "z")));
+    wait_status(&t, "error: {step: checks.a}");
+}

@@ -101,4 +101,8 @@ fn a_child_that_was_unwanted_before_the_take_over_stays() {
     assert_match(&wait_reason(&t, "a", "Succeeded"), "status: {config: {nats: {accessSecret: null}}}");
     assert_match(&t.get("Secret", SERVER), "data: {auth: ''}");
     assert_eq!(t.get("Secret", CLIENT), left);
+
+    apply_native(&t, "a", "auth: token");
+    t.wait_match("EventBus", "a", "status: {config: {nats: {auth: token}}}");
+    assert_eq!(token(&t), TOKEN);
 }

@@ -69,6 +69,12 @@ fn the_token_outlives_either_secret() {
     engine.writes_after(|| t.patch("Secret", CLIENT, r#"stringData: {client-auth: 'token: "other"'}"#));
     assert_eq!(token(&t), first, "the server's wins");
 
+    t.patch("Secret", SERVER, "stringData: {auth: no token here}");
+    t.wait_condition("EventBus", "a", "{type: Deployed, status: 'False'}");
+    t.delete("Secret", SERVER);
+    wait_reason(&t, "a", "Succeeded");
+    assert_eq!(token(&t), first);
+
     engine.terminate();
     t.delete("Secret", CLIENT);
     t.delete("Secret", SERVER);
@@ -83,12 +89,8 @@ fn hand_edits_are_undone() {
     let _engine = start(&t);
     deploy(&t, "a", "{}");
     let config = stan_config(&t, "a");
-    t.patch("StatefulSet", STATEFUL_SET, "{metadata: {annotations: {theirs: kept}}, spec: {replicas: 1}}");
-    t.wait_match(
-        "StatefulSet",
-        STATEFUL_SET,
-        "{metadata: {annotations: {theirs: kept}}, spec: {replicas: 3}}",
-    );
+    t.patch("StatefulSet", STATEFUL_SET, "{metadata: {labels: {theirs: kept}}, spec: {replicas: 1}}");
+    t.wait_match("StatefulSet", STATEFUL_SET, "{metadata: {labels: {theirs: kept}}, spec: {replicas: 3}}");
     t.patch("ConfigMap", CONFIG_MAP, "{metadata: {annotations: null}, data: {stan-config: edited}}");
     t.wait_match("ConfigMap", CONFIG_MAP, json!({"data": {"stan-config": config}}));
     t.patch("Service", SERVICE, "{metadata: {annotations: null}, spec: {selector: {owner-name: b}}}");
