@@ -26,7 +26,7 @@ spec:
   resync: "{{params.poll}}"
 
   vars:
-    cluster: "{{parent.metadata.labels.[giantswarm.io/cluster]}}"
+    cluster: "{{default parent.metadata.labels.[giantswarm.io/cluster] ''}}"
     pool: "{{default parent.metadata.labels.[giantswarm.io/machine-deployment] ''}}"
     poolLabels:
       giantswarm.io/cluster: "{{vars.cluster}}"
@@ -69,10 +69,10 @@ spec:
           $value: true
           $else: false
 
-    # What follows. A drain is over once its instance has left; one that names no instance never is.
+    # What follows. A drain is over once its instance has left. One that names none lasts as long as the AWSCluster.
     open:
       - $each: "{{vars.drains}}"
-        $if: $.item.id == '' || $.vars.terminating[?@.id == $.item.id]
+        $if: $.vars.terminating[?@.id == $.item.id] || $.item.id == '' && $.lookups.awsCluster
         $value: "{{item}}"
     releasable:
       - {$each: "{{vars.open}}", $if: $.item.finished, $value: "{{item}}"}
@@ -84,12 +84,11 @@ spec:
 
   lookups:
     awsCluster:
+      when: $.vars.cluster != ''
       apiVersion: infrastructure.giantswarm.io/v1alpha3
       kind: AWSCluster
       name: "{{vars.cluster}}"
       optional: true
-      # Without it a live pool waits, and one that is being deleted has no instances.
-      ready: $.self || $.deleting
     credentials:
       apiVersion: v1
       kind: Secret
@@ -107,6 +106,11 @@ spec:
       selector: "{{vars.poolLabels}}"
 
   checks:
+    # Without its AWSCluster a live pool waits, and one that is being deleted has no instances.
+    awsCluster:
+      during: always
+      require: true
+      ready: $.lookups.awsCluster || $.deleting
     secretRef:
       during: always
       when: $.lookups.awsCluster

@@ -5,9 +5,12 @@
 pub mod standins;
 pub mod support;
 
+mod calls;
 mod cert_manager;
+mod drainer;
 mod events;
 mod examples;
+mod frp;
 mod harness;
 mod language;
 mod nats;

@@ -2,3 +2,4 @@
 
 pub mod aws;
 pub mod frps;
+pub mod web;
