@@ -29,7 +29,7 @@ fn start(t: &Test) -> Engine<'_> {
     if !t.exists("ConfigMap", SETTINGS) {
         configure(t, read_yaml("examples/nats/config.yaml").remove(0));
     }
-    t.engine().rule_file("rules/nats.yaml").set("nats.namespace=$NS").start()
+    t.engine().rule_file("rules/nats.yaml").set("nats.namespace=$NS").least_privilege().start()
 }
 
 fn configure(t: &Test, mut settings: Value) {

@@ -229,6 +229,8 @@ impl Drop for Engine<'_> {
                     tail.join("\n")
                 );
             }
+        } else if self.settings.is_least_privileged {
+            self.assert_no_refusal_logged();
         }
     }
 }

@@ -50,6 +50,7 @@ pub struct EngineBuilder<'t> {
     variables: Vec<(String, String)>,
     token: String,
     direct: bool,
+    pub(super) is_least_privileged: bool,
 }
 
 impl Test {
@@ -65,6 +66,7 @@ impl Test {
             variables: Vec::new(),
             token: self.cluster.admin.token.clone(),
             direct: false,
+            is_least_privileged: false,
         }
     }
 
@@ -149,8 +151,9 @@ impl<'t> EngineBuilder<'t> {
 
     /// An engine that does not run yet, so that faults can be set before its first request.
     pub fn build(self) -> Engine<'t> {
-        let proxy = self.test.proxy_for(&self.token);
-        Engine::new(self, proxy)
+        let settings = if self.is_least_privileged { self.with_derived_roles() } else { self };
+        let proxy = settings.test.proxy_for(&settings.token);
+        Engine::new(settings, proxy)
     }
 
     pub(super) fn command(&self, proxy: &Proxy) -> Command {

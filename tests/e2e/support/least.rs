@@ -7,9 +7,14 @@ use super::launch::EngineBuilder;
 use super::test::Test;
 
 impl EngineBuilder<'_> {
-    /// Runs with just the roles for the rules, `--set` and `-n` given so far.
+    /// Runs with just the roles for its first rules, `--set` and `-n`. The test fails if it logs the lack of one.
+    pub fn least_privilege(mut self) -> Self {
+        self.is_least_privileged = true;
+        self
+    }
+
     #[track_caller]
-    pub fn least_privilege(self) -> Self {
+    pub(super) fn with_derived_roles(self) -> Self {
         let mut arguments = vec!["rbac", "--rules", self.rules.to_str().unwrap()];
         arguments.extend(self.namespaces.iter().flat_map(|namespace| ["-n", namespace]));
         let settings = self.arguments.windows(2).filter(|pair| pair[0] == "--set");
@@ -21,6 +26,13 @@ impl EngineBuilder<'_> {
 }
 
 impl Engine<'_> {
+    /// Unlike the proxy's record, the log tells the authoriser's refusals from a fault's or an admission policy's.
+    pub(super) fn assert_no_refusal_logged(&self) {
+        let mut refusals = self.logs("system:serviceaccount:$NS:$NS-account-");
+        refusals.retain(|line| line.to_string().contains(" cannot "));
+        assert!(refusals.is_empty(), "`krule rbac` left out a permission: {refusals:#?}");
+    }
+
     #[track_caller]
     pub fn assert_never_forbidden(&self) {
         let mut refused = self.proxy.requests();
