@@ -8,6 +8,7 @@ pub mod support;
 mod calls;
 mod cert_manager;
 mod drainer;
+mod chart;
 mod events;
 mod examples;
 mod frp;

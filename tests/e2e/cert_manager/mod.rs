@@ -23,7 +23,11 @@ const READY: &str = "{type: Ready, status: 'True', reason: null, message: null}"
 
 /// Every engine of this module starts here. It reads its configuration from the test's namespace.
 fn start(t: &Test) -> Engine<'_> {
-    t.engine().rule_file("rules/cert-manager.yaml").set("cert-manager.namespace=$NS").least_privilege().start()
+    t.engine()
+        .rule_file("rules/cert-manager.yaml")
+        .set("cert-manager.namespace=$NS")
+        .least_privilege()
+        .start()
 }
 
 /// A test whose configuration names a self-signed ClusterIssuer, called `$NS`.

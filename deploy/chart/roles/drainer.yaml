@@ -1,0 +1,18 @@
+# What `krule rbac` derives from rules/drainer.yaml. To renew it:
+# KRULE_UPDATE_CHART=1 cargo test --test e2e chart::roles
+unconfined:
+  - namespace: ""
+    rules:
+      - {"apiGroups":[""],"resources":["secrets"],"verbs":["get","list","watch"]}
+      - {"apiGroups":["cluster.x-k8s.io"],"resources":["clusters"],"verbs":["get","list","watch"]}
+      - {"apiGroups":["core.giantswarm.io"],"resources":["drainerconfigs"],"verbs":["create","delete","get","list","patch","watch"]}
+      - {"apiGroups":["infrastructure.giantswarm.io"],"resources":["awsmachinedeployments"],"verbs":["get","list","patch","watch"]}
+      - {"apiGroups":["infrastructure.giantswarm.io"],"resources":["awsclusters"],"verbs":["get","list","watch"]}
+confined:
+  - namespace: "<watched>"
+    rules:
+      - {"apiGroups":[""],"resources":["secrets"],"verbs":["get","list","watch"]}
+      - {"apiGroups":["cluster.x-k8s.io"],"resources":["clusters"],"verbs":["get","list","watch"]}
+      - {"apiGroups":["core.giantswarm.io"],"resources":["drainerconfigs"],"verbs":["create","delete","get","list","patch","watch"]}
+      - {"apiGroups":["infrastructure.giantswarm.io"],"resources":["awsmachinedeployments"],"verbs":["get","list","patch","watch"]}
+      - {"apiGroups":["infrastructure.giantswarm.io"],"resources":["awsclusters"],"verbs":["get","list","watch"]}

@@ -1,0 +1,38 @@
+{{/* The engine's command line, as a YAML list. */}}
+{{- define "krule.arguments" -}}
+{{- $name := include "krule.fullname" . -}}
+{{- $args := list "run" "--rules=/etc/krule/rules" -}}
+{{- range .Values.ruleConfigMaps -}}
+  {{- $args = append $args (printf "--rules=/etc/krule/configmaps/%s" .) -}}
+{{- end -}}
+{{- range $rule, $params := .Values.params -}}
+  {{- range $param, $value := $params -}}
+    {{- $text := ternary (toString $value) (toJson $value) (kindIs "string" $value) -}}
+    {{- /* The kubelet would expand $(NAME) and shorten $$. */ -}}
+    {{- $args = append $args (printf "--set=%s.%s=%s" $rule $param (replace "$" "$$" $text)) -}}
+  {{- end -}}
+{{- end -}}
+{{- range .Values.namespaces -}}
+  {{- $args = append $args (printf "--namespace=%s" .) -}}
+{{- end -}}
+{{- range .Values.allowCalls -}}
+  {{- $args = append $args (printf "--allow-calls=%s" .) -}}
+{{- end -}}
+{{- with .Values.shardSelector -}}
+  {{- $args = append $args (printf "--shard-selector=%s" .) -}}
+{{- end -}}
+{{- with .Values.otlpEndpoint -}}
+  {{- $args = append $args (printf "--otlp-endpoint=%s" .) -}}
+{{- end -}}
+{{- $args = concat $args (list
+  (printf "--listen=%s:%d" .Values.listen.address (int .Values.listen.port))
+  "--leader-elect"
+  (printf "--lease-name=%s" $name)
+  (printf "--lease-duration=%s" .Values.leaseDuration)
+  (printf "--system-namespace=%s" .Release.Namespace)
+  (printf "--state=%s-state" $name)
+  (printf "--log-level=%s" .Values.logLevel)
+  (printf "--log-format=%s" .Values.logFormat)
+) .Values.extraArgs -}}
+{{- toYaml $args -}}
+{{- end }}

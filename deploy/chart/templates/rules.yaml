@@ -1,0 +1,29 @@
+{{- if not (or .Values.bundled .Values.rules .Values.ruleConfigMaps) }}
+{{- fail "there is no rule to run: set bundled, rules or ruleConfigMaps" }}
+{{- end }}
+{{- $known := list }}
+{{- range $path, $_ := .Files.Glob "roles/*.yaml" }}
+  {{- $known = append $known (base $path | trimSuffix ".yaml") }}
+{{- end -}}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "krule.fullname" . }}-rules
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "krule.labels" . | nindent 4 }}
+{{- $files := dict }}
+{{- range .Values.bundled }}
+  {{- if not (has . $known) }}
+    {{- fail (printf "no bundled rule is named %q; there are: %s" . (join ", " $known)) }}
+  {{- else if hasKey $.Values.rules . }}
+    {{- fail (printf "%q is in both bundled and rules: remove one" .) }}
+  {{- end }}
+  {{- $text := $.Files.Get (printf "rules/%s.yaml" .) }}
+  {{- $_ := set $files (printf "%s.yaml" .) (required "the chart's rules/ link is broken: use a whole checkout, or a packaged chart" $text) }}
+{{- end }}
+{{- range $name, $text := .Values.rules }}
+  {{- $_ := set $files (printf "%s.yaml" $name) $text }}
+{{- end }}
+data:
+  {{- toYaml $files | nindent 2 }}

@@ -1,0 +1,107 @@
+image:
+  # Required: where you pushed the image that deploy/Dockerfile builds.
+  repository: ""
+  # Default: the chart's appVersion.
+  tag: ""
+  # sha256:…, in place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The bundled rules to run: any of cert-manager, drainer, frp and nats. Each brings its own roles.
+bundled: []
+
+# Your own rules, as text by name: --set-file rules.webapp=webapp.yaml. A change reloads without a restart.
+rules: {}
+
+# ConfigMaps in the release's namespace whose *.yaml keys are rules. They reload in the same way.
+ruleConfigMaps: []
+
+# Params by rule, bundled or your own. A change restarts the pods.
+#   nats: {namespace: events}
+params: {}
+
+# Read and write only in these namespaces, with Roles in place of ClusterRoles. Empty means all.
+namespaces: []
+
+# The only hosts and networks that calls may reach. Empty means all but loopback and link-local.
+allowCalls: []
+
+# Handle only the parents with these labels. Install one release for each shard.
+shardSelector: ""
+
+# One replica leads; the others keep warm caches.
+replicas: 2
+leaseDuration: 15s
+
+logLevel: info
+logFormat: json
+# Send traces to this OTLP/HTTP collector.
+otlpEndpoint: ""
+extraArgs: []
+
+listen:
+  # "[::]" on a cluster whose pods have only IPv6 addresses.
+  address: 0.0.0.0
+  port: 8080
+
+serviceAccount:
+  create: true
+  # Default: the release's full name.
+  name: ""
+  annotations: {}
+
+rbac:
+  # With false, the chart makes no role at all: apply the output of `krule rbac` yourself.
+  create: true
+  # Permissions for your own rules, as `krule rbac` prints them. They hold in each of `namespaces`, or cluster-wide.
+  rules: []
+  # The same, always cluster-wide.
+  clusterRules: []
+  # The same, by namespace.
+  namespaceRules: {}
+  # ServiceAccounts that rules act as, each as NAMESPACE/NAME.
+  impersonate: []
+
+podDisruptionBudget:
+  # Left out when there is one replica.
+  enabled: true
+
+# These two need the Prometheus Operator's CRDs.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+# The alerts in alerts.yaml. They cover every release that Prometheus scrapes, so one release is enough.
+prometheusRule:
+  enabled: false
+  labels: {}
+
+resources:
+  requests: {cpu: 50m, memory: 64Mi}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+env: []
+envFrom: []
+volumes: []
+volumeMounts: []
+podLabels: {}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+# Default: prefer a node of its own for each replica.
+affinity: {}
+topologySpreadConstraints: []
+
+# Default: the release's name, followed by "-krule" unless it contains that word.
+fullnameOverride: ""

@@ -1,0 +1,75 @@
+//! Helm cannot run `krule rbac`, so the chart carries its output, with placeholders for what values choose.
+
+use super::{CHART, bundled};
+use crate::rbac::{objects_of, offline};
+use crate::support::*;
+
+const UPDATE: &str = "KRULE_UPDATE_CHART=1 cargo test --test e2e chart::roles";
+const WATCHED: &str = "<watched>";
+
+/// The rule's roles, as namespace and `rules`. The namespace of a ClusterRole is empty.
+fn roles(output: &Output) -> Vec<(String, Value)> {
+    let roles = objects_of(output).into_iter().filter(|object| object["rules"].is_array());
+    roles
+        .map(|role| {
+            (role["metadata"]["namespace"].as_str().unwrap_or_default().into(), role["rules"].clone())
+        })
+        .collect()
+}
+
+fn generate(name: &str, params: &serde_json::Map<String, Value>) -> String {
+    let file = format!("rules/{name}.yaml");
+    let run = |arguments: &[String]| {
+        offline(
+            &["--rules", &file].into_iter().chain(arguments.iter().map(String::as_str)).collect::<Vec<_>>(),
+        )
+    };
+    // The params that matter are those that show in the roles.
+    let mut arguments = Vec::new();
+    for param in params.keys() {
+        let setting = format!("--set={name}.{param}=<params.{param}>");
+        if run(std::slice::from_ref(&setting)).stdout.contains("<params.") {
+            arguments.push(setting);
+        }
+    }
+    let unconfined = roles(&run(&arguments));
+    arguments.push(format!("--namespace={WATCHED}"));
+    let confined = roles(&run(&arguments));
+    let named: Vec<&String> =
+        unconfined.iter().map(|(namespace, _)| namespace).filter(|name| !name.is_empty()).collect();
+    arguments.extend(named.iter().map(|namespace| format!("--namespace={namespace}")));
+    let mut if_watched = roles(&run(&arguments));
+    if_watched.retain(|(namespace, _)| named.contains(&namespace));
+
+    let entries = |roles: &[(String, Value)], condition: &str| {
+        let mut text = String::new();
+        for (namespace, rules) in roles {
+            text += &format!("  - namespace: {namespace:?}\n{condition}    rules:\n");
+            rules.as_array().unwrap().iter().for_each(|rule| text += &format!("      - {rule}\n"));
+        }
+        text
+    };
+    format!(
+        "# What `krule rbac` derives from {file}. To renew it:\n# {UPDATE}\nunconfined:\n{}confined:\n{}{}",
+        entries(&unconfined, ""),
+        entries(&confined, ""),
+        entries(&if_watched, "    onlyIfWatched: true\n"),
+    )
+}
+
+#[test]
+fn the_charts_roles_are_those_of_the_bundled_rules() {
+    let folder = project_path(CHART).join("roles");
+    for (name, params) in bundled() {
+        let (path, wanted) = (folder.join(format!("{name}.yaml")), generate(&name, &params));
+        if std::env::var_os("KRULE_UPDATE_CHART").is_some() {
+            std::fs::write(&path, &wanted).unwrap();
+        }
+        assert_eq!(
+            std::fs::read_to_string(&path).unwrap_or_default(),
+            wanted,
+            "{path:?} is stale. Run: {UPDATE}"
+        );
+    }
+    assert_eq!(folder.read_dir().unwrap().count(), bundled().len(), "{folder:?} has a file for no rule");
+}
