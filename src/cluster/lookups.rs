@@ -9,13 +9,15 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use serde_json::json;
+use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::packed::{Header, parse};
 use super::stream::Detail;
 use super::{Cluster, Listener, Urgency, Url, back_off};
-use crate::object::{ApiError, ErrorClass, Kind, Name, Query, Target, revision};
+use crate::object::tracking::{self, OWNER_ANNOTATION, Owner, PARENT_LABEL, RULE_LABEL};
+use crate::object::{ApiError, ErrorClass, Kind, Name, Query, Selector, Target, revision, same_versions};
 use crate::plan::{Objects, Span};
 
 /// Feeds by kind and namespace, which is empty for the whole cluster.
@@ -96,6 +98,18 @@ impl Cluster {
         Ok(found)
     }
 
+    /// Asks the API server for the objects whose marks name this rule and parent.
+    pub async fn fetch_children(&self, kind: &Kind, rule: &str, parent: &Name) -> Result<Objects, ApiError> {
+        let labels = json!({RULE_LABEL: rule, PARENT_LABEL: tracking::parent_label(parent)});
+        let target = Target::Selector(Selector::from_value(&labels).map_err(ApiError::unavailable)?);
+        let mut found = self.fetch(&Query { kind: kind.clone(), namespace: String::new(), target }).await?;
+        found.retain(|object| {
+            let owner = object.annotation(OWNER_ANNOTATION).and_then(Owner::parse);
+            owner.is_some_and(|owner| owner.rule == rule && owner.parent == parent.as_str())
+        });
+        Ok(found)
+    }
+
     pub async fn interest(
         self: &Arc<Self>,
         query: &Query,
@@ -165,8 +179,13 @@ impl Cluster {
         };
         let objects = self.fetch(&answer.query).await?;
         let mut state = answer.state.lock();
-        if state.epoch == epoch && state.objects.is_none() {
-            state.objects = Some(objects.clone());
+        match &state.objects {
+            None if state.epoch == epoch => state.objects = Some(objects.clone()),
+            Some(cached) if !same_versions(cached, &objects) => {
+                drop(state);
+                answer.invalidate();
+            }
+            _ => {}
         }
         Ok(objects)
     }
@@ -284,7 +303,7 @@ async fn follow(cluster: Arc<Cluster>, (kind, scope): (Kind, String), index: Arc
     let mut failures = 0;
     loop {
         let started = tokio::time::Instant::now();
-        let Err(error) = watch_from_now(&cluster, &kind, &scope, &index).await;
+        let Err(error) = watch_from_now(&cluster, &kind, &scope, &index, failures > 0).await;
         failures = if started.elapsed() < Duration::from_secs(1) { failures + 1 } else { 1 };
         let before = index
             .health
@@ -302,15 +321,28 @@ async fn watch_from_now(
     kind: &Kind,
     scope: &str,
     index: &Index,
+    is_retry: bool,
 ) -> Result<Infallible, ApiError> {
     let url = Url::collection(kind, &cluster.kind(kind).await?, scope);
     let version = cluster.api.list(&url.clone().with("limit", "1"), Detail::Metadata, |_| Ok(())).await;
     let version = version.inspect_err(|error| cluster.doubt_kind(kind, error))?;
-    if matches!(index.health.send_replace(Some(Ok(()))), Some(Err(_))) {
-        index.invalidate_all();
-    }
+    let accepted = Notify::new();
+    let healthy = async {
+        // A list that works proves little if the watch after it is refused, so recovery waits for that too.
+        if is_retry {
+            accepted.notified().await;
+        }
+        index.health.send_replace(Some(Ok(())));
+        if is_retry {
+            index.invalidate_all();
+        }
+        std::future::pending().await
+    };
     let changed = |header: &Header, _: &[u8], is_deleted: bool| {
         index.changed(&header.name(), Some(header).filter(|_| !is_deleted))
     };
-    cluster.keep_watching(kind, url, Detail::Metadata, version, changed).await
+    tokio::select! {
+        ended = cluster.keep_watching(kind, url, Detail::Metadata, version, &accepted, changed) => ended,
+        never = healthy => never,
+    }
 }

@@ -39,10 +39,7 @@ pub fn inherit(live: &Object, manager: &str, manifest: &Value) -> Option<Vec<Val
 }
 
 /// Takes the fields that we have just applied away from those who wrote them before we came. They keep the rest.
-pub fn sole_owner(applied: &Object, manager: &str, is_take_over: bool) -> Option<Vec<Value>> {
-    if !is_take_over {
-        return None;
-    }
+pub fn sole_owner(applied: &Object, manager: &str) -> Option<Vec<Value>> {
     let ours: Value = serde_json::from_str(applied.applied_fields(manager)?).ok()?;
     let mut changed = false;
     let mut entries = applied.managed_entries();

@@ -10,6 +10,7 @@ use kube::client::Body;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
+use tokio::sync::Notify;
 
 use super::api::{self, JSON, REQUEST_TIMEOUT, malformed, within};
 use super::packed::Header;
@@ -61,6 +62,7 @@ impl Api {
         detail: Detail,
         timeout: Duration,
         version: &mut String,
+        accepted: &Notify,
         mut each: impl FnMut(&Header, &[u8], bool),
     ) -> Result<(), ApiError> {
         let url = url
@@ -72,6 +74,7 @@ impl Api {
         let accept = if detail == Detail::Metadata { METADATA } else { JSON };
         let patience = timeout.saturating_add(Duration::from_secs(3));
         let mut body = within(patience, self.open(Method::GET, &url, accept, JSON, Bytes::new())).await?;
+        accepted.notify_one();
         let mut line = Vec::new();
         while let Some(chunk) = next_chunk(&mut body, patience).await? {
             for part in chunk.split_inclusive(|&byte| byte == b'\n') {
@@ -102,18 +105,24 @@ impl Api {
 
 impl Cluster {
     /// Resumes a watch for as long as the server allows, through any fault that may pass.
+    /// Signals `accepted` whenever the server opens the stream.
     pub(super) async fn keep_watching(
         &self,
         kind: &Kind,
         url: Url,
         detail: Detail,
         mut version: String,
+        accepted: &Notify,
         mut each: impl FnMut(&Header, &[u8], bool),
     ) -> Result<Infallible, ApiError> {
         let mut failures = 0;
         loop {
             let started = Instant::now();
-            match self.api.watch(&url, detail, self.options.watch_timeout, &mut version, &mut each).await {
+            match self
+                .api
+                .watch(&url, detail, self.options.watch_timeout, &mut version, accepted, &mut each)
+                .await
+            {
                 Err(error) if error.class != ErrorClass::Unavailable => {
                     self.doubt_kind(kind, &error);
                     return Err(error);

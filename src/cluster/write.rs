@@ -12,6 +12,8 @@ use crate::object::tracking::{PARENT_LABEL, RULE_LABEL};
 use crate::object::{ApiError, ErrorClass, KindInfo, Object, ObjectKey};
 use crate::plan::{Operation, Write, Written};
 
+const TAKE_OVER_TRIES: u32 = 5;
+
 /// One object's address, and how to write to it.
 struct Target<'a> {
     cluster: &'a Cluster,
@@ -150,10 +152,25 @@ impl Target<'_> {
                 terminating => Ok(terminating),
             };
         }
-        let applied = applied?;
-        self.set_managers(&applied, ownership::sole_owner(&applied, self.manager, is_take_over))
-            .await
-            .map(Written::Stored)
+        Ok(Written::Stored(if is_take_over { self.take_sole_ownership(applied?).await? } else { applied? }))
+    }
+
+    /// No later pass would do this, and the apply before it often sets the object's own controller writing.
+    async fn take_sole_ownership(&self, mut object: Arc<Object>) -> Result<Arc<Object>, ApiError> {
+        let uid = object.uid().to_owned();
+        let mut tries = 1;
+        loop {
+            match self.set_managers(&object, ownership::sole_owner(&object, self.manager)).await {
+                Err(error) if error.class == ErrorClass::Conflict && tries < TAKE_OVER_TRIES => {
+                    object = parse(&self.key.kind, &self.cluster.api.get(&self.url()).await?)?;
+                    if object.uid() != uid {
+                        return Err(error);
+                    }
+                    tries += 1;
+                }
+                result => return result,
+            }
+        }
     }
 
     async fn set_managers(

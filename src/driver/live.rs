@@ -1,6 +1,6 @@
 //! The backend that acts on a real cluster and makes real calls.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -93,6 +93,12 @@ pub async fn make_call(connectors: &Connectors, call: &Call) -> Reply {
     }
 }
 
+/// Whether the rule can make children of this kind that garbage collection does not remove.
+fn may_outlive_parent(rule: &Rule, kind: &Kind, info: &KindInfo) -> bool {
+    let mut children = rule.children().map(|(_, child)| child).filter(|child| child.place.kind == *kind);
+    children.any(|child| child.orphan || child.place.namespace.is_some() || !info.namespaced)
+}
+
 impl Backend for Live<'_> {
     async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
         match self.binding.cluster.kind(kind).await {
@@ -106,7 +112,16 @@ impl Backend for Live<'_> {
 
     async fn children(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
         let store = self.binding.children.get(kind).ok_or_else(|| ApiError::not_served(kind))?;
-        store.children_of(&self.binding.rule.name, parent).await
+        let rule = &self.binding.rule;
+        let mut children = store.children_of(&rule.name, parent).await?;
+        // The cache may lack a child whose create went unanswered, and nothing else would ever remove it.
+        if self.parent.is_deleting() && may_outlive_parent(rule, kind, &self.kind(kind).await?) {
+            let current = self.binding.cluster.fetch_children(kind, &rule.name, parent).await?;
+            let names: HashSet<Name> = current.iter().map(|child| child.name()).collect();
+            children.retain(|child| !names.contains(&child.name()));
+            children.extend(current);
+        }
+        Ok(children)
     }
 
     async fn read(&self, read: &Read) -> Result<Objects, ApiError> {

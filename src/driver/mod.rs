@@ -58,6 +58,7 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
     let mut pass =
         Ledger { rule, facts, started: HashSet::new(), conflicts: HashMap::new(), changes: Vec::new() };
     let mut running = FuturesUnordered::new();
+    let mut idle_rounds = 0;
     loop {
         let effects = match plan::plan(rule, &pass.facts, &progress) {
             Next::Effects(effects) => effects,
@@ -70,6 +71,11 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
             let outcomes =
                 stream::iter(effects).map(|effect| perform(backend, effect)).buffered(STEP_CONCURRENCY);
             running.push(outcomes.collect::<Vec<_>>().map(move |outcomes| (step, outcomes)).instrument(span));
+        }
+        // One idle round is normal: a deletion was called off because another step claimed the object.
+        idle_rounds = if running.is_empty() { idle_rounds + 1 } else { 0 };
+        if idle_rounds > rule.steps.len() + 1 {
+            return pass.stalled();
         }
         let mut finished = running.next().await;
         while let Some((step, outcomes)) = finished {
@@ -132,6 +138,25 @@ impl Ledger<'_> {
             }
         }
         groups
+    }
+
+    /// Ends a pass whose planner waits for nothing, which would otherwise spin for ever.
+    fn stalled(self) -> Report {
+        let failure = plan::Failure {
+            step: "parent".into(),
+            source: "parent".into(),
+            verb: plan::Verb::Render,
+            reason: "Stalled".into(),
+            message: "the pass could not go on, which is a defect in krule".into(),
+        };
+        let verdict = plan::Verdict {
+            phase: plan::Phase::Reconciled,
+            waiting: vec![failure.step.clone()],
+            failures: vec![failure],
+            hints: self.facts.hints,
+            ..plan::Verdict::default()
+        };
+        Report { parent: self.facts.parent, verdict, changes: self.changes }
     }
 
     fn record(&mut self, step: Option<usize>, outcomes: Vec<Outcome>) {

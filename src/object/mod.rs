@@ -8,6 +8,7 @@ mod selector;
 pub mod tracking;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -131,6 +132,15 @@ impl std::fmt::Debug for Object {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}@{}", self.key(), self.resource_version())
     }
+}
+
+/// Whether two answers to one query hold the same objects, unchanged.
+pub fn same_versions(one: &[Arc<Object>], other: &[Arc<Object>]) -> bool {
+    one.len() == other.len()
+        && one
+            .iter()
+            .zip(other)
+            .all(|(a, b)| a.uid() == b.uid() && a.resource_version() == b.resource_version())
 }
 
 /// The elements of a list; none for any other value.

@@ -75,6 +75,10 @@ impl<'a> Pass<'a> {
         at: usize,
     ) -> Result<Arc<Object>, Halt> {
         if let Some(outcome) = self.written(key, Way::Apply) {
+            // A failed recreation may have got as far as the delete.
+            if child.recreate && outcome.is_err() {
+                self.remember(self.progress.sent.borrow().get(key).and_then(|sent| sent.live.as_ref()));
+            }
             return self.applied(key, outcome, at);
         }
         let mut live = self.live(reader, child, key)?;
@@ -112,6 +116,12 @@ impl<'a> Pass<'a> {
         if let Some(object) = live.as_ref().filter(|object| self.is_converged(&wanted, object)) {
             return Ok(object.clone());
         }
+        if live.as_ref().is_some_and(|live| live.controller_uid().is_none())
+            && !self.needs_finalizer(child, key)
+        {
+            // The parent may have been deleted with `--cascade=orphan`. An owner reference would doom the orphan.
+            self.confirm_parent(Some(at))?;
+        }
         let repair = live
             .as_ref()
             .is_some_and(|live| live.annotation(&self.rule.hash_annotation) == Some(&wanted.hash));
@@ -147,7 +157,7 @@ impl<'a> Pass<'a> {
             }
             other => other,
         });
-        let object = match written.inspect_err(|_| self.remember(self.replaced(key)))? {
+        let object = match written? {
             Written::Stored(object) | Written::Recreated(object) => object,
             Written::Terminating | Written::Gone => return Err(self.terminating(key, live.as_ref())),
         };
@@ -169,11 +179,28 @@ impl<'a> Pass<'a> {
     }
 
     fn remember(&self, replaced: Option<&Arc<Object>>) {
-        self.progress.hints.borrow_mut().replaced.extend(replaced.cloned());
+        let known = &mut self.progress.hints.borrow_mut().replaced;
+        let is_new = |object: &&Arc<Object>| known.iter().all(|known| known.key() != object.key());
+        let new = replaced.filter(is_new).cloned();
+        known.extend(new);
+    }
+
+    /// A replaced child's `$once` values are kept through any trouble, until it exists again or is not wanted.
+    pub fn keep_replaced(&self, is_troubled: bool) {
+        for object in self.facts.hints.replaced.iter().filter(|_| is_troubled) {
+            let key = object.key();
+            let mut elements = self.settled().flat_map(|(_, _, settled)| &settled.elements);
+            let exists = elements.any(|element| {
+                element.key.as_ref() == Some(&key) && matches!(element.state, State::Ready | State::Unready)
+            });
+            if !exists {
+                self.remember(Some(object));
+            }
+        }
     }
 
     fn terminating(&self, key: &ObjectKey, replaced: Option<&Arc<Object>>) -> Halt {
-        self.remember(replaced.or_else(|| self.replaced(key)));
+        self.remember(replaced);
         Halt::Held(format!("{key} is being deleted"))
     }
 

@@ -8,6 +8,7 @@
 
 mod call;
 mod child;
+mod confirm;
 mod effect;
 mod facts;
 mod finalize;

@@ -55,9 +55,11 @@ impl<'a> Pass<'a> {
             state: settled.state,
             elements: settled.elements.clone(),
         };
+        let waiting = self.waiting(&failures);
+        self.keep_replaced(phase != Phase::Reconciled || !waiting.is_empty() || self.progress.stale.get());
         Ok(Verdict {
             steps: self.settled().map(outcome).collect(),
-            waiting: self.waiting(&failures),
+            waiting,
             failures: self.failures(&failures),
             strays: if phase == Phase::Reconciled { self.strays() } else { Vec::new() },
             phase,

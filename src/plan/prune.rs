@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::pass::{Halt, Pass, Pending};
 use super::scope::Reader;
-use super::{Effect, Element, Failure, Operation, Read, State, Verb, Way, Write, Written};
+use super::{Effect, Element, Failure, Operation, State, Verb, Way, Write, Written};
 use crate::object::tracking::{OWNER_ANNOTATION, Owner};
-use crate::object::{ErrorClass, Kind, Name, Object, ObjectKey, Query};
+use crate::object::{ErrorClass, Kind, Name, Object, ObjectKey};
 use crate::rule::{Child, Section, Step};
 
 /// The name of the step that made a tracked child.
@@ -33,7 +33,14 @@ impl<'a> Pass<'a> {
             .tracked(kind)?
             .into_iter()
             .flat_map(BTreeMap::values)
-            .filter(|object| self.is_free_of_others(object)))
+            .filter(|object| self.is_free_of_others(object) && !self.is_copy(object)))
+    }
+
+    /// Tools that mirror an object into other namespaces copy our marks with it, but not our field manager.
+    fn is_copy(&self, object: &Object) -> bool {
+        object.controller_uid().is_none()
+            && object.applied_fields(&self.rule.field_manager()).is_none()
+            && !object.managed_entries().is_empty()
     }
 
     /// The live objects that a step has made.
@@ -65,8 +72,18 @@ impl<'a> Pass<'a> {
         if !elements.iter().all(proves) {
             return Ok(Vec::new());
         }
-        match self.made_by(reader, step, child) {
+        let confirmed = self.made_by(reader, step, child).and_then(|made| {
+            let is_due = |object: &&Arc<Object>| {
+                self.is_unwanted(object) && self.written(&object.key(), Way::Remove).is_none()
+            };
+            if made.iter().any(is_due) {
+                self.confirm_lookups(reader.step, step, child)?;
+            }
+            Ok(made)
+        });
+        match confirmed {
             Ok(made) => self.remove_unclaimed(reader.step, made, child.orphan),
+            Err(Halt::Pending) => Err(Pending),
             Err(halt) => Ok(vec![halt]),
         }
     }
@@ -106,15 +123,17 @@ impl<'a> Pass<'a> {
         strays.filter(|(_, key)| !claims.contains_key(key)).collect()
     }
 
+    fn is_unwanted(&self, object: &Object) -> bool {
+        !object.is_deleting() && !self.progress.claims.borrow().contains_key(&object.key())
+    }
+
     fn remove_unclaimed(
         &self,
         step: Option<usize>,
         made: Vec<&Arc<Object>>,
         orphan: bool,
     ) -> Result<Vec<Halt>, Pending> {
-        let unwanted = made.into_iter().filter(|object| {
-            !object.is_deleting() && !self.progress.claims.borrow().contains_key(&object.key())
-        });
+        let unwanted = made.into_iter().filter(|object| self.is_unwanted(object));
         let operation = || if orphan { Operation::Release } else { Operation::Delete };
         let halts: Vec<Halt> =
             unwanted.filter_map(|object| self.remove(step, object, operation(), true).err()).collect();
@@ -141,27 +160,5 @@ impl<'a> Pass<'a> {
         self.confirm_parent(step)?;
         let effect = Effect::Write(Write { key, live: Some(object.clone()), operation });
         Err(if deferred { self.defer(step, effect) } else { self.ask(step, effect) }.into())
-    }
-
-    /// A cached parent is no proof: a newer one may want the object again.
-    fn confirm_parent(&self, step: Option<usize>) -> Result<(), Halt> {
-        let ours = &self.facts.parent;
-        let read = Read { query: Query::one(&ours.key()), fresh: true, watch: None };
-        let is_same = |theirs: &Arc<Object>| {
-            let same = |pointer| ours.value.pointer(pointer) == theirs.value.pointer(pointer);
-            let mut fields = [ours, theirs]
-                .into_iter()
-                .filter_map(|object| object.value.as_object())
-                .flat_map(|map| map.keys());
-            ["/metadata/uid", "/metadata/labels", "/metadata/annotations", "/metadata/deletionTimestamp"]
-                .into_iter()
-                .all(same)
-                && fields.all(|key| {
-                    key == "metadata"
-                        || key == "status" && !self.rule.reads_parent_status
-                        || ours.value[key] == theirs.value[key]
-                })
-        };
-        if self.get(step, read)?.first().is_some_and(is_same) { Ok(()) } else { Err(self.stale()) }
     }
 }

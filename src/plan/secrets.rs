@@ -96,7 +96,7 @@ fn is_secret(object: &Object) -> bool {
     object.value["kind"] == "Secret" && object.value["apiVersion"] == "v1"
 }
 
-/// The text as it is, quoted, in a URL, and in base64 at each of the three offsets it can have in longer text.
+/// The text as it is, in either case, quoted, in a URL, and in base64 at each of the three offsets it can have in longer text.
 fn encodings(text: &str) -> impl Iterator<Item = String> {
     let quoted = Value::from(text).to_string();
     let inside = (0..3).filter_map(|offset| {
@@ -105,6 +105,8 @@ fn encodings(text: &str) -> impl Iterator<Item = String> {
     });
     let whole = [
         text.to_owned(),
+        text.to_uppercase(),
+        text.to_lowercase(),
         quoted.trim_matches('"').to_owned(),
         form_urlencoded::byte_serialize(text.as_bytes()).collect(),
         BASE64_STANDARD.encode(text),

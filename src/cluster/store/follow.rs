@@ -5,7 +5,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
+use tokio::sync::Notify;
 
 use super::{Role, Shared};
 use crate::cluster::packed::Header;
@@ -56,14 +57,22 @@ async fn list_and_watch(
     let versions = versions.inspect_err(|error| cluster.doubt_kind(&store.kind, error))?;
     // A list that works proves little if the watch after it is refused, so recovery waits for that too.
     let was_failed = matches!(*store.health.borrow(), Some(Err(_)));
-    let watches = scopes.iter().zip(versions).map(|(scope, version)| {
-        cluster.keep_watching(&store.kind, url(scope), Detail::Whole, version, |header, json, is_deleted| {
-            store.contents.lock().watched(scope, header, json, is_deleted);
-        })
+    let accepted: Vec<Notify> = scopes.iter().map(|_| Notify::new()).collect();
+    let watches = scopes.iter().zip(versions).zip(&accepted).map(|((scope, version), accepted)| {
+        cluster.keep_watching(
+            &store.kind,
+            url(scope),
+            Detail::Whole,
+            version,
+            accepted,
+            |header, json, is_deleted| {
+                store.contents.lock().watched(scope, header, json, is_deleted);
+            },
+        )
     });
     let healthy = async {
         if was_failed {
-            tokio::time::sleep(Duration::from_millis(200)).await;
+            join_all(accepted.iter().map(Notify::notified)).await;
         }
         store.health.send_replace(Some(Ok(())));
         if was_failed {

@@ -1,0 +1,69 @@
+//! Asks the API server again before a step that cannot be undone. Each kind has a watch of its own, so
+//! the caches can show a mix of old and new that never existed in the cluster.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::Read;
+use super::pass::{Halt, Pass};
+use crate::expr::{Path, Test, Tree};
+use crate::object::{Kind, Object, Query, same_versions};
+use crate::rule::{Child, Step};
+
+impl<'a> Pass<'a> {
+    /// A cached parent is no proof: a newer one may want the object again.
+    pub fn confirm_parent(&self, step: Option<usize>) -> Result<(), Halt> {
+        let ours = &self.facts.parent;
+        let read = Read { query: Query::one(&ours.key()), fresh: true, watch: None };
+        let is_same = |theirs: &Arc<Object>| {
+            let same = |pointer| ours.value.pointer(pointer) == theirs.value.pointer(pointer);
+            let mut fields = [ours, theirs]
+                .into_iter()
+                .filter_map(|object| object.value.as_object())
+                .flat_map(|map| map.keys());
+            ["/metadata/uid", "/metadata/labels", "/metadata/annotations", "/metadata/deletionTimestamp"]
+                .into_iter()
+                .all(same)
+                && fields.all(|key| {
+                    key == "metadata"
+                        || key == "status" && !self.rule.reads_parent_status
+                        || ours.value[key] == theirs.value[key]
+                })
+        };
+        if self.get(step, read)?.first().is_some_and(is_same) { Ok(()) } else { Err(self.stale()) }
+    }
+
+    /// Nor is a cached lookup, where it helped to decide which children a step yields.
+    pub fn confirm_lookups(&self, at: Option<usize>, step: &Step, child: &Child) -> Result<(), Halt> {
+        let kinds = self.deciding_kinds(step, child);
+        let cached =
+            self.facts.reads.iter().filter(|(read, _)| !read.fresh && kinds.contains(&read.query.kind));
+        let mut cached: Vec<_> =
+            cached.filter_map(|(read, found)| Some((read, found.as_ref().ok()?))).collect();
+        // The same facts must give the same plan.
+        cached.sort_by_cached_key(|(read, _)| format!("{read:?}"));
+        let confirm = |(read, found): (&Read, &Vec<Arc<Object>>)| {
+            let current = self.get(at, Read { fresh: true, ..read.clone() })?;
+            if same_versions(found, current) { Ok(()) } else { Err(self.stale()) }
+        };
+        // Collected first, so that all the reads are asked for at once.
+        cached.into_iter().map(confirm).collect::<Vec<_>>().into_iter().collect()
+    }
+
+    /// The kinds of the lookups that a step's list, `when` and name read, directly or through vars.
+    fn deciding_kinds(&self, step: &Step, child: &Child) -> HashSet<&'a Kind> {
+        let trees = step.each.iter().chain(&child.place.namespace).chain([&child.name]);
+        let mut paths: Vec<&Path> =
+            trees.flat_map(Tree::reads).chain(step.when.iter().flat_map(Test::reads)).collect();
+        let (mut visited, mut kinds) = (HashSet::new(), HashSet::new());
+        while let Some(path) = paths.pop() {
+            let source =
+                self.rule.step_of(path).filter(|at| visited.insert(*at)).map(|at| &self.rule.steps[at]);
+            if let Some(source) = source.filter(|source| source.section.is_lazy()) {
+                kinds.extend(source.kind());
+                paths.extend(source.reads());
+            }
+        }
+        kinds
+    }
+}
