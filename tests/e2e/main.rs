@@ -17,5 +17,6 @@ mod language;
 mod nats;
 mod rbac;
 mod reload;
+mod promises;
 mod sandbox;
 mod sandbox_command;

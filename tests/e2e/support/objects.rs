@@ -79,6 +79,15 @@ impl Test {
         stored
     }
 
+    /// POSTs one object's text as it is, and asks for no more than its metadata back.
+    #[track_caller]
+    pub fn upload(&self, kind: &str, content_type: &str, text: String) {
+        let request = self.cluster.admin.request("POST", &self.resource(kind).collection(&self.namespace));
+        let request =
+            request.header("accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1");
+        block_on(Reply::to(request.header("content-type", content_type).body(text))).unwrap().ok();
+    }
+
     #[track_caller]
     pub fn find(&self, kind: &str, name: &str) -> Option<Value> {
         let reply = self.request("GET", &self.path(kind, name), JSON, Value::Null);

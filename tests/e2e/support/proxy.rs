@@ -113,6 +113,12 @@ impl Proxy {
         wait_some(&format!("a request {verb} {target}"), answered)
     }
 
+    /// Whether every PATCH has had its answer, forgotten ones included.
+    pub fn is_answered(&self) -> bool {
+        let requests = self.state.requests.lock();
+        requests.iter().all(|request| request.status.is_some() || !request.is("PATCH", ""))
+    }
+
     pub fn forget(&self) {
         self.state.forgotten.store(self.state.requests.lock().len(), SeqCst);
     }
