@@ -1,6 +1,7 @@
 //! Promise 7: secret values are shown nowhere.
 
-use base64::prelude::*;
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
 
 use super::*;
 
