@@ -89,7 +89,8 @@ impl Api {
     }
 
     pub async fn patch(&self, url: &Url, content_type: &str, body: &Value) -> Result<Bytes, ApiError> {
-        self.exchange(Method::PATCH, url, JSON, content_type, body.to_string().into()).await
+        let body = if content_type == APPLY { as_yaml(body) } else { body.to_string() };
+        self.exchange(Method::PATCH, url, JSON, content_type, body.into()).await
     }
 
     pub async fn delete(&self, url: &Url, options: &Value) -> Result<Bytes, ApiError> {
@@ -145,6 +146,18 @@ impl Api {
             tokio::time::sleep(pause).await;
         }
     }
+}
+
+/// The server reads an apply as YAML, which refuses some characters that JSON leaves bare and folds others
+/// into spaces. They can only stand inside strings, where both languages take the same escape.
+fn as_yaml(body: &Value) -> String {
+    let json = body.to_string();
+    let is_unsafe =
+        |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    if !json.contains(is_unsafe) {
+        return json;
+    }
+    json.chars().map(|c| if is_unsafe(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
 }
 
 fn retry_after(response: &Response<Body>) -> Duration {

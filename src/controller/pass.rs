@@ -87,7 +87,7 @@ async fn reconcile(
     if let Some(change) = contested {
         let message = format!(
             "another writer keeps changing fields of {} that this rule sets; repairs are slowed down",
-            change.key
+            report.verdict.secrets.mask(&change.key.to_string())
         );
         warn!(rule = rule.name, parent = %name, detail = message, "contested");
         if rule.events.as_ref().is_none_or(|events| !events.is_empty()) {
@@ -109,7 +109,8 @@ fn log_changes(rule: &Rule, parent: &Name, report: &Report) {
                 info!(rule = rule.name, %parent, "{did}")
             }
             _ => {
-                info!(rule = rule.name, %parent, step = change.step.map(|at| &rule.steps[at].id), object = %change.key, "{did}")
+                let object = report.verdict.secrets.mask(&change.key.to_string());
+                info!(rule = rule.name, %parent, step = change.step.map(|at| &rule.steps[at].id), object, "{did}")
             }
         }
     }
@@ -136,6 +137,7 @@ fn log_troubles(rule: &Rule, parent: &Name, report: &Report, logged: &mut u64) {
         info!(rule = rule.name, %parent, by = held.join("; "), "deletion held");
     }
     for (step, object) in &verdict.strays {
-        warn!(rule = rule.name, %parent, step, %object, "left in place: its step is gone from the rule; name it under `retired` to delete it");
+        let object = verdict.secrets.mask(&object.to_string());
+        warn!(rule = rule.name, %parent, step, object, "left in place: its step is gone from the rule; name it under `retired` to delete it");
     }
 }

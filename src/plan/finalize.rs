@@ -37,7 +37,7 @@ impl<'a> Pass<'a> {
         for halt in halts {
             reasons.push(match halt {
                 Halt::Pending => return Err(Pending),
-                Halt::Held(why) | Halt::Idle(why) => why,
+                Halt::Held(why) | Halt::Idle(why) => self.secrets().mask(&why),
                 Halt::Failed(failure) => {
                     let failure = self.charge("finalizer", failure);
                     let reason = failure.to_string();

@@ -18,5 +18,6 @@ mod nats;
 mod rbac;
 mod reload;
 mod promises;
+mod rbac;
 mod sandbox;
 mod sandbox_command;

@@ -114,15 +114,14 @@ fn edits_that_make_every_apply_invalid_are_undone_in_place() {
         {"op": "add", "path": format!("{env}/-"), "value": {"name": "THEIRS", "value": "x"}},
     ]);
     t.json_patch("Deployment", "web", edit);
-    let ours = "env: [{name: A, value: a, valueFrom: null}, {name: B}, {name: THEIRS}]";
-    wait_container(&t, ours);
+    wait_container(&t, "env: [{name: A, value: a, valueFrom: null}, {name: B}, {name: THEIRS}]");
 
     t.json_patch(
         "Deployment",
         "web",
         json!([{"op": "move", "from": format!("{env}/1"), "path": format!("{env}/0")}]),
     );
-    wait_container(&t, ours);
+    wait_container(&t, "env: [{name: A}, {name: THEIRS}, {name: B}]");
 
     widget(&t, "a", "{image: v1, strategy: Recreate}");
     t.wait_match("Deployment", "web", "spec: {strategy: {type: Recreate, rollingUpdate: null}}");

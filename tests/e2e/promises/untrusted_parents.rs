@@ -39,7 +39,7 @@ fn text_that_looks_like_yaml_or_a_template_arrives_unchanged() {
         "a: b\nkind: Secret",
         "$once",
         "~",
-        " 😀\t\u{85}\u{2028}\u{7f}",
+        " 😀\t\u{85}\u{2028}\u{7f}\u{feff}\u{ffff}",
     ];
     let data: Value = texts.iter().enumerate().map(|(n, text)| (format!("k{n}"), json!(text))).collect();
     let printed = r#"
