@@ -6,6 +6,7 @@ mod masking;
 mod offline;
 mod rbac;
 mod render;
+mod release;
 mod run;
 mod sandbox;
 mod terminal;
@@ -34,6 +35,7 @@ enum Command {
     Rbac(rbac::Args),
     Render(render::Args),
     Test(test::Args),
+    Release(release::Args),
 }
 
 /// How a command can end, other than well.
@@ -57,6 +59,7 @@ async fn dispatch(command: Command) -> Result<(), Exit> {
         Command::Rbac(args) => rbac::run(args).await,
         Command::Render(args) => render::run(args),
         Command::Test(args) => test::run(&args),
+        Command::Release(args) => release::run(args).await,
     }
 }
 

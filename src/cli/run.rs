@@ -9,19 +9,23 @@ use super::Exit;
 use super::flags::{ClusterFlags, RuleFlags, duration};
 use super::logging::LogFlags;
 use crate::connectors::{Destination, Guard};
+use crate::controller::DEFAULT_WORKERS;
+use crate::object::{Name, Selector};
 use crate::{cluster, controller};
 
-pub const DEFAULT_WORKERS: u16 = 16;
+const SHORTEST_LEASE: Duration = Duration::from_secs(2);
+const LONGEST_LEASE: Duration = Duration::from_secs(3600);
 
 /// Run rules as a controller, and reload them when their files change
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   krule run --rules rules/nats.yaml
-  krule run --rules /etc/krule --set nats.namespace=events --listen :8080")]
+  krule run --rules /etc/krule --set nats.namespace=events --listen :8080
+  krule run --rules /etc/krule --leader-elect --state krule-state")]
 pub struct Args {
     #[command(flatten)]
     rules: RuleFlags,
-    /// Serve /healthz, /readyz and /rules here, as in 127.0.0.1:8080 or :8080
+    /// Serve /healthz, /readyz, /metrics and /rules here, as in 127.0.0.1:8080 or :8080
     #[arg(long, value_name = "ADDR", value_parser = address)]
     listen: Option<SocketAddr>,
     /// Let calls reach only this host or network. Repeatable. Default: all but loopback and link-local
@@ -33,10 +37,66 @@ pub struct Args {
     /// Renew each watch this often, which also bounds how long a dead connection goes unnoticed
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
     watch_timeout: Duration,
+    /// Fail /healthz once work has stood still for this long
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    stuck_after: Duration,
+    /// Send a trace of each pass to this OTLP/HTTP collector, as in http://collector:4318
+    #[arg(long, value_name = "URL", value_parser = endpoint)]
+    otlp_endpoint: Option<url::Url>,
+    #[command(flatten)]
+    fleet: FleetFlags,
     #[command(flatten)]
     cluster: ClusterFlags,
     #[command(flatten)]
     log: LogFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Replicas and restarts")]
+struct FleetFlags {
+    /// Write and call only while holding a Lease, so that other replicas can stand by
+    #[arg(long)]
+    leader_elect: bool,
+    /// The Lease's name. A shard adds a hash of its selector
+    #[arg(long, value_name = "NAME", default_value = "krule", value_parser = name)]
+    lease_name: String,
+    /// The longest that a dead leader goes unreplaced
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = lease_duration)]
+    lease_duration: Duration,
+    /// Keep each rule's last good version in this ConfigMap, given as NAME or NAMESPACE/NAME
+    #[arg(long, value_name = "CONFIGMAP", value_parser = qualified_name)]
+    state: Option<Name>,
+    /// Where the Lease and the ConfigMap are. Default: the kubeconfig's or the pod's namespace
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    system_namespace: Option<String>,
+    /// See only the parents with these labels, as in shard=a or '!shard'
+    #[arg(long, value_name = "SELECTOR", value_parser = selector)]
+    shard_selector: Option<String>,
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
+    let is_name = Name::is_segment(text) && text.chars().all(is_plain);
+    is_name.then(|| text.into()).ok_or("a name has lower-case letters, digits, `-` and `.`")
+}
+
+fn qualified_name(text: &str) -> Result<Name, &'static str> {
+    text.splitn(2, '/').try_for_each(|part| name(part).map(|_| ())).map(|()| text.into())
+}
+
+/// Keeps the text as it was typed, since the Lease is named after that.
+fn selector(text: &str) -> Result<String, String> {
+    text.parse::<Selector>().map(|_| text.into())
+}
+
+fn lease_duration(text: &str) -> Result<Duration, &'static str> {
+    let fits = |time: &Duration| (SHORTEST_LEASE..=LONGEST_LEASE).contains(time) && time.subsec_nanos() == 0;
+    duration(text).ok().filter(fits).ok_or("write whole seconds from 2s to 1h, such as 15s")
+}
+
+fn endpoint(text: &str) -> Result<url::Url, &'static str> {
+    let url = url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("write an http or https URL, such as http://collector:4318")
 }
 
 pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -48,12 +108,24 @@ pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
 pub async fn run(args: Args) -> Result<(), Exit> {
     args.log.install();
     let shutdown = shutdown()?;
-    let rules = controller::load(args.rules.rules, args.rules.settings)?;
+    let (RuleFlags { rules, settings }, fleet) = (args.rules, args.fleet);
+    let rules = match fleet.state {
+        Some(_) => controller::read(rules, settings),
+        None => controller::load(rules, settings)?,
+    };
+    let config = args.cluster.config().await?;
+    let home = fleet.system_namespace.unwrap_or_else(|| config.default_namespace.clone());
+    let lease = Name::new(&home, &cluster::lease_name(&fleet.lease_name, fleet.shard_selector.as_deref()));
+    let at_home = |name: Name| if name.namespace().is_empty() { Name::new(&home, name.name()) } else { name };
     let options = controller::Options {
-        config: args.cluster.config().await?,
+        config,
+        lease: fleet.leader_elect.then_some((lease, fleet.lease_duration)),
+        state: fleet.state.map(at_home),
+        otlp_endpoint: args.otlp_endpoint,
+        stuck_after: args.stuck_after,
         cluster: cluster::Options {
             namespaces: args.cluster.namespaces,
-            shard: None,
+            shard: fleet.shard_selector,
             watch_timeout: args.watch_timeout,
         },
         guard: Guard::new(args.allow_calls),

@@ -8,12 +8,12 @@ use serde_json::Value;
 
 use super::Exit;
 use super::logging::LogFlags;
-use super::run::{DEFAULT_WORKERS, address, shutdown};
+use super::run::{address, shutdown};
 use crate::connectors::Guard;
+use crate::controller;
 use crate::rule::{Setting, files};
 use crate::sandbox::{ControlPlane, Options};
 use crate::yaml::{self, Source};
-use crate::{cluster, controller};
 
 /// Embedded, so that an installed binary works from any folder.
 macro_rules! embed {
@@ -97,13 +97,7 @@ pub async fn run(args: Args) -> Result<(), Exit> {
             controller::load(vec![folder], args.settings)?
         }
     };
-    let options = controller::Options {
-        config: plane.config(),
-        cluster: cluster::Options::default(),
-        guard: Guard::loopback_only(),
-        listen: args.listen,
-        workers: DEFAULT_WORKERS.into(),
-    };
+    let options = controller::Options::new(plane.config(), Guard::loopback_only(), args.listen);
     Ok(controller::run(rules, options, shutdown).await?)
 }
 

@@ -156,6 +156,15 @@ impl Cluster {
         })
     }
 
+    /// The answer, if some parent's interest has it at hand.
+    pub fn cached(&self, query: &Query) -> Option<Objects> {
+        ["", query.namespace.as_str()].into_iter().find_map(|scope| {
+            let feed = self.lookups.0.lock().get(&(query.kind.clone(), scope.into()))?.upgrade()?;
+            let answer = feed.index.answers.lock().get(&bucket(query))?.get(query)?.upgrade()?;
+            answer.state.lock().objects.clone()
+        })
+    }
+
     /// The answer, from the cache unless `fresh`.
     pub async fn answer(&self, interest: &Interest, fresh: bool) -> Result<Objects, ApiError> {
         let answer = &interest.answer;

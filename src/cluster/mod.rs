@@ -7,12 +7,14 @@ mod api;
 mod discovery;
 mod events;
 mod gate;
+mod lease;
 mod lookups;
 mod ownership;
 mod packed;
 mod repair;
 mod store;
 mod stream;
+mod survey;
 mod write;
 
 use std::collections::HashMap;
@@ -21,11 +23,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub use api::{Api, Url};
+pub use api::{Api, MERGE_PATCH, Url};
 pub use events::Recorder;
 pub use gate::Gate;
+pub use lease::{Lease, lease_name};
 pub use lookups::Interest;
 pub use store::Subscription;
+pub use survey::Answers;
 
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Selector};
 use crate::rule::Rule;

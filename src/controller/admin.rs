@@ -1,6 +1,6 @@
 //! The HTTP routes behind `--listen`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +14,9 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::Engine;
-use super::runner::Health;
+use super::metrics::{self, Reading};
+use super::reload::Edits;
+use super::runner::{Health, Runner};
 
 pub async fn serve(engine: Arc<Engine>, listener: TcpListener) {
     loop {
@@ -33,11 +35,19 @@ pub async fn serve(engine: Arc<Engine>, listener: TcpListener) {
 
 fn respond(engine: &Engine, request: &Request<Incoming>) -> Response<String> {
     let (status, content_type, body) = match request.uri().path() {
-        "/healthz" => (StatusCode::OK, "text/plain", "ok\n".into()),
+        "/healthz" => match stall(engine) {
+            None => (StatusCode::OK, "text/plain", "ok\n".into()),
+            Some(stall) => (StatusCode::SERVICE_UNAVAILABLE, "text/plain", format!("stuck: {stall}\n")),
+        },
+        "/metrics" => match engine.services.metrics.render(engine.services.gate.is_open(), &readings(engine))
+        {
+            Ok(text) => (StatusCode::OK, metrics::CONTENT_TYPE, text),
+            Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, "text/plain", format!("{error}\n")),
+        },
         "/readyz" if engine.is_ready() => (StatusCode::OK, "text/plain", "ok\n".into()),
         "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, "text/plain", "the first sync has not ended\n".into()),
         "/rules" => (StatusCode::OK, "application/json", format!("{:#}\n", rules(engine))),
-        _ => (StatusCode::NOT_FOUND, "text/plain", "try /healthz, /readyz or /rules\n".into()),
+        _ => (StatusCode::NOT_FOUND, "text/plain", "try /healthz, /readyz, /metrics or /rules\n".into()),
     };
     let mut response = Response::new(body);
     *response.status_mut() = status;
@@ -45,24 +55,78 @@ fn respond(engine: &Engine, request: &Request<Incoming>) -> Response<String> {
     response
 }
 
+/// Failing passes are no stall: a restart would not cure them.
+fn stall(engine: &Engine) -> Option<String> {
+    let scanning = engine.scanning_since.lock().map(|since| since.elapsed());
+    if let Some(time) = scanning.filter(|time| *time > engine.stuck_after) {
+        return Some(format!("reading the rule files has taken {} s", time.as_secs()));
+    }
+    let runners = engine.runners.lock();
+    let (name, runner) = runners.iter().find(|(_, runner)| runner.stall() > engine.stuck_after)?;
+    Some(format!(
+        "parents of rule {name} are waiting, and no pass has ended for {} s",
+        runner.stall().as_secs()
+    ))
+}
+
+/// The rules that run, and those whose files are known to be wrong.
+fn names<'a>(edits: &'a Edits, runners: &'a BTreeMap<String, Runner>) -> BTreeSet<&'a String> {
+    let wrong = edits.faults.keys().chain(edits.candidates.keys()).filter(|name| edits.error(name).is_some());
+    runners.keys().chain(wrong).collect()
+}
+
+fn is_current(edits: &Edits, name: &str) -> bool {
+    !edits.faults.contains_key(name) && !edits.candidates.contains_key(name)
+}
+
+fn readings(engine: &Engine) -> Vec<Reading> {
+    let (edits, runners) = (engine.edits.lock(), engine.runners.lock());
+    let read = |name: &String| {
+        let runner = runners.get(name);
+        // A standby keeps every parent queued, and knows nothing of their states.
+        let working = runner.filter(|_| engine.services.is_on_duty());
+        Reading {
+            rule: name.clone(),
+            version: runner.map(|runner| runner.binding().rule.version.clone()),
+            is_current: is_current(&edits, name),
+            is_running: runner.is_some_and(|runner| matches!(runner.health(), Health::Running { .. })),
+            queue_depth: working.map_or(0, |runner| runner.queue().load().0),
+            parents: working.map(|runner| runner.vitals().census.read()).unwrap_or_default(),
+        }
+    };
+    names(&edits, &runners).into_iter().map(read).collect()
+}
+
 fn rules(engine: &Engine) -> Value {
-    let (runners, faults) = (engine.runners.lock(), engine.faults.lock().clone());
+    let (edits, runners) = (engine.edits.lock(), engine.runners.lock());
     let describe = |name: &String| {
-        let Some(runner) = runners.get(name) else {
-            return json!({"name": name, "version": null, "state": "broken", "error": faults.get(name), "passes": 0});
-        };
-        let (state, trouble) = match runner.health() {
-            Health::Starting => ("starting", None),
-            Health::Running { missing } => {
+        let runner = runners.get(name);
+        let (state, trouble) = match runner.map(Runner::health) {
+            None => ("broken", None),
+            Some(Health::Starting) => ("starting", None),
+            Some(Health::Running { missing }) => {
                 ("running", Some(missing.join("; ")).filter(|text| !text.is_empty()))
             }
-            Health::Waiting(reason) => ("waiting", Some(reason)),
+            Some(Health::Waiting(reason)) => ("waiting", Some(reason)),
         };
-        let error = faults.get(name).cloned().or(trouble);
-        json!({"name": name, "version": runner.binding().rule.version, "state": state, "error": error, "passes": runner.passes()})
+        json!({
+            "name": name,
+            "version": runner.map(|runner| runner.binding().rule.version.clone()),
+            "current": is_current(&edits, name),
+            "state": state,
+            "error": edits.error(name).cloned().or(trouble),
+            "lastError": runner.and_then(|runner| runner.vitals().last_error.lock().clone()),
+            "passes": runner.map_or(0, Runner::passes),
+        })
     };
-    let names: BTreeSet<&String> = runners.keys().chain(faults.keys()).collect();
-    let idle =
-        runners.values().all(|runner| runner.queue().load() == (0, 0) && runner.health() != Health::Starting);
-    json!({"idle": idle, "rules": names.into_iter().map(describe).collect::<Vec<_>>()})
+    let is_leader = engine.services.gate.is_open();
+    let is_idle = |runner: &Runner| {
+        (!is_leader || runner.queue().load() == (0, 0)) && runner.health() != Health::Starting
+    };
+    let is_preparing = is_leader && !engine.services.is_on_duty();
+    json!({
+        "leader": is_leader,
+        "idle": !is_preparing && edits.is_settled() && runners.values().all(is_idle),
+        "rules": names(&edits, &runners).into_iter().map(describe).collect::<Vec<_>>(),
+    })
 }

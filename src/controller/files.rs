@@ -32,7 +32,7 @@ pub struct File {
 
 pub struct RuleFiles {
     paths: Vec<PathBuf>,
-    settings: Vec<Setting>,
+    pub settings: Vec<Setting>,
     pub files: BTreeMap<PathBuf, File>,
     watcher: Option<RecommendedWatcher>,
     hint: Arc<Notify>,

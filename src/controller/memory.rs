@@ -7,6 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+use super::metrics::Counted;
 use super::queue::Schedule;
 use crate::cluster::{Interest, back_off};
 use crate::driver::live::{Remembered, Traces};
@@ -33,11 +34,19 @@ pub struct Memory {
     pub replies: HashMap<u64, Remembered>,
     /// A hash of the troubles last logged, so that a retry does not repeat them.
     pub troubles: u64,
+    pub counted: Option<Counted>,
     interests: Vec<Interest>,
     failures: u32,
     conflicts: u32,
     repairs: Streak,
     writes: Streak,
+}
+
+/// The part of a memory that changes what a pass plans.
+#[derive(Default)]
+pub struct Recollection {
+    pub hints: Hints,
+    pub replies: HashMap<u64, Remembered>,
 }
 
 /// How often something has happened with no long gap.

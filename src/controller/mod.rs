@@ -1,12 +1,19 @@
 //! The running engine: one runner per rule, kept in step with the rule files.
 
 mod admin;
+mod candidate;
 mod files;
 mod memory;
+mod metrics;
+mod office;
 mod pass;
 mod queue;
+mod rehearsal;
 mod reload;
 mod runner;
+mod state;
+mod traces;
+mod trial;
 mod vet;
 
 use std::collections::{BTreeMap, HashMap};
@@ -18,19 +25,26 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
-use tokio::time::timeout;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, info, warn};
 
 use crate::cluster::{self, Api, Cluster, Gate, Recorder, Url};
 use crate::connectors::{Connectors, Guard};
-use crate::object::ApiError;
+use crate::object::{ApiError, Name};
 use crate::rule::{Rule, Setting};
 use files::RuleFiles;
+use metrics::Metrics;
+use reload::Edits;
 use runner::{Health, Runner};
+use state::State;
+use traces::Tracer;
+
+pub const DEFAULT_WORKERS: u16 = 16;
 
 /// How long passes get to finish at shutdown. Cutting one short is as safe as a crash.
-const DRAIN: Duration = Duration::from_millis(1500);
+const DRAIN: Duration = Duration::from_millis(1200);
 const FLUSH: Duration = Duration::from_millis(500);
 
 pub struct Options {
@@ -40,6 +54,30 @@ pub struct Options {
     pub listen: Option<SocketAddr>,
     /// Passes of one rule that run at a time.
     pub workers: usize,
+    /// The Lease to contend for, and its duration.
+    pub lease: Option<(Name, Duration)>,
+    /// The ConfigMap for last good versions.
+    pub state: Option<Name>,
+    pub otlp_endpoint: Option<url::Url>,
+    /// How long work may stand still before `/healthz` fails.
+    pub stuck_after: Duration,
+}
+
+impl Options {
+    /// For a process that runs alone, and remembers nothing.
+    pub fn new(config: kube::Config, guard: Guard, listen: Option<SocketAddr>) -> Self {
+        Self {
+            config,
+            cluster: cluster::Options::default(),
+            guard,
+            listen,
+            workers: DEFAULT_WORKERS.into(),
+            lease: None,
+            state: None,
+            otlp_endpoint: None,
+            stuck_after: Duration::MAX,
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -50,66 +88,84 @@ pub enum Error {
     Cluster(#[from] ApiError),
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, std::io::Error),
+    #[error(
+        "cannot use the {0} {1}: {2}\nIts namespace must exist, and krule needs get, create and patch on it."
+    )]
+    Own(&'static str, Name, Box<ApiError>),
+    #[error("cannot send traces: {0}")]
+    Traces(String),
+    #[error("a task panicked, which is a defect in krule")]
+    Defect,
+}
+
+/// What every pass uses, whatever its rule.
+struct Services {
+    gate: Gate,
+    /// False from an election until the rules are those that the last leader ran.
+    is_prepared: watch::Sender<bool>,
+    connectors: Arc<Connectors>,
+    recorder: Recorder,
+    metrics: Metrics,
+    tracer: Option<Tracer>,
+    workers: usize,
 }
 
 struct Engine {
     config: kube::Config,
     cluster_options: cluster::Options,
-    gate: Gate,
     /// By the ServiceAccount that they act as, if any.
     clusters: Mutex<HashMap<Option<(String, String)>, Weak<Cluster>>>,
-    connectors: Arc<Connectors>,
-    recorder: Arc<Recorder>,
-    workers: usize,
+    services: Arc<Services>,
+    edits: Mutex<Edits>,
     runners: Mutex<BTreeMap<String, Runner>>,
-    /// For each rule whose file is not what runs: why.
-    faults: Mutex<BTreeMap<String, String>>,
+    state: Option<State>,
+    /// The rules may differ from what `state` holds.
+    unsaved: Notify,
+    elected: Notify,
     has_synced: AtomicBool,
+    scanning_since: Mutex<Option<Instant>>,
+    stuck_after: Duration,
 }
 
 /// Runs until `shutdown` ends.
 pub async fn run(
-    mut files: RuleFiles,
+    files: RuleFiles,
     options: Options,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    let engine = Arc::new(Engine {
-        config: options.config,
-        cluster_options: options.cluster,
-        gate: Gate::open(),
-        clusters: Mutex::default(),
-        connectors: Arc::new(Connectors::new(options.guard)),
-        recorder: Arc::new(Recorder::start()),
-        workers: options.workers,
-        runners: Mutex::default(),
-        faults: Mutex::default(),
-        has_synced: AtomicBool::new(false),
-    });
+    let (listen_at, lease) = (options.listen, options.lease.clone());
+    let engine = Arc::new(Engine::new(options, &files)?);
+    let mut election = None;
     let work = async {
-        let _admin = match options.listen {
+        let _admin = match listen_at {
             Some(address) => Some(listen(&engine, address).await?),
             None => None,
         };
         reach(&Api::new(engine.config.clone(), Gate::closed())?).await?;
-        engine.reload(&files, true).await;
-        if engine.runners.lock().is_empty() {
-            return Err(Error::NoRules);
+        engine.restore().await?;
+        engine.reload(&files, true);
+        let election = election.insert(engine.stand(lease)?);
+        tokio::select! {
+            error = election.failure() => Err(error),
+            error = engine.lack_of_rules() => Err(error),
+            () = engine.follow_files(files) => Err(Error::Defect),
+            never = engine.keep_saving() => match never {},
         }
-        engine.follow_files(&mut files).await;
-        Ok::<_, Error>(())
     };
-    tokio::select! {
-        result = work => result?,
-        () = shutdown => {}
-    }
+    let result = tokio::select! {
+        result = work => result,
+        () = shutdown => Ok(()),
+    };
     engine.stop().await;
-    Ok(())
+    if let Some(election) = election {
+        election.resign().await;
+    }
+    result.inspect(|()| info!("stopped"))
 }
 
-/// Reads the rule files for the first time.
+/// Reads the rule files for the first time, and insists that some rule loads.
 pub fn load(paths: Vec<PathBuf>, settings: Vec<Setting>) -> Result<RuleFiles, Error> {
-    let mut files = RuleFiles::new(paths, settings.clone());
-    files.scan();
+    let files = read(paths, settings);
     let loaded = || files.files.values().map(|file| &file.loaded);
     if loaded().all(|loaded| loaded.rules.is_empty()) {
         loaded()
@@ -117,6 +173,14 @@ pub fn load(paths: Vec<PathBuf>, settings: Vec<Setting>) -> Result<RuleFiles, Er
             .for_each(|problem| error!(error = problem.render(false), "rule file has a mistake"));
         return Err(Error::NoRules);
     }
+    Ok(files)
+}
+
+/// The same for an engine with `--state`, which may have good versions of files that are all broken.
+pub fn read(paths: Vec<PathBuf>, settings: Vec<Setting>) -> RuleFiles {
+    let mut files = RuleFiles::new(paths, settings.clone());
+    files.scan();
+    let loaded = || files.files.values().map(|file| &file.loaded);
     for setting in settings {
         if !loaded().any(|loaded| {
             loaded.rules.iter().any(|rule| rule.name == setting.rule) || loaded.broken.contains(&setting.rule)
@@ -124,7 +188,7 @@ pub fn load(paths: Vec<PathBuf>, settings: Vec<Setting>) -> Result<RuleFiles, Er
             warn!(rule = setting.rule, param = setting.param, "`--set` names a rule that is not loaded");
         }
     }
-    Ok(files)
+    files
 }
 
 async fn listen(engine: &Arc<Engine>, address: SocketAddr) -> Result<AbortOnDropHandle<()>, Error> {
@@ -147,6 +211,38 @@ async fn reach(api: &Api) -> Result<(), ApiError> {
 }
 
 impl Engine {
+    fn new(options: Options, files: &RuleFiles) -> Result<Self, Error> {
+        let gate = if options.lease.is_some() { Gate::closed() } else { Gate::open() };
+        let state = |name| {
+            let api = Api::new(options.config.clone(), gate.clone())?;
+            Ok::<_, ApiError>(State::new(api, name, options.cluster.shard.as_deref(), files.settings.clone()))
+        };
+        let state = options.state.map(state).transpose()?;
+        let services = Services {
+            gate,
+            is_prepared: watch::Sender::new(false),
+            connectors: Arc::new(Connectors::new(options.guard)),
+            recorder: Recorder::start(),
+            metrics: Metrics::default(),
+            tracer: options.otlp_endpoint.map(Tracer::start).transpose().map_err(Error::Traces)?,
+            workers: options.workers,
+        };
+        Ok(Self {
+            config: options.config,
+            cluster_options: options.cluster,
+            clusters: Mutex::default(),
+            services: Arc::new(services),
+            edits: Mutex::default(),
+            runners: Mutex::default(),
+            state,
+            unsaved: Notify::new(),
+            elected: Notify::new(),
+            has_synced: AtomicBool::new(false),
+            scanning_since: Mutex::default(),
+            stuck_after: options.stuck_after,
+        })
+    }
+
     fn cluster_for(&self, rule: &Rule) -> Result<Arc<Cluster>, ApiError> {
         let mut clusters = self.clusters.lock();
         if let Some(cluster) = clusters.get(&rule.service_account).and_then(Weak::upgrade) {
@@ -155,21 +251,39 @@ impl Engine {
         let cluster = Cluster::new(
             cluster::acting_for(rule, self.config.clone()),
             self.cluster_options.clone(),
-            self.gate.clone(),
+            self.services.gate.clone(),
         )?;
         clusters.insert(rule.service_account.clone(), Arc::downgrade(&cluster));
         Ok(cluster)
     }
 
+    /// Ends only if the first verdicts on the files leave no rule to run.
+    async fn lack_of_rules(&self) -> Error {
+        loop {
+            let (is_settled, has_rules) = {
+                let edits = self.edits.lock();
+                (edits.is_settled(), !self.runners.lock().is_empty())
+            };
+            match (has_rules, is_settled) {
+                (true, _) => return std::future::pending().await,
+                (false, true) => return Error::NoRules,
+                (false, false) => tokio::time::sleep(Duration::from_millis(20)).await,
+            }
+        }
+    }
+
     /// Stays true from the first sync on, so that a reload does not take the pod out of service.
     fn is_ready(&self) -> bool {
-        let runners = self.runners.lock();
-        let is_synced =
-            !runners.is_empty() && runners.values().all(|runner| runner.health() != Health::Starting);
+        let (edits, runners) = (self.edits.lock(), self.runners.lock());
+        let is_synced = edits.is_settled()
+            && !runners.is_empty()
+            && runners.values().all(|runner| runner.health() != Health::Starting);
         self.has_synced.fetch_or(is_synced, Ordering::Relaxed) || is_synced
     }
 
     async fn stop(&self) {
+        self.edits.lock().candidates.clear();
+        let saved = self.save();
         let queues: Vec<_> =
             std::mem::take(&mut *self.runners.lock()).values().map(|runner| runner.queue().clone()).collect();
         let drained = async {
@@ -177,9 +291,10 @@ impl Engine {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
-        _ = timeout(DRAIN, drained).await;
-        _ = timeout(FLUSH, self.recorder.flush()).await;
-        self.gate.close();
-        info!("stopped");
+        _ = timeout(DRAIN, async { tokio::join!(drained, saved) }).await;
+        let Services { recorder, tracer, gate, .. } = &*self.services;
+        let traced = futures::future::OptionFuture::from(tracer.as_ref().map(Tracer::flush));
+        _ = timeout(FLUSH, async { tokio::join!(recorder.flush(), traced) }).await;
+        gate.close();
     }
 }

@@ -2,18 +2,22 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use ring::rand::{SystemRandom, generate};
+use serde::Serialize;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
-use tracing::{Instrument, error, info, warn};
+use tracing::{error, info, warn};
 
+use super::Services;
 use super::memory::Memory;
+use super::metrics::Census;
 use super::queue::Schedule;
-use crate::cluster::Recorder;
 use crate::driver::live::{Binding, Live};
 use crate::driver::{self, Did, Report};
 use crate::object::{ApiError, Name};
@@ -23,26 +27,49 @@ use crate::rule::Rule;
 /// A pass that takes longer than this gives its worker to the next parent, and runs on beside it.
 const SLOW: Duration = Duration::from_secs(2);
 const RETRY_AFTER_DEFECT: Duration = Duration::from_secs(30);
+pub const LEFT_IN_PLACE: &str =
+    "left in place: its step is gone from the rule; name it under `retired` to delete it";
+
+/// What a rule's passes have found.
+#[derive(Default)]
+pub struct Vitals {
+    pub census: Arc<Census>,
+    pub last_error: Mutex<Option<LastError>>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct LastError {
+    time: String,
+    parent: String,
+    message: String,
+}
+
+impl Vitals {
+    fn note(&self, parent: &Name, message: String) {
+        let time = format!("{:.0}", Timestamp::now());
+        *self.last_error.lock() = Some(LastError { time, parent: parent.to_string(), message });
+    }
+}
 
 /// Returns no memory for a parent that the rule can forget.
 pub async fn run(
     binding: &Binding,
-    recorder: &Recorder,
+    services: &Services,
+    vitals: &Vitals,
     name: &Name,
     memory: Memory,
     worker: OwnedSemaphorePermit,
 ) -> (Option<Memory>, Schedule) {
-    let span = tracing::debug_span!("pass", rule = binding.rule.name, parent = %name);
-    let outcome = AssertUnwindSafe(reconcile(binding, recorder, name, memory, worker))
-        .catch_unwind()
-        .instrument(span)
-        .await;
+    let outcome =
+        AssertUnwindSafe(reconcile(binding, services, vitals, name, memory, worker)).catch_unwind().await;
     let cause = match outcome {
         Ok(Ok(done)) => return done,
         Ok(Err(error)) => error.message,
         Err(_) => "the pass panicked, which is a defect in krule".into(),
     };
     error!(rule = binding.rule.name, parent = %name, error = cause, "failed");
+    services.metrics.defect(&binding.rule.name);
+    vitals.note(name, cause);
     (
         Some(Memory::default()),
         Schedule { again_at: Some(Instant::now() + RETRY_AFTER_DEFECT), ..Schedule::default() },
@@ -51,12 +78,13 @@ pub async fn run(
 
 async fn reconcile(
     binding: &Binding,
-    recorder: &Recorder,
+    services: &Services,
+    vitals: &Vitals,
     name: &Name,
     mut memory: Memory,
     worker: OwnedSemaphorePermit,
 ) -> Result<(Option<Memory>, Schedule), ApiError> {
-    let rule = &*binding.rule;
+    let (rule, started) = (&*binding.rule, std::time::Instant::now());
     let Some(parent) = binding.parents.get(name)? else { return Ok((None, Schedule::default())) };
     if memory.uid != parent.uid() {
         memory = Memory::of(parent.uid());
@@ -79,6 +107,16 @@ async fn reconcile(
         never = yield_worker => never,
     };
     let traces = backend.into_traces();
+    if report.verdict.phase != Phase::Ignored {
+        services.metrics.pass(rule, &report, &traces.calls, started.elapsed());
+        services.tracer.iter().for_each(|tracer| tracer.record(rule, &report, started));
+    }
+    if !report.verdict.stale {
+        memory.counted = vitals.census.count(&report);
+    }
+    if let Some(failure) = report.verdict.failures.first() {
+        vitals.note(name, failure.to_string());
+    }
     let (schedule, is_fighting) = memory.learn(rule, &mut report, traces);
 
     log_changes(rule, name, &report);
@@ -90,13 +128,14 @@ async fn reconcile(
             report.verdict.secrets.mask(&change.key.to_string())
         );
         warn!(rule = rule.name, parent = %name, detail = message, "contested");
+        services.metrics.fight(&rule.name);
         if rule.events.as_ref().is_none_or(|events| !events.is_empty()) {
             events.push(Event { warning: true, reason: "Contested".into(), message });
         }
     }
     log_troubles(rule, name, &report, &mut memory.troubles);
     for event in events {
-        recorder.send(&binding.cluster, &rule.field_manager(), &report.parent, event);
+        services.recorder.send(&binding.cluster, &rule.field_manager(), &report.parent, event);
     }
     Ok((Some(memory).filter(|_| !matches!(report.verdict.phase, Phase::Ignored | Phase::Released)), schedule))
 }
@@ -138,6 +177,6 @@ fn log_troubles(rule: &Rule, parent: &Name, report: &Report, logged: &mut u64) {
     }
     for (step, object) in &verdict.strays {
         let object = verdict.secrets.mask(&object.to_string());
-        warn!(rule = rule.name, %parent, step, object, "left in place: its step is gone from the rule; name it under `retired` to delete it");
+        warn!(rule = rule.name, %parent, step, object, "{LEFT_IN_PLACE}");
     }
 }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::memory::Memory;
+use super::memory::{Memory, Recollection};
 use crate::cluster::{Listener, Urgency};
 use crate::object::Name;
 
@@ -147,6 +147,15 @@ impl Queue {
             state.wake(name, urgency, 0);
         }
         self.changed.notify_one();
+    }
+
+    /// Empty for a parent that is in a pass.
+    pub fn recall(&self, name: &Name) -> Recollection {
+        let copy = |Slot { memory, .. }: &Slot| Recollection {
+            hints: memory.hints.clone(),
+            replies: memory.replies.clone(),
+        };
+        self.state.lock().slots.get(name).map(copy).unwrap_or_default()
     }
 
     /// How many parents wait for a pass, and how many are in one.

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
 use tracing::{error, info};
 
 use super::Engine;
+use super::candidate::Candidate;
 use super::files::RuleFiles;
-use super::runner::{Runner, objection};
+use super::metrics::Reload;
+use crate::driver::live::Binding;
 use crate::object::tracking;
 use crate::rule::Rule;
 use crate::rule::files::{Problem, duplicate};
@@ -16,27 +19,83 @@ use crate::rule::files::{Problem, duplicate};
 /// Some editors remove a file a moment before they write it anew.
 const REMOVAL_GRACE: Duration = Duration::from_millis(300);
 
+/// How the files differ from what runs. It is locked for every change to the runners, and before them.
+#[derive(Default)]
+pub struct Edits {
+    pub on_disk: Arc<BTreeMap<String, Arc<Rule>>>,
+    /// Versions that load, and do not run yet.
+    pub candidates: BTreeMap<String, Candidate>,
+    /// For each rule whose file does not load: why.
+    pub faults: BTreeMap<String, String>,
+    /// Last good versions from `--state`. Each runs only once its file has proved broken or been refused.
+    pub saved: BTreeMap<String, Saved>,
+}
+
+pub struct Saved {
+    pub rule: Arc<Rule>,
+    /// Keeps warm the caches of the version that it has displaced.
+    pub _caches: Option<Arc<Binding>>,
+}
+
+impl Edits {
+    /// Why the rule's file is not what runs.
+    pub fn error(&self, rule: &str) -> Option<&String> {
+        self.faults.get(rule).or_else(|| self.candidates.get(rule)?.refusal.as_ref())
+    }
+
+    /// Whether every file has had a first verdict.
+    pub fn is_settled(&self) -> bool {
+        self.candidates.values().all(|candidate| candidate.is_judged)
+    }
+}
+
 impl Engine {
-    pub(super) async fn follow_files(&self, files: &mut RuleFiles) {
+    /// Follows the files, and prepares each term of leadership.
+    pub(super) async fn follow_files(self: &Arc<Self>, mut files: RuleFiles) {
         loop {
-            files.hinted().await;
-            if files.scan() && self.reload(files, false).await {
+            let is_elected = tokio::select! {
+                () = files.hinted() => false,
+                () = self.elected.notified() => true,
+            };
+            let Some((scanned, has_changed)) = self.scan(files).await else { return };
+            files = scanned;
+            if is_elected {
+                self.take_office(&files).await;
+            } else if has_changed && self.reload(&files, false) {
                 tokio::time::sleep(REMOVAL_GRACE).await;
-                files.scan();
-                self.reload(files, true).await;
+                let Some((scanned, _)) = self.scan(files).await else { return };
+                files = scanned;
+                self.reload(&files, true);
             }
         }
     }
 
+    /// On a thread of its own, so that a file system that hangs stops neither passes nor shutdown.
+    async fn scan(&self, mut files: RuleFiles) -> Option<(RuleFiles, bool)> {
+        *self.scanning_since.lock() = Some(Instant::now());
+        let scanned = tokio::task::spawn_blocking(move || {
+            let has_changed = files.scan();
+            (files, has_changed)
+        });
+        let scanned = scanned.await.ok();
+        *self.scanning_since.lock() = None;
+        scanned
+    }
+
+    /// The version of each rule that runs, or else the one that was saved.
+    pub(super) fn last_good(&self, edits: &Edits) -> BTreeMap<String, Arc<Rule>> {
+        let runners = self.runners.lock();
+        let running = runners.values().map(|runner| runner.binding().rule.clone());
+        let saved = edits.saved.values().map(|saved| saved.rule.clone());
+        saved.chain(running).map(|rule| (rule.name.clone(), rule)).collect()
+    }
+
     /// Says whether some rule is gone from disk. It is stopped only with `may_remove`.
-    pub(super) async fn reload(&self, files: &RuleFiles, may_remove: bool) -> bool {
-        let running: BTreeMap<String, Arc<Rule>> = self
-            .runners
-            .lock()
-            .iter()
-            .map(|(name, runner)| (name.clone(), runner.binding().rule.clone()))
-            .collect();
-        let on_disk = rules_on_disk(files, &running);
+    pub(super) fn reload(self: &Arc<Self>, files: &RuleFiles, may_remove: bool) -> bool {
+        let mut edits = self.edits.lock();
+        let running = self.last_good(&edits);
+        let on_disk = Arc::new(rules_on_disk(files, &running));
+        edits.on_disk = on_disk.clone();
         let mut faults = BTreeMap::new();
         for loaded in files.files.values().map(|file| &file.loaded) {
             let fault =
@@ -49,73 +108,39 @@ impl Engine {
                     .map(|name| (name.clone(), fault())),
             );
         }
-        for (name, rule) in &on_disk {
-            let current = running.get(name);
-            if current.is_some_and(|current| {
-                current.version == rule.version && current.source.name == rule.source.name
-            }) {
-                continue;
-            }
-            if let Err(reason) = self.activate(rule, current, &on_disk).await {
-                if self.faults.lock().get(name) != Some(&reason) {
-                    error!(rule = name, error = reason, "rule refused");
-                }
-                faults.insert(name.clone(), reason);
-            }
-        }
+        let is_edited = |rule: &&Arc<Rule>| {
+            edits.saved.contains_key(&rule.name)
+                || running.get(&rule.name).is_none_or(|current| {
+                    current.version != rule.version || current.source.name != rule.source.name
+                })
+        };
+        let edited = on_disk.values().filter(is_edited).collect();
+        self.propose(&mut edits, edited, &running);
         let mut is_any_gone = false;
         for (name, rule) in running.iter().filter(|(name, _)| !on_disk.contains_key(*name)) {
             match files.fault_of(rule) {
                 Some(fault) => {
-                    if !self.faults.lock().contains_key(name) {
+                    if !edits.faults.contains_key(name) {
                         info!(rule = name, version = rule.version, "keeping the last good version");
                     }
+                    self.fall_back(&mut edits, name);
                     faults.insert(name.clone(), fault);
                 }
-                None if may_remove => self.remove(rule),
+                None if may_remove => self.remove(&mut edits, rule),
                 None => is_any_gone = true,
             }
         }
-        *self.faults.lock() = faults;
+        for (name, _) in faults.iter().filter(|(name, fault)| edits.faults.get(*name) != Some(*fault)) {
+            self.services.metrics.reload(name, Reload::Broken);
+        }
+        edits.faults = faults;
         is_any_gone
     }
 
-    async fn activate(
-        &self,
-        rule: &Arc<Rule>,
-        current: Option<&Arc<Rule>>,
-        on_disk: &BTreeMap<String, Arc<Rule>>,
-    ) -> Result<(), String> {
-        let cluster = self.cluster_for(rule).map_err(|error| error.message)?;
-        self.vet(rule, on_disk).await?;
-        // A new rule waits for its CRD to be put right. One that works is not replaced by one that would wait.
-        if current.is_some()
-            && let Some(objection) =
-                cluster.kind(&rule.parent.kind).await.ok().and_then(|info| objection(rule, &info))
-        {
-            return Err(Problem::in_rule(rule, objection).render(false));
-        }
-        let mut runners = self.runners.lock();
-        match runners.get(&rule.name) {
-            Some(runner) => runner.replace(rule.clone(), cluster),
-            None => {
-                let runner = Runner::start(
-                    rule.clone(),
-                    cluster,
-                    self.connectors.clone(),
-                    self.recorder.clone(),
-                    self.workers,
-                );
-                runners.insert(rule.name.clone(), runner);
-            }
-        }
-        let did = if current.is_some() { "rule reloaded" } else { "rule loaded" };
-        info!(rule = rule.name, version = rule.version, file = rule.source.name, "{did}");
-        Ok(())
-    }
-
-    fn remove(&self, rule: &Rule) {
+    fn remove(&self, edits: &mut Edits, rule: &Rule) {
+        edits.saved.remove(&rule.name);
         self.runners.lock().remove(&rule.name);
+        self.unsaved.notify_one();
         let finalizer =
             if rule.always_finalizes() { rule.finalizer_name() } else { tracking::finalizer(&rule.name) };
         let note = format!(

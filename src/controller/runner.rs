@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Poll;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
-use super::pass;
+use super::Services;
+use super::pass::{self, Vitals};
 use super::queue::{Queue, Schedule};
-use crate::cluster::{Cluster, Listener, Recorder, Urgency};
+use crate::cluster::{Cluster, Listener, Urgency};
 use crate::connectors::Connectors;
 use crate::driver::live::Binding;
 use crate::object::{ErrorClass, KindInfo};
@@ -39,30 +42,29 @@ pub struct Runner {
 struct Shared {
     binding: watch::Sender<Arc<Binding>>,
     queue: Arc<Queue>,
-    recorder: Arc<Recorder>,
+    services: Arc<Services>,
+    vitals: Vitals,
+    /// When a pass last ended, or no parent was waiting for one.
+    progress: Mutex<Instant>,
     health: Mutex<Health>,
     passes: AtomicU64,
 }
 
 impl Runner {
-    pub fn start(
-        rule: Arc<Rule>,
-        cluster: Arc<Cluster>,
-        connectors: Arc<Connectors>,
-        recorder: Arc<Recorder>,
-        workers: usize,
-    ) -> Self {
+    pub fn start(rule: Arc<Rule>, cluster: Arc<Cluster>, services: Arc<Services>) -> Self {
         let queue = Arc::new(Queue::default());
-        let binding = watch::Sender::new(bind(rule, cluster, connectors, &queue));
+        let binding = watch::Sender::new(bind(rule, cluster, services.connectors.clone(), &queue));
         let shared = Arc::new(Shared {
             binding,
             queue,
-            recorder,
+            services,
+            vitals: Vitals::default(),
+            progress: Mutex::new(Instant::now()),
             health: Mutex::new(Health::Starting),
             passes: AtomicU64::new(0),
         });
         shared.wake_all();
-        let tasks = [tokio::spawn(dispatch(shared.clone(), workers)), tokio::spawn(monitor(shared.clone()))];
+        let tasks = [tokio::spawn(dispatch(shared.clone())), tokio::spawn(monitor(shared.clone()))];
         Self { shared, _tasks: tasks.map(AbortOnDropHandle::new) }
     }
 
@@ -84,6 +86,15 @@ impl Runner {
 
     pub fn health(&self) -> Health {
         self.shared.health.lock().clone()
+    }
+
+    pub fn vitals(&self) -> &Vitals {
+        &self.shared.vitals
+    }
+
+    /// For how long parents have waited with no pass ending.
+    pub fn stall(&self) -> Duration {
+        self.shared.progress.lock().elapsed()
     }
 
     pub fn passes(&self) -> u64 {
@@ -118,34 +129,59 @@ pub fn objection(rule: &Rule, info: &KindInfo) -> Option<Diagnostic> {
         .then(|| diagnostic.help("add `subresources: {status: {}}` to its CRD, or remove `status`"))
 }
 
-async fn dispatch(shared: Arc<Shared>, workers: usize) {
+async fn dispatch(shared: Arc<Shared>) {
+    let workers = shared.services.workers;
     let (workers, passes) =
         (Arc::new(Semaphore::new(workers)), Arc::new(Semaphore::new(workers + MAX_SLOW_PASSES)));
-    let gate = shared.binding.borrow().cluster.api().gate().clone();
     while let (Ok(place), Ok(worker)) =
         (passes.clone().acquire_owned().await, workers.clone().acquire_owned().await)
     {
-        gate.opened().await;
+        shared.services.on_duty().await;
         let (name, memory) = shared.queue.next().await;
         let shared = shared.clone();
         tokio::spawn(async move {
-            let binding = shared.binding.borrow().clone();
-            let (memory, schedule) = match binding.cluster.kind(&binding.rule.parent.kind).await {
-                // The monitor reports this, and wakes every parent once it is cured.
-                Ok(info) if binding.rule.status.is_some() && !info.has_status => (None, Schedule::default()),
-                _ => pass::run(&binding, &shared.recorder, &name, memory, worker).await,
+            let (binding, services) = (shared.binding.borrow().clone(), &*shared.services);
+            let pass = async {
+                match binding.cluster.kind(&binding.rule.parent.kind).await {
+                    // The monitor reports this, and wakes every parent once it is cured.
+                    Ok(info) if binding.rule.status.is_some() && !info.has_status => {
+                        (None, Schedule::default())
+                    }
+                    _ => pass::run(&binding, services, &shared.vitals, &name, memory, worker).await,
+                }
             };
-            shared.passes.fetch_add(1, Ordering::Relaxed);
+            let outcome = while_on_duty(services, pass).await;
+            match outcome {
+                Some(_) => _ = shared.passes.fetch_add(1, Ordering::Relaxed),
+                None => shared.queue.wake(&name, Urgency::Backlog, 0),
+            }
+            let (memory, schedule) = outcome.unwrap_or_default();
             shared.queue.done(&name, memory, schedule);
             drop(place);
         });
     }
 }
 
+/// Drops the work as soon as it wakes to find the lease gone, so that a call that was still connecting or
+/// waiting its turn is never sent.
+async fn while_on_duty<T>(services: &Services, work: impl Future<Output = T>) -> Option<T> {
+    let mut work = Box::pin(work);
+    std::future::poll_fn(|context| match services.is_on_duty() {
+        true => work.as_mut().poll(context).map(Some),
+        false => Poll::Ready(None),
+    })
+    .await
+}
+
 async fn monitor(shared: Arc<Shared>) {
     let mut versions = shared.binding.subscribe();
     let mut before = Health::Starting;
+    let mut passes = 0;
     loop {
+        let has_moved = std::mem::replace(&mut passes, shared.passes.load(Ordering::Relaxed)) != passes;
+        if has_moved || shared.queue.load().0 == 0 || !shared.services.is_on_duty() {
+            *shared.progress.lock() = Instant::now();
+        }
         let binding = versions.borrow_and_update().clone();
         let health = examine(&binding).await;
         let rule = &binding.rule.name;

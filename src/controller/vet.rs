@@ -18,7 +18,7 @@ impl Engine {
 
     /// What runs keeps what it writes, unless its file gives that up. So one edit can move a field between
     /// two rules, or rename a rule.
-    fn clashes(&self, rule: &Rule, on_disk: &BTreeMap<String, Arc<Rule>>) -> Vec<Diagnostic> {
+    pub(super) fn clashes(&self, rule: &Rule, on_disk: &BTreeMap<String, Arc<Rule>>) -> Vec<Diagnostic> {
         let runners = self.runners.lock();
         let holds = |other: &&Arc<Rule>| {
             let running = runners.get(&other.name);

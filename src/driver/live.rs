@@ -43,7 +43,7 @@ impl Binding {
 /// A reply that `every` lets later passes reuse.
 #[derive(Clone)]
 pub struct Remembered {
-    reply: Reply,
+    pub reply: Reply,
     pub until: Instant,
     failures: u32,
 }
@@ -56,6 +56,8 @@ pub struct Traces {
     pub replies: HashMap<u64, Remembered>,
     /// The revisions that our own writes made.
     pub revisions: Vec<u64>,
+    /// The step of each call that was made, and whether it succeeded.
+    pub calls: Vec<(usize, bool)>,
 }
 
 pub struct Live<'a> {
@@ -81,8 +83,17 @@ impl<'a> Live<'a> {
             return Reply::Withheld;
         }
         self.calling.notify_one();
-        make_call(&self.binding.connectors, call).await
+        let reply = make_call(&self.binding.connectors, call).await;
+        self.traces.lock().calls.push((call.id.0, matches!(reply, Reply::Succeeded(_))));
+        reply
     }
+}
+
+/// What a reply is remembered under. Versions of a rule agree on it while the call is the same.
+pub fn reply_key(rule: &Rule, call: &Call) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (rule.steps.get(call.id.0).map(|step| &step.id), &call.arguments, call.every).hash(&mut hasher);
+    hasher.finish()
 }
 
 pub async fn make_call(connectors: &Connectors, call: &Call) -> Reply {
@@ -144,10 +155,7 @@ impl Backend for Live<'_> {
 
     async fn call(&self, call: &Call) -> Reply {
         let Some(every) = call.every else { return self.dial(call).await };
-        let mut hasher = DefaultHasher::new();
-        (self.binding.rule.steps.get(call.id.0).map(|step| &step.id), &call.arguments, every)
-            .hash(&mut hasher);
-        let key = hasher.finish();
+        let key = reply_key(&self.binding.rule, call);
         let remembered = match self.earlier.get(&key) {
             Some(earlier) if Instant::now() < earlier.until => earlier.clone(),
             earlier => {

@@ -8,12 +8,12 @@ pub mod server;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures::stream::{self, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
-use tracing::Instrument;
 
-pub use report::{Change, Did, Report};
+pub use report::{Change, Did, Report, Timing};
 
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query};
 use crate::plan::{
@@ -59,18 +59,24 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
         Ledger { rule, facts, started: HashSet::new(), conflicts: HashMap::new(), changes: Vec::new() };
     let mut running = FuturesUnordered::new();
     let mut idle_rounds = 0;
+    let mut timings = BTreeMap::new();
     loop {
         let effects = match plan::plan(rule, &pass.facts, &progress) {
             Next::Effects(effects) => effects,
             Next::Done(verdict) => {
-                return Report { parent: pass.facts.parent, verdict: *verdict, changes: pass.changes };
+                return Report {
+                    parent: pass.facts.parent,
+                    verdict: *verdict,
+                    changes: pass.changes,
+                    timings,
+                };
             }
         };
         for (step, effects) in pass.admit(effects) {
-            let span = tracing::debug_span!("step", step = step.map_or("parent", |at| &rule.steps[at].id));
+            let started = Instant::now();
             let outcomes =
                 stream::iter(effects).map(|effect| perform(backend, effect)).buffered(STEP_CONCURRENCY);
-            running.push(outcomes.collect::<Vec<_>>().map(move |outcomes| (step, outcomes)).instrument(span));
+            running.push(outcomes.collect::<Vec<_>>().map(move |outcomes| (step, started, outcomes)));
         }
         // One idle round is normal: a deletion was called off because another step claimed the object.
         idle_rounds = if running.is_empty() { idle_rounds + 1 } else { 0 };
@@ -78,7 +84,12 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
             return pass.stalled();
         }
         let mut finished = running.next().await;
-        while let Some((step, outcomes)) = finished {
+        while let Some((step, started, outcomes)) = finished {
+            if let Some(at) = step {
+                let ended = Instant::now();
+                let timing = timings.entry(at).or_insert(Timing { started, ended, busy: Duration::ZERO });
+                (timing.ended, timing.busy) = (ended, timing.busy + (ended - started));
+            }
             pass.record(step, outcomes);
             finished = running.next().now_or_never().flatten();
         }
@@ -156,7 +167,7 @@ impl Ledger<'_> {
             hints: self.facts.hints,
             ..plan::Verdict::default()
         };
-        Report { parent: self.facts.parent, verdict, changes: self.changes }
+        Report { parent: self.facts.parent, verdict, changes: self.changes, timings: BTreeMap::new() }
     }
 
     fn record(&mut self, step: Option<usize>, outcomes: Vec<Outcome>) {

@@ -1,6 +1,8 @@
 //! What a pass did, as data. Logs, events, metrics and diffs all derive from it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use crate::object::{Object, ObjectKey};
 use crate::plan::{self, Event, Operation, Phase, Verdict, Write, Written};
@@ -12,6 +14,15 @@ pub struct Report {
     pub verdict: Verdict,
     /// Every write that succeeded, in order.
     pub changes: Vec<Change>,
+    /// By position, for the steps that read, wrote or called.
+    pub timings: BTreeMap<usize, Timing>,
+}
+
+pub struct Timing {
+    pub started: Instant,
+    pub ended: Instant,
+    /// The part of that time in which effects of the step were under way.
+    pub busy: Duration,
 }
 
 #[derive(Debug)]

@@ -74,6 +74,27 @@ pub(super) fn is_label_value(text: &str) -> bool {
 }
 
 impl Requirement {
+    fn parse(term: &str) -> Result<Self, String> {
+        let set = term.strip_suffix(')').and_then(|term| term.split_once('('));
+        let (key, negated, values) = if let Some((head, values)) = set {
+            match head.split_whitespace().collect::<Vec<_>>()[..] {
+                [key, operator @ ("in" | "notin")] => (key, operator == "notin", values.split(',').collect()),
+                _ => return Err("write a set as `KEY in (A,B)` or `KEY notin (A,B)`".into()),
+            }
+        } else if let Some((key, value)) = term.split_once("!=") {
+            (key, true, vec![value])
+        } else if let Some((key, value)) = term.split_once("==").or(term.split_once('=')) {
+            (key, false, vec![value])
+        } else {
+            (term.strip_prefix('!').unwrap_or(term), term.starts_with('!'), Vec::new())
+        };
+        Self::new(
+            key.trim(),
+            negated,
+            &values.into_iter().map(|value| value.trim().into()).collect::<Vec<_>>(),
+        )
+    }
+
     fn new(key: &str, negated: bool, values: &[Value]) -> Result<Self, String> {
         if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c)) {
             return Err("a selector has a key that is not a valid label key".into());
@@ -84,6 +105,20 @@ impl Requirement {
             _ => Err(format!("the selector's value for `{key}` is not a valid label value")),
         };
         Ok(Self { key: key.into(), negated, values: values.iter().map(text).collect::<Result<_, _>>()? })
+    }
+}
+
+/// Reads what `kubectl --selector` takes.
+impl std::str::FromStr for Selector {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut in_set = false;
+        let terms = text.split(|c| {
+            in_set = c == '(' || in_set && c != ')';
+            c == ',' && !in_set
+        });
+        terms.map(|term| Requirement::parse(term.trim())).collect::<Result<_, _>>().map(Self)
     }
 }
 
@@ -123,6 +158,15 @@ mod tests {
             let selector = Selector::from_value(&selector).unwrap();
             assert_eq!(selector.to_string(), printed);
             assert_eq!(selector.matches(|key| (key == "a").then_some("x")), matches, "{printed}");
+        }
+    }
+
+    #[test]
+    fn reads_the_form_of_the_command_line() {
+        let read = |text: &str| text.parse::<Selector>().ok().map(|selector| selector.to_string());
+        assert_eq!(read("a == x, b in (1, 2),!c,d,e!=y").unwrap(), "a=x,b in (1,2),!c,d,e notin (y)");
+        for mistake in ["", "a,", "a: x", "a of (x)", "a in (x", "a=x y"] {
+            assert_eq!(read(mistake), None, "{mistake}");
         }
     }
 

@@ -15,6 +15,7 @@ mod frp;
 mod harness;
 mod language;
 mod nats;
+mod operations;
 mod rbac;
 mod reload;
 mod promises;

@@ -31,6 +31,8 @@ type Health = Option<Result<(), ApiError>>;
 
 pub struct Store {
     shared: Arc<Shared>,
+    /// What the server filters its lists and watches by.
+    shard: Selector,
     _follower: AbortOnDropHandle<()>,
 }
 
@@ -58,8 +60,10 @@ impl Store {
             health: watch::Sender::new(None),
             relist: Notify::new(),
         });
+        let shard = cluster.options.shard.as_deref().filter(|_| role == Role::Parents);
+        let shard = shard.and_then(|text| text.parse().ok()).unwrap_or_default();
         let follower = AbortOnDropHandle::new(tokio::spawn(follow::follow(cluster, shared.clone())));
-        Arc::new(Self { shared, _follower: follower })
+        Arc::new(Self { shared, shard, _follower: follower })
     }
 
     pub fn subscribe(
@@ -78,7 +82,10 @@ impl Store {
 
     /// Takes in the reply to a request of our own, so that no later pass sees an older object.
     pub fn record(&self, header: &Header, json: &[u8]) {
-        self.shared.contents.lock().record(header, json);
+        // No watch event would ever take another shard's parent out again.
+        if self.shard.matches(|key| header.label(key)) {
+            self.shared.contents.lock().record(header, json);
+        }
     }
 
     pub fn record_deletion(&self, object: &Object) {

@@ -3,3 +3,4 @@
 pub mod aws;
 pub mod frps;
 pub mod web;
+pub mod sink;

@@ -1,0 +1,235 @@
+//! What `/metrics` serves. Label values come from rule files and from fixed lists, never from a parent.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::{Metric, Registry};
+
+use crate::driver::{Change, Did, Report};
+use crate::plan::Phase;
+use crate::rule::Rule;
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+const BUCKETS: [f64; 11] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
+const PARENT_STATES: [&str; 5] = ["ready", "unready", "failed", "deleting", "paused"];
+
+type Labels<const N: usize> = [(&'static str, String); N];
+
+pub struct Metrics {
+    passes: Family<Labels<2>, Counter>,
+    pass_duration: Family<Labels<1>, Histogram>,
+    step_errors: Family<Labels<3>, Counter>,
+    step_duration: Family<Labels<2>, Histogram>,
+    writes: Family<Labels<3>, Counter>,
+    calls: Family<Labels<3>, Counter>,
+    reloads: Family<Labels<2>, Counter>,
+    fights: Family<Labels<1>, Counter>,
+    registry: Registry,
+}
+
+#[derive(Clone, Copy)]
+pub enum Reload {
+    Applied,
+    /// It loads, but is not safe to run.
+    Refused,
+    /// It does not load.
+    Broken,
+}
+
+/// One rule at the moment of a scrape.
+pub struct Reading {
+    pub rule: String,
+    pub version: Option<String>,
+    pub is_current: bool,
+    pub is_running: bool,
+    pub queue_depth: usize,
+    pub parents: [i64; PARENT_STATES.len()],
+}
+
+/// How many of a rule's parents are in each state.
+#[derive(Default)]
+pub struct Census([AtomicI64; PARENT_STATES.len()]);
+
+/// Keeps one parent in the census until it is dropped.
+pub struct Counted(Arc<Census>, usize);
+
+impl Census {
+    pub fn count(self: &Arc<Self>, report: &Report) -> Option<Counted> {
+        let state = match &report.verdict.phase {
+            Phase::Ignored | Phase::Released => return None,
+            Phase::Paused => "paused",
+            Phase::Held(_) => "deleting",
+            Phase::Reconciled if !report.verdict.failures.is_empty() => "failed",
+            Phase::Reconciled if report.is_ready() => "ready",
+            Phase::Reconciled => "unready",
+        };
+        let at = PARENT_STATES.iter().position(|known| *known == state)?;
+        self.0[at].fetch_add(1, Ordering::Relaxed);
+        Some(Counted(self.clone(), at))
+    }
+
+    pub fn read(&self) -> [i64; PARENT_STATES.len()] {
+        self.0.each_ref().map(|count| count.load(Ordering::Relaxed))
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.0[self.1].fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels<N> {
+    pairs.map(|(name, value)| (name, value.into()))
+}
+
+fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(format!("krule_{name}"), help, metric.clone());
+    metric
+}
+
+fn histograms<const N: usize>() -> Family<Labels<N>, Histogram> {
+    Family::new_with_constructor(|| Histogram::new(BUCKETS))
+}
+
+fn gauges<const N: usize>() -> Family<Labels<N>, Gauge> {
+    Family::default()
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let mut registry = Registry::default();
+        let to = &mut registry;
+        Self {
+            passes: add(to, "passes", "Passes over a parent", Family::default()),
+            pass_duration: add(to, "pass_duration_seconds", "How long a pass took", histograms()),
+            step_errors: add(to, "step_errors", "Failures of a step", Family::default()),
+            step_duration: add(
+                to,
+                "step_duration_seconds",
+                "How long a step read, wrote or called",
+                histograms(),
+            ),
+            writes: add(to, "writes", "Writes that succeeded", Family::default()),
+            calls: add(to, "calls", "Calls made to the outside", Family::default()),
+            reloads: add(to, "reloads", "Edits to a rule's file", Family::default()),
+            fights: add(
+                to,
+                "fights",
+                "Repairs slowed down because another writer undoes them",
+                Family::default(),
+            ),
+            registry,
+        }
+    }
+}
+
+impl Metrics {
+    /// Starts at zero the counters that alerts watch, since a series that is born at 1 shows no increase.
+    pub fn introduce(&self, rule: &str) {
+        for result in ["ok", "error", "conflict"] {
+            self.passes.get_or_create(&labels([("rule", rule), ("result", result)])).inc_by(0);
+        }
+        for result in [Reload::Applied, Reload::Refused, Reload::Broken] {
+            self.reload_counter(rule, result);
+        }
+        self.fights.get_or_create(&labels([("rule", rule)])).inc_by(0);
+    }
+
+    pub fn reload(&self, rule: &str, result: Reload) {
+        self.reload_counter(rule, result).inc();
+    }
+
+    fn reload_counter(&self, rule: &str, result: Reload) -> Counter {
+        let result = match result {
+            Reload::Applied => "applied",
+            Reload::Refused => "refused",
+            Reload::Broken => "broken",
+        };
+        self.reloads.get_or_create_owned(&labels([("rule", rule), ("result", result)]))
+    }
+
+    pub fn fight(&self, rule: &str) {
+        self.fights.get_or_create(&labels([("rule", rule)])).inc();
+    }
+
+    /// A pass that ended with no report.
+    pub fn defect(&self, rule: &str) {
+        self.passes.get_or_create(&labels([("rule", rule), ("result", "error")])).inc();
+    }
+
+    /// `calls` has the step of each call made, and whether it succeeded.
+    pub fn pass(&self, rule: &Rule, report: &Report, calls: &[(usize, bool)], took: Duration) {
+        let (name, verdict) = (("rule", rule.name.as_str()), &report.verdict);
+        let step = |at: usize| ("step", rule.steps[at].id.as_str());
+        let result = match (verdict.failures.is_empty(), verdict.stale) {
+            (false, _) => "error",
+            (true, true) => "conflict",
+            (true, false) => "ok",
+        };
+        self.passes.get_or_create(&labels([name, ("result", result)])).inc();
+        self.pass_duration.get_or_create(&labels([name])).observe(took.as_secs_f64());
+        for failure in &verdict.failures {
+            let labels = labels([name, ("step", &failure.step), ("verb", failure.verb.as_str())]);
+            self.step_errors.get_or_create(&labels).inc();
+        }
+        for (&at, timing) in &report.timings {
+            self.step_duration.get_or_create(&labels([name, step(at)])).observe(timing.busy.as_secs_f64());
+        }
+        for change in &report.changes {
+            let step = change.step.map_or_else(|| ("step", part_behind(change, report)), step);
+            let action = change.did.as_str().replace(' ', "_");
+            self.writes.get_or_create(&labels([name, step, ("action", &action)])).inc();
+        }
+        for &(at, succeeded) in calls {
+            let result = if succeeded { "ok" } else { "error" };
+            self.calls.get_or_create(&labels([name, step(at), ("result", result)])).inc();
+        }
+    }
+
+    /// Gauges are made anew for each scrape, so that they go when their rule does.
+    pub fn render(&self, is_leader: bool, readings: &[Reading]) -> Result<String, std::fmt::Error> {
+        let mut now = Registry::default();
+        add(&mut now, "leader", "Whether this process may write", Gauge::<i64>::default())
+            .set(is_leader.into());
+        add(&mut now, "build_info", "The version of krule", gauges())
+            .get_or_create(&labels([("version", env!("CARGO_PKG_VERSION"))]))
+            .set(1);
+        let info = add(&mut now, "rule_info", "The version of the rule that runs", gauges());
+        let current = add(&mut now, "rule_current", "Whether the file on disk is what runs", gauges());
+        let running = add(&mut now, "rule_running", "Whether the rule can follow its parents", gauges());
+        let depth = add(&mut now, "queue_depth", "Parents that wait for a pass", gauges());
+        let parents = add(&mut now, "parents", "Parents, by the outcome of their last pass", gauges());
+        for reading in readings {
+            let rule = ("rule", reading.rule.as_str());
+            if let Some(version) = &reading.version {
+                info.get_or_create(&labels([rule, ("version", version)])).set(1);
+            }
+            current.get_or_create(&labels([rule])).set(reading.is_current.into());
+            running.get_or_create(&labels([rule])).set(reading.is_running.into());
+            depth.get_or_create(&labels([rule])).set(reading.queue_depth.try_into().unwrap_or(i64::MAX));
+            for (state, count) in PARENT_STATES.into_iter().zip(reading.parents) {
+                parents.get_or_create(&labels([rule, ("state", state)])).set(count);
+            }
+        }
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode_registry(&mut text, &self.registry)?;
+        prometheus_client::encoding::text::encode(&mut text, &now)?;
+        Ok(text)
+    }
+}
+
+/// The key of the rule behind a write that no step asked for.
+fn part_behind(change: &Change, report: &Report) -> &'static str {
+    match change.did {
+        Did::WroteStatus => "status",
+        Did::Deleted | Did::Released if !report.parent.is_deleting() => "retired",
+        _ => "finalizer",
+    }
+}

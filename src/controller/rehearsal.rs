@@ -1,0 +1,125 @@
+//! A pass that changes nothing: it reads the caches, pretends that its writes succeed, and makes no call.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::memory::Recollection;
+use crate::cluster::{Answers, Cluster};
+use crate::driver::live::{Binding, reply_key};
+use crate::driver::{self, Backend, Report};
+use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query};
+use crate::plan::{Call, Facts, Objects, Operation, Read, Reply, Write, Written};
+
+/// What rehearsals read and no cache holds. It is fetched for all parents at once, between rounds.
+#[derive(Default)]
+pub struct Supplies {
+    answers: Answers,
+    wanted: Mutex<HashSet<Query>>,
+}
+
+impl Supplies {
+    /// Fails if the API server did, since that says nothing about the rule.
+    pub async fn fetch(&mut self, cluster: &Cluster) -> Result<(), ApiError> {
+        let mut by_kind: HashMap<Kind, Vec<Query>> = HashMap::new();
+        for query in self.wanted.get_mut().drain() {
+            by_kind.entry(query.kind.clone()).or_default().push(query);
+        }
+        for (kind, queries) in by_kind {
+            self.answers.extend(cluster.fetch_many(&kind, queries).await);
+        }
+        let mut errors = self.answers.values().filter_map(|answer| answer.as_ref().err());
+        errors.find(|error| error.class == ErrorClass::Unavailable).cloned().map_or(Ok(()), Err)
+    }
+}
+
+struct Rehearsal<'a> {
+    binding: &'a Binding,
+    parent: &'a Arc<Object>,
+    recollection: &'a Recollection,
+    supplies: &'a Supplies,
+    written: Mutex<HashMap<ObjectKey, Arc<Object>>>,
+    lacks_supplies: Mutex<bool>,
+}
+
+/// `None` if it read something that [`Supplies::fetch`] has yet to get.
+pub async fn rehearse(
+    binding: &Binding,
+    parent: &Arc<Object>,
+    recollection: &Recollection,
+    supplies: &Supplies,
+) -> Option<Report> {
+    let (written, lacks_supplies) = Default::default();
+    let backend = Rehearsal { binding, parent, recollection, supplies, written, lacks_supplies };
+    // Nothing that is drawn is stored, so any seed will do.
+    let facts =
+        Facts { hints: recollection.hints.clone(), ..Facts::new(parent.clone(), Timestamp::now(), [0; 32]) };
+    let report = driver::run(&binding.rule, &backend, facts).await;
+    (!backend.lacks_supplies.into_inner()).then_some(report)
+}
+
+impl Backend for Rehearsal<'_> {
+    async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
+        self.binding.cluster.kind(kind).await
+    }
+
+    async fn children(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
+        let store = self.binding.children.get(kind).ok_or_else(|| ApiError::not_served(kind))?;
+        store.children_of(&self.binding.rule.name, parent).await
+    }
+
+    async fn read(&self, Read { query, .. }: &Read) -> Result<Objects, ApiError> {
+        let known = match self.supplies.answers.get(query) {
+            _ if *query == Query::one(&self.parent.key()) => Some(vec![self.parent.clone()]),
+            Some(answer) => Some(answer.clone()?),
+            None => self.binding.cluster.cached(query),
+        };
+        let Some(mut found) = known else {
+            self.supplies.wanted.lock().insert(query.clone());
+            *self.lacks_supplies.lock() = true;
+            return Err(ApiError::unavailable("not read yet"));
+        };
+        for object in self.written.lock().values().filter(|object| query.matches(object)) {
+            found.retain(|other| other.name() != object.name());
+            found.insert(found.partition_point(|other| other.name() < object.name()), object.clone());
+        }
+        Ok(found)
+    }
+
+    async fn write(&self, write: &Write) -> Result<Written, ApiError> {
+        let mut value = write.live.as_ref().map(|live| live.value.clone()).unwrap_or_default();
+        match &write.operation {
+            Operation::Delete | Operation::Release => return Ok(Written::Gone),
+            Operation::Apply { manifest, .. } => overlay(&mut value, manifest),
+            Operation::Finalizers(names) => value["metadata"]["finalizers"] = names.clone().into(),
+            Operation::Status(status) => value["status"] = status.clone(),
+        }
+        let object = Arc::new(Object::from(value));
+        self.written.lock().insert(write.key.clone(), object.clone());
+        Ok(Written::Stored(object))
+    }
+
+    async fn call(&self, call: &Call) -> Reply {
+        let remembered = self.recollection.replies.get(&reply_key(&self.binding.rule, call));
+        remembered.map_or(Reply::Withheld, |remembered| remembered.reply.clone())
+    }
+}
+
+/// Lays a manifest over a live object, and keeps what the server has filled in, such as a port's `nodePort`.
+fn overlay(live: &mut Value, manifest: &Value) {
+    match (live, manifest) {
+        (Value::Object(live), Value::Object(manifest)) => {
+            for (key, value) in manifest {
+                overlay(live.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (Value::Array(live), Value::Array(manifest)) => {
+            live.resize(manifest.len(), Value::Null);
+            live.iter_mut().zip(manifest).for_each(|(live, value)| overlay(live, value));
+        }
+        (live, manifest) => *live = manifest.clone(),
+    }
+}

@@ -1,0 +1,224 @@
+//! Judges a new version of a rule by rehearsing it on every parent, before it may replace the old one.
+//!
+//! Only what the edit causes counts: wherever the new version fails or deletes, the old one is rehearsed
+//! too, on the same objects.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::queue::Queue;
+use super::rehearsal::{Supplies, rehearse};
+use crate::driver::live::Binding;
+use crate::driver::{Did, Report};
+use crate::object::tracking::{OWNER_ANNOTATION, Owner};
+use crate::object::{ApiError, ErrorClass, Name, ObjectKey};
+use crate::plan::{self, Failure, Phase, Standing, State, Verb};
+use crate::rule::Rule;
+
+/// How many examples a message gives.
+const EXAMPLES: usize = 3;
+/// Each round gets one level further into lookups that depend on lookups.
+const MAX_ROUNDS: usize = 32;
+
+pub struct Trial<'a> {
+    pub old: &'a Binding,
+    pub new: &'a Binding,
+    /// The running rule's, for what it remembers of each parent.
+    pub queue: Option<&'a Queue>,
+}
+
+/// The working parents on which a version was last found harmful. It is not cleared by their breaking
+/// for some other reason, which would only hide the harm.
+#[derive(Default)]
+pub struct Witnesses(HashSet<Name>);
+
+#[derive(Default)]
+struct Findings {
+    failures: BTreeMap<Name, Failure>,
+    deletions: Vec<ObjectKey>,
+    witnesses: HashSet<Name>,
+    /// A witness that can no longer tell.
+    silenced: Option<Name>,
+}
+
+impl Trial<'_> {
+    /// The error says why the new version must not run.
+    pub async fn judge(&self, witnesses: &mut Witnesses) -> Result<(), String> {
+        let undecided = |error: ApiError| format!("it cannot be judged yet: {error}");
+        wait_for_caches(self.old).await.and(wait_for_caches(self.new).await).map_err(undecided)?;
+        if let Some(Err(error)) = self.new.parents.health()
+            && !self.old.parents.names().is_empty()
+        {
+            return Err(format!("it could not follow its parents: {error}"));
+        }
+        let findings = self.examine_all(witnesses).await.map_err(undecided)?;
+        witnesses.0.extend(findings.witnesses.iter().cloned());
+        findings.objection(&self.new.rule).map_or(Ok(()), Err)
+    }
+
+    async fn examine_all(&self, witnesses: &Witnesses) -> Result<Findings, ApiError> {
+        let (mut findings, mut supplies) = (Findings::default(), <[Supplies; 2]>::default());
+        let mut names = self.new.parents.names();
+        for _ in 0..MAX_ROUNDS {
+            let mut postponed = Vec::new();
+            for name in names {
+                if !self.examine(&name, &supplies, witnesses, &mut findings).await? {
+                    postponed.push(name);
+                }
+                // A rehearsal never waits, so it would otherwise keep its thread from the passes.
+                tokio::task::yield_now().await;
+            }
+            if postponed.is_empty() {
+                return Ok(findings);
+            }
+            // The versions may act as different accounts.
+            for (supplies, binding) in supplies.iter_mut().zip([self.old, self.new]) {
+                supplies.fetch(&binding.cluster).await?;
+            }
+            names = postponed;
+        }
+        Err(ApiError::unavailable("what it reads keeps changing"))
+    }
+
+    /// Says whether it had all that it needed.
+    async fn examine(
+        &self,
+        name: &Name,
+        [old_supplies, new_supplies]: &[Supplies; 2],
+        witnesses: &Witnesses,
+        findings: &mut Findings,
+    ) -> Result<bool, ApiError> {
+        let parent = self.new.parents.get(name)?;
+        let Some(parent) = parent.filter(|parent| plan::standing(&self.new.rule, parent) == Standing::Live)
+        else {
+            return Ok(true);
+        };
+        let recollection = self.queue.map(|queue| queue.recall(name)).unwrap_or_default();
+        let Some(new) = rehearse(self.new, &parent, &recollection, new_supplies).await else {
+            return Ok(false);
+        };
+        let is_witness = witnesses.0.contains(name);
+        if new.verdict.failures.is_empty() && deleted(&new).next().is_none() && !is_witness {
+            return Ok(true);
+        }
+        let old = match self.old.parents.get(name)?.filter(|old| old.uid() == parent.uid()) {
+            Some(parent) => match rehearse(self.old, &parent, &recollection, old_supplies).await {
+                Some(old) => Some(old).filter(|old| old.verdict.phase == Phase::Reconciled),
+                None => return Ok(false),
+            },
+            None => None,
+        };
+        let doomed: HashSet<&ObjectKey> = old.iter().flat_map(deleted).collect();
+        let deletions: Vec<ObjectKey> = deleted(&new).filter(|key| !doomed.contains(key)).cloned().collect();
+        let is_caused = |failure: &&Failure| {
+            old.as_ref().is_some_and(|old| worked(&self.old.rule, old, failure))
+                && !is_artefact(&self.new.rule, &new, failure)
+        };
+        let failure = new.verdict.failures.iter().find(is_caused);
+        let works_now = old.as_ref().is_some_and(|old| old.verdict.failures.is_empty());
+        if works_now && (failure.is_some() || !deletions.is_empty()) {
+            findings.witnesses.insert(name.clone());
+        } else if is_witness && !works_now && !new.verdict.failures.is_empty() {
+            findings.silenced = Some(name.clone());
+        }
+        findings.failures.extend(failure.map(|failure| (name.clone(), failure.clone())));
+        findings.deletions.extend(deletions);
+        Ok(true)
+    }
+
+    /// By step: the children that no pass of the new version will see, since it does not watch their kind.
+    pub async fn left_behind(&self) -> BTreeMap<String, Vec<ObjectKey>> {
+        let (rule, mut left) = (&self.new.rule, BTreeMap::<String, Vec<ObjectKey>>::new());
+        for (kind, store) in
+            self.old.children.iter().filter(|(kind, _)| !self.new.children.contains_key(kind))
+        {
+            // The step may have moved to another version of the kind, or to `owns`.
+            let is_kept = |name: &str| {
+                rule.children()
+                    .any(|(step, child)| step.name == name && child.place.kind.is(kind.group(), kind.name()))
+            };
+            for parent in self.old.parents.names() {
+                for child in store.children_of(&rule.name, &parent).await.unwrap_or_default() {
+                    let owner = child.annotation(OWNER_ANNOTATION).and_then(Owner::parse);
+                    if let Some(owner) = owner.filter(|owner| !is_kept(owner.step)) {
+                        left.entry(owner.step.into()).or_default().push(child.key());
+                    }
+                }
+            }
+        }
+        left
+    }
+}
+
+/// A lasting error, such as a missing CRD, is the rule's to fail on. A passing one leaves no verdict.
+async fn wait_for_caches(binding: &Binding) -> Result<(), ApiError> {
+    let is_passing = |error: &ApiError| matches!(error.class, ErrorClass::Unavailable | ErrorClass::Expired);
+    for store in binding.children.values().chain([&binding.parents]) {
+        store.synced().await.err().filter(is_passing).map_or(Ok(()), Err)?;
+    }
+    for kind in binding.rule.kinds() {
+        binding.cluster.kind(kind).await.err().filter(is_passing).map_or(Ok(()), Err)?;
+    }
+    Ok(())
+}
+
+fn deleted(report: &Report) -> impl Iterator<Item = &ObjectKey> {
+    report.changes.iter().filter(|change| change.did == Did::Deleted).map(|change| &change.key)
+}
+
+/// Whether the old version is free of this failure. For a parent that fails already, only a step that
+/// ran well counts: an edit that cures one fault may uncover the next.
+fn worked(rule: &Rule, old: &Report, failure: &Failure) -> bool {
+    old.verdict.failures.is_empty()
+        || old.verdict.steps.iter().any(|outcome| {
+            rule.steps[outcome.step].id == failure.step
+                && matches!(outcome.state, State::Ready | State::Unready)
+        })
+}
+
+/// Whether the failure may be only that a pretended child lacks what the server would fill in.
+fn is_artefact(rule: &Rule, report: &Report, failure: &Failure) -> bool {
+    let mut created =
+        report.changes.iter().filter(|change| change.did == Did::Created).filter_map(|change| change.step);
+    created.any(|child| match rule.steps.iter().find(|step| step.id == failure.source) {
+        Some(step) => {
+            failure.verb == Verb::Check && step.reads().iter().any(|path| rule.step_of(path) == Some(child))
+        }
+        None => failure.message.contains(&format!("{}.", rule.steps[child].id)),
+    })
+}
+
+/// The first few, and how many more there are.
+pub fn examples(all: impl ExactSizeIterator<Item = impl ToString>) -> String {
+    let more = all.len().saturating_sub(EXAMPLES);
+    let shown = all.take(EXAMPLES).map(|each| each.to_string());
+    shown.chain((more > 0).then(|| format!("and {more} more"))).collect::<Vec<_>>().join("; ")
+}
+
+impl Findings {
+    fn objection(mut self, rule: &Rule) -> Option<String> {
+        let (count, limit) = (self.deletions.len(), rule.max_reload_deletions);
+        if !self.failures.is_empty() {
+            let parents = match self.failures.len() {
+                1 => "1 parent that works now".into(),
+                count => format!("{count} parents that work now"),
+            };
+            let failures =
+                examples(self.failures.iter().map(|(parent, failure)| format!("{parent}: {failure}")));
+            Some(format!(
+                "it would fail for {parents} ({failures}). Mend the rule, or mend or pause those parents"
+            ))
+        } else if count > limit {
+            self.deletions.sort();
+            let children = if count == 1 { "child" } else { "children" };
+            Some(format!(
+                "it would delete {count} {children} ({}), and `maxReloadDeletions` is {limit}. If you mean that, set it to {count}",
+                examples(self.deletions.iter())
+            ))
+        } else {
+            let parent = self.silenced?;
+            Some(format!(
+                "it was refused over {parent}, which now fails under either version. Mend that, or save the rule again"
+            ))
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Metrics, health and traces.
+
+use super::*;
+use crate::standins::sink::Sink;
+
+#[test]
+fn metrics_count_what_happened_and_name_no_parent() {
+    let (t, sink) = (with_widgets(&["fine", "halted", "leaving"]), Sink::start());
+    widget(&t, "wrong", json!({}));
+    widget(&t, "slow", json!({"size": 0}));
+    let keys = format!(
+        "finalizer: {{holdWhile: true}}\n  calls: {{ping: {{http: {{url: '{}'}}, every: 1h}}}}",
+        sink.url
+    );
+    let rule =
+        rule_with(&keys).replace("    main:\n", "    main:\n      ready: $.self.data.size != 'is 0'\n");
+    let engine = t.engine().rule("widget", rule).args(&["--allow-calls", "127.0.0.1"]).start();
+    engine.settle();
+    t.patch("Widget", "halted", "metadata: {annotations: {krule.dev/paused: 'true'}}");
+    t.delete("Widget", "leaving");
+    for state in ["ready", "unready", "failed", "deleting", "paused"] {
+        wait_metric(&engine, &format!(r#"krule_parents{{rule="widget",state="{state}"}}"#), 1.0);
+    }
+    let read =
+        |name: &str, labels: &str| metric(&engine, &format!(r#"krule_{name}{{rule="widget"{labels}}}"#));
+    assert_eq!(read("writes_total", r#",step="children.main",action="created""#), Some(4.0));
+    assert_eq!(read("writes_total", r#",step="finalizer",action="added_finalizer""#), Some(5.0));
+    assert_eq!(
+        read("calls_total", r#",step="calls.ping",result="ok""#),
+        Some(sink.received("").len() as f64)
+    );
+    assert_eq!(read("step_duration_seconds_count", r#",step="children.extra""#), Some(5.0));
+    assert_eq!(read("fights_total", ""), Some(0.0));
+    for (name, labels) in [
+        ("passes_total", r#",result="ok""#),
+        ("passes_total", r#",result="error""#),
+        ("pass_duration_seconds_sum", ""),
+        ("step_errors_total", r#",step="children.main",verb="render""#),
+        ("rule_current", ""),
+        ("rule_running", ""),
+    ] {
+        assert!(read(name, labels) > Some(0.0), "{name}{labels}");
+    }
+    let text = engine.get("/metrics").ok().as_str().unwrap().to_owned();
+    assert!(text.ends_with("# EOF\n") && !text.contains("halted") && !text.contains(&t.namespace), "{text}");
+    assert_eq!(engine.rule("widget")["lastError"]["parent"], t.expand("$NS/wrong"));
+
+    eventually("a fight", || {
+        t.patch("ConfigMap", "fine", "data: {edition: mine}");
+        read("fights_total", "") > Some(0.0)
+    });
+    t.delete("Widget", "fine");
+    wait_metric(&engine, r#"krule_parents{rule="widget",state="ready"}"#, 0.0);
+    engine.reload("widget", "spec: [");
+    assert_eq!(
+        (read("rule_current", ""), read("reloads_total", r#",result="broken""#)),
+        (Some(0.0), Some(1.0))
+    );
+    engine.remove_rule("widget");
+    assert_eq!(read("rule_current", ""), None);
+}
+
+#[test]
+fn healthz_fails_while_parents_wait_and_no_pass_ends() {
+    let t = with_widgets(&["a", "b", "c", "d", "e", "f", "g", "h"]);
+    let mut engine = t.engine().rule("widget", RULE).args(&["--workers", "1", "--stuck-after", "2s"]).build();
+    let writes = engine.proxy.on("WRITE", "").hold();
+    engine.start();
+    let reply = wait_until("a stall", || engine.get("/healthz").body, |body| *body != "ok\n");
+    assert_has(reply.as_str().unwrap(), &["parents of rule widget are waiting"]);
+    assert_eq!(engine.get("/healthz").status, 503);
+    assert!(metric(&engine, r#"krule_queue_depth{rule="widget"}"#) > Some(0.0));
+    writes.release();
+    eventually("health", || engine.get("/healthz").status == 200);
+}
+
+#[test]
+fn each_pass_is_a_trace_with_a_span_per_step() {
+    let (t, collector) = (with_widgets(&[]), Sink::start());
+    widget(&t, "a", json!({"pin": "hunter2"}));
+    let check =
+        "checks: {pin: {require: false, message: 'not {{parent.spec.pin}}', after: [children.extra]}}";
+    let rule = rule_with(check).replace("kind: Widget}", "kind: Widget, sensitive: [spec.pin]}");
+    let builder = t.engine().rule("widget", rule).args(&["--otlp-endpoint", &collector.url]);
+    let _engine = builder.env("OTEL_EXPORTER_OTLP_HEADERS", "x-team=a%20b").start();
+
+    let request = wait_some("a trace", || collector.received("POST /v1/traces ").into_iter().next());
+    assert_has(&request.head, &["x-team: a b", "application/json"]);
+    assert!(!request.body.to_string().contains("hunter2"));
+    let spans = request.body["resourceSpans"][0]["scopeSpans"][0]["spans"].as_array().unwrap();
+    let span = |name: &str| spans.iter().find(|span| span["name"] == name).unwrap();
+    let times = |span: &Value| {
+        ["startTimeUnixNano", "endTimeUnixNano"]
+            .map(|key| span[key].as_str().unwrap().parse::<u64>().unwrap())
+    };
+    let pass = span("pass widget");
+    assert_eq!([&pass["traceId"], &pass["spanId"]].map(|id| id.as_str().unwrap().len()), [32, 16]);
+    for step in ["checks.pin", "children.main", "children.extra"].map(span) {
+        assert_eq!([&step["traceId"], &step["parentSpanId"]], [&pass["traceId"], &pass["spanId"]]);
+        assert!([times(pass)[0], times(step)[0], times(step)[1], times(pass)[1]].is_sorted());
+    }
+    assert!(times(span("children.extra"))[0] < times(span("children.extra"))[1]);
+    assert_match(&span("checks.pin")["status"], "{code: 2, message: 'checks.pin: not ***'}");
+}
