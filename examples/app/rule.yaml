@@ -7,6 +7,16 @@ spec:
   parent:
     apiVersion: example.com/v1
     kind: App
+    define:
+      spec:
+        image: {type: string, required: true}
+        migrate: {items: string, required: true, description: The command that migrates the data.}
+        configMap: {type: string, required: true, description: The ConfigMap that holds the environment.}
+        replicas: {type: integer, minimum: 1, default: 1}
+        maxReplicas: {type: integer, minimum: 1, description: Scale between replicas and this.}
+      columns:
+        - {name: Image, path: .status.image}
+        - {name: Ready, path: '.status.conditions[?(@.type=="Ready")].status'}
 
   vars:
     name: "{{parent.metadata.name}}"

@@ -1,14 +1,17 @@
 //! The command line. Results go to stdout and diagnostics to stderr.
 
+mod check;
+mod completions;
 mod flags;
 mod logging;
 mod masking;
 mod offline;
 mod rbac;
-mod render;
 mod release;
+mod render;
 mod run;
 mod sandbox;
+mod schema;
 mod terminal;
 mod test;
 
@@ -36,6 +39,9 @@ enum Command {
     Render(render::Args),
     Test(test::Args),
     Release(release::Args),
+    Check(check::Args),
+    Schema(schema::Args),
+    Completions(completions::Args),
 }
 
 /// How a command can end, other than well.
@@ -52,6 +58,14 @@ impl Exit {
     }
 }
 
+/// Writes a result to stdout. A reader that stops early, as `head` does, is no error.
+fn print_all(write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Result<(), Exit> {
+    match write(&mut std::io::stdout().lock()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(Exit::trouble(error)),
+        _ => Ok(()),
+    }
+}
+
 async fn dispatch(command: Command) -> Result<(), Exit> {
     match command {
         Command::Run(args) => run::run(args).await,
@@ -60,6 +74,9 @@ async fn dispatch(command: Command) -> Result<(), Exit> {
         Command::Render(args) => render::run(args),
         Command::Test(args) => test::run(&args),
         Command::Release(args) => release::run(args).await,
+        Command::Check(args) => check::run(args).await,
+        Command::Schema(args) => schema::run(args),
+        Command::Completions(args) => completions::run(args),
     }
 }
 

@@ -74,6 +74,9 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     } else {
         Some(controller::load(args.rules.clone(), args.settings.clone())?)
     };
+    // The engine would define these kinds too, but only after their objects had been applied.
+    let rules = files::load(&args.rules, &args.settings).rules;
+    objects.extend(rules.into_iter().filter_map(|rule| crate::schema::definition(&rule)));
     for path in &args.apply {
         objects.extend(read_objects(path)?);
     }

@@ -23,7 +23,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub use api::{Api, MERGE_PATCH, Url};
+pub use api::{APPLY, Api, MERGE_PATCH, Url};
 pub use events::Recorder;
 pub use gate::Gate;
 pub use lease::{Lease, lease_name};

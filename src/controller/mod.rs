@@ -2,6 +2,7 @@
 
 mod admin;
 mod candidate;
+mod define;
 mod files;
 mod memory;
 mod metrics;

@@ -36,7 +36,7 @@ pub enum Health {
 
 pub struct Runner {
     shared: Arc<Shared>,
-    _tasks: [AbortOnDropHandle<()>; 2],
+    _tasks: [AbortOnDropHandle<()>; 3],
 }
 
 struct Shared {
@@ -64,7 +64,11 @@ impl Runner {
             passes: AtomicU64::new(0),
         });
         shared.wake_all();
-        let tasks = [tokio::spawn(dispatch(shared.clone())), tokio::spawn(monitor(shared.clone()))];
+        let tasks = [
+            tokio::spawn(dispatch(shared.clone())),
+            tokio::spawn(monitor(shared.clone())),
+            tokio::spawn(super::define::keep(shared.binding.subscribe())),
+        ];
         Self { shared, _tasks: tasks.map(AbortOnDropHandle::new) }
     }
 

@@ -4,14 +4,27 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Engine;
+use super::define::{self, Mode, Setback};
 use crate::rule::Rule;
-use crate::schema;
+use crate::schema::{self, Catalog};
 use crate::yaml::Diagnostic;
 
 impl Engine {
     /// `on_disk` holds the rules that are meant to run beside this one.
     pub(super) async fn vet(&self, rule: &Rule, on_disk: &BTreeMap<String, Arc<Rule>>) -> Result<(), String> {
-        let mistakes = self.clashes(rule, on_disk);
+        let cluster = self.cluster_for(rule).map_err(|error| error.message)?;
+        let mut catalog = Catalog::of_rules([rule].into_iter().chain(on_disk.values().map(Arc::as_ref)));
+        let mut mistakes = catalog.check_with_cluster(cluster.api(), rule).await;
+        mistakes.extend(self.clashes(rule, on_disk));
+        if mistakes.is_empty() {
+            // A reload may still be refused for other reasons, so its runner writes the CRD later. It also
+            // tries again after any failure here.
+            let is_running = self.runners.lock().contains_key(&rule.name);
+            let mode = if is_running { Mode::Rehearse } else { Mode::Write };
+            if let Err(Setback::Refused(mistake)) = define::establish(&cluster, rule, mode).await {
+                mistakes.push(mistake);
+            }
+        }
         let drawn: Vec<String> = mistakes.iter().map(|mistake| mistake.render(&rule.source, false)).collect();
         if drawn.is_empty() { Ok(()) } else { Err(drawn.join("\n")) }
     }

@@ -20,6 +20,7 @@ use crate::plan::{
     self, Call, Effect, Facts, Next, Objects, Progress, Read, Reply, Standing, Way, Write, Written,
 };
 use crate::rule::Rule;
+use crate::rule::define::values::fill_defaults;
 
 /// How many effects of one step run at a time.
 const STEP_CONCURRENCY: usize = 8;
@@ -51,6 +52,10 @@ enum Shared {
 
 /// `facts` holds the parent, the time, the seed and any hints.
 pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Report {
+    // A parent from a file, or one cached before its CRD last changed, lacks the defaults.
+    if let Some(definition) = &rule.parent.definition {
+        fill_defaults(&definition.schema, &mut Arc::make_mut(&mut facts.parent).value);
+    }
     if !matches!(plan::standing(rule, &facts.parent), Standing::Ignored | Standing::Paused) {
         gather(rule, backend, &mut facts).await;
     }

@@ -2,7 +2,7 @@
 
 use super::path::STEP_ROOTS;
 use super::run::{Origin, Slot};
-use super::{Path, Segment};
+use super::{Outline, Path, Segment};
 use crate::yaml::{Diagnostic, Span, suggest};
 
 pub(super) const ROOTS: [&str; 7] = ["parent", "params", "vars", "lookups", "children", "calls", "deleting"];
@@ -74,6 +74,8 @@ pub(super) struct Compiler<'a> {
     pub reads: Vec<Path>,
     /// Paths that stand alone in a filter, where they test for presence and not for truth.
     pub presence_tests: Vec<Path>,
+    /// What each template and query of a tree gives, by its place.
+    pub outlines: Vec<(Span, Outline)>,
     /// Inside a `$once`: whether it has used `random` so far.
     pub draws: Option<bool>,
     /// The stretches of `reads` that are inside a `$once` that draws.
@@ -83,8 +85,17 @@ pub(super) struct Compiler<'a> {
 
 impl<'a> Compiler<'a> {
     pub fn new(context: Context<'a>, diagnostics: &'a mut Vec<Diagnostic>) -> Self {
-        let (reads, presence_tests, uncached) = Default::default();
-        Compiler { context, bindings: Vec::new(), reads, presence_tests, draws: None, uncached, diagnostics }
+        let (reads, presence_tests, outlines, uncached) = Default::default();
+        Compiler {
+            context,
+            bindings: Vec::new(),
+            reads,
+            presence_tests,
+            outlines,
+            draws: None,
+            uncached,
+            diagnostics,
+        }
     }
 
     /// Records a mistake. It returns `None`, for the caller to pass on.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::format::{self, DOCUMENT, METADATA, PARENT, SPEC};
 use super::reader::{Reader, given};
-use super::{Parent, Retired, Rule, Section, Setting, graph, status, steps};
+use super::{Parent, Retired, Rule, Section, Setting, define, graph, status, steps};
 use crate::expr::{Context, Query, Segment};
 use crate::object::{Name, Selector, tracking};
 use crate::yaml::{self, Data, Diagnostic, Node, Source};
@@ -20,6 +20,8 @@ pub struct Compiled {
     pub errors: Vec<Diagnostic>,
     /// The names of the rules that have mistakes, where they could be read.
     pub broken: Vec<String>,
+    /// Those rules, as far as they compiled. They must not run, but can be searched for more mistakes.
+    pub drafts: Vec<Arc<Rule>>,
     /// How many documents are Kubernetes objects of other kinds.
     pub others: usize,
 }
@@ -39,7 +41,11 @@ pub fn compile(source: &Arc<Source>, settings: &[Setting]) -> Compiled {
         let rule = rule(&mut reader, source, document, settings);
         match rule {
             Some(rule) if reader.errors.is_empty() => compiled.rules.push(Arc::new(rule)),
-            _ => compiled.broken.extend(rule.map(|rule| rule.name)),
+            Some(rule) => {
+                compiled.broken.push(rule.name.clone());
+                compiled.drafts.push(Arc::new(rule));
+            }
+            None => {}
         }
         compiled.errors.append(&mut reader.errors);
     }
@@ -149,8 +155,10 @@ fn parent(reader: &mut Reader, node: &Node) -> Parent {
     if let Some(when) = &when {
         reader.only_reads(when.reads(), &["parent", "params"]);
     }
+    let kind = reader.checked_kind(node, api_version.as_deref(), kind.as_deref());
     Parent {
-        kind: reader.checked_kind(node, api_version.as_deref(), kind.as_deref()),
+        definition: define::compile(reader, node, &kind),
+        kind,
         selector: selector.unwrap_or_default(),
         when,
         sensitive: reader

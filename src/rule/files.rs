@@ -41,6 +41,8 @@ pub struct Loaded {
     pub problems: Vec<Problem>,
     /// The names of the rules that did not load, where they could be read.
     pub broken: Vec<String>,
+    /// Those rules, as far as they compiled. They must not run.
+    pub drafts: Vec<Arc<Rule>>,
 }
 
 /// The file itself, or the YAML and JSON files directly in a folder. Dot names are skipped: editors and
@@ -106,14 +108,14 @@ pub fn load_bytes(name: &str, bytes: &[u8], settings: &[Setting]) -> Loaded {
     };
     let source = match Source::decode(name, bytes) {
         Ok(source) => Arc::new(source),
-        Err(message) => return whole(message),
+        Err(message) => return whole(message.strip_prefix(name).unwrap_or(&message).trim_start().into()),
     };
     let compiled = compile(&source, settings);
     if compiled.rules.is_empty() && compiled.errors.is_empty() && compiled.others == 0 {
         return whole("is empty: write a rule in it, or remove it".into());
     }
     let problems = compiled.errors.into_iter().map(|error| Problem::At(source.clone(), error)).collect();
-    Loaded { rules: compiled.rules, problems, broken: compiled.broken }
+    Loaded { rules: compiled.rules, problems, broken: compiled.broken, drafts: compiled.drafts }
 }
 
 pub fn duplicate(rule: &Rule, first: &Rule) -> Problem {
@@ -139,6 +141,7 @@ pub fn load(paths: &[PathBuf], settings: &[Setting]) -> Loaded {
         for mut file in files {
             all.problems.append(&mut file.problems);
             all.broken.append(&mut file.broken);
+            all.drafts.append(&mut file.drafts);
             for rule in file.rules {
                 match by_name.get(&rule.name) {
                     Some(first) => all.problems.push(duplicate(&rule, first)),

@@ -1,6 +1,7 @@
 //! Every key of the rule format.
 
 use super::arguments;
+use super::define::format::DEFINE;
 use super::keys::Key;
 use super::keys::Shape::{self, Any, Boolean, Duration, Fields, Integer, List, Map, OneOf, Open, Test, Text};
 
@@ -87,6 +88,7 @@ pub const PARENT: &[Key] = &[
         "Paths of secret fields, such as `spec.token`, to mask everywhere.",
     ),
     Key::optional("pausable", Boolean, "Whether `krule.dev/paused` on a parent is obeyed. Default true."),
+    Key::optional("define", Fields(DEFINE), "Create the CRD of this kind, and keep it up to date."),
 ];
 
 const WHEN: Key = Key::optional("when", Test, "Run only if this holds; with `each`, per element.");

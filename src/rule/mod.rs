@@ -3,16 +3,21 @@
 
 pub mod arguments;
 mod compile;
+pub mod define;
 pub mod files;
 pub mod format;
 mod graph;
+mod json_schema;
 pub mod keys;
 mod model;
 mod params;
 pub mod reader;
+mod reads;
 mod status;
 mod steps;
 
 pub use compile::compile;
+pub use json_schema::json_schema;
 pub use model::*;
 pub use params::{Constants, Setting};
+pub use reads::Reads;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::define::Definition;
 use super::keys::Key;
 use crate::expr::{Path, Query, Test, Tree};
 use crate::object::{Kind, Selector, tracking};
@@ -44,6 +45,7 @@ pub struct Parent {
     pub when: Option<Test>,
     pub sensitive: Vec<Query>,
     pub pausable: bool,
+    pub definition: Option<Definition>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -258,50 +260,13 @@ impl Rule {
             || self.steps.iter().any(|step| !step.section.is_lazy() && step.during != During::Reconcile)
     }
 
-    /// Every path that the rule reads.
-    pub fn reads(&self) -> Vec<&Path> {
-        let mut reads = Reads::default();
-        reads.trees(&self.labels).trees(&self.annotations).tests(&self.parent.when);
-        for status in self.status.iter() {
-            reads.trees(status.fields.values());
-            for case in status.conditions.values().flatten() {
-                reads.tests(&case.when).trees(case.fields.values());
-                reads.0.extend(case.from.iter().flat_map(Query::reads));
-            }
-        }
-        for event in self.events.iter().flatten() {
-            reads.tests(&event.when).trees([&event.reason]).trees(&event.message);
-        }
-        for finalizer in self.finalizer.iter() {
-            reads.tests(&finalizer.hold_while).trees(&finalizer.message);
-            for lookup in &finalizer.delete {
-                reads.trees(&lookup.place.namespace).trees(&lookup.selector);
-            }
-        }
-        reads.0.extend(self.steps.iter().flat_map(Step::reads));
-        reads.0
+    /// The cases of every condition.
+    pub fn cases(&self) -> impl Iterator<Item = &Case> {
+        self.status.iter().flat_map(|status| status.conditions.values().flatten())
     }
 }
 
 impl Step {
-    /// Every path that this step reads itself.
-    pub fn reads(&self) -> Vec<&Path> {
-        let mut reads = Reads::default();
-        reads.tests(&self.when).trees(&self.each).tests(&self.ready);
-        match &self.action {
-            Action::Var(tree) => reads.trees([tree]),
-            Action::Lookup(lookup) => {
-                reads.trees(&lookup.place.namespace).trees(&lookup.name).trees(&lookup.selector)
-            }
-            Action::Check(check) => reads.tests([&check.require]).trees(&check.reason).trees(&check.message),
-            Action::Call(call) => reads.trees([&call.arguments]).tests(&call.tolerate),
-            Action::Child(child) => {
-                reads.trees([&child.template]).trees(&child.owns).tests(&child.replace_when)
-            }
-        };
-        reads.0
-    }
-
     /// The kind that this step reads or makes.
     pub fn kind(&self) -> Option<&Kind> {
         match &self.action {
@@ -309,21 +274,6 @@ impl Step {
             Action::Child(child) => Some(&child.place.kind),
             _ => None,
         }
-    }
-}
-
-#[derive(Default)]
-struct Reads<'a>(Vec<&'a Path>);
-
-impl<'a> Reads<'a> {
-    fn trees(&mut self, trees: impl IntoIterator<Item = &'a Tree>) -> &mut Self {
-        self.0.extend(trees.into_iter().flat_map(Tree::reads));
-        self
-    }
-
-    fn tests(&mut self, tests: impl IntoIterator<Item = &'a Test>) -> &mut Self {
-        self.0.extend(tests.into_iter().flat_map(Test::reads));
-        self
     }
 }
 

@@ -136,6 +136,11 @@ impl Reader {
             self.error(node.span, "this cannot be a template", "write the value itself");
             return None;
         }
+        self.text(node)
+    }
+
+    /// Text in which `{{` means nothing.
+    pub fn text<'n>(&mut self, node: &'n Node) -> Option<&'n str> {
         if node.as_str().is_none() {
             self.mistyped(node, "text");
         }

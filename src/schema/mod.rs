@@ -1,5 +1,38 @@
 //! Checks compiled rules against the kinds that they touch, and against each other.
+//!
+//! A rule that fails here does not run, so only what is certain is reported: whatever a schema leaves open,
+//! or a helper makes of a value, passes.
 
+mod builtin;
+mod catalog;
+mod crd;
+mod model;
+mod openapi;
+mod probe;
+mod reads;
 mod rivals;
+mod types;
+mod writes;
 
+pub use catalog::Catalog;
+pub use crd::{DEFINED_BY_LABEL, definition};
 pub use rivals::clashes;
+
+use crate::rule::Rule;
+use crate::yaml::{Diagnostic, Node};
+
+/// Every mistake that these schemas show in the rule, in file order.
+pub fn check(rule: &Rule, catalog: &Catalog) -> Vec<Diagnostic> {
+    let types = types::Types::new(rule, catalog);
+    let mut mistakes = builtin::misnamed_kinds(rule, catalog);
+    mistakes.extend(reads::check(&types));
+    mistakes.extend(writes::check(&types));
+    mistakes.sort_by(|a, b| (a.span, &a.message).cmp(&(b.span, &b.message)));
+    mistakes.dedup_by(|a, b| a.span == b.span && a.message == b.message);
+    mistakes
+}
+
+/// What the rule's file has under these keys of `spec`.
+fn in_spec<'a>(rule: &'a Rule, keys: &[&str]) -> Option<&'a Node> {
+    keys.iter().try_fold(rule.document.get("spec")?, |node, key| node.get(key))
+}

@@ -1,7 +1,7 @@
 //! Finds two rules that would undo each other's writes for ever.
 
 use crate::rule::Rule;
-use crate::yaml::{Data, Diagnostic, Entry};
+use crate::yaml::{Diagnostic, Entry, Node};
 
 /// What `rule` writes that `other` writes too.
 pub fn clashes(rule: &Rule, other: &Rule) -> Vec<Diagnostic> {
@@ -11,6 +11,10 @@ pub fn clashes(rule: &Rule, other: &Rule) -> Vec<Diagnostic> {
     }
     let rival = format!("rule `{}` in {}", other.name, other.source.name);
     let mut found = Vec::new();
+    if let (Some(define), Some(_)) = (&rule.parent.definition, &other.parent.definition) {
+        let message = format!("{rival} also defines {}", kind.name());
+        found.push(Diagnostic::new(define.span, message).help("keep `define` in one of them"));
+    }
     if !has_same_parents(rule, other) {
         return found;
     }
@@ -35,11 +39,7 @@ fn has_same_parents(rule: &Rule, other: &Rule) -> bool {
 }
 
 fn written<'a>(rule: &'a Rule, section: &str) -> &'a [Entry] {
-    let node = ["spec", "status", section].iter().try_fold(&rule.document, |node, key| node.get(key));
-    match node.map(|node| &node.data) {
-        Some(Data::Map(entries)) => entries,
-        _ => &[],
-    }
+    super::in_spec(rule, &["status", section]).map_or(&[], Node::entries)
 }
 
 /// A field named `conditions` replaces every condition.

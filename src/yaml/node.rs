@@ -49,6 +49,14 @@ impl Node {
         }
     }
 
+    /// Empty for anything but a map.
+    pub fn entries(&self) -> &[Entry] {
+        match &self.data {
+            Data::Map(entries) => entries,
+            _ => &[],
+        }
+    }
+
     pub fn as_str(&self) -> Option<&str> {
         match &self.data {
             Data::Text(text) => Some(text),

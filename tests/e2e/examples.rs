@@ -4,6 +4,11 @@ use crate::support::*;
 
 /// Applies an example's objects, with the test's namespace for `default`, and describes its engine.
 fn example<'t>(t: &'t Test, name: &str) -> EngineBuilder<'t> {
+    apply_objects(t, name);
+    t.engine().rule_file(format!("examples/{name}/rule.yaml"))
+}
+
+fn apply_objects(t: &Test, name: &str) {
     let mut objects = read_yaml(format!("examples/{name}"));
     objects.retain(|object| object["kind"].is_string() && object["apiVersion"] != "krule.dev/v1");
     for mut object in objects {
@@ -12,7 +17,6 @@ fn example<'t>(t: &'t Test, name: &str) -> EngineBuilder<'t> {
         }
         t.apply(object);
     }
-    t.engine().rule_file(format!("examples/{name}/rule.yaml"))
 }
 
 #[test]
@@ -109,7 +113,8 @@ fn deployed_image(t: &Test) -> Value {
 #[test]
 fn an_app_migrates_then_deploys_scales_and_restarts() {
     let t = Test::new();
-    let engine = example(&t, "app").start();
+    let engine = t.engine().rule_file("examples/app/rule.yaml").start();
+    apply_objects(&t, "app");
     let [first, broken, second] = ["1.0", "1.1", "1.2"].map(|tag| format!("registry.example.com/shop:{tag}"));
     end_migration(&t, &engine, &first, true);
     let deployment = t.wait_match("Deployment", "shop", "spec: {replicas: 2}");

@@ -9,9 +9,9 @@ mod syntax;
 use regex::Regex;
 use serde_json::Value;
 
-use super::Path;
 use super::helpers::Helper;
 use super::run::Origin;
+use super::{Outline, Path};
 
 #[derive(Debug)]
 pub(super) enum Template {
@@ -62,7 +62,23 @@ pub(super) struct Call {
     regex: Option<Regex>,
 }
 
+impl Template {
+    pub fn outline(&self) -> Outline {
+        if let Template::Lone(expr) = self { expr.outline() } else { Outline::Text }
+    }
+}
+
 impl Expr {
+    fn outline(&self) -> Outline {
+        match self {
+            Expr::Literal(value) => Outline::Literal(value.clone()),
+            Expr::Read(read) => read.source.clone().map_or(Outline::Unknown, Outline::Path),
+            Expr::Call(call) => {
+                Outline::Call(call.helper.name, call.arguments.iter().map(Expr::outline).collect())
+            }
+        }
+    }
+
     /// The path from a root of the scope, when the expression is nothing but a path.
     pub fn source(&self) -> Option<&Path> {
         match self {

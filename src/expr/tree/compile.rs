@@ -3,12 +3,12 @@
 use serde_json::Value;
 
 use super::{Field, Fields, Part, Yields};
-use crate::expr::Segment;
 use crate::expr::compiler::{Binding, BindingKind, Compiler, Located, ROOTS};
 use crate::expr::handlebars::Template;
 use crate::expr::jsonpath::{Condition, Selection};
 use crate::expr::run::Slot;
 use crate::expr::value::weight;
+use crate::expr::{Outline, Path, Segment};
 use crate::yaml::{Data, Entry, Node, suggest};
 
 /// The directives that say when, and how often, a map yields.
@@ -66,7 +66,10 @@ fn part(compiler: &mut Compiler, node: &Node, site: Site) -> Part {
     match &node.data {
         Data::Text(text) => match Template::compile(compiler, Located { text, span: node.span }) {
             Some(Template::Fixed(text)) => fixed(text.into()),
-            Some(template) => Part::Template { template, required: site.is_required() },
+            Some(template) => {
+                compiler.outlines.push((node.span, template.outline()));
+                Part::Template { template, required: site.is_required() }
+            }
             None => Part::Broken,
         },
         Data::List(items) => {
@@ -179,9 +182,9 @@ fn yielded(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
     let yielded = match key.as_str() {
         "$raw" => Some(fixed(value.to_value())),
         "$first" => {
-            Selection::compile(compiler, value).map(|path| Part::First { selection: path.into(), required })
+            query(compiler, value, Outline::Path).map(|selection| Part::First { selection, required })
         }
-        "$all" => Selection::compile(compiler, value).map(|path| Part::All(path.into())),
+        "$all" => query(compiler, value, Outline::All).map(Part::All),
         "$once" => {
             if !compiler.context.once {
                 let help = "it keeps the value that a live child has; read it elsewhere through `children`";
@@ -197,6 +200,12 @@ fn yielded(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
         _ => Some(part(compiler, value, site)),
     };
     yielded.unwrap_or(Part::Broken)
+}
+
+fn query(compiler: &mut Compiler, node: &Node, outline: fn(Path) -> Outline) -> Option<Box<Selection>> {
+    let selection = Selection::compile(compiler, node)?;
+    compiler.outlines.push((node.span, selection.source.clone().map_or(Outline::Unknown, outline)));
+    Some(selection.into())
 }
 
 fn fields(compiler: &mut Compiler, written: Vec<&Entry>, site: Site) -> Part {

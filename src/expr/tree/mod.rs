@@ -11,7 +11,7 @@ use super::compiler::Compiler;
 use super::handlebars::Template;
 use super::jsonpath::{Condition, Selection};
 use super::run::Run;
-use super::{Context, Path, Scope, Stop};
+use super::{Context, Outline, Path, Scope, Stop};
 use crate::yaml::{Diagnostic, Node, Span};
 use place::Place;
 use strings::Strings;
@@ -23,6 +23,7 @@ pub struct Tree {
     reads: Vec<Path>,
     uncached: Vec<std::ops::Range<usize>>,
     presence_tests: Vec<Path>,
+    outlines: Vec<(Span, Outline)>,
     span: Span,
 }
 
@@ -49,6 +50,7 @@ impl Tree {
             reads: compiler.reads,
             uncached: compiler.uncached,
             presence_tests: compiler.presence_tests,
+            outlines: compiler.outlines,
             span: node.span,
         }
     }
@@ -83,6 +85,12 @@ impl Tree {
     /// As [`Test::presence_tests`](super::Test::presence_tests).
     pub fn presence_tests(&self) -> &[Path] {
         &self.presence_tests
+    }
+
+    /// What the template or query at this place gives. One that an alias repeats may give several things.
+    pub fn outline(&self, span: Span) -> Option<&Outline> {
+        let mut here = self.outlines.iter().filter(|(at, _)| *at == span);
+        here.next().filter(|_| here.next().is_none()).map(|(_, outline)| outline)
     }
 
     /// The tree's value, if it is a constant.

@@ -2,5 +2,5 @@
 
 pub mod aws;
 pub mod frps;
-pub mod web;
 pub mod sink;
+pub mod web;

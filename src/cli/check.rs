@@ -1,0 +1,170 @@
+//! `krule check`
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::Exit;
+use super::flags::{ClusterFlags, RuleFlags};
+use crate::cluster::{Api, Gate, Url};
+use crate::object::Kind;
+use crate::rule::files::{self, Loaded, Problem};
+use crate::schema::{self, Catalog};
+use crate::yaml::{self, Source};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+/// Find the mistakes in rules, without a cluster
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  krule check --rules rules --crds schemas/crds
+  krule check --rules app.yaml --cluster
+  krule check --rules app.yaml -o json")]
+pub struct Args {
+    #[command(flatten)]
+    rules: RuleFlags,
+    /// A file of CRDs, or a folder of them. Repeatable. CRDs among the rules are read too
+    #[arg(long, value_name = "PATH")]
+    crds: Vec<PathBuf>,
+    /// How to report. JSON goes to stdout
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+    /// Take other kinds' schemas from the cluster. --kubeconfig and --context imply this
+    #[arg(long = "cluster")]
+    asks_cluster: bool,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+pub async fn run(args: Args) -> Result<(), Exit> {
+    let Loaded { rules, drafts, mut problems, broken } = files::load(&args.rules.rules, &args.rules.settings);
+    let names: Vec<&String> = rules.iter().map(|rule| &rule.name).chain(&broken).collect();
+    if let Some(setting) = args.rules.settings.iter().find(|setting| !names.contains(&&setting.rule))
+        && problems.is_empty()
+    {
+        return Err(Exit::Trouble(format!(
+            "`--set` names the rule `{}`, which is not among these",
+            setting.rule
+        )));
+    }
+    if rules.is_empty() && problems.is_empty() {
+        let name =
+            args.rules.rules.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
+        let message = "holds no rule: one starts with `apiVersion: krule.dev/v1` and `kind: Rule`".into();
+        problems.push(Problem::File { name, message });
+    }
+
+    let all = || rules.iter().chain(&drafts);
+    let mut catalog = Catalog::of_rules(all().map(Arc::as_ref));
+    add_crds(&mut catalog, &args)?;
+    let api = connect(&args).await?;
+    for (at, rule) in all().enumerate() {
+        let mut mistakes = match &api {
+            Some(api) => catalog.check_with_cluster(api, rule).await,
+            None => schema::check(rule, &catalog),
+        };
+        mistakes.extend(all().take(at).flat_map(|other| schema::clashes(rule, other)));
+        problems.extend(mistakes.into_iter().map(|mistake| Problem::in_rule(rule, mistake)));
+    }
+    problems.sort_by_cached_key(|problem| match problem {
+        Problem::File { name, .. } => (name.clone(), None),
+        Problem::At(source, mistake) => (source.name.clone(), Some(mistake.span)),
+    });
+    let unchecked: BTreeSet<&Kind> =
+        rules.iter().flat_map(|rule| rule.kinds()).filter(|kind| !catalog.knows(kind)).collect();
+    match args.output {
+        Format::Text => report(names.len(), &problems, &unchecked),
+        Format::Json => {
+            let kinds =
+                unchecked.iter().map(|kind| json!({"apiVersion": kind.api_version(), "kind": kind.name()}));
+            let errors: Value = problems.iter().map(to_json).collect();
+            let report = json!({"rules": names, "errors": errors, "unchecked": kinds.collect::<Value>()});
+            _ = writeln!(std::io::stdout(), "{report:#}");
+        }
+    }
+    if problems.is_empty() { Ok(()) } else { Err(Exit::Finding(String::new())) }
+}
+
+async fn connect(args: &Args) -> Result<Option<Api>, Exit> {
+    if !args.asks_cluster && args.cluster.kubeconfig.is_none() && args.cluster.context.is_none() {
+        return Ok(None);
+    }
+    let api = Api::new(args.cluster.config().await?, Gate::closed()).map_err(Exit::trouble)?;
+    api.get(&Url::path("/version")).await.map_err(Exit::trouble)?;
+    Ok(Some(api))
+}
+
+fn add_crds(catalog: &mut Catalog, args: &Args) -> Result<(), Exit> {
+    for path in &args.crds {
+        let files = files::manifests_in(path).map_err(|error| Exit::Trouble(unreadable(path, &error)))?;
+        let crds =
+            files.iter().map(|file| crds_in(file)).collect::<Result<Vec<_>, _>>().map_err(Exit::Trouble)?;
+        if crds.iter().all(Vec::is_empty) {
+            return Err(Exit::Trouble(format!("{} holds no CustomResourceDefinition", path.display())));
+        }
+        crds.iter().flatten().for_each(|crd| catalog.add_crd(crd));
+    }
+    // What is wrong with these files has been found already.
+    let beside = args.rules.rules.iter().flat_map(|path| files::rule_files_in(path).unwrap_or_default());
+    beside.flat_map(|file| crds_in(&file).unwrap_or_default()).for_each(|crd| catalog.add_crd(&crd));
+    Ok(())
+}
+
+fn unreadable(path: &Path, error: &std::io::Error) -> String {
+    format!("cannot read {}: {error}", path.display())
+}
+
+fn crds_in(file: &Path) -> Result<Vec<Value>, String> {
+    let bytes = std::fs::read(file).map_err(|error| unreadable(file, &error))?;
+    let source = Source::decode(&file.display().to_string(), &bytes)?;
+    let mut objects = yaml::objects(&source)
+        .map_err(|mistake| mistake.render(&source, false).trim_start_matches("error: ").to_owned())?;
+    objects.retain(|object| object["kind"] == "CustomResourceDefinition");
+    Ok(objects)
+}
+
+fn report(rules: usize, problems: &[Problem], unchecked: &BTreeSet<&Kind>) {
+    let count = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    // This stream drops the colour where it is not wanted.
+    let mut stderr = anstream::stderr().lock();
+    for problem in problems {
+        _ = writeln!(stderr, "{}\n", problem.render(true));
+    }
+    if !unchecked.is_empty() {
+        let kinds = unchecked.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        _ = writeln!(
+            stderr,
+            "note: the fields of {kinds} were not checked; give `--crds PATH` or `--cluster`"
+        );
+    }
+    _ = match problems.len() {
+        0 => writeln!(std::io::stdout(), "{} checked, no mistakes", count(rules, "rule")),
+        mistakes => writeln!(stderr, "{} found", count(mistakes, "mistake")),
+    };
+}
+
+fn to_json(problem: &Problem) -> Value {
+    match problem {
+        Problem::File { name, message } => json!({"file": name, "message": message}),
+        Problem::At(source, mistake) => {
+            let ((line, column), (end_line, end_column)) =
+                (source.line_col(mistake.span.start), source.line_col(mistake.span.end));
+            json!({
+                "file": source.name,
+                "line": line,
+                "column": column,
+                "endLine": end_line,
+                "endColumn": end_column,
+                "message": mistake.message,
+                "help": mistake.help,
+            })
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Turns the short form of a schema into OpenAPI.
+
+use serde_json::{Map, Value, json};
+
+use super::PRESERVE;
+use super::format::{FIELD, TYPES};
+use super::values::violations;
+use crate::rule::reader::{Reader, given};
+use crate::yaml::{Data, Entry, Node, suggest};
+
+/// The keys that only some types have.
+const TYPED_KEYS: [(&[&str], &[&str]); 5] = [
+    (&["minimum", "maximum"], &["integer", "number"]),
+    (&["minLength", "maxLength", "pattern"], &["string", "intOrString"]),
+    (&["items", "minItems", "maxItems"], &["array"]),
+    (&["fields"], &["object"]),
+    (&["values"], &["map"]),
+];
+
+/// The schema of an object with these fields.
+pub fn object(reader: &mut Reader, node: &Node) -> Value {
+    let (mut properties, mut required) = (Map::new(), Vec::new());
+    for Entry { key, value, .. } in reader.entries(Some(node)) {
+        properties.insert(key.clone(), field(reader, value));
+        if reader.flag(given(value, "required")) == Some(true) {
+            required.push(key.as_str());
+        }
+    }
+    required.sort_unstable();
+    let mut schema = json!({"type": "object", "properties": properties});
+    if !required.is_empty() {
+        schema["required"] = required.into();
+    }
+    schema
+}
+
+fn field(reader: &mut Reader, node: &Node) -> Value {
+    match &node.data {
+        Data::Text(_) => bare(type_name(reader, node)),
+        Data::List(items) if items.len() == 1 => {
+            json!({"type": "array", "items": items.first().map(|item| field(reader, item))})
+        }
+        Data::Map(_) => described(reader, node),
+        _ => {
+            let help = "write a type, such as `string`, `[string]` or `{type: integer, default: 1}`";
+            reader.error(node.span, format!("expected a field's type, found {}", node.describe()), help);
+            bare("any")
+        }
+    }
+}
+
+fn type_name<'n>(reader: &mut Reader, node: &'n Node) -> &'n str {
+    match reader.text(node) {
+        Some(name) if TYPES.contains(&name) => return name,
+        Some(name) => reader.unknown(node.span, "type", name, TYPES.iter().copied()),
+        None => {}
+    }
+    "any"
+}
+
+fn bare(type_name: &str) -> Value {
+    match type_name {
+        "any" => json!({PRESERVE: true}),
+        "intOrString" => json!({"x-kubernetes-int-or-string": true}),
+        "object" => json!({"type": "object", PRESERVE: true}),
+        "map" => json!({"type": "object", "additionalProperties": bare("any")}),
+        "array" => json!({"type": "array", "items": bare("any")}),
+        scalar => json!({"type": scalar}),
+    }
+}
+
+fn described(reader: &mut Reader, node: &Node) -> Value {
+    let before = reader.errors.len();
+    let implied = [("fields", "object"), ("items", "array"), ("values", "map")];
+    let implied = implied.into_iter().find(|(key, _)| given(node, key).is_some()).map(|(_, name)| name);
+    let Some(name) = given(node, "type").map(|node| type_name(reader, node)).or(implied) else {
+        let misspelt = node
+            .entries()
+            .iter()
+            .find_map(|entry| suggest(&entry.key, ["type", "fields", "items", "values"]));
+        let help = misspelt.unwrap_or_else(|| "add `type`; the fields of an object go under `fields`".into());
+        reader.error(node.span, "this field has no `type`", help);
+        return bare("any");
+    };
+    let is_named = reader.errors.len() == before;
+    reader.keys(node, FIELD);
+    let mut schema = given(node, "fields").map_or_else(|| bare(name), |fields| object(reader, fields));
+    for Entry { key, key_span, value } in
+        node.entries().iter().filter(|entry| given(node, &entry.key).is_some())
+    {
+        let typed = TYPED_KEYS.iter().find(|(keys, _)| keys.contains(&key.as_str()));
+        if let Some((_, types)) = typed.filter(|(_, types)| is_named && !types.contains(&name)) {
+            let help = format!("it goes with `{}`", types.join("` or `"));
+            reader.error(*key_span, format!("the type `{name}` has no `{key}`"), help);
+        } else if let Some((key, value)) = keyword(reader, key, value) {
+            schema[key] = value;
+        }
+    }
+    if reader.errors.len() == before {
+        check_values(reader, node, &schema);
+    }
+    schema
+}
+
+/// What one key of a field comes to in OpenAPI.
+fn keyword<'k>(reader: &mut Reader, key: &'k str, node: &Node) -> Option<(&'k str, Value)> {
+    let value = node.to_value();
+    let wanted = match key {
+        "items" => return Some((key, field(reader, node))),
+        "values" => return Some(("additionalProperties", field(reader, node))),
+        "immutable" => {
+            let rules = json!([{"rule": "self == oldSelf", "message": "the field cannot be changed"}]);
+            return reader.flag(Some(node))?.then_some(("x-kubernetes-validations", rules));
+        }
+        "default" => None,
+        "description" | "format" => (!value.is_string()).then_some("text"),
+        "pattern" => value
+            .as_str()
+            .is_none_or(|text| regex::Regex::new(text).is_err())
+            .then_some("a regular expression"),
+        "enum" => value.as_array().is_none_or(Vec::is_empty).then_some("a list of values"),
+        "minimum" | "maximum" => (!value.is_number()).then_some("a number"),
+        "minLength" | "maxLength" | "minItems" | "maxItems" => (!value.is_u64()).then_some("a count"),
+        _ => return None,
+    };
+    if let Some(wanted) = wanted {
+        reader.error(node.span, format!("`{key}` takes {wanted}"), format!("write {wanted} here"));
+    }
+    Some((key, value))
+}
+
+/// The field's own default and choices must fit it.
+fn check_values(reader: &mut Reader, node: &Node, schema: &Value) {
+    for node in reader.list(given(node, "enum")).iter().chain(given(node, "default")) {
+        let mut value = node.to_value();
+        super::values::fill_defaults(schema, &mut value);
+        if let Some(violation) = violations(schema, &Value::Null, &value).first() {
+            let message = format!("this value does not fit its field: {violation}");
+            reader.error(node.span, message, "change the value, or the field");
+        }
+    }
+}

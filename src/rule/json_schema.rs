@@ -1,0 +1,90 @@
+//! The JSON Schema of a rule file, for editors. It is made from the tables that the loader reads.
+
+use serde_json::{Map, Value, json};
+
+use super::define::format::{FIELD, TYPES};
+use super::format::{DOCUMENT, RETIRED_ITEM};
+use super::keys::{Key, Shape};
+
+pub fn json_schema() -> Value {
+    let mut schema = fields(DOCUMENT, false);
+    schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
+    schema["title"] = "krule Rule".into();
+    schema["description"] = "One controller: a parent kind, and what must exist for each parent.".into();
+
+    // The tables cannot say that a shape holds itself, or that it has two forms.
+    let field = link("field");
+    let mut described = fields(FIELD, false);
+    for key in ["items", "values"] {
+        described["properties"][key]["allOf"] = json!([field]);
+    }
+    described["properties"]["fields"]["additionalProperties"] = field.clone();
+    let spec = &mut schema["properties"]["spec"]["properties"];
+    spec["parent"]["properties"]["define"]["properties"]["spec"]["additionalProperties"] = field.clone();
+    spec["retired"]["type"] = json!(["object", "array"]);
+    spec["retired"]["items"] = fields(RETIRED_ITEM, false);
+    schema["definitions"] = json!({
+        "field": {
+            "description": "A type, a list of one field for an array of those, or a field in full.",
+            "anyOf": [{"enum": TYPES}, {"type": "array", "items": field, "minItems": 1, "maxItems": 1}, described],
+        },
+        "template": {
+            "description": "A Handlebars template, or a map with a directive such as `$if`.",
+            "anyOf": [
+                {"type": "string", "pattern": "\\{\\{"},
+                {"type": "object", "not": {"propertyNames": {"pattern": "^[^$]"}}},
+            ],
+        },
+    });
+    schema
+}
+
+fn link(name: &str) -> Value {
+    json!({"$ref": format!("#/definitions/{name}")})
+}
+
+/// `in_call` says that these are a connector's arguments, where a template may stand for anything.
+fn fields(keys: &[Key], in_call: bool) -> Value {
+    let describe = |key: &Key| {
+        let is_connector = super::format::CONNECTORS.iter().any(|(name, _)| *name == key.name);
+        let mut schema = shape(&key.shape, in_call || is_connector);
+        schema["description"] = key.doc.into();
+        (key.name.to_owned(), schema)
+    };
+    let properties: Map<String, Value> = keys.iter().map(describe).collect();
+    let mut schema = json!({"type": "object", "properties": properties, "additionalProperties": false});
+    let required: Vec<&str> = keys.iter().filter(|key| key.required).map(|key| key.name).collect();
+    if !required.is_empty() {
+        schema["required"] = required.into();
+    }
+    schema
+}
+
+fn shape(of: &Shape, in_call: bool) -> Value {
+    let literal = match of {
+        Shape::Any => return json!({}),
+        Shape::Test => return json!({"type": ["boolean", "string"]}),
+        Shape::Text if in_call => json!({"type": ["string", "number", "boolean"]}),
+        Shape::Text => json!({"type": "string"}),
+        Shape::Boolean => json!({"type": "boolean"}),
+        Shape::Integer => json!({"type": "integer"}),
+        Shape::Duration => json!({"type": "string", "pattern": "^([0-9.]+(ns|us|µs|ms|s|m|h))+$"}),
+        Shape::OneOf(words) => json!({"enum": words}),
+        Shape::List(item) => json!({"type": "array", "items": shape(item, in_call)}),
+        Shape::Map(value) => json!({"type": "object", "additionalProperties": shape(value, in_call)}),
+        Shape::Fields(keys) => fields(keys, in_call),
+        Shape::Open(keys) => {
+            let mut schema = fields(keys, in_call);
+            schema["additionalProperties"] = true.into();
+            schema
+        }
+    };
+    let is_scalar = matches!(of, Shape::Text | Shape::Boolean | Shape::Integer | Shape::Duration);
+    if in_call || is_scalar {
+        json!({"anyOf": [literal, link("template")]})
+    } else if matches!(of, Shape::Map(Shape::Any)) {
+        json!({"type": ["object", "string"]})
+    } else {
+        literal
+    }
+}

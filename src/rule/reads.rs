@@ -1,0 +1,90 @@
+//! Lists the paths that each part of a rule reads.
+
+use super::{Action, Case, Rule, Step};
+use crate::expr::{Path, Query, Test, Tree};
+
+#[derive(Default)]
+pub struct Reads<'a> {
+    pub paths: Vec<&'a Path>,
+    /// Those that stand alone inside `[?…]`.
+    pub presence_tests: Vec<&'a Path>,
+}
+
+impl<'a> Reads<'a> {
+    fn add(&mut self, paths: &'a [Path], presence_tests: &'a [Path]) {
+        self.paths.extend(paths);
+        self.presence_tests.extend(presence_tests);
+    }
+
+    fn trees(&mut self, trees: impl IntoIterator<Item = &'a Tree>) -> &mut Self {
+        trees.into_iter().for_each(|tree| self.add(tree.reads(), tree.presence_tests()));
+        self
+    }
+
+    fn tests(&mut self, tests: impl IntoIterator<Item = &'a Test>) -> &mut Self {
+        tests.into_iter().for_each(|test| self.add(test.reads(), test.presence_tests()));
+        self
+    }
+
+    pub fn queries(&mut self, queries: impl IntoIterator<Item = &'a Query>) -> &mut Self {
+        queries.into_iter().for_each(|query| self.add(query.reads(), query.presence_tests()));
+        self
+    }
+}
+
+impl Rule {
+    /// Every path that the rule reads.
+    pub fn reads(&self) -> Vec<&Path> {
+        let parts = self.cases().map(Case::survey).chain(self.steps.iter().map(Step::survey));
+        [self.survey()].into_iter().chain(parts).flat_map(|reads| reads.paths).collect()
+    }
+
+    /// What is read outside the steps and the cases of conditions.
+    pub fn survey(&self) -> Reads<'_> {
+        let mut reads = Reads::default();
+        reads.trees(&self.labels).trees(&self.annotations).tests(&self.parent.when);
+        reads.trees(self.status.iter().flat_map(|status| status.fields.values()));
+        for event in self.events.iter().flatten() {
+            reads.tests(&event.when).trees([&event.reason]).trees(&event.message);
+        }
+        for finalizer in self.finalizer.iter() {
+            reads.tests(&finalizer.hold_while).trees(&finalizer.message);
+            for lookup in &finalizer.delete {
+                reads.trees(&lookup.place.namespace).trees(&lookup.selector);
+            }
+        }
+        reads
+    }
+}
+
+impl Case {
+    pub fn survey(&self) -> Reads<'_> {
+        let mut reads = Reads::default();
+        reads.queries(&self.from).tests(&self.when).trees(self.fields.values());
+        reads
+    }
+}
+
+impl Step {
+    /// Every path that this step reads itself.
+    pub fn reads(&self) -> Vec<&Path> {
+        self.survey().paths
+    }
+
+    pub fn survey(&self) -> Reads<'_> {
+        let mut reads = Reads::default();
+        reads.tests(&self.when).trees(&self.each).tests(&self.ready);
+        match &self.action {
+            Action::Var(tree) => reads.trees([tree]),
+            Action::Lookup(lookup) => {
+                reads.trees(&lookup.place.namespace).trees(&lookup.name).trees(&lookup.selector)
+            }
+            Action::Check(check) => reads.tests([&check.require]).trees(&check.reason).trees(&check.message),
+            Action::Call(call) => reads.trees([&call.arguments]).tests(&call.tolerate),
+            Action::Child(child) => {
+                reads.trees([&child.template]).trees(&child.owns).tests(&child.replace_when)
+            }
+        };
+        reads
+    }
+}

@@ -1,0 +1,75 @@
+//! Follows every path that a rule reads through the schemas.
+
+use std::collections::HashSet;
+
+use super::model::Schema;
+use super::types::{Locals, Miss, Types};
+use crate::expr::{Path, Segment};
+use crate::rule::Reads;
+use crate::yaml::Diagnostic;
+
+pub fn check(types: &Types) -> Vec<Diagnostic> {
+    let rule = types.rule;
+    let mut checker = Checker { types, mistakes: Vec::new(), reported: HashSet::new() };
+    for step in &rule.steps {
+        checker.check(&step.survey(), &types.in_step(step));
+    }
+    for case in rule.cases() {
+        checker.check(&case.survey(), &types.in_case(case));
+    }
+    // A misspelt path in `sensitive` would leave the secret unmasked.
+    checker.check(rule.survey().queries(&rule.parent.sensitive), &types.in_status());
+    checker.mistakes
+}
+
+struct Checker<'a> {
+    types: &'a Types<'a>,
+    mistakes: Vec<Diagnostic>,
+    reported: HashSet<String>,
+}
+
+impl Checker<'_> {
+    fn check(&mut self, reads: &Reads, locals: &Locals) {
+        for path in &reads.paths {
+            if let Err(miss) = self.types.follow(path, locals) {
+                self.report(path, &miss);
+            }
+        }
+        for path in &reads.presence_tests {
+            if let Ok(Schema::Boolean) = self.types.follow(path, locals) {
+                let message = "inside `[?…]` a bare path tests for presence, so `false` passes too";
+                let written = Some(self.written(path)).filter(|text| !text.contains('?')).unwrap_or("PATH");
+                let help = format!("write `{written} == true`");
+                self.mistakes.push(Diagnostic::new(path.span, message).help(help));
+            }
+        }
+    }
+
+    fn written(&self, path: &Path) -> &str {
+        self.types.rule.source.text.get(path.span.start..path.span.end).unwrap_or_default()
+    }
+
+    fn report(&mut self, path: &Path, Miss { depth, holder }: &Miss) {
+        let sound = Path { segments: path.segments.iter().take(*depth).cloned().collect(), ..path.clone() };
+        let key = match path.segments.get(*depth) {
+            Some(Segment::Key(key)) => key.clone(),
+            Some(Segment::Index(index)) => index.to_string(),
+            _ => return,
+        };
+        let (message, help) = match holder {
+            Schema::Object(fields) => (format!("`{sound}` has no field `{key}`"), fields.cure(&key)),
+            Schema::List(_) => (
+                format!("`{sound}` is a list, and has no field `{key}`"),
+                "pick an element: `.[0]` in a template, `[0]` or `[?…]` in a test".into(),
+            ),
+            _ => (
+                format!("`{sound}` is {}, and has no field `{key}`", holder.describe()),
+                "end the path there; a key that holds dots needs brackets".into(),
+            ),
+        };
+        // The paths inside a loop or a filter run through its subject, whose mistake is not theirs.
+        if self.reported.insert(message.clone()) || self.written(path).contains(&key) {
+            self.mistakes.push(Diagnostic::new(path.span, message).help(help));
+        }
+    }
+}
