@@ -1,0 +1,108 @@
+//! Runs a fleet of EventBuses under krule, under a bare client (the floor) and under any peers, each on a
+//! fresh control plane, and prints a table. `docs/performance.md` has the method.
+
+mod audit;
+mod bus;
+mod client;
+mod extras;
+mod floor;
+mod process;
+mod run;
+mod table;
+mod webhook;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use clap::Parser;
+
+use run::{Contender, Figures};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+const KRULE: &str = "krule";
+const FLOOR: &str = "floor";
+
+#[derive(Parser)]
+struct Args {
+    /// How many EventBuses
+    #[arg(long, default_value_t = 1000)]
+    buses: usize,
+    /// How many times each contender runs. They take turns, and the table has medians
+    #[arg(long, default_value_t = 3)]
+    runs: usize,
+    /// A peer, and the shell command that starts it with $KUBECONFIG set. Repeatable
+    #[arg(long, value_name = "NAME=COMMAND", value_parser = pair)]
+    peer: Vec<(String, String)>,
+    /// A manifest that a peer needs. In it, $WEBHOOK is a Metacontroller sync hook for EventBuses. Repeatable
+    #[arg(long, value_name = "NAME=FILE", value_parser = pair)]
+    apply: Vec<(String, String)>,
+    /// This peer makes the EventBus CRD itself, so it is started once beforehand
+    #[arg(long, value_name = "NAME")]
+    makes_crd: Vec<String>,
+    /// Run only these contenders
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Stop each run once the fleet has converged
+    #[arg(long)]
+    converge_only: bool,
+    /// Also draw the main figures in this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    /// Be the floor: this is how the benchmark starts it
+    #[arg(long, hide = true)]
+    be_floor: bool,
+    /// `cargo bench` passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn pair(text: &str) -> std::result::Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write NAME=VALUE")
+}
+
+fn contenders(args: &Args) -> Result<Vec<Contender>> {
+    let ours = [
+        (KRULE.into(), format!("'{}' run --rules \"$RULES\"", env!("CARGO_BIN_EXE_krule"))),
+        (FLOOR.into(), format!("'{}' --be-floor", std::env::current_exe()?.display())),
+    ];
+    let chosen = ours
+        .into_iter()
+        .chain(args.peer.clone())
+        .filter(|(name, _)| args.only.is_empty() || args.only.contains(name));
+    let contenders = chosen.map(|(name, command): (String, String)| Contender {
+        manifests: args.apply.iter().filter(|(peer, _)| *peer == name).map(|(_, file)| file.into()).collect(),
+        makes_crd: args.makes_crd.contains(&name),
+        name,
+        command,
+    });
+    Ok(contenders.collect())
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let args = Args::parse();
+    if args.be_floor {
+        return floor::run().await;
+    }
+    let (contenders, webhook) = (contenders(&args)?, webhook::serve().await?);
+    let mut results: BTreeMap<&str, Vec<Figures>> = BTreeMap::new();
+    for round in 1..=args.runs {
+        for contender in &contenders {
+            let figures = run::measure(contender, args.buses, args.converge_only, &webhook).await?;
+            eprintln!("run {round}, {}: {figures:.2?}", contender.name);
+            results.entry(&contender.name).or_default().push(figures);
+        }
+    }
+    let columns: Vec<_> = contenders
+        .iter()
+        .filter_map(|contender| {
+            Some((contender.name.as_str(), table::medians(results.get(contender.name.as_str())?)))
+        })
+        .collect();
+    println!("{} buses, median of {}\n\n{}", args.buses, args.runs, table::markdown(&columns));
+    if let Some(file) = args.chart {
+        std::fs::write(file, table::chart(&columns))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! A contender's process, and what Linux says that it has used.
+
+use std::fs::{File, read_dir, read_to_string};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use crate::Result;
+
+/// Killed when dropped.
+pub struct Process(Child);
+
+impl Process {
+    pub fn start(command: &str, kubeconfig: &Path, folder: &Path) -> Result<Self> {
+        let log = File::options().create(true).append(true).open(folder.join("log"))?;
+        let mut shell = Command::new("sh");
+        shell
+            .arg("-c")
+            .arg(format!("exec {command}"))
+            .env("KUBECONFIG", kubeconfig)
+            .env("RULES", folder.join("rules"));
+        Ok(Self(shell.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()?))
+    }
+
+    /// From the scheduler's count for each thread, which is finer than clock ticks. Threads that have
+    /// ended show only in the ticks, so the larger figure is the truer.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        let stat = read_to_string(format!("/proc/{}/stat", self.0.id()))?;
+        let times = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
+        let ticks: f64 = times.filter_map(|ticks| ticks.parse::<f64>().ok()).sum();
+        let threads = read_dir(format!("/proc/{}/task", self.0.id()))?.flatten();
+        let nanoseconds = threads.filter_map(|task| {
+            read_to_string(task.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+        });
+        Ok((nanoseconds.sum::<f64>() / 1e9).max(ticks / 100.0))
+    }
+
+    pub fn peak_mebibytes(&self) -> Result<f64> {
+        let status = read_to_string(format!("/proc/{}/status", self.0.id()))?;
+        let peak =
+            status.lines().find_map(|line| line.strip_prefix("VmHWM:")).ok_or("the contender has exited")?;
+        Ok(peak.trim().trim_end_matches(" kB").parse::<f64>()? / 1024.0)
+    }
+
+    /// Waits for two seconds in which it uses under 1% of a core.
+    pub async fn rest(&self) -> Result<()> {
+        for _ in 0..150 {
+            let before = self.cpu_seconds()?;
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            if self.cpu_seconds()? - before < 0.02 {
+                return Ok(());
+            }
+        }
+        Err("the contender never came to rest".into())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}

@@ -1,0 +1,246 @@
+//! One run of one contender.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use futures::{Stream, TryStreamExt};
+use krule::sandbox::{ControlPlane, Controllers, Options};
+use serde_json::{Value, json};
+
+use crate::audit::Audit;
+use crate::client::{AGENT, Client, MERGE, in_parallel, text};
+use crate::process::Process;
+use crate::table::{Figure, median};
+use crate::{FLOOR, KRULE, Result, bus, extras};
+
+pub const RULE: &str = include_str!("../../rules/nats.yaml");
+const CONFIG: &str = include_str!("../../examples/nats/config.yaml");
+const CRDS: [&str; 3] = [
+    include_str!("../../schemas/crds/argoproj.io_eventbus.yaml"),
+    include_str!("../../schemas/crds/argoproj.io_eventsources.yaml"),
+    include_str!("../../schemas/crds/argoproj.io_sensors.yaml"),
+];
+const PATIENCE: Duration = Duration::from_secs(1200);
+const EDITS: usize = 41;
+
+pub type Figures = BTreeMap<Figure, f64>;
+
+pub struct Contender {
+    pub name: String,
+    pub command: String,
+    pub manifests: Vec<PathBuf>,
+    pub makes_crd: bool,
+}
+
+/// A control plane with a fleet on it.
+pub struct Run<'a> {
+    contender: &'a Contender,
+    plane: ControlPlane,
+    pub folder: &'a Path,
+    pub client: Client,
+    pub audit: Audit,
+    plural: String,
+    pub parents: Vec<Value>,
+    pub figures: Figures,
+}
+
+pub async fn measure(
+    contender: &Contender,
+    buses: usize,
+    converge_only: bool,
+    webhook: &str,
+) -> Result<Figures> {
+    let folder = tempfile::tempdir()?;
+    let measured = async {
+        let mut run = Run::prepare(contender, folder.path(), buses, webhook).await?;
+        let process = run.converge().await?;
+        match contender.name.as_str() {
+            _ if converge_only => {}
+            FLOOR => extras::floor_roll_out(&mut run).await?,
+            name => {
+                run.edit_parents().await?;
+                let process = run.restart(process).await?;
+                if name == KRULE {
+                    extras::measure(&mut run, process).await?;
+                }
+            }
+        }
+        Ok(run.figures)
+    };
+    let figures: Result<Figures> =
+        tokio::time::timeout(PATIENCE, measured).await.unwrap_or_else(|late| Err(late.into()));
+    figures.map_err(|error| {
+        format!("{}: {error}; its log is in {}", contender.name, folder.keep().display()).into()
+    })
+}
+
+fn objects(text: &str) -> Result<Vec<Value>> {
+    Ok(serde_saphyr::from_multiple(text)?)
+}
+
+impl<'a> Run<'a> {
+    async fn prepare(
+        contender: &'a Contender,
+        folder: &'a Path,
+        buses: usize,
+        webhook: &str,
+    ) -> Result<Self> {
+        let audit_log = folder.join("audit");
+        let options = Options {
+            audit_log: Some(audit_log.clone()),
+            controllers: Controllers::None,
+            ..Options::default()
+        };
+        let plane = ControlPlane::start(options).await?;
+        let mut setup = objects(CONFIG)?;
+        for crd in CRDS.iter().filter(|_| !contender.makes_crd) {
+            setup.extend(objects(crd)?);
+        }
+        for file in &contender.manifests {
+            setup.extend(objects(&std::fs::read_to_string(file)?.replace("$WEBHOOK", webhook))?);
+        }
+        plane.apply(&setup).await?;
+        std::fs::create_dir(folder.join("rules"))?;
+        std::fs::write(folder.join("rules/nats.yaml"), RULE)?;
+        let (client, audit) = (Client::new(plane.config(), AGENT)?, Audit::open(&audit_log)?);
+        let mut run = Self {
+            contender,
+            plane,
+            folder,
+            client,
+            audit,
+            plural: String::new(),
+            parents: Vec::new(),
+            figures: Figures::new(),
+        };
+        let crd_maker = contender.makes_crd.then(|| run.start()).transpose()?;
+        while run.plural.is_empty() {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            let group = run.client.get(bus::GROUP).await.unwrap_or_default();
+            let mut resources = group["resources"].as_array().into_iter().flatten();
+            run.plural = resources
+                .find(|resource| resource["kind"] == "EventBus")
+                .map_or("", |resource| text(&resource["name"]))
+                .into();
+        }
+        if let Some(process) = crd_maker {
+            process.rest().await?;
+        }
+        run.create_fleet(buses).await?;
+        Ok(run)
+    }
+
+    async fn create_fleet(&mut self, buses: usize) -> Result<()> {
+        let (client, plural) = (&self.client, &self.plural);
+        let namespaces: HashSet<String> = (0..buses).map(bus::namespace).collect();
+        in_parallel(
+            namespaces.iter().map(async |name| {
+                client.post("/api/v1/namespaces", &json!({"metadata": {"name": name}})).await
+            }),
+        )
+        .await?;
+        let create = async |index| {
+            client
+                .post(
+                    &format!("{}/namespaces/{}/{plural}", bus::GROUP, bus::namespace(index)),
+                    &bus::parent(index),
+                )
+                .await
+        };
+        in_parallel((0..buses).map(create)).await?;
+        self.parents = client.list(&format!("{}/{plural}", bus::GROUP)).await?;
+        Ok(())
+    }
+
+    pub fn start(&self) -> Result<Process> {
+        Process::start(&self.contender.command, self.plane.kubeconfig(), self.folder)
+    }
+
+    pub fn per_parent(&self, count: usize) -> f64 {
+        count as f64 / self.parents.len() as f64
+    }
+
+    async fn converge(&mut self) -> Result<Process> {
+        let changes = self.client.watch(&format!("{}/{}", bus::GROUP, self.plural)).await?;
+        self.audit.take()?;
+        let (started, process) = (Instant::now(), self.start()?);
+        await_distinct(changes, self.parents.len(), |parent| {
+            parent["status"]["config"]["nats"]["url"].is_string()
+        })
+        .await?;
+        self.figures.insert(Figure::Converge, started.elapsed().as_secs_f64());
+        process.rest().await?;
+        let counts = self.audit.take()?;
+        self.figures.extend([
+            (Figure::Cpu, process.cpu_seconds()?),
+            (Figure::Memory, process.peak_mebibytes()?),
+            (Figure::Writes, self.per_parent(counts.writes)),
+            (Figure::Reads, self.per_parent(counts.reads)),
+        ]);
+        bus::check(&self.client, &self.parents).await?;
+        Ok(process)
+    }
+
+    /// Milliseconds from sending an edit to seeing it in the bus's ConfigMap.
+    pub async fn edit(&self, parent: &Value, max_age: &str) -> Result<f64> {
+        let (namespace, name) = (text(&parent["metadata"]["namespace"]), text(&parent["metadata"]["name"]));
+        let changes = self.client.watch(&format!("/api/v1/namespaces/{namespace}/configmaps")).await?;
+        let path = format!("{}/namespaces/{namespace}/{}/{name}", bus::GROUP, self.plural);
+        let started = Instant::now();
+        self.client.patch(&path, MERGE, &json!({"spec": {"nats": {"native": {"maxAge": max_age}}}})).await?;
+        await_distinct(changes, 1, |map| {
+            text(&map["data"]["stan-config"]).contains(&format!("max_age: {max_age}\n"))
+        })
+        .await?;
+        Ok(started.elapsed().as_secs_f64() * 1000.0)
+    }
+
+    async fn edit_parents(&mut self) -> Result<()> {
+        let mut times = Vec::new();
+        for (turn, parent) in self.parents.iter().take(EDITS).enumerate() {
+            tokio::time::sleep(Duration::from_millis(60)).await;
+            times.push(self.edit(parent, &format!("{turn}m")).await?);
+        }
+        self.figures.insert(Figure::Edit, median(times));
+        Ok(())
+    }
+
+    async fn restart(&mut self, process: Process) -> Result<Process> {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        drop(process);
+        for index in 0..100 {
+            let secret = json!({"metadata": {"name": format!("unrelated-{index}")}, "stringData": {"blob": "x".repeat(1_000_000)}});
+            self.client.post("/api/v1/namespaces/default/secrets", &secret).await?;
+        }
+        self.audit.take()?;
+        let process = self.start()?;
+        // Some peers pause between their first list and their first pass.
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        process.rest().await?;
+        self.figures.extend([
+            (Figure::RestartMemory, process.peak_mebibytes()?),
+            (Figure::RestartWrites, self.audit.take()?.writes as f64),
+            (Figure::RestartCpu, process.cpu_seconds()?),
+        ]);
+        // It must be at work, not merely at rest.
+        self.edit(self.parents.first().ok_or("the fleet is empty")?, "999m").await?;
+        Ok(process)
+    }
+}
+
+/// Waits until this many different objects have passed the test.
+pub async fn await_distinct(
+    mut changes: impl Stream<Item = Result<Value>> + Unpin,
+    count: usize,
+    passes: impl Fn(&Value) -> bool,
+) -> Result<()> {
+    let mut seen = HashSet::new();
+    while seen.len() < count {
+        let object = changes.try_next().await?.ok_or("the watch ended")?;
+        if passes(&object) {
+            seen.insert(text(&object["metadata"]["uid"]).to_owned());
+        }
+    }
+    Ok(())
+}
