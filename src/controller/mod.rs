@@ -111,11 +111,14 @@ struct Services {
     workers: usize,
 }
 
+/// A ServiceAccount's namespace and name.
+type Account = (String, String);
+
 struct Engine {
     config: kube::Config,
     cluster_options: cluster::Options,
     /// By the ServiceAccount that they act as, if any.
-    clusters: Mutex<HashMap<Option<(String, String)>, Weak<Cluster>>>,
+    clusters: Mutex<HashMap<Option<Account>, Weak<Cluster>>>,
     services: Arc<Services>,
     edits: Mutex<Edits>,
     runners: Mutex<BTreeMap<String, Runner>>,

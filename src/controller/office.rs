@@ -76,7 +76,9 @@ impl Engine {
         };
         let task = tokio::spawn(async move {
             tokio::select! {
-                error = lease.contend(on_elected) => _ = fail.send(Error::Own("Lease", name, error.into())),
+                error = lease.contend(on_elected) => {
+                    _ = fail.send(Error::Own("Lease", name, error.into()));
+                }
                 _ = resigned => {
                     if let Err(error) = lease.release().await {
                         warn!(%error, "cannot release the lease; it will run out");

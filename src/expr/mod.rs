@@ -19,11 +19,11 @@ mod units;
 mod value;
 
 pub use compiler::Context;
-pub use helpers::{sha256_hex, shorten};
+pub use helpers::sha256_hex;
 pub use jsonpath::{Query, Test};
 pub use outline::Outline;
 pub use path::{Path, Segment};
 pub use run::{MAX_ELEMENTS, Scope, Stop};
 pub use tree::{Rendered, Tree};
 pub use units::{parse_duration, parse_quantity};
-pub use value::{merge, truthy};
+pub use value::merge;

@@ -2,7 +2,8 @@
 
 use std::net::TcpListener;
 
-use base64::prelude::*;
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
 
 use crate::standins::aws::FakeAws;
 use crate::standins::web::Web;

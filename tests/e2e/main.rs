@@ -20,7 +20,6 @@ mod nats;
 mod operations;
 mod promises;
 mod rbac;
-mod rbac;
 mod reload;
 mod sandbox;
 mod sandbox_command;

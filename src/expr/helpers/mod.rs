@@ -12,7 +12,9 @@ use regex::Regex;
 use serde_json::Value;
 
 pub(super) use arguments::Arguments;
-pub use encoding::{sha256_hex, shorten};
+pub use encoding::sha256_hex;
+#[cfg(test)]
+pub use encoding::shorten;
 
 type Outcome = Result<Value, String>;
 pub(super) type Select = for<'a> fn(&'a Value, &Arguments) -> Result<Option<&'a Value>, String>;

@@ -132,6 +132,9 @@ fn quantities_are_those_of_kubernetes() {
 #[test]
 fn a_shortened_name_ends_in_a_hash_of_the_whole() {
     let name = "abcde-fghijklmnopqrstuvwxyz";
-    assert_eq!(shorten(name, 15), format!("abcde-{}", &sha256_hex(name.as_bytes())[..8]));
-    assert_eq!(shorten(name, name.len()), name);
+    assert_eq!(
+        crate::expr::helpers::shorten(name, 15),
+        format!("abcde-{}", &sha256_hex(name.as_bytes())[..8])
+    );
+    assert_eq!(crate::expr::helpers::shorten(name, name.len()), name);
 }
