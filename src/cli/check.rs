@@ -1,7 +1,6 @@
 //! `krule check`
 
 use std::collections::BTreeSet;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::Exit;
 use super::flags::{ClusterFlags, RuleFlags};
-use crate::cluster::{Api, Gate, Url};
+use super::terminal::{self, counted, note, print, say};
+use crate::cluster::Api;
 use crate::object::Kind;
 use crate::rule::files::{self, Loaded, Problem};
 use crate::schema::{self, Catalog};
@@ -80,13 +80,13 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     let unchecked: BTreeSet<&Kind> =
         rules.iter().flat_map(|rule| rule.kinds()).filter(|kind| !catalog.knows(kind)).collect();
     match args.output {
-        Format::Text => report(names.len(), &problems, &unchecked),
+        Format::Text => report(names.len(), &problems, &unchecked)?,
         Format::Json => {
             let kinds =
                 unchecked.iter().map(|kind| json!({"apiVersion": kind.api_version(), "kind": kind.name()}));
             let errors: Value = problems.iter().map(to_json).collect();
             let report = json!({"rules": names, "errors": errors, "unchecked": kinds.collect::<Value>()});
-            _ = writeln!(std::io::stdout(), "{report:#}");
+            print(&format!("{report:#}\n"))?;
         }
     }
     if problems.is_empty() { Ok(()) } else { Err(Exit::Finding(String::new())) }
@@ -96,9 +96,7 @@ async fn connect(args: &Args) -> Result<Option<Api>, Exit> {
     if !args.asks_cluster && args.cluster.kubeconfig.is_none() && args.cluster.context.is_none() {
         return Ok(None);
     }
-    let api = Api::new(args.cluster.config().await?, Gate::closed()).map_err(Exit::trouble)?;
-    api.get(&Url::path("/version")).await.map_err(Exit::trouble)?;
-    Ok(Some(api))
+    Ok(Some(args.cluster.connect().await?.1))
 }
 
 fn add_crds(catalog: &mut Catalog, args: &Args) -> Result<(), Exit> {
@@ -130,24 +128,17 @@ fn crds_in(file: &Path) -> Result<Vec<Value>, String> {
     Ok(objects)
 }
 
-fn report(rules: usize, problems: &[Problem], unchecked: &BTreeSet<&Kind>) {
-    let count = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    // This stream drops the colour where it is not wanted.
-    let mut stderr = anstream::stderr().lock();
-    for problem in problems {
-        _ = writeln!(stderr, "{}\n", problem.render(true));
-    }
+fn report(rules: usize, problems: &[Problem], unchecked: &BTreeSet<&Kind>) -> Result<(), Exit> {
+    terminal::report(problems);
     if !unchecked.is_empty() {
         let kinds = unchecked.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        _ = writeln!(
-            stderr,
-            "note: the fields of {kinds} were not checked; give `--crds PATH` or `--cluster`"
-        );
+        note(format_args!("the fields of {kinds} were not checked; give `--crds PATH` or `--cluster`"));
     }
-    _ = match problems.len() {
-        0 => writeln!(std::io::stdout(), "{} checked, no mistakes", count(rules, "rule")),
-        mistakes => writeln!(stderr, "{} found", count(mistakes, "mistake")),
-    };
+    if problems.is_empty() {
+        return print(&format!("{} checked, no mistakes\n", counted(rules, "rule")));
+    }
+    say(format_args!("{} found", counted(problems.len(), "mistake")));
+    Ok(())
 }
 
 fn to_json(problem: &Problem) -> Value {

@@ -21,5 +21,5 @@ pub fn run(args: Args) -> Result<(), Exit> {
     // The generators panic when a write fails, so they get a buffer.
     let mut script = Vec::new();
     args.shell.try_generate(&command, &mut script).map_err(Exit::trouble)?;
-    super::print_all(|out| out.write_all(&script))
+    super::terminal::print(&String::from_utf8_lossy(&script))
 }

@@ -7,6 +7,8 @@ use std::time::Duration;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use super::Exit;
+use crate::cluster::{Api, Gate, Url};
+use crate::connectors::{Destination, Guard};
 use crate::expr::parse_duration;
 use crate::rule::{Rule, Setting};
 
@@ -44,6 +46,19 @@ impl RuleFlags {
 }
 
 #[derive(clap::Args)]
+pub struct CallFlags {
+    /// Let calls reach only this host or network. Repeatable. Default: all but loopback and link-local
+    #[arg(long, value_name = "HOST|CIDR")]
+    allow_calls: Vec<Destination>,
+}
+
+impl CallFlags {
+    pub fn guard(self) -> Guard {
+        Guard::new(self.allow_calls)
+    }
+}
+
+#[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub struct ClusterFlags {
     /// Default: $KUBECONFIG, then ~/.kube/config, then the pod's ServiceAccount
@@ -52,12 +67,20 @@ pub struct ClusterFlags {
     /// The kubeconfig context to use
     #[arg(long, value_name = "NAME")]
     pub context: Option<String>,
-    /// Read and write only in this namespace. Repeatable
+    /// Work only in this namespace. Repeatable
     #[arg(short = 'n', long = "namespace", value_name = "NAME")]
     pub namespaces: Vec<String>,
 }
 
 impl ClusterFlags {
+    /// Also gives a client that can only read, and has had an answer.
+    pub async fn connect(&self) -> Result<(kube::Config, Api), Exit> {
+        let config = self.config().await?;
+        let api = Api::new(config.clone(), Gate::closed()).map_err(Exit::trouble)?;
+        api.get(&Url::path("/version")).await.map_err(Exit::trouble)?;
+        Ok((config, api))
+    }
+
     pub async fn config(&self) -> Result<kube::Config, Exit> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let unusable = |error: &dyn std::fmt::Display| {

@@ -2,10 +2,13 @@
 
 mod check;
 mod completions;
+mod diff;
+mod explain;
 mod flags;
 mod logging;
 mod masking;
 mod offline;
+mod preview;
 mod rbac;
 mod release;
 mod render;
@@ -35,11 +38,13 @@ struct Cli {
 enum Command {
     Run(run::Args),
     Sandbox(sandbox::Args),
-    Rbac(rbac::Args),
+    Check(check::Args),
     Render(render::Args),
     Test(test::Args),
+    Diff(diff::Args),
+    Explain(explain::Args),
+    Rbac(rbac::Args),
     Release(release::Args),
-    Check(check::Args),
     Schema(schema::Args),
     Completions(completions::Args),
 }
@@ -58,14 +63,6 @@ impl Exit {
     }
 }
 
-/// Writes a result to stdout. A reader that stops early, as `head` does, is no error.
-fn print_all(write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Result<(), Exit> {
-    match write(&mut std::io::stdout().lock()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(Exit::trouble(error)),
-        _ => Ok(()),
-    }
-}
-
 async fn dispatch(command: Command) -> Result<(), Exit> {
     match command {
         Command::Run(args) => run::run(args).await,
@@ -73,6 +70,8 @@ async fn dispatch(command: Command) -> Result<(), Exit> {
         Command::Rbac(args) => rbac::run(args).await,
         Command::Render(args) => render::run(args),
         Command::Test(args) => test::run(&args),
+        Command::Diff(args) => diff::run(args).await,
+        Command::Explain(args) => explain::run(args).await,
         Command::Release(args) => release::run(args).await,
         Command::Check(args) => check::run(args).await,
         Command::Schema(args) => schema::run(args),

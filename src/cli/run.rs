@@ -6,9 +6,8 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Exit;
-use super::flags::{ClusterFlags, RuleFlags, duration};
+use super::flags::{CallFlags, ClusterFlags, RuleFlags, duration};
 use super::logging::LogFlags;
-use crate::connectors::{Destination, Guard};
 use crate::controller::DEFAULT_WORKERS;
 use crate::object::{Name, Selector};
 use crate::{cluster, controller};
@@ -28,9 +27,8 @@ pub struct Args {
     /// Serve /healthz, /readyz, /metrics and /rules here, as in 127.0.0.1:8080 or :8080
     #[arg(long, value_name = "ADDR", value_parser = address)]
     listen: Option<SocketAddr>,
-    /// Let calls reach only this host or network. Repeatable. Default: all but loopback and link-local
-    #[arg(long, value_name = "HOST|CIDR")]
-    allow_calls: Vec<Destination>,
+    #[command(flatten)]
+    calls: CallFlags,
     /// How many parents of one rule are worked on at a time
     #[arg(long, value_name = "N", default_value_t = DEFAULT_WORKERS, value_parser = clap::value_parser!(u16).range(1..))]
     workers: u16,
@@ -128,7 +126,7 @@ pub async fn run(args: Args) -> Result<(), Exit> {
             shard: fleet.shard_selector,
             watch_timeout: args.watch_timeout,
         },
-        guard: Guard::new(args.allow_calls),
+        guard: args.calls.guard(),
         listen: args.listen,
         workers: args.workers.into(),
     };

@@ -8,5 +8,5 @@
 pub struct Args {}
 
 pub fn run(_: Args) -> Result<(), super::Exit> {
-    super::print_all(|out| writeln!(out, "{:#}", crate::rule::json_schema()))
+    super::terminal::print(&format!("{:#}\n", crate::rule::json_schema()))
 }

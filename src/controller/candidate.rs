@@ -2,7 +2,7 @@
 //! verdict holds up no other rule.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use tokio::sync::{Notify, oneshot};
@@ -13,7 +13,6 @@ use tracing::{error, info, warn};
 use super::Engine;
 use super::metrics::Reload;
 use super::pass::LEFT_IN_PLACE;
-use super::queue::Queue;
 use super::reload::Edits;
 use super::runner::{Runner, objection};
 use super::trial::{Trial, Witnesses, examples};
@@ -162,10 +161,9 @@ impl Engine {
         Ok(())
     }
 
-    /// A binding whose caches wake nobody.
     fn bind_aside(&self, rule: Arc<Rule>) -> Result<Arc<Binding>, String> {
         let cluster = self.cluster_for(&rule).map_err(|error| error.message)?;
-        Ok(Arc::new(Binding::new(rule, cluster, self.services.connectors.clone(), Weak::<Queue>::new())))
+        Ok(Arc::new(Binding::unheard(rule, cluster, self.services.connectors.clone())))
     }
 
     fn refuse(&self, rule: &Arc<Rule>, reason: String, is_first: bool) {

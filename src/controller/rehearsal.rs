@@ -67,8 +67,7 @@ impl Backend for Rehearsal<'_> {
     }
 
     async fn children(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
-        let store = self.binding.children.get(kind).ok_or_else(|| ApiError::not_served(kind))?;
-        store.children_of(&self.binding.rule.name, parent).await
+        self.binding.children_of(kind, parent).await
     }
 
     async fn read(&self, Read { query, .. }: &Read) -> Result<Objects, ApiError> {

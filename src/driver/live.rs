@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::Backend;
-use crate::cluster::{Cluster, Interest, Listener, Subscription, back_off};
+use crate::cluster::{Cluster, Interest, Listener, Subscription, Urgency, back_off};
 use crate::connectors::{CallError, Connectors};
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, revision};
 use crate::plan::{Call, Objects, Read, Reply, Write, Written};
@@ -38,6 +38,25 @@ impl Binding {
         let children = rule.tracked_kinds().into_iter().map(follow).collect();
         Self { rule, cluster, connectors, parents, children, listener }
     }
+
+    /// A binding whose caches wake nobody.
+    pub fn unheard(rule: Arc<Rule>, cluster: Arc<Cluster>, connectors: Arc<Connectors>) -> Self {
+        Self::new(rule, cluster, connectors, Weak::<Nobody>::new())
+    }
+
+    /// The cached objects of this kind whose marks name the rule and this parent.
+    pub async fn children_of(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
+        let store = self.children.get(kind).ok_or_else(|| ApiError::not_served(kind))?;
+        store.children_of(&self.rule.name, parent).await
+    }
+}
+
+enum Nobody {}
+
+impl Listener for Nobody {
+    fn wake(&self, _: &Name, _: Urgency, _: u64) {}
+    fn lose(&self, _: &Name) {}
+    fn wake_all(&self) {}
 }
 
 /// A reply that `every` lets later passes reuse.
@@ -122,9 +141,8 @@ impl Backend for Live<'_> {
     }
 
     async fn children(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
-        let store = self.binding.children.get(kind).ok_or_else(|| ApiError::not_served(kind))?;
         let rule = &self.binding.rule;
-        let mut children = store.children_of(&rule.name, parent).await?;
+        let mut children = self.binding.children_of(kind, parent).await?;
         // The cache may lack a child whose create went unanswered, and nothing else would ever remove it.
         if self.parent.is_deleting() && may_outlive_parent(rule, kind, &self.kind(kind).await?) {
             let current = self.binding.cluster.fetch_children(kind, &rule.name, parent).await?;

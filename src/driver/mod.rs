@@ -3,6 +3,7 @@
 
 pub mod fixtures;
 pub mod live;
+pub mod preview;
 mod report;
 pub mod server;
 

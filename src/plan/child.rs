@@ -45,13 +45,22 @@ impl<'a> Pass<'a> {
         let ran = self.claim(&key, id).and_then(|()| self.converge(reader, step, child, &key, id.0));
         let ran = ran.and_then(|object| match self.facts.presume {
             Presume::Nothing => assess(reader, step, object),
-            Presume::Changed if self.progress.slots[id.0].wrote.get().is_none() => {
-                assess(reader, step, object)
-            }
-            Presume::Changed | Presume::All => Ok((Element::new(State::Ready), Content::Object(object))),
+            Presume::Changed => match self.before_apply(&key, &object) {
+                Some(before) => Ok((assess(reader, step, before)?.0, Content::Object(object))),
+                None => Ok((Element::new(State::Ready), Content::Object(object))),
+            },
+            Presume::All => Ok((Element::new(State::Ready), Content::Object(object))),
         });
         let (element, content) = ran.or_else(|halt| self.halted(step, halt))?;
         Ok((Element { key: Some(key), ..element }, content))
+    }
+
+    /// The child as this pass found it; `None` if this pass made it.
+    fn before_apply(&self, key: &ObjectKey, object: &Arc<Object>) -> Option<Arc<Object>> {
+        match self.progress.sent.borrow().get(key) {
+            Some(sent) => sent.live.clone().filter(|live| live.uid() == object.uid()),
+            None => Some(object.clone()),
+        }
     }
 
     fn claim(&self, key: &ObjectKey, id: (usize, usize)) -> Result<(), Halt> {

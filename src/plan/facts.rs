@@ -36,7 +36,7 @@ pub struct Facts {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Presume {
     Nothing,
-    /// Those that this pass changes: after a dry run, nothing would ever make them ready.
+    /// New ones, and changed ones that were ready before: after a dry run, nothing would ever make them so.
     Changed,
     All,
 }

@@ -60,7 +60,7 @@ fn note(list: &Mutex<Vec<Value>>, call: &Value) {
 
 impl Outside for Script {
     fn reply(&self, step: &Step, call: &Call) -> Reply {
-        let made = json!({"step": step.name, "arguments": call.arguments});
+        let made = json!({"step": step.id, "arguments": call.arguments});
         note(&self.calls, &made);
         let replies = match self.replies.get(&step.name) {
             Some(Value::Array(replies)) => replies.as_slice(),

@@ -71,7 +71,7 @@ fn mistakes_are_drawn_as_a_compiler_draws_them() {
     insta::assert_snapshot!(drawn.join("\n"));
 
     let mut coloured = krule();
-    coloured.args(["check", "--rules", "tests/e2e/check/mistaken.yaml"]).current_dir(project_path(""));
+    coloured.args(["check", "--rules", "tests/e2e/check/mistaken.yaml"]).current_dir(project_path("."));
     assert!(output(coloured.env_remove("NO_COLOR").env("CLICOLOR_FORCE", "1")).stderr.contains('\x1b'));
 }
 
@@ -95,7 +95,7 @@ fn assert_bundled_rules_pass(crds: &Path) {
     let mut command = krule();
     command.args(["check", "--rules", "rules", "--crds", "examples/crds", "--crds"]).arg(crds);
     command.args(folders.iter().flat_map(|folder| [Path::new("--rules"), folder]));
-    let ended = output(command.current_dir(project_path("")));
+    let ended = output(command.current_dir(project_path(".")));
     // With nothing on stderr, no kind went unchecked.
     assert!(ended.code == Some(0) && ended.stderr.is_empty(), "{}", ended.stderr);
 }
@@ -181,7 +181,7 @@ fn completions_complete_and_a_closed_pipe_is_no_error() {
         let (_, closed) = std::io::pipe().map(|(reader, writer)| (drop(reader), writer)).unwrap();
         let mut command = krule();
         let ended =
-            command.args(arguments).current_dir(project_path("")).stdout(closed).stderr(Stdio::piped());
+            command.args(arguments).current_dir(project_path(".")).stdout(closed).stderr(Stdio::piped());
         let ended = ended.output().unwrap();
         assert!(ended.status.success() && ended.stderr.is_empty(), "{arguments:?}: {ended:?}");
     }
@@ -220,7 +220,7 @@ fn run_checks_against_the_cluster_with_no_more_permissions() {
     let engine = t.engine().rule("widget", WIDGET).start();
     assert!(engine.proxy.find("GET", "/openapi/v3/api/").is_empty(), "the embedded schemas should do");
     let version = engine.rule("widget")["version"].clone();
-    engine.edit_rule("widget", "data:", "dta:");
+    engine.edit_rule("widget", " data:", " dta:");
     assert!(engine.rule("widget")["error"].as_str().unwrap().contains("ConfigMap has no field `dta`"));
     // The cluster had the last word.
     assert!(!engine.proxy.find("GET", "/openapi/v3/api/v1").is_empty());

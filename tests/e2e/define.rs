@@ -75,7 +75,7 @@ fn the_kind_is_created_enforced_kept_and_never_deleted() {
     engine.settle();
     engine.proxy.forget();
     engine.restart();
-    engine.edit_rule("proxy", "data: {", "data: {more: x, ");
+    engine.edit_rule("proxy", " data: {", " data: {more: x, ");
     t.wait_match("ConfigMap", "a", "data: {more: x}");
     assert!(engine.proxy.find("PATCH", "/customresourcedefinitions").is_empty());
 
@@ -120,7 +120,7 @@ fn a_change_is_refused_only_if_it_would_strand_an_object() {
     let wider = RULE
         .replace("unused: {type: string, default: x}", "zone: {type: string, required: true, default: east}")
         .replace("[tcp, udp]", "[udp]")
-        .replace("data: {", "data: {zone: 'in {{parent.spec.zone}}', ");
+        .replace(" data: {", " data: {zone: 'in {{parent.spec.zone}}', ");
     engine.reload("proxy", wider);
     t.wait_match("ConfigMap", "a", "data: {zone: in east}");
     t.wait_match("Proxy", "a", "spec: {zone: east}");
@@ -157,7 +157,7 @@ fn a_crd_that_somebody_else_made_is_not_taken_over() {
 #[test]
 fn the_sandbox_applies_parents_of_a_defined_kind() {
     let arguments = ["sandbox", "--rules", "examples/app", "--apply", "examples/app"];
-    let sandbox = Process::spawn(krule().args(arguments).current_dir(project_path("")));
+    let sandbox = Process::spawn(krule().args(arguments).current_dir(project_path(".")));
     sandbox.wait_line("shop-migrate-");
     assert!(!sandbox.stderr().contains("CRD updated"), "{}", sandbox.stderr());
     sandbox.interrupt();

@@ -23,3 +23,4 @@ mod rbac;
 mod reload;
 mod sandbox;
 mod sandbox_command;
+mod tools;

@@ -57,7 +57,7 @@ fn metrics_count_what_happened_and_name_no_parent() {
         (Some(0.0), Some(1.0))
     );
     engine.remove_rule("widget");
-    assert_eq!(read("rule_current", ""), None);
+    eventually("its gauges to go", || read("rule_current", "").is_none());
 }
 
 #[test]

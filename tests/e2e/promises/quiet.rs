@@ -120,7 +120,10 @@ fn a_status_that_the_server_prunes_is_not_written_again() {
         spec["versions"][0]["schema"]["openAPIV3Schema"] =
             yaml("{type: object, properties: {status: {type: object, properties: {kept: {type: string}}}}}");
     });
-    let engine = t.engine().rule("demo", rule("demo", "status: {fields: {kept: a, pruned: b}}")).start();
+    // With the schema at hand, the rule would be refused at load.
+    let mut engine = t.engine().rule("demo", rule("demo", "status: {fields: {kept: a, pruned: b}}")).build();
+    let _no_schemas = engine.proxy.on("GET", "/openapi/").status(503);
+    engine.start();
     t.apply("{apiVersion: $GROUP/v1, kind: Widget, metadata: {name: a}}");
     t.wait_match("Widget", "a", "status: {kept: a, pruned: null}");
     engine.assert_quiet(|| nudge(&t, "a"));

@@ -30,7 +30,7 @@ const SPEC: &str = r#"
           metadata:
             name: a
             labels: {$if: "$.parent.spec.mode == 'invalid'", bad: "{{vars.forms}}"}
-          immutable: {$if: "$.parent.spec.mode == 'mistyped'", $value: "{{vars.forms}}"}
+          immutable: {$if: "$.parent.spec.mode == 'mistyped'", $value: "{{fromJson (toJson vars.forms)}}"}
           data:
             text: "{{parent.spec.mode}} {{vars.all}}"
             failed: {$if: "$.parent.spec.mode == 'failed'", $value: "{{fail vars.forms}}"}
@@ -65,7 +65,18 @@ fn updates_template_errors_and_rejections_show_no_secret() {
     for path in ["/rules", "/metrics"] {
         shown += &engine.get(path).body.to_string();
     }
-    //DIFF
+    // A preview shows both the values that are stored and those that would replace them.
+    widget(&t, "a", json!({"mode": "updated", "password": SENSITIVE}));
+    wait_reason(&t, "a", "Done");
+    engine.kill();
+    widget(&t, "a", json!({"mode": "named", "password": format!("{SENSITIVE}-2")}));
+    t.patch("Secret", "source", "stringData: {k: rotated}");
+    let rules = engine.rules_directory().to_str().unwrap();
+    for command in [&["diff"][..], &["explain", "widget/a"], &["explain", "widget/a", "-o", "json"]] {
+        let ended = t.krule(&[command, &["--rules", rules, "-n", &t.namespace]].concat());
+        assert_contains(&ended.stdout, "children.user");
+        shown += &(ended.stdout + &ended.stderr);
+    }
 
     assert_contains(&shown, "***");
     assert_contains(t.get("ConfigMap", "a")["data"]["text"].as_str().unwrap(), LOOKED_UP);

@@ -50,6 +50,7 @@ fn follows_editors(t: &Test, engine: &Engine, file: &Path) {
     save(file, "written anew");
     wait_text(t, "a-one", "written anew");
     assert_eq!(engine.logs("rule removed"), [Value::Null; 0]);
+    engine.settle();
     assert_match(&engine.rule("one"), "{state: running, error: null}");
 }
 

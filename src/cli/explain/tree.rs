@@ -1,0 +1,229 @@
+//! One pass as a tree: each step, and under it the vars and lookups that stand in its way.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anstyle::Style;
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+use crate::cli::terminal::{BAD, BOLD, DIM, GOOD, WARY, paint};
+use crate::driver::fixtures::Passed;
+use crate::driver::{Change, Did, Report};
+use crate::plan::{Element, Phase, State, StepOutcome};
+use crate::rule::{Constants, Rule, Section};
+
+/// In the text, longer values are cut, and further elements that need no attention are only counted.
+const LONGEST_VALUE: usize = 120;
+const MOST_QUIET_ELEMENTS: usize = 5;
+
+#[derive(Serialize)]
+pub struct Explanation {
+    rule: String,
+    parent: String,
+    /// `ready`, `not ready`, `paused`, `being deleted` or `ignored`.
+    verdict: &'static str,
+    /// What belongs to no step.
+    notes: Vec<String>,
+    steps: Vec<Node>,
+}
+
+#[derive(Serialize)]
+struct Node {
+    step: String,
+    #[serde(serialize_with = "state_name")]
+    state: State,
+    elements: Vec<Run>,
+    causes: Vec<Node>,
+}
+
+#[derive(Serialize)]
+struct Run {
+    #[serde(serialize_with = "state_name")]
+    state: State,
+    object: Option<String>,
+    /// What the cluster still lacks of this pass, as in `created`.
+    pending: Option<&'static str>,
+    why: Option<String>,
+    error: Option<String>,
+    saw: Vec<Sight>,
+}
+
+#[derive(Serialize)]
+struct Sight {
+    path: String,
+    /// Absent if the path found nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<Value>,
+}
+
+fn state_name<S: Serializer>(state: &State, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(state.as_str())
+}
+
+struct Builder<'a> {
+    rule: &'a Rule,
+    report: &'a Report,
+    outcomes: BTreeMap<usize, &'a StepOutcome>,
+    shown: BTreeSet<usize>,
+}
+
+impl Builder<'_> {
+    fn node(&mut self, outcome: &StepOutcome) -> Node {
+        let step = &self.rule.steps[outcome.step];
+        let mut causes = Vec::new();
+        for at in self.rule.dependencies(step).into_iter().filter(|_| outcome.state.is_waiting()) {
+            let cause = self.outcomes.get(&at).copied().filter(|cause| cause.state.is_waiting());
+            if let Some(cause) =
+                cause.filter(|_| self.rule.steps[at].section.is_lazy() && self.shown.insert(at))
+            {
+                causes.push(self.node(cause));
+            }
+        }
+        let elements = outcome.elements.iter().map(|element| self.run(element)).collect();
+        Node { step: step.id.clone(), state: outcome.state, elements, causes }
+    }
+
+    fn run(&self, element: &Element) -> Run {
+        let secrets = &self.report.verdict.secrets;
+        let mut changes = self.report.changes.iter().filter(|change| is_real(change));
+        let see = |(path, value): &(String, Option<Value>)| {
+            let mut value = value.clone();
+            value.iter_mut().for_each(|value| secrets.mask_value(value));
+            Sight { path: path.clone(), value }
+        };
+        Run {
+            state: element.state,
+            object: element.key.as_ref().map(|key| secrets.mask(&key.to_string())),
+            pending: changes
+                .rfind(|change| Some(&change.key) == element.key.as_ref())
+                .map(|change| change.did.as_str()),
+            why: Some(secrets.mask(&element.why)).filter(|why| !why.is_empty()),
+            error: element.failure.as_ref().map(|failure| match failure.source == failure.step {
+                true => format!("{}: {}", failure.reason, failure.message),
+                false => format!("{} failed: {}", failure.source, failure.message),
+            }),
+            saw: element.saw.iter().map(see).collect(),
+        }
+    }
+}
+
+impl Explanation {
+    pub fn of(Passed { rule, report }: &Passed, is_live: bool) -> Self {
+        let verdict = &report.verdict;
+        let outcomes = verdict.steps.iter().map(|outcome| (outcome.step, outcome)).collect();
+        let mut builder = Builder { rule, report, outcomes, shown: BTreeSet::new() };
+        let in_section =
+            |section| verdict.steps.iter().filter(move |step| rule.steps[step.step].section == section);
+        let eager = verdict.steps.iter().filter(|outcome| !rule.steps[outcome.step].section.is_lazy());
+        let mut steps: Vec<Node> = eager.map(|outcome| builder.node(outcome)).collect();
+        let troubled_vars = in_section(Section::Vars).filter(|outcome| outcome.state == State::Failed);
+        for outcome in in_section(Section::Lookups).chain(troubled_vars) {
+            if builder.shown.insert(outcome.step) {
+                steps.push(builder.node(outcome));
+            }
+        }
+        let (word, mut notes) = match &verdict.phase {
+            Phase::Ignored => ("ignored", vec![why_ignored(rule, report)]),
+            Phase::Paused => ("paused", vec!["remove the annotation krule.dev/paused to go on".into()]),
+            Phase::Held(reasons) => {
+                ("being deleted", reasons.iter().map(|why| format!("held: {why}")).collect())
+            }
+            Phase::Released => ("being deleted", vec!["nothing holds it".into()]),
+            Phase::Reconciled => (if report.is_ready() { "ready" } else { "not ready" }, Vec::new()),
+        };
+        let outside =
+            verdict.failures.iter().filter(|failure| rule.steps.iter().all(|step| step.id != failure.step));
+        notes.extend(outside.map(ToString::to_string));
+        if is_live && report.changes.iter().any(is_real) {
+            notes.push(
+                "the cluster is behind this rule: see `krule diff`, and check that this version runs".into(),
+            );
+        }
+        Self { rule: rule.name.clone(), parent: report.parent.key().to_string(), verdict: word, notes, steps }
+    }
+
+    pub fn to_text(&self) -> String {
+        let style = if self.verdict == "ready" { GOOD } else { WARY };
+        let (parent, verdict) = (paint(BOLD, &self.parent), paint(style.bold(), self.verdict));
+        let mut text =
+            format!("{parent} is {verdict} {}\n", paint(DIM, format_args!("(rule {})", self.rule)));
+        draw(&self.steps, "", &mut text);
+        text.extend(self.notes.iter().map(|note| format!("{note}\n")));
+        text
+    }
+}
+
+/// The server may answer a write with what it holds already.
+fn is_real(change: &Change) -> bool {
+    let [before, after] =
+        [&change.before, &change.after].map(|side| side.as_ref().map(|object| &object.value));
+    change.did != Did::Marked && before != after
+}
+
+fn why_ignored(rule: &Rule, report: &Report) -> String {
+    let (parent, wanted) = (&report.parent, &rule.parent);
+    let scope = Constants { params: &rule.params, parent: &parent.value };
+    match &wanted.when {
+        _ if !wanted.selector.matches(|key| parent.label(key)) => {
+            format!("its labels do not match `parent.selector`: {}", wanted.selector)
+        }
+        Some(when) if !when.eval(&scope).unwrap_or(false) => {
+            format!("`parent.when` does not hold: {}", when.text())
+        }
+        _ => "it is being deleted, and does not hold this rule's finalizer".into(),
+    }
+}
+
+fn label(state: State) -> String {
+    let style: Style = match state {
+        State::Ready => GOOD,
+        State::Skipped | State::Idle => DIM,
+        State::Unready | State::Held => WARY,
+        State::Failed => BAD,
+    };
+    paint(style, state.as_str())
+}
+
+fn draw(nodes: &[Node], indent: &str, text: &mut String) {
+    for (at, node) in nodes.iter().enumerate() {
+        let (branch, trunk) = if at + 1 == nodes.len() { ("└─", "  ") } else { ("├─", "│ ") };
+        let indent_below = format!("{indent}{trunk} ");
+        let mut lines = match node.elements.as_slice() {
+            [only] if only.state == node.state => describe(only),
+            elements => [label(node.state)].into_iter().chain(describe_each(elements)).collect(),
+        }
+        .into_iter();
+        *text += &format!("{indent}{branch} {}: {}\n", node.step, lines.next().unwrap_or_default());
+        text.extend(lines.map(|line| format!("{indent_below}  {line}\n")));
+        draw(&node.causes, &indent_below, text);
+    }
+}
+
+fn describe_each(elements: &[Run]) -> Vec<String> {
+    let (mut lines, mut quiet) = (Vec::new(), 0);
+    for (at, run) in elements.iter().enumerate() {
+        quiet += usize::from(!run.state.is_waiting());
+        if run.state.is_waiting() || quiet <= MOST_QUIET_ELEMENTS {
+            let indents = [format!("[{at}] ")].into_iter().chain(std::iter::repeat("    ".into()));
+            lines.extend(indents.zip(describe(run)).map(|(indent, line)| indent + &line));
+        }
+    }
+    let more = quiet.checked_sub(MOST_QUIET_ELEMENTS).filter(|more| *more > 0);
+    lines.extend(more.map(|more| paint(DIM, format_args!("and {more} more that wait for nothing"))));
+    lines
+}
+
+/// The state comes first.
+fn describe(run: &Run) -> Vec<String> {
+    let mut head = label(run.state);
+    head.extend(run.object.iter().map(|object| format!(", {object}")));
+    head.extend(run.pending.map(|did| paint(WARY, format_args!(" (yet to be {did})"))));
+    let one_line = |text: &String| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let saw = run.saw.iter().map(|Sight { path, value }| {
+        let Some(value) = value else { return paint(DIM, format_args!("  {path} is missing")) };
+        let value = value.to_string();
+        let kept = &value[..value.floor_char_boundary(LONGEST_VALUE)];
+        paint(DIM, format_args!("  {path} is {kept}{}", if kept.len() < value.len() { "…" } else { "" }))
+    });
+    [head].into_iter().chain(run.error.iter().chain(&run.why).map(one_line)).chain(saw).collect()
+}

@@ -1,0 +1,34 @@
+//! What the commands that look at a live cluster, and change nothing, have in common.
+
+use std::sync::Arc;
+
+use super::Exit;
+use super::flags::{CallFlags, ClusterFlags};
+use super::terminal::report;
+use crate::connectors::Connectors;
+use crate::driver::preview::Preview;
+use crate::rule::Rule;
+use crate::rule::files::Problem;
+use crate::schema::Catalog;
+
+/// A preview of each rule, once all have passed the checks that `krule run` would make.
+pub async fn open(
+    rules: &[Arc<Rule>],
+    cluster: &ClusterFlags,
+    namespaces: &[String],
+    calls: CallFlags,
+) -> Result<Vec<Preview>, Exit> {
+    let (config, api) = cluster.connect().await?;
+    let mut catalog = Catalog::of_rules(rules.iter().map(Arc::as_ref));
+    let mut problems = Vec::new();
+    for rule in rules {
+        let mistakes = catalog.check_with_cluster(&api, rule).await;
+        problems.extend(mistakes.into_iter().map(|mistake| Problem::in_rule(rule, mistake)));
+    }
+    if !problems.is_empty() {
+        return Err(report(&problems));
+    }
+    let connectors = Arc::new(Connectors::new(calls.guard()));
+    let open = |rule: &Arc<Rule>| Preview::new(rule.clone(), config.clone(), namespaces, connectors.clone());
+    rules.iter().map(open).collect::<Result<_, _>>().map_err(Exit::trouble)
+}

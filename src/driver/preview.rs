@@ -1,0 +1,154 @@
+//! The backend that reads a real cluster and changes nothing: writes are server-side dry runs, and only
+//! `readOnly` calls are made.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::live::{Binding, make_call};
+use super::{Backend, Report};
+use crate::cluster::{self, Cluster, Gate};
+use crate::connectors::Connectors;
+use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query};
+use crate::plan::{Call, Facts, Objects, Operation, Presume, Read, Reply, Write, Written};
+use crate::rule::Rule;
+
+/// A running controller may write to the same objects meanwhile.
+const TRIES: usize = 3;
+
+pub struct Preview {
+    /// Its caches may cover only some namespaces.
+    binding: Binding,
+    /// Reaches any namespace.
+    pub cluster: Arc<Cluster>,
+    /// Many parents read the same objects.
+    answers: Mutex<HashMap<Query, Result<Objects, ApiError>>>,
+    namespaces: Vec<String>,
+    pub presume: Presume,
+    pub explain: bool,
+}
+
+impl Preview {
+    /// Covers the parents in `namespaces`, or all of them if it is empty.
+    pub fn new(
+        rule: Arc<Rule>,
+        config: kube::Config,
+        namespaces: &[String],
+        connectors: Arc<Connectors>,
+    ) -> Result<Self, ApiError> {
+        let connect = |namespaces: &[String], gate| {
+            let options = cluster::Options { namespaces: namespaces.into(), ..cluster::Options::default() };
+            Cluster::new(cluster::acting_for(&rule, config.clone()), options, gate)
+        };
+        let stays_home = !rule.parent.kind.is("", "Namespace")
+            && rule.retired.is_empty()
+            && rule.children().all(|(_, child)| child.place.namespace.is_none());
+        let caches = connect(if stays_home { namespaces } else { &[] }, Gate::closed())?;
+        Ok(Self {
+            cluster: connect(&[], Gate::open())?,
+            binding: Binding::unheard(rule, caches, connectors),
+            answers: Mutex::default(),
+            namespaces: namespaces.into(),
+            presume: Presume::Nothing,
+            explain: false,
+        })
+    }
+
+    pub fn rule(&self) -> &Arc<Rule> {
+        &self.binding.rule
+    }
+
+    pub async fn parents(&self) -> Result<Vec<Name>, ApiError> {
+        self.binding.parents.synced().await?;
+        let mut names = self.binding.parents.names();
+        names.retain(|name| {
+            self.namespaces.is_empty()
+                || name.namespace().is_empty()
+                || self.namespaces.iter().any(|namespace| namespace == name.namespace())
+        });
+        Ok(names)
+    }
+
+    /// The cache lacks a parent that the rule's selector leaves out.
+    async fn parent(&self, name: &Name) -> Result<Option<Arc<Object>>, ApiError> {
+        if let Some(parent) = self.binding.parents.get(name)? {
+            return Ok(Some(parent));
+        }
+        let key = ObjectKey { kind: self.rule().parent.kind.clone(), name: name.clone() };
+        Ok(self.cluster.fetch(&Query::one(&key)).await?.pop())
+    }
+
+    /// What a pass over this parent would do; `None` if it does not exist.
+    pub async fn pass(&self, name: &Name, seed: [u8; 32]) -> Result<Option<Report>, ApiError> {
+        let mut last = None;
+        for _ in 0..TRIES {
+            let Some(parent) = self.parent(name).await? else { return Ok(None) };
+            let facts = Facts {
+                presume: self.presume,
+                explain: self.explain,
+                ..Facts::new(parent.clone(), Timestamp::now(), seed)
+            };
+            let backend = DryRun { preview: self, parent, new_namespaces: Mutex::default() };
+            if !last.insert(super::run(self.rule(), &backend, facts).await).verdict.stale {
+                break;
+            }
+        }
+        Ok(last)
+    }
+}
+
+struct DryRun<'a> {
+    preview: &'a Preview,
+    parent: Arc<Object>,
+    /// Those that this pass would create.
+    new_namespaces: Mutex<Vec<String>>,
+}
+
+impl Backend for DryRun<'_> {
+    async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
+        self.preview.cluster.kind(kind).await
+    }
+
+    async fn children(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
+        self.preview.binding.children_of(kind, parent).await
+    }
+
+    async fn read(&self, Read { query, fresh, .. }: &Read) -> Result<Objects, ApiError> {
+        if *query == Query::one(&self.parent.key()) {
+            return Ok(vec![self.parent.clone()]);
+        }
+        let known = self.preview.answers.lock().get(query).filter(|_| !fresh).cloned();
+        if let Some(answer) = known {
+            return answer;
+        }
+        let answer = self.preview.cluster.fetch(query).await;
+        self.preview.answers.lock().insert(query.clone(), answer.clone());
+        answer
+    }
+
+    async fn write(&self, write: &Write) -> Result<Written, ApiError> {
+        let name = &write.key.name;
+        let written = self.preview.cluster.write(write, &self.preview.rule().field_manager(), true).await;
+        let mut new_namespaces = self.new_namespaces.lock();
+        match (&write.operation, &write.live, &written) {
+            (Operation::Apply { .. }, None, Ok(_)) if write.key.kind.is("", "Namespace") => {
+                new_namespaces.push(name.name().into());
+            }
+            // The server cannot try an object out in a namespace that it has only tried out.
+            (Operation::Apply { manifest, .. }, None, Err(error))
+                if error.class == ErrorClass::NotFound
+                    && new_namespaces.iter().any(|namespace| namespace == name.namespace()) =>
+            {
+                return Ok(Written::Stored(Arc::new(manifest.clone().into())));
+            }
+            _ => {}
+        }
+        written
+    }
+
+    async fn call(&self, call: &Call) -> Reply {
+        if call.read_only { make_call(&self.preview.binding.connectors, call).await } else { Reply::Withheld }
+    }
+}
