@@ -6,6 +6,8 @@ pub mod live;
 pub mod preview;
 mod report;
 pub mod server;
+#[cfg(test)]
+mod simulation;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;

@@ -1,0 +1,252 @@
+//! An engine with lagging caches and a faulty network, around the real planner and driver.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::task::Poll;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+
+use super::model::{self, Version, child_key, parent_key};
+use super::promises::{Deed, Evidence, check_converged};
+use super::scenario::{Event, Fault, Request, Start, Step};
+use crate::driver::server::Server;
+use crate::driver::{self, Backend};
+use crate::object::tracking::{OWNER_ANNOTATION, Owner};
+use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey};
+use crate::plan::{Call, Facts, Hints, Objects, Read, Reply, Write, Written};
+
+const MAX_ROUNDS: usize = 8;
+
+pub struct Simulation {
+    server: Server,
+    version: Version,
+    /// What the watches have delivered, and the replies to the engine's own writes.
+    cache: BTreeMap<ObjectKey, Arc<Object>>,
+    /// The cluster as the watches behind lookups last saw it.
+    lookups: Server,
+    hints: HashMap<String, Hints>,
+    passes: u8,
+    /// Attempts, whether or not they succeeded.
+    writes: usize,
+    broken: Option<String>,
+}
+
+impl Simulation {
+    pub fn play((start, steps): &(Start, Vec<Step>)) -> Result<(), String> {
+        let (cache, hints, passes, writes, broken) = Default::default();
+        let server = model::cluster(start);
+        let mut this = Self {
+            lookups: server.clone(),
+            server,
+            version: Version::First,
+            cache,
+            hints,
+            passes,
+            writes,
+            broken,
+        };
+        this.restart();
+        this.pass("a", &[])?;
+        for step in steps {
+            match step {
+                Step::Pass(parent, faults) => this.pass(parent, faults)?,
+                Step::Event(event) => event.happen(&mut this.server),
+                Step::React(event, faults) => {
+                    event.happen(&mut this.server);
+                    match *event {
+                        Event::Configure(_) => this.deliver_lookups(),
+                        Event::Busy(..) | Event::Scale(_) => this.deliver(|kind| kind.name() == "Worker"),
+                        Event::Drift(parent, child, _) => {
+                            this.deliver(|kind| *kind == child_key(parent, child).kind)
+                        }
+                        _ => this.deliver(|kind| kind.name() == "Widget"),
+                    }
+                    this.pass("a", faults)?;
+                }
+                Step::DeliverLookups => this.deliver_lookups(),
+                Step::Deliver(kind) => this.deliver(|each| each.name() == *kind),
+                Step::Settle => this.settle()?,
+                Step::Reload(version) => this.version = *version,
+                Step::Restart => this.restart(),
+            }
+        }
+        this.settle()
+    }
+
+    fn deliver(&mut self, covers: impl Fn(&Kind) -> bool) {
+        self.cache.retain(|key, _| !covers(&key.kind));
+        let objects = self.server.objects().map(|object| (object.key(), object.clone()));
+        self.cache.extend(objects.filter(|(key, _)| covers(&key.kind)));
+    }
+
+    fn deliver_lookups(&mut self) {
+        self.lookups = self.server.clone();
+    }
+
+    fn restart(&mut self) {
+        self.hints.clear();
+        self.deliver(|_| true);
+        self.deliver_lookups();
+    }
+
+    fn settle(&mut self) -> Result<(), String> {
+        for _ in 0..MAX_ROUNDS {
+            let writes = self.writes;
+            model::collect_garbage(&mut self.server);
+            self.deliver(|_| true);
+            self.deliver_lookups();
+            self.pass("a", &[])?;
+            self.pass("b", &[])?;
+            if self.writes == writes {
+                return check_converged(self.version, &self.server);
+            }
+        }
+        Err(format!("promise 1: it still writes after {MAX_ROUNDS} rounds"))
+    }
+
+    fn pass(&mut self, name: &str, faults: &[(Request, usize, Fault)]) -> Result<(), String> {
+        let Some(parent) = self.cache.get(&parent_key(name)).cloned() else { return Ok(()) };
+        self.passes = self.passes.wrapping_add(1);
+        let (rule, uid) = (self.version.rule(), parent.uid().to_owned());
+        let hints = self.hints.remove(&uid).unwrap_or_default();
+        let facts = Facts { hints, ..Facts::new(parent.clone(), Timestamp::UNIX_EPOCH, [self.passes; 32]) };
+        let mut evidence = Evidence::default();
+        evidence.note(&self.server, name);
+        let state = Mutex::new(PassState { simulation: self, evidence, requests: [0; 3], is_dead: false });
+        let backend = Faulty { state, faults, parent: name, is_deleting: parent.is_deleting() };
+        let verdict = futures::executor::block_on(driver::run(rule, &backend, facts)).verdict;
+        let is_dead = backend.state.into_inner().is_dead;
+        if let Some(stalled) = verdict.failures.iter().find(|failure| failure.reason == "Stalled") {
+            return Err(stalled.to_string());
+        }
+        self.hints.insert(uid, verdict.hints);
+        if is_dead {
+            self.restart();
+        }
+        self.broken.take().map_or(Ok(()), Err)
+    }
+
+    fn refresh(&mut self, key: &ObjectKey) {
+        match self.server.get(key) {
+            Some(object) => self.cache.insert(key.clone(), object.clone()),
+            None => self.cache.remove(key),
+        };
+    }
+}
+
+struct PassState<'a> {
+    simulation: &'a mut Simulation,
+    evidence: Evidence,
+    /// How many of each sort have been made.
+    requests: [usize; 3],
+    is_dead: bool,
+}
+
+struct Faulty<'a> {
+    state: Mutex<PassState<'a>>,
+    faults: &'a [(Request, usize, Fault)],
+    parent: &'a str,
+    is_deleting: bool,
+}
+
+impl Faulty<'_> {
+    /// Does `work` as the faults allow, and tells it whether its answer will arrive.
+    async fn request<T>(
+        &self,
+        sort: Request,
+        work: impl FnOnce(&mut PassState, bool) -> Result<T, ApiError>,
+    ) -> Result<T, ApiError> {
+        let number = {
+            let mut state = self.state.lock();
+            state.requests[sort as usize] += 1;
+            state.requests[sort as usize] - 1
+        };
+        let fault =
+            self.faults.iter().find(|(of, at, _)| (*of, *at) == (sort, number)).map(|(.., fault)| fault);
+        let mut turns = if matches!(fault, Some(Fault::Slow)) { 8 } else { 0 };
+        std::future::poll_fn(|context| {
+            context.waker().wake_by_ref();
+            turns -= 1;
+            if turns < 0 { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+        let (state, lost) = (&mut *self.state.lock(), Err(ApiError::unavailable("the connection was reset")));
+        match fault {
+            _ if state.is_dead => lost,
+            Some(Fault::Refused) => lost,
+            Some(fault @ (Fault::Unanswered | Fault::Killed)) => {
+                state.is_dead = matches!(fault, Fault::Killed);
+                _ = work(state, false);
+                lost
+            }
+            Some(Fault::Raced(event)) => {
+                event.happen(&mut state.simulation.server);
+                state.evidence.note(&state.simulation.server, self.parent);
+                work(state, true)
+            }
+            Some(Fault::Slow) | None => work(state, true),
+        }
+    }
+}
+
+impl Backend for Faulty<'_> {
+    async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
+        Ok(self.state.lock().simulation.server.kind(kind))
+    }
+
+    async fn children(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
+        let is_child = |object: &&Arc<Object>| {
+            let owner = object.annotation(OWNER_ANNOTATION).and_then(Owner::parse);
+            owner.is_some_and(|owner| owner.parent == parent.as_str())
+        };
+        self.request(Request::Children, |PassState { simulation, .. }, _| {
+            let cached =
+                simulation.cache.iter().filter(|(key, _)| key.kind == *kind).map(|(_, object)| object);
+            // As on a cluster, no cache is believed about the children of a parent that is to be let go.
+            Ok(match self.is_deleting {
+                true => simulation.server.of_kind(kind).filter(is_child).cloned().collect(),
+                false => cached.filter(is_child).cloned().collect(),
+            })
+        })
+        .await
+    }
+
+    async fn read(&self, Read { query, fresh, .. }: &Read) -> Result<Objects, ApiError> {
+        self.request(Request::Read, |PassState { simulation, .. }, _| {
+            Ok(if *fresh { &simulation.server } else { &simulation.lookups }.find(query))
+        })
+        .await
+    }
+
+    async fn write(&self, write: &Write) -> Result<Written, ApiError> {
+        self.request(Request::Write, |PassState { simulation, evidence, .. }, is_answered| {
+            let (key, version) = (&write.key, simulation.version);
+            let before = simulation.server.get(key).cloned();
+            simulation.writes += 1;
+            let written = simulation.server.write(write, &version.rule().field_manager());
+            if written.is_ok() {
+                let deed = Deed {
+                    version,
+                    parent: self.parent,
+                    key,
+                    before: before.as_deref(),
+                    server: &simulation.server,
+                    evidence,
+                };
+                simulation.broken = simulation.broken.take().or(deed.check().err());
+            }
+            let is_parent_stale = *key == parent_key(self.parent)
+                && written.as_ref().is_err_and(|error| error.class == ErrorClass::Conflict);
+            if is_answered && (written.is_ok() || is_parent_stale) {
+                simulation.refresh(key);
+            }
+            written
+        })
+        .await
+    }
+
+    async fn call(&self, _: &Call) -> Reply {
+        Reply::Withheld
+    }
+}

@@ -1,0 +1,118 @@
+//! What can happen in a run.
+
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use super::model::{CHILDREN, FLAGS, PARENTS, Version};
+
+/// The flags that each parent starts with.
+pub type Start = Vec<Vec<&'static str>>;
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Pass(&'static str, Faults),
+    Event(Event),
+    /// An event, its delivery, and the pass over the parent `a` that follows.
+    React(Event, Faults),
+    /// The watch on the parents or children of a kind catches up.
+    Deliver(&'static str),
+    DeliverLookups,
+    /// All watches catch up, and passes run until they write no more.
+    Settle,
+    Reload(Version),
+    Restart,
+}
+
+/// Each strikes the request of that sort and number.
+pub type Faults = Vec<(Request, usize, Fault)>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    Read,
+    Write,
+    Children,
+}
+
+#[derive(Clone, Debug)]
+pub enum Fault {
+    /// Other requests of the pass overtake it.
+    Slow,
+    Refused,
+    /// It takes effect, and is reported as failed.
+    Unanswered,
+    /// It takes effect, and the process dies.
+    Killed,
+    /// Somebody else acts just before it.
+    Raced(Event),
+}
+
+/// What users and other controllers do. A child is named by its parent and the rest of its name.
+#[derive(Clone, Debug)]
+pub enum Event {
+    Toggle(&'static str, &'static str),
+    Retext(&'static str),
+    /// Deletes the parent, or creates it anew.
+    DeleteOrCreate(&'static str),
+    /// `None` deletes the configuration.
+    Configure(Option<bool>),
+    Busy(&'static str, bool),
+    Scale(&'static str),
+    Drift(&'static str, &'static str, Drift),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Drift {
+    Edit,
+    AddField,
+    Delete,
+    /// An object of nobody's takes its name.
+    Usurp,
+    /// The same, with the child's labels and annotations, and another controller.
+    Impersonate,
+    /// A copy appears in another namespace.
+    Mirror,
+}
+
+fn any_event() -> impl Strategy<Value = Event> {
+    use Drift::*;
+    let parent = || select(PARENTS);
+    let drift = select(&[Edit, AddField, Delete, Delete, Usurp, Impersonate, Mirror][..]);
+    prop_oneof![
+        10 => (parent(), select(FLAGS)).prop_map(|(parent, flag)| Event::Toggle(parent, flag)),
+        2 => parent().prop_map(Event::Retext),
+        2 => parent().prop_map(Event::DeleteOrCreate),
+        3 => any::<Option<bool>>().prop_map(Event::Configure),
+        1 => (parent(), any::<bool>()).prop_map(|(parent, busy)| Event::Busy(parent, busy)),
+        1 => parent().prop_map(Event::Scale),
+        1 => parent().prop_map(|parent| Event::Drift(parent, "token", Delete)),
+        8 => (parent(), select(CHILDREN), drift).prop_map(|(parent, child, how)| Event::Drift(parent, child, how)),
+    ]
+}
+
+fn any_step() -> impl Strategy<Value = Step> {
+    let fault = prop_oneof![
+        1 => Just(Fault::Slow),
+        2 => Just(Fault::Refused),
+        2 => Just(Fault::Unanswered),
+        1 => Just(Fault::Killed),
+        3 => any_event().prop_map(Fault::Raced),
+    ];
+    let request =
+        select(&[Request::Read, Request::Read, Request::Write, Request::Write, Request::Children][..]);
+    let faults = prop::collection::vec((request, select(&[0, 0, 1, 1, 2, 3][..]), fault), 0..3);
+    prop_oneof![
+        3 => (select(PARENTS), faults.clone()).prop_map(|(parent, faults)| Step::Pass(parent, faults)),
+        8 => any_event().prop_map(Step::Event),
+        8 => (any_event(), faults).prop_map(|(event, faults)| Step::React(event, faults)),
+        2 => select(&["Widget", "ConfigMap", "Secret", "Worker"][..]).prop_map(Step::Deliver),
+        1 => Just(Step::DeliverLookups),
+        1 => prop_oneof![Just(Step::Settle), Just(Step::Restart)],
+        1 => select(Version::ALL).prop_map(Step::Reload),
+    ]
+}
+
+pub fn any_scenario() -> impl Strategy<Value = (Start, Vec<Step>)> {
+    // `broken` and `invalid` come last, and only by a later edit.
+    let flags = prop::sample::subsequence(&FLAGS[..FLAGS.len() - 2], 0..FLAGS.len() - 1);
+    (prop::collection::vec(flags, 2), prop::collection::vec(any_step(), 0..30))
+}
