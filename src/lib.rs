@@ -9,6 +9,9 @@ mod connectors;
 mod controller;
 mod driver;
 mod expr;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 mod object;
 mod plan;
 mod rbac;

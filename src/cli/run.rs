@@ -32,6 +32,9 @@ pub struct Args {
     /// How many parents of one rule are worked on at a time
     #[arg(long, value_name = "N", default_value_t = DEFAULT_WORKERS, value_parser = clap::value_parser!(u16).range(1..))]
     workers: u16,
+    /// Fail the steps that a pass over one parent has not finished after this long
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
+    pass_timeout: Duration,
     /// Renew each watch this often, which also bounds how long a dead connection goes unnoticed
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration)]
     watch_timeout: Duration,
@@ -129,6 +132,7 @@ pub async fn run(args: Args) -> Result<(), Exit> {
         guard: args.calls.guard(),
         listen: args.listen,
         workers: args.workers.into(),
+        pass_timeout: args.pass_timeout,
     };
     Ok(controller::run(rules, options, shutdown).await?)
 }

@@ -20,6 +20,8 @@ use serde_json::Value;
 pub use error::CallError;
 pub use guard::{Destination, Guard};
 use net::Network;
+#[cfg(feature = "internals")]
+pub use {aws::fuzz as fuzz_aws, frp::fuzz::read as fuzz_frp};
 
 /// One protocol. It reaches out through `network` alone, and its future may be dropped at any await.
 trait Connector {

@@ -93,8 +93,8 @@ impl Memory {
             .or(is_hasty.then_some(PACE));
 
         let mut echoes = traces.revisions;
-        if rule.reads_parent_status && did(Did::WroteStatus) && self.failures == 0 {
-            // The status is an input of this rule, so that write is news; but a status that feeds on itself is paced.
+        if verdict.read_status && did(Did::WroteStatus) && self.failures == 0 {
+            // That write is news to the next pass; but a status that feeds on itself is paced.
             echoes.retain(|echo| *echo != revision(report.parent.resource_version()) || is_hasty);
         }
         let waits = [
@@ -105,7 +105,7 @@ impl Memory {
                 Duration::try_from(at.duration_since(Timestamp::now())).unwrap_or_default()
                     + Duration::from_millis(5)
             }),
-            (is_hasty && rule.reads_parent_status).then_some(PACE),
+            (is_hasty && verdict.read_status).then_some(PACE),
             rule.resync,
         ];
         let waits = waits.into_iter().flatten().filter_map(|wait| now.checked_add(wait));

@@ -198,6 +198,9 @@ impl Metrics {
         let mut now = Registry::default();
         add(&mut now, "leader", "Whether this process may write", Gauge::<i64>::default())
             .set(is_leader.into());
+        let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+        add(&mut now, "tasks", "Watches, connections and passes under way", Gauge::<i64>::default())
+            .set(tasks.try_into().unwrap_or(i64::MAX));
         add(&mut now, "build_info", "The version of krule", gauges())
             .get_or_create(&labels([("version", env!("CARGO_PKG_VERSION"))]))
             .set(1);

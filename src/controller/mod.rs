@@ -13,6 +13,8 @@ mod rehearsal;
 mod reload;
 mod runner;
 mod state;
+#[cfg(test)]
+mod tests;
 mod traces;
 mod trial;
 mod vet;
@@ -55,6 +57,7 @@ pub struct Options {
     pub listen: Option<SocketAddr>,
     /// Passes of one rule that run at a time.
     pub workers: usize,
+    pub pass_timeout: Duration,
     /// The Lease to contend for, and its duration.
     pub lease: Option<(Name, Duration)>,
     /// The ConfigMap for last good versions.
@@ -73,6 +76,7 @@ impl Options {
             guard,
             listen,
             workers: DEFAULT_WORKERS.into(),
+            pass_timeout: Duration::MAX,
             lease: None,
             state: None,
             otlp_endpoint: None,
@@ -109,6 +113,7 @@ struct Services {
     metrics: Metrics,
     tracer: Option<Tracer>,
     workers: usize,
+    pass_timeout: Duration,
 }
 
 /// A ServiceAccount's namespace and name.
@@ -230,6 +235,7 @@ impl Engine {
             metrics: Metrics::default(),
             tracer: options.otlp_endpoint.map(Tracer::start).transpose().map_err(Error::Traces)?,
             workers: options.workers,
+            pass_timeout: options.pass_timeout,
         };
         Ok(Self {
             config: options.config,

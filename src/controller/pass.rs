@@ -95,7 +95,7 @@ async fn reconcile(
         hints: std::mem::take(&mut memory.hints),
         ..Facts::new(parent.clone(), Timestamp::now(), seed.expose())
     };
-    let backend = Live::new(binding, &parent, &memory.replies);
+    let backend = Live::new(binding, &parent, &memory.replies, services.pass_timeout);
     let yield_worker = async {
         _ = tokio::time::timeout(SLOW, backend.calling.notified()).await;
         drop(worker);

@@ -83,14 +83,20 @@ pub struct Live<'a> {
     binding: &'a Binding,
     parent: &'a Object,
     earlier: &'a HashMap<u64, Remembered>,
+    time_limit: Duration,
     traces: Mutex<Traces>,
     /// Signalled when the pass starts to wait for the outside world.
     pub calling: Notify,
 }
 
 impl<'a> Live<'a> {
-    pub fn new(binding: &'a Binding, parent: &'a Object, earlier: &'a HashMap<u64, Remembered>) -> Self {
-        Self { binding, parent, earlier, traces: Mutex::default(), calling: Notify::new() }
+    pub fn new(
+        binding: &'a Binding,
+        parent: &'a Object,
+        earlier: &'a HashMap<u64, Remembered>,
+        time_limit: Duration,
+    ) -> Self {
+        Self { binding, parent, earlier, time_limit, traces: Mutex::default(), calling: Notify::new() }
     }
 
     pub fn into_traces(self) -> Traces {
@@ -130,6 +136,10 @@ fn may_outlive_parent(rule: &Rule, kind: &Kind, info: &KindInfo) -> bool {
 }
 
 impl Backend for Live<'_> {
+    fn time_limit(&self) -> Duration {
+        self.time_limit
+    }
+
     async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
         match self.binding.cluster.kind(kind).await {
             // Letting a parent go must not rest on an old "not served".

@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::future::{Either, ready};
 use futures::stream::{self, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
 
@@ -38,6 +39,10 @@ pub trait Backend: Sync {
     fn read(&self, read: &Read) -> impl Future<Output = Result<Objects, ApiError>> + Send;
     fn write(&self, write: &Write) -> impl Future<Output = Result<Written, ApiError>> + Send;
     fn call(&self, call: &Call) -> impl Future<Output = Reply> + Send;
+    /// Once a pass has run this long, its steps start nothing more.
+    fn time_limit(&self) -> Duration {
+        Duration::MAX
+    }
 }
 
 enum Outcome {
@@ -55,6 +60,7 @@ enum Shared {
 
 /// `facts` holds the parent, the time, the seed and any hints.
 pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Report {
+    let (began, limit) = (Instant::now(), backend.time_limit());
     // A parent from a file, or one cached before its CRD last changed, lacks the defaults.
     if let Some(definition) = &rule.parent.definition {
         fill_defaults(&definition.schema, &mut Arc::make_mut(&mut facts.parent).value);
@@ -82,8 +88,12 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
         };
         for (step, effects) in pass.admit(effects) {
             let started = Instant::now();
-            let outcomes =
-                stream::iter(effects).map(|effect| perform(backend, effect)).buffered(STEP_CONCURRENCY);
+            // What belongs to no step is still done, so that the status can say what happened.
+            let start = move |effect| match step.is_some() && began.elapsed() > limit {
+                true => Either::Left(ready(refuse(effect, limit))),
+                false => Either::Right(perform(backend, effect)),
+            };
+            let outcomes = stream::iter(effects).map(start).buffered(STEP_CONCURRENCY);
             running.push(outcomes.collect::<Vec<_>>().map(move |outcomes| (step, started, outcomes)));
         }
         // One idle round is normal: a deletion was called off because another step claimed the object.
@@ -127,6 +137,17 @@ async fn perform(backend: &impl Backend, effect: Effect) -> Outcome {
             Outcome::Write(write, written)
         }
         Effect::Call(call) => Outcome::Call(call.id, backend.call(&call).await),
+    }
+}
+
+fn refuse(effect: Effect, limit: Duration) -> Outcome {
+    let (code, message) =
+        ("PassTimedOut".to_owned(), format!("the pass ran past `--pass-timeout` ({limit:?})"));
+    let error = ApiError { reason: code.clone(), ..ApiError::unavailable(&message) };
+    match effect {
+        Effect::Read(read) => Outcome::Read(read, Err(error)),
+        Effect::Write(write) => Outcome::Write(write, Err(error)),
+        Effect::Call(call) => Outcome::Call(call.id, Reply::Failed { code, message, result: None }),
     }
 }
 

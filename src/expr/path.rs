@@ -25,6 +25,10 @@ pub struct Path {
 }
 
 impl Path {
+    pub fn reaches_parent_status(&self) -> bool {
+        self.root == "parent" && !matches!(self.segments.first(), Some(Segment::Key(key)) if key != "status")
+    }
+
     /// The step that this path reads, if its root holds steps.
     pub fn step(&self) -> Option<&str> {
         match self.segments.first() {

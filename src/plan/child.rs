@@ -229,7 +229,10 @@ impl<'a> Pass<'a> {
             }
         } else {
             let cached = match child.owns {
-                Some(_) => self.owned(reader, child)?.iter().find(|object| object.name() == key.name),
+                Some(_) => {
+                    let owned = self.owned(reader, child)?;
+                    owned.binary_search_by(|object| object.name().cmp(&key.name)).ok().map(|at| &owned[at])
+                }
                 None => self.tracked(&key.kind)?.and_then(|children| children.get(&key.name)),
             };
             if cached.is_some() || !self.facts.hints.taken.contains(key) {

@@ -13,6 +13,9 @@ use crate::rule::{Child, Step};
 impl<'a> Pass<'a> {
     /// A cached parent is no proof: a newer one may want the object again.
     pub fn confirm_parent(&self, step: Option<usize>) -> Result<(), Halt> {
+        if self.progress.is_parent_confirmed.get() {
+            return Ok(());
+        }
         let ours = &self.facts.parent;
         let read = Read { query: Query::one(&ours.key()), fresh: true, watch: None };
         let is_same = |theirs: &Arc<Object>| {
@@ -30,7 +33,8 @@ impl<'a> Pass<'a> {
                         || ours.value[key] == theirs.value[key]
                 })
         };
-        if self.get(step, read)?.first().is_some_and(is_same) { Ok(()) } else { Err(self.stale()) }
+        self.progress.is_parent_confirmed.set(self.get(step, read)?.first().is_some_and(is_same));
+        if self.progress.is_parent_confirmed.get() { Ok(()) } else { Err(self.stale()) }
     }
 
     /// Nor is a cached lookup, where it helped to decide which children a step yields.

@@ -94,6 +94,8 @@ pub struct Verdict {
     pub wake_at: Option<Timestamp>,
     /// Something changed under the pass, so it must run again.
     pub stale: bool,
+    /// It read the parent's status, so its own write to that is a change of input.
+    pub read_status: bool,
     /// Children, with their step's name, that the rule no longer has an entry for.
     pub strays: Vec<(String, ObjectKey)>,
     pub hints: Hints,

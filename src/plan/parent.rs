@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::pass::{Halt, Pass, Pending, Settled};
 use super::{Event, Failure, Operation, Phase, State, StepOutcome, Verdict, Way};
+use crate::expr::{Path, Test};
 use crate::object::{Object, tracking};
 use crate::rule::{Constants, Rule, Step};
 
@@ -66,6 +67,8 @@ impl<'a> Pass<'a> {
             events,
             wake_at: self.progress.wake_at.get(),
             stale: self.progress.stale.get(),
+            read_status: self.progress.read_status.get()
+                || self.rule.parent.when.iter().flat_map(Test::reads).any(Path::reaches_parent_status),
             hints: self.progress.hints.take(),
             secrets: Arc::unwrap_or_clone(self.secrets()),
         })
@@ -138,7 +141,11 @@ impl<'a> Pass<'a> {
     /// The failures of steps, then those that belong to none. A var's or lookup's is listed under its reader.
     pub fn failures(&self, outside: &[Failure]) -> Vec<Failure> {
         let eager = self.settled().filter(|(_, step, _)| !step.section.is_lazy());
-        eager.flat_map(|(_, _, settled)| settled.failures()).chain(outside).cloned().collect()
+        let mut failures: Vec<&Failure> =
+            eager.flat_map(|(_, _, settled)| settled.failures()).chain(outside).collect();
+        // Thousands of elements can fail in the same words.
+        failures.dedup();
+        failures.into_iter().cloned().collect()
     }
 
     pub fn waiting(&self, outside: &[Failure]) -> Vec<String> {

@@ -14,6 +14,9 @@ use super::{
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey};
 use crate::rule::Rule;
 
+/// What working out the spellings of one secret counts for, against the limit on a pass's work.
+const WORK_PER_SECRET: usize = 100;
+
 /// Waits for an effect.
 pub struct Pending;
 
@@ -99,7 +102,9 @@ pub struct Progress {
     pub(super) wake_at: Cell<Option<Timestamp>>,
     pub(super) draws: Cell<u64>,
     pub(super) spent: Cell<usize>,
+    pub(super) read_status: Cell<bool>,
     pub(super) stale: Cell<bool>,
+    pub(super) is_parent_confirmed: Cell<bool>,
     /// Set once the status is sent: the verdict on the steps, which the reply must not change.
     pub(super) observed: OnceCell<super::status::Observed>,
 }
@@ -204,7 +209,10 @@ impl<'a> Pass<'a> {
         let mut built = self.secrets.borrow_mut();
         match &*built {
             Some((count, secrets)) if *count == known => secrets.clone(),
-            _ => built.insert((known, Arc::new(Secrets::of(self.rule, self.facts, self.progress)))).1.clone(),
+            _ => {
+                self.progress.spent.update(|spent| spent.saturating_add(known * WORK_PER_SECRET));
+                built.insert((known, Arc::new(Secrets::of(self.rule, self.facts, self.progress)))).1.clone()
+            }
         }
     }
 

@@ -186,7 +186,10 @@ impl Scope for Reader<'_> {
         let value = match (path.root.as_str(), local(&path.root)) {
             ("wrote", Some(wrote)) => return Ok(&wrote[path.step().unwrap_or_default()]),
             (_, Some(value)) => value,
-            ("parent", _) => &self.pass.facts.parent.value,
+            ("parent", _) => {
+                self.pass.progress.read_status.update(|read| read || path.reaches_parent_status());
+                &self.pass.facts.parent.value
+            }
             ("params", _) => &self.pass.rule.params,
             ("deleting", _) => &self.pass.deleting,
             _ => {

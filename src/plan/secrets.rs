@@ -66,20 +66,34 @@ impl Secrets {
                 }
             }
             spellings.retain(|spelling| spelling.len() >= SHORTEST_SECRET);
-            spellings.sort_unstable_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
+            spellings.sort_unstable();
             spellings.dedup();
             spellings
         })
     }
 
+    /// Secrets that touch or overlap become one mask.
     pub fn mask(&self, text: &str) -> String {
-        let mut text = text.to_owned();
-        for spelling in self.spellings() {
-            if text.contains(spelling.as_str()) {
-                text = text.replace(spelling.as_str(), MASK);
+        let (mut masked, mut hidden_to) = (String::new(), None);
+        for (at, letter) in text.char_indices() {
+            let continues = hidden_to.is_some_and(|end| at <= end);
+            if let Some(length) = self.longest_at(&text.as_bytes()[at..]) {
+                masked += if continues { "" } else { MASK };
+                hidden_to = hidden_to.max(Some(at + length));
+            }
+            if hidden_to.is_none_or(|end| at >= end) {
+                masked.push(letter);
             }
         }
-        text
+        masked
+    }
+
+    /// The length of the longest spelling that the text starts with. A pass can know of thousands.
+    fn longest_at(&self, text: &[u8]) -> Option<usize> {
+        let (start, spellings) = (text.get(..SHORTEST_SECRET)?, self.spellings());
+        let from = spellings.partition_point(|spelling| spelling.as_bytes() < start);
+        let alike = spellings[from..].iter().take_while(|spelling| spelling.as_bytes().starts_with(start));
+        alike.filter(|spelling| text.starts_with(spelling.as_bytes())).map(String::len).max()
     }
 
     pub fn mask_value(&self, value: &mut Value) {
@@ -149,6 +163,7 @@ mod tests {
             (r#"got pass \"word\"\ntoken: abcdefghijklmnop."#, "got ***."),
             ("got abcdefghijklmnop alone", "got *** alone"),
             (&embedded, "eDph***IQ=="),
+            ("éabcdefghijklmnopabcdefghijklmnopé", "é***é"),
             ("a token is no secret", "a token is no secret"),
         ] {
             assert_eq!(secrets.mask(text), expected);

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::pass::{Halt, Pass, Pending};
 use super::scope::Reader;
-use super::{Event, Failure, Operation, Way};
+use super::{Event, Failure, MAX_WORK, Operation, Way};
 use crate::expr::{Query, Scope, Segment};
 use crate::object::items;
 use crate::rule::{self, Case, Status};
@@ -23,6 +23,8 @@ pub struct Observed {
 impl<'a> Pass<'a> {
     /// `outside` are the failures so far that belong to no step.
     pub fn observe(&'a self, outside: Vec<Failure>) -> Result<Observed, Pending> {
+        // The status must be able to say that the steps ran out of work.
+        self.progress.spent.update(|spent| spent.min(MAX_WORK - MAX_WORK / 10));
         // Reading a lookup for the first time may find a failure, which the cases before it must see too.
         let mut failures = outside;
         loop {

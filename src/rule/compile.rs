@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::format::{self, DOCUMENT, METADATA, PARENT, SPEC};
 use super::reader::{Reader, given};
 use super::{Parent, Retired, Rule, Section, Setting, define, graph, status, steps};
-use crate::expr::{Context, Query, Segment};
+use crate::expr::{Context, Path, Query};
 use crate::object::{Name, Selector, tracking};
 use crate::yaml::{self, Data, Diagnostic, Node, Source};
 
@@ -112,9 +112,7 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
         positions,
         parent: parent?,
     };
-    rule.reads_parent_status = rule.reads().iter().any(|path| {
-        path.root == "parent" && !matches!(path.segments.first(), Some(Segment::Key(key)) if key != "status")
-    });
+    rule.reads_parent_status = rule.reads().into_iter().any(Path::reaches_parent_status);
     graph::link(reader, &mut rule);
     Some(rule)
 }

@@ -35,7 +35,6 @@ pub struct Rule {
     pub max_reload_deletions: usize,
     /// `namespace/name` of the ServiceAccount that the rule acts as.
     pub service_account: Option<(String, String)>,
-    /// If so, our own status write is a change of input.
     pub reads_parent_status: bool,
 }
 

@@ -180,6 +180,10 @@ impl<'a> Reader<'a> {
 
     fn syntax_error(&self, error: &granit::ScanError) -> Diagnostic {
         let start = self.text.floor_char_boundary(error.marker().byte_offset().unwrap_or_default());
+        // The scanner reads ahead through brackets, and so meets its own limit before we meet ours.
+        if error.to_string().contains("recursion limit") {
+            return too_deep(Span { start, end: start });
+        }
         let line_start = self.text[..start].rfind('\n').map_or(0, |at| at + 1);
         let line = self.text[line_start..].lines().next().unwrap_or_default();
         let begins_value = |mark: &str| {

@@ -23,4 +23,5 @@ mod rbac;
 mod reload;
 mod sandbox;
 mod sandbox_command;
+mod soak;
 mod tools;

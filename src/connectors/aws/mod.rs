@@ -175,3 +175,12 @@ async fn default_region(environment: &Environment, profiles: &Profiles<'_>) -> R
     let region = profiles.selected().await?.and_then(|profile| profile.get("region"));
     region.map(str::to_owned).ok_or_else(|| CallError::invalid("no AWS region: set `region` or AWS_REGION"))
 }
+
+/// Reads any bytes as two pages of a reply.
+#[cfg(feature = "internals")]
+pub fn fuzz(bytes: &[u8]) {
+    if let (Ok(mut first), Ok(second)) = (Element::parse(bytes), Element::parse(bytes)) {
+        first.append_page(second);
+        first.fields();
+    }
+}

@@ -84,7 +84,7 @@ fn next_sequence(sequence: u32) -> u32 {
 /// The KCP packet in a datagram, unless it is parity or cannot belong to a session `now` ms old.
 ///
 /// The `kcp` crate does unchecked arithmetic on a segment's fields, so they are bounded here.
-fn packet_in(mut datagram: &[u8], now: u32) -> Option<&[u8]> {
+pub(super) fn packet_in(mut datagram: &[u8], now: u32) -> Option<&[u8]> {
     const ACK: u8 = 82;
     const MAX_SEGMENTS: u32 = 1 << 24;
 

@@ -67,7 +67,7 @@ fn with_hint(error: CallError, hint: &str) -> CallError {
     CallError::new(error.code, format!("{}; {hint}", error.message))
 }
 
-async fn send_and_receive(wire: &mut impl Wire, message: Vec<u8>, mux: bool) -> io::Result<Reply> {
+pub(super) async fn send_and_receive(wire: &mut impl Wire, message: Vec<u8>, mux: bool) -> io::Result<Reply> {
     wire.write_all(&if mux { yamux::open(&message)? } else { message }).await?;
     wire.flush().await?;
     let mut stream = yamux::Reader::default();

@@ -3,6 +3,8 @@
 //! The result is `{version}`, the server's. A refusal has the code `LoginRefused` and the server's
 //! own words as its message.
 
+#[cfg(feature = "internals")]
+pub mod fuzz;
 mod kcp;
 mod login;
 mod message;

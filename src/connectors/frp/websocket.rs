@@ -51,7 +51,14 @@ pub async fn connect<W: Wire>(mut wire: W, host: &str) -> io::Result<WebSocket<W
     if response.headers().get("sec-websocket-accept").is_none_or(|accept| *accept != accept_for(&key)) {
         return Err(malformed("the server's Sec-WebSocket-Accept is wrong"));
     }
-    Ok(WebSocket { wire, incoming: BytesMut::new(), payload: BytesMut::new(), outgoing: BytesMut::new() })
+    Ok(WebSocket::over(wire))
+}
+
+impl<W> WebSocket<W> {
+    /// For a wire that is past the handshake.
+    pub(super) fn over(wire: W) -> Self {
+        Self { wire, incoming: BytesMut::new(), payload: BytesMut::new(), outgoing: BytesMut::new() }
+    }
 }
 
 fn accept_for(key: &str) -> String {

@@ -121,7 +121,10 @@ impl Operand {
                 Some(Cow::Owned(count.into()))
             }
             Operand::Length(subject) => match subject.eval(env, current)?.as_deref() {
-                Some(Value::String(text)) => Some(Cow::Owned(text.chars().count().into())),
+                Some(whole @ Value::String(text)) => {
+                    env.run.work(breadth(whole))?;
+                    Some(Cow::Owned(text.chars().count().into()))
+                }
                 Some(many @ (Value::Array(_) | Value::Object(_))) => Some(Cow::Owned(breadth(many).into())),
                 _ => None,
             },

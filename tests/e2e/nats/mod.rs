@@ -4,6 +4,7 @@ mod children;
 mod deletion;
 mod failures;
 mod recorded;
+mod requests;
 mod take_over;
 mod updates;
 

@@ -5,6 +5,7 @@ mod bad_edits;
 mod deletion;
 mod durability;
 mod isolation;
+mod limits;
 mod memory;
 mod ownership;
 mod quiet;

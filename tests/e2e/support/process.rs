@@ -98,8 +98,16 @@ impl Process {
 
     /// The most memory that it has had resident, in bytes. Linux only.
     pub fn peak_memory(&self) -> u64 {
+        self.size("VmHWM:")
+    }
+
+    pub fn memory(&self) -> u64 {
+        self.size("VmRSS:")
+    }
+
+    fn size(&self, field: &str) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        let kibibytes = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
         kibibytes.unwrap().trim().parse::<u64>().unwrap() * 1024
     }
 }
