@@ -100,6 +100,8 @@ async fn fifty_rules(run: &mut Run<'_>) -> Result<()> {
         );
         write_rule(run, &format!("nats-{group}"), &rule)?;
     }
+    // The first start hands the children over to the new rules.
+    start_up(run).await?;
     let (watches, memory) = start_up(run).await?;
     run.figures.extend([(Figure::FiftyRulesWatches, watches), (Figure::FiftyRulesMemory, memory)]);
     Ok(())

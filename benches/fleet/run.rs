@@ -39,6 +39,8 @@ pub struct Run<'a> {
     plane: ControlPlane,
     pub folder: &'a Path,
     pub client: Client,
+    /// Never lends its connection to a watch, so that no edit is timed with a handshake in it.
+    editor: Client,
     pub audit: Audit,
     plural: String,
     pub parents: Vec<Value>,
@@ -106,6 +108,7 @@ impl<'a> Run<'a> {
         let (client, audit) = (Client::new(plane.config(), AGENT)?, Audit::open(&audit_log)?);
         let mut run = Self {
             contender,
+            editor: Client::new(plane.config(), AGENT)?,
             plane,
             folder,
             client,
@@ -187,8 +190,9 @@ impl<'a> Run<'a> {
         let (namespace, name) = (text(&parent["metadata"]["namespace"]), text(&parent["metadata"]["name"]));
         let changes = self.client.watch(&format!("/api/v1/namespaces/{namespace}/configmaps")).await?;
         let path = format!("{}/namespaces/{namespace}/{}/{name}", bus::GROUP, self.plural);
+        self.editor.get(&path).await?;
         let started = Instant::now();
-        self.client.patch(&path, MERGE, &json!({"spec": {"nats": {"native": {"maxAge": max_age}}}})).await?;
+        self.editor.patch(&path, MERGE, &json!({"spec": {"nats": {"native": {"maxAge": max_age}}}})).await?;
         await_distinct(changes, 1, |map| {
             text(&map["data"]["stan-config"]).contains(&format!("max_age: {max_age}\n"))
         })

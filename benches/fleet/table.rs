@@ -42,7 +42,7 @@ const ROWS: &[(Figure, &str, &str, usize)] = &[
     (Figure::IdleCpu, "Idle CPU, of one core", "%", 2),
     (Figure::OneRuleWatches, "Watches with one rule", "", 0),
     (Figure::FiftyRulesWatches, "Watches with fifty rules", "", 0),
-    (Figure::FiftyRulesMemory, "Peak memory with fifty rules", " MiB", 0),
+    (Figure::FiftyRulesMemory, "Peak memory with fifty rules, restarted", " MiB", 0),
 ];
 
 pub fn median(mut values: Vec<f64>) -> f64 {

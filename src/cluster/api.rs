@@ -5,11 +5,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, header};
 use kube::client::Body;
+use serde::Serialize;
 use serde_json::Value;
 
 use super::Gate;
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, items};
-use crate::sandbox::install_tls_provider;
 
 /// Admission webhooks may take 30 seconds, and the server's own error says more than ours could.
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
@@ -68,12 +68,8 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(mut config: kube::Config, gate: Gate) -> Result<Self, ApiError> {
-        install_tls_provider();
-        // Retries belong to the queue, which does not hold a worker while it waits.
-        config.default_retry = false;
-        config.read_timeout = None;
-        Ok(Self { client: kube::Client::try_from(config).map_err(|error| transport(&error))?, gate })
+    pub fn new(config: kube::Config, gate: Gate) -> Result<Self, ApiError> {
+        Ok(Self { client: super::client::connect(config).map_err(|error| transport(&error))?, gate })
     }
 
     pub fn gate(&self) -> &Gate {
@@ -88,8 +84,14 @@ impl Api {
         self.exchange(Method::POST, url, JSON, JSON, body.to_string().into()).await
     }
 
-    pub async fn patch(&self, url: &Url, content_type: &str, body: &Value) -> Result<Bytes, ApiError> {
-        let body = if content_type == APPLY { as_yaml(body) } else { body.to_string() };
+    pub async fn patch(
+        &self,
+        url: &Url,
+        content_type: &str,
+        body: &impl Serialize,
+    ) -> Result<Bytes, ApiError> {
+        let json = serde_json::to_string(body).map_err(ApiError::unavailable)?;
+        let body = if content_type == APPLY { as_yaml(json) } else { json };
         self.exchange(Method::PATCH, url, JSON, content_type, body.into()).await
     }
 
@@ -150,11 +152,10 @@ impl Api {
 
 /// The server reads an apply as YAML, which refuses some characters that JSON leaves bare and folds others
 /// into spaces. They can only stand inside strings, where both languages take the same escape.
-fn as_yaml(body: &Value) -> String {
-    let json = body.to_string();
+fn as_yaml(json: String) -> String {
     let is_unsafe =
         |c| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
-    if !json.contains(is_unsafe) {
+    if json.is_ascii() && !json.contains('\u{7f}') {
         return json;
     }
     json.chars().map(|c| if is_unsafe(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()

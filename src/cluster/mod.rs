@@ -4,6 +4,7 @@
 //! reply goes straight into the caches.
 
 mod api;
+mod client;
 mod discovery;
 mod events;
 mod gate;

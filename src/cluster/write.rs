@@ -1,5 +1,6 @@
 //! Guarded writes. Each fails with a conflict unless the object is the one that it was planned against.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -105,13 +106,16 @@ impl Target<'_> {
     }
 
     async fn apply(&self, manifest: &Value, live: Option<&Object>) -> Result<Arc<Object>, ApiError> {
-        let mut body = manifest.clone();
+        let mut metadata = manifest["metadata"].clone();
         // No object has version 1, and a missing one is created whatever the version: that is create-only.
         // For the same reason an update needs the UID, or it would bring back a deleted object.
-        body["metadata"]["resourceVersion"] = live.map_or("1", Object::resource_version).into();
+        metadata["resourceVersion"] = live.map_or("1", Object::resource_version).into();
         if let Some(live) = live {
-            body["metadata"]["uid"] = live.uid().into();
+            metadata["uid"] = live.uid().into();
         }
+        let fields = manifest.as_object().into_iter().flatten();
+        let body: BTreeMap<_, _> =
+            fields.map(|(key, value)| (key, if key == "metadata" { &metadata } else { value })).collect();
         self.record(
             &self.cluster.api.patch(&self.options(self.url()).with("force", "true"), APPLY, &body).await?,
         )

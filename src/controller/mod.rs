@@ -28,7 +28,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, info, warn};
@@ -45,6 +45,9 @@ use state::State;
 use traces::Tracer;
 
 pub const DEFAULT_WORKERS: u16 = 16;
+
+/// How many rules can use all their workers at once. Each worker may hold a connection to the API server.
+const BUSY_RULES: usize = 4;
 
 /// How long passes get to finish at shutdown. Cutting one short is as safe as a crash.
 const DRAIN: Duration = Duration::from_millis(1200);
@@ -113,6 +116,8 @@ struct Services {
     metrics: Metrics,
     tracer: Option<Tracer>,
     workers: usize,
+    /// A pass needs one of these besides a worker of its own rule.
+    shared_workers: Arc<Semaphore>,
     pass_timeout: Duration,
 }
 
@@ -235,6 +240,7 @@ impl Engine {
             metrics: Metrics::default(),
             tracer: options.otlp_endpoint.map(Tracer::start).transpose().map_err(Error::Traces)?,
             workers: options.workers,
+            shared_workers: Arc::new(Semaphore::new(options.workers * BUSY_RULES)),
             pass_timeout: options.pass_timeout,
         };
         Ok(Self {

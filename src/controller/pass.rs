@@ -58,7 +58,7 @@ pub async fn run(
     vitals: &Vitals,
     name: &Name,
     memory: Memory,
-    worker: OwnedSemaphorePermit,
+    worker: [OwnedSemaphorePermit; 2],
 ) -> (Option<Memory>, Schedule) {
     let outcome =
         AssertUnwindSafe(reconcile(binding, services, vitals, name, memory, worker)).catch_unwind().await;
@@ -82,7 +82,7 @@ async fn reconcile(
     vitals: &Vitals,
     name: &Name,
     mut memory: Memory,
-    worker: OwnedSemaphorePermit,
+    worker: [OwnedSemaphorePermit; 2],
 ) -> Result<(Option<Memory>, Schedule), ApiError> {
     let (rule, started) = (&*binding.rule, std::time::Instant::now());
     let Some(parent) = binding.parents.get(name)? else { return Ok((None, Schedule::default())) };

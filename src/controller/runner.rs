@@ -142,7 +142,8 @@ async fn dispatch(shared: Arc<Shared>) {
     {
         shared.services.on_duty().await;
         let (name, memory) = shared.queue.next().await;
-        let shared = shared.clone();
+        let Ok(turn) = shared.services.shared_workers.clone().acquire_owned().await else { return };
+        let (shared, worker) = (shared.clone(), [worker, turn]);
         tokio::spawn(async move {
             let (binding, services) = (shared.binding.borrow().clone(), &*shared.services);
             let pass = async {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::manifest::Wanted;
+use super::manifest::{Digest, Wanted};
 use super::pass::{Content, Halt, Pass};
 use super::readiness::{Readiness, readiness};
 use super::scope::Reader;
@@ -18,7 +18,7 @@ use crate::rule::{Child, Step};
 /// An apply that has been asked for.
 pub struct Sent {
     live: Option<Arc<Object>>,
-    wanted: Wanted,
+    digest: Digest,
 }
 
 #[derive(PartialEq, Eq)]
@@ -121,7 +121,7 @@ impl<'a> Pass<'a> {
             self.hold_parent()?;
         }
         let previous = live.as_ref().or_else(|| self.replaced(key));
-        let (manifest, wanted) = self.manifest(reader, step, child, key, previous.map(Arc::as_ref))?;
+        let wanted = self.manifest(reader, step, child, key, previous.map(Arc::as_ref))?;
         if let Some(object) = live.as_ref().filter(|object| self.is_converged(&wanted, object)) {
             return Ok(object.clone());
         }
@@ -131,24 +131,21 @@ impl<'a> Pass<'a> {
             // The parent may have been deleted with `--cascade=orphan`. An owner reference would doom the orphan.
             self.confirm_parent(Some(at))?;
         }
+        let (manifest, digest) = wanted.into_manifest(self.rule);
         let repair = live
             .as_ref()
-            .is_some_and(|live| live.annotation(&self.rule.hash_annotation) == Some(&wanted.hash));
-        self.progress.sent.borrow_mut().insert(key.clone(), Sent { live: live.clone(), wanted });
+            .is_some_and(|live| live.annotation(&self.rule.hash_annotation) == Some(&digest.hash));
+        self.progress.sent.borrow_mut().insert(key.clone(), Sent { live: live.clone(), digest });
         let operation = Operation::Apply { manifest, recreate: child.recreate, repair };
         Err(self.ask(Some(at), Effect::Write(Write { key: key.clone(), live, operation })).into())
     }
 
     fn is_converged(&self, wanted: &Wanted, live: &Object) -> bool {
-        if wanted.is_met_by(live, self.rule) {
-            return true;
-        }
-        let fingerprint = wanted.fingerprint(live, self.rule);
-        let accepted = self.facts.hints.accepted.contains(&fingerprint);
-        if accepted {
-            self.progress.hints.borrow_mut().accepted.push(fingerprint);
-        }
-        accepted
+        let fingerprint = wanted.digest.fingerprint(live, self.rule);
+        let is_converged =
+            self.facts.hints.accepted.contains(&fingerprint) || wanted.is_met_by(live, self.rule);
+        self.progress.hints.borrow_mut().accepted.extend(is_converged.then_some(fingerprint));
+        is_converged
     }
 
     fn applied(
@@ -158,7 +155,7 @@ impl<'a> Pass<'a> {
         at: usize,
     ) -> Result<Arc<Object>, Halt> {
         let sent = self.progress.sent.borrow();
-        let Some(Sent { live, wanted }) = sent.get(key) else { return Err(self.stale()) };
+        let Some(Sent { live, digest }) = sent.get(key) else { return Err(self.stale()) };
         let verb = if live.is_some() { Verb::Update } else { Verb::Create };
         let written = self.guarded(outcome, verb).map_err(|halt| match halt {
             Halt::Failed(failure) if self.progress.slots[at].tainted.get() || key.kind.is("", "Secret") => {
@@ -171,9 +168,7 @@ impl<'a> Pass<'a> {
             Written::Terminating | Written::Gone => return Err(self.terminating(key, live.as_ref())),
         };
         // The reply is as near as the server will come, even where admission rewrote it.
-        if !wanted.is_met_by(object, self.rule) {
-            self.progress.hints.borrow_mut().accepted.push(wanted.fingerprint(object, self.rule));
-        }
+        self.progress.hints.borrow_mut().accepted.insert(digest.fingerprint(object, self.rule));
         match live {
             Some(live)
                 if live.uid() == object.uid() && !differs(live, object, &self.rule.hash_annotation) => {}

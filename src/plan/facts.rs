@@ -1,6 +1,6 @@
 //! All that the planner knows.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -44,8 +44,8 @@ pub enum Presume {
 /// What earlier passes over this parent learnt. Each hint saves requests, and a pass is right without them.
 #[derive(Clone, Default)]
 pub struct Hints {
-    /// Fingerprints of states that the server gave back for a write, although they differ from what was sent.
-    pub accepted: Vec<u64>,
+    /// Fingerprints of states that need no write: they were compared already, or the server gave them back for one.
+    pub accepted: BTreeSet<u64>,
     /// Names that somebody else's object had.
     pub taken: Vec<ObjectKey>,
     /// Children that were deleted in order to be created anew, for their `$once` values.

@@ -19,9 +19,16 @@ pub const MAX_MANIFEST_BYTES: usize = 3 << 20;
 
 /// A manifest, in the form that live objects are compared with.
 pub struct Wanted {
-    pub hash: String,
+    pub digest: Digest,
     /// The manifest with each `$once` value left open, so that whoever changes one causes no write.
     shape: Value,
+    /// Those values, by pointer, in the order in which they were taken out.
+    once: Vec<(String, Value)>,
+}
+
+/// What tells one manifest from another.
+pub struct Digest {
+    pub hash: String,
     /// A Secret's `data`. It is compared directly and kept out of the hash, which could be guessed at.
     secret_data: Option<Value>,
 }
@@ -29,12 +36,29 @@ pub struct Wanted {
 impl Wanted {
     pub fn is_met_by(&self, live: &Object, rule: &Rule) -> bool {
         let owned = || serde_json::from_str::<Value>(live.applied_fields(&rule.field_manager())?).ok();
-        let mut data = self.secret_data.iter().filter_map(Value::as_object).flatten();
-        live.annotation(&rule.hash_annotation) == Some(&self.hash)
+        let mut data = self.digest.secret_data.iter().filter_map(Value::as_object).flatten();
+        live.annotation(&rule.hash_annotation) == Some(&self.digest.hash)
             && data.all(|(key, value)| live.value["data"][key].as_str().unwrap_or_default() == value)
             && owned().is_some_and(|owned| fields::covers(&self.shape, &owned, &live.value))
     }
 
+    pub fn into_manifest(self, rule: &Rule) -> (Value, Digest) {
+        let Self { digest, shape: mut manifest, once } = self;
+        for (pointer, value) in once.into_iter().rev() {
+            if let Some(open) = manifest.pointer_mut(&pointer) {
+                *open = value;
+            }
+        }
+        // Indexing cannot fail: the manifest is a map, and `metadata` and its `annotations` are maps or absent.
+        if let Some(data) = &digest.secret_data {
+            manifest["data"] = data.clone();
+        }
+        manifest["metadata"]["annotations"][&rule.hash_annotation] = digest.hash.as_str().into();
+        (manifest, digest)
+    }
+}
+
+impl Digest {
     /// Changes when this manifest does, or the live object in more than its status.
     pub fn fingerprint(&self, live: &Object, rule: &Rule) -> u64 {
         let mut hasher = DefaultHasher::new();
@@ -44,6 +68,7 @@ impl Wanted {
             live.uid(),
             metadata.get("generation").unwrap_or(&metadata["resourceVersion"]),
             &metadata["annotations"],
+            &metadata["labels"],
         )
             .hash(&mut hasher);
         hasher.finish()
@@ -59,7 +84,7 @@ impl Pass<'_> {
         child: &Child,
         key: &ObjectKey,
         previous: Option<&Object>,
-    ) -> Result<(Value, Wanted), Halt> {
+    ) -> Result<Wanted, Halt> {
         let is_secret = key.kind.is("", "Secret");
         let decoded = previous.filter(|_| is_secret).map(with_string_data);
         let Rendered { value, mut once } =
@@ -73,22 +98,18 @@ impl Pass<'_> {
             fold_string_data(&mut manifest)?;
             once.iter_mut().for_each(|pointer| *pointer = pointer.replacen("/stringData", "/data", 1));
         }
-        let mut manifest = Value::from(manifest);
-
-        let mut shape = manifest.clone();
-        let secret_data = manifest.get("data").filter(|_| is_secret).cloned();
+        let mut shape = Value::from(manifest);
+        once.retain(|pointer| shape.pointer(pointer).is_some_and(|value| !fields::is_empty(value)));
+        let secret_data = shape.get("data").filter(|_| is_secret).cloned();
         if let Some(data) = shape.get_mut("data").and_then(Value::as_object_mut).filter(|_| is_secret) {
             self.progress.secrets.borrow_mut().extend(data.values().filter_map(decode));
             data.values_mut().for_each(|value| *value = Value::from(""));
         }
-        for pointer in once
-            .iter()
-            .filter(|pointer| manifest.pointer(pointer).is_some_and(|value| !fields::is_empty(value)))
-        {
-            if let Some(value) = shape.pointer_mut(pointer) {
-                *value = ANY_VALUE.into();
-            }
-        }
+        let open = |pointer: String| {
+            let value = std::mem::replace(shape.pointer_mut(&pointer)?, ANY_VALUE.into());
+            Some((pointer, value))
+        };
+        let once = once.into_iter().filter_map(open).collect();
         let json = shape.to_string();
         if json.len() > MAX_MANIFEST_BYTES {
             return Err(Failure::render(format!(
@@ -97,10 +118,7 @@ impl Pass<'_> {
             ))
             .into());
         }
-        let hash = tracking::hash(&json);
-        // Indexing cannot fail: `metadata` and its `annotations` are maps or absent by now.
-        manifest["metadata"]["annotations"][&self.rule.hash_annotation] = hash.as_str().into();
-        Ok((manifest, Wanted { hash, shape, secret_data }))
+        Ok(Wanted { digest: Digest { hash: tracking::hash(&json), secret_data }, shape, once })
     }
 
     /// Name, owner and tracking marks are set last, so that nothing copied from a parent can choose them.

@@ -64,7 +64,7 @@ impl<'a> Pass<'a> {
         }
         // The server may prune or respell what it is sent.
         if *status != live {
-            self.progress.hints.borrow_mut().accepted.push(fingerprint);
+            self.progress.hints.borrow_mut().accepted.insert(fingerprint);
         }
         Ok(())
     }

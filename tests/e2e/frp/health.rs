@@ -22,6 +22,7 @@ fn a_new_server_is_pending_then_healthy_after_one_login() {
     t.patch_status(KIND, &named("a"), "phase: Unknown");
     eventually("two more writes", || engine.proxy.writes().len() == 4);
     assert_eq!(engine.proxy.writes()[2].body["status"], json!({"phase": "Pending"}));
+    engine.settle();
     healthy(&t, "a");
 }
 
