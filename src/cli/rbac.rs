@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Exit;
 use super::flags::{ClusterFlags, RuleFlags};
-use crate::cluster::{self, Cluster, Gate};
+use crate::cluster::{self, Cluster, Gate, lease_name};
 use crate::object::Kind;
 use crate::rbac::{self, Account, Catalog, Extent, Grants};
 use crate::rule::{Rule, files};
@@ -101,13 +101,16 @@ pub async fn run(args: Args) -> Result<(), Exit> {
 
 impl EngineFlags {
     fn grants(&self, engine: &Account) -> Grants {
-        let extent = [Extent::Namespace(self.system_namespace.as_ref().unwrap_or(&engine.namespace).clone())];
-        let lease = self.leader_elect.then(|| self.lease_name.clone());
+        let home = self.system_namespace.as_ref().unwrap_or(&engine.namespace).as_str();
+        let lease = self.leader_elect.then(|| lease_name(&self.lease_name, self.shard_selector.as_deref()));
         let mut grants = Grants::default();
         for (resource, name) in
             [(("coordination.k8s.io", "leases"), &lease), (("", "configmaps"), &self.state)]
         {
-            grants.allow_named(&extent, resource, Some(name.as_slice()), &["get", "create", "patch"]);
+            let Some(name) = name else { continue };
+            let (namespace, name) = name.split_once('/').unwrap_or((home, name));
+            let extent = [Extent::Namespace(namespace.into())];
+            grants.allow_named(&extent, resource, Some(&[name.into()]), &["get", "create", "patch"]);
         }
         grants
     }

@@ -95,6 +95,12 @@ impl Api {
         self.exchange(Method::PATCH, url, JSON, content_type, body.into()).await
     }
 
+    /// Creates an object of the engine's own, or conflicts. Unlike a POST, this can be allowed for one name only.
+    pub async fn create(&self, url: &Url, mut object: Value) -> Result<Bytes, ApiError> {
+        object["metadata"]["resourceVersion"] = "1".into();
+        self.patch(&url.clone().with("fieldManager", "krule"), APPLY, &object).await
+    }
+
     pub async fn delete(&self, url: &Url, options: &Value) -> Result<Bytes, ApiError> {
         self.exchange(Method::DELETE, url, JSON, JSON, options.to_string().into()).await
     }

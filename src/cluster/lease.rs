@@ -169,13 +169,16 @@ impl Lease {
         self.rival.as_ref().is_some_and(|rival| rival.seen.elapsed() < rival.patience)
     }
 
-    fn collection(&self) -> Url {
-        Url::path("/apis/coordination.k8s.io/v1/namespaces").join(self.name.namespace()).join("leases")
+    fn url(&self) -> Url {
+        Url::path("/apis/coordination.k8s.io/v1/namespaces")
+            .join(self.name.namespace())
+            .join("leases")
+            .join(self.name.name())
     }
 
     /// Null if there is none.
     async fn read(&self) -> Result<Value, ApiError> {
-        match self.api.get(&self.collection().join(self.name.name())).await {
+        match self.api.get(&self.url()).await {
             Err(error) if error.class == ErrorClass::NotFound => Ok(Value::Null),
             reply => serde_json::from_slice(&reply?).map_err(malformed),
         }
@@ -184,13 +187,12 @@ impl Lease {
     /// Fails with a conflict unless the Lease is still `lease`.
     async fn write(&self, lease: &Value, spec: Value) -> Result<Value, ApiError> {
         let reply = if lease.is_null() {
-            self.api
-                .post(&self.collection(), &json!({"metadata": {"name": self.name.name()}, "spec": spec}))
-                .await
+            let metadata = json!({"name": self.name.name()});
+            let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec});
+            self.api.create(&self.url(), lease).await
         } else {
             let metadata = json!({"resourceVersion": lease["metadata"]["resourceVersion"]});
-            let url = self.collection().join(self.name.name());
-            self.api.patch(&url, MERGE_PATCH, &json!({"metadata": metadata, "spec": spec})).await
+            self.api.patch(&self.url(), MERGE_PATCH, &json!({"metadata": metadata, "spec": spec})).await
         };
         serde_json::from_slice(&reply?).map_err(malformed)
     }

@@ -72,17 +72,17 @@ impl State {
         if data.is_empty() {
             return Ok(());
         }
-        let body = json!({"metadata": {"name": self.name.name()}, "data": data});
+        let body = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": self.name.name()}, "data": data});
         match exists {
-            true => self.api.patch(&self.collection().join(self.name.name()), MERGE_PATCH, &body).await?,
-            false => self.api.post(&self.collection(), &body).await?,
+            true => self.api.patch(&self.url(), MERGE_PATCH, &body).await?,
+            false => self.api.create(&self.url(), body).await?,
         };
         info!(state = %self.name, "state saved");
         Ok(())
     }
 
-    fn collection(&self) -> Url {
-        Url::path("/api/v1/namespaces").join(self.name.namespace()).join("configmaps")
+    fn url(&self) -> Url {
+        Url::path("/api/v1/namespaces").join(self.name.namespace()).join("configmaps").join(self.name.name())
     }
 
     async fn read(&self) -> Result<Option<Entries>, ApiError> {
@@ -91,7 +91,7 @@ impl State {
             #[serde(default)]
             data: Entries,
         }
-        match self.api.get(&self.collection().join(self.name.name())).await {
+        match self.api.get(&self.url()).await {
             Err(error) if error.class == ErrorClass::NotFound => Ok(None),
             reply => {
                 Ok(Some(serde_json::from_slice::<ConfigMap>(&reply?).map_err(ApiError::unavailable)?.data))

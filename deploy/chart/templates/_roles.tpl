@@ -53,7 +53,7 @@ subjects:
 {{- $entries := list -}}
 {{- if $values.namespaces -}}
   {{- range $entry := $roles.confined -}}
-    {{- if eq $entry.namespace "<watched>" -}}
+    {{- if has $entry.namespace (list "<watched>" "*") -}}
       {{- range $values.namespaces -}}
         {{- $entries = append $entries (dict "namespace" . "rules" $entry.rules) -}}
       {{- end -}}
@@ -62,7 +62,9 @@ subjects:
     {{- end -}}
   {{- end -}}
 {{- else -}}
-  {{- $entries = $roles.unconfined -}}
+  {{- range $roles.unconfined -}}
+    {{- $entries = append $entries (dict "namespace" (ternary "" .namespace (eq .namespace "*")) "rules" .rules) -}}
+  {{- end -}}
 {{- end -}}
 {{- toJson $entries -}}
 {{- end }}

@@ -1,17 +1,11 @@
 {{- if .Values.rbac.create }}
 {{- $name := include "krule.fullname" . }}
-{{- /* A shard's Lease is named by a hash of its selector's normal form, which only KEY=VALUE is sure to be in. */}}
-{{- $lease := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" (list "get" "patch") }}
-{{- if not .Values.shardSelector }}
-  {{- $_ := set $lease "resourceNames" (list $name) }}
-{{- else if regexMatch "^[\\w./-]+=[\\w.-]+$" .Values.shardSelector }}
-  {{- $_ := set $lease "resourceNames" (list (printf "%s-%s" $name (sha256sum .Values.shardSelector | trunc 8))) }}
-{{- end }}
+{{- $lease := $name }}
+{{- with .Values.shardSelector }}{{ $lease = printf "%s-%s" $name (sha256sum . | trunc 8) }}{{ end }}
+{{- $verbs := list "create" "get" "patch" }}
 {{- $engine := list (dict "namespace" .Release.Namespace "rules" (list
-  $lease
-  (dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" (list "create"))
-  (dict "apiGroups" (list "") "resources" (list "configmaps") "verbs" (list "get" "patch") "resourceNames" (list (printf "%s-state" $name)))
-  (dict "apiGroups" (list "") "resources" (list "configmaps") "verbs" (list "create"))
+  (dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" $verbs "resourceNames" (list $lease))
+  (dict "apiGroups" (list "") "resources" (list "configmaps") "verbs" $verbs "resourceNames" (list (printf "%s-state" $name)))
 )) }}
 {{- range .Values.rbac.impersonate }}
   {{- $rule := dict "apiGroups" (list "") "resources" (list "serviceaccounts") "resourceNames" (list (base .)) "verbs" (list "impersonate") }}

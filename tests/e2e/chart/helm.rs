@@ -51,7 +51,7 @@ fn the_chart_grants_what_krule_rbac_derives_for_its_arguments() {
         let moved: Value = moved.map(|param| (param.clone(), json!("moved"))).collect();
         for mut values in [
             json!({}),
-            json!({"params": {&name: moved}, "shardSelector": "example.com/shard=a"}),
+            json!({"params": {&name: moved}, "shardSelector": "example.com/shard in (a, b)"}),
             json!({"params": {&name: moved}, "namespaces": ["a", "moved"]}),
             json!({"namespaces": ["a", "b"]}),
         ] {
@@ -177,7 +177,7 @@ fn the_installed_chart_runs_reloads_fails_over_and_uninstalls() {
         "bundled": bundled().into_iter().map(|(name, _)| name).collect::<Vec<_>>(),
         "rules": {"own": greeter("own", "Hello")},
         "ruleConfigMaps": ["team"],
-        "params": {"nats": {"namespace": "$NS"}, "own": {"whom": "$$(you), all", "count": 2_000_000}},
+        "params": {"nats": {"namespace": "$NS"}, "cert-manager": {"namespace": "$NS"}, "own": {"whom": "$$(you), all", "count": 2_000_000}},
         "rbac": {"rules": objects_of(&t.krule(&["rbac", "--rules", "own.yaml"]))[0]["rules"]},
         "allowCalls": ["127.0.0.1"],
         "serviceMonitor": {"enabled": true},

@@ -85,6 +85,7 @@ impl Pool {
             .args(&["--allow-calls", "127.0.0.1"])
             .env("AWS_ACCESS_KEY_ID", aws::KEY_ID)
             .env("AWS_SECRET_ACCESS_KEY", aws::SECRET)
+            .least_privilege()
     }
 
     fn polling(&self) -> Engine<'_> {

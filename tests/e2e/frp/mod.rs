@@ -16,6 +16,7 @@ fn engine(t: &Test) -> EngineBuilder<'_> {
         .rule_file("rules/frp.yaml")
         .set("frp.selector={test: $NS}")
         .args(&["--allow-calls", "127.0.0.1"])
+        .least_privilege()
 }
 
 fn named(name: &str) -> String {
