@@ -54,6 +54,13 @@ pub enum Controllers {
     None,
 }
 
+/// Finds or installs kubectl, and starts nothing.
+#[cfg(test)]
+pub(crate) async fn kubectl() -> Result<PathBuf> {
+    let programs = Programs::find_or_install(&programs::Search::from_environment()).await?;
+    programs.path(Program::Kubectl).map(Into::into)
+}
+
 /// A running control plane. Dropping it stops it.
 pub struct ControlPlane {
     supervisor: Supervisor,

@@ -36,6 +36,13 @@ impl Diagnostic {
         if let Some(help) = &self.help {
             report = report.element(Level::HELP.message(help.as_str()));
         }
+        // Text pasted from a web page has these, and a parser often stumbles only on the line after.
+        let recent = text[..line_end].rsplit('\n').take(2).position(|line| line.contains('\u{a0}'));
+        if let Some(back) = recent {
+            let line = source.line_col(start).0.saturating_sub(back);
+            let note = format!("line {line} has a no-break space (U+00A0), which does not count as a space");
+            report = report.element(Level::NOTE.message(note));
+        }
         let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
         renderer.render(&[report]).to_string()
     }

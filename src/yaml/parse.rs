@@ -199,6 +199,8 @@ impl<'a> Reader<'a> {
         }
         let help = if begins_value("!").is_some() {
             Some(QUOTE_TEST)
+        } else if line.starts_with("```") {
+            Some("remove the Markdown fence around the YAML")
         } else if line.trim_start_matches(' ').starts_with('\t') {
             Some("indent with spaces, not tabs")
         } else if line.contains('"') && line.contains('\\') {

@@ -177,19 +177,18 @@ fn printed_yaml_is_in_block_style_and_never_folded() {
     assert_eq!(printed, format!("a:\n- b: |\n    one\n    two\n  c: {{}}\nd: {long}\n"));
 }
 
-#[test]
-fn kubectl_reads_printed_text_back_the_same() {
+#[tokio::test]
+async fn kubectl_reads_printed_text_back_the_same() {
     let pairs = TRICKY.iter().flat_map(|first| TRICKY.iter().map(move |second| format!("{first}{second}")));
     let spec: Value = pairs.map(|text| (text.clone(), json!([text]))).collect();
     let object =
         json!({"apiVersion": "example.com/v1", "kind": "Sample", "metadata": {"name": "a"}, "spec": spec});
-    let folder = std::path::PathBuf::from(std::env::var_os("KUBEBUILDER_ASSETS").unwrap_or_default());
-    let mut kubectl = Command::new(folder.join("kubectl"))
+    let mut kubectl = Command::new(crate::sandbox::kubectl().await.unwrap())
         .args(["label", "--kubeconfig=/dev/null", "--local", "-f-", "-ojson", "a=b"])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()
-        .expect("kubectl must be in KUBEBUILDER_ASSETS or on the PATH");
+        .unwrap();
     kubectl.stdin.take().unwrap().write_all(to_string(&object).as_bytes()).unwrap();
     let read: Value = serde_json::from_slice(&kubectl.wait_with_output().unwrap().stdout).unwrap();
     for (text, printed) in spec.as_object().unwrap() {

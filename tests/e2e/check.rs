@@ -143,6 +143,8 @@ fn files_as_people_save_them_read_like_clean_ones() {
     for (content, cause) in [
         (&b"# caf\xe9\n"[..], "error: ./a.yaml: is not valid UTF-8 on line 1"),
         (b"", "is empty"),
+        (b"apiVersion:\xc2\xa0v1\nkind: Rule\n", "line 1 has a no-break space"),
+        (b"```yaml\nkind: Rule\n```\n", "Markdown fence"),
         (b"spec:\n\tparent: {}\n", "tab"),
         (b"{apiVersion: v1, kind: Pod}", "holds no rule"),
     ] {

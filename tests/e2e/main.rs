@@ -10,6 +10,7 @@ mod cert_manager;
 mod chart;
 mod check;
 mod define;
+mod docs;
 mod drainer;
 mod events;
 mod examples;

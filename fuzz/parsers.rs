@@ -1,4 +1,4 @@
-//! Fuzzes the parser that `PARSER` names. `docs/guarantees.md` has the commands.
+//! Fuzzes the parser that `PARSER` names. `fuzz/run` builds and starts it.
 
 #![no_main]
 
