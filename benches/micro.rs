@@ -12,6 +12,9 @@ const BUS: &str = concat!(
 );
 const HEAD: &str = "apiVersion: krule.dev/v1\nkind: Rule\nmetadata: {name: a}\nspec:\n  parent: {apiVersion: a.b/v1, kind: A}\n";
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() {
     divan::main();
 }

@@ -39,7 +39,7 @@ fn write_rule(run: &Run, name: &str, text: &str) -> Result<()> {
 
 async fn roll_out(run: &mut Run<'_>, process: &Process, edited: &str) -> Result<()> {
     let is_rolled = |map: &serde_json::Value| text(&map["data"]["stan-config"]).contains(AFTER);
-    let (all, first) =
+    let (all, mut first) =
         (run.client.watch("/api/v1/configmaps").await?, run.client.watch("/api/v1/configmaps").await?);
     let last_in_line = run.parents.last().ok_or("the fleet is empty")?;
     process.rest().await?;
@@ -50,14 +50,17 @@ async fn roll_out(run: &mut Run<'_>, process: &Process, edited: &str) -> Result<
         await_distinct(all, run.parents.len(), is_rolled).await.map(|()| started.elapsed().as_secs_f64())
     };
     let edit = async {
+        await_distinct(&mut first, 1, is_rolled).await?;
+        let judged = started.elapsed().as_secs_f64();
         await_distinct(first, run.parents.len() / 10, is_rolled).await?;
-        run.edit(last_in_line, "998m").await
+        run.edit(last_in_line, "998m").await.map(|edit| (judged, edit))
     };
-    let (seconds, edit) = tokio::try_join!(rolled, edit)?;
+    let (seconds, (judged, edit)) = tokio::try_join!(rolled, edit)?;
     process.rest().await?;
     let writes = run.audit.take()?.writes;
     run.figures.extend([
         (Figure::RollOut, seconds),
+        (Figure::RollOutJudged, judged),
         (Figure::RollOutWrites, run.per_parent(writes)),
         (Figure::EditInRollOut, edit),
     ]);

@@ -159,47 +159,68 @@ struct Splitter {
     /// The list, with no items.
     envelope: Vec<u8>,
     item: Vec<u8>,
-    depth: usize,
+    nesting: Nesting,
     in_items: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Nesting {
+    depth: usize,
     in_text: bool,
     escaped: bool,
+}
+
+impl Nesting {
+    /// Gives the depth after this byte.
+    fn step(&mut self, byte: u8) -> usize {
+        match byte {
+            _ if self.escaped => self.escaped = false,
+            b'\\' => self.escaped = true,
+            b'"' => self.in_text = !self.in_text,
+            _ if self.in_text => {}
+            b'{' | b'[' => self.depth += 1,
+            b'}' | b']' => self.depth = self.depth.saturating_sub(1),
+            _ => {}
+        }
+        self.depth
+    }
 }
 
 impl Splitter {
     fn feed(
         &mut self,
-        chunk: &[u8],
+        mut chunk: &[u8],
         each: &mut impl FnMut(&[u8]) -> Result<(), ApiError>,
     ) -> Result<(), ApiError> {
-        for &byte in chunk {
-            let was_in_item = self.in_items && self.depth > 2;
-            match byte {
-                _ if self.escaped => self.escaped = false,
-                b'\\' => self.escaped = true,
-                b'"' => self.in_text = !self.in_text,
-                _ if self.in_text => {}
-                b'{' | b'[' => {
-                    self.depth += 1;
-                    if self.depth == 2 {
-                        self.in_items = byte == b'[';
-                        self.envelope.push(byte);
-                        continue;
-                    }
-                }
-                b'}' | b']' => self.depth = self.depth.saturating_sub(1),
-                _ => {}
+        while let Some((&byte, rest)) = chunk.split_first() {
+            if self.item.is_empty() {
+                self.feed_between_items(byte);
+                chunk = rest;
+                continue;
             }
-            if was_in_item || self.in_items && self.depth > 2 {
-                self.item.push(byte);
-                if self.depth == 2 {
-                    each(&self.item)?;
-                    self.item.clear();
-                }
-            } else if !self.in_items || self.depth < 2 {
-                self.envelope.push(byte);
+            let mut nesting = self.nesting;
+            let end = chunk.iter().position(|&byte| nesting.step(byte) == 2);
+            let (part, rest) = chunk.split_at(end.map_or(chunk.len(), |end| end + 1));
+            self.item.extend_from_slice(part);
+            (self.nesting, chunk) = (nesting, rest);
+            if end.is_some() {
+                each(&self.item)?;
+                self.item.clear();
             }
         }
         Ok(())
+    }
+
+    fn feed_between_items(&mut self, byte: u8) {
+        match (self.nesting.depth, self.nesting.step(byte)) {
+            (1, 2) => {
+                self.in_items = byte == b'[';
+                self.envelope.push(byte);
+            }
+            (2, 3) if self.in_items => self.item.push(byte),
+            (2, 2) if self.in_items => {}
+            _ => self.envelope.push(byte),
+        }
     }
 }
 

@@ -29,7 +29,7 @@ pub fn covers(wanted: &Value, owned: &Value, live: &Value) -> bool {
     let entries = |map: &'_ Value, untracked: &[&str], owned: &Value, live: &Value| {
         let mut tracked =
             map.as_object().into_iter().flatten().filter(|(key, _)| !untracked.contains(&key.as_str()));
-        tracked.all(|(key, value)| covers_field(value, owned.get(format!("f:{key}")), &live[key]))
+        tracked.all(|(key, value)| covers_field(value, owned.get(["f:", key].concat()), &live[key]))
     };
     entries(wanted, &["apiVersion", "kind", "metadata", "status"], owned, live)
         && entries(&wanted["metadata"], &["name", "namespace"], &owned["f:metadata"], &live["metadata"])
@@ -47,7 +47,7 @@ fn covers_field(wanted: &Value, owned: Option<&Value>, live: &Value) -> bool {
             map.iter().all(|(key, value)| contains(&live[key], value))
         }
         (Value::Object(map), _) if !map.is_empty() => map.iter().all(|(key, value)| {
-            covers_field(value, parts.and_then(|set| set.get(&format!("f:{key}"))), &live[key])
+            covers_field(value, parts.and_then(|set| set.get(&["f:", key].concat())), &live[key])
         }),
         _ => owned.is_some(),
     }

@@ -4,15 +4,15 @@
 mod error;
 pub mod fields;
 mod identity;
+mod parse;
 mod selector;
 pub mod tracking;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
 
 pub use error::{ApiError, ErrorClass};
 pub use identity::{Kind, KindInfo, Name, ObjectKey, Query, Target};
@@ -42,15 +42,7 @@ struct ManagedEntry<'a> {
 impl Object {
     /// Parses a reply. The kind is passed in because the items of a list do not state it.
     pub fn parse(kind: &Kind, json: &[u8]) -> Result<Self, serde_json::Error> {
-        let parse_all = |raw: BTreeMap<String, &RawValue>| -> Result<Map<String, Value>, serde_json::Error> {
-            raw.into_iter().map(|(key, value)| Ok((key, serde_json::from_str(value.get())?))).collect()
-        };
-        let mut top: BTreeMap<String, &RawValue> = serde_json::from_slice(json)?;
-        let mut metadata: BTreeMap<String, &RawValue> =
-            serde_json::from_str(top.remove("metadata").map_or("{}", RawValue::get))?;
-        let managed_fields = metadata.remove("managedFields").map(ToOwned::to_owned);
-        let mut value = parse_all(top)?;
-        value.insert("metadata".into(), parse_all(metadata)?.into());
+        let (mut value, managed_fields) = parse::fields(json)?;
         value.insert("apiVersion".into(), kind.api_version().into());
         value.insert("kind".into(), kind.name().into());
         Ok(Self { value: value.into(), managed_fields })

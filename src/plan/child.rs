@@ -141,9 +141,10 @@ impl<'a> Pass<'a> {
     }
 
     fn is_converged(&self, wanted: &Wanted, live: &Object) -> bool {
-        let fingerprint = wanted.digest.fingerprint(live, self.rule);
+        let applied = live.applied_fields(&self.rule.field_manager());
+        let fingerprint = wanted.digest.fingerprint(live, applied);
         let is_converged =
-            self.facts.hints.accepted.contains(&fingerprint) || wanted.is_met_by(live, self.rule);
+            self.facts.hints.accepted.contains(&fingerprint) || wanted.is_met_by(live, applied, self.rule);
         self.progress.hints.borrow_mut().accepted.extend(is_converged.then_some(fingerprint));
         is_converged
     }
@@ -168,7 +169,8 @@ impl<'a> Pass<'a> {
             Written::Terminating | Written::Gone => return Err(self.terminating(key, live.as_ref())),
         };
         // The reply is as near as the server will come, even where admission rewrote it.
-        self.progress.hints.borrow_mut().accepted.insert(digest.fingerprint(object, self.rule));
+        let applied = object.applied_fields(&self.rule.field_manager());
+        self.progress.hints.borrow_mut().accepted.insert(digest.fingerprint(object, applied));
         match live {
             Some(live)
                 if live.uid() == object.uid() && !differs(live, object, &self.rule.hash_annotation) => {}

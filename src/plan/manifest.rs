@@ -34,8 +34,9 @@ pub struct Digest {
 }
 
 impl Wanted {
-    pub fn is_met_by(&self, live: &Object, rule: &Rule) -> bool {
-        let owned = || serde_json::from_str::<Value>(live.applied_fields(&rule.field_manager())?).ok();
+    /// `applied` is the field set that the rule holds on the live object.
+    pub fn is_met_by(&self, live: &Object, applied: Option<&str>, rule: &Rule) -> bool {
+        let owned = || serde_json::from_str::<Value>(applied?).ok();
         let mut data = self.digest.secret_data.iter().filter_map(Value::as_object).flatten();
         live.annotation(&rule.hash_annotation) == Some(&self.digest.hash)
             && data.all(|(key, value)| live.value["data"][key].as_str().unwrap_or_default() == value)
@@ -60,10 +61,10 @@ impl Wanted {
 
 impl Digest {
     /// Changes when this manifest does, or the live object in more than its status.
-    pub fn fingerprint(&self, live: &Object, rule: &Rule) -> u64 {
+    pub fn fingerprint(&self, live: &Object, applied: Option<&str>) -> u64 {
         let mut hasher = DefaultHasher::new();
         let metadata = &live.value["metadata"];
-        (&self.hash, &self.secret_data, live.applied_fields(&rule.field_manager())).hash(&mut hasher);
+        (&self.hash, &self.secret_data, applied).hash(&mut hasher);
         (
             live.uid(),
             metadata.get("generation").unwrap_or(&metadata["resourceVersion"]),

@@ -223,8 +223,11 @@ impl ControlPlane {
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the provider that we build")]
 pub(crate) fn install_tls_provider() {
+    let mut provider = rustls::crypto::ring::default_provider();
+    // The default, P-384, makes each new connection cost as much as several passes.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
     // An error only says that a provider is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = provider.install_default();
 }
 
 /// A free port below the range that the system hands out, so that no outgoing connection takes it

@@ -119,7 +119,11 @@ impl Upset {
                 engine.reload("drainer", good.replace("vars.wanted", "vars.wnted"));
                 engine.reload("drainer", good);
             }
-            Self::RestartApiServer => t.restart_api_server(),
+            Self::RestartApiServer => {
+                t.restart_api_server();
+                // The garbage collector's own watches would back off for minutes after so many restarts.
+                t.collect_garbage();
+            }
             Self::Kill => {
                 // In the middle of the work that these cause.
                 (0..10).for_each(|_| fleet.churn());
