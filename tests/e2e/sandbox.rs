@@ -66,11 +66,12 @@ fn data_outlives_restarts_and_nothing_outlives_the_control_plane() {
     let t = Test::private_with(Options { audit_log: Some(audit_log.clone()), ..Options::default() });
     t.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: kept}}");
     let uid = t.uid("ConfigMap", "kept");
+    // The controller manager gives up if the API server goes while it is still starting.
+    t.wait("ConfigMap", "kube-root-ca.crt");
     t.restart_etcd();
     t.restart_api_server();
     assert_eq!(t.uid("ConfigMap", "kept"), uid);
     assert!(std::fs::read_to_string(audit_log).unwrap().contains("/configmaps/kept"));
-    t.wait("ConfigMap", "kube-root-ca.crt");
 
     let directory = t.plane().directory().to_owned();
     assert_eq!(processes_in(&directory), 3);

@@ -101,8 +101,9 @@ impl Process {
         self.size("VmHWM:")
     }
 
+    /// What it has resident now, its code aside.
     pub fn memory(&self) -> u64 {
-        self.size("VmRSS:")
+        self.size("RssAnon:")
     }
 
     fn size(&self, field: &str) -> u64 {
