@@ -89,13 +89,12 @@ fn nothing_is_lost_doubled_or_leaked() {
 
     check_audit_log(&std::fs::read_to_string(audit.path()).unwrap(), &fleet);
     let (early, late) = footprints[ROUNDS_WITH_KILLS..].split_at((ROUNDS - ROUNDS_WITH_KILLS) / 2);
-    let is_flat = |read: fn(&Footprint) -> u64| {
-        late.iter().map(read).min().unwrap() * 10 <= early.iter().map(read).max().unwrap() * 11
-    };
-    assert!(
-        is_flat(|at| at.kibibytes) && is_flat(|at| at.tasks) && is_flat(|at| at.sockets),
-        "{footprints:#?}"
-    );
+    // Idle connections come and go, each with a task, so for those only a rise of the whole range counts.
+    let stays_in_range =
+        |read: fn(&Footprint) -> u64| late.iter().map(read).min() <= early.iter().map(read).max();
+    assert!(stays_in_range(|at| at.tasks) && stays_in_range(|at| at.sockets), "{footprints:#?}");
+    let memory = |rounds: &[Footprint]| rounds.iter().map(|at| at.kibibytes).sum::<u64>();
+    assert!(memory(late) * 100 <= memory(early) * 105, "memory grows: {footprints:#?}");
 }
 
 #[derive(Clone, Copy)]
