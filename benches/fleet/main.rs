@@ -88,7 +88,8 @@ async fn main() -> Result<()> {
     let (contenders, webhook) = (contenders(&args)?, webhook::serve().await?);
     let mut results: BTreeMap<&str, Vec<Figures>> = BTreeMap::new();
     for round in 1..=args.runs {
-        for contender in &contenders {
+        // Each round starts one further on, so that none is always the first.
+        for contender in contenders.iter().cycle().skip(round - 1).take(contenders.len()) {
             let figures = run::measure(contender, args.buses, args.converge_only, &webhook).await?;
             eprintln!("run {round}, {}: {figures:.2?}", contender.name);
             results.entry(&contender.name).or_default().push(figures);

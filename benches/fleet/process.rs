@@ -25,14 +25,12 @@ impl Process {
     /// From the scheduler's count for each thread, which is finer than clock ticks. Threads that have
     /// ended show only in the ticks, so the larger figure is the truer.
     pub fn cpu_seconds(&self) -> Result<f64> {
-        let stat = read_to_string(format!("/proc/{}/stat", self.0.id()))?;
-        let times = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
-        let ticks: f64 = times.filter_map(|ticks| ticks.parse::<f64>().ok()).sum();
+        let ticked = ticked_seconds(Path::new(&format!("/proc/{}", self.0.id())))?;
         let threads = read_dir(format!("/proc/{}/task", self.0.id()))?.flatten();
         let nanoseconds = threads.filter_map(|task| {
             read_to_string(task.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
         });
-        Ok((nanoseconds.sum::<f64>() / 1e9).max(ticks / 100.0))
+        Ok((nanoseconds.sum::<f64>() / 1e9).max(ticked))
     }
 
     pub fn peak_mebibytes(&self) -> Result<f64> {
@@ -53,6 +51,19 @@ impl Process {
         }
         Err("the contender never came to rest".into())
     }
+}
+
+fn ticked_seconds(process: &Path) -> Result<f64> {
+    let stat = read_to_string(process.join("stat"))?;
+    let times = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
+    Ok(times.filter_map(|ticks| ticks.parse::<f64>().ok()).sum::<f64>() / 100.0)
+}
+
+/// The CPU time of the processes that work in this folder, as a control plane's do in theirs.
+pub fn cpu_seconds_in(folder: &Path) -> Result<f64> {
+    let processes = read_dir("/proc")?.flatten().map(|process| process.path());
+    let is_there = |process: &Path| process.join("cwd").read_link().is_ok_and(|cwd| cwd == folder);
+    processes.filter(|process| is_there(process)).map(|process| ticked_seconds(&process)).sum()
 }
 
 impl Drop for Process {

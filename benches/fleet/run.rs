@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::audit::Audit;
 use crate::client::{AGENT, Client, MERGE, in_parallel, text};
-use crate::process::Process;
+use crate::process::{Process, cpu_seconds_in};
 use crate::table::{Figure, median};
 use crate::{FLOOR, KRULE, Result, bus, extras};
 
@@ -167,12 +167,14 @@ impl<'a> Run<'a> {
     async fn converge(&mut self) -> Result<Process> {
         let changes = self.client.watch(&format!("{}/{}", bus::GROUP, self.plural)).await?;
         self.audit.take()?;
+        let server_cpu = cpu_seconds_in(self.plane.directory())?;
         let (started, process) = (Instant::now(), self.start()?);
         await_distinct(changes, self.parents.len(), |parent| {
             parent["status"]["config"]["nats"]["url"].is_string()
         })
         .await?;
         self.figures.insert(Figure::Converge, started.elapsed().as_secs_f64());
+        self.figures.insert(Figure::ServerCpu, cpu_seconds_in(self.plane.directory())? - server_cpu);
         process.rest().await?;
         let counts = self.audit.take()?;
         self.figures.extend([
