@@ -1,19 +1,19 @@
 //! `krule check`
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use super::Exit;
 use super::flags::{ClusterFlags, RuleFlags};
+use super::offline::objects_in;
 use super::terminal::{self, counted, note, print, say};
 use crate::cluster::Api;
 use crate::object::Kind;
 use crate::rule::files::{self, Loaded, Problem};
 use crate::schema::{self, Catalog};
-use crate::yaml::{self, Source};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
@@ -100,32 +100,20 @@ async fn connect(args: &Args) -> Result<Option<Api>, Exit> {
 }
 
 fn add_crds(catalog: &mut Catalog, args: &Args) -> Result<(), Exit> {
+    let is_crd = |object: &Value| object["kind"] == "CustomResourceDefinition";
     for path in &args.crds {
-        let files = files::manifests_in(path).map_err(|error| Exit::Trouble(unreadable(path, &error)))?;
-        let crds =
-            files.iter().map(|file| crds_in(file)).collect::<Result<Vec<_>, _>>().map_err(Exit::Trouble)?;
-        if crds.iter().all(Vec::is_empty) {
+        // Only a mistake in a rule is a finding of this command.
+        let objects = objects_in(path).map_err(Exit::into_trouble)?;
+        if !objects.iter().any(is_crd) {
             return Err(Exit::Trouble(format!("{} holds no CustomResourceDefinition", path.display())));
         }
-        crds.iter().flatten().for_each(|crd| catalog.add_crd(crd));
+        objects.into_iter().filter(is_crd).for_each(|crd| catalog.add_crd(&crd));
     }
     // What is wrong with these files has been found already.
     let beside = args.rules.rules.iter().flat_map(|path| files::rule_files_in(path).unwrap_or_default());
-    beside.flat_map(|file| crds_in(&file).unwrap_or_default()).for_each(|crd| catalog.add_crd(&crd));
+    let objects = beside.flat_map(|file| files::objects_in(&file).unwrap_or_default());
+    objects.filter(is_crd).for_each(|crd| catalog.add_crd(&crd));
     Ok(())
-}
-
-fn unreadable(path: &Path, error: &std::io::Error) -> String {
-    format!("cannot read {}: {error}", path.display())
-}
-
-fn crds_in(file: &Path) -> Result<Vec<Value>, String> {
-    let bytes = std::fs::read(file).map_err(|error| unreadable(file, &error))?;
-    let source = Source::decode(&file.display().to_string(), &bytes)?;
-    let mut objects = yaml::objects(&source)
-        .map_err(|mistake| mistake.render(&source, false).trim_start_matches("error: ").to_owned())?;
-    objects.retain(|object| object["kind"] == "CustomResourceDefinition");
-    Ok(objects)
 }
 
 fn report(rules: usize, problems: &[Problem], unchecked: &BTreeSet<&Kind>) -> Result<(), Exit> {

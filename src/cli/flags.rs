@@ -26,8 +26,7 @@ impl RuleFlags {
     /// Every rule, or none if any has a mistake.
     pub fn load(&self) -> Result<Vec<Arc<Rule>>, Exit> {
         for path in &self.rules {
-            path.metadata()
-                .map_err(|error| Exit::Trouble(format!("cannot read {}: {error}", path.display())))?;
+            path.metadata().map_err(|error| Exit::unreadable(path, error))?;
         }
         let loaded = crate::rule::files::load(&self.rules, &self.settings);
         if !loaded.problems.is_empty() {

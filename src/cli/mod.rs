@@ -19,6 +19,7 @@ mod terminal;
 mod test;
 
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -60,6 +61,15 @@ enum Exit {
 impl Exit {
     fn trouble(cause: impl std::fmt::Display) -> Self {
         Self::Trouble(cause.to_string())
+    }
+
+    fn into_trouble(self) -> Self {
+        let (Self::Finding(message) | Self::Trouble(message)) = self;
+        Self::Trouble(message)
+    }
+
+    fn unreadable(path: &Path, error: std::io::Error) -> Self {
+        Self::Trouble(format!("cannot read {}: {error}", path.display()))
     }
 }
 

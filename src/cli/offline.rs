@@ -27,24 +27,21 @@ pub fn seed() -> Result<[u8; 32], Exit> {
 fn read(paths: &[PathBuf]) -> Result<Vec<Value>, Exit> {
     let mut objects = Vec::new();
     for path in paths {
-        let found = if path == Path::new("-") {
-            let mut bytes = Vec::new();
-            std::io::stdin()
-                .take(MAX_FILE_BYTES as u64 + 1)
-                .read_to_end(&mut bytes)
-                .map_err(Exit::trouble)?;
-            files::objects_from("standard input", &bytes)
-        } else {
-            path.metadata().map_err(|error| unreadable(path, &error))?;
-            files::objects_in(path)
-        };
-        objects.extend(found.map_err(|problem| report(&[problem]))?);
+        objects.extend(if path == Path::new("-") { standard_input() } else { objects_in(path) }?);
     }
     Ok(objects)
 }
 
-fn unreadable(path: &Path, error: &std::io::Error) -> Exit {
-    Exit::Trouble(format!("cannot read {}: {error}", path.display()))
+fn standard_input() -> Result<Vec<Value>, Exit> {
+    let mut bytes = Vec::new();
+    std::io::stdin().take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(Exit::trouble)?;
+    files::objects_from("standard input", &bytes).map_err(|problem| report(&[problem]))
+}
+
+/// A path that is not there is a misuse; a mistake in a file is a finding.
+pub fn objects_in(path: &Path) -> Result<Vec<Value>, Exit> {
+    path.metadata().map_err(|error| Exit::unreadable(path, error))?;
+    files::objects_in(path).map_err(|problem| report(&[problem]))
 }
 
 /// A cluster that holds the objects of `paths`, and knows the CRDs among them and beside the rules.
@@ -62,7 +59,7 @@ pub fn world(rule_paths: &[PathBuf], paths: &[PathBuf], namespace: Option<&str>)
 pub fn script(path: Option<&Path>, rules: &[Arc<Rule>]) -> Result<Script, Exit> {
     let mut script = Script::default();
     let Some(path) = path else { return Ok(script) };
-    let bytes = std::fs::read(path).map_err(|error| unreadable(path, &error))?;
+    let bytes = std::fs::read(path).map_err(|error| Exit::unreadable(path, error))?;
     let source = Arc::new(Source::decode(&path.display().to_string(), &bytes).map_err(Exit::Finding)?);
     yaml::parse(&source)
         .and_then(|documents| documents.iter().try_for_each(|replies| script.add_replies(replies, rules)))

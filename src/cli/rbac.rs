@@ -1,17 +1,16 @@
 //! `krule rbac`
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::Exit;
 use super::flags::{ClusterFlags, RuleFlags};
+use super::{Exit, terminal};
 use crate::cluster::{self, Cluster, Gate, lease_name};
 use crate::object::Kind;
 use crate::rbac::{self, Account, Catalog, Extent, Grants};
-use crate::rule::{Rule, files};
+use crate::rule::Rule;
 use crate::yaml;
 
 /// Print the least permissions that rules need, as roles and bindings
@@ -69,7 +68,7 @@ struct EngineFlags {
 }
 
 pub async fn run(args: Args) -> Result<(), Exit> {
-    let rules = load(&args.rules)?;
+    let rules = args.rules.load()?;
     let catalog = catalog(&args, &rules).await?;
     let engine = &args.service_account;
     let prefix = args.prefix.clone().unwrap_or_else(|| format!("{}:{}", engine.namespace, engine.name));
@@ -78,7 +77,7 @@ pub async fn run(args: Args) -> Result<(), Exit> {
         let needs = rbac::needs(rule, &catalog, &args.cluster.namespaces)
             .map_err(|kind| unknown(&kind, "nothing defines it"))?;
         for warning in &needs.warnings {
-            _ = writeln!(std::io::stderr(), "warning: rule {}: {warning}", rule.name);
+            terminal::say(format_args!("warning: rule {}: {warning}", rule.name));
         }
         let name = format!("{prefix}:rule:{}", rule.name);
         let Some((namespace, account)) = rule.service_account.clone() else {
@@ -116,31 +115,11 @@ impl EngineFlags {
     }
 }
 
-/// All or none, since roles for only some of the rules would look complete.
-fn load(flags: &RuleFlags) -> Result<Vec<Arc<Rule>>, Exit> {
-    let loaded = files::load(&flags.rules, &flags.settings);
-    for problem in &loaded.problems {
-        _ = writeln!(std::io::stderr(), "{}", problem.render(false));
-    }
-    if !loaded.problems.is_empty() {
-        return Err(Exit::Finding(String::new()));
-    }
-    if loaded.rules.is_empty() {
-        return Err(Exit::Finding("`--rules` names no rule".into()));
-    }
-    match flags.settings.iter().find(|setting| loaded.rules.iter().all(|rule| rule.name != setting.rule)) {
-        Some(setting) => {
-            Err(Exit::Trouble(format!("`--set` names `{}`, which is not among the rules", setting.rule)))
-        }
-        None => Ok(loaded.rules),
-    }
-}
-
 async fn catalog(args: &Args, rules: &[Arc<Rule>]) -> Result<Catalog, Exit> {
     let mut catalog = Catalog::built_in();
     let mut definitions = super::sandbox::embedded(super::sandbox::CRDS)?;
     for path in &args.crds {
-        definitions.extend(super::sandbox::read_objects(path)?);
+        definitions.extend(super::offline::objects_in(path)?);
     }
     definitions.iter().for_each(|definition| catalog.add_definition(definition));
     let missing: Vec<&Kind> =
@@ -166,8 +145,5 @@ fn print(objects: &[Value], format: Format) -> Result<(), Exit> {
         Format::Yaml => objects.iter().map(yaml::to_string).collect::<Vec<_>>().join("---\n"),
         Format::Json => format!("{:#}\n", json!({"apiVersion": "v1", "kind": "List", "items": objects})),
     };
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(Exit::trouble(error)),
-        _ => Ok(()),
-    }
+    terminal::print(&text)
 }

@@ -8,12 +8,13 @@ use serde_json::Value;
 
 use super::Exit;
 use super::logging::LogFlags;
+use super::offline::objects_in;
 use super::run::{address, shutdown};
+use super::terminal::report;
 use crate::connectors::Guard;
 use crate::controller;
 use crate::rule::{Setting, files};
 use crate::sandbox::{ControlPlane, Options};
-use crate::yaml::{self, Source};
 
 /// Embedded, so that an installed binary works from any folder.
 macro_rules! embed {
@@ -75,10 +76,10 @@ pub async fn run(args: Args) -> Result<(), Exit> {
         Some(controller::load(args.rules.clone(), args.settings.clone())?)
     };
     // The engine would define these kinds too, but only after their objects had been applied.
-    let rules = files::load(&args.rules, &args.settings).rules;
-    objects.extend(rules.into_iter().filter_map(|rule| crate::schema::definition(&rule)));
+    let rules = given.iter().flat_map(|given| given.files.values()).flat_map(|file| &file.loaded.rules);
+    objects.extend(rules.filter_map(|rule| crate::schema::definition(rule)));
     for path in &args.apply {
-        objects.extend(read_objects(path)?);
+        objects.extend(objects_in(path)?);
     }
     let start = async {
         let plane = ControlPlane::start(Options::default()).await?;
@@ -104,26 +105,9 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     Ok(controller::run(rules, options, shutdown).await?)
 }
 
-pub fn embedded(files: &[(&str, &str)]) -> Result<Vec<Value>, Exit> {
-    let parsed = files.iter().map(|(name, text)| parse_objects(name, text.as_bytes()));
-    Ok(parsed.collect::<Result<Vec<_>, _>>()?.concat())
-}
-
-pub fn read_objects(path: &Path) -> Result<Vec<Value>, Exit> {
-    let unreadable = |path: &Path, error| Exit::Trouble(format!("cannot read {}: {error}", path.display()));
-    let mut objects = Vec::new();
-    for file in files::rule_files_in(path).map_err(|error| unreadable(path, error))? {
-        let bytes = std::fs::read(&file).map_err(|error| unreadable(&file, error))?;
-        objects.extend(parse_objects(&file.display().to_string(), &bytes)?);
-    }
-    objects.retain(|object| object["apiVersion"] != crate::rule::format::API_VERSION);
-    Ok(objects)
-}
-
-fn parse_objects(name: &str, bytes: &[u8]) -> Result<Vec<Value>, Exit> {
-    let source = Source::decode(name, bytes).map_err(Exit::Finding)?;
-    yaml::objects(&source)
-        .map_err(|error| Exit::Finding(error.render(&source, false).trim_start_matches("error: ").into()))
+pub fn embedded(texts: &[(&str, &str)]) -> Result<Vec<Value>, Exit> {
+    let parsed = texts.iter().map(|(name, text)| files::objects_from(name, text.as_bytes()));
+    Ok(parsed.collect::<Result<Vec<_>, _>>().map_err(|problem| report(&[problem]))?.concat())
 }
 
 fn greet(plane: &ControlPlane, example: Option<&PathBuf>) {

@@ -37,8 +37,7 @@ struct Tally {
 pub fn run(args: &Args) -> Result<(), Exit> {
     let mut files = Vec::new();
     for path in &args.paths {
-        let found = ruletest::find(path)
-            .map_err(|error| Exit::Trouble(format!("cannot read {}: {error}", path.display())))?;
+        let found = ruletest::find(path).map_err(|error| Exit::unreadable(path, error))?;
         files.extend(found);
     }
     let mut tally = Tally::default();

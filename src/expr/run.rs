@@ -22,11 +22,18 @@ pub trait Scope {
     /// `uncached` is true inside a `$once` that draws a random value.
     fn resolve(&self, path: &Path, uncached: bool) -> Result<&Value, Stop>;
     /// Handlebars found nothing at this path, and the template has no fallback or test for that.
-    fn missing(&self, path: &Path) -> Result<(), Stop>;
-    fn random(&self, length: usize) -> String;
-    fn now(&self) -> Timestamp;
+    fn missing(&self, _path: &Path) -> Result<(), Stop> {
+        Ok(())
+    }
+    /// Only a pass has entropy and a clock.
+    fn random(&self, _length: usize) -> String {
+        String::new()
+    }
+    fn now(&self) -> Timestamp {
+        Timestamp::UNIX_EPOCH
+    }
     /// A test may give another answer at this time.
-    fn wake_at(&self, time: Timestamp);
+    fn wake_at(&self, _time: Timestamp) {}
     /// Accounts for work done: values visited, plus bytes made divided by 16.
     fn spend(&self, units: usize) -> Result<(), Stop>;
 }

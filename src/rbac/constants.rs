@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, OnceCell};
 
-use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::expr::{Context, Path, Scope, Stop, Tree};
@@ -84,20 +83,6 @@ impl Scope for View<'_> {
             None => self.constants.var(path).ok_or(Stop::Blocked),
         }
     }
-
-    fn missing(&self, _path: &Path) -> Result<(), Stop> {
-        Ok(())
-    }
-
-    fn random(&self, _length: usize) -> String {
-        String::new()
-    }
-
-    fn now(&self) -> Timestamp {
-        Timestamp::UNIX_EPOCH
-    }
-
-    fn wake_at(&self, _time: Timestamp) {}
 
     fn spend(&self, units: usize) -> Result<(), Stop> {
         let spent = &self.constants.spent;

@@ -2,7 +2,6 @@
 
 use std::str::FromStr;
 
-use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::expr::{Path, Scope, Stop};
@@ -60,20 +59,6 @@ impl Scope for Constants<'_> {
             _ => Err(Stop::Blocked),
         }
     }
-
-    fn missing(&self, _path: &Path) -> Result<(), Stop> {
-        Ok(())
-    }
-
-    fn random(&self, _length: usize) -> String {
-        String::new()
-    }
-
-    fn now(&self) -> Timestamp {
-        Timestamp::UNIX_EPOCH
-    }
-
-    fn wake_at(&self, _time: Timestamp) {}
 
     fn spend(&self, _units: usize) -> Result<(), Stop> {
         Ok(())

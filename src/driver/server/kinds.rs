@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::object::{Kind, KindInfo, items};
+use crate::rule::define::values::fill_defaults;
 
 const CLUSTER_SCOPED: [(&str, &str); 15] = [
     ("", "Namespace Node PersistentVolume ComponentStatus"),
@@ -80,35 +81,11 @@ impl Kinds {
 
     pub fn apply_defaults(&self, kind: &Kind, object: &mut Value) {
         if let Some((_, schema)) = self.defined.get(kind) {
-            apply_defaults(object, schema);
+            fill_defaults(schema, object);
         }
     }
 }
 
 pub fn has_generation(kind: &Kind) -> bool {
     kind.is("", "Pod") || !["", "rbac.authorization.k8s.io"].contains(&kind.group())
-}
-
-/// From the top down, so that a default map gets the defaults of its own fields.
-fn apply_defaults(value: &mut Value, schema: &Value) {
-    match value {
-        Value::Object(map) => {
-            for (key, field) in schema["properties"].as_object().into_iter().flatten() {
-                if map.get(key).is_some_and(Value::is_null) && field["nullable"] != true {
-                    map.remove(key);
-                }
-                if let Some(default) = field.get("default") {
-                    map.entry(key).or_insert_with(|| default.clone());
-                }
-            }
-            for (key, value) in map {
-                apply_defaults(
-                    value,
-                    schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]),
-                );
-            }
-        }
-        Value::Array(list) => list.iter_mut().for_each(|item| apply_defaults(item, &schema["items"])),
-        _ => {}
-    }
 }

@@ -31,10 +31,11 @@ pub fn fill_defaults(schema: &Value, value: &mut Value) {
         _ if schema.is_null() => {}
         Value::Object(map) => {
             for (name, field) in schema["properties"].as_object().into_iter().flatten() {
-                let is_absent =
-                    map.get(name).is_none_or(|value| value.is_null() && field["nullable"] != true);
-                if let Some(default) = field.get("default").filter(|_| is_absent) {
-                    map.insert(name.clone(), default.clone());
+                if map.get(name).is_some_and(Value::is_null) && field["nullable"] != true {
+                    map.remove(name);
+                }
+                if let Some(default) = field.get("default") {
+                    map.entry(name).or_insert_with(|| default.clone());
                 }
             }
             map.iter_mut().for_each(|(name, value)| fill_defaults(field_of(schema, name), value));
