@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, header};
-use kube::client::Body;
+use http_body_util::BodyExt;
 use serde::Serialize;
 use serde_json::Value;
+use tower::ServiceExt;
 
 use super::Gate;
+use super::client::{Body, Client};
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, items};
 
 /// Admission webhooks may take 30 seconds, and the server's own error says more than ours could.
@@ -63,7 +65,7 @@ impl Url {
 
 #[derive(Clone)]
 pub struct Api {
-    client: kube::Client,
+    client: Client,
     gate: Gate,
 }
 
@@ -136,11 +138,8 @@ impl Api {
             let request = Request::builder().method(&method).uri(&url.0).header(header::ACCEPT, accept);
             let request = request.header(header::USER_AGENT, concat!("krule/", env!("CARGO_PKG_VERSION")));
             let request = request.header(header::CONTENT_TYPE, content_type).body(body.clone().into());
-            let response = self
-                .client
-                .send(request.map_err(ApiError::unavailable)?)
-                .await
-                .map_err(|error| transport(&error))?;
+            let sending = self.client.clone().oneshot(request.map_err(ApiError::unavailable)?);
+            let response = sending.await.map_err(|error| transport(&*error))?;
             let status = response.status();
             if status.is_success() {
                 return Ok(response.into_body());
@@ -174,7 +173,7 @@ fn retry_after(response: &Response<Body>) -> Duration {
 }
 
 async fn collect(body: Body) -> Result<Bytes, ApiError> {
-    body.collect_bytes().await.map_err(|error| transport(&error))
+    Ok(body.collect().await.map_err(|error| transport(&*error))?.to_bytes())
 }
 
 pub(super) async fn within<T>(

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::Method;
 use http_body_util::BodyExt;
-use kube::client::Body;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::Notify;
 
 use super::api::{self, JSON, REQUEST_TIMEOUT, malformed, within};
+use super::client::Body;
 use super::packed::Header;
 use super::{Api, Cluster, Url, back_off};
 use crate::object::{ApiError, ErrorClass, Kind};
@@ -148,7 +148,7 @@ impl Cluster {
 
 async fn next_chunk(body: &mut Body, patience: Duration) -> Result<Option<Bytes>, ApiError> {
     let frame =
-        within(patience, async { body.frame().await.transpose().map_err(|error| api::transport(&error)) })
+        within(patience, async { body.frame().await.transpose().map_err(|error| api::transport(&*error)) })
             .await?;
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }

@@ -10,7 +10,7 @@ use super::api::{APPLY, JSON_PATCH, MERGE_PATCH};
 use super::packed::{Header, parse};
 use super::{Cluster, Url, ownership, repair};
 use crate::object::tracking::{PARENT_LABEL, RULE_LABEL};
-use crate::object::{ApiError, ErrorClass, KindInfo, Object, ObjectKey};
+use crate::object::{ApiError, ErrorClass, KindInfo, Object, ObjectKey, keepsake};
 use crate::plan::{Operation, Write, Written};
 
 const TAKE_OVER_TRIES: u32 = 5;
@@ -31,11 +31,11 @@ impl Cluster {
         self.check_confinement(key.name.namespace())?;
         let target = Target { cluster: self, key, info: self.kind(&key.kind).await?, manager, dry_run };
         let (live, patch, url) = match (&write.operation, &write.live) {
-            (Operation::Apply { manifest, .. }, None) => {
-                return target.apply(manifest, None).await.map(Written::Stored);
+            (Operation::Apply { manifest, keepsake, .. }, None) => {
+                return target.create(manifest, keepsake.as_ref()).await.map(Written::Stored);
             }
-            (Operation::Apply { manifest, recreate, .. }, Some(live)) => {
-                return target.update(manifest, live, *recreate).await;
+            (Operation::Apply { manifest, recreate, keepsake, .. }, Some(live)) => {
+                return target.update(manifest, live, *recreate, keepsake.as_ref()).await;
             }
             (_, None) => return Ok(Written::Gone),
             (Operation::Delete, Some(live)) => return target.catch_up(live, target.delete(live).await).await,
@@ -62,6 +62,8 @@ impl Target<'_> {
     }
 
     fn options(&self, url: Url) -> Url {
+        // By default the server parses each body a second time, for warnings that nobody would see.
+        let url = url.with("fieldValidation", "Ignore");
         url.with("fieldManager", self.manager).with("dryRun", if self.dry_run { "All" } else { "" })
     }
 
@@ -121,11 +123,44 @@ impl Target<'_> {
         )
     }
 
+    async fn create(&self, manifest: &Value, keepsake: Option<&ObjectKey>) -> Result<Arc<Object>, ApiError> {
+        let created = self.apply(manifest, None).await?;
+        if let Some(key) = keepsake.filter(|_| !self.dry_run)
+            && let Err(error) = self.cluster.api.delete(&keepsake_url(key), &json!({})).await
+            && error.class != ErrorClass::NotFound
+        {
+            tracing::warn!(object = %key, reason = error.reason, "left in place: it is no longer needed");
+        }
+        Ok(created)
+    }
+
+    async fn recreate(
+        &self,
+        manifest: &Value,
+        live: &Object,
+        keepsake: Option<&ObjectKey>,
+    ) -> Result<Written, ApiError> {
+        if let Some(key) = keepsake {
+            self.cluster.check_confinement(key.name.namespace())?;
+            let url = self.options(keepsake_url(key)).with("force", "true");
+            self.cluster.api.patch(&url, APPLY, &keepsake::secret(key, manifest)).await?;
+        }
+        match self.delete(live).await? {
+            _ if self.dry_run => Ok(Written::Recreated(Arc::new(manifest.clone().into()))),
+            // Whatever stops the create, the planner must hear that the old object is gone.
+            Written::Gone => {
+                Ok(self.create(manifest, keepsake).await.map_or(Written::Gone, Written::Recreated))
+            }
+            terminating => Ok(terminating),
+        }
+    }
+
     async fn update(
         &self,
         manifest: &Value,
         live: &Arc<Object>,
         recreate: bool,
+        keepsake: Option<&ObjectKey>,
     ) -> Result<Written, ApiError> {
         let is_take_over = live.applied_fields(self.manager).is_none();
         let mut live = self.set_managers(live, ownership::inherit(live, self.manager, manifest)).await?;
@@ -147,14 +182,7 @@ impl Target<'_> {
             }
         }
         if recreate && rejection(&applied).is_some() && self.would_be_created(manifest).await {
-            return match self.delete(&live).await? {
-                _ if self.dry_run => Ok(Written::Recreated(Arc::new(manifest.clone().into()))),
-                // Whatever stops the create, the planner must hear that the old object is gone.
-                Written::Gone => {
-                    Ok(self.apply(manifest, None).await.map_or(Written::Gone, Written::Recreated))
-                }
-                terminating => Ok(terminating),
-            };
+            return self.recreate(manifest, &live, keepsake).await;
         }
         Ok(Written::Stored(if is_take_over { self.take_sole_ownership(applied?).await? } else { applied? }))
     }
@@ -213,6 +241,10 @@ impl Target<'_> {
         }
         Ok(Written::Gone)
     }
+}
+
+fn keepsake_url(key: &ObjectKey) -> Url {
+    Url::path("/api/v1/namespaces").join(key.name.namespace()).join("secrets").join(key.name.name())
 }
 
 fn rejection<T>(result: &Result<T, ApiError>) -> Option<&ApiError> {

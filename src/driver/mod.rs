@@ -2,6 +2,7 @@
 //! again. The backend decides whether those effects are real.
 
 pub mod fixtures;
+mod heavy;
 pub mod live;
 pub mod preview;
 mod report;
@@ -75,7 +76,13 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
     let mut idle_rounds = 0;
     let mut timings = BTreeMap::new();
     loop {
-        let effects = match plan::plan(rule, &pass.facts, &progress) {
+        let was_heavy = progress.is_heavy();
+        let next = match was_heavy {
+            true => heavy::turn().await.run(|| plan::plan(rule, &pass.facts, &progress)),
+            false => plan::plan(rule, &pass.facts, &progress),
+        };
+        let effects = match next {
+            Next::Effects(_) if progress.is_heavy() != was_heavy => continue,
             Next::Effects(effects) => effects,
             Next::Done(verdict) => {
                 return Report {

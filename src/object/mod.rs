@@ -4,6 +4,7 @@
 mod error;
 pub mod fields;
 mod identity;
+pub mod keepsake;
 mod parse;
 mod selector;
 pub mod tracking;

@@ -12,7 +12,7 @@ use super::{
     secrets,
 };
 use crate::object::tracking::{self, OWNER_ANNOTATION, Owner, PARENT_LABEL, RULE_LABEL};
-use crate::object::{ApiError, Object, ObjectKey, Query};
+use crate::object::{ApiError, Object, ObjectKey, Query, keepsake};
 use crate::rule::{Child, Step};
 
 /// An apply that has been asked for.
@@ -84,10 +84,6 @@ impl<'a> Pass<'a> {
         at: usize,
     ) -> Result<Arc<Object>, Halt> {
         if let Some(outcome) = self.written(key, Way::Apply) {
-            // A failed recreation may have got as far as the delete.
-            if child.recreate && outcome.is_err() {
-                self.remember(self.progress.sent.borrow().get(key).and_then(|sent| sent.live.as_ref()));
-            }
             return self.applied(key, outcome, at);
         }
         let mut live = self.live(reader, child, key)?;
@@ -103,13 +99,13 @@ impl<'a> Pass<'a> {
                 .into());
             }
             if object.is_deleting() {
-                return Err(self.terminating(key, None));
+                return Err(terminating(key));
             }
             if child.replace_when.is_some()
                 && reader.with(&[("self", &object.value)]).holds(child.replace_when.as_ref())?
             {
                 match self.remove(Some(at), object, Operation::Delete, false)? {
-                    Written::Terminating => return Err(self.terminating(key, None)),
+                    Written::Terminating => return Err(terminating(key)),
                     _ => live = None,
                 }
             }
@@ -120,8 +116,12 @@ impl<'a> Pass<'a> {
         if self.needs_finalizer(child, key) {
             self.hold_parent()?;
         }
-        let previous = live.as_ref().or_else(|| self.replaced(key));
-        let wanted = self.manifest(reader, step, child, key, previous.map(Arc::as_ref))?;
+        let keepsake = child.needs_keepsake().then(|| keepsake::key(self.facts.parent.uid(), key));
+        let interrupted = match (&live, &keepsake) {
+            (None, Some(keepsake)) => self.interrupted(at, keepsake)?,
+            _ => None,
+        };
+        let wanted = self.manifest(reader, step, child, key, live.as_deref().or(interrupted.as_ref()))?;
         if let Some(object) = live.as_ref().filter(|object| self.is_converged(&wanted, object)) {
             return Ok(object.clone());
         }
@@ -136,7 +136,8 @@ impl<'a> Pass<'a> {
             .as_ref()
             .is_some_and(|live| live.annotation(&self.rule.hash_annotation) == Some(&digest.hash));
         self.progress.sent.borrow_mut().insert(key.clone(), Sent { live: live.clone(), digest });
-        let operation = Operation::Apply { manifest, recreate: child.recreate, repair };
+        let keepsake = keepsake.filter(|_| live.is_some() || interrupted.is_some());
+        let operation = Operation::Apply { manifest, recreate: child.recreate, repair, keepsake };
         Err(self.ask(Some(at), Effect::Write(Write { key: key.clone(), live, operation })).into())
     }
 
@@ -166,7 +167,7 @@ impl<'a> Pass<'a> {
         });
         let object = match written? {
             Written::Stored(object) | Written::Recreated(object) => object,
-            Written::Terminating | Written::Gone => return Err(self.terminating(key, live.as_ref())),
+            Written::Terminating | Written::Gone => return Err(terminating(key)),
         };
         // The reply is as near as the server will come, even where admission rewrote it.
         let applied = object.applied_fields(&self.rule.field_manager());
@@ -180,34 +181,14 @@ impl<'a> Pass<'a> {
         Ok(object.clone())
     }
 
-    fn replaced(&self, key: &ObjectKey) -> Option<&'a Arc<Object>> {
-        self.facts.hints.replaced.iter().find(|object| object.key() == *key)
-    }
-
-    fn remember(&self, replaced: Option<&Arc<Object>>) {
-        let known = &mut self.progress.hints.borrow_mut().replaced;
-        let is_new = |object: &&Arc<Object>| known.iter().all(|known| known.key() != object.key());
-        let new = replaced.filter(is_new).cloned();
-        known.extend(new);
-    }
-
-    /// A replaced child's `$once` values are kept through any trouble, until it exists again or is not wanted.
-    pub fn keep_replaced(&self, is_troubled: bool) {
-        for object in self.facts.hints.replaced.iter().filter(|_| is_troubled) {
-            let key = object.key();
-            let mut elements = self.settled().flat_map(|(_, _, settled)| &settled.elements);
-            let exists = elements.any(|element| {
-                element.key.as_ref() == Some(&key) && matches!(element.state, State::Ready | State::Unready)
-            });
-            if !exists {
-                self.remember(Some(object));
-            }
-        }
-    }
-
-    fn terminating(&self, key: &ObjectKey, replaced: Option<&Arc<Object>>) -> Halt {
-        self.remember(replaced);
-        Halt::Held(format!("{key} is being deleted"))
+    /// What was to be created when a recreation was cut short.
+    fn interrupted(&self, at: usize, keepsake: &ObjectKey) -> Result<Option<Object>, Halt> {
+        let found = self.get(Some(at), Read { query: Query::one(keepsake), fresh: true, watch: None })?;
+        let Some(secret) = found.first() else { return Ok(None) };
+        let message =
+            || format!("{keepsake} holds no manifest: delete it, and the `$once` values are drawn anew");
+        let manifest = keepsake::manifest_in(secret);
+        Ok(Some(manifest.ok_or_else(|| Failure::new(Verb::Get, "InvalidKeepsake", message()))?.into()))
     }
 
     /// The object that has the child's name, whoever it belongs to.
@@ -298,6 +279,10 @@ impl<'a> Pass<'a> {
     pub fn needs_finalizer(&self, child: &Child, key: &ObjectKey) -> bool {
         child.orphan || child.owns.is_some() || !self.is_collectable(key)
     }
+}
+
+fn terminating(key: &ObjectKey) -> Halt {
+    Halt::Held(format!("{key} is being deleted"))
 }
 
 fn assess(reader: &Reader, step: &Step, object: Arc<Object>) -> Result<Ran, Halt> {

@@ -46,6 +46,8 @@ pub enum Operation {
         recreate: bool,
         /// The manifest is the one last applied, so someone else has changed the object.
         repair: bool,
+        /// The [keepsake](crate::object::keepsake) to store before a recreation, and to remove after a create.
+        keepsake: Option<ObjectKey>,
     },
     Delete,
     /// Stop tracking a child, and leave it in the cluster.

@@ -10,6 +10,9 @@ use crate::object::{ApiError, Kind, KindInfo, Name, Object, ObjectKey};
 
 pub type Objects = Vec<Arc<Object>>;
 
+/// About a millisecond's.
+const LIGHT_WORK: usize = 50_000;
+
 pub struct Facts {
     pub parent: Arc<Object>,
     pub now: Timestamp,
@@ -18,6 +21,8 @@ pub struct Facts {
     /// Record the values that deciding tests saw.
     pub explain: bool,
     pub presume: Presume,
+    /// The work after which the pass counts as heavy.
+    pub light_work: usize,
     /// One entry for each kind that the rule touches.
     pub kinds: HashMap<Kind, Result<KindInfo, ApiError>>,
     /// For each tracked kind, the objects whose labels name this rule and parent.
@@ -48,8 +53,6 @@ pub struct Hints {
     pub accepted: BTreeSet<u64>,
     /// Names that somebody else's object had.
     pub taken: Vec<ObjectKey>,
-    /// Children that were deleted in order to be created anew, for their `$once` values.
-    pub replaced: Vec<Arc<Object>>,
 }
 
 impl Facts {
@@ -60,6 +63,7 @@ impl Facts {
             seed,
             explain: false,
             presume: Presume::Nothing,
+            light_work: LIGHT_WORK,
             kinds: HashMap::new(),
             children: HashMap::new(),
             reads: HashMap::new(),

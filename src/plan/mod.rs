@@ -39,7 +39,8 @@ use crate::rule::Rule;
 use pass::Pass;
 
 pub enum Next {
-    /// Each effect, with the step that waits for it. Empty while only running effects are awaited.
+    /// Each effect, with the step that waits for it. Empty while only running effects are awaited, and when
+    /// the pass has just turned [heavy](Progress::is_heavy).
     Effects(Vec<(Option<usize>, Effect)>),
     Done(Box<Verdict>),
 }

@@ -56,11 +56,9 @@ impl<'a> Pass<'a> {
             state: settled.state,
             elements: settled.elements.clone(),
         };
-        let waiting = self.waiting(&failures);
-        self.keep_replaced(phase != Phase::Reconciled || !waiting.is_empty() || self.progress.stale.get());
         Ok(Verdict {
             steps: self.settled().map(outcome).collect(),
-            waiting,
+            waiting: self.waiting(&failures),
             failures: self.failures(&failures),
             strays: if phase == Phase::Reconciled { self.strays() } else { Vec::new() },
             phase,

@@ -102,6 +102,7 @@ pub struct Progress {
     pub(super) wake_at: Cell<Option<Timestamp>>,
     pub(super) draws: Cell<u64>,
     pub(super) spent: Cell<usize>,
+    is_heavy: Cell<bool>,
     pub(super) read_status: Cell<bool>,
     pub(super) stale: Cell<bool>,
     pub(super) is_parent_confirmed: Cell<bool>,
@@ -112,6 +113,11 @@ pub struct Progress {
 impl Progress {
     pub fn new(rule: &Rule) -> Self {
         Self { slots: rule.steps.iter().map(|_| Slot::default()).collect(), ..Self::default() }
+    }
+
+    /// Whether the next call to `plan` may take long. Until it is, a call stops short after a little work.
+    pub fn is_heavy(&self) -> bool {
+        self.is_heavy.get()
     }
 }
 
@@ -144,7 +150,17 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// An explanation cannot wait, so it is never cut short.
+    pub fn must_stop_short(&self) -> bool {
+        self.progress.spent.get() > self.facts.light_work && !self.progress.is_heavy() && !self.facts.explain
+    }
+
     pub fn into_effects(self) -> Vec<(Option<usize>, Effect)> {
+        // Steps that were not reached have claimed nothing, so no deletion may go ahead.
+        if self.must_stop_short() {
+            self.progress.is_heavy.set(true);
+            return Vec::new();
+        }
         let effects = self.effects.into_inner();
         if !effects.is_empty() || !self.facts.busy.is_empty() {
             return effects;

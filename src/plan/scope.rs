@@ -246,6 +246,9 @@ impl Scope for Reader<'_> {
     fn spend(&self, units: usize) -> Result<(), Stop> {
         let spent = &self.pass.progress.spent;
         spent.set(spent.get().saturating_add(units));
+        if self.pass.must_stop_short() {
+            return Err(self.block(Halt::Pending));
+        }
         if spent.get() > MAX_WORK {
             return Err(Stop::Error(format!(
                 "this parent needs more than the {MAX_WORK} units of work that one pass may do"

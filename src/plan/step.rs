@@ -127,6 +127,9 @@ impl<'a> Pass<'a> {
     }
 
     fn element(&self, reader: &Reader, step: &Step, id: (usize, usize)) -> Result<Ran, Pending> {
+        if self.must_stop_short() {
+            return Err(Pending);
+        }
         let ran = reader.holds(step.when.as_ref()).and_then(|wanted| match (&step.action, &step.when) {
             (_, Some(when)) if !wanted => Ok((reader.decided(State::Skipped, "when", when), Content::NULL)),
             (Action::Var(tree), _) => {

@@ -4,7 +4,7 @@ use super::catalog::{Catalog, Resource};
 use super::constants::Constants;
 use super::usage::Usage;
 use super::{Extent, Grants};
-use crate::object::Kind;
+use crate::object::{Kind, keepsake};
 use crate::plan::EVERYWHERE;
 use crate::rule::{Action, Child, Lookup, Place, Reach, Rule, Step};
 
@@ -111,6 +111,11 @@ impl<'a> Survey<'a> {
         self.allow(&extents, resource, &["get", "create", "patch"]);
         if !child.orphan || child.recreate || child.replace_when.is_some() {
             self.allow(&extents, resource, &["delete"]);
+        }
+        if child.needs_keepsake() {
+            let fallback = [Extent::Namespace(keepsake::FALLBACK_NAMESPACE.into())];
+            let extents = if resource.namespaced { extents.as_slice() } else { &fallback };
+            self.needs.grants.allow(extents, ("", "secrets"), &["get", "create", "patch", "delete"]);
         }
         match child.owns {
             Some(_) => self.watch(&child.place, &extents, resource),

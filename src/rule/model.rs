@@ -205,6 +205,13 @@ impl Section {
     }
 }
 
+impl Child {
+    /// Whether it has `$once` values that must outlive a recreation.
+    pub fn needs_keepsake(&self) -> bool {
+        self.recreate && self.template.holds_once()
+    }
+}
+
 impl Rule {
     pub fn position(&self, section: Section, name: &str) -> Option<usize> {
         self.positions.get(&section)?.get(name).copied()

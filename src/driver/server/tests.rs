@@ -16,7 +16,8 @@ fn apply(
     live: Option<&Arc<Object>>,
     manifest: &Value,
 ) -> Result<Arc<Object>, ErrorClass> {
-    let operation = Operation::Apply { manifest: manifest.clone(), recreate: false, repair: false };
+    let operation =
+        Operation::Apply { manifest: manifest.clone(), recreate: false, repair: false, keepsake: None };
     let write = Write { key: Object::from(manifest.clone()).key(), live: live.cloned(), operation };
     match server.write(&write, "us").map_err(|error| error.class)? {
         Written::Stored(object) => Ok(object),

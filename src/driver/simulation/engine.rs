@@ -110,7 +110,13 @@ impl Simulation {
         self.passes = self.passes.wrapping_add(1);
         let (rule, uid) = (self.version.rule(), parent.uid().to_owned());
         let hints = self.hints.remove(&uid).unwrap_or_default();
-        let facts = Facts { hints, ..Facts::new(parent.clone(), Timestamp::UNIX_EPOCH, [self.passes; 32]) };
+        // Passes turn heavy at all sorts of points, which must change nothing.
+        let light_work = usize::from(self.passes.wrapping_mul(37));
+        let facts = Facts {
+            hints,
+            light_work,
+            ..Facts::new(parent.clone(), Timestamp::UNIX_EPOCH, [self.passes; 32])
+        };
         let mut evidence = Evidence::default();
         evidence.note(&self.server, name);
         let state = Mutex::new(PassState { simulation: self, evidence, requests: [0; 3], is_dead: false });

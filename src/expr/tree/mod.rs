@@ -93,6 +93,10 @@ impl Tree {
         here.next().filter(|_| here.next().is_none()).map(|(_, outline)| outline)
     }
 
+    pub fn holds_once(&self) -> bool {
+        self.root.holds_once()
+    }
+
     /// The tree's value, if it is a constant.
     pub fn literal(&self) -> Option<&Value> {
         match &self.root {

@@ -107,6 +107,42 @@ fn a_recreated_child_keeps_its_token_through_lost_answers_and_failed_passes() {
 }
 
 #[test]
+fn a_kill_in_the_middle_of_a_recreation_loses_no_token() {
+    let t = Test::new();
+    let spec = r#"
+        children:
+          map:
+            onImmutable: recreate
+            template:
+              {apiVersion: v1, kind: ConfigMap, metadata: {name: a}, immutable: true,
+               data: {token: {$once: "{{random 32}}"}, round: "{{parent.spec.round}}"}}
+    "#;
+    let mut engine = demo(&t, spec).start();
+    widget(&t, "a", "round: 1");
+    wait_done(&t, "a");
+    let token = t.get("ConfigMap", "a")["data"]["token"].clone();
+
+    let refused = engine.proxy.on("PATCH", "/secrets/krule-once-").status(403);
+    widget(&t, "a", "round: 2");
+    refused.wait();
+    engine.settle();
+    assert!(engine.proxy.find("DELETE", "/configmaps/").is_empty(), "deleted with its token kept nowhere");
+
+    let create =
+        engine.proxy.on("PATCH", "/configmaps/").when(|write| write.body["metadata"]["uid"].is_null());
+    let create = create.status(500);
+    refused.release();
+    create.wait();
+    engine.kill();
+    assert_eq!((t.list("ConfigMap").len(), t.list("Secret").len()), (0, 1));
+    create.release();
+    engine.start();
+    wait_done(&t, "a");
+    assert_eq!(t.get("ConfigMap", "a")["data"], json!({"round": "2", "token": token}));
+    assert_eq!(t.list("Secret"), [] as [Value; 0]);
+}
+
+#[test]
 fn late_watch_events_double_no_child_and_no_draw() {
     let t = Test::new();
     let engine = demo(&t, EIGHT).start();

@@ -1,0 +1,40 @@
+//! Long planning is done on threads of its own, so that no other parent waits for it.
+
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+/// Each such plan may hold tens of MiB.
+static TURNS: Semaphore = Semaphore::const_new(2);
+
+pub struct Turn {
+    _permit: Option<SemaphorePermit<'static>>,
+}
+
+pub async fn turn() -> Turn {
+    Turn { _permit: TURNS.acquire().await.ok() }
+}
+
+impl Turn {
+    pub fn run<T>(self, work: impl FnOnce() -> T) -> T {
+        match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+            Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
+            _ => work(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+    async fn other_tasks_run_beside_heavy_work() {
+        let heavy = tokio::spawn(async {
+            let turn = super::turn().await;
+            let (sender, receiver) = std::sync::mpsc::channel();
+            tokio::spawn(async move { sender.send(()) });
+            turn.run(|| receiver.recv_timeout(Duration::from_secs(60)))
+        });
+        assert_eq!(heavy.await.unwrap(), Ok(()));
+    }
+}
