@@ -104,11 +104,12 @@ pub fn main() -> ExitCode {
 }
 
 fn on_runtime(command: Command) -> Result<(), Exit> {
-    // The engine mostly waits for the API server; more threads would only cost memory.
-    let threads = std::thread::available_parallelism().map_or(2, usize::from).min(4);
+    // The engine mostly waits for the API server, so a second thread would only cost memory and wake-ups.
+    // This kind of runtime can still set heavy work aside.
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let runtime = builder
-        .worker_threads(threads)
+        .worker_threads(1)
+        .on_thread_park(crate::cluster::let_replies_gather)
         .thread_stack_size(STACK_BYTES)
         .enable_all()
         .build()

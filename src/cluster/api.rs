@@ -11,6 +11,7 @@ use tower::ServiceExt;
 
 use super::Gate;
 use super::client::{Body, Client};
+use super::coalesce::UnderWay;
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, items};
 
 /// Admission webhooks may take 30 seconds, and the server's own error says more than ours could.
@@ -115,6 +116,7 @@ impl Api {
         content_type: &str,
         body: Bytes,
     ) -> Result<Bytes, ApiError> {
+        let _counted = UnderWay::begin();
         within(REQUEST_TIMEOUT, async {
             collect(self.open(method, url, accept, content_type, body).await?).await
         })

@@ -43,7 +43,7 @@ impl Discovery {
             }
             None => 0,
         };
-        let info = within(TIMEOUT, ask(api, kind)).await;
+        let info = Box::pin(within(TIMEOUT, ask(api, kind))).await;
         *known =
             Some(Answer { info: info.clone(), asked: Instant::now(), failures: failures.saturating_add(1) });
         info

@@ -5,6 +5,7 @@
 
 mod api;
 mod client;
+mod coalesce;
 mod discovery;
 mod events;
 mod gate;
@@ -25,6 +26,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 pub use api::{APPLY, Api, MERGE_PATCH, Url};
+pub use coalesce::let_replies_gather;
 pub use events::Recorder;
 pub use gate::Gate;
 pub use lease::{Lease, lease_name};

@@ -47,6 +47,10 @@ impl<'a> Header<'a> {
         Ok(serde_json::from_slice::<Top>(json).map_err(malformed)?.metadata)
     }
 
+    pub fn of(object: &'a Object) -> Result<Self, ApiError> {
+        Self::deserialize(&object.value["metadata"]).map_err(malformed)
+    }
+
     pub fn name(&self) -> Name {
         Name::new(&self.namespace, &self.name)
     }

@@ -28,11 +28,34 @@ pub enum Detail {
     Metadata,
 }
 
-#[derive(Deserialize)]
 struct WatchEvent<'a> {
-    r#type: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
+    verb: &'a str,
+    json: &'a [u8],
+    header: Header<'a>,
+}
+
+impl<'a> WatchEvent<'a> {
+    fn parse(line: &'a [u8]) -> Result<Self, ApiError> {
+        #[derive(Deserialize)]
+        struct Envelope<'a> {
+            r#type: &'a str,
+            #[serde(borrow)]
+            object: &'a RawValue,
+        }
+        if let Some(event) = Self::in_usual_layout(line) {
+            return Ok(event);
+        }
+        let Envelope { r#type: verb, object } = serde_json::from_slice(line).map_err(malformed)?;
+        let json = object.get().as_bytes();
+        Ok(Self { verb, json, header: Header::parse(json)? })
+    }
+
+    /// Saves a scan of the whole object just to find its end.
+    fn in_usual_layout(line: &'a [u8]) -> Option<Self> {
+        let (verb, rest) = str::from_utf8(line).ok()?.strip_prefix(r#"{"type":""#)?.split_once('"')?;
+        let json = rest.strip_prefix(r#","object":"#)?.strip_suffix('}')?.as_bytes();
+        Some(Self { verb, json, header: Header::parse(json).ok()? })
+    }
 }
 
 impl Api {
@@ -77,27 +100,24 @@ impl Api {
         accepted.notify_one();
         let mut line = Vec::new();
         while let Some(chunk) = next_chunk(&mut body, patience).await? {
-            for part in chunk.split_inclusive(|&byte| byte == b'\n') {
-                line.extend_from_slice(part);
-                if !part.ends_with(b"\n") {
-                    continue;
-                }
+            let mut rest = &chunk[..];
+            while let Some(end) = memchr::memchr(b'\n', rest) {
+                line.extend_from_slice(&rest[..end]);
+                rest = &rest[end + 1..];
                 let line = std::mem::take(&mut line);
-                let event: WatchEvent = serde_json::from_slice(&line).map_err(malformed)?;
-                let json = event.object.get().as_bytes();
-                if event.r#type == "ERROR" {
-                    let status: Value = serde_json::from_slice(json).map_err(malformed)?;
-                    return Err(api::refusal(
-                        status["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(500),
-                        &status,
-                    ));
-                }
-                let header = Header::parse(json)?;
-                if event.r#type != "BOOKMARK" {
-                    each(&header, json, event.r#type == "DELETED");
+                let WatchEvent { verb, json, header } = WatchEvent::parse(&line)?;
+                match verb {
+                    "ERROR" => {
+                        let status: Value = serde_json::from_slice(json).map_err(malformed)?;
+                        let code = status["code"].as_u64().and_then(|code| code.try_into().ok());
+                        return Err(api::refusal(code.unwrap_or(500), &status));
+                    }
+                    "BOOKMARK" => {}
+                    _ => each(&header, json, verb == "DELETED"),
                 }
                 *version = header.resource_version.into();
             }
+            line.extend_from_slice(rest);
         }
         Ok(())
     }
@@ -227,6 +247,21 @@ impl Splitter {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn reads_an_event_in_any_layout() {
+        let object = r#"{"metadata":{"resourceVersion":"7"}}"#;
+        for layout in [
+            r#"{"type":"ADDED","object":$}"#,
+            r#"{"type":"ADDED","object":$,"more":{}}"#,
+            r#"{ "object": $, "type": "ADDED" }"#,
+        ] {
+            let line = layout.replace('$', object);
+            let event = WatchEvent::parse(line.as_bytes()).unwrap();
+            assert_eq!((event.verb, event.json, event.header.revision()), ("ADDED", object.as_bytes(), 7));
+            assert!(WatchEvent::parse(&line.as_bytes()[..line.len() - 1]).is_err());
+        }
+    }
 
     #[test]
     fn splits_a_list_wherever_its_chunks_end() {

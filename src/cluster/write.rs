@@ -35,7 +35,8 @@ impl Cluster {
                 return target.create(manifest, keepsake.as_ref()).await.map(Written::Stored);
             }
             (Operation::Apply { manifest, recreate, keepsake, .. }, Some(live)) => {
-                return target.update(manifest, live, *recreate, keepsake.as_ref()).await;
+                // Boxed, so that every other write does not carry its large future.
+                return Box::pin(target.update(manifest, live, *recreate, keepsake.as_ref())).await;
             }
             (_, None) => return Ok(Written::Gone),
             (Operation::Delete, Some(live)) => return target.catch_up(live, target.delete(live).await).await,
@@ -69,12 +70,13 @@ impl Target<'_> {
 
     /// Puts a reply into the caches.
     fn record(&self, reply: &Bytes) -> Result<Arc<Object>, ApiError> {
+        let object = parse(&self.key.kind, reply)?;
         if !self.dry_run {
-            let header = Header::parse(reply)?;
+            let header = Header::of(&object)?;
             self.cluster.stores_of(&self.key.kind).for_each(|store| store.record(&header, reply));
             self.cluster.lookups.record(&self.key.kind, &self.key.name, Some(&header));
         }
-        parse(&self.key.kind, reply)
+        Ok(object)
     }
 
     fn record_deletion(&self, object: &Object) {

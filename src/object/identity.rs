@@ -51,7 +51,7 @@ pub struct Name(Arc<str>);
 
 impl Name {
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self(if namespace.is_empty() { name.into() } else { format!("{namespace}/{name}").into() })
+        Self(if namespace.is_empty() { name.into() } else { [namespace, "/", name].concat().into() })
     }
 
     /// Empty at cluster scope.

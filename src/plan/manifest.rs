@@ -111,7 +111,7 @@ impl Pass<'_> {
             Some((pointer, value))
         };
         let once = once.into_iter().filter_map(open).collect();
-        let json = shape.to_string();
+        let json = serde_json::to_string(&shape).map_err(|error| Failure::render(error.to_string()))?;
         if json.len() > MAX_MANIFEST_BYTES {
             return Err(Failure::render(format!(
                 "{key} would be {} bytes; the limit is {MAX_MANIFEST_BYTES}",

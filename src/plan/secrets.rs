@@ -1,5 +1,6 @@
 //! The one place that masks secret values before anything is shown.
 
+use std::collections::BTreeSet;
 use std::sync::{LazyLock, OnceLock};
 
 use base64::prelude::*;
@@ -54,17 +55,12 @@ impl Secrets {
                 .iter()
                 .filter_map(|object| object.value["data"].as_object())
                 .flat_map(|data| data.values());
-            let mut spellings: Vec<String> = data.clone().filter_map(Value::as_str).map(Into::into).collect();
-            for text in data.filter_map(decode).chain(self.texts.iter().cloned()) {
-                let is_edge = |c: char| !c.is_alphanumeric() && !"-_+/.".contains(c);
-                let parts =
-                    text.split(is_edge).chain(text.lines()).filter(|part| part.len() >= SHORTEST_PART);
-                for part in
-                    parts.chain([text.as_str(), text.trim()]).filter(|part| part.len() >= SHORTEST_SECRET)
-                {
-                    spellings.extend(encodings(part));
-                }
-            }
+            let decoded: Vec<String> = data.clone().filter_map(decode).collect();
+            // One token is met many times: as drawn, as rendered, and in each Secret that holds it.
+            let parts: BTreeSet<&str> =
+                decoded.iter().chain(&self.texts).flat_map(|text| parts(text)).collect();
+            let mut spellings: Vec<String> = data.filter_map(Value::as_str).map(Into::into).collect();
+            spellings.extend(parts.into_iter().flat_map(encodings));
             spellings.retain(|spelling| spelling.len() >= SHORTEST_SECRET);
             spellings.sort_unstable();
             spellings.dedup();
@@ -108,6 +104,13 @@ impl Secrets {
 
 fn is_secret(object: &Object) -> bool {
     object.value["kind"] == "Secret" && object.value["apiVersion"] == "v1"
+}
+
+/// The text, and its long words and lines.
+fn parts(text: &str) -> impl Iterator<Item = &str> {
+    let is_edge = |c: char| !c.is_alphanumeric() && !"-_+/.".contains(c);
+    let parts = text.split(is_edge).chain(text.lines()).filter(|part| part.len() >= SHORTEST_PART);
+    parts.chain([text, text.trim()]).filter(|part| part.len() >= SHORTEST_SECRET)
 }
 
 /// The text as it is, in either case, quoted, in a URL, and in base64 at each of the three offsets it can have in longer text.

@@ -1,6 +1,6 @@
 //! Helpers that encode, decode and hash.
 
-use std::fmt::Write;
+use std::cell::RefCell;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::Body::{Pure, Random};
 use super::{Arguments, Helper, Outcome, helper};
+use crate::expr::value::weight;
 use crate::yaml;
 
 #[rustfmt::skip]
@@ -18,7 +19,7 @@ pub(super) static HELPERS: &[Helper] = &[
     helper("toJson value", (1, 1), "As JSON on one line, with sorted keys.", Pure(|given| Ok(given.get(0).to_string().into()))),
     helper("fromJson text", (1, 1), "The value that JSON text holds.", Pure(from_json)),
     helper("toYaml value", (1, 1), "As YAML, with sorted keys and a final line break.", Pure(|given| Ok(yaml::to_string(given.get(0)).into()))),
-    helper("fromYaml text", (1, 1), "The value that one YAML document holds.", Pure(|given| yaml::from_str(&given.text(0)?))),
+    helper("fromYaml text", (1, 1), "The value that one YAML document holds.", Pure(from_yaml)),
     helper("isYaml text", (1, 1), "Whether `fromYaml` can read the text.", Pure(|given| Ok(yaml::from_str(&given.text(0)?).is_ok().into()))),
     helper("sha256 value", (1, 1), "The SHA-256 of text, or of the JSON of a list or a map, in hexadecimal.", Pure(sha256)),
     helper("adler32 text", (1, 1), "The Adler-32 checksum, as a number.", Pure(|given| Ok(adler2::adler32_slice(given.text(0)?.as_bytes()).into()))),
@@ -27,14 +28,13 @@ pub(super) static HELPERS: &[Helper] = &[
 ];
 
 const HASH_DIGITS: usize = 8;
+const REMEMBERED_BYTES: usize = 64 << 10;
 const LABEL_BYTES: usize = 63;
 
 pub fn sha256_hex(bytes: &[u8]) -> String {
     let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
-    digest.as_ref().iter().fold(String::with_capacity(64), |mut hex, byte| {
-        let _ = write!(hex, "{byte:02x}");
-        hex
-    })
+    let digits = digest.as_ref().iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
 }
 
 /// A name of at most `max` bytes. One that is too long ends in a hash of the whole, so that two stay distinct.
@@ -71,6 +71,19 @@ fn url_encode(given: &Arguments) -> Outcome {
     // A form's `+` would stay a plus sign in a path.
     let encoded: String = form_urlencoded::byte_serialize(given.text(0)?.as_bytes()).collect();
     Ok(encoded.replace('+', "%20").replace('*', "%2A").replace("%7E", "~").into())
+}
+
+/// Every parent of a rule tends to read the same configuration, so the last small text is remembered.
+fn from_yaml(given: &Arguments) -> Outcome {
+    thread_local!(static LAST: RefCell<Option<(String, Value)>> = const { RefCell::new(None) });
+    let text = given.text(0)?;
+    LAST.with_borrow_mut(|last| match last {
+        Some((known, value)) if *known == text => Ok(value.clone()),
+        _ => yaml::from_str(&text).inspect(|value| {
+            *last =
+                (text.len() + weight(value) <= REMEMBERED_BYTES).then(|| (text.to_string(), value.clone()));
+        }),
+    })
 }
 
 fn from_json(given: &Arguments) -> Outcome {
