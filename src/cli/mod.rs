@@ -110,6 +110,8 @@ fn on_runtime(command: Command) -> Result<(), Exit> {
     let runtime = builder
         .worker_threads(1)
         .on_thread_park(crate::cluster::let_replies_gather)
+        // The allocator keeps pages for each thread, and idle ones that took turns at chores would never end.
+        .thread_keep_alive(std::time::Duration::from_millis(100))
         .thread_stack_size(STACK_BYTES)
         .enable_all()
         .build()

@@ -15,6 +15,9 @@ use crate::connectors::arguments::Argument;
 use crate::connectors::http_client::{Reply, Request};
 use crate::connectors::net::Network;
 
+/// More XML than this is parsed on another thread, or it would stall other parents' passes.
+const SMALL_REPLY_BYTES: usize = 64 << 10;
+
 /// The longest pause before each resend. Jitter shortens it by up to half.
 const PAUSES: [Duration; 3] =
     [Duration::from_millis(200), Duration::from_millis(400), Duration::from_millis(800)];
@@ -129,10 +132,12 @@ impl<'a> Query<'a> {
         let invalid = |problem: &dyn std::fmt::Display| {
             CallError::new("InvalidReply", format!("the reply to {} {problem}", self.action))
         };
-        // Megabytes of XML would stall other parents' passes.
-        let root = tokio::task::spawn_blocking(move || Element::parse(&body))
-            .await
-            .map_err(|_| invalid(&"could not be parsed"))?;
+        let root = match body.len() {
+            ..SMALL_REPLY_BYTES => Element::parse(&body),
+            _ => tokio::task::spawn_blocking(move || Element::parse(&body))
+                .await
+                .map_err(|_| invalid(&"could not be parsed"))?,
+        };
         if !reply.status.is_success() {
             return Err(root.ok().as_ref().and_then(service_error).unwrap_or_else(|| reply.status_error()));
         }
