@@ -117,7 +117,7 @@ fn a_kill_in_the_middle_of_a_recreation_loses_no_token() {
               {apiVersion: v1, kind: ConfigMap, metadata: {name: a}, immutable: true,
                data: {token: {$once: "{{random 32}}"}, round: "{{parent.spec.round}}"}}
     "#;
-    let mut engine = demo(&t, spec).start();
+    let mut engine = demo(&t, spec).least_privilege().start();
     widget(&t, "a", "round: 1");
     wait_done(&t, "a");
     let token = t.get("ConfigMap", "a")["data"]["token"].clone();

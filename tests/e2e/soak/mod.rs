@@ -93,7 +93,8 @@ fn nothing_is_lost_doubled_or_leaked() {
     let stays_in_range =
         |read: fn(&Footprint) -> u64| late.iter().map(read).min() <= early.iter().map(read).max();
     assert!(stays_in_range(|at| at.tasks) && stays_in_range(|at| at.sockets), "{footprints:#?}");
-    let memory = |rounds: &[Footprint]| rounds.iter().map(|at| at.kibibytes).sum::<u64>();
+    // Their buffers only ever add, so a leak shows in the lowest reading.
+    let memory = |rounds: &[Footprint]| rounds.iter().map(|at| at.kibibytes).min().unwrap();
     assert!(memory(late) * 100 <= memory(early) * 105, "memory grows: {footprints:#?}");
 }
 
