@@ -140,7 +140,7 @@ impl Engine {
             let queue = self.runners.lock().get(&rule.name).map(|runner| runner.queue().clone());
             let (old, new) = (self.bind_aside(current)?, self.bind_aside(rule.clone())?);
             case.bindings = vec![old.clone(), new.clone()];
-            let trial = Trial { old: &old, new: &new, queue: queue.as_deref() };
+            let trial = Arc::new(Trial { old, new, queue });
             trial.judge(&mut case.witnesses).await?;
             left = trial.left_behind().await;
         }

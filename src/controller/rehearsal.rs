@@ -17,21 +17,23 @@ use crate::plan::{Call, Facts, Objects, Operation, Read, Reply, Write, Written};
 /// What rehearsals read and no cache holds. It is fetched for all parents at once, between rounds.
 #[derive(Default)]
 pub struct Supplies {
-    answers: Answers,
+    answers: Mutex<Answers>,
     wanted: Mutex<HashSet<Query>>,
 }
 
 impl Supplies {
     /// Fails if the API server did, since that says nothing about the rule.
-    pub async fn fetch(&mut self, cluster: &Cluster) -> Result<(), ApiError> {
+    pub async fn fetch(&self, cluster: &Cluster) -> Result<(), ApiError> {
         let mut by_kind: HashMap<Kind, Vec<Query>> = HashMap::new();
-        for query in self.wanted.get_mut().drain() {
+        for query in self.wanted.lock().drain() {
             by_kind.entry(query.kind.clone()).or_default().push(query);
         }
         for (kind, queries) in by_kind {
-            self.answers.extend(cluster.fetch_many(&kind, queries).await);
+            let answers = cluster.fetch_many(&kind, queries).await;
+            self.answers.lock().extend(answers);
         }
-        let mut errors = self.answers.values().filter_map(|answer| answer.as_ref().err());
+        let answers = self.answers.lock();
+        let mut errors = answers.values().filter_map(|answer| answer.as_ref().err());
         errors.find(|error| error.class == ErrorClass::Unavailable).cloned().map_or(Ok(()), Err)
     }
 }
@@ -71,9 +73,10 @@ impl Backend for Rehearsal<'_> {
     }
 
     async fn read(&self, Read { query, .. }: &Read) -> Result<Objects, ApiError> {
-        let known = match self.supplies.answers.get(query) {
+        let supplied = self.supplies.answers.lock().get(query).cloned();
+        let known = match supplied {
             _ if *query == Query::one(&self.parent.key()) => Some(vec![self.parent.clone()]),
-            Some(answer) => Some(answer.clone()?),
+            Some(answer) => Some(answer?),
             None => self.binding.cluster.cached(query),
         };
         let Some(mut found) = known else {

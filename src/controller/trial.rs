@@ -4,6 +4,11 @@
 //! too, on the same objects.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
 
 use super::queue::Queue;
 use super::rehearsal::{Supplies, rehearse};
@@ -18,17 +23,21 @@ use crate::rule::Rule;
 const EXAMPLES: usize = 3;
 /// Each round gets one level further into lookups that depend on lookups.
 const MAX_ROUNDS: usize = 32;
+const MAX_THREADS: usize = 4;
+/// How many parents a thread takes at a time. A trial that is called off ends with the batches under way.
+const BATCH: usize = 25;
+const PANICKED: &str = "a rehearsal panicked, which is a defect in krule";
 
-pub struct Trial<'a> {
-    pub old: &'a Binding,
-    pub new: &'a Binding,
+pub struct Trial {
+    pub old: Arc<Binding>,
+    pub new: Arc<Binding>,
     /// The running rule's, for what it remembers of each parent.
-    pub queue: Option<&'a Queue>,
+    pub queue: Option<Arc<Queue>>,
 }
 
 /// The working parents on which a version was last found harmful. It is not cleared by their breaking
 /// for some other reason, which would only hide the harm.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Witnesses(HashSet<Name>);
 
 #[derive(Default)]
@@ -40,11 +49,11 @@ struct Findings {
     silenced: Option<Name>,
 }
 
-impl Trial<'_> {
+impl Trial {
     /// The error says why the new version must not run.
-    pub async fn judge(&self, witnesses: &mut Witnesses) -> Result<(), String> {
+    pub async fn judge(self: &Arc<Self>, witnesses: &mut Witnesses) -> Result<(), String> {
         let undecided = |error: ApiError| format!("it cannot be judged yet: {error}");
-        wait_for_caches(self.old).await.and(wait_for_caches(self.new).await).map_err(undecided)?;
+        wait_for_caches(&self.old).await.and(wait_for_caches(&self.new).await).map_err(undecided)?;
         if let Some(Err(error)) = self.new.parents.health()
             && !self.old.parents.names().is_empty()
         {
@@ -55,28 +64,50 @@ impl Trial<'_> {
         findings.objection(&self.new.rule).map_or(Ok(()), Err)
     }
 
-    async fn examine_all(&self, witnesses: &Witnesses) -> Result<Findings, ApiError> {
-        let (mut findings, mut supplies) = (Findings::default(), <[Supplies; 2]>::default());
-        let mut names = self.new.parents.names();
+    async fn examine_all(self: &Arc<Self>, witnesses: &Witnesses) -> Result<Findings, ApiError> {
+        let (mut findings, supplies) = (Findings::default(), Arc::<[Supplies; 2]>::default());
+        let (mut names, witnesses) = (self.new.parents.names(), Arc::new(witnesses.clone()));
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         for _ in 0..MAX_ROUNDS {
-            let mut postponed = Vec::new();
-            for name in names {
-                if !self.examine(&name, &supplies, witnesses, &mut findings).await? {
-                    postponed.push(name);
-                }
-                // A rehearsal never waits, so it would otherwise keep its thread from the passes.
-                tokio::task::yield_now().await;
+            // Rehearsals hardly ever wait, so on the engine's own thread they would hold up the passes.
+            let start = |batch: Vec<Name>| {
+                let (trial, supplies, witnesses) = (self.clone(), supplies.clone(), witnesses.clone());
+                let examined = async move { trial.examine_batch(batch, &supplies, &witnesses).await };
+                spawn_blocking(|| Handle::current().block_on(examined))
+            };
+            let batches: Vec<Vec<Name>> = names.chunks(BATCH).map(Vec::from).collect();
+            let mut examined = stream::iter(batches).map(start).buffer_unordered(threads);
+            names.clear();
+            while let Some(batch) = examined.next().await {
+                let (found, postponed) = batch.map_err(|_| ApiError::unavailable(PANICKED))??;
+                findings.add(found);
+                names.extend(postponed);
             }
-            if postponed.is_empty() {
+            if names.is_empty() {
                 return Ok(findings);
             }
             // The versions may act as different accounts.
-            for (supplies, binding) in supplies.iter_mut().zip([self.old, self.new]) {
+            for (supplies, binding) in supplies.iter().zip([&self.old, &self.new]) {
                 supplies.fetch(&binding.cluster).await?;
             }
-            names = postponed;
         }
         Err(ApiError::unavailable("what it reads keeps changing"))
+    }
+
+    /// Also gives the parents that must wait for supplies.
+    async fn examine_batch(
+        &self,
+        names: Vec<Name>,
+        supplies: &[Supplies; 2],
+        witnesses: &Witnesses,
+    ) -> Result<(Findings, Vec<Name>), ApiError> {
+        let (mut findings, mut postponed) = (Findings::default(), Vec::new());
+        for name in names {
+            if !self.examine(&name, supplies, witnesses, &mut findings).await? {
+                postponed.push(name);
+            }
+        }
+        Ok((findings, postponed))
     }
 
     /// Says whether it had all that it needed.
@@ -92,8 +123,8 @@ impl Trial<'_> {
         else {
             return Ok(true);
         };
-        let recollection = self.queue.map(|queue| queue.recall(name)).unwrap_or_default();
-        let Some(new) = rehearse(self.new, &parent, &recollection, new_supplies).await else {
+        let recollection = self.queue.as_ref().map(|queue| queue.recall(name)).unwrap_or_default();
+        let Some(new) = rehearse(&self.new, &parent, &recollection, new_supplies).await else {
             return Ok(false);
         };
         let is_witness = witnesses.0.contains(name);
@@ -101,7 +132,7 @@ impl Trial<'_> {
             return Ok(true);
         }
         let old = match self.old.parents.get(name)?.filter(|old| old.uid() == parent.uid()) {
-            Some(parent) => match rehearse(self.old, &parent, &recollection, old_supplies).await {
+            Some(parent) => match rehearse(&self.old, &parent, &recollection, old_supplies).await {
                 Some(old) => Some(old).filter(|old| old.verdict.phase == Phase::Reconciled),
                 None => return Ok(false),
             },
@@ -118,7 +149,7 @@ impl Trial<'_> {
         if works_now && (failure.is_some() || !deletions.is_empty()) {
             findings.witnesses.insert(name.clone());
         } else if is_witness && !works_now && !new.verdict.failures.is_empty() {
-            findings.silenced = Some(name.clone());
+            findings.silenced = findings.silenced.take().max(Some(name.clone()));
         }
         findings.failures.extend(failure.map(|failure| (name.clone(), failure.clone())));
         findings.deletions.extend(deletions);
@@ -195,6 +226,14 @@ pub fn examples(all: impl ExactSizeIterator<Item = impl ToString>) -> String {
 }
 
 impl Findings {
+    fn add(&mut self, more: Self) {
+        self.failures.extend(more.failures);
+        self.deletions.extend(more.deletions);
+        self.witnesses.extend(more.witnesses);
+        // The same one each time, whichever thread was last.
+        self.silenced = self.silenced.take().max(more.silenced);
+    }
+
     fn objection(mut self, rule: &Rule) -> Option<String> {
         let (count, limit) = (self.deletions.len(), rule.max_reload_deletions);
         if !self.failures.is_empty() {
