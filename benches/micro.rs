@@ -25,10 +25,16 @@ fn load(text: &str) -> Rules {
     rules
 }
 
-/// One pass that finds nothing to write.
-fn plan_converged(bencher: Bencher, rules: &Rules, objects: &str) {
+/// One pass that finds nothing to write. Only the first after a restart must render every child.
+fn plan_converged(bencher: Bencher, rules: &Rules, objects: &str, is_first: bool) {
     let mut settled = rules.settle(objects.as_bytes());
-    let mut plan = || settled.as_mut().map_err(|error| error.clone())?.plan_again();
+    let mut plan = || {
+        let settled = settled.as_mut().map_err(|error| error.clone())?;
+        if is_first {
+            settled.forget();
+        }
+        settled.plan_again()
+    };
     assert_eq!(plan(), Ok(Vec::new()));
     bencher.bench_local(plan);
 }
@@ -48,8 +54,13 @@ mod nats {
     }
 
     #[divan::bench]
-    fn plan(bencher: Bencher) {
-        plan_converged(bencher, &super::load(NATS), BUS);
+    fn plan_first(bencher: Bencher) {
+        plan_converged(bencher, &super::load(NATS), BUS, true);
+    }
+
+    #[divan::bench]
+    fn plan_again(bencher: Bencher) {
+        plan_converged(bencher, &super::load(NATS), BUS, false);
     }
 }
 
@@ -91,6 +102,7 @@ mod scaling {
             bencher,
             &load(&format!("{HEAD}  children: {{a: {step}}}")),
             &parent(children).to_string(),
+            true,
         );
     }
 

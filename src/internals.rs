@@ -62,6 +62,11 @@ pub struct Settled<'a> {
 }
 
 impl Settled<'_> {
+    /// The next passes will know nothing of the earlier ones.
+    pub fn forget(&mut self) {
+        self.world.forget();
+    }
+
     /// Passes over every parent once more, and gives the failures.
     pub fn plan_again(&mut self) -> Result<Vec<String>, String> {
         let passes = self.world.settle(self.rules, &Script::default())?;

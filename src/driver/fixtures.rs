@@ -80,6 +80,12 @@ impl World {
         Err(format!("the rules still write after {MAX_ROUNDS} passes{}", last.unwrap_or_default()))
     }
 
+    /// As a restart would.
+    #[cfg(feature = "internals")]
+    pub fn forget(&mut self) {
+        self.memories.clear();
+    }
+
     pub fn pass(&mut self, rule: &Rule, parent: Arc<Object>, outside: &dyn Outside) -> Report {
         let next = digest(&SHA256, &self.seed);
         self.seed.iter_mut().zip(next.as_ref()).for_each(|(byte, next)| *byte = *next);

@@ -1,7 +1,6 @@
 //! The backend that acts on a real cluster and makes real calls.
 
 use std::collections::{HashMap, HashSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -12,7 +11,7 @@ use tokio::time::Instant;
 use super::Backend;
 use crate::cluster::{Cluster, Interest, Listener, Subscription, Urgency, back_off};
 use crate::connectors::{CallError, Connectors};
-use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, revision};
+use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, hash_of, revision};
 use crate::plan::{Call, Objects, Read, Reply, Write, Written};
 use crate::rule::Rule;
 
@@ -116,9 +115,7 @@ impl<'a> Live<'a> {
 
 /// What a reply is remembered under. Versions of a rule agree on it while the call is the same.
 pub fn reply_key(rule: &Rule, call: &Call) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    (rule.steps.get(call.id.0).map(|step| &step.id), &call.arguments, call.every).hash(&mut hasher);
-    hasher.finish()
+    hash_of((rule.steps.get(call.id.0).map(|step| &step.id), &call.arguments, call.every))
 }
 
 pub async fn make_call(connectors: &Connectors, call: &Call) -> Reply {

@@ -9,6 +9,7 @@ mod parse;
 mod selector;
 pub mod tracking;
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -134,6 +135,13 @@ pub fn same_versions(one: &[Arc<Object>], other: &[Arc<Object>]) -> bool {
             .iter()
             .zip(other)
             .all(|(a, b)| a.uid() == b.uid() && a.resource_version() == b.resource_version())
+}
+
+/// For comparing within one process. It may differ between releases, so it is never stored.
+pub fn hash_of(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
 }
 
 /// The elements of a list; none for any other value.

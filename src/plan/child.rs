@@ -7,6 +7,7 @@ use super::pass::{Content, Halt, Pass};
 use super::readiness::{Readiness, readiness};
 use super::scope::Reader;
 use super::step::{Ran, judge};
+use super::unchanged::Inputs;
 use super::{
     Effect, Element, Failure, Objects, Operation, Presume, Read, State, Verb, Way, Write, Written, lookup,
     secrets,
@@ -19,6 +20,7 @@ use crate::rule::{Child, Step};
 pub struct Sent {
     live: Option<Arc<Object>>,
     digest: Digest,
+    inputs: Option<Inputs>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -42,7 +44,7 @@ impl<'a> Pass<'a> {
             kind: child.place.kind.clone(),
             name: self.name(reader, &child.place, info, &child.name)?,
         };
-        let ran = self.claim(&key, id).and_then(|()| self.converge(reader, step, child, &key, id.0));
+        let ran = self.claim(&key, id).and_then(|()| self.converge(reader, step, child, &key, id));
         let ran = ran.and_then(|object| match self.facts.presume {
             Presume::Nothing => assess(reader, step, object),
             Presume::Changed => match self.before_apply(&key, &object) {
@@ -81,7 +83,7 @@ impl<'a> Pass<'a> {
         step: &Step,
         child: &Child,
         key: &ObjectKey,
-        at: usize,
+        id @ (at, _): (usize, usize),
     ) -> Result<Arc<Object>, Halt> {
         if let Some(outcome) = self.written(key, Way::Apply) {
             return self.applied(key, outcome, at);
@@ -116,13 +118,20 @@ impl<'a> Pass<'a> {
         if self.needs_finalizer(child, key) {
             self.hold_parent()?;
         }
+        let inputs = self.inputs(id, key);
+        if let Some(object) =
+            live.as_ref().filter(|live| inputs.is_some_and(|inputs| self.was_met(&inputs, live)))
+        {
+            return Ok(object.clone());
+        }
         let keepsake = child.needs_keepsake().then(|| keepsake::key(self.facts.parent.uid(), key));
         let interrupted = match (&live, &keepsake) {
             (None, Some(keepsake)) => self.interrupted(at, keepsake)?,
             _ => None,
         };
         let wanted = self.manifest(reader, step, child, key, live.as_deref().or(interrupted.as_ref()))?;
-        if let Some(object) = live.as_ref().filter(|object| self.is_converged(&wanted, object)) {
+        let inputs = inputs.and_then(|inputs| self.rendered_from(inputs, reader, key));
+        if let Some(object) = live.as_ref().filter(|object| self.is_converged(&wanted, inputs, object)) {
             return Ok(object.clone());
         }
         if live.as_ref().is_some_and(|live| live.controller_uid().is_none())
@@ -135,18 +144,20 @@ impl<'a> Pass<'a> {
         let repair = live
             .as_ref()
             .is_some_and(|live| live.annotation(&self.rule.hash_annotation) == Some(&digest.hash));
-        self.progress.sent.borrow_mut().insert(key.clone(), Sent { live: live.clone(), digest });
+        self.progress.sent.borrow_mut().insert(key.clone(), Sent { live: live.clone(), digest, inputs });
         let keepsake = keepsake.filter(|_| live.is_some() || interrupted.is_some());
         let operation = Operation::Apply { manifest, recreate: child.recreate, repair, keepsake };
         Err(self.ask(Some(at), Effect::Write(Write { key: key.clone(), live, operation })).into())
     }
 
-    fn is_converged(&self, wanted: &Wanted, live: &Object) -> bool {
+    fn is_converged(&self, wanted: &Wanted, inputs: Option<Inputs>, live: &Object) -> bool {
         let applied = live.applied_fields(&self.rule.field_manager());
-        let fingerprint = wanted.digest.fingerprint(live, applied);
+        let fingerprint = wanted.digest.fingerprint(live, applied, self.rule);
         let is_converged =
             self.facts.hints.accepted.contains(&fingerprint) || wanted.is_met_by(live, applied, self.rule);
-        self.progress.hints.borrow_mut().accepted.extend(is_converged.then_some(fingerprint));
+        if is_converged {
+            self.accept(fingerprint, inputs, live);
+        }
         is_converged
     }
 
@@ -157,7 +168,7 @@ impl<'a> Pass<'a> {
         at: usize,
     ) -> Result<Arc<Object>, Halt> {
         let sent = self.progress.sent.borrow();
-        let Some(Sent { live, digest }) = sent.get(key) else { return Err(self.stale()) };
+        let Some(Sent { live, digest, inputs }) = sent.get(key) else { return Err(self.stale()) };
         let verb = if live.is_some() { Verb::Update } else { Verb::Create };
         let written = self.guarded(outcome, verb).map_err(|halt| match halt {
             Halt::Failed(failure) if self.progress.slots[at].tainted.get() || key.kind.is("", "Secret") => {
@@ -171,7 +182,7 @@ impl<'a> Pass<'a> {
         };
         // The reply is as near as the server will come, even where admission rewrote it.
         let applied = object.applied_fields(&self.rule.field_manager());
-        self.progress.hints.borrow_mut().accepted.insert(digest.fingerprint(object, applied));
+        self.accept(digest.fingerprint(object, applied, self.rule), *inputs, object);
         match live {
             Some(live)
                 if live.uid() == object.uid() && !differs(live, object, &self.rule.hash_annotation) => {}

@@ -51,8 +51,24 @@ pub enum Presume {
 pub struct Hints {
     /// Fingerprints of states that need no write: they were compared already, or the server gave them back for one.
     pub accepted: BTreeSet<u64>,
+    /// The children that need no rendering, by a hash of their version and of what their template read.
+    pub met: BTreeMap<u64, Met>,
     /// Names that somebody else's object had.
     pub taken: Vec<ObjectKey>,
+}
+
+/// What a rendering came to, and what it cost.
+#[derive(Clone, Copy)]
+pub struct Met {
+    pub(super) fingerprint: u64,
+    pub(super) work: usize,
+}
+
+impl Hints {
+    pub(super) fn accept(&mut self, fingerprint: u64, met: Option<(u64, Met)>) {
+        self.accepted.insert(fingerprint);
+        self.met.extend(met);
+    }
 }
 
 impl Facts {

@@ -1,7 +1,5 @@
 //! Turns a child's template into the manifest to apply, and tells whether a live object already meets it.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use base64::prelude::*;
 use serde_json::{Map, Value, json};
 
@@ -11,7 +9,7 @@ use super::scope::Reader;
 use crate::expr::{Rendered, Tree};
 use crate::object::fields::{self, ANY_VALUE};
 use crate::object::tracking::{self, OWNER_ANNOTATION, Owner, PARENT_LABEL, RULE_LABEL};
-use crate::object::{Object, ObjectKey};
+use crate::object::{Object, ObjectKey, hash_of};
 use crate::rule::{Child, Rule, Step};
 
 /// The API server refuses a larger request.
@@ -61,18 +59,17 @@ impl Wanted {
 
 impl Digest {
     /// Changes when this manifest does, or the live object in more than its status.
-    pub fn fingerprint(&self, live: &Object, applied: Option<&str>) -> u64 {
-        let mut hasher = DefaultHasher::new();
+    pub fn fingerprint(&self, live: &Object, applied: Option<&str>, rule: &Rule) -> u64 {
         let metadata = &live.value["metadata"];
-        (&self.hash, &self.secret_data, applied).hash(&mut hasher);
-        (
-            live.uid(),
-            metadata.get("generation").unwrap_or(&metadata["resourceVersion"]),
+        let version = (live.uid(), metadata.get("generation").unwrap_or(&metadata["resourceVersion"]));
+        hash_of((
+            (&rule.hash_annotation, &self.hash),
+            &self.secret_data,
+            applied,
+            version,
             &metadata["annotations"],
             &metadata["labels"],
-        )
-            .hash(&mut hasher);
-        hasher.finish()
+        ))
     }
 }
 

@@ -23,6 +23,7 @@ mod scope;
 mod secrets;
 mod status;
 mod step;
+mod unchanged;
 
 pub use call::WITHHELD;
 pub use child::differs;

@@ -86,6 +86,8 @@ pub(super) struct Slot {
     pub tainted: Cell<bool>,
     /// For a child: the last thing that this pass did to it.
     pub wrote: Cell<Option<&'static str>>,
+    /// For a var or child: how many lookups had been read when its inputs were hashed, and the hash.
+    pub hash: Cell<Option<(usize, Option<u64>)>>,
 }
 
 /// What the calls to `plan` within one pass have worked out so far.
@@ -104,6 +106,8 @@ pub struct Progress {
     pub(super) spent: Cell<usize>,
     is_heavy: Cell<bool>,
     pub(super) read_status: Cell<bool>,
+    pub(super) read_clock: Cell<bool>,
+    pub(super) lookups_read: Cell<usize>,
     pub(super) stale: Cell<bool>,
     pub(super) is_parent_confirmed: Cell<bool>,
     /// Set once the status is sent: the verdict on the steps, which the reply must not change.

@@ -25,11 +25,22 @@ pub struct Reader<'a> {
     locals: Vec<(&'a str, &'a Value)>,
     halt: RefCell<Option<Halt>>,
     tainted: Cell<bool>,
+    read_uncached: Cell<bool>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(pass: &'a Pass<'a>, step: Option<usize>, uncached: bool) -> Self {
-        Self { pass, step, uncached, locals: Vec::new(), halt: RefCell::default(), tainted: Cell::default() }
+        let (locals, halt, tainted, read_uncached) = Default::default();
+        Self { pass, step, uncached, locals, halt, tainted, read_uncached }
+    }
+
+    /// Whether a `$once` that draws has read a var or a lookup.
+    pub fn has_read_uncached(&self) -> bool {
+        self.read_uncached.get()
+    }
+
+    pub fn is_step_tainted(&self) -> bool {
+        self.step.is_some_and(|at| self.pass.progress.slots[at].tainted.get())
     }
 
     pub fn with<'b>(&self, locals: &[(&'b str, &'b Value)]) -> Reader<'b>
@@ -198,6 +209,7 @@ impl Scope for Reader<'_> {
                     .rule
                     .step_of(path)
                     .ok_or_else(|| Stop::Error(format!("`{path}` is not known here")))?;
+                self.read_uncached.update(|read| read || uncached);
                 self.step_value(at, path, uncached || self.uncached).map_err(|halt| self.block(halt))?
             }
         };
@@ -235,6 +247,7 @@ impl Scope for Reader<'_> {
     }
 
     fn now(&self) -> Timestamp {
+        self.pass.progress.read_clock.set(true);
         self.pass.facts.now
     }
 

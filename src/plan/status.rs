@@ -1,14 +1,12 @@
 //! Works out the parent's status and the rule's events from the settled steps.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use serde_json::{Map, Value, json};
 
 use super::pass::{Halt, Pass, Pending};
 use super::scope::Reader;
 use super::{Event, Failure, MAX_WORK, Operation, Way};
 use crate::expr::{Query, Scope, Segment};
-use crate::object::items;
+use crate::object::{hash_of, items};
 use crate::rule::{self, Case, Status};
 
 /// The longest message that a standard condition may hold.
@@ -54,9 +52,7 @@ impl<'a> Pass<'a> {
     pub fn write_status(&self, status: &Value) -> Result<(), Halt> {
         let parent = &self.facts.parent;
         let live = parent.value.get("status").cloned().map_or_else(|| json!({}), without_nulls);
-        let mut hasher = DefaultHasher::new();
-        (status, &live).hash(&mut hasher);
-        let fingerprint = hasher.finish();
+        let fingerprint = hash_of((status, &live));
         if self.written(&parent.key(), Way::Status).is_some()
             || *status != live && !self.facts.hints.accepted.contains(&fingerprint)
         {

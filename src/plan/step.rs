@@ -25,6 +25,7 @@ impl<'a> Pass<'a> {
         }
         let settled =
             self.run(at, step, uncached).inspect_err(|_| self.pending.borrow_mut().push((at, uncached)))?;
+        self.progress.lookups_read.update(|read| read + usize::from(step.section == Section::Lookups));
         Ok(cell.get_or_init(|| settled))
     }
 

@@ -9,7 +9,7 @@ use super::format::{self, DOCUMENT, METADATA, PARENT, SPEC};
 use super::reader::{Reader, given};
 use super::{Parent, Retired, Rule, Section, Setting, define, graph, status, steps};
 use crate::expr::{Context, Path, Query};
-use crate::object::{Name, Selector, tracking};
+use crate::object::{Name, Selector, hash_of, tracking};
 use crate::yaml::{self, Data, Diagnostic, Node, Source};
 
 const DEFAULT_MAX_RELOAD_DELETIONS: usize = 10;
@@ -99,6 +99,11 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
             .literal(given(spec, "hashAnnotation"))
             .unwrap_or(tracking::HASH_ANNOTATION)
             .into(),
+        shared_digest: hash_of((
+            &name,
+            ["parent", "labels", "annotations", "hashAnnotation"]
+                .map(|key| given(spec, key).map(Node::to_value)),
+        )),
         status: given(spec, "status").map(|node| status::status(reader, node)),
         events: given(spec, "events").map(|node| status::events(reader, node)),
         finalizer: given(spec, "finalizer").map(|node| status::finalizer(reader, node)),

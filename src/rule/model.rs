@@ -23,6 +23,8 @@ pub struct Rule {
     pub labels: Option<Tree>,
     pub annotations: Option<Tree>,
     pub hash_annotation: String,
+    /// A hash of those three, the name and `parent`: what goes into every child besides its step.
+    pub shared_digest: u64,
     /// In file order. Steps refer to each other by position in this list.
     pub steps: Vec<Step>,
     pub(super) positions: BTreeMap<Section, BTreeMap<String, usize>>,
@@ -69,6 +71,8 @@ pub struct Step {
     /// `section.name`
     pub id: String,
     pub span: Span,
+    /// A hash of its name and text.
+    pub digest: u64,
     pub when: Option<Test>,
     pub each: Option<Tree>,
     /// What `as` calls the element.

@@ -8,7 +8,7 @@ use super::keys::Shape;
 use super::reader::{Reader, given};
 use super::{Action, Call, Check, Child, During, Lookup, Place, Reach, Section, Step};
 use crate::expr::Context;
-use crate::object::Selector;
+use crate::object::{Selector, hash_of};
 use crate::yaml::{Data, Entry, Node};
 
 const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -72,6 +72,7 @@ fn step(reader: &mut Reader, section: Section, entry: &Entry, positions: &Positi
         name: entry.key.clone(),
         id: format!("{}.{}", section.key(), entry.key),
         span: entry.key_span,
+        digest: hash_of((&entry.key, entry.value.to_value())),
         when: reader.test(given(node, "when"), locals),
         each,
         item: item.into(),

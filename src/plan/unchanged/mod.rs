@@ -1,0 +1,134 @@
+//! Spares a child its rendering while neither it nor anything that its template reads has changed.
+//!
+//! Vars count by their text and by what they read, so none is worked out here. Texts count in place of the
+//! rule's version, so an edit to one child leaves the others alone.
+
+#[cfg(test)]
+mod tests;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde_json::Value;
+
+use super::pass::Pass;
+use super::scope::Reader;
+use super::{Met, Way};
+use crate::expr::{Path, Segment, Tree};
+use crate::object::{Object, ObjectKey, hash_of};
+use crate::rule::Action;
+
+/// All that one rendering depends on but the live object, as it was when the rendering began.
+#[derive(Clone, Copy)]
+pub struct Inputs {
+    hash: u64,
+    lookups_read: usize,
+    work: usize,
+}
+
+impl Inputs {
+    fn with(&self, live: &Object) -> u64 {
+        hash_of((self.hash, live.uid(), live.resource_version()))
+    }
+}
+
+impl Pass<'_> {
+    /// `None` while the template may read a check, call or child that has not settled.
+    pub fn inputs(&self, (at, element): (usize, usize), key: &ObjectKey) -> Option<Inputs> {
+        let (rule, parent) = (self.rule, &self.facts.parent);
+        let hash = hash_of((self.step_hash(at)?, element, key, rule.shared_digest, parent.uid()));
+        Some(Inputs { hash, lookups_read: self.progress.lookups_read.get(), work: self.progress.spent.get() })
+    }
+
+    /// Whether an earlier pass found that this very object meets these inputs. If so, the next will know too.
+    pub fn was_met(&self, inputs: &Inputs, live: &Object) -> bool {
+        let key = inputs.with(live);
+        let Some(&met) = self.facts.hints.met.get(&key) else { return false };
+        // Or a parent that is over the limit of work would get further with each pass.
+        self.progress.spent.update(|spent| spent.saturating_add(met.work));
+        self.progress.hints.borrow_mut().accept(met.fingerprint, Some((key, met)));
+        true
+    }
+
+    /// Takes the inputs from before a rendering, and keeps them only if they tell its whole story.
+    pub fn rendered_from(&self, inputs: Inputs, reader: &Reader, key: &ObjectKey) -> Option<Inputs> {
+        let progress = self.progress;
+        // Only a rendering finds out that a child of another kind holds a secret, and must be masked.
+        let hides_secret = reader.is_step_tainted() && !key.kind.is("", "Secret");
+        // Vars that settled before that write saw another parent.
+        let is_parent_replaced = self.written(&self.facts.parent.key(), Way::Finalizers).is_some()
+            && !self.rule.always_finalizes();
+        let is_whole = progress.lookups_read.get() == inputs.lookups_read
+            && !(reader.has_read_uncached()
+                || progress.read_clock.get()
+                || hides_secret
+                || is_parent_replaced);
+        is_whole.then(|| Inputs { work: progress.spent.get().saturating_sub(inputs.work), ..inputs })
+    }
+
+    /// Notes that the object needs no write. `inputs` come from [`Self::rendered_from`].
+    pub fn accept(&self, fingerprint: u64, inputs: Option<Inputs>, live: &Object) {
+        let met = inputs.map(|inputs| (inputs.with(live), Met { fingerprint, work: inputs.work }));
+        self.progress.hints.borrow_mut().accept(fingerprint, met);
+    }
+
+    /// Of a var's or child's text, and of all that it reads.
+    fn step_hash(&self, at: usize) -> Option<u64> {
+        let (step, known) = (&self.rule.steps[at], &self.progress.slots[at].hash);
+        let lookups_read = self.progress.lookups_read.get();
+        if let Some((_, hash)) = known.get().filter(|(then, _)| *then == lookups_read) {
+            return hash;
+        }
+        let trees = match &step.action {
+            Action::Var(tree) => [Some(tree), None, None, None, None],
+            Action::Child(child) => [
+                Some(&child.template),
+                child.owns.as_ref(),
+                step.each.as_ref(),
+                self.rule.labels.as_ref(),
+                self.rule.annotations.as_ref(),
+            ],
+            _ => return None,
+        };
+        let mut hasher = DefaultHasher::new();
+        step.digest.hash(&mut hasher);
+        let mut paths = trees.into_iter().flatten().flat_map(Tree::reads);
+        let hash = paths.try_for_each(|path| self.hash_path(path, &mut hasher)).map(|()| hasher.finish());
+        known.set(Some((lookups_read, hash)));
+        hash
+    }
+
+    fn hash_path(&self, path: &Path, hasher: &mut DefaultHasher) -> Option<()> {
+        let (value, segments) = match (self.rule.step_of(path), path.root.as_str()) {
+            (Some(at), "vars") => return self.step_hash(at).map(|hash| hash.hash(hasher)),
+            (Some(at), root) => {
+                let slot = &self.progress.slots[at];
+                let settled = slot.cached.get();
+                // The last two decide whether its value is secret.
+                (settled.map(|settled| settled.state as u8), slot.tainted.get(), self.rule.steps[at].kind())
+                    .hash(hasher);
+                // A lookup that is still unread after the rendering has played no part in it.
+                let Some(settled) = settled else { return (root == "lookups").then_some(()) };
+                (settled.content.get(), path.segments.get(1..)?)
+            }
+            // The pass must learn that the status was read.
+            _ if path.reaches_parent_status() => return None,
+            (None, "parent") => (&self.facts.parent.value, &path.segments[..]),
+            (None, "params") => (&self.rule.params, &path.segments[..]),
+            (None, "deleting") => (&self.deleting, &path.segments[..]),
+            // An element follows from its index and from `each`.
+            (None, _) => return Some(()),
+        };
+        narrow(value, segments).hash(hasher);
+        Some(())
+    }
+}
+
+/// The smallest part of a value that holds all that a path can reach.
+fn narrow<'a>(value: &'a Value, segments: &[Segment]) -> (usize, Option<&'a Value>) {
+    match (value, segments) {
+        (Value::Object(map), [Segment::Key(key), rest @ ..]) => {
+            map.get(key).map_or((rest.len(), None), |part| narrow(part, rest))
+        }
+        _ => (segments.len(), Some(value)),
+    }
+}

@@ -1,0 +1,201 @@
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::driver::Report;
+use crate::driver::fixtures::World;
+use crate::driver::server::Server;
+use crate::object::{Kind, Name, ObjectKey};
+use crate::rule::{Rule, files};
+use crate::ruletest::Script;
+
+const RULE: &str = r#"
+apiVersion: krule.dev/v1
+kind: Rule
+metadata: {name: a}
+spec:
+  parent: {apiVersion: a.b/v1, kind: A}
+  params: {size: param-1}
+  labels: {tier: label-1}
+  annotations: {team: "{{parent.spec.team}}"}
+  vars:
+    inner: "{{parent.spec.deep.text}} var-1"
+    outer: "{{vars.inner}}"
+    isLate: {$if: $.now > $.parent.spec.due, $value: late, $else: early}
+    witness: seen
+  lookups:
+    early: {apiVersion: v1, kind: ConfigMap, name: source}
+    late: {apiVersion: v1, kind: ConfigMap, name: source}
+    secret: {apiVersion: v1, kind: Secret, name: source}
+  checks:
+    found: {require: $.lookups.early}
+  children:
+    other:
+      template: {apiVersion: v1, kind: ConfigMap, metadata: {name: other}, data: {a: "{{parent.spec.other}} other-1"}}
+    child:
+      template:
+        apiVersion: v1
+        kind: ConfigMap
+        metadata: {name: child, labels: {witness: "{{vars.witness}}"}}
+        data: {a: VALUE}
+"#;
+
+const OBJECTS: &str = r#"
+apiVersion: a.b/v1
+kind: A
+metadata: {name: parent, namespace: default}
+spec: {team: red, other: x, deep: {text: x}, list: [{name: a, on: true}], due: "2000-01-01T00:00:00Z"}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: source}, data: {a: x}}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: source}, stringData: {a: hunter22}}
+"#;
+
+#[derive(Debug)]
+enum Change {
+    Rule(&'static str, &'static str),
+    Spec(Value),
+    Status(Value),
+    Data(&'static str, &'static str),
+    Time,
+}
+
+struct Case {
+    world: World,
+    text: String,
+}
+
+fn key(api_version: &str, kind: &str, name: &str) -> ObjectKey {
+    ObjectKey { kind: Kind::new(api_version, kind), name: Name::new("default", name) }
+}
+
+impl Case {
+    fn settled(text: &str, value: &str) -> Self {
+        let mut server = Server::new(Timestamp::UNIX_EPOCH);
+        server.load(&files::objects_from("objects.yaml", OBJECTS.as_bytes()).ok().unwrap()).unwrap();
+        let mut case = Self { world: World::new(server, [0; 32]), text: text.replace("VALUE", value) };
+        let rule = case.rule();
+        case.world.settle(&[rule], &Script::default()).unwrap();
+        case
+    }
+
+    fn rule(&self) -> Arc<Rule> {
+        let loaded = files::load_bytes("rule.yaml", self.text.as_bytes(), &[]);
+        assert!(loaded.problems.is_empty(), "{}", loaded.problems[0].render(false));
+        loaded.rules[0].clone()
+    }
+
+    fn pass_after(&mut self, change: &Change) -> Report {
+        let (server, parent) = (&mut self.world.server, key("a.b/v1", "A", "parent"));
+        match change {
+            Change::Rule(from, to) => self.text = self.text.replace(from, to),
+            Change::Spec(spec) => _ = server.patch(&parent, &json!({"spec": spec})).unwrap(),
+            Change::Status(status) => _ = server.patch(&parent, &json!({"status": status})).unwrap(),
+            Change::Data(name, text) => {
+                server.patch(&key("v1", "ConfigMap", name), &json!({"data": {"a": text}})).unwrap();
+            }
+            Change::Time => server.now = "2001-01-01T00:00:00Z".parse().unwrap(),
+        }
+        let parent = server.get(&parent).unwrap().clone();
+        let report = self.world.pass(&self.rule(), parent, &Script::default());
+        assert!(report.verdict.failures.is_empty(), "{}", report.verdict.failures[0]);
+        report
+    }
+
+    /// Only the child's template reads the witness.
+    fn renders_after(&mut self, change: &Change) -> bool {
+        let (report, rule) = (self.pass_after(change), self.rule());
+        report.verdict.steps.iter().any(|outcome| rule.steps[outcome.step].name == "witness")
+    }
+
+    fn child(&self, name: &str) -> String {
+        self.world.server.get(&key("v1", "ConfigMap", name)).unwrap().value.to_string()
+    }
+}
+
+#[test]
+fn a_change_to_anything_that_a_child_reads_reaches_it() {
+    let deep = || Change::Spec(json!({"deep": {"text": "fresh"}}));
+    let list = || Change::Spec(json!({"list": [{"name": "fresh", "on": true}]}));
+    for (value, change) in [
+        ("'{{parent.spec.deep.text}}'", deep()),
+        ("'{{vars.outer}}'", deep()),
+        ("'{{toJson parent.spec}}'", deep()),
+        ("'{{#with parent.spec.deep}}{{text}}{{/with}}'", deep()),
+        ("'{{lookup parent.spec.deep \"text\"}}'", deep()),
+        ("{$if: \"$.parent.spec.deep.text == 'x'\", $value: stale, $else: fresh}", deep()),
+        ("{$first: '$.parent.spec..text'}", deep()),
+        ("{$first: '$.parent.spec.list[?@.on == true].name'}", list()),
+        (
+            "{$if: '$.parent.spec.list[?$.parent.spec.flag]', $value: fresh, $else: stale}",
+            Change::Spec(json!({"flag": 1})),
+        ),
+        ("'{{parent.spec.list.[0].name}}'", list()),
+        ("'{{#each parent.spec.list}}{{name}}{{/each}}'", list()),
+        ("'{{default parent.spec.added \"none\"}}'", Change::Spec(json!({"added": "fresh"}))),
+        ("{$once: '{{parent.spec.added}}'}", Change::Spec(json!({"added": "fresh"}))),
+        ("'{{default parent.status.a \"none\"}}'", Change::Status(json!({"a": "fresh"}))),
+        ("'{{lookups.early.data.a}}'", Change::Data("source", "fresh")),
+        ("'{{lookups.late.data.a}}'", Change::Data("source", "fresh")),
+        (
+            "{$once: \"{{#if (eq lookups.late.data.a 'y')}}fresh{{random 8}}{{/if}}\"}",
+            Change::Data("source", "y"),
+        ),
+        ("'{{children.other.data.a}}'", Change::Spec(json!({"other": "fresh"}))),
+        ("{$if: \"$.vars.isLate == 'late'\", $value: fresh, $else: stale}", Change::Time),
+        ("fresh", Change::Data("child", "drifted")),
+        ("x", Change::Spec(json!({"team": "fresh"}))),
+        ("x", Change::Rule("label-1", "fresh")),
+        ("x", Change::Rule("  params:", "  hashAnnotation: fresh\n  params:")),
+        ("text-1", Change::Rule("text-1", "fresh")),
+        ("'{{vars.outer}}'", Change::Rule("var-1", "fresh")),
+        ("'{{params.size}}'", Change::Rule("param-1", "fresh")),
+    ] {
+        let mut case = Case::settled(RULE, value);
+        let report = case.pass_after(&change);
+        assert!(!report.changes.is_empty(), "{value}, {change:?}");
+        assert!(case.child("child").contains("fresh"), "{value}, {change:?}: {}", case.child("child"));
+    }
+}
+
+#[test]
+fn an_element_is_rendered_again_when_its_item_changes() {
+    let rule = RULE.replace("    child:\n", "    child:\n      each: '{{parent.spec.list}}'\n");
+    let mut case = Case::settled(&rule, "'{{item.name}}'");
+    case.pass_after(&Change::Spec(json!({"list": [{"name": "fresh"}]})));
+    assert!(case.child("child").contains("fresh"));
+}
+
+#[test]
+fn no_other_change_renders_it() {
+    let mut case = Case::settled(RULE, "'{{vars.outer}} {{lookups.early.data.a}} {{params.size}}'");
+    for change in [
+        Change::Time,
+        Change::Spec(json!({"other": "y"})),
+        Change::Status(json!({"a": 1})),
+        Change::Rule("other-1", "other-2"),
+        Change::Data("other", "drifted"),
+    ] {
+        assert!(!case.renders_after(&change), "{change:?}");
+    }
+    assert!(case.child("other").contains("y other-2"));
+    assert!(case.renders_after(&Change::Rule("var-1", "var-2")));
+    assert!(!case.renders_after(&Change::Time), "the reply to a write is remembered too");
+}
+
+#[test]
+fn a_secret_in_an_unchanged_child_stays_masked() {
+    let rule = format!("{RULE}  status: {{fields: {{a: '{{{{children.child.data.a}}}}'}}}}\n")
+        .replace("$.lookups.early", "$.lookups.secret");
+    let mut case = Case::settled(&rule, "'{{b64dec lookups.secret.data.a}}'");
+    assert_eq!(case.pass_after(&Change::Time).parent.value["status"]["a"], "***");
+}
+
+#[test]
+fn a_value_that_a_rule_edit_calls_sensitive_is_masked() {
+    let rule = format!("{RULE}  status: {{fields: {{a: '{{{{children.child.data.a}}}}'}}}}\n");
+    let mut case = Case::settled(&rule, "'{{parent.spec.due}}'");
+    let report = case.pass_after(&Change::Rule("kind: A}", "kind: A, sensitive: [$.parent.spec.due]}"));
+    assert_eq!(report.parent.value["status"]["a"], "***");
+}
