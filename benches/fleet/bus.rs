@@ -11,6 +11,26 @@ use crate::client::{Client, text};
 pub const GROUP: &str = "/apis/argoproj.io/v1alpha1";
 const PER_NAMESPACE: usize = 10;
 
+/// A field of a bus, and the one child that shows it.
+#[derive(Clone, Copy)]
+pub struct Edit {
+    pub field: &'static str,
+    pub group: &'static str,
+    pub plural: &'static str,
+    /// Where in the child.
+    pub pointer: &'static str,
+}
+
+/// The second child and the last: each controller gets to them by different requests.
+pub const CONFIG_MAP: Edit =
+    Edit { field: "maxAge", group: "/api/v1", plural: "configmaps", pointer: "/data/stan-config" };
+pub const STATEFUL_SET: Edit = Edit {
+    field: "priorityClassName",
+    group: "/apis/apps/v1",
+    plural: "statefulsets",
+    pointer: "/spec/template/spec/priorityClassName",
+};
+
 pub fn namespace(index: usize) -> String {
     format!("fleet-{}", index / PER_NAMESPACE)
 }
@@ -20,7 +40,7 @@ pub fn parent(index: usize) -> Value {
         "apiVersion": "argoproj.io/v1alpha1",
         "kind": "EventBus",
         "metadata": {"name": format!("bus-{index}"), "namespace": namespace(index), "labels": {"group": format!("g{}", index % 50)}},
-        "spec": {"nats": {"native": {"auth": "token", "maxAge": "72h"}}},
+        "spec": {"nats": {"native": {"auth": "token", "maxAge": "72h", "priorityClassName": "usual"}}},
     })
 }
 
@@ -67,6 +87,7 @@ pub fn children(parent: &Value) -> [Value; 5] {
     let field =
         |name: &str, path: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
     let pod = json!({
+        "priorityClassName": parent["spec"]["nats"]["native"]["priorityClassName"],
         "volumes": [
             {"name": "config-volume", "projected": {"sources": [
                 {"configMap": {"name": format!("{bus}-stan-configmap"), "items": [{"key": "stan-config", "path": "stan.conf"}]}},

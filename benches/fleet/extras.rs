@@ -53,7 +53,7 @@ async fn roll_out(run: &mut Run<'_>, process: &Process, edited: &str) -> Result<
         await_distinct(&mut first, 1, is_rolled).await?;
         let judged = started.elapsed().as_secs_f64();
         await_distinct(first, run.parents.len() / 10, is_rolled).await?;
-        run.edit(last_in_line, "998m").await.map(|edit| (judged, edit))
+        run.edit(last_in_line, bus::CONFIG_MAP, "998m").await.map(|edit| (judged, edit))
     };
     let (seconds, (judged, edit)) = tokio::try_join!(rolled, edit)?;
     process.rest().await?;
@@ -68,6 +68,9 @@ async fn roll_out(run: &mut Run<'_>, process: &Process, edited: &str) -> Result<
 }
 
 pub async fn floor_roll_out(run: &mut Run<'_>) -> Result<()> {
+    // The servers hold these during krule's roll-out, and get a rest before it.
+    run.add_unrelated_secrets().await?;
+    tokio::time::sleep(IDLE).await;
     let changes = run.client.watch("/api/v1/configmaps").await?;
     let update = |parent| {
         let [_, mut map, ..] = bus::children(parent);

@@ -9,6 +9,7 @@ use krule::sandbox::{ControlPlane, Controllers, Options};
 use serde_json::{Value, json};
 
 use crate::audit::Audit;
+use crate::bus::{CONFIG_MAP, Edit, STATEFUL_SET};
 use crate::client::{AGENT, Client, MERGE, in_parallel, text};
 use crate::process::{Process, cpu_seconds_in};
 use crate::table::{Figure, median};
@@ -22,7 +23,7 @@ const CRDS: [&str; 3] = [
     include_str!("../../schemas/crds/argoproj.io_sensors.yaml"),
 ];
 const PATIENCE: Duration = Duration::from_secs(1200);
-const EDITS: usize = 41;
+const EDITS: usize = 101;
 
 pub type Figures = BTreeMap<Figure, f64>;
 
@@ -187,38 +188,46 @@ impl<'a> Run<'a> {
         Ok(process)
     }
 
-    /// Milliseconds from sending an edit to seeing it in the bus's ConfigMap.
-    pub async fn edit(&self, parent: &Value, max_age: &str) -> Result<f64> {
+    /// Milliseconds from sending an edit to seeing it in the child.
+    pub async fn edit(&self, parent: &Value, edit: Edit, value: &str) -> Result<f64> {
         let (namespace, name) = (text(&parent["metadata"]["namespace"]), text(&parent["metadata"]["name"]));
-        let changes = self.client.watch(&format!("/api/v1/namespaces/{namespace}/configmaps")).await?;
+        let changes =
+            self.client.watch(&format!("{}/namespaces/{namespace}/{}", edit.group, edit.plural)).await?;
         let path = format!("{}/namespaces/{namespace}/{}/{name}", bus::GROUP, self.plural);
         self.editor.get(&path).await?;
         let started = Instant::now();
-        self.editor.patch(&path, MERGE, &json!({"spec": {"nats": {"native": {"maxAge": max_age}}}})).await?;
-        await_distinct(changes, 1, |map| {
-            text(&map["data"]["stan-config"]).contains(&format!("max_age: {max_age}\n"))
+        self.editor.patch(&path, MERGE, &json!({"spec": {"nats": {"native": {edit.field: value}}}})).await?;
+        await_distinct(changes, 1, |child| {
+            child.pointer(edit.pointer).is_some_and(|shown| text(shown).contains(value))
         })
         .await?;
         Ok(started.elapsed().as_secs_f64() * 1000.0)
     }
 
     async fn edit_parents(&mut self) -> Result<()> {
-        let mut times = Vec::new();
-        for (turn, parent) in self.parents.iter().take(EDITS).enumerate() {
-            tokio::time::sleep(Duration::from_millis(60)).await;
-            times.push(self.edit(parent, &format!("{turn}m")).await?);
+        for (figure, edit) in [(Figure::ConfigMapEdit, CONFIG_MAP), (Figure::StatefulSetEdit, STATEFUL_SET)] {
+            let mut times = Vec::new();
+            for parent in self.parents.iter().take(EDITS) {
+                tokio::time::sleep(Duration::from_millis(60)).await;
+                times.push(self.edit(parent, edit, "997m").await?);
+            }
+            self.figures.insert(figure, median(times));
         }
-        self.figures.insert(Figure::Edit, median(times));
+        Ok(())
+    }
+
+    pub async fn add_unrelated_secrets(&self) -> Result<()> {
+        for index in 0..100 {
+            let secret = json!({"metadata": {"name": format!("unrelated-{index}")}, "stringData": {"blob": "x".repeat(1_000_000)}});
+            self.client.post("/api/v1/namespaces/default/secrets", &secret).await?;
+        }
         Ok(())
     }
 
     async fn restart(&mut self, process: Process) -> Result<Process> {
         tokio::time::sleep(Duration::from_millis(500)).await;
         drop(process);
-        for index in 0..100 {
-            let secret = json!({"metadata": {"name": format!("unrelated-{index}")}, "stringData": {"blob": "x".repeat(1_000_000)}});
-            self.client.post("/api/v1/namespaces/default/secrets", &secret).await?;
-        }
+        self.add_unrelated_secrets().await?;
         self.audit.take()?;
         let process = self.start()?;
         // Some peers pause between their first list and their first pass.
@@ -230,7 +239,7 @@ impl<'a> Run<'a> {
             (Figure::RestartCpu, process.cpu_seconds()?),
         ]);
         // It must be at work, not merely at rest.
-        self.edit(self.parents.first().ok_or("the fleet is empty")?, "999m").await?;
+        self.edit(self.parents.first().ok_or("the fleet is empty")?, CONFIG_MAP, "999m").await?;
         Ok(process)
     }
 }

@@ -1,4 +1,4 @@
-# The benchmark's EventBus for kro: a token bus with three replicas, and no other option than maxAge.
+# The benchmark's EventBus for kro: a token bus with three replicas, and only the two options that it edits.
 apiVersion: kro.run/v1alpha1
 kind: ResourceGraphDefinition
 metadata: {name: eventbus}
@@ -9,7 +9,7 @@ spec:
     kind: EventBus
     spec:
       nats:
-        native: {auth: string, maxAge: string}
+        native: {auth: string, maxAge: string, priorityClassName: string}
     status:
       config:
         nats:
@@ -71,6 +71,7 @@ spec:
           template:
             metadata: {labels: *labels}
             spec:
+              priorityClassName: ${schema.spec.nats.native.priorityClassName}
               volumes:
                 - name: config-volume
                   projected:
