@@ -75,6 +75,11 @@ impl Object {
         self.metadata_text("resourceVersion")
     }
 
+    /// Differs for each object, and after each write to it.
+    pub fn version_hash(&self) -> u64 {
+        hash_of((self.uid(), self.resource_version()))
+    }
+
     pub fn is_deleting(&self) -> bool {
         !self.metadata_text("deletionTimestamp").is_empty()
     }

@@ -143,6 +143,7 @@ impl<'a> Pass<'a> {
         let (manifest, digest) = wanted.into_manifest(self.rule);
         let repair = live
             .as_ref()
+            .filter(|live| !self.facts.hints.is_untouched_secret(live))
             .is_some_and(|live| live.annotation(&self.rule.hash_annotation) == Some(&digest.hash));
         self.progress.sent.borrow_mut().insert(key.clone(), Sent { live: live.clone(), digest, inputs });
         let keepsake = keepsake.filter(|_| live.is_some() || interrupted.is_some());

@@ -65,9 +65,15 @@ pub struct Met {
 }
 
 impl Hints {
-    pub(super) fn accept(&mut self, fingerprint: u64, met: Option<(u64, Met)>) {
+    pub(super) fn accept(&mut self, live: &Object, fingerprint: u64, met: Option<(u64, Met)>) {
         self.accepted.insert(fingerprint);
+        self.accepted.extend((live.value["kind"] == "Secret").then(|| live.version_hash()));
         self.met.extend(met);
+    }
+
+    /// A Secret's hash leaves its values out, so only this tells new values from another writer's edit.
+    pub(super) fn is_untouched_secret(&self, live: &Object) -> bool {
+        self.accepted.contains(&live.version_hash())
     }
 }
 

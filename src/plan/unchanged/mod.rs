@@ -27,7 +27,7 @@ pub struct Inputs {
 
 impl Inputs {
     fn with(&self, live: &Object) -> u64 {
-        hash_of((self.hash, live.uid(), live.resource_version()))
+        hash_of((self.hash, live.version_hash()))
     }
 }
 
@@ -45,7 +45,7 @@ impl Pass<'_> {
         let Some(&met) = self.facts.hints.met.get(&key) else { return false };
         // Or a parent that is over the limit of work would get further with each pass.
         self.progress.spent.update(|spent| spent.saturating_add(met.work));
-        self.progress.hints.borrow_mut().accept(met.fingerprint, Some((key, met)));
+        self.progress.hints.borrow_mut().accept(live, met.fingerprint, Some((key, met)));
         true
     }
 
@@ -68,7 +68,7 @@ impl Pass<'_> {
     /// Notes that the object needs no write. `inputs` come from [`Self::rendered_from`].
     pub fn accept(&self, fingerprint: u64, inputs: Option<Inputs>, live: &Object) {
         let met = inputs.map(|inputs| (inputs.with(live), Met { fingerprint, work: inputs.work }));
-        self.progress.hints.borrow_mut().accept(fingerprint, met);
+        self.progress.hints.borrow_mut().accept(live, fingerprint, met);
     }
 
     /// Of a var's or child's text, and of all that it reads.

@@ -79,6 +79,21 @@ fn a_fight_is_slowed_and_reported_and_no_event_is_dropped() {
 }
 
 #[test]
+fn new_values_for_a_secret_are_updates_and_only_drift_is_a_repair() {
+    let t = Test::new();
+    let engine = demo(&t, &COPY.replace("ConfigMap", "Secret")).start();
+    for value in ["b25l", "dHdv", "b25l"] {
+        widget(&t, "a", json!({"data": {"k": value}}));
+        t.wait_match("Secret", "a", json!({"data": {"k": value}}));
+    }
+    t.patch("Secret", "a", "stringData: {k: theirs}");
+    engine.wait_log(r#""message":"repaired""#);
+    t.wait_match("Secret", "a", "data: {k: b25l}");
+    let count = |did| engine.logs(&format!(r#""message":"{did}""#)).len();
+    assert_eq!((count("updated"), count("repaired")), (2, 1));
+}
+
+#[test]
 fn an_autoscalers_replicas_survive_a_new_image_even_on_a_stale_cache() {
     let t = Test::new();
     let engine = demo(&t, WEB).start();
