@@ -199,3 +199,44 @@ fn a_value_that_a_rule_edit_calls_sensitive_is_masked() {
     let report = case.pass_after(&Change::Rule("kind: A}", "kind: A, sensitive: [$.parent.spec.due]}"));
     assert_eq!(report.parent.value["status"]["a"], "***");
 }
+
+#[test]
+fn a_draw_is_tried_again_though_another_child_made_its_uncached_read() {
+    let draw = "{$once: \"{{#if (eq lookups.late.data.a 'y')}}fresh{{random 8}}{{/if}}\"}";
+    let mut case = Case::settled(&RULE.replace("\"{{parent.spec.other}} other-1\"", "VALUE"), draw);
+    case.pass_after(&Change::Data("source", "y"));
+    assert!(case.child("other").contains("fresh") && case.child("child").contains("fresh"));
+}
+
+#[test]
+fn a_var_from_before_the_finalizer_was_added_is_not_taken_for_current() {
+    let rule = RULE
+        .replace("{{parent.spec.deep.text}} var-1", "{{toJson parent.metadata.finalizers}}")
+        .replace("$.lookups.early", "\"$.vars.inner != 1\"")
+        .replace("{name: child,", "{name: child, namespace: elsewhere,");
+    let case = Case::settled(&rule, "'{{vars.inner}}'");
+    let child = ObjectKey { name: Name::new("elsewhere", "child"), ..key("v1", "ConfigMap", "") };
+    assert_eq!(case.world.server.get(&child).unwrap().value["data"]["a"], r#"["krule.dev/a"]"#);
+}
+
+#[test]
+fn a_later_pass_still_knows_that_the_status_is_read() {
+    let mut case = Case::settled(RULE, "'{{default parent.status.a \"none\"}}'");
+    assert!(case.pass_after(&Change::Time).verdict.read_status);
+}
+
+#[test]
+fn a_parent_over_the_limit_of_work_gets_no_further_with_each_pass() {
+    let rule = RULE
+        .replace("    child:\n", "    child:\n      each: '{{range (default parent.spec.count 0)}}'\n")
+        .replace("{name: child,", "{name: 'child-{{item}}',");
+    let mut case = Case::settled(&rule, "{$if: \"search($.parent.spec.text, 'x$')\", $value: x}");
+    let parent = key("a.b/v1", "A", "parent");
+    let spec = json!({"spec": {"count": 100, "text": "x".repeat(4_000_000)}});
+    case.world.server.patch(&parent, &spec).unwrap();
+    for _ in 0..3 {
+        let parent = case.world.server.get(&parent).unwrap().clone();
+        let report = case.world.pass(&case.rule(), parent, &Script::default());
+        assert!(report.verdict.failures.iter().any(|failure| failure.message.contains("units of work")));
+    }
+}
