@@ -27,10 +27,7 @@ fn an_idle_pool_gets_its_finalizer_and_nothing_else() {
         tag:giantswarm.io/machine-deployment: [wk4np]
         instance-state-name: [pending, running, stopped, stopping]";
     assert_eq!(json!(described.filters()), yaml(filters));
-    assert_eq!(
-        pool.aws.calls_of("DescribeAutoScalingGroups")[0].list("AutoScalingGroupNames.member"),
-        ["g1"]
-    );
+    assert_eq!(pool.aws.calls_of(GROUPS)[0].list("AutoScalingGroupNames.member"), ["g1"]);
     assert!(pool.releases().is_empty());
 }
 
@@ -177,12 +174,32 @@ fn a_drain_lasts_until_its_instance_has_left() {
     another_pass(&engine);
     pool.assert_drains(&["n1", "n2"]);
     for (id, name) in [("i-1", "n1"), ("i-2", "n2")] {
+        // Before the group is described: an instance that leaves later in a pass is released, as below.
+        let describing = pool.aws.hold(GROUPS, Moment::BeforeEffect);
+        describing.wait_until_reached();
         pool.aws.remove(id);
+        drop(describing);
         pool.t.wait_gone(DRAIN, name);
     }
-    assert!(pool.releases().is_empty());
-    let asked = pool.aws.calls_of("DescribeAutoScalingGroups");
+    assert_eq!(pool.releases(), [] as [&str; 0]);
+    let asked = pool.aws.calls_of(GROUPS);
     assert!(asked.iter().all(|call| call.list("AutoScalingGroupNames.member") == ["g1"]), "{asked:#?}");
+}
+
+#[test]
+fn a_waiting_instance_that_leaves_in_the_middle_of_a_pass_counts_as_dead() {
+    let pool = Pool::new();
+    let engine = pool.polling();
+    pool.terminate(&[1, 2]);
+    let described = pool.aws.hold(GROUPS, Moment::BeforeReply);
+    described.wait_until_reached();
+    pool.aws.remove("i-2");
+    drop(described);
+    pool.t.wait_gone(DRAIN, "n2");
+    another_pass(&engine);
+    assert_eq!(pool.releases(), ["g1/i-2"]);
+    pool.assert_drains(&["n1"]);
+    assert_no_failure(&engine);
 }
 
 #[test]

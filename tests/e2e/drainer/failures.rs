@@ -2,7 +2,7 @@
 
 use super::*;
 
-const ACTIONS: [&str; 4] = ["AssumeRole", "DescribeInstances", "DescribeAutoScalingGroups", COMPLETE];
+const ACTIONS: [&str; 4] = ["AssumeRole", "DescribeInstances", GROUPS, COMPLETE];
 
 fn denied(message: &str) -> aws::Fault {
     aws::Fault::new(403, "AccessDenied", message)
@@ -56,8 +56,8 @@ fn an_error_from_any_action_deletes_nothing_and_is_retried() {
     engine.wait_log("hook denied");
     for (number, (action, only)) in [
         ("DescribeInstances", "i-3"),
-        ("DescribeAutoScalingGroups", "NextToken"),
-        ("DescribeAutoScalingGroups", "Action"),
+        (GROUPS, "NextToken"),
+        (GROUPS, "Action"),
         ("DescribeInstances", "NextToken"),
         ("DescribeInstances", "Action"),
         ("AssumeRole", "Action"),

@@ -12,6 +12,7 @@ const DRAIN: &str = "DrainerConfig";
 const FINALIZER: &str = "operatorkit.giantswarm.io/aws-operator-drainer-controller";
 const INSTANCE: &str = "aws-operator.giantswarm.io/instance";
 const ROLE: &str = "arn:aws:iam::111122223333:role/operator";
+const GROUPS: &str = "DescribeAutoScalingGroups";
 const COMPLETE: &str = "CompleteLifecycleAction";
 const WAIT: &str = "Terminating:Wait";
 
