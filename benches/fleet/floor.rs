@@ -1,5 +1,6 @@
-//! The floor: a bare client that sends each bus's seven writes and does nothing else.
+//! The floor: a bare client that sends each bus's seven writes, then one apply for each edit, and nothing else.
 
+use futures::TryStreamExt;
 use serde_json::{Value, json};
 
 use crate::client::{APPLY, Client, MERGE, in_parallel, text};
@@ -7,10 +8,18 @@ use crate::{Result, bus};
 
 pub async fn run() -> Result<()> {
     let client = Client::new(kube::Config::infer().await?, "floor")?;
-    let parents = client.list(&format!("{}/eventbus", bus::GROUP)).await?;
+    let path = format!("{}/eventbus", bus::GROUP);
+    let parents = client.list(&path).await?;
     in_parallel(parents.iter().map(|parent| deploy(&client, parent))).await?;
-    // The benchmark reads this process's figures before it ends it.
-    std::future::pending().await
+    // Not sooner, or it would be sent its own writes.
+    let mut edited = client.watch(&path).await?;
+    while let Some(parent) = edited.try_next().await? {
+        let [_, map, .., set] = bus::children(&parent);
+        // The benchmark edits a bus for its ConfigMap first, and then for its StatefulSet.
+        let child = if parent["metadata"]["generation"] == 2 { map } else { set };
+        apply(&client, &parent, child).await?;
+    }
+    Err("the watch ended".into())
 }
 
 async fn deploy(client: &Client, parent: &Value) -> Result<()> {

@@ -4,6 +4,7 @@
 mod audit;
 mod bus;
 mod client;
+mod edits;
 mod extras;
 mod floor;
 mod process;
@@ -46,6 +47,9 @@ struct Args {
     /// Stop each run once the fleet has converged
     #[arg(long)]
     converge_only: bool,
+    /// Only time the edits of parents
+    #[arg(long, conflicts_with = "converge_only")]
+    edits_only: bool,
     /// Also draw the main figures in this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -79,6 +83,11 @@ fn contenders(args: &Args) -> Result<Vec<Contender>> {
     Ok(contenders.collect())
 }
 
+/// Each round starts one further on, so that none is always the first.
+fn in_turn(contenders: usize, round: usize) -> impl Iterator<Item = usize> {
+    (0..contenders).cycle().skip(round).take(contenders)
+}
+
 #[tokio::main]
 async fn main() -> Result<()> {
     let args = Args::parse();
@@ -86,13 +95,21 @@ async fn main() -> Result<()> {
         return floor::run().await;
     }
     let (contenders, webhook) = (contenders(&args)?, webhook::serve().await?);
-    let mut results: BTreeMap<&str, Vec<Figures>> = BTreeMap::new();
+    let mut results: BTreeMap<String, Vec<Figures>> = BTreeMap::new();
     for round in 1..=args.runs {
-        // Each round starts one further on, so that none is always the first.
-        for contender in contenders.iter().cycle().skip(round - 1).take(contenders.len()) {
-            let figures = run::measure(contender, args.buses, args.converge_only, &webhook).await?;
+        let order: Vec<_> = in_turn(contenders.len(), round - 1).map(|turn| &contenders[turn]).collect();
+        let mut record = |contender: &Contender, figures| {
             eprintln!("run {round}, {}: {figures:.2?}", contender.name);
-            results.entry(&contender.name).or_default().push(figures);
+            results.entry(contender.name.clone()).or_default().push(figures);
+        };
+        if !args.edits_only {
+            for contender in &order {
+                record(contender, run::measure(contender, args.buses, args.converge_only, &webhook).await?);
+            }
+        }
+        if !args.converge_only {
+            let edits = edits::side_by_side(&order, args.buses, &webhook).await?;
+            order.iter().zip(edits).for_each(|(contender, figures)| record(contender, figures));
         }
     }
     let columns: Vec<_> = contenders

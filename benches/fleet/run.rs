@@ -9,10 +9,10 @@ use krule::sandbox::{ControlPlane, Controllers, Options};
 use serde_json::{Value, json};
 
 use crate::audit::Audit;
-use crate::bus::{CONFIG_MAP, Edit, STATEFUL_SET};
+use crate::bus::{CONFIG_MAP, Edit};
 use crate::client::{AGENT, Client, MERGE, in_parallel, text};
 use crate::process::{Process, cpu_seconds_in};
-use crate::table::{Figure, median};
+use crate::table::Figure;
 use crate::{FLOOR, KRULE, Result, bus, extras};
 
 pub const RULE: &str = include_str!("../../rules/nats.yaml");
@@ -23,7 +23,6 @@ const CRDS: [&str; 3] = [
     include_str!("../../schemas/crds/argoproj.io_sensors.yaml"),
 ];
 const PATIENCE: Duration = Duration::from_secs(1200);
-const EDITS: usize = 101;
 
 pub type Figures = BTreeMap<Figure, f64>;
 
@@ -38,7 +37,7 @@ pub struct Contender {
 pub struct Run<'a> {
     contender: &'a Contender,
     plane: ControlPlane,
-    pub folder: &'a Path,
+    pub folder: PathBuf,
     pub client: Client,
     /// Never lends its connection to a watch, so that no edit is timed with a handshake in it.
     editor: Client,
@@ -54,15 +53,13 @@ pub async fn measure(
     converge_only: bool,
     webhook: &str,
 ) -> Result<Figures> {
-    let folder = tempfile::tempdir()?;
-    let measured = async {
-        let mut run = Run::prepare(contender, folder.path(), buses, webhook).await?;
+    in_scratch_folder(&contender.name, async |folder| {
+        let mut run = Run::prepare(contender, folder, buses, webhook).await?;
         let process = run.converge().await?;
         match contender.name.as_str() {
             _ if converge_only => {}
             FLOOR => extras::floor_roll_out(&mut run).await?,
             name => {
-                run.edit_parents().await?;
                 let process = run.restart(process).await?;
                 if name == KRULE {
                     extras::measure(&mut run, process).await?;
@@ -70,12 +67,16 @@ pub async fn measure(
             }
         }
         Ok(run.figures)
-    };
-    let figures: Result<Figures> =
-        tokio::time::timeout(PATIENCE, measured).await.unwrap_or_else(|late| Err(late.into()));
-    figures.map_err(|error| {
-        format!("{}: {error}; its log is in {}", contender.name, folder.keep().display()).into()
     })
+    .await
+}
+
+/// The folder is kept if the work fails or takes too long.
+pub async fn in_scratch_folder<T>(name: &str, work: impl AsyncFnOnce(&Path) -> Result<T>) -> Result<T> {
+    let folder = tempfile::tempdir()?;
+    let outcome =
+        tokio::time::timeout(PATIENCE, work(folder.path())).await.unwrap_or_else(|late| Err(late.into()));
+    outcome.map_err(|error| format!("{name}: {error}; see the logs in {}", folder.keep().display()).into())
 }
 
 fn objects(text: &str) -> Result<Vec<Value>> {
@@ -83,12 +84,14 @@ fn objects(text: &str) -> Result<Vec<Value>> {
 }
 
 impl<'a> Run<'a> {
-    async fn prepare(
+    pub async fn prepare(
         contender: &'a Contender,
-        folder: &'a Path,
+        scratch: &Path,
         buses: usize,
         webhook: &str,
     ) -> Result<Self> {
+        let folder = scratch.join(&contender.name);
+        std::fs::create_dir_all(folder.join("rules"))?;
         let audit_log = folder.join("audit");
         let options = Options {
             audit_log: Some(audit_log.clone()),
@@ -104,7 +107,6 @@ impl<'a> Run<'a> {
             setup.extend(objects(&std::fs::read_to_string(file)?.replace("$WEBHOOK", webhook))?);
         }
         plane.apply(&setup).await?;
-        std::fs::create_dir(folder.join("rules"))?;
         std::fs::write(folder.join("rules/nats.yaml"), RULE)?;
         let (client, audit) = (Client::new(plane.config(), AGENT)?, Audit::open(&audit_log)?);
         let mut run = Self {
@@ -158,14 +160,14 @@ impl<'a> Run<'a> {
     }
 
     pub fn start(&self) -> Result<Process> {
-        Process::start(&self.contender.command, self.plane.kubeconfig(), self.folder)
+        Process::start(&self.contender.command, self.plane.kubeconfig(), &self.folder)
     }
 
     pub fn per_parent(&self, count: usize) -> f64 {
         count as f64 / self.parents.len() as f64
     }
 
-    async fn converge(&mut self) -> Result<Process> {
+    pub async fn converge(&mut self) -> Result<Process> {
         let changes = self.client.watch(&format!("{}/{}", bus::GROUP, self.plural)).await?;
         self.audit.take()?;
         let server_cpu = cpu_seconds_in(self.plane.directory())?;
@@ -202,18 +204,6 @@ impl<'a> Run<'a> {
         })
         .await?;
         Ok(started.elapsed().as_secs_f64() * 1000.0)
-    }
-
-    async fn edit_parents(&mut self) -> Result<()> {
-        for (figure, edit) in [(Figure::ConfigMapEdit, CONFIG_MAP), (Figure::StatefulSetEdit, STATEFUL_SET)] {
-            let mut times = Vec::new();
-            for parent in self.parents.iter().take(EDITS) {
-                tokio::time::sleep(Duration::from_millis(60)).await;
-                times.push(self.edit(parent, edit, "997m").await?);
-            }
-            self.figures.insert(figure, median(times));
-        }
-        Ok(())
     }
 
     pub async fn add_unrelated_secrets(&self) -> Result<()> {
