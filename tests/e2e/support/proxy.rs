@@ -2,10 +2,12 @@
 //!
 //! It takes plain HTTP, and adds TLS and a token on the way on.
 
+use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
@@ -25,12 +27,17 @@ use super::watch::{Order, Watch};
 
 pub(super) type Body = UnsyncBoxBody<Bytes, io::Error>;
 
+/// A client that has not asked for a refused watch again in this time no longer wants it.
+const WATCH_RETRY: Duration = Duration::from_secs(5);
+
 pub(super) struct State {
     pub requests: Mutex<Vec<Request>>,
     pub watches: Mutex<Vec<Arc<Watch>>>,
     pub faults: Faults,
     /// Counts requests, answers and events.
     pub activity: AtomicUsize,
+    /// By path, the watches that the server itself has put off, as it does while it fills a new kind's cache.
+    put_off: Mutex<HashMap<String, Instant>>,
     upstream: Endpoint,
     admin: Endpoint,
     connections: Mutex<JoinSet<()>>,
@@ -59,6 +66,7 @@ impl Test {
             watches: Mutex::default(),
             faults: Faults::default(),
             activity: AtomicUsize::new(0),
+            put_off: Mutex::default(),
             upstream,
             admin: self.cluster.admin.clone(),
             connections: Mutex::default(),
@@ -168,8 +176,12 @@ impl Proxy {
         self.state.cut.store(false, SeqCst);
     }
 
-    /// Whether every open watch has passed on all that has happened in the cluster.
+    /// Whether every watch that the server has put off is open, and every open one has passed on all that has
+    /// happened in the cluster.
     pub fn is_caught_up(&self) -> bool {
+        if self.state.put_off.lock().values().any(|when| when.elapsed() < WATCH_RETRY) {
+            return false;
+        }
         let watches = self.state.watches.lock().clone();
         let answers = watches.iter().map(|watch| watch.is_caught_up(&self.state.admin));
         block_on(futures::future::join_all(answers)).into_iter().all(|answer| answer)
@@ -272,9 +284,13 @@ async fn exchange(state: Arc<State>, incoming: http::Request<Incoming>) -> Optio
     }
     let body = if request.is_watch() && status == 200 {
         let events = Watch::relay(state.clone(), index, request.clone(), response);
+        state.put_off.lock().remove(&request.path);
         answered(status, 0);
         events
     } else {
+        if request.is_watch() && status == 429 {
+            state.put_off.lock().insert(request.path.clone(), Instant::now());
+        }
         let bytes = response.bytes().await.ok()?;
         answered(status, bytes.len());
         whole(bytes)
