@@ -8,6 +8,7 @@ mod edits;
 mod extras;
 mod floor;
 mod process;
+mod roll_out;
 mod run;
 mod table;
 mod webhook;
@@ -47,7 +48,7 @@ struct Args {
     /// Stop each run once the fleet has converged
     #[arg(long)]
     converge_only: bool,
-    /// Only time the edits of parents
+    /// Only time the edits of parents and of the rule
     #[arg(long, conflicts_with = "converge_only")]
     edits_only: bool,
     /// Also draw the main figures in this SVG file

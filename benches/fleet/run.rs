@@ -56,14 +56,10 @@ pub async fn measure(
     in_scratch_folder(&contender.name, async |folder| {
         let mut run = Run::prepare(contender, folder, buses, webhook).await?;
         let process = run.converge().await?;
-        match contender.name.as_str() {
-            _ if converge_only => {}
-            FLOOR => extras::floor_roll_out(&mut run).await?,
-            name => {
-                let process = run.restart(process).await?;
-                if name == KRULE {
-                    extras::measure(&mut run, process).await?;
-                }
+        if !converge_only && run.name() != FLOOR {
+            let process = run.restart(process).await?;
+            if run.name() == KRULE {
+                extras::measure(&mut run, process).await?;
             }
         }
         Ok(run.figures)
@@ -159,6 +155,16 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
+    pub fn name(&self) -> &str {
+        &self.contender.name
+    }
+
+    pub fn write_rule(&self, name: &str, text: &str) -> Result<()> {
+        let draft = self.folder.join("draft");
+        std::fs::write(&draft, text)?;
+        Ok(std::fs::rename(draft, self.folder.join(format!("rules/{name}.yaml")))?)
+    }
+
     pub fn start(&self) -> Result<Process> {
         Process::start(&self.contender.command, self.plane.kubeconfig(), &self.folder)
     }
@@ -206,7 +212,7 @@ impl<'a> Run<'a> {
         Ok(started.elapsed().as_secs_f64() * 1000.0)
     }
 
-    pub async fn add_unrelated_secrets(&self) -> Result<()> {
+    async fn add_unrelated_secrets(&self) -> Result<()> {
         for index in 0..100 {
             let secret = json!({"metadata": {"name": format!("unrelated-{index}")}, "stringData": {"blob": "x".repeat(1_000_000)}});
             self.client.post("/api/v1/namespaces/default/secrets", &secret).await?;

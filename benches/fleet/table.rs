@@ -17,7 +17,7 @@ pub enum Figure {
     ConfigMapEdit,
     StatefulSetEdit,
     RollOut,
-    RollOutJudged,
+    RollOutWriting,
     RollOutWrites,
     EditInRollOut,
     NeutralEditWrites,
@@ -40,8 +40,8 @@ const ROWS: &[(Figure, &str, &str, usize)] = &[
     (Figure::RestartCpu, "CPU of that restart", " s", 2),
     (Figure::ConfigMapEdit, "Parent edit to the update of its ConfigMap", " ms", 1),
     (Figure::StatefulSetEdit, "Parent edit to the update of its StatefulSet", " ms", 1),
-    (Figure::RollOut, "Rule edit that changes one child of each parent", " s", 1),
-    (Figure::RollOutJudged, "Of that, judging the edit before the first write", " s", 1),
+    (Figure::RollOut, "Rule edit that changes one child of each parent", " s", 2),
+    (Figure::RollOutWriting, "Of that, from the first write to the last", " s", 2),
     (Figure::RollOutWrites, "Its writes per parent", "", 2),
     (Figure::EditInRollOut, "Parent edit to its ConfigMap, meanwhile", " ms", 0),
     (Figure::NeutralEditWrites, "Writes for a rule edit that changes nothing", "", 0),
@@ -51,7 +51,7 @@ const ROWS: &[(Figure, &str, &str, usize)] = &[
     (Figure::FiftyRulesMemory, "Peak memory with fifty rules, restarted", " MiB", 0),
 ];
 
-pub fn median(mut values: Vec<f64>) -> f64 {
+fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
 }
