@@ -106,8 +106,8 @@ fn children(Passed { rule, report }: &Passed, server: &Server) -> Vec<Value> {
     let manifest = |object: &Arc<Object>| {
         let set = object.applied_fields(&rule.field_manager()).and_then(|set| serde_json::from_str(set).ok());
         let mut manifest =
-            set.map_or_else(|| object.value.clone(), |set| server::extract(&object.value, &set));
-        let (value, metadata) = (&object.value, &object.value["metadata"]);
+            set.map_or_else(|| object.value().clone(), |set| server::extract(object.value(), &set));
+        let (value, metadata) = (object.value(), &object.value()["metadata"]);
         let identity = json!({"name": metadata["name"], "namespace": metadata["namespace"]});
         merge(
             &mut manifest,
@@ -120,8 +120,8 @@ fn children(Passed { rule, report }: &Passed, server: &Server) -> Vec<Value> {
 
 /// The parent with its status, but not with the engine's finalizer: no engine may be there to remove it.
 fn parent(settled: &Object, given: Option<&Arc<Object>>) -> Value {
-    let mut value = given.map_or(settled, Arc::as_ref).value.clone();
-    if let Some(status) = settled.value.get("status") {
+    let mut value = given.map_or(settled, Arc::as_ref).value().clone();
+    if let Some(status) = settled.value().get("status") {
         value["status"] = status.clone();
     }
     appliable(value)

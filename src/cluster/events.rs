@@ -55,7 +55,7 @@ impl Recorder {
     pub fn send(&self, cluster: &Arc<Cluster>, source: &str, parent: &Object, mut event: Event) {
         cut(&mut event.message, MAX_MESSAGE_BYTES);
         cut(&mut event.reason, MAX_REASON_BYTES);
-        let (value, name) = (&parent.value, parent.name());
+        let (value, name) = (parent.value(), parent.name());
         let about = json!({"apiVersion": value["apiVersion"], "kind": value["kind"], "namespace": name.namespace(), "name": name.name(), "uid": parent.uid()});
         _ = self.0.try_send(Job::Send { cluster: cluster.clone(), source: source.into(), about, event });
     }

@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::packed::{Header, parse};
+use super::header::{Header, parse};
 use super::stream::Detail;
 use super::{Cluster, Listener, Urgency, Url, back_off};
 use crate::object::tracking::{self, OWNER_ANNOTATION, Owner, PARENT_LABEL, RULE_LABEL};

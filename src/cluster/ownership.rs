@@ -12,6 +12,9 @@ fn is_on_object(entry: &Value) -> bool {
 
 /// Moves to our manager all that the object's earlier controller set, and what we set by patch.
 pub fn inherit(live: &Object, manager: &str, manifest: &Value) -> Option<Vec<Value>> {
+    if live.is_only_applied_by(manager) {
+        return None;
+    }
     let entries = live.managed_entries();
     let is_ours = |entry: &Value| entry["manager"] == manager && is_on_object(entry);
     // The earlier controller is whoever made our parent the owner.

@@ -11,7 +11,7 @@ use crate::object::{Object, items};
 /// A JSON patch for the fields that the server objected to, if any of them can be cured.
 pub fn patch(live: &Object, manifest: &Value, fields: &[String]) -> Option<Value> {
     let mut operations: Vec<Value> =
-        fields.iter().filter_map(|field| replacement(&live.value, manifest, field)).collect();
+        fields.iter().filter_map(|field| replacement(live.value(), manifest, field)).collect();
     operations.dedup();
     let guard =
         json!({"op": "replace", "path": "/metadata/resourceVersion", "value": live.resource_version()});

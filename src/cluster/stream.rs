@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 
 use super::api::{self, JSON, REQUEST_TIMEOUT, malformed, within};
 use super::client::Body;
-use super::packed::Header;
+use super::header::Header;
 use super::{Api, Cluster, Url, back_off};
 use crate::object::{ApiError, ErrorClass, Kind};
 

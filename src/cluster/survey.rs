@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceLi
 use serde_json::Value;
 
 use super::api::malformed;
-use super::packed::{Header, parse};
+use super::header::{Header, parse};
 use super::stream::Detail;
 use super::{Cluster, Url};
 use crate::object::{ApiError, Kind, KindInfo, Query, Target};

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
 use super::api::{APPLY, JSON_PATCH, MERGE_PATCH};
-use super::packed::{Header, parse};
+use super::header::{Header, parse};
 use super::{Cluster, Url, ownership, repair};
 use crate::object::tracking::{PARENT_LABEL, RULE_LABEL};
 use crate::object::{ApiError, ErrorClass, KindInfo, Object, ObjectKey, keepsake};
@@ -49,7 +49,7 @@ impl Cluster {
             }
             (Operation::Status(status), Some(live)) => (
                 live,
-                json!({"status": merge_patch(&live.value["status"], status)}),
+                json!({"status": merge_patch(&live.value()["status"], status)}),
                 target.url().join("status"),
             ),
         };
@@ -73,7 +73,7 @@ impl Target<'_> {
         let object = parse(&self.key.kind, reply)?;
         if !self.dry_run {
             let header = Header::of(&object)?;
-            self.cluster.stores_of(&self.key.kind).for_each(|store| store.record(&header, reply));
+            self.cluster.stores_of(&self.key.kind).for_each(|store| store.record(&object, &header, reply));
             self.cluster.lookups.record(&self.key.kind, &self.key.name, Some(&header));
         }
         Ok(object)

@@ -92,7 +92,7 @@ impl Backend for Rehearsal<'_> {
     }
 
     async fn write(&self, write: &Write) -> Result<Written, ApiError> {
-        let mut value = write.live.as_ref().map(|live| live.value.clone()).unwrap_or_default();
+        let mut value = write.live.as_ref().map(|live| live.value().clone()).unwrap_or_default();
         match &write.operation {
             Operation::Delete | Operation::Release => return Ok(Written::Gone),
             Operation::Apply { manifest, .. } => overlay(&mut value, manifest),

@@ -14,7 +14,6 @@ use super::queue::Queue;
 use super::rehearsal::{Supplies, rehearse};
 use crate::driver::live::Binding;
 use crate::driver::{Did, Report};
-use crate::object::tracking::{OWNER_ANNOTATION, Owner};
 use crate::object::{ApiError, ErrorClass, Name, ObjectKey};
 use crate::plan::{self, Failure, Phase, Standing, State, Verb};
 use crate::rule::Rule;
@@ -169,9 +168,8 @@ impl Trial {
             };
             for parent in self.old.parents.names() {
                 for child in store.children_of(&rule.name, &parent).await.unwrap_or_default() {
-                    let owner = child.annotation(OWNER_ANNOTATION).and_then(Owner::parse);
-                    if let Some(owner) = owner.filter(|owner| !is_kept(owner.step)) {
-                        left.entry(owner.step.into()).or_default().push(child.key());
+                    if let Some(step) = child.step().filter(|step| !is_kept(step)) {
+                        left.entry(step.into()).or_default().push(child.key());
                     }
                 }
             }

@@ -64,7 +64,7 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
     let (began, limit) = (Instant::now(), backend.time_limit());
     // A parent from a file, or one cached before its CRD last changed, lacks the defaults.
     if let Some(definition) = &rule.parent.definition {
-        fill_defaults(&definition.schema, &mut Arc::make_mut(&mut facts.parent).value);
+        facts.parent = Arc::new(facts.parent.edited(|value| fill_defaults(&definition.schema, value)));
     }
     if !matches!(plan::standing(rule, &facts.parent), Standing::Ignored | Standing::Paused) {
         gather(rule, backend, &mut facts).await;

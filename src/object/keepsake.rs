@@ -32,7 +32,7 @@ pub fn secret(key: &ObjectKey, manifest: &Value) -> Value {
 }
 
 pub fn manifest_in(secret: &Object) -> Option<Value> {
-    serde_json::from_slice(&BASE64_STANDARD.decode(secret.value["data"]["manifest"].as_str()?).ok()?).ok()
+    serde_json::from_slice(&BASE64_STANDARD.decode(secret.value()["data"]["manifest"].as_str()?).ok()?).ok()
 }
 
 #[cfg(test)]

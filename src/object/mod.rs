@@ -3,30 +3,38 @@
 
 mod error;
 pub mod fields;
+mod gist;
 mod identity;
 pub mod keepsake;
+mod packed;
 mod parse;
+mod readiness;
 mod selector;
 pub mod tracking;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 pub use error::{ApiError, ErrorClass};
+use gist::Gist;
 pub use identity::{Kind, KindInfo, Name, ObjectKey, Query, Target};
+pub use packed::{Packed, Packer};
+use parse::Body;
+pub use readiness::Readiness;
 pub use selector::Selector;
 
 /// An object as the API server holds it.
 #[derive(Clone)]
 pub struct Object {
-    /// Everything but `metadata.managedFields`, which rules never see.
-    pub value: Value,
-    /// Often larger than the rest, and seldom needed whole, so it stays unparsed.
-    managed_fields: Option<Box<RawValue>>,
+    key: ObjectKey,
+    gist: Gist,
+    body: OnceLock<Body>,
+    /// Where the body comes from, if it was not parsed at once.
+    packed: Option<Arc<Packed>>,
 }
 
 #[derive(Deserialize)]
@@ -44,27 +52,54 @@ struct ManagedEntry<'a> {
 impl Object {
     /// Parses a reply. The kind is passed in because the items of a list do not state it.
     pub fn parse(kind: &Kind, json: &[u8]) -> Result<Self, serde_json::Error> {
-        let (mut value, managed_fields) = parse::fields(json)?;
-        value.insert("apiVersion".into(), kind.api_version().into());
-        value.insert("kind".into(), kind.name().into());
-        Ok(Self { value: value.into(), managed_fields })
+        Body::parse(kind, json).map(|body| Self::new(kind.clone(), body))
+    }
+
+    fn new(kind: Kind, body: Body) -> Self {
+        let text = |field: &str| body.value["metadata"][field].as_str().unwrap_or_default();
+        let key = ObjectKey { kind, name: Name::new(text("namespace"), text("name")) };
+        Self { gist: Gist::of(&key, &body.value), key, body: body.into(), packed: None }
+    }
+
+    fn body(&self) -> &Body {
+        // This cannot fail: only what has been parsed before is put off.
+        let unpack = || self.packed.as_ref()?.body(&self.key).ok();
+        self.body.get_or_init(|| unpack().unwrap_or_default())
+    }
+
+    /// Everything but `metadata.managedFields`, which rules never see.
+    pub fn value(&self) -> &Value {
+        &self.body().value
+    }
+
+    pub fn into_value(mut self) -> Value {
+        self.body.take().map_or_else(|| self.value().clone(), |body| body.value)
+    }
+
+    pub fn edited(&self, edit: impl FnOnce(&mut Value)) -> Self {
+        let mut body = self.body().clone();
+        edit(&mut body.value);
+        Self::new(self.kind(), body)
     }
 
     fn metadata_text(&self, field: &str) -> &str {
-        self.value["metadata"][field].as_str().unwrap_or_default()
+        self.value()["metadata"][field].as_str().unwrap_or_default()
     }
 
     pub fn kind(&self) -> Kind {
-        let text = |field: &str| self.value[field].as_str().unwrap_or_default();
-        Kind::new(text("apiVersion"), text("kind"))
+        self.key.kind.clone()
     }
 
     pub fn name(&self) -> Name {
-        Name::new(self.metadata_text("namespace"), self.metadata_text("name"))
+        self.key.name.clone()
     }
 
     pub fn key(&self) -> ObjectKey {
-        ObjectKey { kind: self.kind(), name: self.name() }
+        self.key.clone()
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.key.kind.is("", "Secret")
     }
 
     pub fn uid(&self) -> &str {
@@ -77,41 +112,69 @@ impl Object {
 
     /// Differs for each object, and after each write to it.
     pub fn version_hash(&self) -> u64 {
-        hash_of((self.uid(), self.resource_version()))
+        self.gist.version
     }
 
     pub fn is_deleting(&self) -> bool {
-        !self.metadata_text("deletionTimestamp").is_empty()
+        self.gist.is_deleting
+    }
+
+    /// By the test for its kind.
+    pub fn readiness(&self) -> Readiness {
+        if self.gist.is_ready { Readiness::Ready } else { readiness::readiness(&self.key, self.value()) }
+    }
+
+    /// The name of the step that made a tracked child.
+    pub fn step(&self) -> Option<&str> {
+        self.gist.step.as_deref()
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.value["metadata"]["labels"][key].as_str()
+        self.value()["metadata"]["labels"][key].as_str()
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.value["metadata"]["annotations"][key].as_str()
+        self.value()["metadata"]["annotations"][key].as_str()
     }
 
     pub fn finalizers(&self) -> impl Iterator<Item = &str> {
-        items(&self.value["metadata"]["finalizers"]).iter().filter_map(Value::as_str)
+        items(&self.value()["metadata"]["finalizers"]).iter().filter_map(Value::as_str)
     }
 
     pub fn controller_uid(&self) -> Option<&str> {
-        let owners = items(&self.value["metadata"]["ownerReferences"]);
-        owners.iter().find(|owner| owner["controller"] == true)?["uid"].as_str()
+        gist::controller_uid(self.value())
+    }
+
+    pub fn has_controller(&self) -> bool {
+        self.gist.controller.is_some()
+    }
+
+    pub fn is_controlled_by(&self, uid: &str) -> bool {
+        self.gist.controller == Some(hash_of(uid))
+    }
+
+    fn managed<'a, Entry: Deserialize<'a>>(&'a self) -> Vec<Entry> {
+        let raw = self.body().managed_fields.as_ref();
+        raw.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+    }
+
+    fn entries_of(&self, manager: &str) -> impl Iterator<Item = ManagedEntry<'_>> {
+        let entries = self.managed::<ManagedEntry>().into_iter();
+        entries.filter(move |entry| entry.manager == manager && entry.subresource.is_empty())
     }
 
     /// The field set, as JSON, that this manager holds by apply.
     pub fn applied_fields(&self, manager: &str) -> Option<&str> {
-        let entries: Vec<ManagedEntry> = serde_json::from_str(self.managed_fields.as_ref()?.get()).ok()?;
-        let ours = entries.into_iter().find(|entry| {
-            entry.manager == manager && entry.operation == "Apply" && entry.subresource.is_empty()
-        })?;
-        ours.fields.map(RawValue::get)
+        self.entries_of(manager).find(|entry| entry.operation == "Apply")?.fields.map(RawValue::get)
+    }
+
+    /// Whether this manager holds fields, and all of them by apply.
+    pub fn is_only_applied_by(&self, manager: &str) -> bool {
+        self.entries_of(manager).map(|entry| entry.operation).eq(["Apply"])
     }
 
     pub fn managed_entries(&self) -> Vec<Value> {
-        self.managed_fields.as_ref().and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+        self.managed()
     }
 }
 
@@ -119,10 +182,9 @@ impl From<Value> for Object {
     fn from(mut value: Value) -> Self {
         let metadata = value.get_mut("metadata").and_then(Value::as_object_mut);
         let managed = metadata.and_then(|metadata| metadata.remove("managedFields"));
-        Self {
-            value,
-            managed_fields: managed.and_then(|fields| serde_json::value::to_raw_value(&fields).ok()),
-        }
+        let managed_fields = managed.and_then(|fields| serde_json::value::to_raw_value(&fields).ok());
+        let text = |field: &str| value[field].as_str().unwrap_or_default();
+        Self::new(Kind::new(text("apiVersion"), text("kind")), Body { value, managed_fields })
     }
 }
 
@@ -135,11 +197,7 @@ impl std::fmt::Debug for Object {
 
 /// Whether two answers to one query hold the same objects, unchanged.
 pub fn same_versions(one: &[Arc<Object>], other: &[Arc<Object>]) -> bool {
-    one.len() == other.len()
-        && one
-            .iter()
-            .zip(other)
-            .all(|(a, b)| a.uid() == b.uid() && a.resource_version() == b.resource_version())
+    one.iter().map(|object| object.version_hash()).eq(other.iter().map(|object| object.version_hash()))
 }
 
 /// For comparing within one process. It may differ between releases, so it is never stored.

@@ -5,15 +5,28 @@ use serde::de::{DeserializeSeed, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use super::Kind;
+
+#[derive(Clone, Default)]
+pub struct Body {
+    pub value: Value,
+    /// Often larger than the rest, and seldom needed whole.
+    pub managed_fields: Option<Box<RawValue>>,
+}
+
 type Parsed = (Map<String, Value>, Option<Box<RawValue>>);
 
-pub fn fields(json: &[u8]) -> Result<Parsed, serde_json::Error> {
-    // Checking all the text at once is cheaper than checking each string.
-    let mut reader =
-        serde_json::Deserializer::from_str(str::from_utf8(json).map_err(serde::de::Error::custom)?);
-    let (mut fields, managed) = Level::Object.deserialize(&mut reader)?;
-    fields.entry("metadata").or_insert_with(|| Map::new().into());
-    reader.end().map(|()| (fields, managed))
+impl Body {
+    pub fn parse(kind: &Kind, json: &[u8]) -> Result<Self, serde_json::Error> {
+        // Checking all the text at once is cheaper than checking each string.
+        let mut reader =
+            serde_json::Deserializer::from_str(str::from_utf8(json).map_err(serde::de::Error::custom)?);
+        let (mut fields, managed_fields) = Level::Object.deserialize(&mut reader)?;
+        fields.entry("metadata").or_insert_with(|| Map::new().into());
+        fields.insert("apiVersion".into(), kind.api_version().into());
+        fields.insert("kind".into(), kind.name().into());
+        reader.end().map(|()| Self { value: fields.into(), managed_fields })
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::manifest::{Digest, Wanted};
 use super::pass::{Content, Halt, Pass};
-use super::readiness::{Readiness, readiness};
 use super::scope::Reader;
 use super::step::{Ran, judge};
 use super::unchanged::Inputs;
@@ -13,7 +12,7 @@ use super::{
     secrets,
 };
 use crate::object::tracking::{self, OWNER_ANNOTATION, Owner, PARENT_LABEL, RULE_LABEL};
-use crate::object::{ApiError, Object, ObjectKey, Query, keepsake};
+use crate::object::{ApiError, Object, ObjectKey, Query, Readiness, keepsake};
 use crate::rule::{Child, Step};
 
 /// An apply that has been asked for.
@@ -104,7 +103,7 @@ impl<'a> Pass<'a> {
                 return Err(terminating(key));
             }
             if child.replace_when.is_some()
-                && reader.with(&[("self", &object.value)]).holds(child.replace_when.as_ref())?
+                && reader.with(&[("self", object.value())]).holds(child.replace_when.as_ref())?
             {
                 match self.remove(Some(at), object, Operation::Delete, false)? {
                     Written::Terminating => return Err(terminating(key)),
@@ -134,9 +133,7 @@ impl<'a> Pass<'a> {
         if let Some(object) = live.as_ref().filter(|object| self.is_converged(&wanted, inputs, object)) {
             return Ok(object.clone());
         }
-        if live.as_ref().is_some_and(|live| live.controller_uid().is_none())
-            && !self.needs_finalizer(child, key)
-        {
+        if live.as_ref().is_some_and(|live| !live.has_controller()) && !self.needs_finalizer(child, key) {
             // The parent may have been deleted with `--cascade=orphan`. An owner reference would doom the orphan.
             self.confirm_parent(Some(at))?;
         }
@@ -240,17 +237,16 @@ impl<'a> Pass<'a> {
     }
 
     fn tenure(&self, reader: &Reader, child: &Child, object: &Object) -> Result<Tenure, Halt> {
-        Ok(match object.controller_uid() {
-            Some(uid) if uid == self.facts.parent.uid() => Tenure::Ours,
-            Some(_) => Tenure::Foreign,
-            None if self.is_named_by(object) => Tenure::Ours,
-            None if object.label(RULE_LABEL).is_some() => Tenure::Foreign,
-            None if child.owns.is_some()
-                && lookup::narrow_selector(reader, child.owns.as_ref())?.matches(|key| object.label(key)) =>
-            {
+        if object.has_controller() {
+            return Ok(if self.is_free_of_others(object) { Tenure::Ours } else { Tenure::Foreign });
+        }
+        Ok(match &child.owns {
+            _ if self.is_named_by(object) => Tenure::Ours,
+            _ if object.label(RULE_LABEL).is_some() => Tenure::Foreign,
+            Some(owns) if lookup::narrow_selector(reader, Some(owns))?.matches(|key| object.label(key)) => {
                 Tenure::Ours
             }
-            None => Tenure::Free,
+            _ => Tenure::Free,
         })
     }
 
@@ -267,7 +263,7 @@ impl<'a> Pass<'a> {
 
     /// Other controllers copy labels and annotations onto objects of their own; those are not ours.
     pub fn is_free_of_others(&self, object: &Object) -> bool {
-        object.controller_uid().is_none_or(|uid| uid == self.facts.parent.uid())
+        !object.has_controller() || object.is_controlled_by(self.facts.parent.uid())
     }
 
     /// The objects that carry a step's `owns` labels.
@@ -301,7 +297,7 @@ fn assess(reader: &Reader, step: &Step, object: Arc<Object>) -> Result<Ran, Halt
     if step.ready.is_some() {
         return judge(reader, step, Content::Object(object));
     }
-    let element = match readiness(&object) {
+    let element = match object.readiness() {
         Readiness::Ready => Element::new(State::Ready),
         Readiness::Unready(why) => Element { why, ..Element::new(State::Unready) },
         Readiness::Failed(message) => return Err(Failure::new(Verb::Check, "JobFailed", message).into()),
@@ -314,7 +310,7 @@ pub fn differs(before: &Object, after: &Object, hash_annotation: &str) -> bool {
     let marks = [RULE_LABEL, PARENT_LABEL, OWNER_ANNOTATION, hash_annotation];
     let same = |path: &[&str], ignored: &[&str]| {
         let [before, after] = [before, after].map(|object| {
-            let map = path.iter().fold(&object.value, |value, key| &value[key]).as_object();
+            let map = path.iter().fold(object.value(), |value, key| &value[key]).as_object();
             map.into_iter().flatten().filter(|(key, _)| !ignored.contains(&key.as_str()))
         });
         before.eq(after)

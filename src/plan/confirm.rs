@@ -19,10 +19,10 @@ impl<'a> Pass<'a> {
         let ours = &self.facts.parent;
         let read = Read { query: Query::one(&ours.key()), fresh: true, watch: None };
         let is_same = |theirs: &Arc<Object>| {
-            let same = |pointer| ours.value.pointer(pointer) == theirs.value.pointer(pointer);
+            let same = |pointer| ours.value().pointer(pointer) == theirs.value().pointer(pointer);
             let mut fields = [ours, theirs]
                 .into_iter()
-                .filter_map(|object| object.value.as_object())
+                .filter_map(|object| object.value().as_object())
                 .flat_map(|map| map.keys());
             ["/metadata/uid", "/metadata/labels", "/metadata/annotations", "/metadata/deletionTimestamp"]
                 .into_iter()
@@ -30,7 +30,7 @@ impl<'a> Pass<'a> {
                 && fields.all(|key| {
                     key == "metadata"
                         || key == "status" && !self.rule.reads_parent_status
-                        || ours.value[key] == theirs.value[key]
+                        || ours.value()[key] == theirs.value()[key]
                 })
         };
         self.progress.is_parent_confirmed.set(self.get(step, read)?.first().is_some_and(is_same));

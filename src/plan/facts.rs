@@ -67,7 +67,7 @@ pub struct Met {
 impl Hints {
     pub(super) fn accept(&mut self, live: &Object, fingerprint: u64, met: Option<(u64, Met)>) {
         self.accepted.insert(fingerprint);
-        self.accepted.extend((live.value["kind"] == "Secret").then(|| live.version_hash()));
+        self.accepted.extend(live.is_secret().then(|| live.version_hash()));
         self.met.extend(met);
     }
 

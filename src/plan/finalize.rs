@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::lookup::narrow_selector;
 use super::pass::{Halt, Pass, Pending};
-use super::prune::step_of;
 use super::scope::Reader;
 use super::{Failure, Operation, Phase, Read, Verb, Written};
 use crate::object::{ErrorClass, Object, tracking};
@@ -113,7 +112,7 @@ impl<'a> Pass<'a> {
     }
 
     fn is_orphaned(&self, object: &Object) -> bool {
-        let step = step_of(object).and_then(|name| self.rule.position(Section::Children, name));
+        let step = object.step().and_then(|name| self.rule.position(Section::Children, name));
         step.is_some_and(|at| matches!(&self.rule.steps[at].action, Action::Child(child) if child.orphan))
     }
 

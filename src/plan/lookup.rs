@@ -85,7 +85,7 @@ impl<'a> Pass<'a> {
         let found = self.find(reader, lookup, lookup.optional)?;
         match (&lookup.name, found) {
             (Some(_), found) => Ok(found.first().cloned().map_or(Content::NULL, Content::Object)),
-            (None, found) => Ok(Content::Value(found.iter().map(|object| object.value.clone()).collect())),
+            (None, found) => Ok(Content::Value(found.iter().map(|object| object.value().clone()).collect())),
         }
     }
 

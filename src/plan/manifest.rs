@@ -37,8 +37,8 @@ impl Wanted {
         let owned = || serde_json::from_str::<Value>(applied?).ok();
         let mut data = self.digest.secret_data.iter().filter_map(Value::as_object).flatten();
         live.annotation(&rule.hash_annotation) == Some(&self.digest.hash)
-            && data.all(|(key, value)| live.value["data"][key].as_str().unwrap_or_default() == value)
-            && owned().is_some_and(|owned| fields::covers(&self.shape, &owned, &live.value))
+            && data.all(|(key, value)| live.value()["data"][key].as_str().unwrap_or_default() == value)
+            && owned().is_some_and(|owned| fields::covers(&self.shape, &owned, live.value()))
     }
 
     pub fn into_manifest(self, rule: &Rule) -> (Value, Digest) {
@@ -60,7 +60,7 @@ impl Wanted {
 impl Digest {
     /// Changes when this manifest does, or the live object in more than its status.
     pub fn fingerprint(&self, live: &Object, applied: Option<&str>, rule: &Rule) -> u64 {
-        let metadata = &live.value["metadata"];
+        let metadata = &live.value()["metadata"];
         let version = (live.uid(), metadata.get("generation").unwrap_or(&metadata["resourceVersion"]));
         hash_of((
             (&rule.hash_annotation, &self.hash),
@@ -86,7 +86,7 @@ impl Pass<'_> {
         let is_secret = key.kind.is("", "Secret");
         let decoded = previous.filter(|_| is_secret).map(with_string_data);
         let Rendered { value, mut once } =
-            reader.render(&child.template, decoded.as_ref().or(previous.map(|object| &object.value)))?;
+            reader.render(&child.template, decoded.as_ref().or(previous.map(|object| object.value())))?;
         let mut manifest = into_map(Some(value), "a template")?;
         let metadata = self.metadata(reader, step, child, key, manifest.remove("metadata"))?;
         manifest.insert("metadata".into(), metadata.into());
@@ -187,9 +187,10 @@ pub fn decode(data: &Value) -> Option<String> {
 }
 
 fn with_string_data(secret: &Object) -> Value {
-    let data = secret.value["data"].as_object().into_iter().flatten();
+    let data = secret.value()["data"].as_object().into_iter().flatten();
     let texts = data.filter_map(|(key, value)| Some((key.clone(), Value::from(decode(value)?))));
-    let top = secret.value.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), value.clone()));
+    let top =
+        secret.value().as_object().into_iter().flatten().map(|(key, value)| (key.clone(), value.clone()));
     top.chain([("stringData".into(), texts.collect())]).collect()
 }
 

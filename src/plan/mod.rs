@@ -18,7 +18,6 @@ mod outcome;
 mod parent;
 mod pass;
 mod prune;
-mod readiness;
 mod scope;
 mod secrets;
 mod status;

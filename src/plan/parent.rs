@@ -18,7 +18,7 @@ pub enum Standing {
 
 /// What a rule has to do with a parent, from the parent alone.
 pub fn standing(rule: &Rule, parent: &Object) -> Standing {
-    let scope = Constants { params: &rule.params, parent: &parent.value };
+    let scope = Constants { params: &rule.params, parent: parent.value() };
     let matching = rule.parent.selector.matches(|key| parent.label(key))
         && rule.parent.when.as_ref().is_none_or(|when| when.eval(&scope).unwrap_or(false));
     let holds = |finalizer: String| parent.finalizers().any(|name| name == finalizer);

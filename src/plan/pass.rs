@@ -53,14 +53,14 @@ impl Content {
     pub fn get(&self) -> &Value {
         match self {
             Self::Value(value) => value,
-            Self::Object(object) => &object.value,
+            Self::Object(object) => object.value(),
         }
     }
 
     pub fn into_value(self) -> Value {
         match self {
             Self::Value(value) => value,
-            Self::Object(object) => Arc::unwrap_or_clone(object).value,
+            Self::Object(object) => Arc::unwrap_or_clone(object).into_value(),
         }
     }
 }

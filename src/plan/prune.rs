@@ -6,14 +6,8 @@ use std::sync::Arc;
 use super::pass::{Halt, Pass, Pending};
 use super::scope::Reader;
 use super::{Effect, Element, Failure, Operation, State, Verb, Way, Write, Written};
-use crate::object::tracking::{OWNER_ANNOTATION, Owner};
 use crate::object::{ErrorClass, Kind, Name, Object, ObjectKey};
 use crate::rule::{Child, Section, Step};
-
-/// The name of the step that made a tracked child.
-pub fn step_of(object: &Object) -> Option<&str> {
-    Some(Owner::parse(object.annotation(OWNER_ANNOTATION)?)?.step)
-}
 
 impl<'a> Pass<'a> {
     /// `None` for a kind that is not served, and so has no objects.
@@ -38,7 +32,7 @@ impl<'a> Pass<'a> {
 
     /// Tools that mirror an object into other namespaces copy our marks with it, but not our field manager.
     fn is_copy(&self, object: &Object) -> bool {
-        object.controller_uid().is_none()
+        !object.has_controller()
             && object.applied_fields(&self.rule.field_manager()).is_none()
             && !object.managed_entries().is_empty()
     }
@@ -51,7 +45,7 @@ impl<'a> Pass<'a> {
                 self.owned(reader, child)?.iter().filter(|object| self.is_free_of_others(object)).collect()
             }
             (None, _) => {
-                self.ours(&child.place.kind)?.filter(|object| step_of(object) == Some(&step.name)).collect()
+                self.ours(&child.place.kind)?.filter(|object| object.step() == Some(&step.name)).collect()
             }
         })
     }
@@ -94,7 +88,7 @@ impl<'a> Pass<'a> {
         for retired in &self.rule.retired {
             match self.ours(&retired.kind) {
                 Ok(ours) => {
-                    let made = ours.filter(|object| step_of(object) == Some(&retired.step)).collect();
+                    let made = ours.filter(|object| object.step() == Some(&retired.step)).collect();
                     halts.extend(self.remove_unclaimed(None, made, false)?);
                 }
                 Err(halt) => halts.push(halt),
@@ -118,7 +112,7 @@ impl<'a> Pass<'a> {
             .into_iter()
             .flat_map(|kind| self.ours(kind).into_iter().flatten().map(move |object| (kind, object)));
         let strays = children.filter_map(|(kind, object)| {
-            Some((step_of(object).filter(|step| !is_known(step, kind))?.to_owned(), object.key()))
+            Some((object.step().filter(|step| !is_known(step, kind))?.to_owned(), object.key()))
         });
         strays.filter(|(_, key)| !claims.contains_key(key)).collect()
     }

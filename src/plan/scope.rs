@@ -98,7 +98,8 @@ impl<'a> Reader<'a> {
         let mut element = Element { why: format!("{key}: {}", test.text()), ..Element::new(state) };
         if self.pass.facts.explain {
             let mask = |(text, path, value): (String, Path, Option<Value>)| {
-                let hidden = self.is_secret(&path) && value.as_ref().is_some_and(|value| !value.is_null());
+                let hidden = self.is_secret(&path, self.pass.rule.step_of(&path))
+                    && value.as_ref().is_some_and(|value| !value.is_null());
                 (text, if hidden { Some(MASK.into()) } else { value })
             };
             element.saw = test.explain(self).into_iter().map(mask).collect();
@@ -133,9 +134,10 @@ impl<'a> Reader<'a> {
         if readable { Ok(settled.content.get()) } else { Err(blocked_by(step, settled)) }
     }
 
-    fn is_secret(&self, path: &Path) -> bool {
+    /// `step` is the one that the path reads.
+    fn is_secret(&self, path: &Path, step: Option<usize>) -> bool {
         let rule = self.pass.rule;
-        let (at, rest) = match rule.step_of(path) {
+        let (at, rest) = match step {
             Some(at) => (Some(at), path.segments.get(1..).unwrap_or_default()),
             None if path.root == "parent" => {
                 let mut sensitive = rule.parent.sensitive.iter().filter_map(|query| query.reads().first());
@@ -194,26 +196,23 @@ impl Scope for Reader<'_> {
     fn resolve(&self, path: &Path, uncached: bool) -> Result<&Value, Stop> {
         let local =
             |name: &str| self.locals.iter().rev().find(|(known, _)| *known == name).map(|(_, value)| *value);
+        let step = self.pass.rule.step_of(path);
         let value = match (path.root.as_str(), local(&path.root)) {
             ("wrote", Some(wrote)) => return Ok(&wrote[path.step().unwrap_or_default()]),
             (_, Some(value)) => value,
             ("parent", _) => {
                 self.pass.progress.read_status.update(|read| read || path.reaches_parent_status());
-                &self.pass.facts.parent.value
+                self.pass.facts.parent.value()
             }
             ("params", _) => &self.pass.rule.params,
             ("deleting", _) => &self.pass.deleting,
             _ => {
-                let at = self
-                    .pass
-                    .rule
-                    .step_of(path)
-                    .ok_or_else(|| Stop::Error(format!("`{path}` is not known here")))?;
+                let at = step.ok_or_else(|| Stop::Error(format!("`{path}` is not known here")))?;
                 self.read_uncached.update(|read| read || uncached);
                 self.step_value(at, path, uncached || self.uncached).map_err(|halt| self.block(halt))?
             }
         };
-        if self.is_secret(path) {
+        if self.is_secret(path, step) {
             self.taint();
         }
         Ok(value)

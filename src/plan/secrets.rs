@@ -9,7 +9,6 @@ use serde_json::Value;
 
 use super::manifest::decode;
 use super::{Facts, Objects, Progress, Written};
-use crate::object::Object;
 use crate::rule::{Constants, Rule};
 
 pub const MASK: &str = "***";
@@ -30,7 +29,7 @@ pub struct Secrets {
 impl Secrets {
     pub(super) fn of(rule: &Rule, facts: &Facts, progress: &Progress) -> Self {
         let mut texts = progress.secrets.borrow().clone();
-        let scope = Constants { params: &rule.params, parent: &facts.parent.value };
+        let scope = Constants { params: &rule.params, parent: facts.parent.value() };
         for value in rule.parent.sensitive.iter().flat_map(|path| path.all(&scope)).flatten() {
             texts_in(&value, &mut texts);
         }
@@ -42,7 +41,7 @@ impl Secrets {
         let known =
             children.chain(facts.reads.values().flatten().flatten()).chain(written).chain([&facts.parent]);
         Self {
-            objects: known.filter(|object| is_secret(object)).cloned().collect(),
+            objects: known.filter(|object| object.is_secret()).cloned().collect(),
             texts,
             spellings: OnceLock::new(),
         }
@@ -53,7 +52,7 @@ impl Secrets {
             let data = self
                 .objects
                 .iter()
-                .filter_map(|object| object.value["data"].as_object())
+                .filter_map(|object| object.value()["data"].as_object())
                 .flat_map(|data| data.values());
             let decoded: Vec<String> = data.clone().filter_map(decode).collect();
             // One token is met many times: as drawn, as rendered, and in each Secret that holds it.
@@ -100,10 +99,6 @@ impl Secrets {
             _ => {}
         }
     }
-}
-
-fn is_secret(object: &Object) -> bool {
-    object.value["kind"] == "Secret" && object.value["apiVersion"] == "v1"
 }
 
 /// The text, and its long words and lines.

@@ -51,7 +51,7 @@ impl<'a> Pass<'a> {
 
     pub fn write_status(&self, status: &Value) -> Result<(), Halt> {
         let parent = &self.facts.parent;
-        let live = parent.value.get("status").cloned().map_or_else(|| json!({}), without_nulls);
+        let live = parent.value().get("status").cloned().map_or_else(|| json!({}), without_nulls);
         let fingerprint = hash_of((status, &live));
         if self.written(&parent.key(), Way::Status).is_some()
             || *status != live && !self.facts.hints.accepted.contains(&fingerprint)
@@ -94,7 +94,7 @@ impl Observer<'_> {
     }
 
     fn status(&mut self, rule: &Status) -> Result<Value, Pending> {
-        let live = &self.reader.pass.facts.parent.value["status"];
+        let live = &self.reader.pass.facts.parent.value()["status"];
         let mut status = live.as_object().cloned().unwrap_or_default();
         for (key, tree) in &rule.fields {
             if let Some(value) = self.attempt(&format!("status.fields.{key}"), self.reader.public(tree))? {

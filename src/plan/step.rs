@@ -179,7 +179,9 @@ impl<'a> Pass<'a> {
 /// Applies a step's `ready` test to its value.
 pub fn judge(reader: &Reader, step: &Step, content: Content) -> Result<Ran, Halt> {
     let Some(test) = &step.ready else { return Ok((Element::new(State::Ready), content)) };
-    let reader = reader.with(&[("self", content.get())]);
+    // A cached child is parsed when its value is first asked for.
+    let is_read = test.reads().iter().any(|path| path.root == "self");
+    let reader = reader.with(is_read.then(|| ("self", content.get())).as_slice());
     let element = if reader.holds(Some(test))? {
         Element::new(State::Ready)
     } else {

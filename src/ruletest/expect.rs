@@ -59,7 +59,7 @@ impl Observed<'_> {
             "deleted" => return self.changed(&[Did::Deleted, Did::Recreated], wanted),
             "status" => {
                 let parent = self.server.get(&self.parent.clone()?);
-                parent.map(|parent| parent.value["status"].clone()).unwrap_or_default()
+                parent.map(|parent| parent.value()["status"].clone()).unwrap_or_default()
             }
             "states" => self.states(wanted)?,
             "held" => {
@@ -209,8 +209,8 @@ impl Observed<'_> {
 
 /// A Secret also shows its values decoded, as `stringData`.
 fn readable(object: &Object) -> Value {
-    let mut value = object.value.clone();
-    if let Some(data) = object.value["data"].as_object().filter(|_| object.kind().is("", "Secret")) {
+    let mut value = object.value().clone();
+    if let Some(data) = object.value()["data"].as_object().filter(|_| object.kind().is("", "Secret")) {
         let decode = |data: &Value| String::from_utf8(BASE64_STANDARD.decode(data.as_str()?).ok()?).ok();
         value["stringData"] =
             data.iter().filter_map(|(key, data)| Some((key.clone(), decode(data)?))).collect();

@@ -53,12 +53,12 @@ impl Versions {
 /// Whether the change makes a workload replace its pods.
 pub fn restarts_pods(change: &Change) -> bool {
     let (Some(before), after) = (&change.before, &change.after) else { return false };
-    let (kind, old) = (before.kind(), &before.value["spec"]);
+    let (kind, old) = (before.kind(), &before.value()["spec"]);
     let has_pods = old["template"]["spec"]["containers"].is_array();
     match (change.did, after) {
         (Did::Recreated, _) => has_pods || kind.is("", "Pod"),
         (Did::Updated | Did::Repaired, Some(after)) => {
-            let new = &after.value["spec"];
+            let new = &after.value()["spec"];
             let rolls_out = new["updateStrategy"]["type"] != "OnDelete"
                 && new["paused"] != true
                 && !["Job", "ReplicaSet", "ReplicationController"].contains(&kind.name());
@@ -71,7 +71,7 @@ pub fn restarts_pods(change: &Change) -> bool {
 
 /// All but the status and the marks, so that what the server would default shows too.
 fn whole(rule: &Rule, object: &Object) -> Value {
-    let mut value = object.value.clone();
+    let mut value = object.value().clone();
     if let Some(fields) = value.as_object_mut() {
         fields.remove("status");
     }
@@ -81,12 +81,12 @@ fn whole(rule: &Rule, object: &Object) -> Value {
 /// Only what the rule sets: the rest of a new object, such as its cluster IP, would differ on a real run.
 fn applied(rule: &Rule, object: &Object) -> Value {
     let set = object.applied_fields(&rule.field_manager()).and_then(|set| serde_json::from_str(set).ok());
-    let mut value = set.map_or_else(|| object.value.clone(), |set| extract(&object.value, &set));
+    let mut value = set.map_or_else(|| object.value().clone(), |set| extract(object.value(), &set));
     if let Some(metadata) = value.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.retain(|key, _| !["name", "namespace", "ownerReferences"].contains(&key.as_str()));
     }
     if let Some(fields) = value.as_object_mut() {
-        fields.extend(["apiVersion", "kind"].map(|key| (key.into(), object.value[key].clone())));
+        fields.extend(["apiVersion", "kind"].map(|key| (key.into(), object.value()[key].clone())));
     }
     without_marks(rule, value)
 }
@@ -107,7 +107,7 @@ fn without_marks(rule: &Rule, mut value: Value) -> Value {
 }
 
 fn status(parent: &Object) -> Value {
-    let mut status = parent.value.get("status").cloned().unwrap_or_else(|| Map::new().into());
+    let mut status = parent.value().get("status").cloned().unwrap_or_else(|| Map::new().into());
     let conditions = status.get_mut("conditions").and_then(Value::as_array_mut);
     for condition in conditions.into_iter().flatten().filter_map(Value::as_object_mut) {
         condition.remove("lastTransitionTime");

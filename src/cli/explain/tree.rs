@@ -156,13 +156,13 @@ impl Explanation {
 /// The server may answer a write with what it holds already.
 fn is_real(change: &Change) -> bool {
     let [before, after] =
-        [&change.before, &change.after].map(|side| side.as_ref().map(|object| &object.value));
+        [&change.before, &change.after].map(|side| side.as_ref().map(|object| object.value()));
     change.did != Did::Marked && before != after
 }
 
 fn why_ignored(rule: &Rule, report: &Report) -> String {
     let (parent, wanted) = (&report.parent, &rule.parent);
-    let scope = Constants { params: &rule.params, parent: &parent.value };
+    let scope = Constants { params: &rule.params, parent: parent.value() };
     match &wanted.when {
         _ if !wanted.selector.matches(|key| parent.label(key)) => {
             format!("its labels do not match `parent.selector`: {}", wanted.selector)

@@ -7,16 +7,16 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use super::Role;
-use crate::cluster::packed::{Header, Packed, Packer};
+use crate::cluster::header::Header;
 use crate::cluster::{Listener, Urgency};
 use crate::object::tracking::{self, Owner, RULE_LABEL};
-use crate::object::{Name, Selector};
+use crate::object::{Name, Object, Packed, Packer, Selector};
 
 struct Entry {
     revision: u64,
     /// For a child: `rule/namespace/name` of its parent.
     owner: Option<Arc<str>>,
-    packed: Packed,
+    packed: Arc<Packed>,
 }
 
 struct Subscriber {
@@ -90,7 +90,7 @@ impl Contents {
         self.subscribers.remove(&id);
     }
 
-    pub fn get(&self, name: &Name) -> Option<Packed> {
+    pub fn get(&self, name: &Name) -> Option<Arc<Packed>> {
         self.entries.get(name).map(|entry| entry.packed.clone())
     }
 
@@ -109,11 +109,11 @@ impl Contents {
         names
     }
 
-    pub fn children_of(&self, rule: &str, parent: &Name) -> Vec<Packed> {
+    pub fn children_of(&self, rule: &str, parent: &Name) -> Vec<(Name, Arc<Packed>)> {
         let owner: Arc<str> = format!("{rule}/{parent}").into();
         let owned =
             self.by_owner.range((owner.clone(), Name::from(""))..).take_while(|(found, _)| *found == owner);
-        owned.filter_map(|(_, name)| self.get(name)).collect()
+        owned.filter_map(|(_, name)| Some((name.clone(), self.get(name)?))).collect()
     }
 
     pub fn listed(&mut self, header: &Header, json: &[u8]) {
@@ -144,10 +144,16 @@ impl Contents {
         }
     }
 
-    pub fn record(&mut self, header: &Header, json: &[u8]) {
-        let seen = self.seen.get("").or_else(|| self.seen.get(header.name().namespace()));
-        if header.revision() > seen.copied().unwrap_or(0) {
+    pub fn record(&mut self, object: &Object, header: &Header, json: &[u8]) {
+        let (name, revision) = (object.name(), header.revision());
+        let seen = self.seen.get("").or_else(|| self.seen.get(name.namespace()));
+        if revision > seen.copied().unwrap_or(0) {
             self.put(header, json, Urgency::Edited);
+        }
+        if let Some(entry) =
+            self.entries.get(&name).filter(|entry| revision != 0 && entry.revision == revision)
+        {
+            entry.packed.learn(object);
         }
     }
 

@@ -9,7 +9,7 @@ use futures::future::{join_all, try_join_all};
 use tokio::sync::Notify;
 
 use super::{Role, Shared};
-use crate::cluster::packed::Header;
+use crate::cluster::header::Header;
 use crate::cluster::stream::Detail;
 use crate::cluster::{Cluster, Url, back_off};
 use crate::object::tracking::RULE_LABEL;

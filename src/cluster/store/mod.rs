@@ -11,9 +11,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::packed::Header;
+use super::api::malformed;
+use super::header::Header;
 use super::{Cluster, Listener};
-use crate::object::{ApiError, Kind, Name, Object, Selector};
+use crate::object::{ApiError, Kind, Name, Object, ObjectKey, Packed, Selector};
 use crate::plan::Objects;
 use contents::Contents;
 
@@ -81,10 +82,10 @@ impl Store {
     }
 
     /// Takes in the reply to a request of our own, so that no later pass sees an older object.
-    pub fn record(&self, header: &Header, json: &[u8]) {
+    pub fn record(&self, object: &Object, header: &Header, json: &[u8]) {
         // No watch event would ever take another shard's parent out again.
         if self.shard.matches(|key| header.label(key)) {
-            self.shared.contents.lock().record(header, json);
+            self.shared.contents.lock().record(object, header, json);
         }
     }
 
@@ -114,9 +115,15 @@ impl Subscription {
     }
 
     pub fn get(&self, name: &Name) -> Result<Option<Arc<Object>>, ApiError> {
-        let shared = &self.store.shared;
-        let packed = shared.contents.lock().get(name);
-        packed.map(|packed| packed.unpack(&shared.kind)).transpose()
+        let packed = self.store.shared.contents.lock().get(name);
+        packed.map(|packed| self.unpack(name.clone(), packed)).transpose()
+    }
+
+    fn unpack(&self, name: Name, packed: Arc<Packed>) -> Result<Arc<Object>, ApiError> {
+        packed
+            .unpack(ObjectKey { kind: self.store.shared.kind.clone(), name })
+            .map(Arc::new)
+            .map_err(malformed)
     }
 
     /// The parents that this subscriber follows.
@@ -126,9 +133,8 @@ impl Subscription {
 
     pub async fn children_of(&self, rule: &str, parent: &Name) -> Result<Objects, ApiError> {
         self.synced().await?;
-        let shared = &self.store.shared;
-        let packed = shared.contents.lock().children_of(rule, parent);
-        packed.iter().map(|packed| packed.unpack(&shared.kind)).collect()
+        let packed = self.store.shared.contents.lock().children_of(rule, parent);
+        packed.into_iter().map(|(name, packed)| self.unpack(name, packed)).collect()
     }
 }
 

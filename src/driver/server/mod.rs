@@ -97,7 +97,7 @@ impl Server {
     pub fn put(&mut self, value: Value) -> Result<Arc<Object>, ApiError> {
         let given = Object::from(value);
         let (kind, mut managers) = (given.kind(), managers_of(&given));
-        let mut value = given.value;
+        let mut value = given.into_value();
         let text = |field: &str| value["metadata"][field].as_str().unwrap_or_default().to_owned();
         let (name, namespace) = (text("name"), text("namespace"));
         if kind.name().is_empty() || kind.api_version().is_empty() {
@@ -122,10 +122,10 @@ impl Server {
         if let Some(live) = &live {
             managers = managers_of(live);
             if value["status"].is_null() {
-                value["status"] = live.value["status"].clone();
+                value["status"] = live.value()["status"].clone();
             }
             if value["metadata"]["finalizers"].is_null() {
-                value["metadata"]["finalizers"] = live.value["metadata"]["finalizers"].clone();
+                value["metadata"]["finalizers"] = live.value()["metadata"]["finalizers"].clone();
             }
         }
         self.commit(live.as_ref(), value, managers, None)
@@ -134,7 +134,7 @@ impl Server {
     /// A JSON merge patch by another writer. It may set the status too.
     pub fn patch(&mut self, key: &ObjectKey, patch: &Value) -> Result<Arc<Object>, ApiError> {
         let live = self.objects.get(key).cloned().ok_or_else(|| not_found(key))?;
-        let mut value = live.value.clone();
+        let mut value = live.value().clone();
         merge_patch(&mut value, patch);
         if Object::from(value.clone()).key() != *key {
             return Err(invalid(format!("a patch cannot change the kind, namespace or name of {key}")));
@@ -151,7 +151,7 @@ impl Server {
             return Ok(Written::Gone);
         }
         if !live.is_deleting() {
-            let mut value = live.value.clone();
+            let mut value = live.value().clone();
             value["metadata"]["deletionTimestamp"] = self.timestamp();
             advance_generation(&mut value);
             self.store(value, &managers_of(&live));
@@ -186,7 +186,7 @@ impl Server {
                 Err(ApiError::new(ErrorClass::NotFound, format!("{} has no status subresource", key.kind)))
             }
             (Operation::Status(status), Some(live)) => {
-                let mut value = live.value.clone();
+                let mut value = live.value().clone();
                 value["status"] = status.clone();
                 self.commit(Some(&live), value, managers_of(&live), None)
             }
@@ -206,7 +206,7 @@ impl Server {
             fields.remove("status");
         }
         let mut managers = live.map(|live| managers_of(live)).unwrap_or_default();
-        let mut value = live.map(|live| live.value.clone()).unwrap_or_default();
+        let mut value = live.map(|live| live.value().clone()).unwrap_or_default();
         let set = field_set::of(&manifest);
         if let Some(earlier) = managers.remove(manager) {
             field_set::remove_dropped(&mut value, &earlier, &set);
@@ -239,20 +239,20 @@ impl Server {
             return Ok(self.store(value, &managers));
         };
         for field in BOOKKEEPING {
-            value["metadata"][field] = live.value["metadata"][field].clone();
+            value["metadata"][field] = live.value()["metadata"][field].clone();
         }
         drop_empty_fields(&mut value);
         for (_, set) in managers.iter_mut().filter(|(manager, _)| Some(manager.as_str()) != author) {
-            field_set::keep_unchanged(set, &live.value, &value);
+            field_set::keep_unchanged(set, live.value(), &value);
         }
-        if value == live.value && managers == managers_of(live) {
+        if value == *live.value() && managers == managers_of(live) {
             return Ok(live.clone());
         }
         let has_status = self.kind(&kind).has_status;
         let counts = |field: &&String| *field != "metadata" && !(has_status && *field == "status");
         let fields =
-            [&value, &live.value].into_iter().filter_map(Value::as_object).flat_map(|map| map.keys());
-        let changed = fields.filter(|field| counts(field) && value[*field] != live.value[*field]).count();
+            [&value, live.value()].into_iter().filter_map(Value::as_object).flat_map(|map| map.keys());
+        let changed = fields.filter(|field| counts(field) && value[*field] != live.value()[*field]).count();
         if changed > 0 {
             advance_generation(&mut value);
         }
@@ -302,7 +302,7 @@ impl Server {
         self.objects.remove(&gone.key());
         let is_namespace = gone.kind().is("", "Namespace");
         let is_garbage = |object: &&Arc<Object>| {
-            let owners = items(&object.value["metadata"]["ownerReferences"]);
+            let owners = items(&object.value()["metadata"]["ownerReferences"]);
             let exists = |owner: &Value| self.objects().any(|other| owner["uid"] == other.uid());
             owners.iter().any(|owner| owner["uid"] == gone.uid()) && !owners.iter().any(exists)
                 || is_namespace && object.name().namespace() == gone.name().name()

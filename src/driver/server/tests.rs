@@ -26,7 +26,7 @@ fn apply(
 }
 
 fn is_met(manifest: &Value, object: &Object) -> bool {
-    covers(manifest, &serde_json::from_str(object.applied_fields("us").unwrap()).unwrap(), &object.value)
+    covers(manifest, &serde_json::from_str(object.applied_fields("us").unwrap()).unwrap(), object.value())
 }
 
 #[test]
@@ -39,11 +39,11 @@ fn writes_are_guarded_by_uid_and_version() {
     assert_eq!(same.resource_version(), first.resource_version());
 
     let observed = server.patch(&first.key(), &yaml("{status: {replicas: 1}}")).unwrap();
-    assert_eq!(observed.value["metadata"]["generation"], 1);
+    assert_eq!(observed.value()["metadata"]["generation"], 1);
     assert_eq!(apply(&mut server, Some(&first), &manifest).unwrap_err(), ErrorClass::Conflict);
     let scaled = apply(&mut server, Some(&observed), &deployment("{replicas: 2}")).unwrap();
-    assert_eq!(scaled.value["metadata"]["generation"], 2);
-    assert_eq!(scaled.value["status"]["replicas"], 1);
+    assert_eq!(scaled.value()["metadata"]["generation"], 2);
+    assert_eq!(scaled.value()["status"]["replicas"], 1);
 
     server.delete(&first.key()).unwrap();
     assert_eq!(apply(&mut server, Some(&scaled), &manifest).unwrap_err(), ErrorClass::Conflict);
@@ -81,9 +81,9 @@ fn an_apply_removes_what_it_dropped_and_leaves_the_rest() {
         apply(&mut server, None, &deployment("{a: {b: 1}, env: [{name: a}, {name: b}]}")).unwrap().key();
     let edited = server.patch(&key, &yaml("{spec: {c: 1, env: [{name: a}, {name: b}, {name: c}]}}")).unwrap();
     let applied = apply(&mut server, Some(&edited), &deployment("{env: [{name: b}]}")).unwrap();
-    assert_eq!(applied.value["spec"], yaml("{c: 1, env: [{name: b}, {name: c}]}"));
+    assert_eq!(applied.value()["spec"], yaml("{c: 1, env: [{name: b}, {name: c}]}"));
     let ours = serde_json::from_str(applied.applied_fields("us").unwrap()).unwrap();
-    assert_eq!(extract(&applied.value, &ours), yaml("{spec: {env: [{name: b}]}}"));
+    assert_eq!(extract(applied.value(), &ours), yaml("{spec: {env: [{name: b}]}}"));
 }
 
 #[test]
@@ -126,5 +126,5 @@ fn a_crd_gives_scope_and_defaults() {
     );
     let thing =
         &server.load(&[yaml("{apiVersion: a.b/v1, kind: Thing, metadata: {name: x}}"), crd]).unwrap()[0];
-    assert_eq!((thing.name().as_str(), &thing.value["spec"]), ("x", &json!({"size": 3})));
+    assert_eq!((thing.name().as_str(), &thing.value()["spec"]), ("x", &json!({"size": 3})));
 }

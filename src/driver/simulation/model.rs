@@ -54,12 +54,12 @@ impl Version {
 
     /// What each child's `text` should say.
     pub fn text(self, parent: &Object) -> String {
-        format!("{} {}", if self == Self::Reworded { "two" } else { "one" }, parent.value["spec"]["text"])
+        format!("{} {}", if self == Self::Reworded { "two" } else { "one" }, parent.value()["spec"]["text"])
     }
 
     /// The children that a step should have; `None` where nothing proves what those are.
     pub fn wanted(self, step: &str, parent: &Object, config: Option<&Object>) -> Option<Vec<ObjectKey>> {
-        let (spec, name) = (&parent.value["spec"], parent.name());
+        let (spec, name) = (&parent.value()["spec"], parent.name());
         let one =
             |is_wanted: bool| Some(is_wanted.then(|| child_key(name.name(), step)).into_iter().collect());
         let suffix = if self == Self::Renamed { "-new" } else { "" };
@@ -72,7 +72,7 @@ impl Version {
             _ if spec["invalid"] == true => None,
             ("token", _) => one(true),
             ("item", _) => Some(items(&spec["items"]).iter().map(item).collect()),
-            ("gated", _) => one(config?.value["data"]["open"] == "yes" && spec["gated"] == true),
+            ("gated", _) => one(config?.value()["data"]["open"] == "yes" && spec["gated"] == true),
             (flag, _) => one(spec[flag] == true),
         }
     }
@@ -130,7 +130,7 @@ pub fn collect_garbage(server: &mut Server) {
 impl Event {
     /// Does nothing to an object that is not there.
     pub fn happen(&self, server: &mut Server) {
-        let spec = |parent| server.get(&parent_key(parent)).map(|parent| parent.value["spec"].clone());
+        let spec = |parent| server.get(&parent_key(parent)).map(|parent| parent.value()["spec"].clone());
         let (key, patch) = match *self {
             Self::Toggle(parent, item @ ("x" | "y")) => {
                 let has = |wanted: &str| {
@@ -173,8 +173,8 @@ fn drift(server: &mut Server, key: &ObjectKey, how: Drift) {
     let mut stranger = bare(key);
     let live = server.get(key).cloned();
     if let (Some(live), Drift::Impersonate | Drift::Mirror) = (&live, how) {
-        stranger["metadata"]["labels"] = live.value["metadata"]["labels"].clone();
-        stranger["metadata"]["annotations"] = live.value["metadata"]["annotations"].clone();
+        stranger["metadata"]["labels"] = live.value()["metadata"]["labels"].clone();
+        stranger["metadata"]["annotations"] = live.value()["metadata"]["annotations"].clone();
     }
     stranger["metadata"]["labels"][FOREIGN] = "yes".into();
     match how {

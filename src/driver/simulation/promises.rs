@@ -56,7 +56,7 @@ impl Deed<'_> {
     pub fn check(&self) -> Result<(), String> {
         let &Self { version, parent, key, before, server, evidence } = self;
         let after = server.get(key).map(Arc::as_ref);
-        let is_idle = before.zip(after).is_some_and(|(before, after)| before.value == after.value);
+        let is_idle = before.zip(after).is_some_and(|(before, after)| before.value() == after.value());
         ensure(!is_idle, || format!("promise 1: a write changed nothing in {key}"))?;
         if *key == parent_key(parent) {
             return Ok(());
@@ -71,7 +71,10 @@ impl Deed<'_> {
             }
             (Some(before), Some(after)) => {
                 let keeps = |pointer| {
-                    before.value.pointer(pointer).is_none_or(|old| after.value.pointer(pointer) == Some(old))
+                    before
+                        .value()
+                        .pointer(pointer)
+                        .is_none_or(|old| after.value().pointer(pointer) == Some(old))
                 };
                 ensure(keeps("/metadata/labels/theirs") && keeps("/spec/replicas"), || {
                     format!("promise 2: another writer's field in {key} was overwritten")
@@ -87,7 +90,7 @@ impl Deed<'_> {
 
     fn check_creation(&self, created: &Object) -> Result<(), String> {
         let &Self { parent, key, server, .. } = self;
-        let token = |secret: &Object| secret.value["data"]["token"].clone();
+        let token = |secret: &Object| secret.value()["data"]["token"].clone();
         if *key == child_key(parent, "token") {
             let copy = server.get(&child_key(parent, "copy")).map_or(Value::Null, |copy| token(copy));
             return ensure(copy.is_null() || copy == token(created), || {
@@ -115,8 +118,8 @@ pub fn check_converged(version: Version, server: &Server) -> Result<(), String> 
         let is_taken = |key: &ObjectKey| {
             server.get(key).is_some_and(|live| maker(live).is_none_or(|(_, by)| by != name))
         };
-        let (spec, worker) = (&parent.value["spec"], child_key(name, "worker"));
-        let is_busy = server.get(&worker).is_some_and(|worker| worker.value["status"]["busy"] == true);
+        let (spec, worker) = (&parent.value()["spec"], child_key(name, "worker"));
+        let is_busy = server.get(&worker).is_some_and(|worker| worker.value()["status"]["busy"] == true);
         for step in STEPS {
             let is_stuck = match step {
                 "copy" => spec["copy"] == true && is_taken(&child_key(name, "token")),
@@ -131,7 +134,7 @@ pub fn check_converged(version: Version, server: &Server) -> Result<(), String> 
             let keys: Vec<ObjectKey> = live.iter().map(|child| child.key()).collect();
             ensure(keys == wanted, || format!("{name} settled with {keys:?} for `{step}`, not {wanted:?}"))?;
             for child in live.iter().filter(|child| child.kind().name() == "ConfigMap") {
-                ensure(child.value["data"]["text"] == version.text(parent), || {
+                ensure(child.value()["data"]["text"] == version.text(parent), || {
                     format!("promise 2: {} was not repaired", child.key())
                 })?;
             }

@@ -112,7 +112,7 @@ impl Pass<'_> {
             }
             // The pass must learn that the status was read.
             _ if path.reaches_parent_status() => return None,
-            (None, "parent") => (&self.facts.parent.value, &path.segments[..]),
+            (None, "parent") => (self.facts.parent.value(), &path.segments[..]),
             (None, "params") => (&self.rule.params, &path.segments[..]),
             (None, "deleting") => (&self.deleting, &path.segments[..]),
             // An element follows from its index and from `each`.

@@ -110,7 +110,7 @@ impl Case {
     }
 
     fn child(&self, name: &str) -> String {
-        self.world.server.get(&key("v1", "ConfigMap", name)).unwrap().value.to_string()
+        self.world.server.get(&key("v1", "ConfigMap", name)).unwrap().value().to_string()
     }
 }
 
@@ -189,7 +189,7 @@ fn a_secret_in_an_unchanged_child_stays_masked() {
     let rule = format!("{RULE}  status: {{fields: {{a: '{{{{children.child.data.a}}}}'}}}}\n")
         .replace("$.lookups.early", "$.lookups.secret");
     let mut case = Case::settled(&rule, "'{{b64dec lookups.secret.data.a}}'");
-    assert_eq!(case.pass_after(&Change::Time).parent.value["status"]["a"], "***");
+    assert_eq!(case.pass_after(&Change::Time).parent.value()["status"]["a"], "***");
 }
 
 #[test]
@@ -197,7 +197,7 @@ fn a_value_that_a_rule_edit_calls_sensitive_is_masked() {
     let rule = format!("{RULE}  status: {{fields: {{a: '{{{{children.child.data.a}}}}'}}}}\n");
     let mut case = Case::settled(&rule, "'{{parent.spec.due}}'");
     let report = case.pass_after(&Change::Rule("kind: A}", "kind: A, sensitive: [$.parent.spec.due]}"));
-    assert_eq!(report.parent.value["status"]["a"], "***");
+    assert_eq!(report.parent.value()["status"]["a"], "***");
 }
 
 #[test]
@@ -216,7 +216,7 @@ fn a_var_from_before_the_finalizer_was_added_is_not_taken_for_current() {
         .replace("{name: child,", "{name: child, namespace: elsewhere,");
     let case = Case::settled(&rule, "'{{vars.inner}}'");
     let child = ObjectKey { name: Name::new("elsewhere", "child"), ..key("v1", "ConfigMap", "") };
-    assert_eq!(case.world.server.get(&child).unwrap().value["data"]["a"], r#"["krule.dev/a"]"#);
+    assert_eq!(case.world.server.get(&child).unwrap().value()["data"]["a"], r#"["krule.dev/a"]"#);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::object::{Object, items};
+use super::{ObjectKey, items};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Readiness {
@@ -11,13 +11,13 @@ pub enum Readiness {
     Failed(String),
 }
 
-pub fn readiness(object: &Object) -> Readiness {
-    let (spec, status) = (&object.value["spec"], &object.value["status"]);
+pub fn readiness(key: &ObjectKey, value: &Value) -> Readiness {
+    let (spec, status) = (&value["spec"], &value["status"]);
     let condition =
         |name: &str| items(&status["conditions"]).iter().find(|condition| condition["type"] == name);
     let is_true = |name| condition(name).is_some_and(|condition| condition["status"] == "True");
     let count = |field: &str| status[field].as_i64().unwrap_or(0);
-    let generation = object.value["metadata"]["generation"].as_i64().unwrap_or(0);
+    let generation = value["metadata"]["generation"].as_i64().unwrap_or(0);
     let is_behind =
         |observer: &Value| observer["observedGeneration"].as_i64().is_some_and(|seen| seen < generation);
     let at_least = |field: &str, wanted: i64| {
@@ -26,9 +26,8 @@ pub fn readiness(object: &Object) -> Readiness {
     let unless = |holds: bool, why: &str| (!holds).then(|| why.to_owned());
     let replicas = spec["replicas"].as_i64().unwrap_or(1);
     let is_rolled = spec["updateStrategy"]["type"] != "OnDelete";
-    let kind = object.kind();
 
-    let unready = match (kind.group(), kind.name()) {
+    let unready = match (key.kind.group(), key.kind.name()) {
         ("apps", "Deployment" | "StatefulSet" | "DaemonSet") if count("observedGeneration") < generation => {
             Some(BEHIND.into())
         }
@@ -51,11 +50,7 @@ pub fn readiness(object: &Object) -> Readiness {
         ("batch", "Job") if is_true("Failed") => {
             let cause = condition("Failed")
                 .and_then(|failed| failed["message"].as_str().or(failed["reason"].as_str()));
-            return Readiness::Failed(format!(
-                "{} has failed: {}",
-                object.key(),
-                cause.unwrap_or("no reason given")
-            ));
+            return Readiness::Failed(format!("{key} has failed: {}", cause.unwrap_or("no reason given")));
         }
         ("batch", "Job") => unless(is_true("Complete"), "the Job is not complete"),
         ("", "Pod") => unless(is_true("Ready") || status["phase"] == "Succeeded", "the Pod is not Ready"),
@@ -142,7 +137,7 @@ mod tests {
             let text = format!(
                 "{{apiVersion: {api_version}, kind: {name}, metadata: {{name: x, generation: 2}}, {rest}}}"
             );
-            match readiness(&crate::yaml::from_str(&text).unwrap().into()) {
+            match crate::object::Object::from(crate::yaml::from_str(&text).unwrap()).readiness() {
                 Readiness::Ready => assert_eq!(expected, "Ready", "{text}"),
                 Readiness::Unready(why) | Readiness::Failed(why) => {
                     assert!(expected != "Ready" && why.contains(expected), "{text}: {why}")

@@ -1,4 +1,4 @@
-//! The two cheap forms of an object: its header, and its compressed JSON.
+//! Reads an object from the API server's JSON: its header alone, or all of it.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -48,7 +48,7 @@ impl<'a> Header<'a> {
     }
 
     pub fn of(object: &'a Object) -> Result<Self, ApiError> {
-        Self::deserialize(&object.value["metadata"]).map_err(malformed)
+        Self::deserialize(&object.value()["metadata"]).map_err(malformed)
     }
 
     pub fn name(&self) -> Name {
@@ -69,51 +69,6 @@ impl<'a> Header<'a> {
 
     pub fn has_finalizer(&self, name: &str) -> bool {
         self.finalizers.iter().flatten().any(|held| held.0 == name)
-    }
-}
-
-/// Objects from one template differ in a few bytes, so each is compressed against the first of its family.
-#[derive(Clone)]
-pub struct Packed {
-    bytes: Box<[u8]>,
-    dictionary: Arc<[u8]>,
-}
-
-#[derive(Default)]
-pub struct Packer {
-    dictionaries: HashMap<String, Arc<[u8]>>,
-}
-
-const MAX_DICTIONARY_BYTES: usize = 16 << 10;
-/// Families are named by annotations, which anyone can write.
-const MAX_DICTIONARIES: usize = 256;
-
-impl Packer {
-    pub fn pack(&mut self, family: &str, json: &[u8]) -> Packed {
-        let dictionary = self.dictionaries.get(family).cloned().unwrap_or_else(|| {
-            if self.dictionaries.len() >= MAX_DICTIONARIES {
-                return Arc::default();
-            }
-            self.dictionaries
-                .entry(family.into())
-                .or_insert(json.get(..MAX_DICTIONARY_BYTES).unwrap_or(json).into())
-                .clone()
-        });
-        Packed {
-            bytes: lz4_flex::block::compress_prepend_size_with_dict(json, &dictionary).as_slice().into(),
-            dictionary,
-        }
-    }
-}
-
-impl Packed {
-    pub fn json(&self) -> Result<Vec<u8>, ApiError> {
-        lz4_flex::block::decompress_size_prepended_with_dict(&self.bytes, &self.dictionary)
-            .map_err(ApiError::unavailable)
-    }
-
-    pub fn unpack(&self, kind: &Kind) -> Result<Arc<Object>, ApiError> {
-        parse(kind, &self.json()?)
     }
 }
 

@@ -1,0 +1,37 @@
+//! All that a pass asks of a child that it leaves alone. A cache remembers this, and so spares the pass a parse.
+
+use serde_json::Value;
+
+use super::readiness::{Readiness, readiness};
+use super::tracking::{OWNER_ANNOTATION, Owner};
+use super::{ObjectKey, hash_of, items};
+
+/// There is one for each cached object, so UIDs are kept as hashes.
+#[derive(Clone)]
+pub struct Gist {
+    pub version: u64,
+    pub controller: Option<u64>,
+    pub step: Option<Box<str>>,
+    pub is_deleting: bool,
+    pub is_ready: bool,
+}
+
+impl Gist {
+    pub fn of(key: &ObjectKey, value: &Value) -> Self {
+        let metadata = &value["metadata"];
+        let text = |field: &str| metadata[field].as_str().unwrap_or_default();
+        let owner = metadata["annotations"][OWNER_ANNOTATION].as_str().and_then(Owner::parse);
+        Self {
+            version: hash_of((text("uid"), text("resourceVersion"))),
+            controller: controller_uid(value).map(hash_of),
+            step: owner.map(|owner| owner.step.into()),
+            is_deleting: !text("deletionTimestamp").is_empty(),
+            is_ready: readiness(key, value) == Readiness::Ready,
+        }
+    }
+}
+
+pub fn controller_uid(value: &Value) -> Option<&str> {
+    let owners = items(&value["metadata"]["ownerReferences"]);
+    owners.iter().find(|owner| owner["controller"] == true)?["uid"].as_str()
+}

@@ -1,0 +1,106 @@
+//! An object as a cache keeps it: compressed JSON.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use super::{Body, Gist, Object, ObjectKey};
+
+/// Objects from one template differ in a few bytes, so each is compressed against the first of its family.
+pub struct Packed {
+    bytes: Box<[u8]>,
+    dictionary: Arc<[u8]>,
+    /// Known once this version has been parsed, which also proves that it can be.
+    gist: OnceLock<Gist>,
+}
+
+#[derive(Default)]
+pub struct Packer {
+    dictionaries: HashMap<String, Arc<[u8]>>,
+}
+
+const MAX_DICTIONARY_BYTES: usize = 16 << 10;
+/// Families are named by annotations, which anyone can write.
+const MAX_DICTIONARIES: usize = 256;
+
+impl Packer {
+    pub fn pack(&mut self, family: &str, json: &[u8]) -> Arc<Packed> {
+        let dictionary = self.dictionaries.get(family).cloned().unwrap_or_else(|| {
+            if self.dictionaries.len() >= MAX_DICTIONARIES {
+                return Arc::default();
+            }
+            self.dictionaries
+                .entry(family.into())
+                .or_insert(json.get(..MAX_DICTIONARY_BYTES).unwrap_or(json).into())
+                .clone()
+        });
+        let bytes = lz4_flex::block::compress_prepend_size_with_dict(json, &dictionary).as_slice().into();
+        Arc::new(Packed { bytes, dictionary, gist: OnceLock::new() })
+    }
+}
+
+impl Packed {
+    pub fn json(&self) -> Result<Vec<u8>, serde_json::Error> {
+        lz4_flex::block::decompress_size_prepended_with_dict(&self.bytes, &self.dictionary)
+            .map_err(serde::de::Error::custom)
+    }
+
+    /// Parses the object the first time. After that, it is parsed only if more than its gist is asked for.
+    pub fn unpack(self: Arc<Self>, key: ObjectKey) -> Result<Object, serde_json::Error> {
+        if let Some(gist) = self.gist.get().cloned() {
+            return Ok(Object { key, gist, body: OnceLock::new(), packed: Some(self) });
+        }
+        let object = Object::parse(&key.kind, &self.json()?)?;
+        self.learn(&object);
+        Ok(object)
+    }
+
+    /// Takes the gist from the same version of the object, parsed elsewhere.
+    pub fn learn(&self, parsed: &Object) {
+        self.gist.get_or_init(|| parsed.gist.clone());
+    }
+
+    pub(super) fn body(&self, key: &ObjectKey) -> Result<Body, serde_json::Error> {
+        Body::parse(&key.kind, &self.json()?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::object::{Kind, Name, Readiness};
+
+    fn key() -> ObjectKey {
+        ObjectKey { kind: Kind::new("v1", "Service"), name: Name::new("team", "web") }
+    }
+
+    #[test]
+    fn a_second_unpacking_gives_the_same_object_and_parses_it_only_when_read() {
+        let service = json!({"spec": {"type": "ClusterIP"}, "metadata": {
+            "name": "web", "namespace": "team", "uid": "u", "resourceVersion": "7", "deletionTimestamp": "now",
+            "annotations": {"krule.dev/owner": "rule/step/team/shop"},
+            "ownerReferences": [{"uid": "other"}, {"uid": "shop", "controller": true}],
+            "managedFields": [{"manager": "us", "operation": "Apply", "fieldsV1": {"f:spec": {}}}],
+        }});
+        let packed = Packer::default().pack("", service.to_string().as_bytes());
+        let [first, second] = [(); 2].map(|()| packed.clone().unpack(key()).unwrap());
+        for object in [&first, &second] {
+            assert_eq!((object.key(), object.step(), object.is_deleting()), (key(), Some("step"), true));
+            assert!(object.is_controlled_by("shop") && !object.is_controlled_by("other"));
+            assert_eq!((object.readiness(), object.version_hash()), (Readiness::Ready, first.version_hash()));
+        }
+        assert!(second.body.get().is_none());
+        assert_eq!(second.value(), first.value());
+        assert_eq!(second.applied_fields("us"), Some(r#"{"f:spec":{}}"#));
+    }
+
+    /// Taken for an empty object, it would have its `$once` values drawn anew.
+    #[test]
+    fn what_cannot_be_parsed_is_an_error_each_time() {
+        let deep = format!(r#"{{"spec": {}{}}}"#, "[".repeat(200), "]".repeat(200));
+        let packed = Packer::default().pack("", deep.as_bytes());
+        assert!(packed.clone().unpack(key()).is_err());
+        assert!(packed.unpack(key()).is_err());
+    }
+}
