@@ -105,6 +105,14 @@ impl Tree {
         }
     }
 
+    /// The path whose value the tree gives, if it is nothing but that path.
+    pub fn alias(&self) -> Option<&Path> {
+        match &self.root {
+            Part::Template { template: Template::Lone(expr), .. } => expr.source(),
+            _ => None,
+        }
+    }
+
     pub fn span(&self) -> Span {
         self.span
     }

@@ -99,7 +99,7 @@ impl Pass<'_> {
 
     fn hash_path(&self, path: &Path, hasher: &mut DefaultHasher) -> Option<()> {
         let (value, segments) = match (self.rule.step_of(path), path.root.as_str()) {
-            (Some(at), "vars") => return self.step_hash(at).map(|hash| hash.hash(hasher)),
+            (Some(at), "vars") => return self.hash_var(at, path.segments.get(1..)?, hasher),
             (Some(at), root) => {
                 let slot = &self.progress.slots[at];
                 let settled = slot.cached.get();
@@ -118,17 +118,35 @@ impl Pass<'_> {
             // An element follows from its index and from `each`.
             (None, _) => return Some(()),
         };
-        narrow(value, segments).hash(hasher);
+        narrow(value, segments.iter()).hash(hasher);
+        Some(())
+    }
+
+    /// Rules often give a short name to the whole spec, so such a var counts only as far as it is read.
+    fn hash_var(&self, at: usize, rest: &[Segment], hasher: &mut DefaultHasher) -> Option<()> {
+        let step = &self.rule.steps[at];
+        let alias = if let Action::Var(tree) = &step.action { tree.alias() } else { None };
+        match alias.filter(|alias| alias.root == "parent" && !alias.reaches_parent_status()) {
+            Some(alias) => {
+                (step.digest, narrow(self.facts.parent.value(), alias.segments.iter().chain(rest)))
+                    .hash(hasher)
+            }
+            None => self.step_hash(at)?.hash(hasher),
+        }
         Some(())
     }
 }
 
-/// The smallest part of a value that holds all that a path can reach.
-fn narrow<'a>(value: &'a Value, segments: &[Segment]) -> (usize, Option<&'a Value>) {
-    match (value, segments) {
-        (Value::Object(map), [Segment::Key(key), rest @ ..]) => {
-            map.get(key).map_or((rest.len(), None), |part| narrow(part, rest))
-        }
-        _ => (segments.len(), Some(value)),
+/// The smallest part of a value that holds all that a path can reach, and how many segments lie beyond it.
+fn narrow<'a, 's>(
+    value: &'a Value,
+    mut segments: impl Iterator<Item = &'s Segment>,
+) -> (usize, Option<&'a Value>) {
+    match (value, segments.next()) {
+        (Value::Object(map), Some(Segment::Key(key))) => match map.get(key) {
+            Some(part) => narrow(part, segments),
+            None => (segments.count(), None),
+        },
+        (_, next) => (next.into_iter().chain(segments).count(), Some(value)),
     }
 }

@@ -24,6 +24,8 @@ spec:
     outer: "{{vars.inner}}"
     isLate: {$if: $.now > $.parent.spec.due, $value: late, $else: early}
     witness: seen
+    spec: "{{parent.spec}}"
+    whole: "{{parent}}"
   lookups:
     early: {apiVersion: v1, kind: ConfigMap, name: source}
     late: {apiVersion: v1, kind: ConfigMap, name: source}
@@ -122,6 +124,13 @@ fn a_change_to_anything_that_a_child_reads_reaches_it() {
         ("'{{parent.spec.deep.text}}'", deep()),
         ("'{{vars.outer}}'", deep()),
         ("'{{toJson parent.spec}}'", deep()),
+        ("'{{vars.spec.deep.text}}'", deep()),
+        ("'{{toJson vars.spec}}'", deep()),
+        ("{$first: '$.vars.spec..text'}", deep()),
+        ("'{{vars.spec.list.[0].name}}'", list()),
+        ("'{{default vars.spec.added \"none\"}}'", Change::Spec(json!({"added": "fresh"}))),
+        ("'{{default vars.whole.status.a \"none\"}}'", Change::Status(json!({"a": "fresh"}))),
+        ("'{{default vars.spec.other \"fresh\"}}'", Change::Rule("{{parent.spec}}", "{{parent.spec.deep}}")),
         ("'{{#with parent.spec.deep}}{{text}}{{/with}}'", deep()),
         ("'{{lookup parent.spec.deep \"text\"}}'", deep()),
         ("{$if: \"$.parent.spec.deep.text == 'x'\", $value: stale, $else: fresh}", deep()),
@@ -169,7 +178,8 @@ fn an_element_is_rendered_again_when_its_item_changes() {
 
 #[test]
 fn no_other_change_renders_it() {
-    let mut case = Case::settled(RULE, "'{{vars.outer}} {{lookups.early.data.a}} {{params.size}}'");
+    let mut case =
+        Case::settled(RULE, "'{{vars.outer}} {{vars.spec.due}} {{lookups.early.data.a}} {{params.size}}'");
     for change in [
         Change::Time,
         Change::Spec(json!({"other": "y"})),
