@@ -33,8 +33,9 @@ pub async fn watch(
     Ok(changes.filter(move |map| std::future::ready(map.as_ref().map_or(true, &is_rolled))))
 }
 
-pub async fn time(run: &Run<'_>, process: &Process, retries: usize) -> Result<Figures> {
+pub async fn time(run: &mut Run<'_>, process: &Process, retries: usize) -> Result<Figures> {
     let mut rolled = watch(run, retries).await?;
+    run.audit.take()?;
     process.rest().await?;
     let started = Instant::now();
     let written = async {
@@ -50,7 +51,9 @@ pub async fn time(run: &Run<'_>, process: &Process, retries: usize) -> Result<Fi
         Ok([(Figure::RollOut, started), (Figure::RollOutWriting, first)]
             .map(|(figure, since)| (figure, since.elapsed().as_secs_f64())))
     };
-    Ok(tokio::try_join!(written, seen)?.1.into())
+    let mut figures = Figures::from(tokio::try_join!(written, seen)?.1);
+    figures.insert(Figure::RollOutWritesAtOnce, run.audit.patches_at_once()?);
+    Ok(figures)
 }
 
 async fn apply_all(run: &Run<'_>, retries: usize) -> Result<()> {
