@@ -44,7 +44,9 @@ use runner::{Health, Runner};
 use state::State;
 use traces::Tracer;
 
-pub const DEFAULT_WORKERS: u16 = 16;
+/// A worker is also held while its pass plans and while its reply waits for a batch, so not all have a request
+/// in the API server. Further ones cost memory and gain little.
+pub const DEFAULT_WORKERS: u16 = 24;
 
 /// How many rules can use all their workers at once. Each worker may hold a connection to the API server.
 const BUSY_RULES: usize = 4;
