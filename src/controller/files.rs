@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use notify::event::{ModifyKind, RenameMode};
+use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
@@ -18,6 +20,8 @@ use crate::rule::files::{self, Loaded};
 use crate::rule::{Rule, Setting};
 
 const QUIET: Duration = Duration::from_millis(80);
+/// A file that is renamed into place is whole, so this only gathers the renames of one save.
+const QUIET_AFTER_RENAME: Duration = Duration::from_millis(5);
 const LONGEST_WAIT: Duration = Duration::from_millis(400);
 /// For file systems that send no events.
 const RESCAN: Duration = Duration::from_secs(5);
@@ -35,16 +39,43 @@ pub struct RuleFiles {
     pub settings: Vec<Setting>,
     pub files: BTreeMap<PathBuf, File>,
     watcher: Option<RecommendedWatcher>,
-    hint: Arc<Notify>,
+    hint: Arc<Hint>,
+}
+
+#[derive(Default)]
+struct Hint {
+    given: Notify,
+    /// How long the last event must stay the last.
+    quiet: Mutex<Duration>,
+}
+
+impl Hint {
+    fn give(&self, event: notify::Result<Event>) {
+        *self.quiet.lock() = event.as_ref().map_or(QUIET, quiet_after);
+        self.given.notify_one();
+    }
+
+    async fn is_followed(&self) -> bool {
+        let quiet = *self.quiet.lock();
+        timeout(quiet, self.given.notified()).await.is_ok()
+    }
+}
+
+fn quiet_after(event: &Event) -> Duration {
+    let is_rename =
+        matches!(event.kind, EventKind::Modify(ModifyKind::Name(RenameMode::To | RenameMode::Both)));
+    // A rename to any other name may be an editor's backup, with the save yet to come.
+    let is_in_place = event.paths.last().is_some_and(|file| files::has_manifest_name(file));
+    if is_rename && is_in_place { QUIET_AFTER_RENAME } else { QUIET }
 }
 
 impl RuleFiles {
     pub fn new(paths: Vec<PathBuf>, settings: Vec<Setting>) -> Self {
-        let hint = Arc::new(Notify::new());
+        let hint = Arc::<Hint>::default();
         let sender = hint.clone();
         // The default mask includes reads, our own among them.
         let config = notify::Config::default().with_event_kinds(EventKindMask::CORE);
-        let watcher = RecommendedWatcher::new(move |_| sender.notify_one(), config);
+        let watcher = RecommendedWatcher::new(move |event| sender.give(event), config);
         let watcher = watcher
             .inspect_err(|error| tracing::warn!(%error, "cannot watch the rule files; polling them"))
             .ok();
@@ -54,9 +85,9 @@ impl RuleFiles {
     /// Waits until the files may have changed.
     pub async fn hinted(&self) {
         let rescan = if self.watcher.is_some() { RESCAN } else { LONGEST_WAIT };
-        if timeout(rescan, self.hint.notified()).await.is_ok() {
+        if timeout(rescan, self.hint.given.notified()).await.is_ok() {
             let deadline = Instant::now() + LONGEST_WAIT;
-            while Instant::now() < deadline && timeout(QUIET, self.hint.notified()).await.is_ok() {}
+            while Instant::now() < deadline && self.hint.is_followed().await {}
         }
     }
 
@@ -120,5 +151,28 @@ impl RuleFiles {
                 Some(problems.iter().map(|problem| problem.render(false)).collect::<Vec<_>>().join("\n"))
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use notify::event::{CreateKind, DataChange};
+
+    use super::*;
+
+    #[test]
+    fn only_a_rename_into_place_cuts_the_wait_short() {
+        let rename = |mode| EventKind::Modify(ModifyKind::Name(mode));
+        for (kind, paths, quiet) in [
+            (rename(RenameMode::To), &["a.yaml"][..], QUIET_AFTER_RENAME),
+            (rename(RenameMode::Both), &["a.yaml.tmp", "a.yaml"], QUIET_AFTER_RENAME),
+            (rename(RenameMode::Both), &["a.yaml", "a.yaml~"], QUIET),
+            (rename(RenameMode::From), &["a.yaml"], QUIET),
+            (EventKind::Create(CreateKind::File), &["a.yaml"], QUIET),
+            (EventKind::Modify(ModifyKind::Data(DataChange::Any)), &["a.yaml"], QUIET),
+        ] {
+            let event = paths.iter().fold(Event::new(kind), |event, path| event.add_path(path.into()));
+            assert_eq!(quiet_after(&event), quiet, "{event:?}");
+        }
     }
 }

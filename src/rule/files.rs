@@ -45,8 +45,13 @@ pub struct Loaded {
     pub drafts: Vec<Arc<Rule>>,
 }
 
-/// The file itself, or the YAML and JSON files directly in a folder. Dot names are skipped: editors and
-/// ConfigMap volumes keep their work there.
+/// Dot names do not count: editors and ConfigMap volumes keep their work there.
+pub fn has_manifest_name(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    !name.starts_with('.') && [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end))
+}
+
+/// The file itself, or the YAML and JSON files directly in a folder.
 pub fn manifests_in(path: &Path) -> io::Result<Vec<PathBuf>> {
     if !path.metadata()?.is_dir() {
         return Ok(vec![path.into()]);
@@ -54,11 +59,7 @@ pub fn manifests_in(path: &Path) -> io::Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in path.read_dir()? {
         let file = entry?.path();
-        let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        if !name.starts_with('.')
-            && [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end))
-            && !file.is_dir()
-        {
+        if has_manifest_name(&file) && !file.is_dir() {
             files.push(file);
         }
     }
