@@ -191,6 +191,7 @@ spec:
       each: "{{values (indexBy vars.wanted 'name')}}"
       owns: "{{vars.poolLabels}}"
       update: false
+      protect: false # it is only a request, and the original operator's have no marks to say why they go
       # Addresses are reused, so a DrainerConfig of this name may be left over from any other instance.
       adopt: true
       replaceWhen: >-

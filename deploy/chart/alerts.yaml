@@ -53,6 +53,13 @@ groups:
         annotations:
           summary: A tenth of the passes of the rule {{ $labels.rule }} take more than 10 seconds.
 
+      - alert: KruleChildrenHeld
+        expr: max by (namespace, job, rule) (krule_held_children) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The rule {{ $labels.rule }} would destroy children that nobody asked to destroy, and holds them.
+
       - alert: KruleFight
         expr: sum by (namespace, job, rule) (increase(krule_fights_total[15m])) > 0
         labels: {severity: warning}

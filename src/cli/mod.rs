@@ -1,5 +1,6 @@
 //! The command line. Results go to stdout and diagnostics to stderr.
 
+mod approve;
 mod check;
 mod completions;
 mod diff;
@@ -15,6 +16,7 @@ mod render;
 mod run;
 mod sandbox;
 mod schema;
+mod search;
 mod terminal;
 mod test;
 
@@ -45,6 +47,7 @@ enum Command {
     Diff(diff::Args),
     Explain(explain::Args),
     Rbac(rbac::Args),
+    Approve(approve::Args),
     Release(release::Args),
     Schema(schema::Args),
     Completions(completions::Args),
@@ -82,6 +85,7 @@ async fn dispatch(command: Command) -> Result<(), Exit> {
         Command::Test(args) => test::run(&args),
         Command::Diff(args) => diff::run(args).await,
         Command::Explain(args) => explain::run(args).await,
+        Command::Approve(args) => approve::run(args).await,
         Command::Release(args) => release::run(args).await,
         Command::Check(args) => check::run(args).await,
         Command::Schema(args) => schema::run(args),

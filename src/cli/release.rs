@@ -7,10 +7,10 @@ use std::sync::Arc;
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::Exit;
 use super::flags::ClusterFlags;
+use super::{Exit, search};
 use crate::cluster::{self, Cluster, Gate, MERGE_PATCH, Url};
-use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, ObjectKey, items, tracking};
+use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Object, ObjectKey, items, tracking};
 use crate::rule::{Rule, Setting, files};
 
 const CONCURRENCY: usize = 8;
@@ -60,12 +60,16 @@ pub async fn run(args: Args) -> Result<(), Exit> {
             let info = cluster.kind(&kind).await.map_err(Exit::trouble)?;
             (vec![(kind, info)], Vec::new())
         }
-        None => choose_kinds(&cluster, &args).await?,
+        None => search::kinds(&cluster, args.kind.as_deref(), &args.cluster.namespaces).await?,
     };
     let release = Release { cluster, name: args.rule, rule, dry_run: args.dry_run };
     let (mut freed, mut failed) = (0, 0);
     for (kind, info) in &kinds {
-        let found = match release.cluster.finalized(kind, info).await {
+        let found = match release
+            .cluster
+            .metadata(kind, info, "", |object| object.finalizers().next().is_some())
+            .await
+        {
             Ok(found) => found,
             Err(error) if kinds.len() == 1 => return Err(Exit::trouble(error)),
             Err(_) => {
@@ -73,7 +77,7 @@ pub async fn run(args: Args) -> Result<(), Exit> {
                 continue;
             }
         };
-        let outcomes = stream::iter(found).map(|metadata| release.free(kind, info, metadata));
+        let outcomes = stream::iter(found).map(|object| release.free(kind, info, object));
         let mut outcomes = outcomes.buffered(CONCURRENCY);
         while let Some((key, outcome)) = outcomes.next().await {
             match outcome {
@@ -108,28 +112,6 @@ fn load(args: &Args) -> Result<Option<Arc<Rule>>, Exit> {
     })
 }
 
-async fn choose_kinds(cluster: &Cluster, args: &Args) -> Result<(Vec<(Kind, KindInfo)>, Vec<String>), Exit> {
-    let (mut kinds, silent) = cluster.parent_kinds().await.map_err(Exit::trouble)?;
-    let Some(wanted) = &args.kind else {
-        // Events are many, and nobody's parents.
-        kinds.retain(|(kind, info)| {
-            kind.name() != "Event" && (info.namespaced || args.cluster.namespaces.is_empty())
-        });
-        return Ok((kinds, silent));
-    };
-    let (name, group) = wanted.split_once('.').map_or((&**wanted, None), |(name, group)| (name, Some(group)));
-    kinds.retain(|(kind, info)| {
-        (kind.name().eq_ignore_ascii_case(name) || info.plural == name)
-            && group.is_none_or(|group| group == kind.group())
-    });
-    if kinds.is_empty() {
-        return Err(Exit::Trouble(format!(
-            "the cluster serves no kind `{wanted}`: see `kubectl api-resources`"
-        )));
-    }
-    Ok((kinds, Vec::new()))
-}
-
 fn conclude(release: &Release, freed: usize, failed: usize, unsearched: &[String]) -> Result<(), Exit> {
     let (mut stderr, name) = (std::io::stderr(), &release.name);
     if !unsearched.is_empty() {
@@ -157,15 +139,15 @@ impl Release {
         &self,
         kind: &Kind,
         info: &KindInfo,
-        metadata: Value,
+        object: Arc<Object>,
     ) -> (ObjectKey, Result<Vec<String>, ApiError>) {
-        let text = |field: &str| metadata[field].as_str().unwrap_or_default();
-        let name = Name::new(text("namespace"), text("name"));
-        let outcome = match self.remove_ours(&Url::object(kind, info, &name), metadata).await {
+        let mut metadata = object.value()["metadata"].clone();
+        metadata["managedFields"] = object.managed_entries().into();
+        let outcome = match self.remove_ours(&Url::object(kind, info, &object.name()), metadata).await {
             Err(error) if error.class == ErrorClass::NotFound => Ok(Vec::new()),
             outcome => outcome,
         };
-        (ObjectKey { kind: kind.clone(), name }, outcome)
+        (object.key(), outcome)
     }
 
     async fn remove_ours(&self, url: &Url, mut metadata: Value) -> Result<Vec<String>, ApiError> {
@@ -204,6 +186,7 @@ impl Release {
                 && rule.parent.selector.matches(|key| metadata["labels"][key].as_str())
         };
         finalizer == tracking::finalizer(&self.name)
+            || self.rule.as_ref().is_some_and(|rule| rule.owns_finalizer(finalizer))
             || items(&metadata["managedFields"]).iter().any(was_added_by_rule)
             // `when` reads more than metadata, and a parent that it leaves out is another controller's.
             || self.rule.as_ref().filter(|rule| rule.parent.when.is_none()).is_some_and(is_named_by_rule)

@@ -144,7 +144,9 @@ fn remark(Passed { rule, report }: &Passed) {
     let (parent, verdict) = (report.parent.key(), &report.verdict);
     match &verdict.phase {
         Phase::Paused => note(format_args!("{parent} is paused")),
-        Phase::Held(_) | Phase::Released => note(format_args!("{parent} is being deleted")),
+        Phase::Held(_) | Phase::Released | Phase::NamespaceTerminating => {
+            note(format_args!("{parent} is being deleted"))
+        }
         Phase::Ignored | Phase::Reconciled => {}
     }
     for failure in &verdict.failures {

@@ -75,7 +75,7 @@ struct FleetFlags {
     shard_selector: Option<String>,
 }
 
-fn name(text: &str) -> Result<String, &'static str> {
+pub fn name(text: &str) -> Result<String, &'static str> {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
     let is_name = Name::is_segment(text) && text.chars().all(is_plain);
     is_name.then(|| text.into()).ok_or("a name has lower-case letters, digits, `-` and `.`")

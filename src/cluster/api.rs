@@ -205,6 +205,9 @@ pub(super) fn refusal(code: u16, status: &Value) -> ApiError {
         410 => ErrorClass::Expired,
         // A server whose storage was restored is behind the version that we saw.
         _ if causes.iter().any(|cause| cause["reason"] == "ResourceVersionTooLarge") => ErrorClass::Expired,
+        403 if causes.iter().any(|cause| cause["reason"] == "NamespaceTerminating") => {
+            ErrorClass::NamespaceTerminating
+        }
         403 => ErrorClass::Forbidden,
         400 | 413 | 422 => ErrorClass::Invalid,
         _ => ErrorClass::Unavailable,

@@ -100,6 +100,7 @@ async fn deliver(mut jobs: mpsc::Receiver<Job>) {
             .or_insert_with(|| History { full_at: now, sent: Vec::new() });
         let Some(sent) = history.admit(event, now) else { continue };
         match publish(&cluster, &source, &about, sent).await {
+            Err(error) if error.class == ErrorClass::NamespaceTerminating => {}
             Err(error) if !std::mem::replace(&mut has_warned, true) => {
                 tracing::warn!(source, %error, "cannot send events")
             }

@@ -70,6 +70,10 @@ fn bucket(query: &Query) -> String {
 impl Cluster {
     /// Asks the API server.
     pub async fn fetch(&self, query: &Query) -> Result<Objects, ApiError> {
+        self.explain_absence(&query.kind, self.fetch_as_discovered(query).await).await
+    }
+
+    async fn fetch_as_discovered(&self, query: &Query) -> Result<Objects, ApiError> {
         self.check_confinement(&query.namespace)?;
         let (kind, info) = (&query.kind, self.kind(&query.kind).await?);
         let mut found = Objects::new();

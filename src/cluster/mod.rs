@@ -31,6 +31,7 @@ pub use events::Recorder;
 pub use gate::Gate;
 pub use lease::{Lease, lease_name};
 pub use lookups::Interest;
+pub use ownership::inherit;
 pub use store::Subscription;
 pub use survey::Answers;
 
@@ -110,20 +111,31 @@ impl Cluster {
         self.kind(kind).await
     }
 
-    /// Follows the parents that match, and those that still hold the rule's own finalizer.
-    pub fn parents(
-        self: &Arc<Self>,
-        kind: &Kind,
-        rule: &str,
-        selector: &Selector,
-        listener: Weak<dyn Listener>,
-    ) -> Subscription {
-        self.store(kind, Role::Parents).subscribe(rule, selector.clone(), listener)
+    /// A 404 does not tell a kind that is gone from one that has moved to another version, so discovery must.
+    pub async fn explain_absence<T>(&self, kind: &Kind, result: Result<T, ApiError>) -> Result<T, ApiError> {
+        if !result.as_ref().is_err_and(|error| error.class == ErrorClass::NotServed) {
+            return result;
+        }
+        self.discovery.forget_success(kind).await;
+        self.kind(kind).await?;
+        Err(ApiError::unavailable(format!("the cluster lists {kind}, and does not serve it")))
+    }
+
+    /// Follows the parents that match, and those that still hold one of the rule's own finalizers.
+    pub fn parents(self: &Arc<Self>, rule: &Rule, listener: Weak<dyn Listener>) -> Subscription {
+        let names = rule.names().map(Into::into).collect();
+        self.store(&rule.parent.kind, Role::Parents).subscribe(names, rule.parent.selector.clone(), listener)
     }
 
     /// Follows the objects that carry tracking labels.
-    pub fn children(self: &Arc<Self>, kind: &Kind, rule: &str, listener: Weak<dyn Listener>) -> Subscription {
-        self.store(kind, Role::Children).subscribe(rule, Selector::default(), listener)
+    pub fn children(
+        self: &Arc<Self>,
+        kind: &Kind,
+        rule: &Rule,
+        listener: Weak<dyn Listener>,
+    ) -> Subscription {
+        let names = rule.names().map(Into::into).collect();
+        self.store(kind, Role::Children).subscribe(names, Selector::default(), listener)
     }
 
     fn store(self: &Arc<Self>, kind: &Kind, role: Role) -> Arc<Store> {

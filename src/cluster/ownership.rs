@@ -4,19 +4,23 @@
 use serde_json::{Value, json};
 
 use crate::expr::merge;
-use crate::object::{Object, fields};
+use crate::object::{Object, fields, tracking};
 
 fn is_on_object(entry: &Value) -> bool {
     entry["subresource"].as_str().unwrap_or_default().is_empty()
 }
 
-/// Moves to our manager all that the object's earlier controller set, and what we set by patch.
+/// Moves to our manager all that the object's earlier controller set, what we set by patch, and what we
+/// applied under a former name. Only a rule's own child gets here, so any rule's manager is such a name.
 pub fn inherit(live: &Object, manager: &str, manifest: &Value) -> Option<Vec<Value>> {
     if live.is_only_applied_by(manager) {
         return None;
     }
     let entries = live.managed_entries();
-    let is_ours = |entry: &Value| entry["manager"] == manager && is_on_object(entry);
+    let is_former = |entry: &Value| {
+        entry["operation"] == "Apply" && entry["manager"].as_str().is_some_and(tracking::is_rule_manager)
+    };
+    let is_ours = |entry: &Value| (entry["manager"] == manager || is_former(entry)) && is_on_object(entry);
     // The earlier controller is whoever made our parent the owner.
     let reference = live.controller_uid().map(|uid| format!("k:{}", json!({"uid": uid})));
     let made_owner = |entry: &&Value| {
@@ -32,7 +36,7 @@ pub fn inherit(live: &Object, manager: &str, manifest: &Value) -> Option<Vec<Val
     let (moved, mut kept): (Vec<Value>, Vec<Value>) = entries.into_iter().partition(|entry| {
         is_ours(entry) || Some(&entry["manager"]) == earlier.as_ref() && is_on_object(entry)
     });
-    if moved.iter().all(|entry| is_ours(entry) && entry["operation"] == "Apply") {
+    if moved.iter().all(|entry| entry["manager"] == manager && entry["operation"] == "Apply") {
         return None;
     }
     let mut set = json!({});

@@ -4,14 +4,16 @@ use std::collections::{HashMap, HashSet};
 
 use futures::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
-use serde_json::Value;
 
 use super::api::malformed;
 use super::header::{Header, parse};
 use super::stream::Detail;
 use super::{Cluster, Url};
-use crate::object::{ApiError, Kind, KindInfo, Query, Target};
+use crate::object::provenance::{self, Provenance};
+use crate::object::tracking::RULE_LABEL;
+use crate::object::{ApiError, Kind, KindInfo, Object, Query, Target};
 use crate::plan::Objects;
+use crate::rule::Rule;
 
 /// Up to this many requests are cheaper than a list of the whole kind.
 const FEW: usize = 16;
@@ -76,23 +78,36 @@ impl Cluster {
         Ok(found)
     }
 
-    /// The metadata of every object of a kind that has a finalizer.
-    pub async fn finalized(&self, kind: &Kind, info: &KindInfo) -> Result<Vec<Value>, ApiError> {
-        let mut found = Vec::new();
-        let mut take = |json: &[u8]| {
-            let object: Value = serde_json::from_slice(json).map_err(malformed)?;
-            found
-                .extend(object.get("metadata").filter(|metadata| metadata["finalizers"].is_array()).cloned());
-            Ok(())
-        };
+    /// The metadata of the objects of a kind that have these labels, and that `accept` wants.
+    pub async fn metadata(
+        &self,
+        kind: &Kind,
+        info: &KindInfo,
+        selector: &str,
+        accept: impl Fn(&Object) -> bool,
+    ) -> Result<Objects, ApiError> {
+        let mut found = Objects::new();
+        let mut take =
+            |json: &[u8]| parse(kind, json).map(|object| found.extend(accept(&object).then_some(object)));
         for scope in self.scopes(info) {
-            self.api.list(&Url::collection(kind, info, &scope), Detail::Metadata, &mut take).await?;
+            let url = Url::collection(kind, info, &scope).with("labelSelector", selector);
+            self.api.list(&url, Detail::Metadata, &mut take).await?;
         }
         Ok(found)
     }
 
-    /// Every kind that could be a parent, in one version each; and the API versions that gave no answer.
-    pub async fn parent_kinds(&self) -> Result<(Vec<(Kind, KindInfo)>, Vec<String>), ApiError> {
+    /// The metadata of the rule's children of one kind, whatever their parents.
+    pub async fn made_by(&self, rule: &Rule, kind: &Kind) -> Result<Objects, ApiError> {
+        let has_owns = rule.children().any(|(_, child)| child.place.kind == *kind && child.owns.is_some());
+        let is_made = |object: &Object| {
+            let provenance = Provenance::of(object);
+            provenance::owner(object, provenance.as_ref()).is_some_and(|owner| rule.is_named(owner.rule))
+        };
+        self.metadata(kind, &self.kind(kind).await?, if has_owns { "" } else { RULE_LABEL }, is_made).await
+    }
+
+    /// Every kind that could be a parent or a child, in one version each; and the API versions that gave no answer.
+    pub async fn writable_kinds(&self) -> Result<(Vec<(Kind, KindInfo)>, Vec<String>), ApiError> {
         let groups: APIGroupList =
             serde_json::from_slice(&self.api.get(&Url::path("/apis")).await?).map_err(malformed)?;
         let versions = groups.groups.into_iter().flat_map(|group| group.versions);

@@ -9,9 +9,9 @@ use serde_json::{Map, Value, json};
 use super::api::{APPLY, JSON_PATCH, MERGE_PATCH};
 use super::header::{Header, parse};
 use super::{Cluster, Url, ownership, repair};
-use crate::object::tracking::{PARENT_LABEL, RULE_LABEL};
-use crate::object::{ApiError, ErrorClass, KindInfo, Object, ObjectKey, keepsake};
-use crate::plan::{Operation, Write, Written};
+use crate::object::tracking::MARKS_MANAGER;
+use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Object, ObjectKey, keepsake};
+use crate::plan::{Operation, Purpose, Write, Written};
 
 const TAKE_OVER_TRIES: u32 = 5;
 
@@ -29,20 +29,35 @@ impl Cluster {
     pub async fn write(&self, write: &Write, manager: &str, dry_run: bool) -> Result<Written, ApiError> {
         let key = &write.key;
         self.check_confinement(key.name.namespace())?;
+        let manager = if matches!(write.operation, Operation::Patch(..)) { MARKS_MANAGER } else { manager };
         let target = Target { cluster: self, key, info: self.kind(&key.kind).await?, manager, dry_run };
         let (live, patch, url) = match (&write.operation, &write.live) {
             (Operation::Apply { manifest, keepsake, .. }, None) => {
                 return target.create(manifest, keepsake.as_ref()).await.map(Written::Stored);
             }
-            (Operation::Apply { manifest, recreate, keepsake, .. }, Some(live)) => {
-                // Boxed, so that every other write does not carry its large future.
-                return Box::pin(target.update(manifest, live, *recreate, keepsake.as_ref())).await;
+            // These two are boxed, so that every other write does not carry their large futures.
+            (Operation::Apply { manifest, recreate, .. }, Some(live)) => {
+                return Box::pin(target.update(manifest, live, *recreate)).await.map(Written::Stored);
+            }
+            (Operation::Recreate { manifest, keepsake }, Some(live)) => {
+                return target
+                    .catch_up(live, Box::pin(target.recreate(manifest, live, keepsake.as_ref())).await)
+                    .await;
+            }
+            (Operation::Create(manifest), _) => {
+                let reply = self.api.post(&target.options(target.collection()), manifest).await?;
+                return target.record(&reply).map(Written::Stored);
             }
             (_, None) => return Ok(Written::Gone),
             (Operation::Delete, Some(live)) => return target.catch_up(live, target.delete(live).await).await,
-            (Operation::Release, Some(live)) => {
-                (live, json!({"metadata": {"labels": {RULE_LABEL: null, PARENT_LABEL: null}}}), target.url())
+            (Operation::Patch(Purpose::Tally, patch), Some(live)) => {
+                let mut patch = patch.clone();
+                patch["metadata"]["uid"] = live.uid().into();
+                return target
+                    .catch_up(live, target.patch(target.url(), &patch).await.map(Written::Stored))
+                    .await;
             }
+            (Operation::Patch(_, patch), Some(live)) => (live, patch.clone(), target.url()),
             // An apply would create a parent that has just been deleted.
             (Operation::Finalizers(names), Some(live)) => {
                 (live, json!({"metadata": {"finalizers": names}}), target.url())
@@ -55,11 +70,24 @@ impl Cluster {
         };
         target.catch_up(live, target.merge(url, live, patch).await.map(Written::Stored)).await
     }
+
+    /// Admission looks at the namespace before anything validates the object, so a bare one will do.
+    pub async fn is_terminating(&self, kind: &Kind, namespace: &str) -> bool {
+        let Ok(info) = self.kind(kind).await else { return false };
+        let object = json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": {"name": "krule-probe"}});
+        let tried =
+            self.api.post(&Url::collection(kind, &info, namespace).with("dryRun", "All"), &object).await;
+        tried.is_err_and(|error| error.class == ErrorClass::NamespaceTerminating)
+    }
 }
 
 impl Target<'_> {
     fn url(&self) -> Url {
         Url::object(&self.key.kind, &self.info, &self.key.name)
+    }
+
+    fn collection(&self) -> Url {
+        Url::collection(&self.key.kind, &self.info, self.key.name.namespace())
     }
 
     fn options(&self, url: Url) -> Url {
@@ -106,7 +134,11 @@ impl Target<'_> {
 
     async fn merge(&self, url: Url, live: &Object, mut patch: Value) -> Result<Arc<Object>, ApiError> {
         patch["metadata"]["resourceVersion"] = live.resource_version().into();
-        self.record(&self.cluster.api.patch(&self.options(url), MERGE_PATCH, &patch).await?)
+        self.patch(url, &patch).await
+    }
+
+    async fn patch(&self, url: Url, patch: &Value) -> Result<Arc<Object>, ApiError> {
+        self.record(&self.cluster.api.patch(&self.options(url), MERGE_PATCH, patch).await?)
     }
 
     async fn apply(&self, manifest: &Value, live: Option<&Object>) -> Result<Arc<Object>, ApiError> {
@@ -162,8 +194,7 @@ impl Target<'_> {
         manifest: &Value,
         live: &Arc<Object>,
         recreate: bool,
-        keepsake: Option<&ObjectKey>,
-    ) -> Result<Written, ApiError> {
+    ) -> Result<Arc<Object>, ApiError> {
         let is_take_over = live.applied_fields(self.manager).is_none();
         let mut live = self.set_managers(live, ownership::inherit(live, self.manager, manifest)).await?;
         let mut applied = self.apply(manifest, Some(&live)).await;
@@ -183,10 +214,12 @@ impl Target<'_> {
                 Err(error) => return Err(error),
             }
         }
-        if recreate && rejection(&applied).is_some() && self.would_be_created(manifest).await {
-            return self.recreate(manifest, &live, keepsake).await;
+        if let Some(refusal) = rejection(&applied).filter(|_| recreate)
+            && self.would_be_created(manifest).await
+        {
+            return Err(ApiError { class: ErrorClass::Immutable, ..refusal.clone() });
         }
-        Ok(Written::Stored(if is_take_over { self.take_sole_ownership(applied?).await? } else { applied? }))
+        if is_take_over { self.take_sole_ownership(applied?).await } else { applied }
     }
 
     /// No later pass would do this, and the apply before it often sets the object's own controller writing.
@@ -222,8 +255,7 @@ impl Target<'_> {
 
     /// One refusal can mean "immutable" or "invalid". Only a valid manifest gets as far as "already exists".
     async fn would_be_created(&self, manifest: &Value) -> bool {
-        let url =
-            Url::collection(&self.key.kind, &self.info, self.key.name.namespace()).with("dryRun", "All");
+        let url = self.collection().with("dryRun", "All");
         self.cluster.api.post(&url, manifest).await.is_err_and(|error| error.reason == "AlreadyExists")
     }
 

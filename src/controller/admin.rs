@@ -92,6 +92,7 @@ fn readings(engine: &Engine) -> Vec<Reading> {
             is_running: runner.is_some_and(|runner| matches!(runner.health(), Health::Running { .. })),
             queue_depth: working.map_or(0, |runner| runner.queue().load().0),
             parents: working.map(|runner| runner.vitals().census.read()).unwrap_or_default(),
+            held: working.map_or(0, |runner| runner.vitals().census.held()),
         }
     };
     names(&edits, &runners).into_iter().map(read).collect()

@@ -14,6 +14,7 @@ use super::Engine;
 use super::metrics::Reload;
 use super::pass::LEFT_IN_PLACE;
 use super::reload::Edits;
+use super::rename::predecessor;
 use super::runner::{Runner, objection};
 use super::trial::{Trial, Witnesses, examples};
 use crate::cluster::{Cluster, back_off};
@@ -125,11 +126,11 @@ impl Engine {
     async fn activate(&self, rule: &Arc<Rule>, case: &mut Case) -> Result<(), String> {
         let (on_disk, current) = {
             let edits = self.edits.lock();
-            (edits.on_disk.clone(), self.last_good(&edits).remove(&rule.name))
+            (edits.on_disk.clone(), predecessor(rule, &self.last_good(&edits), &edits.on_disk).cloned())
         };
         let cluster = self.cluster_for(rule).map_err(|error| error.message)?;
         self.vet(rule, &on_disk).await?;
-        let mut left = BTreeMap::new();
+        let (mut left, mut doomed, replaced) = (BTreeMap::new(), Vec::new(), current.clone());
         if let Some(current) = current.filter(|current| current.version != rule.version) {
             // A new rule waits for its CRD to be put right. One that works is not replaced by one that would wait.
             if let Some(objection) =
@@ -137,11 +138,11 @@ impl Engine {
             {
                 return Err(Problem::in_rule(rule, objection).render(false));
             }
-            let queue = self.runners.lock().get(&rule.name).map(|runner| runner.queue().clone());
+            let queue = self.runners.lock().get(&current.name).map(|runner| runner.queue().clone());
             let (old, new) = (self.bind_aside(current)?, self.bind_aside(rule.clone())?);
             case.bindings = vec![old.clone(), new.clone()];
             let trial = Arc::new(Trial { old, new, queue });
-            trial.judge(&mut case.witnesses).await?;
+            doomed = trial.judge(&mut case.witnesses).await?;
             left = trial.left_behind().await;
         }
         let mut edits = self.edits.lock();
@@ -152,7 +153,13 @@ impl Engine {
         if let Some(clash) = self.clashes(rule, &edits.on_disk).into_iter().next() {
             return Err(Problem::in_rule(rule, clash).render(false));
         }
+        if let Some(renamed) = replaced.filter(|old| !edits.on_disk.contains_key(&old.name)) {
+            self.remove(&mut edits, &renamed);
+        }
         self.install(&mut edits, rule.clone(), cluster);
+        if let Some(runner) = self.runners.lock().get(&rule.name) {
+            runner.binding().allowance.excuse(doomed);
+        }
         edits.candidates.remove(&rule.name);
         for (step, children) in left {
             let (count, objects) = (children.len(), examples(children.iter()));
@@ -176,7 +183,9 @@ impl Engine {
             error!(rule = rule.name, version = rule.version, error = reason, "rule refused");
         }
         (candidate.refusal, candidate.is_judged) = (Some(reason), true);
-        self.fall_back(&mut edits, &rule.name);
+        if let Some(old) = predecessor(rule, &self.last_good(&edits), &edits.on_disk) {
+            self.fall_back(&mut edits, &old.name);
+        }
     }
 
     /// Starts the saved version, if it is waiting for its file's verdict.

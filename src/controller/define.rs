@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use crate::cluster::{APPLY, Cluster, Url, back_off};
+use crate::cluster::{APPLY, Cluster, MERGE_PATCH, Url, back_off, inherit};
 use crate::driver::live::Binding;
 use crate::object::{ApiError, ErrorClass, items};
 use crate::rule::Rule;
@@ -59,7 +59,7 @@ pub async fn establish(cluster: &Cluster, rule: &Rule, mode: Mode) -> Result<(),
     let Some(mut wanted) = schema::definition(rule) else { return Ok(()) };
     let (api, kind, name) = (cluster.api(), &rule.parent.kind, text(&wanted, "/metadata/name").to_owned());
     let url = Url::path(CRDS).join(&name);
-    let live = match api.get(&url).await {
+    let mut live = match api.get(&url).await {
         Err(error) if error.class == ErrorClass::NotFound => None,
         reply => Some(parse(&reply?)?),
     };
@@ -74,6 +74,14 @@ pub async fn establish(cluster: &Cluster, rule: &Rule, mode: Mode) -> Result<(),
                 return refuse(rule, message, format!("write `plural: {}`, or remove `define`", info.plural));
             }
         }
+    }
+    // A field that a former name still owned could never be removed.
+    if let Some(crd) = live.as_mut().filter(|_| mode == Mode::Write)
+        && let Some(entries) = inherit(&crd.clone().into(), &rule.field_manager(), &wanted)
+    {
+        let metadata =
+            json!({"managedFields": entries, "resourceVersion": text(crd, "/metadata/resourceVersion")});
+        *crd = parse(&api.patch(&url, MERGE_PATCH, &json!({"metadata": metadata})).await?)?;
     }
     // With the version `1`, an apply can create but not update.
     wanted["metadata"]["resourceVersion"] =
@@ -119,15 +127,14 @@ fn covers(live: &Value, wanted: &Value) -> bool {
 async fn vet_change(cluster: &Cluster, rule: &Rule, live: &Value, wanted: &Value) -> Result<(), Setback> {
     let name = text(live, "/metadata/name");
     let owner = live["metadata"]["labels"][DEFINED_BY_LABEL].as_str();
-    if owner != Some(&rule.name) {
+    if !owner.is_some_and(|owner| rule.is_named(owner)) {
         let maker =
             owner.map_or("was not made by this rule".into(), |owner| format!("belongs to rule `{owner}`"));
         let hand_over = format!("kubectl label crd {name} {DEFINED_BY_LABEL}={} --overwrite", rule.name);
-        return refuse(
-            rule,
-            format!("the CRD {name} {maker}"),
-            format!("remove `define`, or hand it over: {hand_over}"),
-        );
+        let rename =
+            owner.map(|owner| format!("if this is that rule, add `formerNames: [{owner}]`; otherwise "));
+        let help = format!("{}remove `define`, or hand it over: {hand_over}", rename.unwrap_or_default());
+        return refuse(rule, format!("the CRD {name} {maker}"), help);
     }
     let versions = items(&live["spec"]["versions"])
         .iter()

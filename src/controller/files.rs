@@ -1,7 +1,8 @@
 //! Follows the rule files on disk.
 //!
 //! Editors and ConfigMap volumes change files in many ways, so an event is only a hint: after a quiet
-//! moment everything is read again, and contents are compared.
+//! moment everything is read again, and contents are compared. New content counts only once no writer has
+//! the file open.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -9,29 +10,30 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use notify::event::{ModifyKind, RenameMode};
-use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use notify::{Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
+use super::writers::{self, Writers};
 use crate::expr::sha256_hex;
 use crate::rule::files::{self, Loaded};
 use crate::rule::{Rule, Setting};
 
 const QUIET: Duration = Duration::from_millis(80);
-/// A file that is renamed into place is whole, so this only gathers the renames of one save.
-const QUIET_AFTER_RENAME: Duration = Duration::from_millis(5);
 const LONGEST_WAIT: Duration = Duration::from_millis(400);
 /// For file systems that send no events.
 const RESCAN: Duration = Duration::from_secs(5);
 
+#[derive(Default)]
 pub struct File {
     /// A hash of the content; empty if it could not be read.
     stamp: String,
     pub loaded: Loaded,
     /// It differs from the scan before.
     pub is_new: bool,
+    /// A writer has it open, so this is still what it held before, or nothing.
+    is_unfinished: bool,
 }
 
 pub struct RuleFiles {
@@ -45,28 +47,20 @@ pub struct RuleFiles {
 #[derive(Default)]
 struct Hint {
     given: Notify,
-    /// How long the last event must stay the last.
-    quiet: Mutex<Duration>,
+    writers: Mutex<Writers>,
 }
 
 impl Hint {
     fn give(&self, event: notify::Result<Event>) {
-        *self.quiet.lock() = event.as_ref().map_or(QUIET, quiet_after);
+        event.iter().for_each(|event| self.writers.lock().note(event));
         self.given.notify_one();
-    }
-
-    async fn is_followed(&self) -> bool {
-        let quiet = *self.quiet.lock();
-        timeout(quiet, self.given.notified()).await.is_ok()
     }
 }
 
-fn quiet_after(event: &Event) -> Duration {
-    let is_rename =
-        matches!(event.kind, EventKind::Modify(ModifyKind::Name(RenameMode::To | RenameMode::Both)));
-    // A rename to any other name may be an editor's backup, with the save yet to come.
-    let is_in_place = event.paths.last().is_some_and(|file| files::has_manifest_name(file));
-    if is_rename && is_in_place { QUIET_AFTER_RENAME } else { QUIET }
+impl File {
+    fn is_unread(&self) -> bool {
+        self.is_unfinished && self.stamp.is_empty()
+    }
 }
 
 impl RuleFiles {
@@ -74,7 +68,8 @@ impl RuleFiles {
         let hint = Arc::<Hint>::default();
         let sender = hint.clone();
         // The default mask includes reads, our own among them.
-        let config = notify::Config::default().with_event_kinds(EventKindMask::CORE);
+        let config =
+            notify::Config::default().with_event_kinds(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE);
         let watcher = RecommendedWatcher::new(move |event| sender.give(event), config);
         let watcher = watcher
             .inspect_err(|error| tracing::warn!(%error, "cannot watch the rule files; polling them"))
@@ -84,10 +79,11 @@ impl RuleFiles {
 
     /// Waits until the files may have changed.
     pub async fn hinted(&self) {
-        let rescan = if self.watcher.is_some() { RESCAN } else { LONGEST_WAIT };
+        let is_told = self.watcher.is_some() && self.files.values().all(|file| !file.is_unfinished);
+        let rescan = if is_told { RESCAN } else { LONGEST_WAIT };
         if timeout(rescan, self.hint.given.notified()).await.is_ok() {
             let deadline = Instant::now() + LONGEST_WAIT;
-            while Instant::now() < deadline && self.hint.is_followed().await {}
+            while Instant::now() < deadline && timeout(QUIET, self.hint.given.notified()).await.is_ok() {}
         }
     }
 
@@ -107,14 +103,39 @@ impl RuleFiles {
             for (content, file) in contents {
                 let stamp = content.as_ref().map(|bytes| sha256_hex(bytes)).unwrap_or_default();
                 let entry = match before.remove(&file) {
-                    Some(known) if known.stamp == stamp => File { is_new: false, ..known },
+                    Some(known) if known.stamp == stamp && !known.is_unread() => {
+                        File { is_new: false, is_unfinished: false, ..known }
+                    }
                     _ if self.files.contains_key(&file) => continue,
-                    _ => File { stamp, loaded: self.load(&file, content), is_new: true },
+                    known if content.as_ref().is_ok_and(|bytes| !self.is_whole(&file, bytes)) => {
+                        if !known.as_ref().is_some_and(|known| known.is_unfinished) {
+                            tracing::info!(file = %file.display(), "waiting for a writer to close the file");
+                        }
+                        File { is_new: known.is_none(), is_unfinished: true, ..known.unwrap_or_default() }
+                    }
+                    _ => {
+                        File { stamp, loaded: self.load(&file, content), is_new: true, is_unfinished: false }
+                    }
                 };
                 self.files.insert(file, entry);
             }
         }
         !before.is_empty() || self.files.values().any(|file| file.is_new)
+    }
+
+    /// Whether what was just read of a file is all that its writer had to say.
+    fn is_whole(&self, file: &Path, content: &[u8]) -> bool {
+        // A pipe has no canonical path, and can be read only once.
+        let Some(file) = file.canonicalize().ok().filter(|file| file.is_file()) else { return true };
+        // A writer may have finished between the read and the look at the writers.
+        !writers::is_open_for_writing(&file)
+            && !self.hint.writers.lock().is_writing(&file)
+            && std::fs::read(&file).is_ok_and(|again| again == content)
+    }
+
+    /// Whether some file has never been read, since a writer has had it open all the time.
+    pub fn awaits_writer(&self) -> bool {
+        self.files.values().any(File::is_unread)
     }
 
     fn load(&self, file: &Path, content: std::io::Result<Vec<u8>>) -> Loaded {
@@ -130,7 +151,10 @@ impl RuleFiles {
         let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
         let targets: Vec<PathBuf> = found.iter().filter_map(|file| file.canonicalize().ok()).collect();
         let given = if path.is_dir() { Some(path.as_path()) } else { path.parent() };
-        let mut folders: Vec<&Path> = targets.iter().filter_map(|file| file.parent()).chain(given).collect();
+        // Events name files by the path of their watch, and writers are known by canonical paths.
+        let given = given.and_then(|folder| folder.canonicalize().ok());
+        let mut folders: Vec<&Path> =
+            targets.iter().filter_map(|file| file.parent()).chain(given.as_deref()).collect();
         folders.dedup();
         for folder in folders {
             // The rescan covers a folder that cannot be watched.
@@ -145,34 +169,12 @@ impl RuleFiles {
             .files
             .iter()
             .filter(|(path, file)| source.starts_with(path) || file.loaded.broken.contains(&rule.name));
-        suspects.into_iter().find_map(|(path, File { loaded, .. })| match loaded.problems.as_slice() {
+        suspects.into_iter().find_map(|(path, file @ File { loaded, .. })| match loaded.problems.as_slice() {
+            [] if file.is_unread() => Some(format!("error: {}: a writer still has it open", path.display())),
             [] => loaded.rules.is_empty().then(|| format!("error: {}: holds no rule", path.display())),
             problems => {
                 Some(problems.iter().map(|problem| problem.render(false)).collect::<Vec<_>>().join("\n"))
             }
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use notify::event::{CreateKind, DataChange};
-
-    use super::*;
-
-    #[test]
-    fn only_a_rename_into_place_cuts_the_wait_short() {
-        let rename = |mode| EventKind::Modify(ModifyKind::Name(mode));
-        for (kind, paths, quiet) in [
-            (rename(RenameMode::To), &["a.yaml"][..], QUIET_AFTER_RENAME),
-            (rename(RenameMode::Both), &["a.yaml.tmp", "a.yaml"], QUIET_AFTER_RENAME),
-            (rename(RenameMode::Both), &["a.yaml", "a.yaml~"], QUIET),
-            (rename(RenameMode::From), &["a.yaml"], QUIET),
-            (EventKind::Create(CreateKind::File), &["a.yaml"], QUIET),
-            (EventKind::Modify(ModifyKind::Data(DataChange::Any)), &["a.yaml"], QUIET),
-        ] {
-            let event = paths.iter().fold(Event::new(kind), |event, path| event.add_path(path.into()));
-            assert_eq!(quiet_after(&event), quiet, "{event:?}");
-        }
     }
 }

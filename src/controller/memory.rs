@@ -7,6 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+use super::fight::Fights;
 use super::metrics::Counted;
 use super::queue::Schedule;
 use crate::cluster::{Interest, back_off};
@@ -18,11 +19,6 @@ use crate::rule::Rule;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
-/// This many passes in a row that undo another writer's edit are a fight.
-const FIGHT: u32 = 5;
-const LONGEST_FIGHT_PAUSE: Duration = Duration::from_secs(10);
-/// A fight is over after this long without a repair.
-const PEACE: Duration = Duration::from_secs(30);
 /// After this many writing passes in quick succession, whatever their cause, the parent is paced.
 const BURST: u32 = 20;
 const PACE: Duration = Duration::from_millis(500);
@@ -35,10 +31,10 @@ pub struct Memory {
     /// A hash of the troubles last logged, so that a retry does not repeat them.
     pub troubles: u64,
     pub counted: Option<Counted>,
+    pub fights: Fights,
     interests: Vec<Interest>,
     failures: u32,
     conflicts: u32,
-    repairs: Streak,
     writes: Streak,
 }
 
@@ -72,25 +68,23 @@ impl Memory {
         Self { uid: uid.into(), ..Self::default() }
     }
 
-    /// Takes in a finished pass. Also says whether the parent is in a fight.
+    /// Takes in a finished pass. Also says whether it was a round of a fight.
     pub fn learn(&mut self, rule: &Rule, report: &mut Report, traces: Traces) -> (Schedule, bool) {
         let now = Instant::now();
+        let next_round = self.fights.note(rule, report, now);
         let verdict = &mut report.verdict;
         self.hints = std::mem::take(&mut verdict.hints);
         // The new interests were taken first, so a watch that both need never stops.
         self.interests = traces.interests;
         self.interests.shrink_to_fit();
         self.replies = traces.replies;
-        self.failures = if verdict.failures.is_empty() { 0 } else { self.failures.saturating_add(1) };
+        let has_failed = verdict.failures.iter().any(|failure| !failure.needs_attention());
+        self.failures = if has_failed { self.failures.saturating_add(1) } else { 0 };
         self.conflicts = if verdict.stale { self.conflicts.saturating_add(1) } else { 0 };
 
         let did = |did| report.changes.iter().any(|change| change.did == did);
-        let repairs = self.repairs.note(did(Did::Repaired), now, PEACE);
-        let is_fighting = repairs >= FIGHT;
         let is_hasty = self.writes.note(!report.changes.is_empty(), now, PACE * 2) > BURST;
-        let pause = is_fighting
-            .then(|| back_off(repairs - FIGHT + 1, FIRST_RETRY, LONGEST_FIGHT_PAUSE))
-            .or(is_hasty.then_some(PACE));
+        let not_before = next_round.or(is_hasty.then(|| now + PACE));
 
         let mut echoes = traces.revisions;
         if verdict.read_status && did(Did::WroteStatus) && self.failures == 0 {
@@ -109,7 +103,9 @@ impl Memory {
             rule.resync,
         ];
         let waits = waits.into_iter().flatten().filter_map(|wait| now.checked_add(wait));
-        let again_at = waits.chain(self.replies.values().map(|reply| reply.until)).min();
-        (Schedule { again_at, not_before: pause.map(|pause| now + pause), echoes }, is_fighting)
+        // One pass must report a fight, and another its end.
+        let fight = next_round.or(self.fights.failure(now).map(|(_, ends)| ends));
+        let again_at = waits.chain(self.replies.values().map(|reply| reply.until)).chain(fight).min();
+        (Schedule { again_at, not_before, echoes }, next_round.is_some())
     }
 }

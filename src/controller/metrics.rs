@@ -50,38 +50,53 @@ pub struct Reading {
     pub is_running: bool,
     pub queue_depth: usize,
     pub parents: [i64; PARENT_STATES.len()],
+    pub held: i64,
 }
 
-/// How many of a rule's parents are in each state.
+/// How many of a rule's parents are in each state, and how many of their children the guard holds.
 #[derive(Default)]
-pub struct Census([AtomicI64; PARENT_STATES.len()]);
+pub struct Census {
+    parents: [AtomicI64; PARENT_STATES.len()],
+    held: AtomicI64,
+}
 
 /// Keeps one parent in the census until it is dropped.
-pub struct Counted(Arc<Census>, usize);
+pub struct Counted {
+    census: Arc<Census>,
+    state: usize,
+    held: i64,
+}
 
 impl Census {
     pub fn count(self: &Arc<Self>, report: &Report) -> Option<Counted> {
         let state = match &report.verdict.phase {
             Phase::Ignored | Phase::Released => return None,
             Phase::Paused => "paused",
-            Phase::Held(_) => "deleting",
+            Phase::Held(_) | Phase::NamespaceTerminating => "deleting",
             Phase::Reconciled if !report.verdict.failures.is_empty() => "failed",
             Phase::Reconciled if report.is_ready() => "ready",
             Phase::Reconciled => "unready",
         };
-        let at = PARENT_STATES.iter().position(|known| *known == state)?;
-        self.0[at].fetch_add(1, Ordering::Relaxed);
-        Some(Counted(self.clone(), at))
+        let state = PARENT_STATES.iter().position(|known| *known == state)?;
+        let held = report.verdict.holds.len().try_into().unwrap_or_default();
+        self.parents[state].fetch_add(1, Ordering::Relaxed);
+        self.held.fetch_add(held, Ordering::Relaxed);
+        Some(Counted { census: self.clone(), state, held })
+    }
+
+    pub fn held(&self) -> i64 {
+        self.held.load(Ordering::Relaxed)
     }
 
     pub fn read(&self) -> [i64; PARENT_STATES.len()] {
-        self.0.each_ref().map(|count| count.load(Ordering::Relaxed))
+        self.parents.each_ref().map(|count| count.load(Ordering::Relaxed))
     }
 }
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        self.0.0[self.1].fetch_sub(1, Ordering::Relaxed);
+        self.census.parents[self.state].fetch_sub(1, Ordering::Relaxed);
+        self.census.held.fetch_sub(self.held, Ordering::Relaxed);
     }
 }
 
@@ -122,7 +137,7 @@ impl Default for Metrics {
             fights: add(
                 to,
                 "fights",
-                "Repairs slowed down because another writer undoes them",
+                "Writes slowed down because another writer undoes them",
                 Family::default(),
             ),
             registry,
@@ -209,6 +224,8 @@ impl Metrics {
         let running = add(&mut now, "rule_running", "Whether the rule can follow its parents", gauges());
         let depth = add(&mut now, "queue_depth", "Parents that wait for a pass", gauges());
         let parents = add(&mut now, "parents", "Parents, by the outcome of their last pass", gauges());
+        let held =
+            add(&mut now, "held_children", "Children that the guard keeps from being destroyed", gauges());
         for reading in readings {
             let rule = ("rule", reading.rule.as_str());
             if let Some(version) = &reading.version {
@@ -217,6 +234,7 @@ impl Metrics {
             current.get_or_create(&labels([rule])).set(reading.is_current.into());
             running.get_or_create(&labels([rule])).set(reading.is_running.into());
             depth.get_or_create(&labels([rule])).set(reading.queue_depth.try_into().unwrap_or(i64::MAX));
+            held.get_or_create(&labels([rule])).set(reading.held);
             for (state, count) in PARENT_STATES.into_iter().zip(reading.parents) {
                 parents.get_or_create(&labels([rule, ("state", state)])).set(count);
             }

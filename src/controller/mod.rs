@@ -3,6 +3,7 @@
 mod admin;
 mod candidate;
 mod define;
+mod fight;
 mod files;
 mod memory;
 mod metrics;
@@ -11,6 +12,7 @@ mod pass;
 mod queue;
 mod rehearsal;
 mod reload;
+mod rename;
 mod runner;
 mod state;
 #[cfg(test)]
@@ -18,6 +20,7 @@ mod tests;
 mod traces;
 mod trial;
 mod vet;
+mod writers;
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
@@ -183,7 +186,7 @@ pub async fn run(
 pub fn load(paths: Vec<PathBuf>, settings: Vec<Setting>) -> Result<RuleFiles, Error> {
     let files = read(paths, settings);
     let loaded = || files.files.values().map(|file| &file.loaded);
-    if loaded().all(|loaded| loaded.rules.is_empty()) {
+    if loaded().all(|loaded| loaded.rules.is_empty()) && !files.awaits_writer() {
         loaded()
             .flat_map(|loaded| &loaded.problems)
             .for_each(|problem| error!(error = problem.render(false), "rule file has a mistake"));
@@ -197,7 +200,7 @@ pub fn read(paths: Vec<PathBuf>, settings: Vec<Setting>) -> RuleFiles {
     let mut files = RuleFiles::new(paths, settings.clone());
     files.scan();
     let loaded = || files.files.values().map(|file| &file.loaded);
-    for setting in settings {
+    for setting in settings.into_iter().filter(|_| !files.awaits_writer()) {
         if !loaded().any(|loaded| {
             loaded.rules.iter().any(|rule| rule.name == setting.rule) || loaded.broken.contains(&setting.rule)
         }) {
@@ -280,7 +283,7 @@ impl Engine {
         loop {
             let (is_settled, has_rules) = {
                 let edits = self.edits.lock();
-                (edits.is_settled(), !self.runners.lock().is_empty())
+                (edits.is_settled() && !edits.awaits_writer, !self.runners.lock().is_empty())
             };
             match (has_rules, is_settled) {
                 (true, _) => return std::future::pending().await,

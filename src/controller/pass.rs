@@ -21,7 +21,7 @@ use super::queue::Schedule;
 use crate::driver::live::{Binding, Live};
 use crate::driver::{self, Did, Report};
 use crate::object::{ApiError, Name};
-use crate::plan::{Event, Facts, Phase};
+use crate::plan::{Facts, Phase};
 use crate::rule::Rule;
 
 /// A pass that takes longer than this gives its worker to the next parent, and runs on beside it.
@@ -89,10 +89,15 @@ async fn reconcile(
     if memory.uid != parent.uid() {
         memory = Memory::of(parent.uid());
     }
+    let now = Instant::now();
+    if let Some(resumes) = memory.fights.pause(rule, &parent, now) {
+        return Ok((Some(memory), Schedule { again_at: Some(resumes), ..Schedule::default() }));
+    }
     let seed = generate(&SystemRandom::new())
         .map_err(|_| ApiError::unavailable("the system has no source of randomness"))?;
     let facts = Facts {
         hints: std::mem::take(&mut memory.hints),
+        fight: memory.fights.failure(now).map(|(failure, _)| failure.clone()),
         ..Facts::new(parent.clone(), Timestamp::now(), seed.expose())
     };
     let backend = Live::new(binding, &parent, &memory.replies, services.pass_timeout);
@@ -120,21 +125,12 @@ async fn reconcile(
     let (schedule, is_fighting) = memory.learn(rule, &mut report, traces);
 
     log_changes(rule, name, &report);
-    let mut events = report.events();
-    let contested = report.changes.iter().find(|change| is_fighting && change.did == Did::Repaired);
-    if let Some(change) = contested {
-        let message = format!(
-            "another writer keeps changing fields of {} that this rule sets; repairs are slowed down",
-            report.verdict.secrets.mask(&change.key.to_string())
-        );
-        warn!(rule = rule.name, parent = %name, detail = message, "contested");
+    if let Some((failure, _)) = memory.fights.failure(now).filter(|_| is_fighting) {
+        warn!(rule = rule.name, parent = %name, detail = failure.message, "contested");
         services.metrics.fight(&rule.name);
-        if rule.events.as_ref().is_none_or(|events| !events.is_empty()) {
-            events.push(Event { warning: true, reason: "Contested".into(), message });
-        }
     }
     log_troubles(rule, name, &report, &mut memory.troubles);
-    for event in events {
+    for event in report.events() {
         services.recorder.send(&binding.cluster, &rule.field_manager(), &report.parent, event);
     }
     Ok((Some(memory).filter(|_| !matches!(report.verdict.phase, Phase::Ignored | Phase::Released)), schedule))
@@ -164,6 +160,7 @@ fn log_troubles(rule: &Rule, parent: &Name, report: &Report, logged: &mut u64) {
     let held = if let Phase::Held(reasons) = &verdict.phase { reasons.as_slice() } else { &[] };
     let mut hasher = DefaultHasher::new();
     (held, &verdict.strays).hash(&mut hasher);
+    verdict.warnings.iter().for_each(|warning| warning.message.hash(&mut hasher));
     verdict.failures.iter().for_each(|failure| (&failure.step, &failure.message).hash(&mut hasher));
     if std::mem::replace(logged, hasher.finish()) == *logged {
         return;
@@ -171,6 +168,9 @@ fn log_troubles(rule: &Rule, parent: &Name, report: &Report, logged: &mut u64) {
     for failure in &verdict.failures {
         let source = Some(&failure.source).filter(|source| **source != failure.step);
         warn!(rule = rule.name, %parent, step = failure.step, source, reason = failure.reason, error = failure.message, "failed");
+    }
+    for warning in &verdict.warnings {
+        warn!(rule = rule.name, %parent, reason = warning.reason, detail = warning.message, "left undone");
     }
     if !held.is_empty() {
         info!(rule = rule.name, %parent, by = held.join("; "), "deletion held");

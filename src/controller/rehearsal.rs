@@ -11,8 +11,8 @@ use super::memory::Recollection;
 use crate::cluster::{Answers, Cluster};
 use crate::driver::live::{Binding, reply_key};
 use crate::driver::{self, Backend, Report};
-use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query};
-use crate::plan::{Call, Facts, Objects, Operation, Read, Reply, Write, Written};
+use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query, merge_patch};
+use crate::plan::{Call, Facts, Objects, Operation, Purpose, Read, Reply, Write, Written};
 
 /// What rehearsals read and no cache holds. It is fetched for all parents at once, between rounds.
 #[derive(Default)]
@@ -94,8 +94,13 @@ impl Backend for Rehearsal<'_> {
     async fn write(&self, write: &Write) -> Result<Written, ApiError> {
         let mut value = write.live.as_ref().map(|live| live.value().clone()).unwrap_or_default();
         match &write.operation {
-            Operation::Delete | Operation::Release => return Ok(Written::Gone),
-            Operation::Apply { manifest, .. } => overlay(&mut value, manifest),
+            Operation::Delete | Operation::Patch(Purpose::Release, _) => return Ok(Written::Gone),
+            Operation::Apply { manifest, .. }
+            | Operation::Recreate { manifest, .. }
+            | Operation::Create(manifest) => {
+                overlay(&mut value, manifest);
+            }
+            Operation::Patch(_, patch) => merge_patch(&mut value, patch),
             Operation::Finalizers(names) => value["metadata"]["finalizers"] = names.clone().into(),
             Operation::Status(status) => value["status"] = status.clone(),
         }

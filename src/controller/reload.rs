@@ -11,6 +11,7 @@ use super::Engine;
 use super::candidate::Candidate;
 use super::files::RuleFiles;
 use super::metrics::Reload;
+use super::rename::predecessor;
 use crate::driver::live::Binding;
 use crate::object::tracking;
 use crate::rule::Rule;
@@ -29,6 +30,8 @@ pub struct Edits {
     pub faults: BTreeMap<String, String>,
     /// Last good versions from `--state`. Each runs only once its file has proved broken or been refused.
     pub saved: BTreeMap<String, Saved>,
+    /// Some file has yet to be read for the first time, since a writer has it open.
+    pub awaits_writer: bool,
 }
 
 pub struct Saved {
@@ -116,6 +119,9 @@ impl Engine {
         };
         let edited = on_disk.values().filter(is_edited).collect();
         self.propose(&mut edits, edited, &running);
+        // A rule that may have been renamed runs until its successor does.
+        let renamed: Vec<&String> =
+            on_disk.values().filter_map(|rule| Some(&predecessor(rule, &running, &on_disk)?.name)).collect();
         let mut is_any_gone = false;
         for (name, rule) in running.iter().filter(|(name, _)| !on_disk.contains_key(*name)) {
             match files.fault_of(rule) {
@@ -126,6 +132,7 @@ impl Engine {
                     self.fall_back(&mut edits, name);
                     faults.insert(name.clone(), fault);
                 }
+                None if renamed.contains(&name) => {}
                 None if may_remove => self.remove(&mut edits, rule),
                 None => is_any_gone = true,
             }
@@ -134,13 +141,17 @@ impl Engine {
             self.services.metrics.reload(name, Reload::Broken);
         }
         edits.faults = faults;
+        edits.awaits_writer = files.awaits_writer();
         is_any_gone
     }
 
-    fn remove(&self, edits: &mut Edits, rule: &Rule) {
+    pub(super) fn remove(&self, edits: &mut Edits, rule: &Rule) {
         edits.saved.remove(&rule.name);
         self.runners.lock().remove(&rule.name);
         self.unsaved.notify_one();
+        if let Some(heir) = edits.on_disk.values().find(|heir| heir.is_named(&rule.name)) {
+            return info!(rule = rule.name, to = heir.name, "rule renamed");
+        }
         let finalizer =
             if rule.always_finalizes() { rule.finalizer_name() } else { tracking::finalizer(&rule.name) };
         let note = format!(

@@ -17,7 +17,7 @@ use super::queue::{Queue, Schedule};
 use crate::cluster::{Cluster, Listener, Urgency};
 use crate::connectors::Connectors;
 use crate::driver::live::Binding;
-use crate::object::{ErrorClass, KindInfo};
+use crate::object::{ApiError, KindInfo};
 use crate::rule::Rule;
 use crate::yaml::{Diagnostic, Span};
 
@@ -231,8 +231,7 @@ async fn examine(binding: &Binding) -> Health {
         match binding.children.get(kind).map(|store| store.health()) {
             Some(None) => return Health::Starting,
             Some(Some(health)) => missing.extend(health.err()),
-            None => missing
-                .extend(cluster.kind(kind).await.err().filter(|error| error.class == ErrorClass::NotServed)),
+            None => missing.extend(cluster.kind(kind).await.err().filter(ApiError::is_not_served)),
         }
     }
     Health::Running { missing: missing.into_iter().map(|error| error.message).collect() }

@@ -1,9 +1,10 @@
 //! Judges a new version of a rule by rehearsing it on every parent, before it may replace the old one.
 //!
 //! Only what the edit causes counts: wherever the new version fails or deletes, the old one is rehearsed
-//! too, on the same objects.
+//! too, on the same objects. This is the early warning: rehearsals ask the same guard as real passes, and
+//! whatever they cannot foresee meets that guard when it happens.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
@@ -13,7 +14,8 @@ use tokio::task::spawn_blocking;
 use super::queue::Queue;
 use super::rehearsal::{Supplies, rehearse};
 use crate::driver::live::Binding;
-use crate::driver::{Did, Report};
+use crate::driver::{Did, Report, is_exposed};
+use crate::object::hold::Act;
 use crate::object::{ApiError, ErrorClass, Name, ObjectKey};
 use crate::plan::{self, Failure, Phase, Standing, State, Verb};
 use crate::rule::Rule;
@@ -42,15 +44,20 @@ pub struct Witnesses(HashSet<Name>);
 #[derive(Default)]
 struct Findings {
     failures: BTreeMap<Name, Failure>,
-    deletions: Vec<ObjectKey>,
+    /// The children that it would destroy, or would have to hold.
+    losses: Vec<(ObjectKey, Act)>,
+    /// Whether the guard would hold any of those.
+    has_holds: bool,
+    /// The UIDs of the children that the old version deletes too, and not for an edit of the rule.
+    doomed: Vec<String>,
     witnesses: HashSet<Name>,
     /// A witness that can no longer tell.
     silenced: Option<Name>,
 }
 
 impl Trial {
-    /// The error says why the new version must not run.
-    pub async fn judge(self: &Arc<Self>, witnesses: &mut Witnesses) -> Result<(), String> {
+    /// Gives the UIDs of the children that both versions delete. The error says why the new one must not run.
+    pub async fn judge(self: &Arc<Self>, witnesses: &mut Witnesses) -> Result<Vec<String>, String> {
         let undecided = |error: ApiError| format!("it cannot be judged yet: {error}");
         wait_for_caches(&self.old).await.and(wait_for_caches(&self.new).await).map_err(undecided)?;
         if let Some(Err(error)) = self.new.parents.health()
@@ -58,9 +65,11 @@ impl Trial {
         {
             return Err(format!("it could not follow its parents: {error}"));
         }
-        let findings = self.examine_all(witnesses).await.map_err(undecided)?;
+        super::rename::check(&self.old, &self.new.rule).await?;
+        let mut findings = self.examine_all(witnesses).await.map_err(undecided)?;
         witnesses.0.extend(findings.witnesses.iter().cloned());
-        findings.objection(&self.new.rule).map_or(Ok(()), Err)
+        let doomed = std::mem::take(&mut findings.doomed);
+        findings.objection(&self.new.rule).map_or(Ok(doomed), Err)
     }
 
     async fn examine_all(self: &Arc<Self>, witnesses: &Witnesses) -> Result<Findings, ApiError> {
@@ -123,51 +132,56 @@ impl Trial {
             return Ok(true);
         };
         let recollection = self.queue.as_ref().map(|queue| queue.recall(name)).unwrap_or_default();
-        let Some(new) = rehearse(&self.new, &parent, &recollection, new_supplies).await else {
+        let Some(mut new) = rehearse(&self.new, &parent, &recollection, new_supplies).await else {
             return Ok(false);
         };
+        new.verdict.failures.retain(|failure| !failure.is_hold());
         let is_witness = witnesses.0.contains(name);
-        if new.verdict.failures.is_empty() && deleted(&new).next().is_none() && !is_witness {
+        if new.verdict.failures.is_empty() && losses(&new).is_empty() && !is_witness {
             return Ok(true);
         }
-        let old = match self.old.parents.get(name)?.filter(|old| old.uid() == parent.uid()) {
+        let mut old = match self.old.parents.get(name)?.filter(|old| old.uid() == parent.uid()) {
             Some(parent) => match rehearse(&self.old, &parent, &recollection, old_supplies).await {
                 Some(old) => Some(old).filter(|old| old.verdict.phase == Phase::Reconciled),
                 None => return Ok(false),
             },
             None => None,
         };
-        let doomed: HashSet<&ObjectKey> = old.iter().flat_map(deleted).collect();
-        let deletions: Vec<ObjectKey> = deleted(&new).filter(|key| !doomed.contains(key)).cloned().collect();
+        old.iter_mut().for_each(|old| old.verdict.failures.retain(|failure| !failure.is_hold()));
+        let caused = caused_losses(old.as_ref(), &new);
         let is_caused = |failure: &&Failure| {
             old.as_ref().is_some_and(|old| worked(&self.old.rule, old, failure))
                 && !is_artefact(&self.new.rule, &new, failure)
         };
         let failure = new.verdict.failures.iter().find(is_caused);
         let works_now = old.as_ref().is_some_and(|old| old.verdict.failures.is_empty());
-        if works_now && (failure.is_some() || !deletions.is_empty()) {
+        if works_now && (failure.is_some() || !caused.is_empty()) {
             findings.witnesses.insert(name.clone());
         } else if is_witness && !works_now && !new.verdict.failures.is_empty() {
             findings.silenced = findings.silenced.take().max(Some(name.clone()));
         }
         findings.failures.extend(failure.map(|failure| (name.clone(), failure.clone())));
-        findings.deletions.extend(deletions);
+        let deletions = old.iter().flat_map(|old| &old.changes).filter(|change| change.did == Did::Deleted);
+        let doomed = deletions
+            .filter_map(|change| change.before.as_ref())
+            .filter(|child| !is_exposed(&self.old.rule, child));
+        findings.doomed.extend(doomed.map(|child| child.uid().to_owned()));
+        findings.has_holds |= caused.iter().any(|loss| loss.is_held);
+        findings.losses.extend(caused.into_iter().map(|loss| (loss.key.clone(), loss.act)));
         Ok(true)
     }
 
     /// By step: the children that no pass of the new version will see, since it does not watch their kind.
     pub async fn left_behind(&self) -> BTreeMap<String, Vec<ObjectKey>> {
         let (rule, mut left) = (&self.new.rule, BTreeMap::<String, Vec<ObjectKey>>::new());
-        for (kind, store) in
-            self.old.children.iter().filter(|(kind, _)| !self.new.children.contains_key(kind))
-        {
+        for kind in self.old.children.keys().filter(|kind| !self.new.children.contains_key(kind)) {
             // The step may have moved to another version of the kind, or to `owns`.
             let is_kept = |name: &str| {
                 rule.children()
                     .any(|(step, child)| step.name == name && child.place.kind.is(kind.group(), kind.name()))
             };
             for parent in self.old.parents.names() {
-                for child in store.children_of(&rule.name, &parent).await.unwrap_or_default() {
+                for child in self.old.children_of(kind, &parent).await.unwrap_or_default() {
                     if let Some(step) = child.step().filter(|step| !is_kept(step)) {
                         left.entry(step.into()).or_default().push(child.key());
                     }
@@ -190,8 +204,29 @@ async fn wait_for_caches(binding: &Binding) -> Result<(), ApiError> {
     Ok(())
 }
 
-fn deleted(report: &Report) -> impl Iterator<Item = &ObjectKey> {
-    report.changes.iter().filter(|change| change.did == Did::Deleted).map(|change| &change.key)
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Loss<'a> {
+    key: &'a ObjectKey,
+    act: Act,
+    is_held: bool,
+}
+
+fn losses(report: &Report) -> BTreeSet<Loss<'_>> {
+    let done = report
+        .changes
+        .iter()
+        .filter_map(|change| Some(Loss { key: &change.key, act: change.act()?, is_held: false }));
+    done.chain(report.verdict.holds.iter().map(|(key, hold)| Loss { key, act: hold.act, is_held: true }))
+        .collect()
+}
+
+/// The losses of the new version that the old one does not have.
+fn caused_losses<'a>(old: Option<&Report>, new: &'a Report) -> Vec<Loss<'a>> {
+    let (old, new) = (old.map(losses).unwrap_or_default(), losses(new));
+    // Going back on a rename holds the children that the rename made. That is the way out, and must stay open.
+    let is_undoing = old.iter().any(|old| old.is_held && new.iter().all(|new| new.key != old.key));
+    let is_known = |loss: &Loss| old.contains(loss) || old.contains(&Loss { is_held: false, ..*loss });
+    new.into_iter().filter(|loss| !(is_known(loss) || is_undoing && loss.is_held)).collect()
 }
 
 /// Whether the old version is free of this failure. For a parent that fails already, only a step that
@@ -226,14 +261,16 @@ pub fn examples(all: impl ExactSizeIterator<Item = impl ToString>) -> String {
 impl Findings {
     fn add(&mut self, more: Self) {
         self.failures.extend(more.failures);
-        self.deletions.extend(more.deletions);
+        self.losses.extend(more.losses);
+        self.has_holds |= more.has_holds;
+        self.doomed.extend(more.doomed);
         self.witnesses.extend(more.witnesses);
         // The same one each time, whichever thread was last.
         self.silenced = self.silenced.take().max(more.silenced);
     }
 
     fn objection(mut self, rule: &Rule) -> Option<String> {
-        let (count, limit) = (self.deletions.len(), rule.max_reload_deletions);
+        let (count, limit) = (self.losses.len(), rule.deletion_limit());
         if !self.failures.is_empty() {
             let parents = match self.failures.len() {
                 1 => "1 parent that works now".into(),
@@ -244,13 +281,25 @@ impl Findings {
             Some(format!(
                 "it would fail for {parents} ({failures}). Mend the rule, or mend or pause those parents"
             ))
-        } else if count > limit {
-            self.deletions.sort();
+        } else if self.has_holds || count > limit {
+            self.losses.sort();
+            let act = match (
+                self.losses.iter().any(|(_, act)| *act == Act::Delete),
+                self.losses.iter().any(|(_, act)| *act == Act::DropValue),
+            ) {
+                (true, true) => "delete, or drop a drawn value from,",
+                (false, true) => "drop a drawn value from",
+                _ => "delete",
+            };
             let children = if count == 1 { "child" } else { "children" };
-            Some(format!(
-                "it would delete {count} {children} ({}), and `maxReloadDeletions` is {limit}. If you mean that, set it to {count}",
-                examples(self.deletions.iter())
-            ))
+            let examples = examples(self.losses.iter().map(|(key, _)| key));
+            let cure = match self.has_holds {
+                true => format!(
+                    "and a child that holds data or is of a custom kind goes only with consent. If you mean that, write `maxReloadDeletions: {count}`"
+                ),
+                false => format!("and `maxReloadDeletions` is {limit}. If you mean that, set it to {count}"),
+            };
+            Some(format!("it would {act} {count} {children} ({examples}), {cure}"))
         } else {
             let parent = self.silenced?;
             Some(format!(

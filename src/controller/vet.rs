@@ -19,7 +19,7 @@ impl Engine {
         if mistakes.is_empty() {
             // A reload may still be refused for other reasons, so its runner writes the CRD later. It also
             // tries again after any failure here.
-            let is_running = self.runners.lock().contains_key(&rule.name);
+            let is_running = rule.names().any(|name| self.runners.lock().contains_key(name));
             let mode = if is_running { Mode::Rehearse } else { Mode::Write };
             if let Err(Setback::Refused(mistake)) = define::establish(&cluster, rule, mode).await {
                 mistakes.push(mistake);

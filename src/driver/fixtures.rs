@@ -9,7 +9,7 @@ use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
 use super::server::Server;
-use super::{Backend, Report};
+use super::{Allowance, Backend, Report};
 use crate::object::tracking::{self, PARENT_LABEL, RULE_LABEL};
 use crate::object::{ApiError, Kind, KindInfo, Name, Object, Target};
 use crate::plan::{
@@ -38,6 +38,8 @@ pub struct World {
     seed: [u8; 32],
     /// By rule and parent UID.
     memories: HashMap<(String, String), (Hints, Results)>,
+    /// By the rule's version.
+    allowances: HashMap<String, Allowance>,
 }
 
 pub struct Passed {
@@ -48,7 +50,14 @@ pub struct Passed {
 impl World {
     /// Every `random` derives from `seed`.
     pub fn new(server: Server, seed: [u8; 32]) -> Self {
-        Self { server, presume: Presume::Nothing, explain: false, seed, memories: HashMap::new() }
+        Self {
+            server,
+            presume: Presume::Nothing,
+            explain: false,
+            seed,
+            memories: HashMap::new(),
+            allowances: HashMap::new(),
+        }
     }
 
     /// Passes over every parent until a whole round writes nothing, and returns all the passes in order.
@@ -96,8 +105,9 @@ impl World {
             explain: self.explain,
             ..Facts::new(parent, self.server.now, self.seed)
         };
-        let backend =
-            Fixtures { rule, server: Mutex::new(&mut self.server), results: Mutex::new(results), outside };
+        let (server, allowance) =
+            (Mutex::new(&mut self.server), self.allowances.entry(rule.version.clone()).or_default());
+        let backend = Fixtures { rule, server, results: Mutex::new(results), allowance, outside };
         let mut report = futures::executor::block_on(super::run(rule, &backend, facts));
         *hints = std::mem::take(&mut report.verdict.hints);
         report
@@ -108,10 +118,15 @@ struct Fixtures<'a> {
     rule: &'a Rule,
     server: Mutex<&'a mut Server>,
     results: Mutex<&'a mut Results>,
+    allowance: &'a Allowance,
     outside: &'a dyn Outside,
 }
 
 impl Backend for Fixtures<'_> {
+    fn allowance(&self) -> Option<&Allowance> {
+        Some(self.allowance)
+    }
+
     async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
         self.outside.admit(None, kind, None)?;
         Ok(self.server.lock().kind(kind))
@@ -121,7 +136,8 @@ impl Backend for Fixtures<'_> {
         self.outside.admit(Some(Verb::Get), kind, None)?;
         let label = tracking::parent_label(parent);
         let is_child = |object: &&Arc<Object>| {
-            object.label(RULE_LABEL) == Some(&self.rule.name) && object.label(PARENT_LABEL) == Some(&label)
+            object.label(RULE_LABEL).is_some_and(|rule| self.rule.is_named(rule))
+                && object.label(PARENT_LABEL) == Some(&label)
         };
         Ok(self.server.lock().of_kind(kind).filter(is_child).cloned().collect())
     }

@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::Backend;
+use super::{Allowance, Backend};
 use crate::cluster::{Cluster, Interest, Listener, Subscription, Urgency, back_off};
 use crate::connectors::{CallError, Connectors};
-use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, hash_of, revision};
+use crate::object::{ApiError, Kind, KindInfo, Name, Object, hash_of, revision};
 use crate::plan::{Call, Objects, Read, Reply, Write, Written};
 use crate::rule::Rule;
 
@@ -22,6 +22,7 @@ pub struct Binding {
     pub connectors: Arc<Connectors>,
     pub parents: Subscription,
     pub children: HashMap<Kind, Subscription>,
+    pub allowance: Allowance,
     listener: Weak<dyn Listener>,
 }
 
@@ -32,10 +33,10 @@ impl Binding {
         connectors: Arc<Connectors>,
         listener: Weak<dyn Listener>,
     ) -> Self {
-        let parents = cluster.parents(&rule.parent.kind, &rule.name, &rule.parent.selector, listener.clone());
-        let follow = |kind: &Kind| (kind.clone(), cluster.children(kind, &rule.name, listener.clone()));
+        let parents = cluster.parents(&rule, listener.clone());
+        let follow = |kind: &Kind| (kind.clone(), cluster.children(kind, &rule, listener.clone()));
         let children = rule.tracked_kinds().into_iter().map(follow).collect();
-        Self { rule, cluster, connectors, parents, children, listener }
+        Self { rule, cluster, connectors, parents, children, allowance: Allowance::default(), listener }
     }
 
     /// A binding whose caches wake nobody.
@@ -43,10 +44,14 @@ impl Binding {
         Self::new(rule, cluster, connectors, Weak::<Nobody>::new())
     }
 
-    /// The cached objects of this kind whose marks name the rule and this parent.
+    /// The cached objects of this kind whose marks name this parent, and the rule by any of its names.
     pub async fn children_of(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
         let store = self.children.get(kind).ok_or_else(|| ApiError::not_served(kind))?;
-        store.children_of(&self.rule.name, parent).await
+        let mut children = Objects::new();
+        for name in self.rule.names() {
+            children.extend(store.children_of(name, parent).await?);
+        }
+        Ok(children)
     }
 }
 
@@ -137,10 +142,22 @@ impl Backend for Live<'_> {
         self.time_limit
     }
 
+    fn allowance(&self) -> Option<&Allowance> {
+        Some(&self.binding.allowance)
+    }
+
+    async fn survey(&self, kind: &Kind) -> Result<Objects, ApiError> {
+        self.binding.cluster.made_by(&self.binding.rule, kind).await
+    }
+
+    async fn is_terminating(&self, kind: &Kind, namespace: &str) -> bool {
+        self.binding.cluster.is_terminating(kind, namespace).await
+    }
+
     async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
         match self.binding.cluster.kind(kind).await {
             // Letting a parent go must not rest on an old "not served".
-            Err(error) if error.class == ErrorClass::NotServed && self.parent.is_deleting() => {
+            Err(error) if error.is_not_served() && self.parent.is_deleting() => {
                 self.binding.cluster.rediscover(kind).await
             }
             info => info,
@@ -152,7 +169,10 @@ impl Backend for Live<'_> {
         let mut children = self.binding.children_of(kind, parent).await?;
         // The cache may lack a child whose create went unanswered, and nothing else would ever remove it.
         if self.parent.is_deleting() && may_outlive_parent(rule, kind, &self.kind(kind).await?) {
-            let current = self.binding.cluster.fetch_children(kind, &rule.name, parent).await?;
+            let mut current = Objects::new();
+            for name in rule.names() {
+                current.extend(self.binding.cluster.fetch_children(kind, name, parent).await?);
+            }
             let names: HashSet<Name> = current.iter().map(|child| child.name()).collect();
             children.retain(|child| !names.contains(&child.name()));
             children.extend(current);
@@ -165,7 +185,8 @@ impl Backend for Live<'_> {
         let Some(span) = read.watch else { return cluster.fetch(&read.query).await };
         let interest =
             cluster.interest(&read.query, span, self.binding.listener.clone(), self.parent.name()).await?;
-        let answer = cluster.answer(&interest, read.fresh).await;
+        let answer =
+            cluster.explain_absence(&read.query.kind, cluster.answer(&interest, read.fresh).await).await;
         self.traces.lock().interests.push(interest);
         answer
     }

@@ -1,6 +1,7 @@
 //! Runs one pass: starts the effects that the planner needs, records each outcome as a fact, and plans
 //! again. The backend decides whether those effects are real.
 
+mod allowance;
 pub mod fixtures;
 mod heavy;
 pub mod live;
@@ -18,13 +19,15 @@ use futures::future::{Either, ready};
 use futures::stream::{self, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
 
+pub use allowance::{Allowance, is_exposed};
 pub use report::{Change, Did, Report, Timing};
 
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query};
 use crate::plan::{
-    self, Call, Effect, Facts, Next, Objects, Progress, Read, Reply, Standing, Way, Write, Written,
+    self, Call, Effect, Facts, Next, Objects, Progress, Question, Read, Reply, Standing, Way, Write, Written,
 };
 use crate::rule::Rule;
+use crate::rule::define::Definition;
 use crate::rule::define::values::fill_defaults;
 
 /// How many effects of one step run at a time.
@@ -40,6 +43,18 @@ pub trait Backend: Sync {
     fn read(&self, read: &Read) -> impl Future<Output = Result<Objects, ApiError>> + Send;
     fn write(&self, write: &Write) -> impl Future<Output = Result<Written, ApiError>> + Send;
     fn call(&self, call: &Call) -> impl Future<Output = Reply> + Send;
+    /// The count of what this version of the rule has destroyed. With none, there is no limit.
+    fn allowance(&self) -> Option<&Allowance> {
+        None
+    }
+    /// At least the metadata of every object of this kind that the rule has made for any parent, from no cache.
+    fn survey(&self, _: &Kind) -> impl Future<Output = Result<Objects, ApiError>> + Send {
+        ready(Ok(Objects::new()))
+    }
+    /// Whether the namespace is being deleted. The rule may create objects of this kind there.
+    fn is_terminating(&self, _: &Kind, _namespace: &str) -> impl Future<Output = bool> + Send {
+        ready(false)
+    }
     /// Once a pass has run this long, its steps start nothing more.
     fn time_limit(&self) -> Duration {
         Duration::MAX
@@ -50,6 +65,7 @@ enum Outcome {
     Read(Read, Result<Objects, ApiError>),
     Write(Write, Result<Written, ApiError>),
     Call((usize, usize), Reply),
+    Answer(Question, Result<bool, ApiError>),
 }
 
 /// Two steps may ask for the same read, or for the finalizer; it is done once.
@@ -57,15 +73,13 @@ enum Outcome {
 enum Shared {
     Read(Read),
     Write(ObjectKey, Way),
+    Question(Question),
 }
 
 /// `facts` holds the parent, the time, the seed and any hints.
 pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Report {
     let (began, limit) = (Instant::now(), backend.time_limit());
-    // A parent from a file, or one cached before its CRD last changed, lacks the defaults.
-    if let Some(definition) = &rule.parent.definition {
-        facts.parent = Arc::new(facts.parent.edited(|value| fill_defaults(&definition.schema, value)));
-    }
+    facts.parent = with_defaults(rule, &facts.parent);
     if !matches!(plan::standing(rule, &facts.parent), Standing::Ignored | Standing::Paused) {
         gather(rule, backend, &mut facts).await;
     }
@@ -98,7 +112,7 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
             // What belongs to no step is still done, so that the status can say what happened.
             let start = move |effect| match step.is_some() && began.elapsed() > limit {
                 true => Either::Left(ready(refuse(effect, limit))),
-                false => Either::Right(perform(backend, effect)),
+                false => Either::Right(perform(rule, backend, effect)),
             };
             let outcomes = stream::iter(effects).map(start).buffered(STEP_CONCURRENCY);
             running.push(outcomes.collect::<Vec<_>>().map(move |outcomes| (step, started, outcomes)));
@@ -121,6 +135,12 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
     }
 }
 
+/// A parent from a file lacks the defaults, and so does one that was read before its CRD last changed.
+fn with_defaults(rule: &Rule, parent: &Arc<Object>) -> Arc<Object> {
+    let filled = |definition: &Definition| parent.edited(|value| fill_defaults(&definition.schema, value));
+    rule.parent.definition.as_ref().map_or_else(|| parent.clone(), |definition| Arc::new(filled(definition)))
+}
+
 async fn gather(rule: &Rule, backend: &impl Backend, facts: &mut Facts) {
     for kind in rule.kinds() {
         facts.kinds.insert(kind.clone(), backend.kind(kind).await);
@@ -133,7 +153,7 @@ async fn gather(rule: &Rule, backend: &impl Backend, facts: &mut Facts) {
     }
 }
 
-async fn perform(backend: &impl Backend, effect: Effect) -> Outcome {
+async fn perform(rule: &Rule, backend: &impl Backend, effect: Effect) -> Outcome {
     match effect {
         Effect::Read(read) => {
             let found = backend.read(&read).await;
@@ -144,6 +164,19 @@ async fn perform(backend: &impl Backend, effect: Effect) -> Outcome {
             Outcome::Write(write, written)
         }
         Effect::Call(call) => Outcome::Call(call.id, backend.call(&call).await),
+        Effect::Ask(question) => {
+            // Boxed, so that passes which ask nothing do not carry these futures.
+            let answer = Box::pin(answer(rule, backend, &question)).await;
+            Outcome::Answer(question, answer)
+        }
+    }
+}
+
+async fn answer(rule: &Rule, backend: &impl Backend, question: &Question) -> Result<bool, ApiError> {
+    match (question, backend.allowance()) {
+        (Question::MayDestroy { uid, .. }, Some(allowance)) => allowance.spend(rule, backend, uid).await,
+        (Question::MayDestroy { .. }, None) => Ok(true),
+        (Question::IsTerminating { kind, namespace }, _) => Ok(backend.is_terminating(kind, namespace).await),
     }
 }
 
@@ -155,6 +188,7 @@ fn refuse(effect: Effect, limit: Duration) -> Outcome {
         Effect::Read(read) => Outcome::Read(read, Err(error)),
         Effect::Write(write) => Outcome::Write(write, Err(error)),
         Effect::Call(call) => Outcome::Call(call.id, Reply::Failed { code, message, result: None }),
+        Effect::Ask(question) => Outcome::Answer(question, Err(error)),
     }
 }
 
@@ -178,6 +212,7 @@ impl Ledger<'_> {
                     self.started.insert(Shared::Write(write.key.clone(), write.operation.way()))
                 }
                 Effect::Call(_) => true,
+                Effect::Ask(question) => self.started.insert(Shared::Question(question.clone())),
             };
             if is_new {
                 self.facts.busy.extend(step);
@@ -218,6 +253,7 @@ impl Ledger<'_> {
                 }
                 Outcome::Write(write, written) => self.record_write(step, write, written),
                 Outcome::Call(id, reply) => _ = self.facts.replies.insert(id, reply),
+                Outcome::Answer(question, answer) => _ = self.facts.answers.insert(question, answer),
             }
         }
     }
@@ -239,7 +275,7 @@ impl Ledger<'_> {
             Err(_) => {}
             Ok(written) => {
                 if let (Way::Finalizers | Way::Status, Written::Stored(parent)) = (way, written) {
-                    self.facts.parent = Arc::<Object>::clone(parent);
+                    self.facts.parent = with_defaults(self.rule, parent);
                 }
                 self.changes.push(Change::of(self.rule, step, &write, written));
             }

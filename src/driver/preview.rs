@@ -107,6 +107,10 @@ struct DryRun<'a> {
 }
 
 impl Backend for DryRun<'_> {
+    async fn is_terminating(&self, kind: &Kind, namespace: &str) -> bool {
+        self.preview.cluster.is_terminating(kind, namespace).await
+    }
+
     async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
         self.preview.cluster.kind(kind).await
     }

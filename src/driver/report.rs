@@ -4,8 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::object::{Object, ObjectKey};
-use crate::plan::{self, Event, Operation, Phase, Verdict, Write, Written};
+use serde_json::Value;
+
+use crate::object::hold::Act;
+use crate::object::provenance::Provenance;
+use crate::object::{Object, ObjectKey, hash_of, items, sentinel};
+use crate::plan::{self, Event, Failure, Operation, Phase, Purpose, Verdict, Write, Written};
 use crate::rule::Rule;
 
 pub struct Report {
@@ -31,6 +35,8 @@ pub struct Change {
     pub step: Option<usize>,
     pub key: ObjectKey,
     pub did: Did,
+    /// A hash of what was asked for. It is the same again only if the write has to be made again.
+    pub intent: u64,
     pub before: Option<Arc<Object>>,
     pub after: Option<Arc<Object>>,
 }
@@ -43,6 +49,8 @@ pub enum Did {
     Repaired,
     /// Changed nothing but the engine's own labels, annotations or field ownership.
     Marked,
+    /// Recorded that the guard holds it.
+    Held,
     Recreated,
     Deleted,
     Released,
@@ -58,6 +66,7 @@ impl Did {
             Self::Updated => "updated",
             Self::Repaired => "repaired",
             Self::Marked => "marked",
+            Self::Held => "held",
             Self::Recreated => "recreated",
             Self::Deleted => "deleted",
             Self::Released => "released",
@@ -75,6 +84,8 @@ impl Change {
             Written::Terminating | Written::Gone => None,
         };
         let did = match (&write.operation, &write.live, written) {
+            (Operation::Create(_) | Operation::Patch(Purpose::Mark | Purpose::Tally, _), ..) => Did::Marked,
+            (Operation::Delete, ..) if step.is_none() && sentinel::is_key(&write.key) => Did::Marked,
             (Operation::Apply { .. }, None, _) => Did::Created,
             (Operation::Apply { repair, .. }, Some(before), Written::Stored(after)) => {
                 match (plan::differs(before, after, &rule.hash_annotation), repair) {
@@ -83,15 +94,60 @@ impl Change {
                     (true, false) => Did::Updated,
                 }
             }
-            (Operation::Apply { .. }, _, Written::Recreated(_)) => Did::Recreated,
-            (Operation::Apply { .. } | Operation::Delete, ..) => Did::Deleted,
-            (Operation::Release, ..) => Did::Released,
+            (_, _, Written::Recreated(_)) => Did::Recreated,
+            (Operation::Apply { .. } | Operation::Recreate { .. } | Operation::Delete, ..) => Did::Deleted,
+            (Operation::Patch(Purpose::Hold, _), ..) => Did::Held,
+            (Operation::Patch(Purpose::Release, _), ..) => Did::Released,
             (Operation::Finalizers(_), Some(parent), _) if parent.is_deleting() => Did::RemovedFinalizer,
             (Operation::Finalizers(_), ..) => Did::AddedFinalizer,
             (Operation::Status(_), ..) => Did::WroteStatus,
         };
-        Self { step, key: write.key.clone(), did, before: write.live.clone(), after }
+        let intent = hash_of((did, intent(rule, write)));
+        Self { step, key: write.key.clone(), did, intent, before: write.live.clone(), after }
     }
+
+    /// What it did that cannot be undone.
+    pub fn act(&self) -> Option<Act> {
+        let loses_value = |before: &Object, after: &Object| {
+            let drawn = Provenance::of(before).map(|provenance| provenance.drawn).unwrap_or_default();
+            let kept = Provenance::of(after).map(|provenance| provenance.drawn).unwrap_or_default();
+            drawn.iter().any(|address| !kept.contains(address))
+        };
+        match (self.did, &self.before, &self.after) {
+            (Did::Deleted, ..) => Some(Act::Delete),
+            (Did::Recreated, ..) => Some(Act::Recreate),
+            (Did::Updated | Did::Marked, Some(before), Some(after)) if loses_value(before, after) => {
+                Some(Act::DropValue)
+            }
+            _ => None,
+        }
+    }
+}
+
+fn intent(rule: &Rule, write: &Write) -> u64 {
+    match (&write.operation, &write.live) {
+        // Its `$once` values are drawn anew each time.
+        (Operation::Apply { manifest, .. }, None) => {
+            hash_of(&manifest["metadata"]["annotations"][&rule.hash_annotation])
+        }
+        (
+            Operation::Apply { manifest, .. }
+            | Operation::Recreate { manifest, .. }
+            | Operation::Create(manifest),
+            _,
+        ) => hash_of(manifest),
+        (Operation::Patch(_, patch), _) => hash_of(patch),
+        (Operation::Delete | Operation::Finalizers(_), _) => 0,
+        (Operation::Status(status), _) => {
+            let conditions: Vec<_> =
+                items(&status["conditions"]).iter().map(|each| without(each, "lastTransitionTime")).collect();
+            hash_of((without(status, "conditions"), conditions))
+        }
+    }
+}
+
+fn without<'a>(map: &'a Value, key: &str) -> Vec<(&'a String, &'a Value)> {
+    map.as_object().into_iter().flatten().filter(|(name, _)| *name != key).collect()
 }
 
 impl Report {
@@ -118,18 +174,13 @@ impl Report {
                 message: self.verdict.secrets.mask(&format!("{reason} {}", change.key)),
             })
         });
-        let failures = self.verdict.failures.iter();
-        let failures = failures.map(|failure| Event {
-            warning: true,
-            reason: failure.reason.clone(),
-            message: failure.to_string(),
-        });
+        let failures = self.verdict.failures.iter().map(Failure::to_event);
         let held = match &self.verdict.phase {
             Phase::Held(reasons) => {
                 Some(Event { warning: false, reason: "DeletionHeld".into(), message: reasons.join("; ") })
             }
             _ => None,
         };
-        changes.chain(failures).chain(held).collect()
+        changes.chain(failures).chain(self.verdict.warnings.iter().cloned()).chain(held).collect()
     }
 }

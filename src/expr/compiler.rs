@@ -78,14 +78,14 @@ pub(super) struct Compiler<'a> {
     pub outlines: Vec<(Span, Outline)>,
     /// Inside a `$once`: whether it has used `random` so far.
     pub draws: Option<bool>,
-    /// The stretches of `reads` that are inside a `$once` that draws.
-    pub uncached: Vec<std::ops::Range<usize>>,
+    /// For each `$once`: the stretch of `reads` that is inside it, and whether it draws.
+    pub once: Vec<(std::ops::Range<usize>, bool)>,
     pub diagnostics: &'a mut Vec<Diagnostic>,
 }
 
 impl<'a> Compiler<'a> {
     pub fn new(context: Context<'a>, diagnostics: &'a mut Vec<Diagnostic>) -> Self {
-        let (reads, presence_tests, outlines, uncached) = Default::default();
+        let (reads, presence_tests, outlines, once) = Default::default();
         Compiler {
             context,
             bindings: Vec::new(),
@@ -93,7 +93,7 @@ impl<'a> Compiler<'a> {
             presence_tests,
             outlines,
             draws: None,
-            uncached,
+            once,
             diagnostics,
         }
     }

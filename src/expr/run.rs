@@ -51,8 +51,8 @@ pub(super) type Sighting = (String, Path, Option<Value>);
 
 pub(super) struct Run<'a> {
     pub scope: &'a dyn Scope,
-    /// Pointers to the `$once` fields rendered so far.
-    pub once: RefCell<Vec<String>>,
+    /// Pointers to the `$once` fields rendered so far, and whether each draws.
+    pub once: RefCell<Vec<(String, bool)>>,
     /// Kept only while a test explains itself.
     pub sightings: Option<RefCell<Vec<Sighting>>>,
     unreported: Cell<usize>,

@@ -7,12 +7,18 @@ pub enum ErrorClass {
     NotFound,
     /// The kind is not installed.
     NotServed,
+    /// The kind is served, but at other versions. Its objects exist, and cannot be read.
+    VersionNotServed,
     /// The object is not the one that was read: plan again.
     Conflict,
     /// A watch's version is too old: list again.
     Expired,
     Forbidden,
+    /// A create was refused because the namespace is being deleted.
+    NamespaceTerminating,
     Invalid,
+    /// An update was refused, although the same manifest would do for a new object.
+    Immutable,
     /// Anything that may pass by itself.
     Unavailable,
 }
@@ -40,6 +46,11 @@ impl ApiError {
 
     pub fn unavailable(cause: impl std::fmt::Display) -> Self {
         Self::new(ErrorClass::Unavailable, cause.to_string())
+    }
+
+    /// Whether the kind is missing at this version, be it served at another or not.
+    pub fn is_not_served(&self) -> bool {
+        matches!(self.class, ErrorClass::NotServed | ErrorClass::VersionNotServed)
     }
 
     pub fn not_served(kind: &Kind) -> Self {

@@ -95,6 +95,24 @@ pub fn contains(live: &Value, wanted: &Value) -> bool {
     }
 }
 
+/// Adds to `found` the dotted path of each field in `set` whose live value is not the wanted one.
+/// The items of a list are written `[]`.
+pub fn contested(set: &Value, wanted: &Value, live: &Value, path: &str, found: &mut Vec<String>) {
+    if is_empty(set) && !live.is_null() && !contains(live, wanted) {
+        found.push(path.trim_start_matches('.').into());
+    }
+    for (member, inner) in set.as_object().into_iter().flatten() {
+        if let Some(key) = member.strip_prefix("f:") {
+            contested(inner, &wanted[key], &live[key], &format!("{path}.{key}"), found);
+        } else if let Some(Ok(key)) = member.strip_prefix("k:").map(serde_json::from_str::<Value>)
+            && let [Some(wanted), Some(live)] =
+                [wanted, live].map(|list| items(list).iter().find(|item| contains(item, &key)))
+        {
+            contested(inner, wanted, live, &format!("{path}[]"), found);
+        }
+    }
+}
+
 /// Takes the members of `other` out of `set`, and says whether any was there.
 pub fn subtract(set: &mut Value, other: &Value) -> bool {
     let Some(members) = set.as_object_mut() else { return false };
@@ -147,6 +165,16 @@ mod tests {
             let covered = covers(&json!({"spec": wanted}), &json!({"f:spec": owned}), &json!({"spec": live}));
             assert_eq!(covered, expected, "{what}");
         }
+    }
+
+    #[test]
+    fn only_another_writers_differing_fields_are_contested() {
+        let theirs = json!({"f:size": {}, "f:same": {}, "f:extra": {}, "f:env": {r#"k:{"name":"A"}"#: {"f:value": {}}}});
+        let wanted = json!({"size": "1Gi", "same": "1", "ours": 1, "env": [{"name": "A", "value": "a"}]});
+        let live = json!({"size": "5Gi", "same": "1000m", "ours": 2, "extra": 1, "env": [{"name": "A", "value": "b"}]});
+        let mut found = Vec::new();
+        contested(&theirs, &wanted, &live, "", &mut found);
+        assert_eq!(found, ["env[].value", "size"]);
     }
 
     #[test]

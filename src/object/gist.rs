@@ -11,7 +11,8 @@ use super::{ObjectKey, hash_of, items};
 pub struct Gist {
     pub version: u64,
     pub controller: Option<u64>,
-    pub step: Option<Box<str>>,
+    /// `rule/step`
+    pub maker: Option<Box<str>>,
     pub is_deleting: bool,
     pub is_ready: bool,
 }
@@ -24,7 +25,7 @@ impl Gist {
         Self {
             version: hash_of((text("uid"), text("resourceVersion"))),
             controller: controller_uid(value).map(hash_of),
-            step: owner.map(|owner| owner.step.into()),
+            maker: owner.map(|owner| [owner.rule, owner.step].join("/").into()),
             is_deleting: !text("deletionTimestamp").is_empty(),
             is_ready: readiness(key, value) == Readiness::Ready,
         }

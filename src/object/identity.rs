@@ -26,6 +26,15 @@ impl Kind {
         self.api_version().split_once('/').map_or("", |(group, _)| group)
     }
 
+    /// Whether Kubernetes itself has no such group. Some under `k8s.io`, such as that of volume snapshots, are CRDs.
+    pub fn is_custom(&self) -> bool {
+        const BUILT_IN: &str = "admissionregistration apiextensions apiregistration authentication authorization \
+            certificates coordination discovery events flowcontrol.apiserver internal.apiserver networking node \
+            rbac.authorization resource scheduling storage storagemigration";
+        let is_built_in = |prefix| BUILT_IN.split(' ').any(|known| known == prefix);
+        self.group().contains('.') && !self.group().strip_suffix(".k8s.io").is_some_and(is_built_in)
+    }
+
     pub fn is(&self, group: &str, name: &str) -> bool {
         self.name() == name && self.group() == group
     }

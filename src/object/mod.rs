@@ -1,15 +1,19 @@
 //! Kubernetes objects as plain data. The planner and the cluster client share these types, so that
 //! the planner needs no client.
 
+pub mod drawn;
 mod error;
 pub mod fields;
 mod gist;
+pub mod hold;
 mod identity;
 pub mod keepsake;
 mod packed;
 mod parse;
+pub mod provenance;
 mod readiness;
 mod selector;
+pub mod sentinel;
 pub mod tracking;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -126,7 +130,15 @@ impl Object {
 
     /// The name of the step that made a tracked child.
     pub fn step(&self) -> Option<&str> {
-        self.gist.step.as_deref()
+        Some(self.gist.maker.as_deref()?.split_once('/')?.1)
+    }
+
+    /// The name of the rule that made a tracked child. Either mark will do, so that one can be lost.
+    pub fn rule(&self) -> Option<&str> {
+        match &self.gist.maker {
+            Some(maker) => Some(maker.split_once('/')?.0),
+            None => self.label(tracking::RULE_LABEL),
+        }
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -168,9 +180,14 @@ impl Object {
         self.entries_of(manager).find(|entry| entry.operation == "Apply")?.fields.map(RawValue::get)
     }
 
-    /// Whether this manager holds fields, and all of them by apply.
+    /// Whether this manager holds fields, all of them by apply, and no other rule's manager holds any so.
     pub fn is_only_applied_by(&self, manager: &str) -> bool {
-        self.entries_of(manager).map(|entry| entry.operation).eq(["Apply"])
+        let entries = self.managed::<ManagedEntry>().into_iter().filter(|entry| entry.subresource.is_empty());
+        let ours = entries.filter(|entry| {
+            entry.manager == manager
+                || entry.operation == "Apply" && tracking::is_rule_manager(&entry.manager)
+        });
+        ours.map(|entry| entry.manager == manager && entry.operation == "Apply").eq([true])
     }
 
     pub fn managed_entries(&self) -> Vec<Value> {
@@ -210,6 +227,19 @@ pub fn hash_of(value: impl Hash) -> u64 {
 /// The elements of a list; none for any other value.
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Applies a JSON merge patch (RFC 7386).
+pub fn merge_patch(value: &mut Value, patch: &Value) {
+    let Some(changes) = patch.as_object() else { return value.clone_from(patch) };
+    let mut map = if let Value::Object(map) = value.take() { map } else { serde_json::Map::new() };
+    for (key, change) in changes {
+        match change {
+            Value::Null => _ = map.remove(key),
+            _ => merge_patch(map.entry(key).or_insert(Value::Null), change),
+        }
+    }
+    *value = map.into();
 }
 
 /// A `resourceVersion` as a number that orders writes, or 0 from a server that does not count.

@@ -14,9 +14,36 @@ pub const PARENT_LABEL: &str = "krule.dev/parent";
 pub const OWNER_ANNOTATION: &str = "krule.dev/owner";
 pub const HASH_ANNOTATION: &str = "krule.dev/hash";
 pub const PAUSED_ANNOTATION: &str = "krule.dev/paused";
+/// Annotation: see [`Provenance`](super::provenance::Provenance).
+pub const PROVENANCE_ANNOTATION: &str = "krule.dev/provenance";
+/// As a label: the rule whose guard holds this child. As an annotation: see [`Hold`](super::hold::Hold).
+pub const HELD: &str = "krule.dev/held";
+/// Annotation: see [`Hold::approval`](super::hold::Hold::approval).
+pub const APPROVED_ANNOTATION: &str = "krule.dev/approved";
+/// Annotation: see [`Tally`](super::hold::Tally).
+pub const TALLY_ANNOTATION: &str = "krule.dev/tally";
+
+/// The labels and annotations that only the engine may set, apart from the hash, whose name a rule can choose.
+pub const MARKS: [&str; 7] = [
+    RULE_LABEL,
+    PARENT_LABEL,
+    OWNER_ANNOTATION,
+    PROVENANCE_ANNOTATION,
+    HELD,
+    APPROVED_ANNOTATION,
+    TALLY_ANNOTATION,
+];
+
+/// The field manager of a write to marks alone. Under the rule's own, the next apply would need a second write.
+pub const MARKS_MANAGER: &str = "krule";
 
 pub fn field_manager(rule: &str) -> String {
     format!("krule/{rule}")
+}
+
+/// Whether this is the field manager of some rule.
+pub fn is_rule_manager(manager: &str) -> bool {
+    manager.strip_prefix("krule/").is_some_and(|rule| !rule.contains('/'))
 }
 
 pub fn finalizer(rule: &str) -> String {

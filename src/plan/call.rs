@@ -40,6 +40,7 @@ impl Pass<'_> {
         let Some(reply) = self.facts.replies.get(&id) else {
             let arguments = reader.value(&call.arguments)?.unwrap_or_default();
             self.keep_secret(id.0, |found| credentials(&arguments, call.keys, found));
+            self.note_question(reader, || rule::basis::digest(&arguments));
             let &rule::Call { connector, timeout, every, read_only, .. } = call;
             let call = super::Call { id, connector, arguments, timeout, every, read_only };
             return Err(self.ask(reader.step, Effect::Call(call)).into());

@@ -5,12 +5,22 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::object::{Object, ObjectKey, Query};
+use crate::object::{Kind, Object, ObjectKey, Query};
 
 pub enum Effect {
     Read(Read),
     Write(Write),
     Call(Call),
+    Ask(Question),
+}
+
+/// What only the backend can tell, with a yes or a no.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Question {
+    /// Whether this version of the rule may still destroy a child. A yes counts against its limit, once for each UID.
+    MayDestroy { key: ObjectKey, uid: String },
+    /// Whether the namespace is being deleted. The rule may create objects of this kind there.
+    IsTerminating { kind: Kind, namespace: String },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -42,25 +52,46 @@ pub struct Write {
 pub enum Operation {
     Apply {
         manifest: Value,
-        /// Delete and create anew if the change cannot be made in place.
+        /// If the update is refused, find out whether a new object would be accepted, and then fail as
+        /// [`Immutable`](crate::object::ErrorClass::Immutable).
         recreate: bool,
         /// The manifest is the one last applied, so someone else has changed the object.
         repair: bool,
-        /// The [keepsake](crate::object::keepsake) to store before a recreation, and to remove after a create.
+        /// The [keepsake](crate::object::keepsake) to remove after a create.
         keepsake: Option<ObjectKey>,
     },
+    /// Store the keepsake, delete the object, and create it anew.
+    Recreate {
+        manifest: Value,
+        keepsake: Option<ObjectKey>,
+    },
+    /// Create an object of the engine's own, which is never updated.
+    Create(Value),
     Delete,
-    /// Stop tracking a child, and leave it in the cluster.
-    Release,
+    /// A merge patch that changes nothing but the engine's marks and owner reference.
+    Patch(Purpose, Value),
     Finalizers(Vec<String>),
     Status(Value),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Purpose {
+    Mark,
+    Hold,
+    /// Stop tracking a child, and leave it in the cluster.
+    Release,
+    /// This goes to another parent's child, whose passes go on meanwhile. So only its UID must still be the same.
+    Tally,
 }
 
 /// A pass writes to an object at most once in each way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Way {
     Apply,
+    Recreate,
     Remove,
+    Mark,
+    Hold,
     Finalizers,
     Status,
 }
@@ -68,8 +99,11 @@ pub enum Way {
 impl Operation {
     pub fn way(&self) -> Way {
         match self {
-            Self::Apply { .. } => Way::Apply,
-            Self::Delete | Self::Release => Way::Remove,
+            Self::Apply { .. } | Self::Create(_) => Way::Apply,
+            Self::Recreate { .. } => Way::Recreate,
+            Self::Delete | Self::Patch(Purpose::Release, _) => Way::Remove,
+            Self::Patch(Purpose::Mark | Purpose::Tally, _) => Way::Mark,
+            Self::Patch(Purpose::Hold, _) => Way::Hold,
             Self::Finalizers(_) => Way::Finalizers,
             Self::Status(_) => Way::Status,
         }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Read, Reply, Way, Written};
+use super::guard::{self, Case, Ruling};
+use super::{Failure, Question, Read, Reply, Way, Written};
 use crate::object::{ApiError, Kind, KindInfo, Name, Object, ObjectKey};
 
 pub type Objects = Vec<Arc<Object>>;
@@ -32,6 +33,11 @@ pub struct Facts {
     /// Children that a write found to differ from the cache, which is no longer believed about them.
     pub doubted: HashSet<ObjectKey>,
     pub replies: HashMap<(usize, usize), Reply>,
+    pub answers: HashMap<Question, Result<bool, ApiError>>,
+    /// Set while earlier passes have found that their writes keep being undone.
+    pub fight: Option<Failure>,
+    /// Always [`guard::rule_on`], but in the simulation, which takes its branches out to show that each is needed.
+    pub guard: fn(Case) -> Ruling,
     /// Steps whose effects are under way.
     pub busy: HashSet<usize>,
     pub hints: Hints,
@@ -55,6 +61,8 @@ pub struct Hints {
     pub met: BTreeMap<u64, Met>,
     /// Names that somebody else's object had.
     pub taken: Vec<ObjectKey>,
+    /// A bit for each child that has existed, chosen by a hash of its name.
+    pub existed: u64,
 }
 
 /// What a rendering came to, and what it cost.
@@ -92,6 +100,9 @@ impl Facts {
             writes: HashMap::new(),
             doubted: HashSet::new(),
             replies: HashMap::new(),
+            answers: HashMap::new(),
+            fight: None,
+            guard: guard::rule_on,
             busy: HashSet::new(),
             hints: Hints::default(),
         }

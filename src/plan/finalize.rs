@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use super::guard::is_data_kind;
 use super::lookup::narrow_selector;
 use super::pass::{Halt, Pass, Pending};
+use super::prune::is_to_stay;
 use super::scope::Reader;
 use super::{Failure, Operation, Phase, Read, Verb, Written};
-use crate::object::{ErrorClass, Object, tracking};
-use crate::rule::{Action, Finalizer, Lookup, Section};
+use crate::object::provenance::Provenance;
+use crate::object::{ErrorClass, Object, Query, sentinel};
+use crate::rule::{Finalizer, Lookup};
 
 impl<'a> Pass<'a> {
     /// With `matching` false, the rule's steps no longer apply, and only tracked children are cleaned up.
@@ -17,19 +20,23 @@ impl<'a> Pass<'a> {
         let mut halts = Vec::new();
         if matching {
             self.settle_all()?;
-            halts.extend(declared.and_then(|finalizer| hold_while(&reader, finalizer).err()));
+            let held = declared.and_then(|finalizer| hold_while(&reader, finalizer).err());
+            // It must not wait for a child that can no longer be made.
+            halts.extend(
+                held.filter(|halt| !(matches!(halt, Halt::Idle(_)) && self.progress.is_terminating.get())),
+            );
             halts.extend(self.unsettled_steps());
         }
         if halts.is_empty() {
             for lookup in declared.iter().flat_map(|finalizer| &finalizer.delete) {
                 halts.extend(self.delete_selected(&reader, lookup).unwrap_or_else(|halt| vec![halt]));
             }
-            halts.extend(self.remove_children(&reader, matching));
+            halts.extend(self.remove_children(&reader, matching).unwrap_or_else(|halt| vec![halt]));
         }
         if halts.is_empty() {
-            let ours = [tracking::finalizer(&self.rule.name), self.rule.finalizer_name()];
-            let ours = if matching { &ours[..] } else { &ours[..1] };
-            let kept = self.facts.parent.finalizers().filter(|name| !ours.iter().any(|ours| ours == name));
+            let is_ours =
+                |name: &str| self.rule.owns_finalizer(name) || matching && name == self.rule.finalizer_name();
+            let kept = self.facts.parent.finalizers().filter(|name| !is_ours(name));
             halts.extend(self.write_parent(Operation::Finalizers(kept.map(Into::into).collect())).err());
         }
         let mut reasons = Vec::new();
@@ -80,45 +87,75 @@ impl<'a> Pass<'a> {
     }
 
     /// Removes the children that garbage collection will not, and waits for them to go.
-    fn remove_children(&self, reader: &Reader, matching: bool) -> Vec<Halt> {
-        // `kubectl delete --cascade=orphan`
-        let keep_all = self.facts.parent.finalizers().any(|name| name == "orphan");
-        let mut halts = Vec::new();
-        let mut remove = |found: Result<Vec<(&Arc<Object>, bool)>, Halt>| match found {
-            Ok(found) => halts.extend(
-                found
-                    .into_iter()
-                    .filter_map(|(object, orphan)| self.remove_child(object, orphan || keep_all).err()),
-            ),
-            Err(halt) => halts.push(halt),
-        };
+    fn remove_children(&self, reader: &Reader, matching: bool) -> Result<Vec<Halt>, Halt> {
+        let (mut children, mut halts) = (Vec::new(), Vec::new());
         for kind in self.rule.tracked_kinds() {
-            remove(self.ours(kind).map(|ours| {
-                let ours = ours.map(|object| (object, self.is_orphaned(object)));
-                ours.filter(|(object, orphan)| *orphan || !self.is_collectable(&object.key())).collect()
-            }));
+            match self.ours(kind, |_| true) {
+                Ok(ours) => {
+                    let ours = ours.into_iter().map(|object| (object, self.outlives_parent(object)));
+                    children
+                        .extend(ours.filter(|(object, stays)| *stays || !self.is_collectable(&object.key())));
+                }
+                Err(halt) => halts.push(halt),
+            }
         }
-        for (step, child) in self
-            .rule
-            .children()
-            .filter(|(_, child)| child.owns.is_some() && !child.orphan && matching && !keep_all)
-        {
-            remove(
-                self.made_by(reader, step, child)
-                    .map(|made| made.into_iter().map(|object| (object, false)).collect()),
+        for (step, child) in self.rule.children().filter(|(_, child)| child.owns.is_some() && matching) {
+            match self.made_by(reader, &step.name, child, |_| true) {
+                Ok(made) => children
+                    .extend(made.ours.into_iter().map(|object| (object, is_to_stay(Some(child), object)))),
+                Err(halt) => halts.push(halt),
+            }
+        }
+        let has_sentinel =
+            |object: &Object| Provenance::of(object).is_some_and(|found| found.sentinel.is_some());
+        let sentinels = self.sentinels(children.iter().any(|(object, _)| has_sentinel(object)))?;
+        // `kubectl delete --cascade=orphan`
+        let keeps_all = self.facts.parent.finalizers().any(|name| name == "orphan")
+            || sentinels.iter().any(|found| sentinel::is_orphaned(found));
+        halts.extend(
+            children
+                .into_iter()
+                .filter_map(|(object, stays)| self.remove_child(object, stays || keeps_all).err()),
+        );
+        if keeps_all && halts.is_empty() {
+            halts.extend(
+                sentinels
+                    .into_iter()
+                    .filter_map(|found| self.remove(None, found, Operation::Delete, false).err()),
             );
         }
-        halts
+        Ok(halts)
     }
 
-    fn is_orphaned(&self, object: &Object) -> bool {
-        let step = object.step().and_then(|name| self.rule.position(Section::Children, name));
-        step.is_some_and(|at| matches!(&self.rule.steps[at].action, Action::Child(child) if child.orphan))
+    fn outlives_parent(&self, object: &Object) -> bool {
+        let child = object.step().and_then(|step| self.rule.child(step)).map(|(_, child)| child);
+        let is_retired = || self.rule.retired.iter().any(|retired| object.step() == Some(&retired.step));
+        // Format 1 does not tell what `onDelete` a dropped step had.
+        let is_in_doubt = || child.is_none() && !is_retired() && Provenance::of(object).is_none();
+        is_to_stay(child, object) || is_data_kind(&object.kind()) && is_in_doubt()
+    }
+
+    /// The parent's sentinels, one for each name that the rule has had. `is_known` if a child says that it has one.
+    fn sentinels(&self, is_known: bool) -> Result<Vec<&'a Arc<Object>>, Halt> {
+        let may_have_one = self.rule.children().any(|(step, child)| {
+            let is_near =
+                child.stays_home() && self.kind(&child.place.kind).is_ok_and(|info| info.namespaced);
+            step.needs_sentinel(!is_near && !self.parent_name.namespace().is_empty())
+        });
+        let mut found = Vec::new();
+        for name in self.rule.names().filter(|_| is_known || may_have_one) {
+            let query = Query::one(&sentinel::key(name, &self.facts.parent));
+            match self.read(None, Read { query, fresh: true, watch: None })? {
+                Err(error) if error.class == ErrorClass::Forbidden && !is_known => {}
+                read => found.extend(read.map_err(|error| Failure::api(Verb::Get, error))?),
+            }
+        }
+        Ok(found)
     }
 
     fn remove_child(&self, object: &Arc<Object>, orphan: bool) -> Result<(), Halt> {
         if orphan {
-            return self.remove(None, object, Operation::Release, false).map(|_| ());
+            return self.release(None, object, false);
         }
         if object.is_deleting()
             || matches!(self.remove(None, object, Operation::Delete, false)?, Written::Terminating)

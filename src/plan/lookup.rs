@@ -110,6 +110,10 @@ impl<'a> Pass<'a> {
         let read = if reader.uncached {
             Read { query, fresh: true, watch: None }
         } else {
+            self.note_question(reader, || match &query.target {
+                Target::Name(name) => format!("{}/{name}", query.namespace),
+                Target::Selector(selector) => format!("{}?{selector}", query.namespace),
+            });
             self.watched(query, place)
         };
         let found: &Objects = match self.read(reader.step, read)? {

@@ -1,23 +1,29 @@
 //! Turns a child's template into the manifest to apply, and tells whether a live object already meets it.
 
 use base64::prelude::*;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::Failure;
+use super::cause::Decision;
+use super::child::Site;
 use super::pass::{Halt, Pass};
-use super::scope::Reader;
 use crate::expr::{Rendered, Tree};
 use crate::object::fields::{self, ANY_VALUE};
-use crate::object::tracking::{self, OWNER_ANNOTATION, Owner, PARENT_LABEL, RULE_LABEL};
-use crate::object::{Object, ObjectKey, hash_of};
-use crate::rule::{Child, Rule, Step};
+use crate::object::provenance::Provenance;
+use crate::object::tracking::{self, MARKS, PROVENANCE_ANNOTATION};
+use crate::object::{Object, drawn, hash_of};
+use crate::rule::Rule;
 
 /// The API server refuses a larger request.
 pub const MAX_MANIFEST_BYTES: usize = 3 << 20;
+/// All of an object's annotations together may have 256 KiB, so only this many drawn values are listed.
+const MAX_DRAWN: usize = 1000;
 
 /// A manifest, in the form that live objects are compared with.
 pub struct Wanted {
     pub digest: Digest,
+    /// The addresses of the drawn values that it would drop or replace.
+    pub dropped: Vec<String>,
     /// The manifest with each `$once` value left open, so that whoever changes one causes no write.
     shape: Value,
     /// Those values, by pointer, in the order in which they were taken out.
@@ -27,6 +33,8 @@ pub struct Wanted {
 /// What tells one manifest from another.
 pub struct Digest {
     pub hash: String,
+    /// It is compared directly, and kept out of the hash.
+    pub provenance: Provenance,
     /// A Secret's `data`. It is compared directly and kept out of the hash, which could be guessed at.
     secret_data: Option<Value>,
 }
@@ -35,14 +43,27 @@ impl Wanted {
     /// `applied` is the field set that the rule holds on the live object.
     pub fn is_met_by(&self, live: &Object, applied: Option<&str>, rule: &Rule) -> bool {
         let owned = || serde_json::from_str::<Value>(applied?).ok();
-        let mut data = self.digest.secret_data.iter().filter_map(Value::as_object).flatten();
         live.annotation(&rule.hash_annotation) == Some(&self.digest.hash)
-            && data.all(|(key, value)| live.value()["data"][key].as_str().unwrap_or_default() == value)
+            && self.differing_secrets(live).next().is_none()
             && owned().is_some_and(|owned| fields::covers(&self.shape, &owned, live.value()))
     }
 
+    /// Whether this very manifest was the last to be applied, so that any difference is another writer's.
+    pub fn was_applied_to(&self, live: &Object, applied: Option<&str>, rule: &Rule) -> bool {
+        let owned = owned_keys(applied);
+        live.annotation(&rule.hash_annotation) == Some(&self.digest.hash)
+            && self.differing_secrets(live).all(|key| !owned.contains(key))
+    }
+
+    /// The keys of a Secret's `data` whose live values are not the wanted ones.
+    fn differing_secrets(&self, live: &Object) -> impl Iterator<Item = &String> {
+        let data = self.digest.secret_data.iter().filter_map(Value::as_object).flatten();
+        data.filter(|(key, value)| live.value()["data"][key].as_str().unwrap_or_default() != *value)
+            .map(|(key, _)| key)
+    }
+
     pub fn into_manifest(self, rule: &Rule) -> (Value, Digest) {
-        let Self { digest, shape: mut manifest, once } = self;
+        let Self { digest, shape: mut manifest, once, .. } = self;
         for (pointer, value) in once.into_iter().rev() {
             if let Some(open) = manifest.pointer_mut(&pointer) {
                 *open = value;
@@ -53,6 +74,7 @@ impl Wanted {
             manifest["data"] = data.clone();
         }
         manifest["metadata"]["annotations"][&rule.hash_annotation] = digest.hash.as_str().into();
+        manifest["metadata"]["annotations"][PROVENANCE_ANNOTATION] = digest.provenance.to_json().into();
         (manifest, digest)
     }
 }
@@ -63,7 +85,7 @@ impl Digest {
         let metadata = &live.value()["metadata"];
         let version = (live.uid(), metadata.get("generation").unwrap_or(&metadata["resourceVersion"]));
         hash_of((
-            (&rule.hash_annotation, &self.hash),
+            (&rule.hash_annotation, &self.hash, self.provenance.essence()),
             &self.secret_data,
             applied,
             version,
@@ -74,30 +96,35 @@ impl Digest {
 }
 
 impl Pass<'_> {
-    /// `previous` supplies the `$once` values.
+    /// `previous` supplies the `$once` values. What `provenance` says of the content is filled in here.
     pub fn manifest(
         &self,
-        reader: &Reader,
-        step: &Step,
-        child: &Child,
-        key: &ObjectKey,
+        site: &Site,
         previous: Option<&Object>,
+        mut provenance: Provenance,
     ) -> Result<Wanted, Halt> {
+        let &Site { reader, at, child, key, .. } = site;
         let is_secret = key.kind.is("", "Secret");
         let decoded = previous.filter(|_| is_secret).map(with_string_data);
-        let Rendered { value, mut once } =
+        let Rendered { value, mut once, mut drawn } =
             reader.render(&child.template, decoded.as_ref().or(previous.map(|object| object.value())))?;
         let mut manifest = into_map(Some(value), "a template")?;
-        let metadata = self.metadata(reader, step, child, key, manifest.remove("metadata"))?;
+        let metadata = self.metadata(site, manifest.remove("metadata"))?;
         manifest.insert("metadata".into(), metadata.into());
         manifest.insert("apiVersion".into(), key.kind.api_version().into());
         manifest.insert("kind".into(), key.kind.name().into());
         if is_secret {
             fold_string_data(&mut manifest)?;
-            once.iter_mut().for_each(|pointer| *pointer = pointer.replacen("/stringData", "/data", 1));
+            for pointer in once.iter_mut().chain(&mut drawn) {
+                *pointer = pointer.replacen("/stringData", "/data", 1);
+            }
         }
         let mut shape = Value::from(manifest);
         once.retain(|pointer| shape.pointer(pointer).is_some_and(|value| !fields::is_empty(value)));
+        let dropped;
+        (provenance.drawn, dropped) = self.drawn_values(&shape, &drawn, previous);
+        provenance.content = (child.recreate || !provenance.drawn.is_empty())
+            .then(|| self.stamp(reader, child, Decision::Content(at)));
         let secret_data = shape.get("data").filter(|_| is_secret).cloned();
         if let Some(data) = shape.get_mut("data").and_then(Value::as_object_mut).filter(|_| is_secret) {
             self.progress.secrets.borrow_mut().extend(data.values().filter_map(decode));
@@ -116,18 +143,47 @@ impl Pass<'_> {
             ))
             .into());
         }
-        Ok(Wanted { digest: Digest { hash: tracking::hash(&json), secret_data }, shape, once })
+        let digest = Digest { hash: tracking::hash(&json), provenance, secret_data };
+        Ok(Wanted { digest, dropped, shape, once })
+    }
+
+    /// The addresses of the drawn values that a manifest holds, and of those in `previous` that it lacks.
+    /// `pointers` are its own draws. A value stays drawn for as long as it is kept, by whatever means.
+    fn drawn_values(
+        &self,
+        manifest: &Value,
+        pointers: &[String],
+        previous: Option<&Object>,
+    ) -> (Vec<String>, Vec<String>) {
+        let (mut kept, dropped): (Vec<String>, Vec<String>) =
+            previous.map_or_else(Default::default, |previous| {
+                let earlier = Provenance::of(previous)
+                    .map_or_else(|| self.maybe_drawn(previous, manifest), |found| found.drawn);
+                let live =
+                    earlier.into_iter().filter(|address| drawn::find(previous.value(), address).is_some());
+                live.partition(|address| {
+                    drawn::find(manifest, address) == drawn::find(previous.value(), address)
+                })
+            });
+        let own = pointers.iter().map(|pointer| drawn::address(manifest, pointer));
+        kept.extend(own.filter(|address| drawn::find(manifest, address).is_some()));
+        kept.sort();
+        kept.dedup();
+        kept.truncate(MAX_DRAWN);
+        (kept, dropped)
+    }
+
+    /// With no provenance to tell, any key that the rule wrote to a Secret and now leaves out may have been drawn.
+    fn maybe_drawn(&self, previous: &Object, manifest: &Value) -> Vec<String> {
+        let applied =
+            self.rule.names().find_map(|name| previous.applied_fields(&tracking::field_manager(name)));
+        let keys = owned_keys(applied.filter(|_| previous.is_secret())).into_iter();
+        keys.filter(|key| manifest["data"].get(key).is_none()).map(|key| format!("/data/{key}")).collect()
     }
 
     /// Name, owner and tracking marks are set last, so that nothing copied from a parent can choose them.
-    fn metadata(
-        &self,
-        reader: &Reader,
-        step: &Step,
-        child: &Child,
-        key: &ObjectKey,
-        rendered: Option<Value>,
-    ) -> Result<Map<String, Value>, Halt> {
+    fn metadata(&self, site: &Site, rendered: Option<Value>) -> Result<Map<String, Value>, Halt> {
+        let &Site { reader, child, key, .. } = site;
         let mut rendered = into_map(rendered, "`metadata`")?;
         let map_of = |tree: Option<&Tree>, what| {
             into_map(tree.map(|tree| reader.value(tree)).transpose()?.flatten(), what)
@@ -137,33 +193,21 @@ impl Pass<'_> {
         labels.extend(into_map(rendered.remove("labels"), "`labels`")?);
         annotations.extend(into_map(rendered.remove("annotations"), "`annotations`")?);
         annotations.remove(&self.rule.hash_annotation);
-        if child.owns.is_some() {
-            labels.retain(|key, _| key != RULE_LABEL && key != PARENT_LABEL);
-            annotations.remove(OWNER_ANNOTATION);
-            labels.extend(map_of(child.owns.as_ref(), "`owns`")?);
-        } else {
-            let owner = Owner { rule: &self.rule.name, step: &step.name, parent: self.parent_name.as_str() };
-            labels.insert(RULE_LABEL.into(), self.rule.name.as_str().into());
-            labels.insert(PARENT_LABEL.into(), tracking::parent_label(&self.parent_name).into());
-            annotations.insert(OWNER_ANNOTATION.into(), owner.to_string().into());
+        for map in [&mut labels, &mut annotations] {
+            map.retain(|key, _| !MARKS.contains(&key.as_str()));
         }
-        let owners = (!self.needs_finalizer(child, key)).then(|| {
-            json!([{
-                "apiVersion": self.rule.parent.kind.api_version(),
-                "kind": self.rule.parent.kind.name(),
-                "name": self.parent_name.name(),
-                "uid": self.facts.parent.uid(),
-                "controller": true,
-                "blockOwnerDeletion": true,
-            }])
-        });
+        labels.extend(map_of(child.owns.as_ref(), "`owns`")?);
+        let marks = self.tracking_marks(site);
+        for (map, marks) in [(&mut labels, marks.labels), (&mut annotations, marks.annotations)] {
+            map.extend(marks.into_iter().map(|(key, value)| (key.into(), value.into())));
+        }
         let fields = [
             ("name", key.name.name().into()),
             ("namespace", key.name.namespace().into()),
             ("labels", labels.into()),
             ("annotations", annotations.into()),
             ("finalizers", rendered.remove("finalizers").unwrap_or_default()),
-            ("ownerReferences", owners.unwrap_or_default()),
+            ("ownerReferences", marks.owner.into_iter().collect()),
         ];
         // An empty list or map here would make every apply to a custom resource a write.
         Ok(fields
@@ -172,6 +216,13 @@ impl Pass<'_> {
             .map(|(key, value)| (key.into(), value))
             .collect())
     }
+}
+
+/// The keys of `data` that a field set holds.
+fn owned_keys(applied: Option<&str>) -> Vec<String> {
+    let set: Value = applied.and_then(|set| serde_json::from_str(set).ok()).unwrap_or_default();
+    let members = set["f:data"].as_object().into_iter().flatten();
+    members.filter_map(|(member, _)| Some(member.strip_prefix("f:")?.into())).collect()
 }
 
 fn into_map(value: Option<Value>, what: &str) -> Result<Map<String, Value>, Halt> {

@@ -7,28 +7,35 @@
 //! Facts only grow during a pass, so a step that has settled stays settled; [`Progress`] keeps it.
 
 mod call;
+mod cause;
+mod chain;
 mod child;
 mod confirm;
 mod effect;
 mod facts;
 mod finalize;
+pub mod guard;
 mod lookup;
 mod manifest;
+mod marks;
 mod outcome;
+mod ownership;
 mod parent;
 mod pass;
 mod prune;
+mod recreate;
 mod scope;
 mod secrets;
 mod status;
 mod step;
+mod terminating;
 mod unchanged;
 
 pub use call::WITHHELD;
-pub use child::differs;
 pub use effect::*;
 pub use facts::*;
 pub use lookup::EVERYWHERE;
+pub use marks::differs;
 pub use outcome::*;
 pub use parent::{Standing, standing};
 pub use pass::Progress;

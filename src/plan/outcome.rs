@@ -4,7 +4,13 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Hints, Secrets};
+use crate::object::hold::Hold;
 use crate::object::{ApiError, ObjectKey};
+
+/// The reason of the failure that reports the children which the guard holds.
+pub const HELD: &str = "Held";
+/// The reason of the failure that reports another writer who wants the same object.
+pub const CONTESTED: &str = "Contested";
 
 /// In rising order of concern: a step with `each` is in the highest state of its elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,6 +80,8 @@ pub enum Phase {
     Ignored,
     Paused,
     Reconciled,
+    /// Its namespace is being deleted, and it will be next. Until then nothing is written or reported.
+    NamespaceTerminating,
     /// Being deleted, and kept for these reasons.
     Held(Vec<String>),
     Released,
@@ -98,6 +106,10 @@ pub struct Verdict {
     pub read_status: bool,
     /// Children, with their step's name, that the rule no longer has an entry for.
     pub strays: Vec<(String, ObjectKey)>,
+    /// The children that the guard keeps. Each step that has any is among the failures.
+    pub holds: Vec<(ObjectKey, Hold)>,
+    /// What was left undone, and is no failure.
+    pub warnings: Vec<Event>,
     pub hints: Hints,
     /// For masking anything else that is shown of this pass.
     pub secrets: Secrets,
@@ -152,6 +164,19 @@ impl Failure {
 
     pub(super) fn api(verb: Verb, error: &ApiError) -> Self {
         Self::new(verb, &error.reason, &error.message)
+    }
+
+    /// Whether the guard holds something, or another writer undoes it. Neither is cured by trying again.
+    pub fn needs_attention(&self) -> bool {
+        [HELD, CONTESTED].contains(&self.reason.as_str()) && !matches!(self.verb, Verb::Check | Verb::Call)
+    }
+
+    pub fn is_hold(&self) -> bool {
+        self.needs_attention() && self.reason == HELD
+    }
+
+    pub fn to_event(&self) -> Event {
+        Event { warning: true, reason: self.reason.clone(), message: self.to_string() }
     }
 
     /// What `error` holds in a rule.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::pass::{Halt, Pass, Pending, Settled};
+use super::prune::without_pending;
 use super::{Event, Failure, Operation, Phase, State, StepOutcome, Verdict, Way};
 use crate::expr::{Path, Test};
 use crate::object::{Object, tracking};
@@ -21,13 +22,11 @@ pub fn standing(rule: &Rule, parent: &Object) -> Standing {
     let scope = Constants { params: &rule.params, parent: parent.value() };
     let matching = rule.parent.selector.matches(|key| parent.label(key))
         && rule.parent.when.as_ref().is_none_or(|when| when.eval(&scope).unwrap_or(false));
-    let holds = |finalizer: String| parent.finalizers().any(|name| name == finalizer);
     // A named finalizer may be another controller's too, so it is ours only on a parent that matches.
+    let is_ours = |name: &str| rule.owns_finalizer(name) || matching && name == rule.finalizer_name();
     let standing = match parent.is_deleting() {
         false if matching => Standing::Live,
-        true if holds(tracking::finalizer(&rule.name)) || matching && holds(rule.finalizer_name()) => {
-            Standing::Deleting { matching }
-        }
+        true if parent.finalizers().any(is_ours) => Standing::Deleting { matching },
         _ => return Standing::Ignored,
     };
     if rule.parent.pausable && parent.annotation(tracking::PAUSED_ANNOTATION) == Some("true") {
@@ -56,10 +55,27 @@ impl<'a> Pass<'a> {
             state: settled.state,
             elements: settled.elements.clone(),
         };
+        let mut hints = self.progress.hints.take();
+        hints.existed |= self.facts.hints.existed;
+        if phase == Phase::NamespaceTerminating {
+            let secrets = Arc::unwrap_or_clone(self.secrets());
+            return Ok(Verdict { phase, events: Some(Vec::new()), hints, secrets, ..Verdict::default() });
+        }
+        let (waiting, failures) = (self.waiting(&failures), self.failures(&failures));
+        let warnings = self.progress.warnings.take();
+        // A rule's own events replace the default ones, but not those that call for a person.
+        if let Some(events) =
+            events.as_mut().filter(|_| self.rule.events.as_ref().is_some_and(|own| !own.is_empty()))
+        {
+            events.extend(failures.iter().filter(|failure| failure.needs_attention()).map(Failure::to_event));
+            events.extend(warnings.iter().cloned());
+        }
         Ok(Verdict {
             steps: self.settled().map(outcome).collect(),
-            waiting: self.waiting(&failures),
-            failures: self.failures(&failures),
+            waiting,
+            failures,
+            holds: self.holds().into_iter().map(|(_, key, hold)| (key, hold)).collect(),
+            warnings,
             strays: if phase == Phase::Reconciled { self.strays() } else { Vec::new() },
             phase,
             events,
@@ -67,7 +83,7 @@ impl<'a> Pass<'a> {
             stale: self.progress.stale.get(),
             read_status: self.progress.read_status.get()
                 || self.rule.parent.when.iter().flat_map(Test::reads).any(Path::reaches_parent_status),
-            hints: self.progress.hints.take(),
+            hints,
             secrets: Arc::unwrap_or_clone(self.secrets()),
         })
     }
@@ -77,16 +93,25 @@ impl<'a> Pass<'a> {
         failures: &mut Vec<Failure>,
         events: &mut Option<Vec<Event>>,
     ) -> Result<Phase, Pending> {
-        if self.rule.always_finalizes() && !self.note("finalizer", self.hold_parent(), failures)? {
+        let needs_finalizer =
+            self.rule.always_finalizes() || self.facts.parent.finalizers().any(|name| self.is_former(name));
+        if needs_finalizer && !self.note("finalizer", self.hold_parent(), failures)? {
             return Ok(Phase::Reconciled);
         }
         let observed = match self.progress.observed.get() {
             Some(observed) => observed,
             None => {
                 self.settle_all()?;
-                for halt in self.prune_retired()? {
-                    self.note("retired", Err(halt), failures)?;
+                if self.has_met_termination()? {
+                    return Ok(Phase::NamespaceTerminating);
                 }
+                for (part, halts) in [("finalizer", self.unlink_orphans()), ("retired", self.prune_retired())]
+                {
+                    for halt in without_pending(halts)? {
+                        self.note(part, Err(halt), failures)?;
+                    }
+                }
+                failures.extend(self.hold_failures().into_iter().chain(self.facts.fight.clone()));
                 let observed = self.observe(std::mem::take(failures))?;
                 self.progress.observed.get_or_init(|| observed)
             }
@@ -122,13 +147,19 @@ impl<'a> Pass<'a> {
 
     /// Stores the finalizer. It comes before anything that it would have to clean up.
     pub fn hold_parent(&self) -> Result<(), Halt> {
-        let name = self.rule.finalizer_name();
-        if self.is_deleting() || self.facts.parent.finalizers().any(|held| held == name) {
+        let (name, held) = (self.rule.finalizer_name(), || self.facts.parent.finalizers());
+        if self.is_deleting() || held().any(|held| held == name) && !held().any(|held| self.is_former(held)) {
             return Ok(());
         }
-        self.write_parent(Operation::Finalizers(
-            self.facts.parent.finalizers().map(Into::into).chain([name]).collect(),
-        ))
+        let others = held().filter(|held| *held != name && !self.is_former(held)).map(Into::into);
+        self.write_parent(Operation::Finalizers(others.chain([name.clone()]).collect()))
+    }
+
+    /// Whether the rule had this finalizer under a former name, and has it no longer.
+    fn is_former(&self, finalizer: &str) -> bool {
+        let name = finalizer.strip_prefix(tracking::PREFIX);
+        self.rule.former_names.iter().any(|former| name == Some(former))
+            && finalizer != self.rule.finalizer_name()
     }
 
     pub fn settled(&self) -> impl Iterator<Item = (usize, &'a Step, &'a Settled)> {
@@ -151,12 +182,12 @@ impl<'a> Pass<'a> {
             true => settled.state == State::Unready,
             false => settled.state.is_waiting(),
         });
-        let mut waiting: Vec<String> = steps
-            .map(|(_, step, _)| &step.id)
-            .chain(outside.iter().map(|failure| &failure.step))
-            .cloned()
-            .collect();
-        waiting.dedup();
+        let mut waiting: Vec<String> = steps.map(|(_, step, _)| step.id.clone()).collect();
+        for failure in outside {
+            if !waiting.contains(&failure.step) {
+                waiting.push(failure.step.clone());
+            }
+        }
         waiting
     }
 }

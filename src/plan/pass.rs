@@ -1,16 +1,17 @@
 //! The working state of one call to `plan`, and what carries over to the next.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    Effect, Element, Facts, Failure, Hints, Objects, Operation, Read, Secrets, State, Verb, Way, Write,
-    Written,
+    Effect, Element, Event, Facts, Failure, Hints, Objects, Operation, Question, Read, Secrets, State, Verb,
+    Way, Write, Written,
 };
+use crate::object::hold::Hold;
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey};
 use crate::rule::Rule;
 
@@ -88,6 +89,12 @@ pub(super) struct Slot {
     pub wrote: Cell<Option<&'static str>>,
     /// For a var or child: how many lookups had been read when its inputs were hashed, and the hash.
     pub hash: Cell<Option<(usize, Option<u64>)>>,
+    /// The lookups, calls and children that it has read, directly or not.
+    pub sources: RefCell<BTreeSet<usize>>,
+    /// For a lookup or call: what it has asked.
+    pub questions: RefCell<BTreeSet<String>>,
+    /// How many elements its `each` has.
+    pub elements: Cell<usize>,
 }
 
 /// What the calls to `plan` within one pass have worked out so far.
@@ -97,7 +104,14 @@ pub struct Progress {
     /// Each child's name, and the step and element that yields it.
     pub(super) claims: RefCell<HashMap<ObjectKey, (usize, usize)>>,
     /// What each apply was planned against and, where that matters, wanted.
-    pub(super) sent: RefCell<HashMap<ObjectKey, super::child::Sent>>,
+    pub(super) sent: RefCell<HashMap<ObjectKey, Arc<super::child::Sent>>>,
+    /// The children that the guard keeps, each with its step.
+    pub(super) holds: RefCell<BTreeMap<ObjectKey, (usize, Hold)>>,
+    /// The hashes of a source's question and answer, by the decision that reads it and its own position.
+    pub(super) answers: RefCell<HashMap<(super::cause::Decision, usize), (String, String)>>,
+    pub(super) warnings: RefCell<Vec<Event>>,
+    /// The parent's namespace has turned out to be terminating.
+    pub(super) is_terminating: Cell<bool>,
     /// Secret texts that no object holds: draws, rendered Secret values and credentials.
     pub(super) secrets: RefCell<Vec<String>>,
     pub(super) hints: RefCell<Hints>,
@@ -172,7 +186,12 @@ impl<'a> Pass<'a> {
         let claims = self.progress.claims.borrow();
         let mut deferred = self.deferred.into_inner();
         // A step may have claimed an object after another gave it up, earlier in this same call.
-        deferred.retain(|(_, effect)| !matches!(effect, Effect::Write(write) if claims.contains_key(&write.key) && !self.facts.parent.is_deleting()));
+        deferred.retain(|(_, effect)| match effect {
+            Effect::Write(Write { key, .. }) | Effect::Ask(Question::MayDestroy { key, .. }) => {
+                !claims.contains_key(key) || self.facts.parent.is_deleting()
+            }
+            _ => true,
+        });
         deferred
     }
 
@@ -185,9 +204,18 @@ impl<'a> Pass<'a> {
         Pending
     }
 
-    pub fn defer(&self, step: Option<usize>, effect: Effect) -> Pending {
-        self.deferred.borrow_mut().push((step, effect));
+    /// Asks for an effect now, or with `deferred` once nothing else can be done.
+    pub fn schedule(&self, step: Option<usize>, effect: Effect, deferred: bool) -> Pending {
+        if deferred { &self.deferred } else { &self.effects }.borrow_mut().push((step, effect));
         Pending
+    }
+
+    pub fn warn(&self, reason: &str, message: &str) {
+        let event = Event { warning: true, reason: reason.into(), message: self.secrets().mask(message) };
+        let mut warnings = self.progress.warnings.borrow_mut();
+        if !warnings.contains(&event) {
+            warnings.push(event);
+        }
     }
 
     pub fn kind(&self, kind: &Kind) -> Result<&'a KindInfo, ApiError> {
@@ -213,12 +241,25 @@ impl<'a> Pass<'a> {
 
     /// Writes to the parent, or gives the outcome of having done so.
     pub fn write_parent(&self, operation: Operation) -> Result<(), Halt> {
-        let key = self.facts.parent.key();
-        match self.written(&key, operation.way()) {
-            Some(outcome) => self.guarded(outcome, Verb::Update).map(|_| ()),
+        self.write(None, &self.facts.parent, operation, false).map(|_| ())
+    }
+
+    /// Writes to a live object, or gives the outcome of having done so.
+    pub fn write(
+        &self,
+        step: Option<usize>,
+        live: &Arc<Object>,
+        operation: Operation,
+        deferred: bool,
+    ) -> Result<&'a Written, Halt> {
+        let (key, way) = (live.key(), operation.way());
+        match self.written(&key, way) {
+            Some(outcome) => {
+                self.guarded(outcome, if way == Way::Remove { Verb::Delete } else { Verb::Update })
+            }
             None => {
-                let write = Write { key, live: Some(self.facts.parent.clone()), operation };
-                Err(self.ask(None, Effect::Write(write)).into())
+                let write = Write { key, live: Some(live.clone()), operation };
+                Err(self.schedule(step, Effect::Write(write), deferred).into())
             }
         }
     }

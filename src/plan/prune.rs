@@ -1,63 +1,68 @@
-//! Removes children, but only on proof that they are no longer wanted.
+//! Removes children, but only on proof that they are no longer wanted, and only if the guard lets them go.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::cause::Decision;
+use super::guard::Ruling;
+use super::ownership::Ownership;
 use super::pass::{Halt, Pass, Pending};
 use super::scope::Reader;
-use super::{Effect, Element, Failure, Operation, State, Verb, Way, Write, Written};
-use crate::object::{ErrorClass, Kind, Name, Object, ObjectKey};
-use crate::rule::{Child, Section, Step};
+use super::{CONTESTED, Element, Failure, Operation, State, Verb, Way, Written};
+use crate::object::hold::Act;
+use crate::object::provenance::Provenance;
+use crate::object::{ErrorClass, Kind, Object, ObjectKey};
+use crate::rule::Child;
+
+/// Some of the live objects that a step has made.
+pub struct Made<'a> {
+    pub ours: Vec<&'a Arc<Object>>,
+    /// Set if another parent's child has the step's `owns` labels too.
+    pub shared: Option<Failure>,
+}
 
 impl<'a> Pass<'a> {
-    /// `None` for a kind that is not served, and so has no objects.
-    pub fn tracked(&self, kind: &Kind) -> Result<Option<&'a BTreeMap<Name, Arc<Object>>>, Halt> {
-        match self.facts.children.get(kind) {
-            Some(Ok(children)) => Ok(Some(children)),
-            Some(Err(error)) if error.class != ErrorClass::NotServed => {
-                Err(Failure::api(Verb::Get, error).into())
-            }
-            _ => Ok(None),
-        }
-    }
-
-    /// This parent's tracked children of one kind.
-    pub fn ours(&self, kind: &Kind) -> Result<impl Iterator<Item = &'a Arc<Object>>, Halt> {
-        Ok(self
-            .tracked(kind)?
-            .into_iter()
-            .flat_map(BTreeMap::values)
-            .filter(|object| self.is_free_of_others(object) && !self.is_copy(object)))
-    }
-
-    /// Tools that mirror an object into other namespaces copy our marks with it, but not our field manager.
-    fn is_copy(&self, object: &Object) -> bool {
-        !object.has_controller()
-            && object.applied_fields(&self.rule.field_manager()).is_none()
-            && !object.managed_entries().is_empty()
-    }
-
-    /// The live objects that a step has made.
-    pub fn made_by(&self, reader: &Reader, step: &Step, child: &Child) -> Result<Vec<&'a Arc<Object>>, Halt> {
-        Ok(match (&child.owns, self.kind(&child.place.kind)) {
-            (_, Err(error)) if error.class == ErrorClass::NotServed => Vec::new(),
-            (Some(_), _) => {
-                self.owned(reader, child)?.iter().filter(|object| self.is_free_of_others(object)).collect()
-            }
+    pub fn made_by(
+        &self,
+        reader: &Reader,
+        step: &str,
+        child: &Child,
+        accept: impl Fn(&Object) -> bool,
+    ) -> Result<Made<'a>, Halt> {
+        let mut made = Made { ours: Vec::new(), shared: None };
+        match (&child.owns, self.kind(&child.place.kind)) {
+            (_, Err(error)) if error.class == ErrorClass::NotServed => {}
             (None, _) => {
-                self.ours(&child.place.kind)?.filter(|object| object.step() == Some(&step.name)).collect()
+                made.ours =
+                    self.ours(&child.place.kind, |object| object.step() == Some(step) && accept(object))?;
             }
-        })
+            (Some(_), _) => {
+                for object in self.labelled(reader, child)?.iter().filter(|object| accept(object)) {
+                    match self.ownership(reader, child, object)? {
+                        Ownership::Ours => made.ours.push(object),
+                        Ownership::Shared(other) => {
+                            let message = format!(
+                                "{} has this step's `owns` labels, and belongs to {other}. Give each parent labels of its own",
+                                object.key()
+                            );
+                            made.shared.get_or_insert(Failure::new(Verb::Delete, CONTESTED, message));
+                        }
+                        Ownership::Free | Ownership::Foreign => {}
+                    }
+                }
+            }
+        }
+        Ok(made)
     }
 
-    /// Removes what a step made and no longer yields. Returns what stood in the way.
+    /// Removes what the step at `at` made and no longer yields. Returns what stood in the way.
     pub fn prune(
         &self,
         reader: &Reader,
-        step: &Step,
+        at: usize,
         child: &Child,
         elements: &[Element],
     ) -> Result<Vec<Halt>, Pending> {
+        let step = &self.rule.steps[at];
         // A lone child that has been renamed keeps its old object until the new one exists.
         let proves = |element: &Element| match element.state {
             State::Skipped | State::Ready | State::Unready => true,
@@ -66,72 +71,70 @@ impl<'a> Pass<'a> {
         if !elements.iter().all(proves) {
             return Ok(Vec::new());
         }
-        let confirmed = self.made_by(reader, step, child).and_then(|made| {
-            let is_due = |object: &&Arc<Object>| {
-                self.is_unwanted(object) && self.written(&object.key(), Way::Remove).is_none()
-            };
-            if made.iter().any(is_due) {
-                self.confirm_lookups(reader.step, step, child)?;
+        let made = self.made_by(reader, &step.name, child, |object| self.is_unwanted(object));
+        let confirmed = made.and_then(|made| {
+            if made.ours.iter().any(|object| self.written(&object.key(), Way::Remove).is_none()) {
+                self.confirm_lookups(Some(at), step, child)?;
             }
             Ok(made)
         });
-        match confirmed {
-            Ok(made) => self.remove_unclaimed(reader.step, made, child.orphan),
-            Err(Halt::Pending) => Err(Pending),
-            Err(halt) => Ok(vec![halt]),
+        let halts = match confirmed {
+            Ok(Made { ours, shared }) => {
+                let halts = ours.into_iter().filter_map(|object| self.give_up(at, child, object).err());
+                halts.chain(shared.filter(|_| !self.is_deleting()).map(Halt::from)).collect()
+            }
+            Err(halt) => vec![halt],
+        };
+        without_pending(halts)
+    }
+
+    fn give_up(&self, at: usize, child: &Child, object: &Arc<Object>) -> Result<(), Halt> {
+        if is_to_stay(Some(child), object) {
+            return self.release(Some(at), object, true);
         }
+        let sources = self.progress.slots[at].sources.borrow().clone();
+        let cause = self.cause(child, Decision::Existence(at), &sources, object);
+        if self.guard(at, child, object, Act::Delete, cause)? == Ruling::Go {
+            self.remove(Some(at), object, Operation::Delete, true)?;
+        }
+        Ok(())
     }
 
     /// Removes the children of retired steps.
-    pub fn prune_retired(&self) -> Result<Vec<Halt>, Pending> {
+    pub fn prune_retired(&self) -> Vec<Halt> {
         let mut halts = Vec::new();
         for retired in &self.rule.retired {
-            match self.ours(&retired.kind) {
+            match self.ours(&retired.kind, |object| {
+                object.step() == Some(&retired.step) && self.is_unwanted(object)
+            }) {
                 Ok(ours) => {
-                    let made = ours.filter(|object| object.step() == Some(&retired.step)).collect();
-                    halts.extend(self.remove_unclaimed(None, made, false)?);
+                    let remove = |object| self.remove(None, object, Operation::Delete, true).err();
+                    halts.extend(ours.into_iter().filter_map(remove));
                 }
                 Err(halt) => halts.push(halt),
             }
         }
-        Ok(halts)
+        halts
     }
 
     /// Children of steps that the rule has dropped without retiring them.
     pub fn strays(&self) -> Vec<(String, ObjectKey)> {
         let is_known = |step: &str, kind: &Kind| {
-            let current =
-                self.rule.position(Section::Children, step).and_then(|at| self.rule.steps[at].kind());
-            current == Some(kind)
+            self.rule.child(step).is_some_and(|(_, child)| child.place.kind == *kind)
                 || self.rule.retired.iter().any(|retired| retired.step == step && retired.kind == *kind)
         };
         let claims = self.progress.claims.borrow();
-        let children = self
-            .rule
-            .tracked_kinds()
-            .into_iter()
-            .flat_map(|kind| self.ours(kind).into_iter().flatten().map(move |object| (kind, object)));
-        let strays = children.filter_map(|(kind, object)| {
-            Some((object.step().filter(|step| !is_known(step, kind))?.to_owned(), object.key()))
-        });
-        strays.filter(|(_, key)| !claims.contains_key(key)).collect()
+        let is_stray = |object: &Object| {
+            object.step().is_some_and(|step| !is_known(step, &object.kind()))
+                && !claims.contains_key(&object.key())
+        };
+        let strays =
+            self.rule.tracked_kinds().into_iter().flat_map(|kind| self.ours(kind, is_stray)).flatten();
+        strays.filter_map(|object| Some((object.step()?.to_owned(), object.key()))).collect()
     }
 
     fn is_unwanted(&self, object: &Object) -> bool {
         !object.is_deleting() && !self.progress.claims.borrow().contains_key(&object.key())
-    }
-
-    fn remove_unclaimed(
-        &self,
-        step: Option<usize>,
-        made: Vec<&Arc<Object>>,
-        orphan: bool,
-    ) -> Result<Vec<Halt>, Pending> {
-        let unwanted = made.into_iter().filter(|object| self.is_unwanted(object));
-        let operation = || if orphan { Operation::Release } else { Operation::Delete };
-        let halts: Vec<Halt> =
-            unwanted.filter_map(|object| self.remove(step, object, operation(), true).err()).collect();
-        if halts.iter().any(|halt| matches!(halt, Halt::Pending)) { Err(Pending) } else { Ok(halts) }
     }
 
     /// Deletes or releases an object, or gives the outcome of having done so.
@@ -142,17 +145,24 @@ impl<'a> Pass<'a> {
         operation: Operation,
         deferred: bool,
     ) -> Result<&'a Written, Halt> {
-        let key = object.key();
-        if let Some(outcome) = self.written(&key, Way::Remove) {
-            let written = self.guarded(outcome, Verb::Delete)?;
-            if let (Some(at), Operation::Delete) = (step, operation) {
-                let wrote = &self.progress.slots[at].wrote;
-                wrote.set(wrote.get().or(Some("deleted")));
-            }
-            return Ok(written);
+        if self.written(&object.key(), Way::Remove).is_none() {
+            self.confirm_parent(step)?;
         }
-        self.confirm_parent(step)?;
-        let effect = Effect::Write(Write { key, live: Some(object.clone()), operation });
-        Err(if deferred { self.defer(step, effect) } else { self.ask(step, effect) }.into())
+        let deleter = step.filter(|_| matches!(operation, Operation::Delete));
+        let written = self.write(step, object, operation, deferred)?;
+        if let Some(at) = deleter {
+            self.progress.slots[at].wrote.update(|wrote| wrote.or(Some("deleted")));
+        }
+        Ok(written)
     }
+}
+
+/// Whether a child has `onDelete: orphan`, by its step as it is now or as it was when the child was last wanted.
+pub fn is_to_stay(child: Option<&Child>, object: &Object) -> bool {
+    child.is_some_and(|child| child.orphan)
+        || Provenance::of(object).is_some_and(|provenance| provenance.orphan)
+}
+
+pub fn without_pending(halts: Vec<Halt>) -> Result<Vec<Halt>, Pending> {
+    if halts.iter().any(|halt| matches!(halt, Halt::Pending)) { Err(Pending) } else { Ok(halts) }
 }

@@ -1,6 +1,7 @@
 //! What expressions see: the root names, and the values of steps, which are settled as they are read.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use ring::hmac;
@@ -26,12 +27,30 @@ pub struct Reader<'a> {
     halt: RefCell<Option<Halt>>,
     tainted: Cell<bool>,
     read_uncached: Cell<bool>,
+    /// The lookups, calls and children that it has read, directly or not, outside any `$once` that draws.
+    sources: RefCell<BTreeSet<usize>>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(pass: &'a Pass<'a>, step: Option<usize>, uncached: bool) -> Self {
-        let (locals, halt, tainted, read_uncached) = Default::default();
-        Self { pass, step, uncached, locals, halt, tainted, read_uncached }
+        let (locals, halt, tainted, read_uncached, sources) = Default::default();
+        Self { pass, step, uncached, locals, halt, tainted, read_uncached, sources }
+    }
+
+    pub fn sources(&self) -> BTreeSet<usize> {
+        self.sources.borrow().clone()
+    }
+
+    fn note_source(&self, at: usize) {
+        let slots = &self.pass.progress.slots;
+        let mut sources = self.sources.borrow_mut();
+        sources.extend(slots[at].sources.borrow().iter());
+        if self.pass.rule.steps[at].section.is_source() {
+            sources.insert(at);
+        }
+        if let Some(own) = self.step {
+            slots[own].sources.borrow_mut().extend(sources.iter());
+        }
     }
 
     /// Whether a `$once` that draws has read a var or a lookup.
@@ -47,7 +66,8 @@ impl<'a> Reader<'a> {
     where
         'a: 'b,
     {
-        Reader { locals: [&self.locals, locals].concat(), ..Reader::new(self.pass, self.step, self.uncached) }
+        let (locals, sources) = ([&self.locals, locals].concat(), self.sources.clone());
+        Reader { locals, sources, ..Reader::new(self.pass, self.step, self.uncached) }
     }
 
     fn finish<T>(&self, result: Result<T, Stop>) -> Result<T, Halt> {
@@ -209,7 +229,12 @@ impl Scope for Reader<'_> {
             _ => {
                 let at = step.ok_or_else(|| Stop::Error(format!("`{path}` is not known here")))?;
                 self.read_uncached.update(|read| read || uncached);
-                self.step_value(at, path, uncached || self.uncached).map_err(|halt| self.block(halt))?
+                let uncached = uncached || self.uncached;
+                let value = self.step_value(at, path, uncached).map_err(|halt| self.block(halt))?;
+                if !uncached {
+                    self.note_source(at);
+                }
+                value
             }
         };
         if self.is_secret(path, step) {

@@ -23,8 +23,8 @@ impl<'a> Pass<'a> {
         if self.facts.busy.contains(&at) || self.pending.borrow().contains(&(at, uncached)) {
             return Err(Pending);
         }
-        let settled =
-            self.run(at, step, uncached).inspect_err(|_| self.pending.borrow_mut().push((at, uncached)))?;
+        let settled = self.run(at, step, uncached).and_then(|settled| self.skip_if_terminating(at, settled));
+        let settled = settled.inspect_err(|_| self.pending.borrow_mut().push((at, uncached)))?;
         self.progress.lookups_read.update(|read| read + usize::from(step.section == Section::Lookups));
         Ok(cell.get_or_init(|| settled))
     }
@@ -48,6 +48,7 @@ impl<'a> Pass<'a> {
         let results: Vec<Result<Ran, Pending>> = match &items {
             None => vec![self.element(&reader, step, (at, 0))],
             Some(items) => {
+                self.progress.slots[at].elements.set(items.len());
                 let run = |(index, item)| {
                     self.element(
                         &reader.with(&[(&step.item, item), ("index", &json!(index))]),
@@ -81,7 +82,7 @@ impl<'a> Pass<'a> {
             }
         };
         if let Action::Child(child) = &step.action {
-            for halt in self.prune(&reader, step, child, &elements)? {
+            for halt in self.prune(&reader, at, child, &elements)? {
                 elements.push(self.halted(step, halt)?.0);
             }
         }

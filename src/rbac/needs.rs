@@ -78,11 +78,16 @@ impl<'a> Survey<'a> {
             self.allow_on_parents("/status", &["patch"]);
         }
         if self.rule.events.as_ref().is_none_or(|events| !events.is_empty()) {
-            let extents = match self.parent.namespaced {
-                true => self.everywhere(self.parent),
-                false => vec![Extent::Namespace("default".into())],
-            };
-            self.needs.grants.allow(&extents, ("", "events"), &["create", "patch"]);
+            self.needs.grants.allow(&self.beside_parents(), ("", "events"), &["create", "patch"]);
+        }
+    }
+
+    /// Where the namespaced objects go that speak of a parent.
+    fn beside_parents(&self) -> Vec<Extent> {
+        if self.parent.namespaced {
+            self.everywhere(self.parent)
+        } else {
+            vec![Extent::Namespace("default".into())]
         }
     }
 
@@ -126,10 +131,14 @@ impl<'a> Survey<'a> {
             // For `blockOwnerDeletion`, where the server enforces permissions on owner references.
             self.allow_on_parents("/finalizers", &["update"]);
         }
-        let stays_near = child.place.namespace.is_none() || child.place.reach == Reach::Own;
+        let stays_near = child.stays_home();
         if !may_be_owned || self.parent.namespaced && !(resource.namespaced && stays_near) {
             // The garbage collector cannot remove this child, so the parent gets a finalizer.
             self.allow_on_parents("", &["patch"]);
+        }
+        if step.needs_sentinel(self.parent.namespaced && !(resource.namespaced && stays_near)) {
+            let verbs = ["get", "create", "delete"];
+            self.needs.grants.allow(&self.beside_parents(), ("apps", "controllerrevisions"), &verbs);
         }
         self.delegate(step, child, &extents);
         Ok(())

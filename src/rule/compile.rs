@@ -12,8 +12,6 @@ use crate::expr::{Context, Path, Query};
 use crate::object::{Name, Selector, hash_of, tracking};
 use crate::yaml::{self, Data, Diagnostic, Node, Source};
 
-const DEFAULT_MAX_RELOAD_DELETIONS: usize = 10;
-
 #[derive(Default)]
 pub struct Compiled {
     pub rules: Vec<Arc<Rule>>,
@@ -112,6 +110,7 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
         max_reload_deletions: max_reload_deletions(reader, given(spec, "maxReloadDeletions")),
         service_account: given(spec, "serviceAccount").and_then(|node| service_account(reader, node)),
         reads_parent_status: false,
+        former_names: former_names(reader, given(spec, "formerNames"), &name),
         name,
         steps,
         positions,
@@ -124,7 +123,27 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
 
 fn name(reader: &mut Reader, metadata: &Node) -> Option<String> {
     reader.keys(metadata, METADATA);
-    let node = given(metadata, "name")?;
+    rule_name(reader, given(metadata, "name")?)
+}
+
+fn former_names(reader: &mut Reader, node: Option<&Node>, current: &str) -> Vec<String> {
+    let mut names = Vec::new();
+    for node in reader.list(node) {
+        match rule_name(reader, node) {
+            Some(name) if name == current || names.contains(&name) => {
+                reader.error(
+                    node.span,
+                    format!("the rule has the name `{name}` already"),
+                    "remove this entry",
+                );
+            }
+            name => names.extend(name),
+        }
+    }
+    names
+}
+
+fn rule_name(reader: &mut Reader, node: &Node) -> Option<String> {
     let name = reader.literal(Some(node))?;
     let plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
     if !plain || name.is_empty() || name.len() > 63 || name.starts_with('-') || name.ends_with('-') {
@@ -218,15 +237,14 @@ fn retired(
     entries.into_iter().map(retire).collect()
 }
 
-fn max_reload_deletions(reader: &mut Reader, node: Option<&Node>) -> usize {
-    let limit = node.and_then(|node| {
+fn max_reload_deletions(reader: &mut Reader, node: Option<&Node>) -> Option<usize> {
+    node.and_then(|node| {
         let limit = reader.constant(node)?.as_u64().and_then(|limit| usize::try_from(limit).ok());
         if limit.is_none() {
             reader.error(node.span, "this is not a count", "write a whole number, 0 or more");
         }
         limit
-    });
-    limit.unwrap_or(DEFAULT_MAX_RELOAD_DELETIONS)
+    })
 }
 
 fn service_account(reader: &mut Reader, node: &Node) -> Option<(String, String)> {

@@ -63,7 +63,12 @@ pub const SPEC: &[Key] = &[
     Key::optional(
         "maxReloadDeletions",
         Integer,
-        "Refuse a reload that would delete more children. Default 10.",
+        "How many children an edit of the rule may destroy. Default: 10, and none that holds data or is of a custom kind.",
+    ),
+    Key::optional(
+        "formerNames",
+        List(&Text),
+        "Earlier names of this rule, whose children, finalizers and CRD it takes over.",
     ),
     Key::optional("serviceAccount", Fields(SERVICE_ACCOUNT), "Make every request as this ServiceAccount."),
 ];
@@ -176,9 +181,14 @@ pub const CHILD: &[Key] = &[
     Key::optional(
         "update",
         Boolean,
-        "`false` creates the object and never writes to it again. Default true.",
+        "`false` creates the object, and then keeps only krule's marks on it right. Default true.",
     ),
     Key::optional("replaceWhen", Test, "Delete and create anew a live object, `self`, for which this holds."),
+    Key::optional(
+        "protect",
+        Boolean,
+        "Whether the object holds data, and so goes only when that is asked for. Default: by its kind and drawn values.",
+    ),
     NAMESPACES,
     WHEN,
     EACH,

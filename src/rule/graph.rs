@@ -23,6 +23,7 @@ pub fn link(reader: &mut Reader, rule: &mut Rule) {
     add_guards(rule);
     if let Some(reached) = reachable(reader, rule) {
         settle_reach(reader, rule, &reached);
+        super::basis::link(rule);
     }
 }
 

@@ -2,6 +2,7 @@
 //! and a rule with any mistake is not returned.
 
 pub mod arguments;
+pub mod basis;
 mod compile;
 pub mod define;
 pub mod files;

@@ -6,14 +6,18 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::basis::Basis;
 use super::define::Definition;
 use super::keys::Key;
 use crate::expr::{Path, Query, Test, Tree};
 use crate::object::{Kind, Selector, tracking};
 use crate::yaml::{Node, Source, Span};
 
+const DEFAULT_MAX_RELOAD_DELETIONS: usize = 10;
+
 pub struct Rule {
     pub name: String,
+    pub former_names: Vec<String>,
     /// A hash of the document and its params. Comments and layout do not count.
     pub version: String,
     pub source: Arc<Source>,
@@ -34,7 +38,8 @@ pub struct Rule {
     pub finalizer: Option<Finalizer>,
     pub retired: Vec<Retired>,
     pub resync: Option<Duration>,
-    pub max_reload_deletions: usize,
+    /// Only one that is written is consent; see [`Rule::deletion_limit`].
+    pub max_reload_deletions: Option<usize>,
     /// `namespace/name` of the ServiceAccount that the rule acts as.
     pub service_account: Option<(String, String)>,
     pub reads_parent_status: bool,
@@ -144,6 +149,9 @@ pub struct Child {
     pub orphan: bool,
     pub update: bool,
     pub replace_when: Option<Test>,
+    pub protect: Option<bool>,
+    pub existence: Basis,
+    pub content: Basis,
 }
 
 #[derive(Default)]
@@ -203,6 +211,11 @@ impl Section {
         }
     }
 
+    /// Whether its steps bring in values from outside the rule and the parent.
+    pub fn is_source(self) -> bool {
+        matches!(self, Self::Lookups | Self::Calls | Self::Children)
+    }
+
     /// Whether its steps run only when something reads or names them.
     pub fn is_lazy(self) -> bool {
         matches!(self, Self::Vars | Self::Lookups)
@@ -210,6 +223,11 @@ impl Section {
 }
 
 impl Child {
+    /// Whether it is in the parent's namespace whatever the parent says, provided that its kind has namespaces.
+    pub fn stays_home(&self) -> bool {
+        self.place.namespace.is_none() || self.place.reach == Reach::Own
+    }
+
     /// Whether it has `$once` values that must outlive a recreation.
     pub fn needs_keepsake(&self) -> bool {
         self.recreate && self.template.holds_once()
@@ -217,6 +235,31 @@ impl Child {
 }
 
 impl Rule {
+    /// Its name, then its former ones. What is marked with any of them is this rule's.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&self.name).chain(&self.former_names).map(String::as_str)
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        self.names().any(|own| own == name)
+    }
+
+    /// Whether this finalizer is the default one of any of its names, which no other controller uses.
+    pub fn owns_finalizer(&self, finalizer: &str) -> bool {
+        finalizer.strip_prefix(tracking::PREFIX).is_some_and(|name| self.is_named(name))
+    }
+
+    /// How many children this version may destroy because the rule has changed.
+    pub fn deletion_limit(&self) -> usize {
+        self.max_reload_deletions.unwrap_or(DEFAULT_MAX_RELOAD_DELETIONS)
+    }
+
+    /// The child step of this name, and its position.
+    pub fn child(&self, name: &str) -> Option<(usize, &Child)> {
+        let at = self.position(Section::Children, name)?;
+        if let Action::Child(child) = &self.steps[at].action { Some((at, child)) } else { None }
+    }
+
     pub fn position(&self, section: Section, name: &str) -> Option<usize> {
         self.positions.get(&section)?.get(name).copied()
     }
@@ -277,6 +320,13 @@ impl Rule {
 }
 
 impl Step {
+    /// Whether its children need a [sentinel](crate::object::sentinel), given whether they are out of the
+    /// garbage collector's reach. A step that owns by labels and runs during deletion sees to them itself.
+    pub fn needs_sentinel(&self, is_far: bool) -> bool {
+        let Action::Child(child) = &self.action else { return false };
+        !child.orphan && if child.owns.is_some() { self.during == During::Reconcile } else { is_far }
+    }
+
     /// The kind that this step reads or makes.
     pub fn kind(&self) -> Option<&Kind> {
         match &self.action {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::basis::Basis;
 use super::format::{CALL, CHECK, CHILD, CONNECTORS, LOOKUP};
 use super::keys::Shape;
 use super::reader::{Reader, given};
@@ -258,6 +259,9 @@ fn child(reader: &mut Reader, node: &Node, locals: &[&str], with_self: &[&str]) 
         orphan: reader.choice(node, CHILD, "onDelete") == Some("orphan"),
         update: reader.flag(given(node, "update")).unwrap_or(true),
         replace_when: reader.test(given(node, "replaceWhen"), with_self),
+        protect: reader.flag(given(node, "protect")),
+        existence: Basis::default(),
+        content: Basis::default(),
         name: reader.tree(in_metadata("name"), required)?,
     })
 }

@@ -6,10 +6,20 @@ use crate::yaml::{Diagnostic, Entry, Node};
 /// What `rule` writes that `other` writes too.
 pub fn clashes(rule: &Rule, other: &Rule) -> Vec<Diagnostic> {
     let kind = &rule.parent.kind;
+    let rival = format!("rule `{}` in {}", other.name, other.source.name);
+    if let Some(name) = rule.names().find(|name| rule.name != other.name && other.is_named(name)) {
+        let place = super::in_spec(rule, &["formerNames"]).or(rule.document.get("metadata"));
+        let diagnostic = Diagnostic::new(
+            place.unwrap_or(&rule.document).span,
+            format!("{rival} also goes by the name `{name}`"),
+        );
+        return vec![
+            diagnostic.help("remove the rule that was renamed, or take that name out of `formerNames`"),
+        ];
+    }
     if rule.name == other.name || !other.parent.kind.is(kind.group(), kind.name()) {
         return Vec::new();
     }
-    let rival = format!("rule `{}` in {}", other.name, other.source.name);
     let mut found = Vec::new();
     if let (Some(define), Some(_)) = (&rule.parent.definition, &other.parent.definition) {
         let message = format!("{rival} also defines {}", kind.name());

@@ -116,13 +116,15 @@ fn each_part_of_a_rule_asks_for_no_more_than_it_needs() {
              children: {c: {owns: {a: b}, template: {apiVersion: v1, kind: ConfigMap, metadata: {name: c, namespace: b},
                data: {x: {$once: '{{default lookups.seed.type (random 8)}}'}, z: '{{lookups.seed.type}}'}}}}",
             &[],
-            "a get,list,watch secrets\n b get,list,watch,create,patch,delete configmaps\n * patch pods",
+            "a get,list,watch secrets\n b get,list,watch,create,patch,delete configmaps\n * patch pods
+             * get,create,delete controllerrevisions.apps",
             "",
         ),
         (
             "children: {c: {template: {apiVersion: v1, kind: Service, metadata: {name: c, namespace: a}}}}",
             &[],
-            "* list,watch services\n a get,create,patch,delete services\n * patch pods\n * update pods/finalizers",
+            "* list,watch services\n a get,create,patch,delete services\n * patch pods\n * update pods/finalizers
+             * get,create,delete controllerrevisions.apps",
             "",
         ),
         ("status: {fields: {a: b}}", &[], "* patch pods/status", ""),

@@ -26,13 +26,14 @@ enum Action {
     Release,
     Recreate,
     Delete,
+    Hold,
     Fail,
 }
 
 impl Action {
     fn of(did: Did) -> Option<Self> {
         Some(match did {
-            Did::Marked => return None,
+            Did::Marked | Did::Held => return None,
             Did::Created => Self::Create,
             Did::Updated | Did::Repaired => Self::Update,
             Did::Recreated => Self::Recreate,
@@ -55,6 +56,7 @@ impl Action {
             Self::Release => ("- release", "to release", WARY),
             Self::Recreate => ("± RECREATE", "to recreate", BAD),
             Self::Delete => ("- DELETE", "to delete", BAD),
+            Self::Hold => ("! HOLD", "held", BAD),
             Self::Fail => ("! FAIL on", "failing", BAD),
         }
     }
@@ -105,7 +107,18 @@ impl Findings {
         for change in &report.changes {
             is_affected |= self.add_change(rule, report, change);
         }
-        for failure in &verdict.failures {
+        for (key, hold) in &verdict.holds {
+            let likeness = Likeness {
+                action: Action::Hold,
+                rule: rule.name.clone(),
+                step: String::new(),
+                kind: key.kind.name().into(),
+                restarts_pods: false,
+                pattern: hold.to_string(),
+            };
+            self.join(likeness, verdict.secrets.mask(key.name.as_str()), || format!("    {hold}\n"));
+        }
+        for failure in verdict.failures.iter().filter(|failure| !failure.is_hold()) {
             let likeness = Likeness {
                 action: Action::Fail,
                 rule: rule.name.clone(),
@@ -188,10 +201,17 @@ impl Findings {
             .iter()
             .map(|(caveat, parents)| format!("{caveat} ({})", counted(*parents, "parent")));
         let refusals = rules.iter().filter_map(|rule| {
-            let count = self.count(|likeness| likeness.rule == rule.name && likeness.action == Action::Delete);
-            let (name, limit) = (&rule.name, rule.max_reload_deletions);
-            (count > limit).then(|| {
-                format!("rule {name}: a reload that deletes {count} children is refused, since `maxReloadDeletions` is {limit}")
+            let count = |action| self.count(|likeness| likeness.rule == rule.name && likeness.action == action);
+            let (name, limit, held) = (&rule.name, rule.deletion_limit(), count(Action::Hold));
+            let (count, recreated) = (count(Action::Delete) + held, count(Action::Recreate));
+            if count > limit {
+                return Some(format!("rule {name}: a reload that deletes {count} children is refused, since `maxReloadDeletions` is {limit}"));
+            }
+            if count + recreated > limit {
+                return Some(format!("rule {name}: once an edit has deleted or recreated {limit} (`maxReloadDeletions`), the rest are held"));
+            }
+            (held > 0).then(|| {
+                format!("rule {name}: what is held goes with `krule approve {name}`. Where the rule is the cause, a reload is refused without a written `maxReloadDeletions`")
             })
         });
         caveats.chain(refusals).collect()
@@ -239,6 +259,7 @@ fn caveats(rule: &Rule, report: &Report) -> BTreeSet<String> {
     found.extend(
         (verdict.phase == Phase::Paused).then(|| "nothing is written while a parent is paused".into()),
     );
+    found.extend(verdict.warnings.iter().map(|warning| generalise(&warning.message, &report.parent)));
     found.extend(verdict.stale.then(|| "objects kept changing, so some changes may be missing".into()));
     found
 }

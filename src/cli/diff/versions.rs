@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use crate::cli::masking;
 use crate::driver::server::extract;
 use crate::driver::{Change, Did};
-use crate::object::tracking::{OWNER_ANNOTATION, PARENT_LABEL, RULE_LABEL};
+use crate::object::tracking::MARKS;
 use crate::object::{Object, fields, items};
 use crate::plan::{MASK, Secrets};
 use crate::rule::Rule;
@@ -27,9 +27,12 @@ impl Versions {
                 [before, after].map(|side| side.map(|object| applied(rule, object)))
             }
             Did::WroteStatus => [before, after].map(|side| side.map(status)),
-            Did::Marked | Did::Deleted | Did::Released | Did::AddedFinalizer | Did::RemovedFinalizer => {
-                [None, None]
-            }
+            Did::Marked
+            | Did::Held
+            | Did::Deleted
+            | Did::Released
+            | Did::AddedFinalizer
+            | Did::RemovedFinalizer => [None, None],
         };
         Self { before: before.unwrap_or_default(), after: after.unwrap_or_default() }
     }
@@ -93,10 +96,9 @@ fn applied(rule: &Rule, object: &Object) -> Value {
 
 fn without_marks(rule: &Rule, mut value: Value) -> Value {
     masking::tidy(&mut value);
-    let marks = [RULE_LABEL, PARENT_LABEL, OWNER_ANNOTATION, &rule.hash_annotation];
     if let Some(metadata) = value.get_mut("metadata").and_then(Value::as_object_mut) {
         for map in metadata.values_mut().filter_map(Value::as_object_mut) {
-            map.retain(|key, _| !marks.contains(&key.as_str()));
+            map.retain(|key, _| !MARKS.contains(&key.as_str()) && *key != rule.hash_annotation);
         }
         metadata.retain(|_, field| !fields::is_empty(field));
     }
@@ -191,7 +193,8 @@ mod tests {
             ("ReplicaSet", Did::Updated, "b", "", false),
         ] {
             let (before, after) = (workload(kind, "a", ""), workload(kind, image, rest));
-            let change = Change { step: None, key: after.as_ref().unwrap().key(), did, before, after };
+            let change =
+                Change { step: None, key: after.as_ref().unwrap().key(), did, intent: 0, before, after };
             assert_eq!(restarts_pods(&change), expected, "{kind} {did:?} {rest}");
         }
     }

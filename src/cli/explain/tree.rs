@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::cli::terminal::{BAD, BOLD, DIM, GOOD, WARY, paint};
 use crate::driver::fixtures::Passed;
 use crate::driver::{Change, Did, Report};
-use crate::plan::{Element, Phase, State, StepOutcome};
+use crate::plan::{Element, Failure, Phase, State, StepOutcome};
 use crate::rule::{Constants, Rule, Section};
 
 /// In the text, longer values are cut, and further elements that need no attention are only counted.
@@ -128,12 +128,18 @@ impl Explanation {
             Phase::Held(reasons) => {
                 ("being deleted", reasons.iter().map(|why| format!("held: {why}")).collect())
             }
+            Phase::NamespaceTerminating => ("being deleted", vec!["its namespace is terminating".into()]),
             Phase::Released => ("being deleted", vec!["nothing holds it".into()]),
             Phase::Reconciled => (if report.is_ready() { "ready" } else { "not ready" }, Vec::new()),
         };
-        let outside =
-            verdict.failures.iter().filter(|failure| rule.steps.iter().all(|step| step.id != failure.step));
-        notes.extend(outside.map(ToString::to_string));
+        let elements = || verdict.steps.iter().flat_map(|outcome| &outcome.elements);
+        let is_shown = |failure: &Failure| {
+            rule.steps.iter().any(|step| step.id == failure.step)
+                && (!failure.needs_attention()
+                    || elements().any(|element| element.failure.as_ref() == Some(failure)))
+        };
+        notes.extend(verdict.failures.iter().filter(|failure| !is_shown(failure)).map(ToString::to_string));
+        notes.extend(verdict.warnings.iter().map(|warning| warning.message.clone()));
         if is_live && report.changes.iter().any(is_real) {
             notes.push(
                 "the cluster is behind this rule: see `krule diff`, and check that this version runs".into(),
@@ -157,7 +163,7 @@ impl Explanation {
 fn is_real(change: &Change) -> bool {
     let [before, after] =
         [&change.before, &change.after].map(|side| side.as_ref().map(|object| object.value()));
-    change.did != Did::Marked && before != after
+    ![Did::Marked, Did::Held].contains(&change.did) && before != after
 }
 
 fn why_ignored(rule: &Rule, report: &Report) -> String {

@@ -20,8 +20,9 @@ struct Entry {
 }
 
 struct Subscriber {
-    rule: String,
-    finalizer: String,
+    /// The rule's names, and the finalizer of each.
+    names: Vec<String>,
+    finalizers: Vec<String>,
     selector: Selector,
     listener: Weak<dyn Listener>,
 }
@@ -43,7 +44,8 @@ pub struct Contents {
 
 impl Subscriber {
     fn wants(&self, parent: &Header) -> bool {
-        self.selector.matches(|key| parent.label(key)) || parent.has_finalizer(&self.finalizer)
+        self.selector.matches(|key| parent.label(key))
+            || self.finalizers.iter().any(|name| parent.has_finalizer(name))
     }
 
     fn tell(&self, tell: impl FnOnce(&dyn Listener)) {
@@ -73,16 +75,19 @@ impl Contents {
     }
 
     /// Also says whether the store must list again to serve this subscriber.
-    pub fn subscribe(&mut self, rule: &str, selector: Selector, listener: Weak<dyn Listener>) -> (u64, bool) {
+    pub fn subscribe(
+        &mut self,
+        names: Vec<String>,
+        selector: Selector,
+        listener: Weak<dyn Listener>,
+    ) -> (u64, bool) {
         let is_served = self
             .subscribers
             .values()
-            .any(|known| known.selector.is_empty() || known.rule == rule && known.selector == selector);
+            .any(|known| known.selector.is_empty() || known.names == names && known.selector == selector);
         self.next_id += 1;
-        self.subscribers.insert(
-            self.next_id,
-            Subscriber { rule: rule.into(), finalizer: tracking::finalizer(rule), selector, listener },
-        );
+        let finalizers = names.iter().map(|name| tracking::finalizer(name)).collect();
+        self.subscribers.insert(self.next_id, Subscriber { names, finalizers, selector, listener });
         (self.next_id, self.passed_over && !is_served)
     }
 
@@ -252,7 +257,9 @@ impl Contents {
 
     fn wake_owner(&self, owner: &str, urgency: Urgency, revision: u64) {
         let Some((rule, parent)) = owner.split_once('/') else { return };
-        for subscriber in self.subscribers.values().filter(|subscriber| subscriber.rule == rule) {
+        for subscriber in
+            self.subscribers.values().filter(|subscriber| subscriber.names.iter().any(|name| name == rule))
+        {
             subscriber.tell(|listener| listener.wake(&parent.into(), urgency, revision));
         }
     }

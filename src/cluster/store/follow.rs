@@ -24,13 +24,10 @@ pub async fn follow(cluster: Arc<Cluster>, store: Arc<Shared>) {
             Err(error) = list_and_watch(&cluster, &store, &mut failures) => error,
         };
         failures += 1;
-        let error = match error.class {
-            ErrorClass::NotServed => {
-                store.contents.lock().clear();
-                ApiError::not_served(&store.kind)
-            }
-            _ => error,
-        };
+        let Err(error) = cluster.explain_absence::<Infallible>(&store.kind, Err(error)).await;
+        if error.is_not_served() {
+            store.contents.lock().clear();
+        }
         // What was listed stays usable through a passing fault, since every write is guarded.
         let is_passing = matches!(error.class, ErrorClass::Expired | ErrorClass::Unavailable);
         if !(is_passing && *store.health.borrow() == Some(Ok(()))) {

@@ -67,13 +67,14 @@ impl Store {
         Arc::new(Self { shared, shard, _follower: follower })
     }
 
+    /// `names` are the rule's, former ones included.
     pub fn subscribe(
         self: Arc<Self>,
-        rule: &str,
+        names: Vec<String>,
         selector: Selector,
         listener: Weak<dyn Listener>,
     ) -> Subscription {
-        let (id, needs_relist) = self.shared.contents.lock().subscribe(rule, selector, listener);
+        let (id, needs_relist) = self.shared.contents.lock().subscribe(names, selector, listener);
         if needs_relist {
             self.shared.health.send_replace(None);
             self.shared.relist.notify_one();

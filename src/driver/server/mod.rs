@@ -19,9 +19,10 @@ use serde_json::{Value, json};
 
 pub use field_set::extract;
 
-use crate::object::tracking::{PARENT_LABEL, RULE_LABEL};
-use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query, items};
-use crate::plan::{Objects, Operation, Write, Written};
+use crate::object::{
+    ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query, items, merge_patch, tracking,
+};
+use crate::plan::{Objects, Operation, Purpose, Write, Written};
 use kinds::Kinds;
 
 /// The UIDs that this server makes up start so.
@@ -166,6 +167,8 @@ impl Server {
         let version = |object: &Arc<Object>| (object.uid().to_owned(), object.resource_version().to_owned());
         match (&write.operation, &live) {
             (Operation::Delete, None) => return Ok(Written::Gone),
+            (Operation::Patch(Purpose::Tally, _), Some(live))
+                if write.live.as_ref().is_some_and(|planned| planned.uid() == live.uid()) => {}
             _ if live.as_ref().map(version) != write.live.as_ref().map(version) => {
                 return Err(ApiError::new(ErrorClass::Conflict, format!("{key} has been modified")));
             }
@@ -176,11 +179,16 @@ impl Server {
             (Operation::Apply { manifest, .. }, live) => {
                 self.apply(live.as_ref(), manifest, manager, has_status)
             }
+            (Operation::Create(manifest), _) => self.put(manifest.clone()),
             (_, None) => return Ok(Written::Gone),
             (Operation::Delete, _) => return self.delete(key),
-            (Operation::Release, _) => {
-                self.patch(key, &json!({"metadata": {"labels": {RULE_LABEL: null, PARENT_LABEL: null}}}))
+            (Operation::Recreate { manifest, .. }, _) => {
+                return match self.delete(key)? {
+                    Written::Gone => self.apply(None, manifest, manager, has_status).map(Written::Recreated),
+                    terminating => Ok(terminating),
+                };
             }
+            (Operation::Patch(_, patch), _) => self.patch(key, patch),
             (Operation::Finalizers(names), _) => self.patch(key, &json!({"metadata": {"finalizers": names}})),
             (Operation::Status(_), _) if !has_status => {
                 Err(ApiError::new(ErrorClass::NotFound, format!("{} has no status subresource", key.kind)))
@@ -208,7 +216,10 @@ impl Server {
         let mut managers = live.map(|live| managers_of(live)).unwrap_or_default();
         let mut value = live.map(|live| live.value().clone()).unwrap_or_default();
         let set = field_set::of(&manifest);
-        if let Some(earlier) = managers.remove(manager) {
+        // Another rule's manager is this one's under a former name.
+        let is_ours =
+            |name: &str| name == manager || [name, manager].into_iter().all(tracking::is_rule_manager);
+        for (_, earlier) in managers.extract_if(.., |name, _| is_ours(name)) {
             field_set::remove_dropped(&mut value, &earlier, &set);
         }
         field_set::merge(&mut value, &manifest, "");
@@ -351,19 +362,6 @@ fn drop_empty_fields(value: &mut Value) {
     if let Some(metadata) = fields.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.retain(|_, field| !crate::object::fields::is_empty(field));
     }
-}
-
-/// RFC 7386.
-fn merge_patch(value: &mut Value, patch: &Value) {
-    let Some(changes) = patch.as_object() else { return value.clone_from(patch) };
-    let mut map = if let Value::Object(map) = value.take() { map } else { serde_json::Map::new() };
-    for (key, change) in changes {
-        match change {
-            Value::Null => _ = map.remove(key),
-            _ => merge_patch(map.entry(key).or_insert(Value::Null), change),
-        }
-    }
-    *value = map.into();
 }
 
 fn invalid(message: impl Into<String>) -> ApiError {

@@ -7,71 +7,106 @@ use std::task::Poll;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::model::{self, Version, child_key, parent_key};
+use super::losses::History;
+use super::model::{self, child_key, parent_key};
 use super::promises::{Deed, Evidence, check_converged};
-use super::scenario::{Event, Fault, Request, Start, Step};
+use super::scenario::{Drift, Event, Fault, Request, Start, Step};
+use super::version::Version;
 use crate::driver::server::Server;
-use crate::driver::{self, Backend};
-use crate::object::tracking::{OWNER_ANNOTATION, Owner};
+use crate::driver::{self, Allowance, Backend};
+use crate::object::tracking::{OWNER_ANNOTATION, Owner, RULE_LABEL};
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey};
+use crate::plan::guard::{Case, Ruling};
 use crate::plan::{Call, Facts, Hints, Objects, Read, Reply, Write, Written};
+use crate::rule::Rule;
 
 const MAX_ROUNDS: usize = 8;
+
+pub type Guard = fn(Case) -> Ruling;
 
 pub struct Simulation {
     server: Server,
     version: Version,
+    guard: Guard,
+    history: History,
     /// What the watches have delivered, and the replies to the engine's own writes.
     cache: BTreeMap<ObjectKey, Arc<Object>>,
     /// The cluster as the watches behind lookups last saw it.
     lookups: Server,
     hints: HashMap<String, Hints>,
+    allowance: Arc<Allowance>,
     passes: u8,
-    /// Attempts, whether or not they succeeded.
+    /// Those that the server did not refuse as invalid, whether or not they succeeded.
     writes: usize,
     broken: Option<String>,
 }
 
 impl Simulation {
-    pub fn play((start, steps): &(Start, Vec<Step>)) -> Result<(), String> {
-        let (cache, hints, passes, writes, broken) = Default::default();
+    pub fn play((start, steps): &(Start, Vec<Step>), guard: Guard) -> Result<(), String> {
+        let (version, history, cache, hints, allowance, passes, writes, broken) = Default::default();
         let server = model::cluster(start);
+        let lookups = server.clone();
         let mut this = Self {
-            lookups: server.clone(),
             server,
-            version: Version::First,
+            version,
+            guard,
+            history,
             cache,
+            lookups,
             hints,
+            allowance,
             passes,
             writes,
             broken,
         };
+        this.history.note_version(&this.version);
+        this.history.note(&this.server);
         this.restart();
-        this.pass("a", &[])?;
-        for step in steps {
-            match step {
-                Step::Pass(parent, faults) => this.pass(parent, faults)?,
-                Step::Event(event) => event.happen(&mut this.server),
-                Step::React(event, faults) => {
-                    event.happen(&mut this.server);
-                    match *event {
-                        Event::Configure(_) => this.deliver_lookups(),
-                        Event::Busy(..) | Event::Scale(_) => this.deliver(|kind| kind.name() == "Worker"),
-                        Event::Drift(parent, child, _) => {
-                            this.deliver(|kind| *kind == child_key(parent, child).kind)
-                        }
-                        _ => this.deliver(|kind| kind.name() == "Widget"),
-                    }
-                    this.pass("a", faults)?;
-                }
-                Step::DeliverLookups => this.deliver_lookups(),
-                Step::Deliver(kind) => this.deliver(|each| each.name() == *kind),
-                Step::Settle => this.settle()?,
-                Step::Reload(version) => this.version = *version,
-                Step::Restart => this.restart(),
-            }
+        for step in [Step::Pass("a", Vec::new())].iter().chain(steps).chain([&Step::Settle]) {
+            this.take(step)?;
+            this.history.check_nothing_is_lost(&this.server)?;
         }
-        this.settle()
+        Ok(())
+    }
+
+    fn take(&mut self, step: &Step) -> Result<(), String> {
+        match step {
+            Step::Pass(parent, faults) => self.pass(parent, faults)?,
+            Step::Event(event) => self.happen(event),
+            Step::React(event, faults) => {
+                self.happen(event);
+                match *event {
+                    Event::Configure(_) | Event::Pool(_) | Event::ServePools(_) => self.deliver_lookups(),
+                    Event::Busy(..) | Event::Scale(_) => self.deliver(|kind| kind.name() == "Worker"),
+                    Event::Drift(parent, child, _) => {
+                        self.deliver(|kind| *kind == child_key(parent, child).kind)
+                    }
+                    Event::Approve => self.deliver(|kind| kind.name() != "Widget"),
+                    _ => self.deliver(|kind| kind.name() == "Widget"),
+                }
+                self.pass("a", faults)?;
+            }
+            Step::DeliverLookups => self.deliver_lookups(),
+            Step::Deliver(kind) => self.deliver(|each| each.name() == *kind),
+            Step::Settle => self.settle()?,
+            Step::Reload(edit) => {
+                self.version.toggle(*edit);
+                self.history.note_version(&self.version);
+                self.allowance = Arc::default();
+            }
+            Step::Restart => self.restart(),
+        }
+        Ok(())
+    }
+
+    fn happen(&mut self, event: &Event) {
+        if let Event::Drift(parent, child, Drift::Delete | Drift::Usurp | Drift::Impersonate) = *event
+            && let Some(child) = self.server.get(&child_key(parent, child))
+        {
+            self.history.excuse(child);
+        }
+        event.happen(&mut self.server);
+        self.history.note(&self.server);
     }
 
     fn deliver(&mut self, covers: impl Fn(&Kind) -> bool) {
@@ -86,6 +121,7 @@ impl Simulation {
 
     fn restart(&mut self) {
         self.hints.clear();
+        self.allowance = Arc::default();
         self.deliver(|_| true);
         self.deliver_lookups();
     }
@@ -99,7 +135,8 @@ impl Simulation {
             self.pass("a", &[])?;
             self.pass("b", &[])?;
             if self.writes == writes {
-                return check_converged(self.version, &self.server);
+                self.history.note_settled(&self.version, &self.server);
+                return check_converged(&self.version, &self.server, &self.history);
             }
         }
         Err(format!("promise 1: it still writes after {MAX_ROUNDS} rounds"))
@@ -115,13 +152,15 @@ impl Simulation {
         let facts = Facts {
             hints,
             light_work,
+            guard: self.guard,
             ..Facts::new(parent.clone(), Timestamp::UNIX_EPOCH, [self.passes; 32])
         };
-        let mut evidence = Evidence::default();
+        let (mut evidence, allowance) = (Evidence::default(), self.allowance.clone());
         evidence.note(&self.server, name);
         let state = Mutex::new(PassState { simulation: self, evidence, requests: [0; 3], is_dead: false });
-        let backend = Faulty { state, faults, parent: name, is_deleting: parent.is_deleting() };
-        let verdict = futures::executor::block_on(driver::run(rule, &backend, facts)).verdict;
+        let backend =
+            Faulty { state, rule: &rule, allowance, faults, parent: name, is_deleting: parent.is_deleting() };
+        let verdict = futures::executor::block_on(driver::run(&rule, &backend, facts)).verdict;
         let is_dead = backend.state.into_inner().is_dead;
         if let Some(stalled) = verdict.failures.iter().find(|failure| failure.reason == "Stalled") {
             return Err(stalled.to_string());
@@ -151,6 +190,8 @@ struct PassState<'a> {
 
 struct Faulty<'a> {
     state: Mutex<PassState<'a>>,
+    rule: &'a Rule,
+    allowance: Arc<Allowance>,
     faults: &'a [(Request, usize, Fault)],
     parent: &'a str,
     is_deleting: bool,
@@ -187,7 +228,7 @@ impl Faulty<'_> {
                 lost
             }
             Some(Fault::Raced(event)) => {
-                event.happen(&mut state.simulation.server);
+                state.simulation.happen(event);
                 state.evidence.note(&state.simulation.server, self.parent);
                 work(state, true)
             }
@@ -197,14 +238,31 @@ impl Faulty<'_> {
 }
 
 impl Backend for Faulty<'_> {
+    fn allowance(&self) -> Option<&Allowance> {
+        Some(&self.allowance)
+    }
+
     async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
-        Ok(self.state.lock().simulation.server.kind(kind))
+        let server = &self.state.lock().simulation.server;
+        model::check_served(server, kind).map(|()| server.kind(kind))
+    }
+
+    async fn survey(&self, kind: &Kind) -> Result<Objects, ApiError> {
+        self.request(Request::Children, |PassState { simulation, .. }, _| {
+            Ok(simulation
+                .server
+                .of_kind(kind)
+                .filter(|object| object.label(RULE_LABEL).is_some())
+                .cloned()
+                .collect())
+        })
+        .await
     }
 
     async fn children(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
         let is_child = |object: &&Arc<Object>| {
             let owner = object.annotation(OWNER_ANNOTATION).and_then(Owner::parse);
-            owner.is_some_and(|owner| owner.parent == parent.as_str())
+            object.label(RULE_LABEL).is_some() && owner.is_some_and(|owner| owner.parent == parent.as_str())
         };
         self.request(Request::Children, |PassState { simulation, .. }, _| {
             let cached =
@@ -220,17 +278,27 @@ impl Backend for Faulty<'_> {
 
     async fn read(&self, Read { query, fresh, .. }: &Read) -> Result<Objects, ApiError> {
         self.request(Request::Read, |PassState { simulation, .. }, _| {
-            Ok(if *fresh { &simulation.server } else { &simulation.lookups }.find(query))
+            let server = if *fresh { &simulation.server } else { &simulation.lookups };
+            model::check_served(server, &query.kind)?;
+            // A real server fills in a CRD's defaults as it reads.
+            let is_parent = query.kind == self.rule.parent.kind;
+            let filled = |object| if is_parent { driver::with_defaults(self.rule, &object) } else { object };
+            Ok(server.find(query).into_iter().map(filled).collect())
         })
         .await
     }
 
     async fn write(&self, write: &Write) -> Result<Written, ApiError> {
         self.request(Request::Write, |PassState { simulation, evidence, .. }, is_answered| {
-            let (key, version) = (&write.key, simulation.version);
+            let (key, version) = (&write.key, &simulation.version);
             let before = simulation.server.get(key).cloned();
+            if before.as_ref().map(|live| live.version_hash())
+                == write.live.as_ref().map(|live| live.version_hash())
+            {
+                model::check_mutable(write)?;
+            }
             simulation.writes += 1;
-            let written = simulation.server.write(write, &version.rule().field_manager());
+            let written = simulation.server.write(write, &self.rule.field_manager());
             if written.is_ok() {
                 let deed = Deed {
                     version,
@@ -240,7 +308,7 @@ impl Backend for Faulty<'_> {
                     server: &simulation.server,
                     evidence,
                 };
-                simulation.broken = simulation.broken.take().or(deed.check().err());
+                simulation.broken = simulation.broken.take().or(deed.check(&mut simulation.history).err());
             }
             let is_parent_stale = *key == parent_key(self.parent)
                 && written.as_ref().is_err_and(|error| error.class == ErrorClass::Conflict);

@@ -1,80 +1,62 @@
-//! The simulated rule, said again in plain code, and the cluster that it acts on.
+//! The cluster that the simulated rule acts on, and what others do to it.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::scenario::{Drift, Event, Start};
 use crate::driver::server::Server;
-use crate::object::{Kind, Name, Object, ObjectKey, items};
-use crate::rule::{Rule, files};
+use crate::object::hold::Hold;
+use crate::object::{ApiError, ErrorClass, Kind, Name, Object, ObjectKey, items, merge_patch};
+use crate::plan::{Operation, Write};
 
 /// The first is listed twice, so that more of a run's steps meet in one parent.
 pub const PARENTS: &[&str] = &["a", "a", "b"];
-pub const CHILDREN: &[&str] = &["token", "copy", "worker", "x", "y", "gated", "far", "shared"];
-pub const FLAGS: &[&str] = &["copy", "worker", "x", "y", "gated", "far", "shared", "broken", "invalid"];
+pub const CHILDREN: &[&str] =
+    &["token", "copy", "worker", "x", "y", "gated", "far", "shared", "claim", "disk-p", "key"];
+pub const FLAGS: &[&str] = &[
+    "copy", "worker", "x", "y", "gated", "far", "shared", "claim", "disk", "key", "many", "broken", "invalid",
+];
 /// The label on every object that the engine must never write.
 pub const FOREIGN: &str = "foreign";
+pub const SIZE: &str = "/spec/resources/requests/storage";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Version {
-    First,
-    Reworded,
-    /// The items get other names.
-    Renamed,
-    /// The step `shared` is gone.
-    Dropped,
-    Retired,
+/// What the rule looks up.
+#[derive(Clone)]
+pub struct Surroundings {
+    pub config: Option<Arc<Object>>,
+    pub pool: Option<Arc<Object>>,
+    pub is_pool_unserved: bool,
 }
 
-impl Version {
-    pub const ALL: &[Self] = &[Self::First, Self::Reworded, Self::Renamed, Self::Dropped, Self::Retired];
-
-    pub fn rule(self) -> &'static Rule {
-        static RULES: LazyLock<Vec<Arc<Rule>>> =
-            LazyLock::new(|| Version::ALL.iter().map(|v| v.load()).collect());
-        &RULES[self as usize]
+impl Surroundings {
+    pub fn of(server: &Server) -> Self {
+        let [config, pool, crd] =
+            [config_key(), pool_key(), upgrade_key()].map(|key| server.get(&key).cloned());
+        Self { config, pool, is_pool_unserved: crd.is_some() }
     }
+}
 
-    fn load(self) -> Arc<Rule> {
-        let first = include_str!("rule.yaml");
-        let dropped = first.split("    # Both parents").next().unwrap();
-        let text = match self {
-            Self::First => first.into(),
-            Self::Reworded => first.replace("edition: one", "edition: two"),
-            Self::Renamed => first.replace(r#"suffix: """#, "suffix: -new"),
-            Self::Dropped => dropped.into(),
-            Self::Retired => format!("{dropped}  retired: {{shared: {{apiVersion: v1, kind: ConfigMap}}}}\n"),
-        };
-        let mut loaded = files::load_bytes("rule.yaml", text.as_bytes(), &[]);
-        assert!(loaded.problems.is_empty(), "{}", loaded.problems[0].render(false));
-        loaded.rules.remove(0)
-    }
+/// What a real server would answer, and the one in memory does not.
+pub fn check_served(server: &Server, kind: &Kind) -> Result<(), ApiError> {
+    let is_unserved = *kind == pool_key().kind && Surroundings::of(server).is_pool_unserved;
+    if is_unserved { Err(ApiError::new(ErrorClass::VersionNotServed, "it has moved")) } else { Ok(()) }
+}
 
-    /// What each child's `text` should say.
-    pub fn text(self, parent: &Object) -> String {
-        format!("{} {}", if self == Self::Reworded { "two" } else { "one" }, parent.value()["spec"]["text"])
-    }
-
-    /// The children that a step should have; `None` where nothing proves what those are.
-    pub fn wanted(self, step: &str, parent: &Object, config: Option<&Object>) -> Option<Vec<ObjectKey>> {
-        let (spec, name) = (&parent.value()["spec"], parent.name());
-        let one =
-            |is_wanted: bool| Some(is_wanted.then(|| child_key(name.name(), step)).into_iter().collect());
-        let suffix = if self == Self::Renamed { "-new" } else { "" };
-        let item = |item: &Value| child_key(name.name(), &format!("{}{suffix}", item.as_str().unwrap()));
-        match (step, self) {
-            ("far", _) if parent.is_deleting() => one(false),
-            _ if parent.is_deleting() => None,
-            ("shared", Self::Retired) => one(false),
-            ("shared", Self::Dropped) => None,
-            _ if spec["invalid"] == true => None,
-            ("token", _) => one(true),
-            ("item", _) => Some(items(&spec["items"]).iter().map(item).collect()),
-            ("gated", _) => one(config?.value()["data"]["open"] == "yes" && spec["gated"] == true),
-            (flag, _) => one(spec[flag] == true),
-        }
+/// A claim cannot shrink, or change its class.
+pub fn check_mutable(write: &Write) -> Result<(), ApiError> {
+    let (Operation::Apply { manifest, .. }, Some(live)) = (&write.operation, &write.live) else {
+        return Ok(());
+    };
+    let fields = [("/spec/storageClassName", "spec"), (SIZE, "spec.resources.requests.storage")];
+    let changed =
+        fields.into_iter().filter(|(pointer, _)| manifest.pointer(pointer) != live.value().pointer(pointer));
+    let fields: Vec<String> = changed.map(|(_, field)| field.into()).collect();
+    if fields.is_empty() {
+        Ok(())
+    } else {
+        Err(ApiError { fields, ..ApiError::new(ErrorClass::Immutable, "it is fixed") })
     }
 }
 
@@ -86,15 +68,26 @@ pub fn parent_key(name: &str) -> ObjectKey {
     key("example.com/v1", "Widget", "default", name)
 }
 
-pub fn config_key() -> ObjectKey {
+fn pool_key() -> ObjectKey {
+    key("example.com/v1", "Pool", "default", "pool")
+}
+
+/// While this exists, the version of pools that the rule names is not served.
+fn upgrade_key() -> ObjectKey {
+    key("v1", "ConfigMap", "default", "upgrade")
+}
+
+fn config_key() -> ObjectKey {
     key("v1", "ConfigMap", "default", "config")
 }
 
 pub fn child_key(parent: &str, child: &str) -> ObjectKey {
     let name = format!("{parent}-{child}");
-    match child {
-        "token" | "copy" => key("v1", "Secret", "default", &name),
-        "worker" => key("example.com/v1", "Worker", "default", &name),
+    match child.split('-').next().unwrap().trim_end_matches(char::is_numeric) {
+        "token" | "copy" | "key" => key("v1", "Secret", "default", &name),
+        "claim" | "volume" | "disk" => key("v1", "PersistentVolumeClaim", "default", &name),
+        "many" => key("v1", "ServiceAccount", "default", &name),
+        "worker" | "mount" => key("example.com/v1", "Worker", "default", &name),
         "far" => key("v1", "ConfigMap", "far", &name),
         "shared" => key("v1", "ConfigMap", "default", "shared"),
         _ => key("v1", "ConfigMap", "default", &name),
@@ -109,6 +102,7 @@ fn bare(key: &ObjectKey) -> Value {
 pub fn cluster(start: &Start) -> Server {
     let mut server = Server::new(Timestamp::UNIX_EPOCH);
     Event::Configure(Some(true)).happen(&mut server);
+    Event::Pool(Some(&["p", "q"])).happen(&mut server);
     for (parent, flags) in ["a", "b"].into_iter().zip(start) {
         Event::DeleteOrCreate(parent).happen(&mut server);
         flags.iter().for_each(|flag| Event::Toggle(parent, flag).happen(&mut server));
@@ -119,9 +113,10 @@ pub fn cluster(start: &Start) -> Server {
 /// A pass over a cached parent can make a child after its owner has gone.
 pub fn collect_garbage(server: &mut Server) {
     let is_gone = |uid: &str| server.objects().all(|owner| owner.uid() != uid);
-    let garbage = server
-        .objects()
-        .filter(|object| object.label(FOREIGN).is_none() && object.controller_uid().is_some_and(is_gone));
+    let is_ownerless = |object: &Object| {
+        object.value().pointer("/metadata/ownerReferences/0/uid").and_then(Value::as_str).is_some_and(is_gone)
+    };
+    let garbage = server.objects().filter(|object| object.label(FOREIGN).is_none() && is_ownerless(object));
     for key in garbage.map(|object| object.key()).collect::<Vec<_>>() {
         server.delete(&key).unwrap();
     }
@@ -145,6 +140,7 @@ impl Event {
                 json!({"spec": {flag: spec(parent).is_some_and(|spec| spec[flag] != true)}}),
             ),
             Self::Retext(parent) => (parent_key(parent), json!({"spec": {"text": server.revision()}})),
+            Self::Reclass(parent) => (parent_key(parent), json!({"spec": {"class": server.revision()}})),
             Self::Busy(parent, busy) => (child_key(parent, "worker"), json!({"status": {"busy": busy}})),
             Self::Scale(parent) => {
                 (child_key(parent, "worker"), json!({"spec": {"replicas": server.revision()}}))
@@ -152,7 +148,7 @@ impl Event {
             Self::DeleteOrCreate(parent) => {
                 if server.delete(&parent_key(parent)).is_err() {
                     let mut widget = bare(&parent_key(parent));
-                    widget["spec"] = json!({"text": 0, "items": []});
+                    widget["spec"] = json!({"text": 0, "class": 0, "items": []});
                     server.put(widget).unwrap();
                 }
                 return;
@@ -162,6 +158,21 @@ impl Event {
                 let mut config = bare(&config_key());
                 config["data"] = json!({"open": if open { "yes" } else { "no" }});
                 return drop(server.put(config).unwrap());
+            }
+            Self::Pool(None) => return drop(server.delete(&pool_key())),
+            Self::Pool(Some(disks)) => {
+                let mut pool = bare(&pool_key());
+                pool["spec"] = json!({"disks": disks});
+                return drop(server.put(pool).unwrap());
+            }
+            Self::ServePools(true) => return drop(server.delete(&upgrade_key())),
+            Self::ServePools(false) => return drop(server.put(bare(&upgrade_key())).unwrap()),
+            Self::Approve => {
+                let held = server.objects().filter_map(|object| Some((object.key(), Hold::of(object)?)));
+                for (key, hold) in held.collect::<Vec<_>>() {
+                    server.patch(&key, &hold.approval()).unwrap();
+                }
+                return;
             }
             Self::Drift(parent, child, how) => return drift(server, &child_key(parent, child), how),
         };
@@ -181,6 +192,29 @@ fn drift(server: &mut Server, key: &ObjectKey, how: Drift) {
         Drift::Edit => _ = server.patch(key, &json!({"data": {"text": "ZWRpdA=="}})),
         Drift::AddField => _ = server.patch(key, &json!({"metadata": {"labels": {"theirs": "yes"}}})),
         Drift::Delete => _ = server.delete(key),
+        Drift::Unmark => {
+            _ = server.patch(key, &json!({"metadata": {"annotations": {"krule.dev/provenance": null}}}))
+        }
+        Drift::Resize if live.as_ref().is_some_and(|live| live.value().pointer(SIZE).is_some()) => {
+            let mut manifest = bare(key);
+            manifest["spec"] = json!({"resources": {"requests": {"storage": "5Gi"}}});
+            let operation = Operation::Apply { manifest, recreate: false, repair: false, keepsake: None };
+            server.write(&Write { key: key.clone(), live, operation }, "resizer").unwrap();
+        }
+        Drift::Resize => {}
+        Drift::Restore => {
+            let Some(live) = live.filter(|live| live.annotation("krule.dev/provenance").is_some()) else {
+                return;
+            };
+            let mut copy = live.value().clone();
+            let metadata = json!({
+                "namespace": "restored", "uid": null, "ownerReferences": null,
+                "labels": {FOREIGN: "yes"}, "managedFields": live.managed_entries(),
+            });
+            merge_patch(&mut copy, &json!({"metadata": metadata}));
+            _ = server.delete(&Object::from(copy.clone()).key());
+            server.put(copy).unwrap();
+        }
         Drift::Usurp | Drift::Impersonate => {
             if matches!(how, Drift::Impersonate) {
                 stranger["metadata"]["ownerReferences"] = json!([{"uid": "another", "controller": true}]);

@@ -4,47 +4,50 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::model::{FOREIGN, Version, child_key, config_key, parent_key};
+use super::losses::History;
+use super::model::{FOREIGN, SIZE, Surroundings, child_key, parent_key};
+use super::version::{Edit, Version};
 use crate::driver::server::Server;
 use crate::object::{Object, ObjectKey};
 
-const STEPS: [&str; 7] = ["token", "copy", "worker", "item", "gated", "far", "shared"];
+const STEPS: [&str; 12] =
+    ["token", "copy", "worker", "item", "many", "gated", "far", "claim", "disk", "mount", "key", "shared"];
 
-/// Every state that the parent and the configuration have really had since a pass began.
+/// Every state that the parent and its surroundings have really had since a pass began.
 #[derive(Default)]
 pub struct Evidence {
-    parents: Vec<Arc<Object>>,
-    configs: Vec<Option<Arc<Object>>>,
+    pub parents: Vec<Arc<Object>>,
+    surroundings: Vec<Surroundings>,
 }
 
 impl Evidence {
     pub fn note(&mut self, server: &Server, parent: &str) {
         self.parents.extend(server.get(&parent_key(parent)).cloned());
-        self.configs.push(server.get(&config_key()).cloned());
+        self.surroundings.push(Surroundings::of(server));
     }
 
-    fn disowns(&self, version: Version, step: &str, key: &ObjectKey) -> bool {
+    fn disowns(&self, version: &Version, step: &str, key: &ObjectKey) -> bool {
         self.parents.iter().any(|parent| {
             let mut wanted =
-                self.configs.iter().filter_map(|config| version.wanted(step, parent, config.as_deref()));
+                self.surroundings.iter().filter_map(|around| version.wanted(step, parent, around));
             wanted.any(|wanted| !wanted.contains(key))
         })
     }
 }
 
 /// The step and the parent that made an object.
-fn maker(object: &Object) -> Option<(&str, &str)> {
+pub fn maker(object: &Object) -> Option<(&str, &str)> {
     let owner = object.annotation("krule.dev/owner").filter(|_| object.label(FOREIGN).is_none())?;
     owner.strip_prefix("sim/")?.split_once("/default/")
 }
 
-fn ensure(holds: bool, broken: impl FnOnce() -> String) -> Result<(), String> {
+pub fn ensure(holds: bool, broken: impl FnOnce() -> String) -> Result<(), String> {
     if holds { Ok(()) } else { Err(broken()) }
 }
 
 /// One write that the server has accepted.
 pub struct Deed<'a> {
-    pub version: Version,
+    pub version: &'a Version,
     pub parent: &'a str,
     pub key: &'a ObjectKey,
     pub before: Option<&'a Object>,
@@ -53,17 +56,35 @@ pub struct Deed<'a> {
 }
 
 impl Deed<'_> {
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self, history: &mut History) -> Result<(), String> {
         let &Self { version, parent, key, before, server, evidence } = self;
         let after = server.get(key).map(Arc::as_ref);
         let is_idle = before.zip(after).is_some_and(|(before, after)| before.value() == after.value());
         ensure(!is_idle, || format!("promise 1: a write changed nothing in {key}"))?;
-        if *key == parent_key(parent) {
+        if *key == parent_key(parent) || key.kind.name() == "ControllerRevision" {
             return Ok(());
+        }
+        let without_tally = |object: &Object| {
+            let untallied = |value: &mut Value| {
+                value["metadata"]["annotations"]["krule.dev/tally"] = Value::Null;
+                value["metadata"]["resourceVersion"] = Value::Null;
+            };
+            object.edited(untallied).into_value()
+        };
+        // The count of what a version has destroyed may be written to any of the rule's children.
+        if let Some((before, after)) = before.zip(after)
+            && before.annotation("krule.dev/tally") != after.annotation("krule.dev/tally")
+            && without_tally(before) == without_tally(after)
+        {
+            return ensure(maker(before).is_some(), || format!("promise 4: {key} was given a count"));
         }
         let made_by = before.and_then(maker).filter(|(_, made_for)| *made_for == parent);
         ensure(before.is_none() || made_by.is_some(), || format!("promise 4: {parent} wrote {key}"))?;
+        if let Some(((step, _), before)) = made_by.zip(before) {
+            history.check_act(self, step, before)?;
+        }
         match (before, after) {
+            (Some(before), Some(after)) if before.uid() != after.uid() => Ok(()),
             (Some(_), None) => {
                 ensure(made_by.is_some_and(|(step, _)| evidence.disowns(version, step, key)), || {
                     format!("promise 3: {key} was deleted without proof")
@@ -106,10 +127,12 @@ impl Deed<'_> {
 }
 
 /// With no faults left, each step that can run has exactly the children that it should.
-pub fn check_converged(version: Version, server: &Server) -> Result<(), String> {
+pub fn check_converged(version: &Version, server: &Server, history: &History) -> Result<(), String> {
     for name in ["a", "b"] {
         let made =
             || server.objects().filter(|object| maker(object).is_some_and(|(_, parent)| parent == name));
+        // A released claim keeps its annotations.
+        let made = || made().filter(|object| object.label("krule.dev/rule").is_some());
         let Some(parent) = server.get(&parent_key(name)) else {
             ensure(made().next().is_none(), || format!("children outlived {name}"))?;
             continue;
@@ -118,19 +141,29 @@ pub fn check_converged(version: Version, server: &Server) -> Result<(), String> 
         let is_taken = |key: &ObjectKey| {
             server.get(key).is_some_and(|live| maker(live).is_none_or(|(_, by)| by != name))
         };
-        let (spec, worker) = (&parent.value()["spec"], child_key(name, "worker"));
+        let worker = child_key(name, if version.has(Edit::Suffix) { "worker-new" } else { "worker" });
+        let spec = &parent.value()["spec"];
         let is_busy = server.get(&worker).is_some_and(|worker| worker.value()["status"]["busy"] == true);
+        let awaits_worker = spec["worker"] == true && (is_busy || is_taken(&worker));
         for step in STEPS {
+            let wanted = version.wanted(step, parent, &Surroundings::of(server));
+            let Some(mut wanted) = wanted else { continue };
             let is_stuck = match step {
                 "copy" => spec["copy"] == true && is_taken(&child_key(name, "token")),
-                "item" => spec["broken"] == true || spec["worker"] == true && (is_busy || is_taken(&worker)),
+                "item" => spec["broken"] == true || awaits_worker,
+                // A lone child that has been renamed keeps its old object until the new one is in order.
+                "worker" => wanted.iter().any(is_taken),
+                "claim" => awaits_worker || wanted.iter().any(|key| is_taken(key) || is_resized(server, key)),
                 _ => false,
             };
-            let wanted = version.wanted(step, parent, server.get(&config_key()).map(Arc::as_ref));
-            let Some(mut wanted) = wanted.filter(|_| !is_stuck) else { continue };
+            if is_stuck {
+                continue;
+            }
             wanted.retain(|key| !is_taken(key));
-            let live: Vec<_> =
+            let mut live: Vec<_> =
                 made().filter(|child| maker(child).is_some_and(|(by, _)| by == step)).collect();
+            live.iter().try_for_each(|child| history.check_hold(version, step, child))?;
+            live.retain(|child| wanted.contains(&child.key()) || child.label("krule.dev/held").is_none());
             let keys: Vec<ObjectKey> = live.iter().map(|child| child.key()).collect();
             ensure(keys == wanted, || format!("{name} settled with {keys:?} for `{step}`, not {wanted:?}"))?;
             for child in live.iter().filter(|child| child.kind().name() == "ConfigMap") {
@@ -141,4 +174,8 @@ pub fn check_converged(version: Version, server: &Server) -> Result<(), String> 
         }
     }
     Ok(())
+}
+
+fn is_resized(server: &Server, claim: &ObjectKey) -> bool {
+    server.get(claim).is_some_and(|claim| claim.value().pointer(SIZE).is_some_and(|size| size != "1Gi"))
 }

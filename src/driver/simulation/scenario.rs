@@ -3,7 +3,8 @@
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::model::{CHILDREN, FLAGS, PARENTS, Version};
+use super::model::{CHILDREN, FLAGS, PARENTS};
+use super::version::{AMPLE, Edit};
 
 /// The flags that each parent starts with.
 pub type Start = Vec<Vec<&'static str>>;
@@ -19,7 +20,8 @@ pub enum Step {
     DeliverLookups,
     /// All watches catch up, and passes run until they write no more.
     Settle,
-    Reload(Version),
+    /// The edit is made or taken back, and runs with no trial, as it does after a restart with no saved state.
+    Reload(Edit),
     Restart,
 }
 
@@ -51,10 +53,17 @@ pub enum Fault {
 pub enum Event {
     Toggle(&'static str, &'static str),
     Retext(&'static str),
+    /// Changes a field of the claim that cannot be changed in place.
+    Reclass(&'static str),
     /// Deletes the parent, or creates it anew.
     DeleteOrCreate(&'static str),
     /// `None` deletes the configuration.
     Configure(Option<bool>),
+    /// The disks that every parent's `each` reads. `None` deletes the pool.
+    Pool(Option<&'static [&'static str]>),
+    ServePools(bool),
+    /// Approves all that is held.
+    Approve,
     Busy(&'static str, bool),
     Scale(&'static str),
     Drift(&'static str, &'static str, Drift),
@@ -71,12 +80,40 @@ pub enum Drift {
     Impersonate,
     /// A copy appears in another namespace.
     Mirror,
+    /// The same, with its `managedFields` and all that it holds.
+    Restore,
+    /// It is as format 1 had it.
+    Unmark,
+    /// A claim grows.
+    Resize,
 }
+
+const POOLS: &[&[&str]] = &[&[], &["p"], &["p", "q"]];
+
+const EDITS: &[Edit] = {
+    use Edit::*;
+    &[
+        Reword,
+        Suffix,
+        Suffix,
+        RenameClaim,
+        Class,
+        Orphan,
+        NoUpdate,
+        Default,
+        Truncate,
+        TruncatePassword,
+        Retire,
+        Limit(1),
+        Limit(AMPLE),
+    ]
+};
 
 fn any_event() -> impl Strategy<Value = Event> {
     use Drift::*;
     let parent = || select(PARENTS);
-    let drift = select(&[Edit, AddField, Delete, Delete, Usurp, Impersonate, Mirror][..]);
+    let drift =
+        select(&[Edit, AddField, Delete, Delete, Usurp, Impersonate, Mirror, Restore, Restore, Unmark][..]);
     prop_oneof![
         10 => (parent(), select(FLAGS)).prop_map(|(parent, flag)| Event::Toggle(parent, flag)),
         2 => parent().prop_map(Event::Retext),
@@ -84,6 +121,13 @@ fn any_event() -> impl Strategy<Value = Event> {
         3 => any::<Option<bool>>().prop_map(Event::Configure),
         1 => (parent(), any::<bool>()).prop_map(|(parent, busy)| Event::Busy(parent, busy)),
         1 => parent().prop_map(Event::Scale),
+        1 => parent().prop_map(Event::Reclass),
+        3 => prop::option::of(select(POOLS)).prop_map(Event::Pool),
+        1 => any::<bool>().prop_map(Event::ServePools),
+        1 => Just(Event::Approve),
+        1 => parent().prop_map(|parent| Event::Drift(parent, "claim", Resize)),
+        2 => (parent(), select(&["claim", "disk-p", "key", "worker", "mount-p", "x"][..]))
+            .prop_map(|(parent, child)| Event::Drift(parent, child, Unmark)),
         1 => parent().prop_map(|parent| Event::Drift(parent, "token", Delete)),
         8 => (parent(), select(CHILDREN), drift).prop_map(|(parent, child, how)| Event::Drift(parent, child, how)),
     ]
@@ -104,10 +148,10 @@ fn any_step() -> impl Strategy<Value = Step> {
         3 => (select(PARENTS), faults.clone()).prop_map(|(parent, faults)| Step::Pass(parent, faults)),
         8 => any_event().prop_map(Step::Event),
         8 => (any_event(), faults).prop_map(|(event, faults)| Step::React(event, faults)),
-        2 => select(&["Widget", "ConfigMap", "Secret", "Worker"][..]).prop_map(Step::Deliver),
+        2 => select(&["Widget", "ConfigMap", "Secret", "Worker", "PersistentVolumeClaim", "ServiceAccount"][..]).prop_map(Step::Deliver),
         1 => Just(Step::DeliverLookups),
-        1 => prop_oneof![Just(Step::Settle), Just(Step::Restart)],
-        1 => select(Version::ALL).prop_map(Step::Reload),
+        2 => prop_oneof![Just(Step::Settle), Just(Step::Restart)],
+        4 => select(EDITS).prop_map(Step::Reload),
     ]
 }
 

@@ -194,7 +194,7 @@ fn yielded(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
             let tree = part(compiler, value, site).into();
             let draws = compiler.draws == Some(true);
             compiler.draws = outer.map(|outer| outer || draws);
-            compiler.uncached.extend(draws.then_some(first_read..compiler.reads.len()));
+            compiler.once.push((first_read..compiler.reads.len(), draws));
             Some(Part::Once { tree, draws })
         }
         _ => Some(part(compiler, value, site)),

@@ -21,7 +21,8 @@ pub struct Tree {
     root: Part,
     strings: Strings,
     reads: Vec<Path>,
-    uncached: Vec<std::ops::Range<usize>>,
+    /// For each `$once`: the stretch of `reads` that is inside it, and whether it draws.
+    once: Vec<(std::ops::Range<usize>, bool)>,
     presence_tests: Vec<Path>,
     outlines: Vec<(Span, Outline)>,
     span: Span,
@@ -33,6 +34,8 @@ pub struct Rendered {
     pub value: Value,
     /// A JSON pointer into `value` for each `$once` field, whether kept or drawn.
     pub once: Vec<String>,
+    /// Those of `once` whose tree can draw a value.
+    pub drawn: Vec<String>,
 }
 
 impl Tree {
@@ -48,7 +51,7 @@ impl Tree {
             root,
             strings,
             reads: compiler.reads,
-            uncached: compiler.uncached,
+            once: compiler.once,
             presence_tests: compiler.presence_tests,
             outlines: compiler.outlines,
             span: node.span,
@@ -66,10 +69,12 @@ impl Tree {
         let mut value = run.finish(self.root.value(run.env(), &Place::root(live)))?;
         self.strings.apply(&mut value);
         let mut once = run.once.into_inner();
-        once.retain(|pointer| value.pointer(pointer).is_some());
+        once.retain(|(pointer, _)| value.pointer(pointer).is_some());
+        let drawn = once.iter().filter(|(_, draws)| *draws).map(|(pointer, _)| pointer.clone()).collect();
+        let mut once: Vec<String> = once.into_iter().map(|(pointer, _)| pointer).collect();
         once.sort();
         once.dedup();
-        Ok(Rendered { value, once })
+        Ok(Rendered { value, once, drawn })
     }
 
     /// Every path that the tree may read, with those through a loop's names traced back to its subject.
@@ -79,7 +84,19 @@ impl Tree {
 
     /// Those of [`reads`](Self::reads) that stand in a `$once` that draws a random value.
     pub fn uncached_reads(&self) -> impl Iterator<Item = &Path> {
-        self.uncached.iter().filter_map(|stretch| self.reads.get(stretch.clone())).flatten()
+        let drawing = self.once.iter().filter(|(_, draws)| *draws);
+        drawing.filter_map(|(stretch, _)| self.reads.get(stretch.clone())).flatten()
+    }
+
+    /// Those of [`reads`](Self::reads) that stand outside every `$once`, and so can change a live child.
+    pub fn lasting_reads(&self) -> impl Iterator<Item = &Path> {
+        let is_lasting = |at: &usize| self.once.iter().all(|(stretch, _)| !stretch.contains(at));
+        (0..self.reads.len()).filter(is_lasting).map(|at| &self.reads[at])
+    }
+
+    /// Whether some `$once` in it draws a random value.
+    pub fn draws(&self) -> bool {
+        self.once.iter().any(|(_, draws)| *draws)
     }
 
     /// As [`Test::presence_tests`](super::Test::presence_tests).

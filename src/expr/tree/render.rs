@@ -25,7 +25,7 @@ impl Part {
             Part::All(selection) => selection.all(env).map(Value::Array),
             Part::If { .. } => self.branch(env)?.map_or(Ok(Value::Null), |part| part.value(env, place)),
             Part::Map(fields) => fields.render(env, place),
-            Part::Once { tree, draws } => once(tree, Env { uncached: env.uncached || *draws, ..env }, place),
+            Part::Once { tree, draws } => once(tree, *draws, env, place),
             Part::List(items) => list(items, env, place),
             Part::Each { yields: Yields::List, .. } => list(std::slice::from_ref(self), env, place),
             Part::Each { subject, body, yields: Yields::Entries, .. } => {
@@ -135,7 +135,7 @@ fn add_entries(entries: &mut Map<String, Value>, more: Value) -> Result<(), Stop
     Ok(())
 }
 
-fn once(tree: &Part, env: Env, place: &Place) -> Result<Value, Stop> {
+fn once(tree: &Part, draws: bool, env: Env, place: &Place) -> Result<Value, Stop> {
     let is_empty = |value: &Value| match value {
         Value::String(text) => text.is_empty(),
         Value::Array(items) => items.is_empty(),
@@ -144,10 +144,10 @@ fn once(tree: &Part, env: Env, place: &Place) -> Result<Value, Stop> {
     };
     let value = match place.live.filter(|live| !is_empty(live)) {
         Some(live) => env.run.own(Cow::Borrowed(live))?,
-        None => tree.value(env, place)?,
+        None => tree.value(Env { uncached: env.uncached || draws, ..env }, place)?,
     };
     if !value.is_null() {
-        env.run.once.borrow_mut().push(place.pointer());
+        env.run.once.borrow_mut().push((place.pointer(), draws));
     }
     Ok(value)
 }

@@ -33,9 +33,10 @@ impl Inputs {
 
 impl Pass<'_> {
     /// `None` while the template may read a check, call or child that has not settled.
-    pub fn inputs(&self, (at, element): (usize, usize), key: &ObjectKey) -> Option<Inputs> {
+    /// `marks` is what goes into the child's marks and not into its template.
+    pub fn inputs(&self, (at, element): (usize, usize), key: &ObjectKey, marks: impl Hash) -> Option<Inputs> {
         let (rule, parent) = (self.rule, &self.facts.parent);
-        let hash = hash_of((self.step_hash(at)?, element, key, rule.shared_digest, parent.uid()));
+        let hash = hash_of((self.step_hash(at)?, element, key, marks, rule.shared_digest, parent.uid()));
         Some(Inputs { hash, lookups_read: self.progress.lookups_read.get(), work: self.progress.spent.get() })
     }
 

@@ -1,0 +1,77 @@
+//! Follows a rule through a change of its name, and refuses an edit that would cut it off from what it made.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::trial::examples;
+use crate::driver::live::Binding;
+use crate::object::{ObjectKey, tracking};
+use crate::rule::Rule;
+
+type Rules = BTreeMap<String, Arc<Rule>>;
+
+/// The version that this one would replace: the last good one of its name, or else a rule that is gone from
+/// the files and that it seems to carry on.
+pub fn predecessor<'a>(rule: &Rule, last_good: &'a Rules, on_disk: &Rules) -> Option<&'a Arc<Rule>> {
+    let gone = || last_good.values().filter(|old| !on_disk.contains_key(&old.name));
+    let is_claimed = |old: &Rule| on_disk.values().any(|other| other.is_named(&old.name));
+    let resembles = |old: &Rule| {
+        let has_step = |name: &str, kind| old.child(name).is_some_and(|(_, child)| child.place.kind == kind);
+        let is_alike = has_same_parents(old, rule)
+            && rule.children().any(|(step, child)| has_step(&step.name, child.place.kind.clone()));
+        // Where a file holds several rules, only likeness tells which became which.
+        let is_alone = || on_disk.values().filter(|other| other.source.name == rule.source.name).count() == 1;
+        is_alike || old.source.name == rule.source.name && (has_same_parents(old, rule) || is_alone())
+    };
+    last_good
+        .get(&rule.name)
+        .or_else(|| gone().find(|old| rule.is_named(&old.name)))
+        .or_else(|| gone().find(|old| !is_claimed(old) && resembles(old)))
+}
+
+fn has_same_parents(one: &Rule, other: &Rule) -> bool {
+    one.parent.kind.is(other.parent.kind.group(), other.parent.kind.name())
+}
+
+/// The error says what the new version would strand, and the cure.
+pub async fn check(old: &Binding, new: &Rule) -> Result<(), String> {
+    let is_same_kind = has_same_parents(&old.rule, new);
+    for name in old.rule.names().filter(|name| !is_same_kind || !new.is_named(name)) {
+        let stranded = made_under(old, name, is_same_kind.then(|| new.finalizer_name())).await;
+        if stranded.is_empty() {
+            continue;
+        }
+        let (stranded, kind) = (examples(stranded.iter()), old.rule.parent.kind.name());
+        return Err(match is_same_kind {
+            true => format!(
+                "it would strand what rule `{name}` made or holds ({stranded}). To take that over, add \
+                 `formerNames: [{name}]`. To leave it behind, remove that rule first"
+            ),
+            false => format!(
+                "it would strand what rule `{name}` made or holds for parents of the kind {kind} ({stranded}), which \
+                 not even `formerNames` takes to another kind. Delete those parents first, or add the new kind as a \
+                 rule of another name"
+            ),
+        });
+    }
+    Ok(())
+}
+
+/// The children that are marked with this name, and the parents that hold a finalizer of it other than `kept`.
+async fn made_under(old: &Binding, name: &str, kept: Option<String>) -> Vec<ObjectKey> {
+    let (rule, mut found) = (&old.rule, Vec::new());
+    // Children with `owns` are in no cache, but their parents hold the finalizer.
+    let kept = kept.filter(|_| rule.children().all(|(_, child)| child.owns.is_none()));
+    let finalizers = [Some(tracking::finalizer(name)), (name == rule.name).then(|| rule.finalizer_name())];
+    let is_stranded =
+        |held: &str| finalizers.iter().flatten().any(|ours| ours == held) && kept.as_deref() != Some(held);
+    for parent in old.parents.names() {
+        let object = old.parents.get(&parent).ok().flatten();
+        found.extend(object.filter(|parent| parent.finalizers().any(is_stranded)).map(|parent| parent.key()));
+        for store in old.children.values() {
+            found.extend(store.children_of(name, &parent).await.iter().flatten().map(|child| child.key()));
+        }
+    }
+    found.sort();
+    found
+}

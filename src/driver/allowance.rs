@@ -1,0 +1,118 @@
+//! Counts the children that one version of a rule destroys because the rule changed, across all its parents.
+//!
+//! The count must outlive the process, and the children that it counts are gone. So before each goes, the new
+//! count is written to another child that this version could still destroy. If there are too few of those to
+//! pass the limit, nothing needs to be written.
+
+use std::collections::HashSet;
+
+use futures::lock::Mutex;
+
+use super::Backend;
+use crate::object::hold::{Hold, Tally};
+use crate::object::provenance::{self, Provenance};
+use crate::object::tracking::Owner;
+use crate::object::{ApiError, ErrorClass, Name, Object, items};
+use crate::plan::{Objects, Operation, Purpose, Write};
+use crate::rule::Rule;
+
+/// It reads the cluster when it is first asked, which most versions never do.
+#[derive(Default)]
+pub struct Allowance {
+    account: Mutex<Option<Account>>,
+    /// The UIDs that may go without a further count.
+    granted: parking_lot::Mutex<HashSet<String>>,
+}
+
+struct Account {
+    spent: usize,
+    /// The children that were last wanted under another version, or are held. The last one carries the count.
+    exposed: Objects,
+}
+
+impl Allowance {
+    /// Leaves out of the count the children that the version before was about to delete anyway.
+    pub fn excuse(&self, uids: Vec<String>) {
+        self.granted.lock().extend(uids);
+    }
+
+    /// Whether the child with this UID may go.
+    pub async fn spend(&self, rule: &Rule, backend: &impl Backend, uid: &str) -> Result<bool, ApiError> {
+        if self.granted.lock().contains(uid) {
+            return Ok(true);
+        }
+        let mut known = self.account.lock().await;
+        let account = match &mut *known {
+            Some(account) => account,
+            unknown => unknown.insert(Account::read(rule, backend).await?),
+        };
+        let count = account.spent.saturating_add(1);
+        if count > rule.deletion_limit() {
+            return Ok(false);
+        }
+        account.exposed.retain(|child| child.uid() != uid);
+        while let Some(carrier) = account.exposed.last()
+            && count.saturating_add(account.exposed.len()) > rule.deletion_limit()
+        {
+            let operation = Operation::Patch(Purpose::Tally, Tally { version: &rule.version, count }.patch());
+            match backend.write(&Write { key: carrier.key(), live: Some(carrier.clone()), operation }).await {
+                Err(error) if error.class != ErrorClass::Conflict => return Err(error),
+                Err(_) => _ = account.exposed.pop(),
+                Ok(_) => break,
+            }
+        }
+        account.spent = count;
+        self.granted.lock().insert(uid.into());
+        Ok(true)
+    }
+}
+
+impl Account {
+    async fn read(rule: &Rule, backend: &impl Backend) -> Result<Self, ApiError> {
+        let mut account = Self { spent: 0, exposed: Objects::new() };
+        let kinds = rule
+            .kinds()
+            .into_iter()
+            .filter(|kind| rule.children().any(|(_, child)| child.place.kind == **kind));
+        for kind in kinds {
+            let children = match backend.survey(kind).await {
+                // A kind that cannot be listed has no children that this process could destroy and count.
+                Err(error) if !matches!(error.class, ErrorClass::Unavailable | ErrorClass::Expired) => {
+                    continue;
+                }
+                children => children?,
+            };
+            for child in children {
+                let tally = Tally::of(&child).filter(|tally| tally.version == rule.version);
+                account.spent = account.spent.max(tally.map_or(0, |tally| tally.count));
+                account.exposed.extend(is_exposed(rule, &child).then_some(child));
+            }
+        }
+        Ok(account)
+    }
+}
+
+/// Whether this version would blame the rule, if it did not want the child.
+pub fn is_exposed(rule: &Rule, object: &Object) -> bool {
+    let Some(provenance) = Provenance::of(object).filter(|provenance| provenance.describes(object)) else {
+        return false;
+    };
+    let owner = provenance::owner(object, Some(&provenance)).filter(|owner| rule.is_named(owner.rule));
+    // Other controllers copy labels and annotations onto objects of their own.
+    let is_parents = |owner: &Owner| {
+        let mut owners = items(&object.value()["metadata"]["ownerReferences"]).iter();
+        owners.find(|reference| reference["controller"] == true).is_none_or(|reference| {
+            reference["kind"] == rule.parent.kind.name()
+                && reference["name"] == Name::from(owner.parent).name()
+        })
+    };
+    let Some(owner) = owner.filter(|owner| !object.is_deleting() && is_parents(owner)) else { return false };
+    let is_outdated = rule.child(owner.step).is_none_or(|(_, child)| {
+        provenance.existence.rule != child.existence.digest
+            || provenance
+                .content
+                .as_ref()
+                .map_or(child.recreate, |content| content.rule != child.content.digest)
+    });
+    is_outdated || Hold::of(object).is_some()
+}
