@@ -26,3 +26,4 @@ mod sandbox;
 mod sandbox_command;
 mod soak;
 mod tools;
+mod upgrade;

@@ -18,8 +18,8 @@ fn a_warm_standby_takes_over_at_sigterm_without_waiting_for_the_lease() {
     second.wait_log("standing by");
     widget(&t, "b", json!({"size": 1}));
     t.wait_match("ConfigMap", "b", "data: {by: first}");
-    assert_eq!((metric(&first, "krule_leader"), metric(&second, "krule_leader")), (Some(1.0), Some(0.0)));
-    assert_eq!(metric(&second, r#"krule_queue_depth{rule="widget"}"#), Some(0.0));
+    assert_eq!((first.metric("krule_leader"), second.metric("krule_leader")), (Some(1.0), Some(0.0)));
+    assert_eq!(second.metric(r#"krule_queue_depth{rule="widget"}"#), Some(0.0));
     assert!(second.proxy.writes().is_empty());
 
     second.proxy.forget();
@@ -59,7 +59,7 @@ fn a_leader_that_was_frozen_cut_off_or_killed_is_replaced_and_does_nothing_more(
 
     // It has stayed on as a standby.
     second.proxy.cut();
-    wait_metric(&second, "krule_leader", 0.0);
+    second.wait_metric("krule_leader", 0.0);
     t.wait_match("ConfigMap", "b", "data: {by: first}");
     let before = (work(&second).len(), sink.received("/second").len());
     second.proxy.heal();

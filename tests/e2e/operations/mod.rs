@@ -50,17 +50,6 @@ fn rule_with(keys: &str) -> String {
     RULE.replace("  children:\n", &format!("  {keys}\n  children:\n"))
 }
 
-/// The value of one series, such as `krule_leader` or `krule_parents{rule="widget",state="ready"}`.
-fn metric(engine: &Engine, series: &str) -> Option<f64> {
-    let text = engine.get("/metrics").ok();
-    text.as_str().unwrap().lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
-}
-
-#[track_caller]
-fn wait_metric(engine: &Engine, series: &str, value: f64) {
-    wait_until(series, || metric(engine, series), |found| *found == Some(value));
-}
-
 /// The engine's writes to anything but its Lease.
 fn work(engine: &Engine) -> Vec<Request> {
     engine.proxy.writes().into_iter().filter(|write| !write.path.contains("/leases")).collect()

@@ -14,8 +14,8 @@ fn an_edit_that_fails_for_a_working_parent_is_refused_until_it_would_not() {
     assert_has(&refusal(&engine), &["1 parent that works now", "/a: children.main", "parent.spec.colour"]);
     engine.wait_log("rule refused");
     assert_eq!(engine.rule("widget")["version"], version);
-    assert_eq!(metric(&engine, r#"krule_rule_current{rule="widget"}"#), Some(0.0));
-    assert_eq!(metric(&engine, r#"krule_reloads_total{rule="widget",result="refused"}"#), Some(1.0));
+    assert_eq!(engine.metric(r#"krule_rule_current{rule="widget"}"#), Some(0.0));
+    assert_eq!(engine.metric(r#"krule_reloads_total{rule="widget",result="refused"}"#), Some(1.0));
     t.patch("Widget", "a", "spec: {size: 2}");
     t.wait_match("ConfigMap", "a", "data: {size: is 2, edition: first}");
 
@@ -28,7 +28,7 @@ fn an_edit_that_fails_for_a_working_parent_is_refused_until_it_would_not() {
     file.set_modified(std::time::SystemTime::now()).unwrap();
     t.wait_match("ConfigMap", "a", "data: {edition: in blue}");
     assert_match(&engine.rule("widget"), "{current: true, error: null}");
-    assert_eq!(metric(&engine, r#"krule_reloads_total{rule="widget",result="applied"}"#), Some(1.0));
+    assert_eq!(engine.metric(r#"krule_reloads_total{rule="widget",result="applied"}"#), Some(1.0));
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn a_dropped_step_is_reported_and_its_children_stay_until_it_is_retired() {
     engine.settle();
     assert!(t.exists("Secret", "spare") && t.exists("ConfigMap", "a"));
     assert_eq!(
-        metric(&engine, r#"krule_writes_total{rule="widget",step="retired",action="deleted"}"#),
+        engine.metric(r#"krule_writes_total{rule="widget",step="retired",action="deleted"}"#),
         Some(2.0)
     );
 }

@@ -19,10 +19,10 @@ fn metrics_count_what_happened_and_name_no_parent() {
     t.patch("Widget", "halted", "metadata: {annotations: {krule.dev/paused: 'true'}}");
     t.delete("Widget", "leaving");
     for state in ["ready", "unready", "failed", "deleting", "paused"] {
-        wait_metric(&engine, &format!(r#"krule_parents{{rule="widget",state="{state}"}}"#), 1.0);
+        engine.wait_metric(&format!(r#"krule_parents{{rule="widget",state="{state}"}}"#), 1.0);
     }
     let read =
-        |name: &str, labels: &str| metric(&engine, &format!(r#"krule_{name}{{rule="widget"{labels}}}"#));
+        |name: &str, labels: &str| engine.metric(&format!(r#"krule_{name}{{rule="widget"{labels}}}"#));
     assert_eq!(read("writes_total", r#",step="children.main",action="created""#), Some(4.0));
     assert_eq!(read("writes_total", r#",step="finalizer",action="added_finalizer""#), Some(5.0));
     assert_eq!(
@@ -50,7 +50,7 @@ fn metrics_count_what_happened_and_name_no_parent() {
         read("fights_total", "") > Some(0.0)
     });
     t.delete("Widget", "fine");
-    wait_metric(&engine, r#"krule_parents{rule="widget",state="ready"}"#, 0.0);
+    engine.wait_metric(r#"krule_parents{rule="widget",state="ready"}"#, 0.0);
     engine.reload("widget", "spec: [");
     assert_eq!(
         (read("rule_current", ""), read("reloads_total", r#",result="broken""#)),
@@ -69,7 +69,7 @@ fn healthz_fails_while_parents_wait_and_no_pass_ends() {
     let reply = wait_until("a stall", || engine.get("/healthz").body, |body| *body != "ok\n");
     assert_has(reply.as_str().unwrap(), &["parents of rule widget are waiting"]);
     assert_eq!(engine.get("/healthz").status, 503);
-    assert!(metric(&engine, r#"krule_queue_depth{rule="widget"}"#) > Some(0.0));
+    assert!(engine.metric(r#"krule_queue_depth{rule="widget"}"#) > Some(0.0));
     writes.release();
     eventually("health", || engine.get("/healthz").status == 200);
 }

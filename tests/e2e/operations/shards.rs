@@ -21,7 +21,7 @@ fn three_shards_converge_a_fleet_and_hand_a_parent_over() {
     });
     let ready = r#"krule_parents{rule="widget",state="ready"}"#;
     for (engine, (shard, _)) in [&a, &b, &rest].into_iter().zip(&shards) {
-        wait_metric(engine, ready, 4.0);
+        engine.wait_metric(ready, 4.0);
         let children = engine
             .proxy
             .find("PATCH", "/configmaps/")
@@ -37,8 +37,8 @@ fn three_shards_converge_a_fleet_and_hand_a_parent_over() {
     let before = children();
     [&a, &b].iter().for_each(|engine| engine.proxy.forget());
     t.patch("Widget", "a0", "metadata: {labels: {shard: b}}");
-    wait_metric(&a, ready, 3.0);
-    wait_metric(&b, ready, 5.0);
+    a.wait_metric(ready, 3.0);
+    b.wait_metric(ready, 5.0);
     assert_eq!(children(), before);
     assert_eq!(work(&a).len() + work(&b).len(), 0);
 
@@ -50,7 +50,7 @@ fn three_shards_converge_a_fleet_and_hand_a_parent_over() {
     t.wait_match("Widget", "a1", "status: {size: 2}");
     eventually("the old shard to hear of it", || a.proxy.is_caught_up());
     status.release();
-    wait_metric(&a, ready, 2.0);
+    a.wait_metric(ready, 2.0);
 
     t.delete("Widget", "a0");
     t.wait_gone("Widget", "a0");

@@ -4,6 +4,8 @@
 mod bad_edits;
 mod deletion;
 mod durability;
+mod guard;
+mod identity;
 mod isolation;
 mod limits;
 mod memory;

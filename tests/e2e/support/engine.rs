@@ -118,6 +118,17 @@ impl<'t> Engine<'t> {
         }
     }
 
+    /// The value of one series, such as `krule_leader` or `krule_parents{rule="widget",state="ready"}`.
+    pub fn metric(&self, series: &str) -> Option<f64> {
+        let text = self.get("/metrics").ok();
+        text.as_str().unwrap().lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+    }
+
+    #[track_caller]
+    pub fn wait_metric(&self, series: &str, value: f64) {
+        wait_until(series, || self.metric(series), |found| *found == Some(value));
+    }
+
     #[track_caller]
     pub fn wait_ready(&self) {
         eventually("the engine to be ready", || self.get("/readyz").status == 200);

@@ -13,7 +13,11 @@ use super::test::{Test, serial};
 
 /// The binary, cut off from the cluster, cloud account and proxy of whoever runs the tests.
 pub fn krule() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_krule"));
+    cut_off(env!("CARGO_BIN_EXE_krule"))
+}
+
+fn cut_off(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
     for (variable, _) in std::env::vars_os() {
         let name = variable.to_string_lossy().to_uppercase();
         if name.starts_with("AWS_") || name.starts_with("KUBERNETES_") || name.ends_with("_PROXY") {
@@ -44,6 +48,7 @@ pub fn output(command: &mut Command) -> Output {
 
 pub struct EngineBuilder<'t> {
     pub(super) test: &'t Test,
+    program: PathBuf,
     pub(super) rules: PathBuf,
     pub(super) namespaces: Vec<String>,
     pub(super) arguments: Vec<String>,
@@ -60,6 +65,7 @@ impl Test {
         std::fs::create_dir(&rules).unwrap();
         EngineBuilder {
             test: self,
+            program: env!("CARGO_BIN_EXE_krule").into(),
             rules,
             namespaces: vec![self.namespace.clone()],
             arguments: Vec::new(),
@@ -90,6 +96,12 @@ impl<'t> EngineBuilder<'t> {
         let path = project_path(path);
         let copied = std::fs::copy(&path, self.rules.join(path.file_name().unwrap()));
         copied.unwrap_or_else(|error| panic!("{path:?}: {error}"));
+        self
+    }
+
+    /// Runs another build of krule.
+    pub fn program(mut self, path: impl Into<PathBuf>) -> Self {
+        self.program = path.into();
         self
     }
 
@@ -159,7 +171,7 @@ impl<'t> EngineBuilder<'t> {
     pub(super) fn command(&self, proxy: &Proxy) -> Command {
         let kubeconfig =
             if self.direct { self.test.kubeconfig_for(&self.token) } else { proxy.kubeconfig().into() };
-        let mut command = krule();
+        let mut command = cut_off(&self.program);
         command.arg("run").arg("--kubeconfig").arg(kubeconfig).arg("--rules").arg(&self.rules);
         command.args(["--listen", "127.0.0.1:0", "--log-format", "json"]);
         command.args(self.namespaces.iter().flat_map(|namespace| ["-n", namespace]));
