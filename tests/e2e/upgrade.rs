@@ -51,7 +51,8 @@ const RULE: &str = r#"
               user: admin
               password: {$once: "{{random 16}}"}
 "#;
-const KINDS: [&str; 6] = ["Deployment", "StatefulSet", "Service", "PersistentVolumeClaim", "ConfigMap", "Secret"];
+const KINDS: [&str; 6] =
+    ["Deployment", "StatefulSet", "Service", "PersistentVolumeClaim", "ConfigMap", "Secret"];
 const FLAGS: [&str; 5] = ["--leader-elect", "--system-namespace", "$NS", "--state", "state"];
 
 fn engine<'t>(t: &'t Test, rule: &str) -> EngineBuilder<'t> {
@@ -59,7 +60,9 @@ fn engine<'t>(t: &'t Test, rule: &str) -> EngineBuilder<'t> {
 }
 
 fn first_release(engine: EngineBuilder<'_>) -> Engine<'_> {
-    engine.program(std::env::var_os("KRULE_FIRST_RELEASE").expect("this test needs KRULE_FIRST_RELEASE")).start()
+    engine
+        .program(std::env::var_os("KRULE_FIRST_RELEASE").expect("this test needs KRULE_FIRST_RELEASE"))
+        .start()
 }
 
 fn open_shop(t: &Test, engine: &Engine) {
@@ -69,11 +72,13 @@ fn open_shop(t: &Test, engine: &Engine) {
 }
 
 /// Every child, by its URL path.
-fn children(t: &Test, hash_annotation: &str) -> BTreeMap<String, Value> {
+fn children(t: &Test) -> BTreeMap<String, Value> {
     let mut found = BTreeMap::new();
-    for (namespace, kind) in ["$NS", "$NS-far"].iter().flat_map(|namespace| KINDS.map(|kind| (namespace, kind))) {
+    for (namespace, kind) in
+        ["$NS", "$NS-far"].iter().flat_map(|namespace| KINDS.map(|kind| (namespace, kind)))
+    {
         for child in t.list_in(namespace, kind, "") {
-            if child["metadata"]["annotations"][hash_annotation].is_string() {
+            if child["metadata"]["annotations"]["krule.dev/hash"].is_string() {
                 let name = format!("{namespace}/{}", child["metadata"]["name"].as_str().unwrap());
                 found.insert(t.path(kind, &name), child);
             }
@@ -84,13 +89,20 @@ fn children(t: &Test, hash_annotation: &str) -> BTreeMap<String, Value> {
 
 /// Asserts that the engine has written once to each child, and changed nothing but its provenance.
 #[track_caller]
-fn assert_upgraded(t: &Test, engine: &Engine, hash_annotation: &str, before: &BTreeMap<String, Value>) {
+fn assert_upgraded(t: &Test, engine: &Engine, before: &BTreeMap<String, Value>) {
     let is_child = |path: &String| !path.contains("/leases") && !path.ends_with("/controllerrevisions");
-    let mut written: Vec<_> = engine.proxy.writes().into_iter().map(|write| write.path).filter(is_child).collect();
+    let mut written: Vec<_> =
+        engine.proxy.writes().into_iter().map(|write| write.path).filter(is_child).collect();
     written.sort();
     assert_eq!(written, before.keys().cloned().collect::<Vec<_>>());
-    for (path, mut after) in children(t, hash_annotation) {
-        assert!(after["metadata"]["annotations"].as_object_mut().unwrap().remove("krule.dev/provenance").is_some());
+    for (path, mut after) in children(t) {
+        assert!(
+            after["metadata"]["annotations"]
+                .as_object_mut()
+                .unwrap()
+                .remove("krule.dev/provenance")
+                .is_some()
+        );
         // A Deployment's generation counts its annotations too. Only a change to its pod template rolls it out.
         let counted = if path.contains("/deployments/") { "generation" } else { "resourceVersion" };
         for key in ["resourceVersion", "managedFields", counted] {
@@ -108,26 +120,29 @@ fn each_child_is_upgraded_with_one_write_and_the_first_release_can_take_it_back(
     open_shop(&t, &old);
     t.wait("ConfigMap", "state");
     old.terminate();
-    let before = children(&t, "krule.dev/hash");
+    let before = children(&t);
     assert_eq!(before.len(), 6);
 
     let mut new = engine(&t, RULE).args(&FLAGS).start();
     t.wait_for("Deployment", "a", |web| web["metadata"]["annotations"]["krule.dev/provenance"].is_string());
     new.settle();
-    assert_upgraded(&t, &new, "krule.dev/hash", &before);
-    let upgraded = children(&t, "krule.dev/hash");
+    assert_upgraded(&t, &new, &before);
+    let upgraded = children(&t);
     new.restart();
     new.settle();
     new.terminate();
     first_release(engine(&t, RULE)).settle();
-    assert_eq!(children(&t, "krule.dev/hash"), upgraded);
+    assert_eq!(children(&t), upgraded);
 
     new.start();
     t.patch("Shop", "a", "spec: {bare: true}");
     t.wait_gone("PersistentVolumeClaim", "a-data");
     t.delete("Shop", "a");
     t.wait_gone("Shop", "a");
-    assert_eq!(["$NS-far/a", "a-owned", "a-kept"].map(|name| t.exists("ConfigMap", name)), [false, false, true]);
+    assert_eq!(
+        ["$NS-far/a", "a-owned", "a-kept"].map(|name| t.exists("ConfigMap", name)),
+        [false, false, true]
+    );
 }
 
 #[test]
@@ -143,11 +158,11 @@ fn a_bus_keeps_its_token_and_its_pods() {
         }
     }
     first_release(nats()).settle();
-    let before = children(&t, "resource-spec-hash");
+    let before = children(&t);
     assert_eq!(before.len(), 5);
     let new = nats().start();
     new.settle();
-    assert_upgraded(&t, &new, "resource-spec-hash", &before);
+    assert_upgraded(&t, &new, &before);
 }
 
 #[test]
@@ -156,11 +171,15 @@ fn an_edit_that_comes_with_the_upgrade_loses_nothing() {
     let t = Test::new();
     open_shop(&t, &first_release(engine(&t, RULE)));
     let (claim, login) = (t.uid("PersistentVolumeClaim", "a-data"), t.get("Secret", "a"));
-    let seed = |t: &Test| t.get("Deployment", "a")["spec"]["template"]["spec"]["containers"][0]["env"].clone();
+    let seed =
+        |t: &Test| t.get("Deployment", "a")["spec"]["template"]["spec"]["containers"][0]["env"].clone();
     let drawn = seed(&t);
     let edited = RULE.replace("-data", "-disk").replace("password: {$once: \"{{random 16}}\"}", "");
     engine(&t, &edited).start().settle();
-    assert_match(&t.get("PersistentVolumeClaim", "a-data"), json!({"metadata": {"uid": claim, "deletionTimestamp": null}}));
+    assert_match(
+        &t.get("PersistentVolumeClaim", "a-data"),
+        json!({"metadata": {"uid": claim, "deletionTimestamp": null}}),
+    );
     assert_eq!((&t.get("Secret", "a")["data"], seed(&t)), (&login["data"], drawn));
 }
 

@@ -21,8 +21,7 @@ fn metrics_count_what_happened_and_name_no_parent() {
     for state in ["ready", "unready", "failed", "deleting", "paused"] {
         engine.wait_metric(&format!(r#"krule_parents{{rule="widget",state="{state}"}}"#), 1.0);
     }
-    let read =
-        |name: &str, labels: &str| engine.metric(&format!(r#"krule_{name}{{rule="widget"{labels}}}"#));
+    let read = |name: &str, labels: &str| engine.metric(&format!(r#"krule_{name}{{rule="widget"{labels}}}"#));
     assert_eq!(read("writes_total", r#",step="children.main",action="created""#), Some(4.0));
     assert_eq!(read("writes_total", r#",step="finalizer",action="added_finalizer""#), Some(5.0));
     assert_eq!(

@@ -121,7 +121,10 @@ impl<'t> Engine<'t> {
     /// The value of one series, such as `krule_leader` or `krule_parents{rule="widget",state="ready"}`.
     pub fn metric(&self, series: &str) -> Option<f64> {
         let text = self.get("/metrics").ok();
-        text.as_str().unwrap().lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+        text.as_str()
+            .unwrap()
+            .lines()
+            .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
     }
 
     #[track_caller]

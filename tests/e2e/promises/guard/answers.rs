@@ -95,7 +95,9 @@ fn a_parent_still_drops_claims_that_rest_on_a_lookup() {
 fn a_version_that_is_no_longer_served_is_a_failure_and_not_an_empty_answer() {
     let by_name = "{apiVersion: $GROUP/v1, kind: Pool, name: p, optional: true}";
     let by_list = "{apiVersion: $GROUP/v1, kind: Pool, optional: true}";
-    for (lookup, disks) in [(by_name, "{{default lookups.pool.spec.disks []}}"), (by_list, "{{range (len lookups.pool)}}")] {
+    for (lookup, disks) in
+        [(by_name, "{{default lookups.pool.spec.disks []}}"), (by_list, "{{range (len lookups.pool)}}")]
+    {
         let t = Test::new();
         serve_v1(&t, "Pool", true);
         parent(&t, "Pool", "p", "disks: [p]");
@@ -130,7 +132,10 @@ fn a_parent_waits_for_a_child_whose_version_is_not_served() {
 
     reload(&engine, &spec.replace("/v1", "/v2"));
     t.wait_gone("Widget", "a");
-    assert_eq!(t.request("GET", &format!("/apis/$GROUP/v2/namespaces/{far}/gadgets/g"), "", Value::Null).status, 404);
+    assert_eq!(
+        t.request("GET", &format!("/apis/$GROUP/v2/namespaces/{far}/gadgets/g"), "", Value::Null).status,
+        404
+    );
 }
 
 #[test]

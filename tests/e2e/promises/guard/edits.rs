@@ -61,9 +61,14 @@ fn a_rename_behind_a_new_job_is_held_when_the_job_ends() {
 "#;
     reload(&engine, &(renamed(&with_key(CLAIM, "after: [children.job]")) + job));
     for name in ["w0", "w1"] {
-        let conditions = ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"}));
+        let conditions =
+            ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"}));
         let time = "2030-01-01T00:00:00Z";
-        t.patch_status("Job", name, json!({"conditions": conditions, "startTime": time, "completionTime": time}));
+        t.patch_status(
+            "Job",
+            name,
+            json!({"conditions": conditions, "startTime": time, "completionTime": time}),
+        );
         wait_reason(&t, name, "Held");
     }
     assert_eq!(survivors(&t, PVC, &claims), 2);

@@ -22,11 +22,16 @@ fn a_child_or_a_lookup_that_goes_before_its_parent_causes_no_write_and_no_warnin
     let t = bare_cluster(&[]);
     config_map(&t, "source", "{k: v}");
     let spec = COPY.replace("parent.spec.data", "lookups.source.data");
-    let engine = fleet(&t, &with_setting(&spec, "lookups: {source: {apiVersion: v1, kind: ConfigMap, name: source}}"), 2);
+    let engine = fleet(
+        &t,
+        &with_setting(&spec, "lookups: {source: {apiVersion: v1, kind: ConfigMap, name: source}}"),
+        2,
+    );
     t.delete("Namespace", "$NS");
     eventually("admission to know", || {
         let probe = "{apiVersion: v1, kind: Secret, metadata: {name: probe}}";
-        t.request("POST", "/api/v1/namespaces/$NS/secrets?dryRun=All", "application/json", probe).status == 403
+        t.request("POST", "/api/v1/namespaces/$NS/secrets?dryRun=All", "application/json", probe).status
+            == 403
     });
     engine.assert_quiet(|| t.delete("ConfigMap", "w0"));
     engine.assert_quiet(|| t.delete("ConfigMap", "source"));

@@ -12,7 +12,8 @@ const FAR: &str = r#"
 fn on_delete_orphan_holds_however_it_came_to_the_step() {
     let orphan = |spec: &str| with_key(spec, "onDelete: orphan");
     let fixed = with_key(CLAIM, "update: false");
-    let stopped = with_setting(&orphan(CLAIM), "lookups: {gone: {apiVersion: v1, kind: ConfigMap, name: gone}}");
+    let stopped =
+        with_setting(&orphan(CLAIM), "lookups: {gone: {apiVersion: v1, kind: ConfigMap, name: gone}}");
     for (before, after) in [
         (fixed.clone(), orphan(&fixed)),
         (CLAIM.into(), orphan(CLAIM).replace("\"!$.parent.spec.bare\"", "false")),
@@ -52,7 +53,10 @@ fn cascade_orphan_is_honoured_though_krule_was_down_and_a_plain_deletion_is_too(
     }
     engine.start();
     ["kept", "gone", "foreground"].map(|name| t.wait_gone("Widget", name));
-    assert_eq!(["kept", "gone", "foreground"].map(|name| t.exists("ConfigMap", &format!("$NS-far/{name}"))), [true, false, false]);
+    assert_eq!(
+        ["kept", "gone", "foreground"].map(|name| t.exists("ConfigMap", &format!("$NS-far/{name}"))),
+        [true, false, false]
+    );
     wait_until("the sentinels to go", || t.names("ControllerRevision"), Vec::is_empty);
 }
 

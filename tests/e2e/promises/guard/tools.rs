@@ -7,7 +7,9 @@ fn diff_and_explain_show_a_hold_and_store_none() {
     let t = Test::new();
     let spec = with_key(CLAIM, "onImmutable: recreate");
     drop(fleet(&t, &spec, 2));
-    for (edited, act) in [(spec.replace("-data", "-disk"), "deleted"), (spec.replace("slow", "fast"), "recreated")] {
+    for (edited, act) in
+        [(spec.replace("-data", "-disk"), "deleted"), (spec.replace("slow", "fast"), "recreated")]
+    {
         t.write("next.yaml", rule("demo", &edited));
         let why = format!("it would be {act} because the rule or a param changed");
         let diff = t.krule(&["diff", "--rules", "next.yaml", "-n", "$NS"]);
@@ -15,7 +17,10 @@ fn diff_and_explain_show_a_hold_and_store_none() {
         for part in ["! HOLD 2 × PersistentVolumeClaim", &why, "2 held"] {
             assert_contains(&diff.stdout, part);
         }
-        assert_contains(&t.krule(&["explain", "--rules", "next.yaml", "-n", "$NS", "widget/w0"]).stdout, &why);
+        assert_contains(
+            &t.krule(&["explain", "--rules", "next.yaml", "-n", "$NS", "widget/w0"]).stdout,
+            &why,
+        );
 
         t.write("next.yaml", rule("demo", with_setting(&edited, "maxReloadDeletions: 2")));
         let diff = t.krule(&["diff", "--rules", "next.yaml", "-n", "$NS"]).stdout;

@@ -6,10 +6,16 @@ use super::*;
 fn breeder(name: &str, from: &str, to: &str, children: &[&str]) -> Value {
     let child = |step: &&str| {
         let metadata = json!({"name": format!("{{{{parent.metadata.name}}}}-{step}"), "labels": {"kin": to}});
-        (step.to_string(), json!({"template": {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}}))
+        (
+            step.to_string(),
+            json!({"template": {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}}),
+        )
     };
     let parent = json!({"apiVersion": "v1", "kind": "ConfigMap", "selector": {"kin": from}});
-    rule(name, json!({"parent": parent, "status": null, "children": Value::from_iter(children.iter().map(child))}))
+    rule(
+        name,
+        json!({"parent": parent, "status": null, "children": Value::from_iter(children.iter().map(child))}),
+    )
 }
 
 fn seed(t: &Test) {

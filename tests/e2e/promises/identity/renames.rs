@@ -53,7 +53,11 @@ fn a_rename_is_refused_until_former_names_takes_everything_over() {
         assert!(!taken["metadata"]["managedFields"].to_string().contains("krule/old"), "{taken}");
         t.wait_match("ConfigMap", "a", "data: {a: b, c: null}");
         t.wait_match("Widget", "a", "metadata: {finalizers: [krule.dev/new]}");
-        t.wait_match("CustomResourceDefinition", "widgets.$GROUP", "metadata: {labels: {krule.dev/defined-by: new}}");
+        t.wait_match(
+            "CustomResourceDefinition",
+            "widgets.$GROUP",
+            "metadata: {labels: {krule.dev/defined-by: new}}",
+        );
         t.wait_for("ConfigMap", "state", |state| {
             state["data"]["new.yaml"].is_string() && state["data"]["old.yaml"].is_null()
         });

@@ -24,10 +24,13 @@ const KINDS: [&str; 2] = ["PersistentVolumeClaim", "Secret"];
 fn restore(t: &Test, object: &Value, place: &str) -> Value {
     let ((namespace, name), was) = (place.split_once('/').unwrap(), &object["metadata"]);
     let mut copy = object.clone();
-    copy["metadata"] =
-        json!({"namespace": namespace, "name": name, "labels": was["labels"], "annotations": was["annotations"]});
+    copy["metadata"] = json!({"namespace": namespace, "name": name, "labels": was["labels"], "annotations": was["annotations"]});
     t.apply_as("backup", copy);
-    t.patch(object["kind"].as_str().unwrap(), place, json!({"metadata": {"managedFields": was["managedFields"]}}))
+    t.patch(
+        object["kind"].as_str().unwrap(),
+        place,
+        json!({"metadata": {"managedFields": was["managedFields"]}}),
+    )
 }
 
 #[test]
@@ -41,7 +44,10 @@ fn copies_in_another_namespace_are_left_alone_until_their_own_parent_takes_them(
         engine.assert_quiet(|| {
             for mut original in originals.clone() {
                 if !has_provenance {
-                    original["metadata"]["annotations"].as_object_mut().unwrap().remove("krule.dev/provenance");
+                    original["metadata"]["annotations"]
+                        .as_object_mut()
+                        .unwrap()
+                        .remove("krule.dev/provenance");
                 }
                 restore(&t, &original, "$NS-copy/a");
             }
@@ -82,7 +88,11 @@ fn a_restored_child_that_is_never_updated_goes_with_its_parent() {
     let mut engine = demo(&t, &COPY.replace("copy:", "copy:\n        update: false")).start();
     t.collect_garbage();
     let uid = widget(&t, "a", "data: {k: new}")["metadata"]["uid"].clone();
-    t.wait_match("ConfigMap", "a", json!({"metadata": {"ownerReferences": [{"uid": uid}]}, "data": {"k": "restored"}}));
+    t.wait_match(
+        "ConfigMap",
+        "a",
+        json!({"metadata": {"ownerReferences": [{"uid": uid}]}, "data": {"k": "restored"}}),
+    );
     assert_quiet_restart(&mut engine);
     t.delete("Widget", "a");
     t.wait_gone("ConfigMap", "a");

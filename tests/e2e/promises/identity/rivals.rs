@@ -11,7 +11,10 @@ fn a_child_of_one_rule_is_not_written_by_another_under_the_same_parent() {
     let child = t.get("ConfigMap", "a");
     let rival = COPY.replace("\"{{parent.spec.data}}\"", "{by: rival}") + "    status: null\n";
     engine.reload("rival", rule("rival", rival));
-    assert_contains(t.wait_event("Widget", "a", "NotOwned")["message"].as_str().unwrap(), "rule `demo` made it");
+    assert_contains(
+        t.wait_event("Widget", "a", "NotOwned")["message"].as_str().unwrap(),
+        "rule `demo` made it",
+    );
     engine.settle();
     assert_eq!(t.get("ConfigMap", "a"), child);
 }
@@ -26,9 +29,11 @@ fn two_engines_with_different_versions_back_off_and_say_so() {
         widget(&t, "a", "{}");
         assert_contains(&wait_reason(&t, "a", "Contested"), "another krule");
         // Each round doubles the pause, so a few more take seconds, in which a fight would make hundreds.
-        let fights = |engine: &Engine| engine.metric(r#"krule_fights_total{rule="demo"}"#).unwrap_or_default();
+        let fights =
+            |engine: &Engine| engine.metric(r#"krule_fights_total{rule="demo"}"#).unwrap_or_default();
         eventually("four slowed rounds", || engines.iter().any(|engine| fights(engine) >= 4.0));
-        let writes: usize = engines.iter().map(|engine| engine.proxy.find("WRITE", "/configmaps/").len()).sum();
+        let writes: usize =
+            engines.iter().map(|engine| engine.proxy.find("WRITE", "/configmaps/").len()).sum();
         assert!(writes < 50, "{writes} writes");
     }
 }
