@@ -69,7 +69,9 @@ fn a_list_that_went_while_krule_was_down_holds_them_though_the_parent_was_edited
     t.delete("ConfigMap", "list");
     widget(&t, "w0", "colour: red");
     engine.start();
-    ["w0", "w1"].map(|name| wait_reason(&t, name, "Held"));
+    for name in ["w0", "w1"] {
+        wait_reason(&t, name, "Held");
+    }
     widget(&t, "w1", "colour: red");
     wait_reason(&t, "w1", "Held");
     assert_eq!(living(&t, PVC), claims);
@@ -86,7 +88,9 @@ fn a_parent_still_drops_claims_that_rest_on_a_lookup() {
     engine.settle();
     widget(&t, "w0", "bare: true");
     widget(&t, "w1", "list: other");
-    ["w0", "w1"].map(|name| wait_done(&t, name));
+    for name in ["w0", "w1"] {
+        wait_done(&t, name);
+    }
     engine.settle();
     assert_eq!(living(&t, PVC).into_values().collect::<Vec<_>>(), ["w1-r"]);
 }

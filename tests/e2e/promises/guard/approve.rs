@@ -35,7 +35,9 @@ fn it_lists_and_asks_and_only_a_yes_lets_them_go() {
     assert_eq!(survivors(&t, PVC, &claims), 3);
 
     assert_contains(&answer(&t, "y").stderr, "Approved 3.");
-    ["w0", "w1", "w2"].map(|name| wait_done(&t, name));
+    for name in ["w0", "w1", "w2"] {
+        wait_done(&t, name);
+    }
     assert_eq!((survivors(&t, PVC, &claims), living(&t, PVC).len()), (0, 3));
 }
 

@@ -24,7 +24,9 @@ const LAST_LINE: &str = "          password: {$once: \"{{random 16}}\"}\n";
 fn with_passwords<'t>(t: &'t Test, last_line: &str) -> (Engine<'t>, Vec<String>) {
     t.define("Widget");
     let engine = t.engine().rule("demo", [HEAD, last_line].concat()).start();
-    ["a", "b"].map(|name| widget(t, name, "{}"));
+    for name in ["a", "b"] {
+        widget(t, name, "{}");
+    }
     engine.settle();
     (engine, passwords(t))
 }

@@ -52,7 +52,9 @@ fn cascade_orphan_is_honoured_though_krule_was_down_and_a_plain_deletion_is_too(
         t.wait_match("Widget", name, "metadata: {finalizers: [krule.dev/demo]}");
     }
     engine.start();
-    ["kept", "gone", "foreground"].map(|name| t.wait_gone("Widget", name));
+    for name in ["kept", "gone", "foreground"] {
+        t.wait_gone("Widget", name);
+    }
     assert_eq!(
         ["kept", "gone", "foreground"].map(|name| t.exists("ConfigMap", &format!("$NS-far/{name}"))),
         [true, false, false]
