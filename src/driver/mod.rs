@@ -12,7 +12,6 @@ pub mod server;
 mod simulation;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::{Either, ready};
@@ -22,13 +21,11 @@ use futures::{FutureExt, StreamExt};
 pub use allowance::{Allowance, is_exposed};
 pub use report::{Change, Did, Report, Timing};
 
-use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query};
+use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, ObjectKey, Query};
 use crate::plan::{
     self, Call, Effect, Facts, Next, Objects, Progress, Question, Read, Reply, Standing, Way, Write, Written,
 };
 use crate::rule::Rule;
-use crate::rule::define::Definition;
-use crate::rule::define::values::fill_defaults;
 
 /// How many effects of one step run at a time.
 const STEP_CONCURRENCY: usize = 8;
@@ -79,7 +76,7 @@ enum Shared {
 /// `facts` holds the parent, the time, the seed and any hints.
 pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Report {
     let (began, limit) = (Instant::now(), backend.time_limit());
-    facts.parent = with_defaults(rule, &facts.parent);
+    facts.parent = rule.with_defaults(&facts.parent);
     if !matches!(plan::standing(rule, &facts.parent), Standing::Ignored | Standing::Paused) {
         gather(rule, backend, &mut facts).await;
     }
@@ -133,12 +130,6 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
             finished = running.next().now_or_never().flatten();
         }
     }
-}
-
-/// A parent from a file lacks the defaults, and so does one that was read before its CRD last changed.
-fn with_defaults(rule: &Rule, parent: &Arc<Object>) -> Arc<Object> {
-    let filled = |definition: &Definition| parent.edited(|value| fill_defaults(&definition.schema, value));
-    rule.parent.definition.as_ref().map_or_else(|| parent.clone(), |definition| Arc::new(filled(definition)))
 }
 
 async fn gather(rule: &Rule, backend: &impl Backend, facts: &mut Facts) {
@@ -275,7 +266,7 @@ impl Ledger<'_> {
             Err(_) => {}
             Ok(written) => {
                 if let (Way::Finalizers | Way::Status, Written::Stored(parent)) = (way, written) {
-                    self.facts.parent = with_defaults(self.rule, parent);
+                    self.facts.parent = self.rule.with_defaults(parent);
                 }
                 self.changes.push(Change::of(self.rule, step, &write, written));
             }

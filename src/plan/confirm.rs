@@ -19,6 +19,7 @@ impl<'a> Pass<'a> {
         let ours = &self.facts.parent;
         let read = Read { query: Query::one(&ours.key()), fresh: true, watch: None };
         let is_same = |theirs: &Arc<Object>| {
+            let theirs = &self.rule.with_defaults(theirs);
             let same = |pointer| ours.value().pointer(pointer) == theirs.value().pointer(pointer);
             let mut fields = [ours, theirs]
                 .into_iter()

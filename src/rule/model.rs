@@ -8,9 +8,10 @@ use serde_json::Value;
 
 use super::basis::Basis;
 use super::define::Definition;
+use super::define::values::fill_defaults;
 use super::keys::Key;
 use crate::expr::{Path, Query, Test, Tree};
-use crate::object::{Kind, Selector, tracking};
+use crate::object::{Kind, Object, Selector, tracking};
 use crate::yaml::{Node, Source, Span};
 
 const DEFAULT_MAX_RELOAD_DELETIONS: usize = 10;
@@ -252,6 +253,14 @@ impl Rule {
     /// How many children this version may destroy because the rule has changed.
     pub fn deletion_limit(&self) -> usize {
         self.max_reload_deletions.unwrap_or(DEFAULT_MAX_RELOAD_DELETIONS)
+    }
+
+    /// A parent from a file lacks the defined defaults, and so does one that was read before its CRD last changed.
+    pub fn with_defaults(&self, parent: &Arc<Object>) -> Arc<Object> {
+        match &self.parent.definition {
+            Some(definition) => Arc::new(parent.edited(|value| fill_defaults(&definition.schema, value))),
+            None => parent.clone(),
+        }
     }
 
     /// The child step of this name, and its position.

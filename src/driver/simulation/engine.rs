@@ -282,7 +282,7 @@ impl Backend for Faulty<'_> {
             model::check_served(server, &query.kind)?;
             // A real server fills in a CRD's defaults as it reads.
             let is_parent = query.kind == self.rule.parent.kind;
-            let filled = |object| if is_parent { driver::with_defaults(self.rule, &object) } else { object };
+            let filled = |object| if is_parent { self.rule.with_defaults(&object) } else { object };
             Ok(server.find(query).into_iter().map(filled).collect())
         })
         .await

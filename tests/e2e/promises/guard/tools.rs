@@ -39,6 +39,7 @@ fn a_rule_test_sees_a_hold() {
         given: [{apiVersion: $GROUP/v1, kind: Widget, metadata: {name: a}, spec: {}}]
         cases:
           - name: a param holds the claim, and the parent deletes its own
+            expect: {created: [PersistentVolumeClaim/a-slow]}
             steps:
               - set: [demo.class=fast]
                 expect: {deleted: [], errors: [{step: children.data, reason: Held}]}
