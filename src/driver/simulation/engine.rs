@@ -280,10 +280,7 @@ impl Backend for Faulty<'_> {
         self.request(Request::Read, |PassState { simulation, .. }, _| {
             let server = if *fresh { &simulation.server } else { &simulation.lookups };
             model::check_served(server, &query.kind)?;
-            // A real server fills in a CRD's defaults as it reads.
-            let is_parent = query.kind == self.rule.parent.kind;
-            let filled = |object| if is_parent { self.rule.with_defaults(&object) } else { object };
-            Ok(server.find(query).into_iter().map(filled).collect())
+            Ok(server.find(query))
         })
         .await
     }

@@ -100,8 +100,13 @@ fn a_secrets_hash_says_nothing_of_its_values() {
     let _engine = demo(&t, spec).start();
     let [first, second] = ["1111", "2222"].map(|pin| {
         widget(&t, "a", json!({"pin": pin}));
-        t.wait_for("Secret", "a", |secret| secret_text(secret, "pin") == pin)["metadata"]["annotations"]
-            .clone()
+        let secret = t.wait_for("Secret", "a", |secret| secret_text(secret, "pin") == pin);
+        let mut marks = secret["metadata"]["annotations"].clone();
+        let provenance = &mut marks["krule.dev/provenance"];
+        *provenance = serde_json::from_str(provenance.as_str().unwrap()).unwrap();
+        // This one follows the parent's count of edits, whatever they changed.
+        provenance["generation"].take();
+        marks
     });
     assert!(first["krule.dev/hash"].is_string());
     assert_eq!(first, second);

@@ -128,26 +128,26 @@ fn a_defined_default_is_part_of_the_rule() {
 #[test]
 fn the_limit_is_for_one_version_in_all_whatever_becomes_of_the_process() {
     let t = Test::new();
-    let mut engine = fleet(&t, PLAIN, 16);
+    // A count is stored before its deletion is sent, so a crash spares a child for each other pass under way.
+    let mut engine = demo(&t, PLAIN).args(&["--workers", "1"]).start();
+    populate(&t, &engine, 16);
     let before = living(&t, "ConfigMap");
     engine.kill();
     engine.write_rule("demo", rule("demo", renamed(PLAIN)));
-    for _ in 0..2 {
+    for left in [12, 8] {
         let fault = engine.proxy.on("DELETE", "/configmaps/").skip(3).hold();
         engine.spawn();
         fault.wait();
         engine.kill();
         fault.release();
+        wait_until("the last deletion", || survivors(&t, "ConfigMap", &before), |count| *count == left);
     }
     engine.start();
     engine.settle();
-    // A count is stored before its deletion is sent, so a crash between the two can only spare a child.
-    let spared = survivors(&t, "ConfigMap", &before);
-    assert!((6..=10).contains(&spared), "{spared}");
-    assert_eq!(held(&t, "ConfigMap"), spared);
+    assert_eq!((survivors(&t, "ConfigMap", &before), held(&t, "ConfigMap")), (6, 6));
 
     edit_while_down(&mut engine, &with_key(&renamed(PLAIN), "ready: true"));
-    assert_eq!(survivors(&t, "ConfigMap", &before), spared, "another version let more go");
+    assert_eq!(survivors(&t, "ConfigMap", &before), 6, "another version let more go");
     reload(&engine, &with_setting(&renamed(PLAIN), "maxReloadDeletions: 16"));
     assert_eq!(survivors(&t, "ConfigMap", &before), 0);
 }

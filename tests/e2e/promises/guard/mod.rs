@@ -45,10 +45,14 @@ fn with_setting(spec: &str, key: &str) -> String {
 /// Runs the spec as the rule `demo` until the Widgets `w0`, `w1`… are done.
 fn fleet<'t>(t: &'t Test, spec: &str, size: usize) -> Engine<'t> {
     let engine = demo(t, spec).start();
+    populate(t, &engine, size);
+    engine
+}
+
+fn populate(t: &Test, engine: &Engine, size: usize) {
     (0..size).for_each(|number| _ = widget(t, &format!("w{number}"), "{}"));
     (0..size).for_each(|number| wait_done(t, &format!("w{number}")));
     engine.settle();
-    engine
 }
 
 /// The name of each of the rule's children that is not being deleted, by UID.
