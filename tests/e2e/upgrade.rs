@@ -90,7 +90,9 @@ fn children(t: &Test) -> BTreeMap<String, Value> {
 /// Asserts that the engine has written once to each child, and changed nothing but its provenance.
 #[track_caller]
 fn assert_upgraded(t: &Test, engine: &Engine, before: &BTreeMap<String, Value>) {
-    let is_child = |path: &String| !path.contains("/leases") && !path.ends_with("/controllerrevisions");
+    let is_child = |path: &String| {
+        !["/leases", "/controllerrevisions", "/configmaps/state"].iter().any(|own| path.contains(own))
+    };
     let mut written: Vec<_> =
         engine.proxy.writes().into_iter().map(|write| write.path).filter(is_child).collect();
     written.sort();
@@ -118,7 +120,7 @@ fn each_child_is_upgraded_with_one_write_and_the_first_release_can_take_it_back(
     let t = Test::new();
     let old = first_release(engine(&t, RULE).args(&FLAGS));
     open_shop(&t, &old);
-    t.wait("ConfigMap", "state");
+    let saved = t.wait("ConfigMap", "state");
     old.terminate();
     let before = children(&t);
     assert_eq!(before.len(), 6);
@@ -127,6 +129,12 @@ fn each_child_is_upgraded_with_one_write_and_the_first_release_can_take_it_back(
     t.wait_for("Deployment", "a", |web| web["metadata"]["annotations"]["krule.dev/provenance"].is_string());
     new.settle();
     assert_upgraded(&t, &new, &before);
+    for key in ["format", "shop.yaml"] {
+        assert_eq!(
+            t.wait("ConfigMap", "state")["data"][key].as_str(),
+            Some(saved["data"][key].as_str().unwrap())
+        );
+    }
     let upgraded = children(&t);
     new.restart();
     new.settle();
