@@ -6,6 +6,7 @@
 //!
 //! Facts only grow during a pass, so a step that has settled stays settled; [`Progress`] keeps it.
 
+mod apply;
 mod call;
 mod cause;
 mod chain;

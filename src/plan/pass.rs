@@ -104,7 +104,7 @@ pub struct Progress {
     /// Each child's name, and the step and element that yields it.
     pub(super) claims: RefCell<HashMap<ObjectKey, (usize, usize)>>,
     /// What each apply was planned against and, where that matters, wanted.
-    pub(super) sent: RefCell<HashMap<ObjectKey, Arc<super::child::Sent>>>,
+    pub(super) sent: RefCell<HashMap<ObjectKey, Arc<super::apply::Sent>>>,
     /// The children that the guard keeps, each with its step.
     pub(super) holds: RefCell<BTreeMap<ObjectKey, (usize, Hold)>>,
     /// The hashes of a source's question and answer, by the decision that reads it and its own position.
