@@ -54,20 +54,37 @@ pub async fn check(old: &Binding, new: &Rule) -> Result<(), String> {
             ),
         });
     }
-    Ok(())
+    let (name, finalizer) = (&old.rule.name, old.rule.finalizer_name());
+    let is_kept = finalizer == new.finalizer_name() || new.owns_finalizer(&finalizer);
+    let stranded = if is_kept { Vec::new() } else { holders(old, |held| held == finalizer) };
+    if stranded.is_empty() {
+        return Ok(());
+    }
+    Err(format!(
+        "it would strand the finalizer `{finalizer}` ({}). Keep that as `finalizer.name`, or remove the rule and \
+         run `krule release {name} --rules FILE` with its old file first",
+        examples(stranded.iter())
+    ))
+}
+
+fn holders(old: &Binding, is_wanted: impl Fn(&str) -> bool) -> Vec<ObjectKey> {
+    let parents = old.parents.names().into_iter().filter_map(|name| old.parents.get(&name).ok().flatten());
+    let mut found: Vec<_> =
+        parents.filter(|parent| parent.finalizers().any(&is_wanted)).map(|parent| parent.key()).collect();
+    found.sort();
+    found
 }
 
 /// The children that are marked with this name, and the parents that hold a finalizer of it other than `kept`.
 async fn made_under(old: &Binding, name: &str, kept: Option<String>) -> Vec<ObjectKey> {
-    let (rule, mut found) = (&old.rule, Vec::new());
+    let rule = &old.rule;
     // Children with `owns` are in no cache, but their parents hold the finalizer.
     let kept = kept.filter(|_| rule.children().all(|(_, child)| child.owns.is_none()));
     let finalizers = [Some(tracking::finalizer(name)), (name == rule.name).then(|| rule.finalizer_name())];
     let is_stranded =
         |held: &str| finalizers.iter().flatten().any(|ours| ours == held) && kept.as_deref() != Some(held);
+    let mut found = holders(old, is_stranded);
     for parent in old.parents.names() {
-        let object = old.parents.get(&parent).ok().flatten();
-        found.extend(object.filter(|parent| parent.finalizers().any(is_stranded)).map(|parent| parent.key()));
         for store in old.children.values() {
             found.extend(store.children_of(name, &parent).await.iter().flatten().map(|child| child.key()));
         }

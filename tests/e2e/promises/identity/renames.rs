@@ -101,3 +101,25 @@ fn another_kind_of_parent_is_refused_and_takes_no_child_of_the_old_kind() {
     engine.settle();
     assert_eq!(t.get("Secret", "$NS-far/a"), secret);
 }
+
+#[test]
+fn a_finalizer_may_get_another_name_only_if_the_old_one_is_still_removed() {
+    let t = Test::new();
+    let engine = started(&t);
+    let named = |name: &str| rule("old", format!("{SPEC}    finalizer: {{name: example.com/{name}}}\n"));
+    engine.reload("demo", named("first"));
+    t.wait_for("Widget", "a", |widget| {
+        widget["metadata"]["finalizers"].as_array().unwrap().contains(&json!("example.com/first"))
+    });
+    for next in [named("second"), rule("old", SPEC)] {
+        engine.reload("demo", next);
+        engine.settle();
+        assert_contains(
+            engine.rule("old")["error"].as_str().unwrap(),
+            "strand the finalizer `example.com/first`",
+        );
+        engine.reload("demo", named("first"));
+    }
+    t.delete("Widget", "a");
+    t.wait_gone("Widget", "a");
+}
