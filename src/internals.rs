@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 pub use crate::connectors::{fuzz_aws, fuzz_frp};
-use crate::driver::fixtures::World;
-use crate::driver::server::Server;
+use crate::driver::backend::memory::World;
+use crate::driver::backend::server::Server;
 use crate::rule::{Constants, Rule, files};
 use crate::ruletest::Script;
 use crate::schema::{self, Catalog};

@@ -19,6 +19,8 @@ mod rule;
 mod ruletest;
 pub mod sandbox;
 mod schema;
+mod telemetry;
+mod tls;
 mod yaml;
 
 pub use cli::main;

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use super::flags::ClusterFlags;
 use super::terminal::{BAD, BOLD, DIM, paint, print, say};
 use super::{Exit, search};
-use crate::cluster::{self, Cluster, Gate};
+use crate::cluster::{self, Cluster, WriteFence};
 use crate::object::hold::Hold;
 use crate::object::provenance::{self, Provenance};
 use crate::object::{ApiError, ErrorClass, Object, Query, tracking};
@@ -44,7 +44,8 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<(), Exit> {
     let options = cluster::Options { namespaces: args.cluster.namespaces.clone(), ..Default::default() };
-    let cluster = Cluster::new(args.cluster.config().await?, options, Gate::open()).map_err(Exit::trouble)?;
+    let cluster =
+        Cluster::new(args.cluster.config().await?, options, WriteFence::open()).map_err(Exit::trouble)?;
     let held = find(&cluster, &args).await?;
     if held.is_empty() {
         say(format_args!("Nothing is held for rule `{}`.", args.rule));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use super::Exit;
-use crate::cluster::{Api, Gate, Url};
+use crate::cluster::{Api, Url, WriteFence};
 use crate::connectors::{Destination, Guard};
 use crate::expr::parse_duration;
 use crate::rule::{Rule, Setting};
@@ -75,7 +75,7 @@ impl ClusterFlags {
     /// Also gives a client that can only read, and has had an answer.
     pub async fn connect(&self) -> Result<(kube::Config, Api), Exit> {
         let config = self.config().await?;
-        let api = Api::new(config.clone(), Gate::closed()).map_err(Exit::trouble)?;
+        let api = Api::new(config.clone(), WriteFence::closed()).map_err(Exit::trouble)?;
         api.get(&Url::path("/version")).await.map_err(Exit::trouble)?;
         Ok((config, api))
     }

@@ -15,7 +15,7 @@ pub fn tidy(object: &mut Value) {
             annotations.remove(LAST_APPLIED);
             return !annotations.is_empty();
         }
-        !crate::driver::server::BOOKKEEPING.contains(&key.as_str())
+        !crate::driver::backend::server::BOOKKEEPING.contains(&key.as_str())
     });
 }
 

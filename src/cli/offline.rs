@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::Exit;
 use super::terminal::report;
-use crate::driver::fixtures::World;
-use crate::driver::server::Server;
+use crate::driver::backend::memory::World;
+use crate::driver::backend::server::Server;
 use crate::rule::Rule;
 use crate::rule::files::{self, Problem};
 use crate::ruletest::Script;

@@ -6,7 +6,7 @@ use super::Exit;
 use super::flags::{CallFlags, ClusterFlags};
 use super::terminal::report;
 use crate::connectors::Connectors;
-use crate::driver::preview::Preview;
+use crate::driver::backend::dry_run::DryRun;
 use crate::rule::Rule;
 use crate::rule::files::Problem;
 use crate::schema::Catalog;
@@ -17,7 +17,7 @@ pub async fn open(
     cluster: &ClusterFlags,
     namespaces: &[String],
     calls: CallFlags,
-) -> Result<Vec<Preview>, Exit> {
+) -> Result<Vec<DryRun>, Exit> {
     let (config, api) = cluster.connect().await?;
     let mut catalog = Catalog::of_rules(rules.iter().map(Arc::as_ref));
     let mut problems = Vec::new();
@@ -29,6 +29,6 @@ pub async fn open(
         return Err(report(&problems));
     }
     let connectors = Arc::new(Connectors::new(calls.guard()));
-    let open = |rule: &Arc<Rule>| Preview::new(rule.clone(), config.clone(), namespaces, connectors.clone());
+    let open = |rule: &Arc<Rule>| DryRun::new(rule.clone(), config.clone(), namespaces, connectors.clone());
     rules.iter().map(open).collect::<Result<_, _>>().map_err(Exit::trouble)
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::flags::{ClusterFlags, RuleFlags};
 use super::{Exit, terminal};
-use crate::cluster::{self, Cluster, Gate, lease_name};
+use crate::cluster::{self, Cluster, WriteFence, lease_name};
 use crate::object::Kind;
 use crate::rbac::{self, Account, Catalog, Extent, Grants};
 use crate::rule::Rule;
@@ -126,7 +126,8 @@ async fn catalog(args: &Args, rules: &[Arc<Rule>]) -> Result<Catalog, Exit> {
         rules.iter().flat_map(|rule| rule.kinds()).filter(|kind| catalog.find(kind).is_none()).collect();
     let Some(first) = missing.first() else { return Ok(catalog) };
     let config = args.cluster.config().await.map_err(|_| unknown(first, "there is no cluster to ask"))?;
-    let cluster = Cluster::new(config, cluster::Options::default(), Gate::closed()).map_err(Exit::trouble)?;
+    let cluster =
+        Cluster::new(config, cluster::Options::default(), WriteFence::closed()).map_err(Exit::trouble)?;
     for kind in missing {
         let info = cluster.kind(kind).await.map_err(|error| unknown(kind, &error.message))?;
         catalog.add(kind.group(), kind.name(), &info.plural, info.namespaced);

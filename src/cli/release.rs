@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::flags::ClusterFlags;
 use super::{Exit, search};
-use crate::cluster::{self, Cluster, Gate, MERGE_PATCH, Url};
+use crate::cluster::{self, Cluster, MERGE_PATCH, Url, WriteFence};
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Object, ObjectKey, items, tracking};
 use crate::rule::{Rule, Setting, files};
 
@@ -53,7 +53,8 @@ struct Release {
 pub async fn run(args: Args) -> Result<(), Exit> {
     let rule = load(&args)?;
     let options = cluster::Options { namespaces: args.cluster.namespaces.clone(), ..Default::default() };
-    let cluster = Cluster::new(args.cluster.config().await?, options, Gate::open()).map_err(Exit::trouble)?;
+    let cluster =
+        Cluster::new(args.cluster.config().await?, options, WriteFence::open()).map_err(Exit::trouble)?;
     let (kinds, mut unsearched) = match &rule {
         Some(rule) => {
             let kind = rule.parent.kind.clone();

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tower::ServiceExt;
 
-use super::Gate;
+use super::WriteFence;
 use super::client::{Body, Client};
 use super::coalesce::UnderWay;
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, items};
@@ -67,16 +67,16 @@ impl Url {
 #[derive(Clone)]
 pub struct Api {
     client: Client,
-    gate: Gate,
+    fence: WriteFence,
 }
 
 impl Api {
-    pub fn new(config: kube::Config, gate: Gate) -> Result<Self, ApiError> {
-        Ok(Self { client: super::client::connect(config).map_err(|error| transport(&error))?, gate })
+    pub fn new(config: kube::Config, fence: WriteFence) -> Result<Self, ApiError> {
+        Ok(Self { client: super::client::connect(config).map_err(|error| transport(&error))?, fence })
     }
 
-    pub fn gate(&self) -> &Gate {
-        &self.gate
+    pub fn fence(&self) -> &WriteFence {
+        &self.fence
     }
 
     pub async fn get(&self, url: &Url) -> Result<Bytes, ApiError> {
@@ -134,7 +134,7 @@ impl Api {
     ) -> Result<Body, ApiError> {
         let mut tries = 0;
         loop {
-            if method != Method::GET && !self.gate.is_open() {
+            if method != Method::GET && !self.fence.is_open() {
                 return Err(ApiError::unavailable("this process is not the leader"));
             }
             let request = Request::builder().method(&method).uri(&url.0).header(header::ACCEPT, accept);

@@ -10,8 +10,6 @@ use kube::client::ConfigExt;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
-use crate::sandbox::install_tls_provider;
-
 /// Lists are parsed as they arrive, so a larger buffer for each connection would only cost memory.
 const BUFFER_BYTES: usize = 32 << 10;
 
@@ -21,7 +19,7 @@ pub type Client = BoxCloneSyncService<Request<kube::client::Body>, Response<Body
 
 /// It neither retries nor times out: deadlines belong to each request, and retries to the queue.
 pub fn connect(mut config: kube::Config) -> Result<Client, kube::Error> {
-    install_tls_provider();
+    crate::tls::install_provider();
     if config.proxy_url.is_some() {
         (config.default_retry, config.read_timeout) = (false, None);
         let client = kube::Client::try_from(config)?;

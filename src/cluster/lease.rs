@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
 use super::api::{MERGE_PATCH, malformed, within};
-use super::{Api, Gate, Url};
+use super::{Api, Url, WriteFence};
 use crate::expr::sha256_hex;
 use crate::object::{ApiError, ErrorClass, Name};
 
@@ -39,7 +39,7 @@ pub struct Lease {
     name: Name,
     identity: String,
     duration: Duration,
-    gate: Gate,
+    fence: WriteFence,
     /// The Lease as our last renewal left it, while that is known to be how it stands.
     renewed: Option<Value>,
     rival: Option<Rival>,
@@ -56,16 +56,21 @@ struct Rival {
 }
 
 impl Lease {
-    /// `gate` will be open for as long as this process is sure to be the only leader.
-    pub fn new(config: kube::Config, name: Name, duration: Duration, gate: Gate) -> Result<Self, ApiError> {
+    /// `fence` will be open for as long as this process is sure to be the only leader.
+    pub fn new(
+        config: kube::Config,
+        name: Name,
+        duration: Duration,
+        fence: WriteFence,
+    ) -> Result<Self, ApiError> {
         // A restarted container has the same host name, and must not mistake its predecessor's claim for its own.
         let salt = generate(&SystemRandom::new())
             .map_err(|_| ApiError::unavailable("the system has no source of randomness"))?;
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let identity = format!("{host}_{:08x}", u32::from_le_bytes(salt.expose()));
         // A client of its own, so that a renewal never waits behind a pass.
-        let api = Api::new(config, Gate::open())?;
-        Ok(Self { api, name, identity, duration, gate, renewed: None, rival: None, is_leader: false })
+        let api = Api::new(config, WriteFence::open())?;
+        Ok(Self { api, name, identity, duration, fence, renewed: None, rival: None, is_leader: false })
     }
 
     /// Contends for the Lease, and renews it, until it meets a fault that only an operator can cure.
@@ -81,7 +86,7 @@ impl Lease {
                         info!(lease = %self.name, identity = self.identity, "leading");
                         on_elected();
                     }
-                    self.gate.open_until(started + self.duration.mul_f64(MAY_WRITE_FOR));
+                    self.fence.open_until(started + self.duration.mul_f64(MAY_WRITE_FOR));
                     has_warned = false;
                     started + self.duration.mul_f64(RENEW_EVERY)
                 }
@@ -106,7 +111,7 @@ impl Lease {
 
     /// Lets a standby take over at once.
     pub async fn release(&mut self) -> Result<(), ApiError> {
-        self.gate.close();
+        self.fence.close();
         let lease = self.read().await?;
         if lease["spec"]["holderIdentity"] == self.identity {
             self.write(&lease, json!({"holderIdentity": null})).await?;
@@ -123,7 +128,7 @@ impl Lease {
         };
         let is_ours = lease["spec"]["holderIdentity"] == self.identity;
         if !is_ours {
-            self.gate.close();
+            self.fence.close();
             if std::mem::take(&mut self.is_leader) {
                 warn!(lease = %self.name, "lost the lease");
             }

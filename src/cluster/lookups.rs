@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::header::{Header, parse};
 use super::stream::Detail;
-use super::{Cluster, Listener, Urgency, Url, back_off};
+use super::{Cluster, EventHandler, Priority, Url, back_off};
 use crate::object::tracking::{self, OWNER_ANNOTATION, Owner, PARENT_LABEL, RULE_LABEL};
 use crate::object::{ApiError, ErrorClass, Kind, Name, Query, Selector, Target, revision, same_versions};
 use crate::plan::{Objects, Span};
@@ -49,7 +49,7 @@ struct State {
     objects: Option<Objects>,
     /// Counts invalidations, so that a reply that was overtaken by one is not kept.
     epoch: u64,
-    readers: HashMap<u64, (Weak<dyn Listener>, Name)>,
+    readers: HashMap<u64, (Weak<dyn EventHandler>, Name)>,
     next_reader: u64,
 }
 
@@ -118,7 +118,7 @@ impl Cluster {
         self: &Arc<Self>,
         query: &Query,
         span: Span,
-        listener: Weak<dyn Listener>,
+        handler: Weak<dyn EventHandler>,
         parent: Name,
     ) -> Result<Interest, ApiError> {
         self.check_confinement(&query.namespace)?;
@@ -138,7 +138,7 @@ impl Cluster {
         let mut state = answer.state.lock();
         state.next_reader += 1;
         let reader = state.next_reader;
-        state.readers.insert(reader, (listener, parent));
+        state.readers.insert(reader, (handler, parent));
         drop(state);
         Ok(Interest { answer, reader })
     }
@@ -273,17 +273,17 @@ impl Answer {
     }
 
     fn invalidate(&self) {
-        let readers: Vec<(Weak<dyn Listener>, Name)> = {
+        let readers: Vec<(Weak<dyn EventHandler>, Name)> = {
             let mut state = self.state.lock();
             state.objects = None;
             state.epoch += 1;
             state.readers.values().cloned().collect()
         };
         // What a whole fleet reads, such as its configuration, must not crowd out single edits.
-        let urgency = if readers.len() > 16 { Urgency::Backlog } else { Urgency::Affected };
-        for (listener, parent) in readers {
-            if let Some(listener) = listener.upgrade() {
-                listener.wake(&parent, urgency, 0);
+        let priority = if readers.len() > 16 { Priority::Backlog } else { Priority::Affected };
+        for (handler, parent) in readers {
+            if let Some(handler) = handler.upgrade() {
+                handler.wake(&parent, priority, 0);
             }
         }
     }

@@ -4,11 +4,12 @@
 //! reply goes straight into the caches.
 
 mod api;
+mod bulk_read;
 mod client;
 mod coalesce;
 mod discovery;
 mod events;
-mod gate;
+mod fence;
 mod header;
 mod lease;
 mod lookups;
@@ -16,7 +17,6 @@ mod ownership;
 mod repair;
 mod store;
 mod stream;
-mod survey;
 mod write;
 
 use std::collections::HashMap;
@@ -26,14 +26,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 pub use api::{APPLY, Api, MERGE_PATCH, Url};
+pub use bulk_read::Answers;
 pub use coalesce::let_replies_gather;
 pub use events::Recorder;
-pub use gate::Gate;
+pub use fence::WriteFence;
 pub use lease::{Lease, lease_name};
 pub use lookups::Interest;
 pub use ownership::inherit;
 pub use store::Subscription;
-pub use survey::Answers;
 
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Selector};
 use crate::rule::Rule;
@@ -59,7 +59,7 @@ impl Default for Options {
 
 /// Why a parent should be looked at again, in falling order of urgency.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Urgency {
+pub enum Priority {
     /// The parent itself was edited.
     Edited,
     /// Something that it reads or owns has changed.
@@ -69,9 +69,9 @@ pub enum Urgency {
 }
 
 /// Hears which parents need a pass. It is called under locks, so it only takes note.
-pub trait Listener: Send + Sync {
+pub trait EventHandler: Send + Sync {
     /// `revision` is that of the write behind this, or 0, so that a pass can ignore its own echo.
-    fn wake(&self, parent: &Name, urgency: Urgency, revision: u64);
+    fn wake(&self, parent: &Name, priority: Priority, revision: u64);
     /// The parent is gone, or no longer matches.
     fn lose(&self, parent: &Name);
     fn wake_all(&self);
@@ -87,9 +87,9 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(config: kube::Config, options: Options, gate: Gate) -> Result<Arc<Self>, ApiError> {
+    pub fn new(config: kube::Config, options: Options, fence: WriteFence) -> Result<Arc<Self>, ApiError> {
         Ok(Arc::new(Self {
-            api: Api::new(config, gate)?,
+            api: Api::new(config, fence)?,
             options,
             discovery: Discovery::default(),
             stores: Mutex::default(),
@@ -122,9 +122,9 @@ impl Cluster {
     }
 
     /// Follows the parents that match, and those that still hold one of the rule's own finalizers.
-    pub fn parents(self: &Arc<Self>, rule: &Rule, listener: Weak<dyn Listener>) -> Subscription {
+    pub fn parents(self: &Arc<Self>, rule: &Rule, handler: Weak<dyn EventHandler>) -> Subscription {
         let names = rule.names().map(Into::into).collect();
-        self.store(&rule.parent.kind, Role::Parents).subscribe(names, rule.parent.selector.clone(), listener)
+        self.store(&rule.parent.kind, Role::Parents).subscribe(names, rule.parent.selector.clone(), handler)
     }
 
     /// Follows the objects that carry tracking labels.
@@ -132,10 +132,10 @@ impl Cluster {
         self: &Arc<Self>,
         kind: &Kind,
         rule: &Rule,
-        listener: Weak<dyn Listener>,
+        handler: Weak<dyn EventHandler>,
     ) -> Subscription {
         let names = rule.names().map(Into::into).collect();
-        self.store(kind, Role::Children).subscribe(names, Selector::default(), listener)
+        self.store(kind, Role::Children).subscribe(names, Selector::default(), handler)
     }
 
     fn store(self: &Arc<Self>, kind: &Kind, role: Role) -> Arc<Store> {

@@ -10,7 +10,7 @@ use super::api::{APPLY, JSON_PATCH, MERGE_PATCH};
 use super::header::{Header, parse};
 use super::{Cluster, Url, ownership, repair};
 use crate::object::tracking::MARKS_MANAGER;
-use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Object, ObjectKey, keepsake};
+use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Object, ObjectKey, once_backup};
 use crate::plan::{Operation, Purpose, Write, Written};
 
 const TAKE_OVER_TRIES: u32 = 5;
@@ -32,16 +32,16 @@ impl Cluster {
         let manager = if matches!(write.operation, Operation::Patch(..)) { MARKS_MANAGER } else { manager };
         let target = Target { cluster: self, key, info: self.kind(&key.kind).await?, manager, dry_run };
         let (live, patch, url) = match (&write.operation, &write.live) {
-            (Operation::Apply { manifest, keepsake, .. }, None) => {
-                return target.create(manifest, keepsake.as_ref()).await.map(Written::Stored);
+            (Operation::Apply { manifest, once_backup, .. }, None) => {
+                return target.create(manifest, once_backup.as_ref()).await.map(Written::Stored);
             }
             // These two are boxed, so that every other write does not carry their large futures.
             (Operation::Apply { manifest, recreate, .. }, Some(live)) => {
                 return Box::pin(target.update(manifest, live, *recreate)).await.map(Written::Stored);
             }
-            (Operation::Recreate { manifest, keepsake }, Some(live)) => {
+            (Operation::Recreate { manifest, once_backup }, Some(live)) => {
                 return target
-                    .catch_up(live, Box::pin(target.recreate(manifest, live, keepsake.as_ref())).await)
+                    .catch_up(live, Box::pin(target.recreate(manifest, live, once_backup.as_ref())).await)
                     .await;
             }
             (Operation::Create(manifest), _) => {
@@ -157,10 +157,14 @@ impl Target<'_> {
         )
     }
 
-    async fn create(&self, manifest: &Value, keepsake: Option<&ObjectKey>) -> Result<Arc<Object>, ApiError> {
+    async fn create(
+        &self,
+        manifest: &Value,
+        once_backup: Option<&ObjectKey>,
+    ) -> Result<Arc<Object>, ApiError> {
         let created = self.apply(manifest, None).await?;
-        if let Some(key) = keepsake.filter(|_| !self.dry_run)
-            && let Err(error) = self.cluster.api.delete(&keepsake_url(key), &json!({})).await
+        if let Some(key) = once_backup.filter(|_| !self.dry_run)
+            && let Err(error) = self.cluster.api.delete(&backup_url(key), &json!({})).await
             && error.class != ErrorClass::NotFound
         {
             tracing::warn!(object = %key, reason = error.reason, "left in place: it is no longer needed");
@@ -172,18 +176,18 @@ impl Target<'_> {
         &self,
         manifest: &Value,
         live: &Object,
-        keepsake: Option<&ObjectKey>,
+        once_backup: Option<&ObjectKey>,
     ) -> Result<Written, ApiError> {
-        if let Some(key) = keepsake {
+        if let Some(key) = once_backup {
             self.cluster.check_confinement(key.name.namespace())?;
-            let url = self.options(keepsake_url(key)).with("force", "true");
-            self.cluster.api.patch(&url, APPLY, &keepsake::secret(key, manifest)).await?;
+            let url = self.options(backup_url(key)).with("force", "true");
+            self.cluster.api.patch(&url, APPLY, &once_backup::secret(key, manifest)).await?;
         }
         match self.delete(live).await? {
             _ if self.dry_run => Ok(Written::Recreated(Arc::new(manifest.clone().into()))),
             // Whatever stops the create, the planner must hear that the old object is gone.
             Written::Gone => {
-                Ok(self.create(manifest, keepsake).await.map_or(Written::Gone, Written::Recreated))
+                Ok(self.create(manifest, once_backup).await.map_or(Written::Gone, Written::Recreated))
             }
             terminating => Ok(terminating),
         }
@@ -277,7 +281,7 @@ impl Target<'_> {
     }
 }
 
-fn keepsake_url(key: &ObjectKey) -> Url {
+fn backup_url(key: &ObjectKey) -> Url {
     Url::path("/api/v1/namespaces").join(key.name.namespace()).join("secrets").join(key.name.name())
 }
 

@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::Engine;
-use super::metrics::{self, Reading};
 use super::reload::Edits;
 use super::runner::{Health, Runner};
+use crate::telemetry::metrics::{self, Reading};
 
 pub async fn serve(engine: Arc<Engine>, listener: TcpListener) {
     loop {
@@ -39,11 +39,12 @@ fn respond(engine: &Engine, request: &Request<Incoming>) -> Response<String> {
             None => (StatusCode::OK, "text/plain", "ok\n".into()),
             Some(stall) => (StatusCode::SERVICE_UNAVAILABLE, "text/plain", format!("stuck: {stall}\n")),
         },
-        "/metrics" => match engine.services.metrics.render(engine.services.gate.is_open(), &readings(engine))
-        {
-            Ok(text) => (StatusCode::OK, metrics::CONTENT_TYPE, text),
-            Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, "text/plain", format!("{error}\n")),
-        },
+        "/metrics" => {
+            match engine.services.metrics.render(engine.services.fence.is_open(), &readings(engine)) {
+                Ok(text) => (StatusCode::OK, metrics::CONTENT_TYPE, text),
+                Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, "text/plain", format!("{error}\n")),
+            }
+        }
         "/readyz" if engine.is_ready() => (StatusCode::OK, "text/plain", "ok\n".into()),
         "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, "text/plain", "the first sync has not ended\n".into()),
         "/rules" => (StatusCode::OK, "application/json", format!("{:#}\n", rules(engine))),
@@ -84,15 +85,15 @@ fn readings(engine: &Engine) -> Vec<Reading> {
     let read = |name: &String| {
         let runner = runners.get(name);
         // A standby keeps every parent queued, and knows nothing of their states.
-        let working = runner.filter(|_| engine.services.is_on_duty());
+        let working = runner.filter(|_| engine.services.is_leading());
         Reading {
             rule: name.clone(),
             version: runner.map(|runner| runner.binding().rule.version.clone()),
             is_current: is_current(&edits, name),
             is_running: runner.is_some_and(|runner| matches!(runner.health(), Health::Running { .. })),
             queue_depth: working.map_or(0, |runner| runner.queue().load().0),
-            parents: working.map(|runner| runner.vitals().census.read()).unwrap_or_default(),
-            held: working.map_or(0, |runner| runner.vitals().census.held()),
+            parents: working.map(|runner| runner.stats().counts.read()).unwrap_or_default(),
+            held: working.map_or(0, |runner| runner.stats().counts.held()),
         }
     };
     names(&edits, &runners).into_iter().map(read).collect()
@@ -116,15 +117,15 @@ fn rules(engine: &Engine) -> Value {
             "current": is_current(&edits, name),
             "state": state,
             "error": edits.error(name).cloned().or(trouble),
-            "lastError": runner.and_then(|runner| runner.vitals().last_error.lock().clone()),
+            "lastError": runner.and_then(|runner| runner.stats().last_error.lock().clone()),
             "passes": runner.map_or(0, Runner::passes),
         })
     };
-    let is_leader = engine.services.gate.is_open();
+    let is_leader = engine.services.fence.is_open();
     let is_idle = |runner: &Runner| {
         (!is_leader || runner.queue().load() == (0, 0)) && runner.health() != Health::Starting
     };
-    let is_preparing = is_leader && !engine.services.is_on_duty();
+    let is_preparing = is_leader && !engine.services.is_leading();
     json!({
         "leader": is_leader,
         "idle": !is_preparing && edits.is_settled() && runners.values().all(is_idle),

@@ -11,16 +11,16 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, info, warn};
 
 use super::Engine;
-use super::metrics::Reload;
-use super::pass::LEFT_IN_PLACE;
+use super::preflight::{AffectedParents, Preflight, examples};
+use super::reconcile::LEFT_IN_PLACE;
 use super::reload::Edits;
 use super::rename::predecessor;
 use super::runner::{Runner, objection};
-use super::trial::{Trial, Witnesses, examples};
 use crate::cluster::{Cluster, back_off};
-use crate::driver::live::Binding;
+use crate::driver::backend::live::Binding;
 use crate::rule::Rule;
 use crate::rule::files::Problem;
+use crate::telemetry::metrics::Reload;
 
 /// The cluster may change in a refused version's favour, and a mounted file cannot be touched.
 const FIRST_RETRIAL: Duration = Duration::from_secs(2);
@@ -39,7 +39,7 @@ pub struct Candidate {
 /// What a verdict carries over to the next.
 #[derive(Default)]
 struct Case {
-    witnesses: Witnesses,
+    affected: AffectedParents,
     /// Keeps the caches that only a trial has used so far, until a runner has subscribed to them.
     bindings: Vec<Arc<Binding>>,
 }
@@ -129,7 +129,7 @@ impl Engine {
             (edits.on_disk.clone(), predecessor(rule, &self.last_good(&edits), &edits.on_disk).cloned())
         };
         let cluster = self.cluster_for(rule).map_err(|error| error.message)?;
-        self.vet(rule, &on_disk).await?;
+        self.validate(rule, &on_disk).await?;
         let (mut left, mut doomed, replaced) = (BTreeMap::new(), Vec::new(), current.clone());
         if let Some(current) = current.filter(|current| current.version != rule.version) {
             // A new rule waits for its CRD to be put right. One that works is not replaced by one that would wait.
@@ -141,9 +141,9 @@ impl Engine {
             let queue = self.runners.lock().get(&current.name).map(|runner| runner.queue().clone());
             let (old, new) = (self.bind_aside(current)?, self.bind_aside(rule.clone())?);
             case.bindings = vec![old.clone(), new.clone()];
-            let trial = Arc::new(Trial { old, new, queue });
-            doomed = trial.judge(&mut case.witnesses).await?;
-            left = trial.left_behind().await;
+            let preflight = Arc::new(Preflight { old, new, queue });
+            doomed = preflight.judge(&mut case.affected).await?;
+            left = preflight.left_behind().await;
         }
         let mut edits = self.edits.lock();
         if edits.candidate(rule).is_none() {
@@ -214,8 +214,8 @@ impl Engine {
         if is_reload {
             metrics.reload(&rule.name, Reload::Applied);
         }
-        let did = if is_reload { "rule reloaded" } else { "rule loaded" };
-        info!(rule = rule.name, version = rule.version, file = rule.source.name, "{did}");
+        let message = if is_reload { "rule reloaded" } else { "rule loaded" };
+        info!(rule = rule.name, version = rule.version, file = rule.source.name, "{message}");
         self.unsaved.notify_one();
     }
 }

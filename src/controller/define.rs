@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use crate::cluster::{APPLY, Cluster, MERGE_PATCH, Url, back_off, inherit};
-use crate::driver::live::Binding;
+use crate::driver::backend::live::Binding;
 use crate::object::{ApiError, ErrorClass, items};
 use crate::rule::Rule;
 use crate::rule::define::values::{Violation, fill_defaults, violations};
@@ -24,7 +24,7 @@ const SERVING_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
     /// Only find out whether the change is allowed.
-    Rehearse,
+    DryRun,
     Write,
 }
 
@@ -65,7 +65,7 @@ pub async fn establish(cluster: &Cluster, rule: &Rule, mode: Mode) -> Result<(),
     };
     match &live {
         Some(live) if covers(live, &wanted) => return Ok(()),
-        Some(live) => vet_change(cluster, rule, live, &wanted).await?,
+        Some(live) => validate_change(cluster, rule, live, &wanted).await?,
         None => {
             // Discovery may still list a CRD that has just been deleted.
             let served = cluster.rediscover(kind).await.ok();
@@ -90,7 +90,7 @@ pub async fn establish(cluster: &Cluster, rule: &Rule, mode: Mode) -> Result<(),
         .with("fieldManager", &rule.field_manager())
         .with("force", "true")
         .with("fieldValidation", "Strict");
-    let url = url.with("dryRun", if mode == Mode::Rehearse { "All" } else { "" });
+    let url = url.with("dryRun", if mode == Mode::DryRun { "All" } else { "" });
     match api.patch(&url, APPLY, &wanted).await {
         // A key that a CRD cannot have is reported as the server's own error.
         Err(error) if error.class == ErrorClass::Invalid || error.message.contains("typed patch object") => {
@@ -124,7 +124,12 @@ fn covers(live: &Value, wanted: &Value) -> bool {
     }
 }
 
-async fn vet_change(cluster: &Cluster, rule: &Rule, live: &Value, wanted: &Value) -> Result<(), Setback> {
+async fn validate_change(
+    cluster: &Cluster,
+    rule: &Rule,
+    live: &Value,
+    wanted: &Value,
+) -> Result<(), Setback> {
     let name = text(live, "/metadata/name");
     let owner = live["metadata"]["labels"][DEFINED_BY_LABEL].as_str();
     if !owner.is_some_and(|owner| rule.is_named(owner)) {
@@ -202,7 +207,7 @@ async fn maintain(binding: &Binding) {
     const PAUSE: Duration = Duration::from_secs(1);
     let (rule, mut failures, mut said) = (&binding.rule, 0, String::new());
     loop {
-        binding.cluster.api().gate().opened().await;
+        binding.cluster.api().fence().opened().await;
         let error = match establish(&binding.cluster, rule, Mode::Write).await {
             Err(Setback::Refused(mistake)) => mistake.render(&rule.source, false),
             Err(Setback::Failed(error)) => error.message,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::cluster::back_off;
-use crate::driver::{Change, Did, Report};
+use crate::driver::{Action, Change, Report};
 use crate::object::{Object, hash_of};
 use crate::plan::{CONTESTED, Failure, Verb};
 use crate::rule::Rule;
@@ -104,14 +104,14 @@ impl Fights {
     /// How often writes to this object have been undone; 0 if this one is news.
     fn count(&mut self, change: &Change) -> u8 {
         // The status and the finalizers of the parent are undone apart.
-        let [object, intent] =
-            [hash_of((&change.key, change.did == Did::WroteStatus)), change.intent].map(|hash| hash as u32);
+        let [object, intent] = [hash_of((&change.key, change.action == Action::WroteStatus)), change.intent]
+            .map(|hash| hash as u32);
         let at = self.writes.binary_search_by_key(&object, |write| write.object).unwrap_or_else(|at| {
             self.writes.insert(at, LastWrite { object, intent: !intent, undone: 0 });
             at
         });
         let last = &mut self.writes[at];
-        if std::mem::replace(&mut last.intent, intent) != intent && change.did != Did::Repaired {
+        if std::mem::replace(&mut last.intent, intent) != intent && change.action != Action::Repaired {
             return 0;
         }
         last.undone = last.undone.saturating_add(1);

@@ -5,21 +5,18 @@ mod candidate;
 mod define;
 mod fight;
 mod files;
-mod memory;
-mod metrics;
-mod office;
-mod pass;
+mod leader;
+mod parent_state;
+mod preflight;
 mod queue;
-mod rehearsal;
+mod reconcile;
 mod reload;
 mod rename;
 mod runner;
 mod state;
 #[cfg(test)]
 mod tests;
-mod traces;
-mod trial;
-mod vet;
+mod validate;
 mod writers;
 
 use std::collections::{BTreeMap, HashMap};
@@ -36,16 +33,16 @@ use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, info, warn};
 
-use crate::cluster::{self, Api, Cluster, Gate, Recorder, Url};
+use crate::cluster::{self, Api, Cluster, Recorder, Url, WriteFence};
 use crate::connectors::{Connectors, Guard};
 use crate::object::{ApiError, Name};
 use crate::rule::{Rule, Setting};
+use crate::telemetry::metrics::Metrics;
+use crate::telemetry::traces::Tracer;
 use files::RuleFiles;
-use metrics::Metrics;
 use reload::Edits;
 use runner::{Health, Runner};
 use state::State;
-use traces::Tracer;
 
 /// A worker is also held while its pass plans and while its reply waits for a batch, so not all have a request
 /// in the API server. Further ones cost memory and gain little.
@@ -113,7 +110,7 @@ pub enum Error {
 
 /// What every pass uses, whatever its rule.
 struct Services {
-    gate: Gate,
+    fence: WriteFence,
     /// False from an election until the rules are those that the last leader ran.
     is_prepared: watch::Sender<bool>,
     connectors: Arc<Connectors>,
@@ -160,10 +157,10 @@ pub async fn run(
             Some(address) => Some(listen(&engine, address).await?),
             None => None,
         };
-        reach(&Api::new(engine.config.clone(), Gate::closed())?).await?;
+        reach(&Api::new(engine.config.clone(), WriteFence::closed())?).await?;
         engine.restore().await?;
         engine.reload(&files, true);
-        let election = election.insert(engine.stand(lease)?);
+        let election = election.insert(engine.campaign(lease)?);
         tokio::select! {
             error = election.failure() => Err(error),
             error = engine.lack_of_rules() => Err(error),
@@ -231,14 +228,14 @@ async fn reach(api: &Api) -> Result<(), ApiError> {
 
 impl Engine {
     fn new(options: Options, files: &RuleFiles) -> Result<Self, Error> {
-        let gate = if options.lease.is_some() { Gate::closed() } else { Gate::open() };
+        let fence = if options.lease.is_some() { WriteFence::closed() } else { WriteFence::open() };
         let state = |name| {
-            let api = Api::new(options.config.clone(), gate.clone())?;
+            let api = Api::new(options.config.clone(), fence.clone())?;
             Ok::<_, ApiError>(State::new(api, name, options.cluster.shard.as_deref(), files.settings.clone()))
         };
         let state = options.state.map(state).transpose()?;
         let services = Services {
-            gate,
+            fence,
             is_prepared: watch::Sender::new(false),
             connectors: Arc::new(Connectors::new(options.guard)),
             recorder: Recorder::start(),
@@ -272,7 +269,7 @@ impl Engine {
         let cluster = Cluster::new(
             cluster::acting_for(rule, self.config.clone()),
             self.cluster_options.clone(),
-            self.services.gate.clone(),
+            self.services.fence.clone(),
         )?;
         clusters.insert(rule.service_account.clone(), Arc::downgrade(&cluster));
         Ok(cluster)
@@ -313,9 +310,9 @@ impl Engine {
             }
         };
         _ = timeout(DRAIN, async { tokio::join!(drained, saved) }).await;
-        let Services { recorder, tracer, gate, .. } = &*self.services;
+        let Services { recorder, tracer, fence, .. } = &*self.services;
         let traced = futures::future::OptionFuture::from(tracer.as_ref().map(Tracer::flush));
         _ = timeout(FLUSH, async { tokio::join!(recorder.flush(), traced) }).await;
-        gate.close();
+        fence.close();
     }
 }

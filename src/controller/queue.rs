@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::memory::{Memory, Recollection};
-use crate::cluster::{Listener, Urgency};
+use super::parent_state::ParentState;
+use crate::cluster::{EventHandler, Priority};
+use crate::driver::backend::shadow::ParentSnapshot;
 use crate::object::Name;
 
 /// Every so many turns go to the least urgent lane, so that a busy one cannot starve it.
@@ -33,12 +34,12 @@ struct State {
 
 #[derive(Default)]
 struct Slot {
-    lane: Option<Urgency>,
+    lane: Option<Priority>,
     /// While a pass runs: the wake-ups that have arrived, with their revisions.
-    running: Option<Vec<(Urgency, u64)>>,
+    running: Option<Vec<(Priority, u64)>>,
     timer: Option<Instant>,
     not_before: Option<Instant>,
-    memory: Memory,
+    memory: ParentState,
 }
 
 /// What a finished pass asks of the queue.
@@ -52,19 +53,19 @@ pub struct Schedule {
 }
 
 impl State {
-    fn wake(&mut self, name: &Name, urgency: Urgency, revision: u64) {
+    fn wake(&mut self, name: &Name, priority: Priority, revision: u64) {
         let slot = self.slots.entry(name.clone()).or_default();
         if let Some(wakes) = &mut slot.running {
-            if wakes.last() != Some(&(urgency, revision)) {
-                wakes.push((urgency, revision));
+            if wakes.last() != Some(&(priority, revision)) {
+                wakes.push((priority, revision));
             }
         } else if let Some(later) =
-            slot.not_before.filter(|later| urgency != Urgency::Edited && *later > Instant::now())
+            slot.not_before.filter(|later| priority != Priority::Edited && *later > Instant::now())
         {
             self.set_timer(name, later);
-        } else if slot.lane.is_none_or(|lane| urgency < lane) {
-            self.queued += usize::from(slot.lane.replace(urgency).is_none());
-            self.lanes[urgency as usize].push_back(name.clone());
+        } else if slot.lane.is_none_or(|lane| priority < lane) {
+            self.queued += usize::from(slot.lane.replace(priority).is_none());
+            self.lanes[priority as usize].push_back(name.clone());
         }
     }
 
@@ -79,15 +80,15 @@ impl State {
         self.timers.insert((at, name.clone()));
     }
 
-    fn pop(&mut self) -> Option<(Name, Memory)> {
+    fn pop(&mut self) -> Option<(Name, ParentState)> {
         let now = Instant::now();
         while let Some((_, name)) = self.timers.first().filter(|(at, _)| *at <= now).cloned() {
             self.timers.pop_first();
             self.slots.entry(name.clone()).or_default().timer = None;
-            self.wake(&name, Urgency::Backlog, 0);
+            self.wake(&name, Priority::Backlog, 0);
         }
         self.turn = (self.turn + 1) % FAIR_TURN;
-        let mut order = [Urgency::Edited, Urgency::Affected, Urgency::Backlog];
+        let mut order = [Priority::Edited, Priority::Affected, Priority::Backlog];
         order.rotate_left(match self.turn {
             0 => 2,
             4 => 1,
@@ -112,7 +113,7 @@ impl State {
 
 impl Queue {
     /// Waits for a parent. The caller must hand it back through [`Queue::done`].
-    pub async fn next(&self) -> (Name, Memory) {
+    pub async fn next(&self) -> (Name, ParentState) {
         loop {
             let timer = {
                 let mut state = self.state.lock();
@@ -129,7 +130,7 @@ impl Queue {
     }
 
     /// With no memory, the parent is forgotten.
-    pub fn done(&self, name: &Name, memory: Option<Memory>, schedule: Schedule) {
+    pub fn done(&self, name: &Name, memory: Option<ParentState>, schedule: Schedule) {
         let mut state = self.state.lock();
         state.running -= 1;
         let wakes = state.slots.remove(name).and_then(|slot| slot.running).unwrap_or_default();
@@ -143,16 +144,16 @@ impl Queue {
         }
         let news =
             wakes.into_iter().filter(|(_, revision)| *revision == 0 || !schedule.echoes.contains(revision));
-        if let Some(urgency) = news.map(|(urgency, _)| urgency).min() {
-            state.wake(name, urgency, 0);
+        if let Some(priority) = news.map(|(priority, _)| priority).min() {
+            state.wake(name, priority, 0);
         }
         self.changed.notify_one();
     }
 
     /// Empty for a parent that is in a pass.
-    pub fn recall(&self, name: &Name) -> Recollection {
-        let copy = |Slot { memory, .. }: &Slot| Recollection {
-            hints: memory.hints.clone(),
+    pub fn recall(&self, name: &Name) -> ParentSnapshot {
+        let copy = |Slot { memory, .. }: &Slot| ParentSnapshot {
+            pass_cache: memory.pass_cache.clone(),
             replies: memory.replies.clone(),
         };
         self.state.lock().slots.get(name).map(copy).unwrap_or_default()
@@ -165,23 +166,23 @@ impl Queue {
     }
 }
 
-impl Listener for Queue {
-    fn wake(&self, parent: &Name, urgency: Urgency, revision: u64) {
-        self.state.lock().wake(parent, urgency, revision);
+impl EventHandler for Queue {
+    fn wake(&self, parent: &Name, priority: Priority, revision: u64) {
+        self.state.lock().wake(parent, priority, revision);
         self.changed.notify_one();
     }
 
     fn lose(&self, parent: &Name) {
         let is_known = self.state.lock().slots.contains_key(parent);
         if is_known {
-            self.wake(parent, Urgency::Edited, 0);
+            self.wake(parent, Priority::Edited, 0);
         }
     }
 
     fn wake_all(&self) {
         let mut state = self.state.lock();
         for name in state.slots.keys().cloned().collect::<Vec<_>>() {
-            state.wake(&name, Urgency::Backlog, 0);
+            state.wake(&name, Priority::Backlog, 0);
         }
         self.changed.notify_one();
     }
@@ -203,9 +204,9 @@ mod tests {
     async fn an_edit_goes_ahead_of_the_backlog_and_is_queued_once() {
         let queue = Queue::default();
         for name in ["a", "b", "c"] {
-            queue.wake(&name.into(), Urgency::Backlog, 0);
+            queue.wake(&name.into(), Priority::Backlog, 0);
         }
-        queue.wake(&"c".into(), Urgency::Edited, 0);
+        queue.wake(&"c".into(), Priority::Edited, 0);
         assert_eq!(std::iter::from_fn(|| take(&queue)).collect::<Vec<_>>(), ["c", "a", "b"]);
     }
 
@@ -213,13 +214,13 @@ mod tests {
     async fn only_news_during_a_pass_causes_another() {
         for (revision, expected) in [(7, None), (8, Some("a".into()))] {
             let queue = Queue::default();
-            queue.wake(&"a".into(), Urgency::Edited, 1);
+            queue.wake(&"a".into(), Priority::Edited, 1);
             assert!(take(&queue).is_some());
-            queue.wake(&"a".into(), Urgency::Affected, revision);
+            queue.wake(&"a".into(), Priority::Affected, revision);
             assert_eq!(take(&queue), None, "one pass at a time");
             queue.done(
                 &"a".into(),
-                Some(Memory::default()),
+                Some(ParentState::default()),
                 Schedule { echoes: vec![7], ..Schedule::default() },
             );
             assert_eq!(take(&queue), expected);
@@ -229,15 +230,15 @@ mod tests {
     #[tokio::test]
     async fn a_pause_delays_a_wake_up_and_keeps_it() {
         let queue = Queue::default();
-        queue.wake(&"a".into(), Urgency::Edited, 0);
+        queue.wake(&"a".into(), Priority::Edited, 0);
         assert!(take(&queue).is_some());
         let later = Instant::now() + Duration::from_millis(20);
         queue.done(
             &"a".into(),
-            Some(Memory::default()),
+            Some(ParentState::default()),
             Schedule { not_before: Some(later), ..Schedule::default() },
         );
-        queue.wake(&"a".into(), Urgency::Affected, 0);
+        queue.wake(&"a".into(), Priority::Affected, 0);
         assert_eq!(queue.next().await.0, "a".into());
         assert!(Instant::now() >= later);
     }

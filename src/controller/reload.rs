@@ -10,12 +10,12 @@ use tracing::{error, info};
 use super::Engine;
 use super::candidate::Candidate;
 use super::files::RuleFiles;
-use super::metrics::Reload;
 use super::rename::predecessor;
-use crate::driver::live::Binding;
+use crate::driver::backend::live::Binding;
 use crate::object::tracking;
 use crate::rule::Rule;
 use crate::rule::files::{Problem, duplicate};
+use crate::telemetry::metrics::Reload;
 
 /// Some editors remove a file a moment before they write it anew.
 const REMOVAL_GRACE: Duration = Duration::from_millis(300);

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::trial::examples;
-use crate::driver::live::Binding;
+use super::preflight::examples;
+use crate::driver::backend::live::Binding;
 use crate::object::{ObjectKey, tracking};
 use crate::rule::Rule;
 

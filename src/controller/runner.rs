@@ -12,11 +12,11 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use super::Services;
-use super::pass::{self, Vitals};
 use super::queue::{Queue, Schedule};
-use crate::cluster::{Cluster, Listener, Urgency};
+use super::reconcile::{self, RuleStats};
+use crate::cluster::{Cluster, EventHandler, Priority};
 use crate::connectors::Connectors;
-use crate::driver::live::Binding;
+use crate::driver::backend::live::Binding;
 use crate::object::{ApiError, KindInfo};
 use crate::rule::Rule;
 use crate::yaml::{Diagnostic, Span};
@@ -43,7 +43,7 @@ struct Shared {
     binding: watch::Sender<Arc<Binding>>,
     queue: Arc<Queue>,
     services: Arc<Services>,
-    vitals: Vitals,
+    stats: RuleStats,
     /// When a pass last ended, or no parent was waiting for one.
     progress: Mutex<Instant>,
     health: Mutex<Health>,
@@ -58,7 +58,7 @@ impl Runner {
             binding,
             queue,
             services,
-            vitals: Vitals::default(),
+            stats: RuleStats::default(),
             progress: Mutex::new(Instant::now()),
             health: Mutex::new(Health::Starting),
             passes: AtomicU64::new(0),
@@ -92,8 +92,8 @@ impl Runner {
         self.shared.health.lock().clone()
     }
 
-    pub fn vitals(&self) -> &Vitals {
-        &self.shared.vitals
+    pub fn stats(&self) -> &RuleStats {
+        &self.shared.stats
     }
 
     /// For how long parents have waited with no pass ending.
@@ -118,7 +118,7 @@ fn bind(
 impl Shared {
     fn wake_all(&self) {
         let names = self.binding.borrow().parents.names();
-        names.iter().for_each(|name| self.queue.wake(name, Urgency::Backlog, 0));
+        names.iter().for_each(|name| self.queue.wake(name, Priority::Backlog, 0));
         self.queue.wake_all();
     }
 }
@@ -140,7 +140,7 @@ async fn dispatch(shared: Arc<Shared>) {
     while let (Ok(place), Ok(worker)) =
         (passes.clone().acquire_owned().await, workers.clone().acquire_owned().await)
     {
-        shared.services.on_duty().await;
+        shared.services.leading().await;
         let (name, memory) = shared.queue.next().await;
         let Ok(turn) = shared.services.shared_workers.clone().acquire_owned().await else { return };
         let (shared, worker) = (shared.clone(), [worker, turn]);
@@ -152,13 +152,13 @@ async fn dispatch(shared: Arc<Shared>) {
                     Ok(info) if binding.rule.status.is_some() && !info.has_status => {
                         (None, Schedule::default())
                     }
-                    _ => pass::run(&binding, services, &shared.vitals, &name, memory, worker).await,
+                    _ => reconcile::run(&binding, services, &shared.stats, &name, memory, worker).await,
                 }
             };
-            let outcome = while_on_duty(services, pass).await;
+            let outcome = while_leading(services, pass).await;
             match outcome {
                 Some(_) => _ = shared.passes.fetch_add(1, Ordering::Relaxed),
-                None => shared.queue.wake(&name, Urgency::Backlog, 0),
+                None => shared.queue.wake(&name, Priority::Backlog, 0),
             }
             let (memory, schedule) = outcome.unwrap_or_default();
             shared.queue.done(&name, memory, schedule);
@@ -169,9 +169,9 @@ async fn dispatch(shared: Arc<Shared>) {
 
 /// Drops the work as soon as it wakes to find the lease gone, so that a call that was still connecting or
 /// waiting its turn is never sent.
-async fn while_on_duty<T>(services: &Services, work: impl Future<Output = T>) -> Option<T> {
+async fn while_leading<T>(services: &Services, work: impl Future<Output = T>) -> Option<T> {
     let mut work = Box::pin(work);
-    std::future::poll_fn(|context| match services.is_on_duty() {
+    std::future::poll_fn(|context| match services.is_leading() {
         true => work.as_mut().poll(context).map(Some),
         false => Poll::Ready(None),
     })
@@ -184,7 +184,7 @@ async fn monitor(shared: Arc<Shared>) {
     let mut passes = 0;
     loop {
         let has_moved = std::mem::replace(&mut passes, shared.passes.load(Ordering::Relaxed)) != passes;
-        if has_moved || shared.queue.load().0 == 0 || !shared.services.is_on_duty() {
+        if has_moved || shared.queue.load().0 == 0 || !shared.services.is_leading() {
             *shared.progress.lock() = Instant::now();
         }
         let binding = versions.borrow_and_update().clone();

@@ -75,7 +75,7 @@ impl Account {
             .into_iter()
             .filter(|kind| rule.children().any(|(_, child)| child.place.kind == **kind));
         for kind in kinds {
-            let children = match backend.survey(kind).await {
+            let children = match backend.bulk_read(kind).await {
                 // A kind that cannot be listed has no children that this process could destroy and count.
                 Err(error) if !matches!(error.class, ErrorClass::Unavailable | ErrorClass::Expired) => {
                     continue;

@@ -2,12 +2,9 @@
 //! again. The backend decides whether those effects are real.
 
 mod allowance;
-pub mod fixtures;
-mod heavy;
-pub mod live;
-pub mod preview;
+pub mod backend;
+mod offload;
 mod report;
-pub mod server;
 #[cfg(test)]
 mod simulation;
 
@@ -19,11 +16,12 @@ use futures::stream::{self, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
 
 pub use allowance::{Allowance, is_exposed};
-pub use report::{Change, Did, Report, Timing};
+pub use report::{Action, Change, Report, Timing};
 
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, ObjectKey, Query};
 use crate::plan::{
-    self, Call, Effect, Facts, Next, Objects, Progress, Question, Read, Reply, Standing, Way, Write, Written,
+    self, Call, Effect, Eligibility, Facts, Next, Objects, Progress, Question, Read, Reply, Write, WriteKind,
+    Written,
 };
 use crate::rule::Rule;
 
@@ -45,7 +43,7 @@ pub trait Backend: Sync {
         None
     }
     /// At least the metadata of every object of this kind that the rule has made for any parent, from no cache.
-    fn survey(&self, _: &Kind) -> impl Future<Output = Result<Objects, ApiError>> + Send {
+    fn bulk_read(&self, _: &Kind) -> impl Future<Output = Result<Objects, ApiError>> + Send {
         ready(Ok(Objects::new()))
     }
     /// Whether the namespace is being deleted. The rule may create objects of this kind there.
@@ -69,7 +67,7 @@ enum Outcome {
 #[derive(PartialEq, Eq, Hash)]
 enum Shared {
     Read(Read),
-    Write(ObjectKey, Way),
+    Write(ObjectKey, WriteKind),
     Question(Question),
 }
 
@@ -77,7 +75,7 @@ enum Shared {
 pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Report {
     let (began, limit) = (Instant::now(), backend.time_limit());
     facts.parent = rule.with_defaults(&facts.parent);
-    if !matches!(plan::standing(rule, &facts.parent), Standing::Ignored | Standing::Paused) {
+    if !matches!(plan::eligibility(rule, &facts.parent), Eligibility::Ignored | Eligibility::Paused) {
         gather(rule, backend, &mut facts).await;
     }
     let progress = Progress::new(rule);
@@ -87,13 +85,13 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
     let mut idle_rounds = 0;
     let mut timings = BTreeMap::new();
     loop {
-        let was_heavy = progress.is_heavy();
-        let next = match was_heavy {
-            true => heavy::turn().await.run(|| plan::plan(rule, &pass.facts, &progress)),
+        let was_offloaded = progress.is_offloaded();
+        let next = match was_offloaded {
+            true => offload::turn().await.run(|| plan::plan(rule, &pass.facts, &progress)),
             false => plan::plan(rule, &pass.facts, &progress),
         };
         let effects = match next {
-            Next::Effects(_) if progress.is_heavy() != was_heavy => continue,
+            Next::Effects(_) if progress.is_offloaded() != was_offloaded => continue,
             Next::Effects(effects) => effects,
             Next::Done(verdict) => {
                 return Report {
@@ -200,7 +198,7 @@ impl Ledger<'_> {
             let is_new = match &effect {
                 Effect::Read(read) => self.started.insert(Shared::Read(read.clone())),
                 Effect::Write(write) => {
-                    self.started.insert(Shared::Write(write.key.clone(), write.operation.way()))
+                    self.started.insert(Shared::Write(write.key.clone(), write.operation.write_kind()))
                 }
                 Effect::Call(_) => true,
                 Effect::Ask(question) => self.started.insert(Shared::Question(question.clone())),
@@ -226,7 +224,7 @@ impl Ledger<'_> {
             phase: plan::Phase::Reconciled,
             waiting: vec![failure.step.clone()],
             failures: vec![failure],
-            hints: self.facts.hints,
+            pass_cache: self.facts.pass_cache,
             ..plan::Verdict::default()
         };
         Report { parent: self.facts.parent, verdict, changes: self.changes, timings: BTreeMap::new() }
@@ -250,10 +248,10 @@ impl Ledger<'_> {
     }
 
     fn record_write(&mut self, step: Option<usize>, write: Write, written: Result<Written, ApiError>) {
-        let way = write.operation.way();
-        self.started.remove(&Shared::Write(write.key.clone(), way));
+        let write_kind = write.operation.write_kind();
+        self.started.remove(&Shared::Write(write.key.clone(), write_kind));
         match &written {
-            Err(error) if error.class == ErrorClass::Conflict && way == Way::Apply => {
+            Err(error) if error.class == ErrorClass::Conflict && write_kind == WriteKind::Apply => {
                 let conflicts = self.conflicts.entry(write.key.clone()).or_default();
                 *conflicts += 1;
                 if *conflicts <= MAX_CONFLICTS {
@@ -265,12 +263,14 @@ impl Ledger<'_> {
             }
             Err(_) => {}
             Ok(written) => {
-                if let (Way::Finalizers | Way::Status, Written::Stored(parent)) = (way, written) {
+                if let (WriteKind::Finalizers | WriteKind::Status, Written::Stored(parent)) =
+                    (write_kind, written)
+                {
                     self.facts.parent = self.rule.with_defaults(parent);
                 }
                 self.changes.push(Change::of(self.rule, step, &write, written));
             }
         }
-        self.facts.writes.insert((write.key, way), written);
+        self.facts.writes.insert((write.key, write_kind), written);
     }
 }

@@ -34,7 +34,7 @@ pub struct Change {
     /// The position of the step that asked for it.
     pub step: Option<usize>,
     pub key: ObjectKey,
-    pub did: Did,
+    pub action: Action,
     /// A hash of what was asked for. It is the same again only if the write has to be made again.
     pub intent: u64,
     pub before: Option<Arc<Object>>,
@@ -42,7 +42,7 @@ pub struct Change {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Did {
+pub enum Action {
     Created,
     Updated,
     /// Undid another writer's edit.
@@ -59,7 +59,7 @@ pub enum Did {
     WroteStatus,
 }
 
-impl Did {
+impl Action {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Created => "created",
@@ -83,27 +83,29 @@ impl Change {
             Written::Stored(object) | Written::Recreated(object) => Some(object.clone()),
             Written::Terminating | Written::Gone => None,
         };
-        let did = match (&write.operation, &write.live, written) {
-            (Operation::Create(_) | Operation::Patch(Purpose::Mark | Purpose::Tally, _), ..) => Did::Marked,
-            (Operation::Delete, ..) if step.is_none() && sentinel::is_key(&write.key) => Did::Marked,
-            (Operation::Apply { .. }, None, _) => Did::Created,
+        let action = match (&write.operation, &write.live, written) {
+            (Operation::Create(_) | Operation::Patch(Purpose::Mark | Purpose::Tally, _), ..) => {
+                Action::Marked
+            }
+            (Operation::Delete, ..) if step.is_none() && sentinel::is_key(&write.key) => Action::Marked,
+            (Operation::Apply { .. }, None, _) => Action::Created,
             (Operation::Apply { repair, .. }, Some(before), Written::Stored(after)) => {
                 match (plan::differs(before, after, &rule.hash_annotation), repair) {
-                    (false, _) => Did::Marked,
-                    (true, true) => Did::Repaired,
-                    (true, false) => Did::Updated,
+                    (false, _) => Action::Marked,
+                    (true, true) => Action::Repaired,
+                    (true, false) => Action::Updated,
                 }
             }
-            (_, _, Written::Recreated(_)) => Did::Recreated,
-            (Operation::Apply { .. } | Operation::Recreate { .. } | Operation::Delete, ..) => Did::Deleted,
-            (Operation::Patch(Purpose::Hold, _), ..) => Did::Held,
-            (Operation::Patch(Purpose::Release, _), ..) => Did::Released,
-            (Operation::Finalizers(_), Some(parent), _) if parent.is_deleting() => Did::RemovedFinalizer,
-            (Operation::Finalizers(_), ..) => Did::AddedFinalizer,
-            (Operation::Status(_), ..) => Did::WroteStatus,
+            (_, _, Written::Recreated(_)) => Action::Recreated,
+            (Operation::Apply { .. } | Operation::Recreate { .. } | Operation::Delete, ..) => Action::Deleted,
+            (Operation::Patch(Purpose::Hold, _), ..) => Action::Held,
+            (Operation::Patch(Purpose::Release, _), ..) => Action::Released,
+            (Operation::Finalizers(_), Some(parent), _) if parent.is_deleting() => Action::RemovedFinalizer,
+            (Operation::Finalizers(_), ..) => Action::AddedFinalizer,
+            (Operation::Status(_), ..) => Action::WroteStatus,
         };
-        let intent = hash_of((did, intent(rule, write)));
-        Self { step, key: write.key.clone(), did, intent, before: write.live.clone(), after }
+        let intent = hash_of((action, intent(rule, write)));
+        Self { step, key: write.key.clone(), action, intent, before: write.live.clone(), after }
     }
 
     /// What it did that cannot be undone.
@@ -113,10 +115,10 @@ impl Change {
             let kept = Provenance::of(after).map(|provenance| provenance.drawn).unwrap_or_default();
             drawn.iter().any(|address| !kept.contains(address))
         };
-        match (self.did, &self.before, &self.after) {
-            (Did::Deleted, ..) => Some(Act::Delete),
-            (Did::Recreated, ..) => Some(Act::Recreate),
-            (Did::Updated | Did::Marked, Some(before), Some(after)) if loses_value(before, after) => {
+        match (self.action, &self.before, &self.after) {
+            (Action::Deleted, ..) => Some(Act::Delete),
+            (Action::Recreated, ..) => Some(Act::Recreate),
+            (Action::Updated | Action::Marked, Some(before), Some(after)) if loses_value(before, after) => {
                 Some(Act::DropValue)
             }
             _ => None,
@@ -161,11 +163,11 @@ impl Report {
             return events.clone();
         }
         let changes = self.changes.iter().filter_map(|change| {
-            let reason = match change.did {
-                Did::Created => "Created",
-                Did::Updated | Did::Repaired => "Updated",
-                Did::Recreated => "Recreated",
-                Did::Deleted => "Deleted",
+            let reason = match change.action {
+                Action::Created => "Created",
+                Action::Updated | Action::Repaired => "Updated",
+                Action::Recreated => "Recreated",
+                Action::Deleted => "Deleted",
                 _ => return None,
             };
             Some(Event {

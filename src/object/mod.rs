@@ -4,16 +4,16 @@
 pub mod drawn;
 mod error;
 pub mod fields;
-mod gist;
 pub mod hold;
 mod identity;
-pub mod keepsake;
+pub mod once_backup;
 mod packed;
 mod parse;
 pub mod provenance;
 mod readiness;
 mod selector;
 pub mod sentinel;
+mod summary;
 pub mod tracking;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -24,18 +24,18 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 pub use error::{ApiError, ErrorClass};
-use gist::Gist;
 pub use identity::{Kind, KindInfo, Name, ObjectKey, Query, Target};
 pub use packed::{Packed, Packer};
 use parse::Body;
 pub use readiness::Readiness;
 pub use selector::Selector;
+use summary::Summary;
 
 /// An object as the API server holds it.
 #[derive(Clone)]
 pub struct Object {
     key: ObjectKey,
-    gist: Gist,
+    summary: Summary,
     body: OnceLock<Body>,
     /// Where the body comes from, if it was not parsed at once.
     packed: Option<Arc<Packed>>,
@@ -62,7 +62,7 @@ impl Object {
     fn new(kind: Kind, body: Body) -> Self {
         let text = |field: &str| body.value["metadata"][field].as_str().unwrap_or_default();
         let key = ObjectKey { kind, name: Name::new(text("namespace"), text("name")) };
-        Self { gist: Gist::of(&key, &body.value), key, body: body.into(), packed: None }
+        Self { summary: Summary::of(&key, &body.value), key, body: body.into(), packed: None }
     }
 
     fn body(&self) -> &Body {
@@ -116,26 +116,26 @@ impl Object {
 
     /// Differs for each object, and after each write to it.
     pub fn version_hash(&self) -> u64 {
-        self.gist.version
+        self.summary.version
     }
 
     pub fn is_deleting(&self) -> bool {
-        self.gist.is_deleting
+        self.summary.is_deleting
     }
 
     /// By the test for its kind.
     pub fn readiness(&self) -> Readiness {
-        if self.gist.is_ready { Readiness::Ready } else { readiness::readiness(&self.key, self.value()) }
+        if self.summary.is_ready { Readiness::Ready } else { readiness::readiness(&self.key, self.value()) }
     }
 
     /// The name of the step that made a tracked child.
     pub fn step(&self) -> Option<&str> {
-        Some(self.gist.maker.as_deref()?.split_once('/')?.1)
+        Some(self.summary.maker.as_deref()?.split_once('/')?.1)
     }
 
     /// The name of the rule that made a tracked child. Either mark will do, so that one can be lost.
     pub fn rule(&self) -> Option<&str> {
-        match &self.gist.maker {
+        match &self.summary.maker {
             Some(maker) => Some(maker.split_once('/')?.0),
             None => self.label(tracking::RULE_LABEL),
         }
@@ -154,15 +154,15 @@ impl Object {
     }
 
     pub fn controller_uid(&self) -> Option<&str> {
-        gist::controller_uid(self.value())
+        summary::controller_uid(self.value())
     }
 
     pub fn has_controller(&self) -> bool {
-        self.gist.controller.is_some()
+        self.summary.controller.is_some()
     }
 
     pub fn is_controlled_by(&self, uid: &str) -> bool {
-        self.gist.controller == Some(hash_of(uid))
+        self.summary.controller == Some(hash_of(uid))
     }
 
     fn managed<'a, Entry: Deserialize<'a>>(&'a self) -> Vec<Entry> {

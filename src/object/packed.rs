@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use super::{Body, Gist, Object, ObjectKey};
+use super::{Body, Object, ObjectKey, Summary};
 
 /// Objects from one template differ in a few bytes, so each is compressed against the first of its family.
 pub struct Packed {
     bytes: Box<[u8]>,
     dictionary: Arc<[u8]>,
     /// Known once this version has been parsed, which also proves that it can be.
-    gist: OnceLock<Gist>,
+    summary: OnceLock<Summary>,
 }
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ impl Packer {
                 .clone()
         });
         let bytes = lz4_flex::block::compress_prepend_size_with_dict(json, &dictionary).as_slice().into();
-        Arc::new(Packed { bytes, dictionary, gist: OnceLock::new() })
+        Arc::new(Packed { bytes, dictionary, summary: OnceLock::new() })
     }
 }
 
@@ -46,8 +46,8 @@ impl Packed {
 
     /// Parses the object the first time. After that, it is parsed only if more than its gist is asked for.
     pub fn unpack(self: Arc<Self>, key: ObjectKey) -> Result<Object, serde_json::Error> {
-        if let Some(gist) = self.gist.get().cloned() {
-            return Ok(Object { key, gist, body: OnceLock::new(), packed: Some(self) });
+        if let Some(summary) = self.summary.get().cloned() {
+            return Ok(Object { key, summary, body: OnceLock::new(), packed: Some(self) });
         }
         let object = Object::parse(&key.kind, &self.json()?)?;
         self.learn(&object);
@@ -56,7 +56,7 @@ impl Packed {
 
     /// Takes the gist from the same version of the object, parsed elsewhere.
     pub fn learn(&self, parsed: &Object) {
-        self.gist.get_or_init(|| parsed.gist.clone());
+        self.summary.get_or_init(|| parsed.summary.clone());
     }
 
     pub(super) fn body(&self, key: &ObjectKey) -> Result<Body, serde_json::Error> {

@@ -6,7 +6,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Kind, Name, Object, ObjectKey, keepsake, tracking};
+use super::{Kind, Name, Object, ObjectKey, once_backup, tracking};
 
 pub fn key(rule: &str, parent: &Object) -> ObjectKey {
     let parent_name = parent.name();
@@ -14,7 +14,7 @@ pub fn key(rule: &str, parent: &Object) -> ObjectKey {
     let name = format!("krule-{}", tracking::hash(&[parent.uid(), rule].join("/")));
     ObjectKey {
         kind: Kind::new("apps/v1", "ControllerRevision"),
-        name: Name::new(namespace.unwrap_or(keepsake::FALLBACK_NAMESPACE), &name),
+        name: Name::new(namespace.unwrap_or(once_backup::FALLBACK_NAMESPACE), &name),
     }
 }
 

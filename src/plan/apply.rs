@@ -8,8 +8,8 @@ use super::guard::Ruling;
 use super::manifest::{Digest, Wanted};
 use super::pass::{Halt, Pass};
 use super::recreate::{Fallback, unusable};
-use super::unchanged::Inputs;
-use super::{Effect, Failure, Operation, Verb, Way, Write, Written, differs, secrets};
+use super::render_cache::Inputs;
+use super::{Effect, Failure, Operation, Verb, Write, WriteKind, Written, differs, secrets};
 use crate::object::hold::{Act, Cause};
 use crate::object::provenance::{self, Provenance};
 use crate::object::{ApiError, ErrorClass, Object};
@@ -33,9 +33,9 @@ impl<'a> Pass<'a> {
         inputs: Option<Inputs>,
     ) -> Result<Arc<Object>, Halt> {
         let &Site { reader, at, child, key, .. } = site;
-        let keepsake = self.keepsake(site).filter(|_| live.is_none());
+        let once_backup = self.once_backup(site).filter(|_| live.is_none());
         let interrupted =
-            keepsake.as_ref().map(|keepsake| self.interrupted(at, keepsake)).transpose()?.flatten();
+            once_backup.as_ref().map(|once_backup| self.interrupted(at, once_backup)).transpose()?.flatten();
         // The content is still that of an earlier generation, so this one must not pass for unedited.
         let if_refused = provenance.essence();
         let wanted = self.manifest(site, live.as_deref().or(interrupted.as_ref()), provenance)?;
@@ -53,24 +53,24 @@ impl<'a> Pass<'a> {
                     return Ok(live.clone());
                 }
             }
-        } else if let (Some(keepsake), Some(kept)) = (&keepsake, &interrupted)
+        } else if let (Some(once_backup), Some(kept)) = (&once_backup, &interrupted)
             && !wanted.dropped.is_empty()
             && self.cause(child, Decision::Content(at), &reader.sources(), kept) != Cause::Parent
         {
-            return Err(unusable(keepsake, "holds a drawn value that the rule now leaves out").into());
+            return Err(unusable(once_backup, "holds a drawn value that the rule now leaves out").into());
         }
         let cause =
             live.as_ref().filter(|_| child.recreate).map(|live| self.cause_of_change(site, &wanted, live));
         let (manifest, digest) = wanted.into_manifest(self.rule);
         let repair = live
             .as_ref()
-            .filter(|live| !self.facts.hints.is_untouched_secret(live))
+            .filter(|live| !self.facts.pass_cache.is_untouched_secret(live))
             .is_some_and(|live| live.annotation(&self.rule.hash_annotation) == Some(&digest.hash));
         let fallback = cause.map(|cause| Fallback { manifest: manifest.clone(), cause });
         let sent = Sent { live: live.clone(), digest, inputs, fallback, if_refused };
         self.progress.sent.borrow_mut().insert(key.clone(), Arc::new(sent));
-        let keepsake = keepsake.filter(|_| interrupted.is_some());
-        let operation = Operation::Apply { manifest, recreate: child.recreate, repair, keepsake };
+        let once_backup = once_backup.filter(|_| interrupted.is_some());
+        let operation = Operation::Apply { manifest, recreate: child.recreate, repair, once_backup };
         Err(self.ask(Some(at), Effect::Write(Write { key: key.clone(), live, operation })).into())
     }
 
@@ -84,7 +84,7 @@ impl<'a> Pass<'a> {
     ) -> Result<Option<Arc<Object>>, Halt> {
         let applied = live.applied_fields(&self.rule.field_manager());
         let fingerprint = wanted.digest.fingerprint(live, applied, self.rule);
-        if self.facts.hints.accepted.contains(&fingerprint) {
+        if self.facts.pass_cache.accepted.contains(&fingerprint) {
             self.accept(fingerprint, inputs, live);
             return Ok(Some(live.clone()));
         }
@@ -149,7 +149,8 @@ impl<'a> Pass<'a> {
         match (&written, outcome.as_ref().map_err(|error| error.class), live) {
             (_, Err(ErrorClass::NamespaceTerminating), _) => self.refused_as_terminating(site.key),
             (Err(Halt::Failed(_)), Err(ErrorClass::Invalid | ErrorClass::Immutable), Some(live))
-                if self.written(site.key, Way::Recreate).is_none() && Provenance::of(live).is_some() =>
+                if self.written(site.key, WriteKind::Recreate).is_none()
+                    && Provenance::of(live).is_some() =>
             {
                 self.mark_refused(site, live, if_refused)?;
             }

@@ -7,10 +7,10 @@ use url::Url;
 use super::pass::{Content, Halt, Pass, Settled};
 use super::scope::Reader;
 use super::secrets::texts_in;
-use super::step::{Ran, judge};
+use super::step::{Evaluated, judge};
 use super::{Effect, Element, Failure, Reply, State, Verb};
 use crate::rule::keys::{Key, Shape};
-use crate::rule::{self, Action, Step};
+use crate::rule::{self, Step, StepKind};
 
 /// How the names of fields that hold a credential end, in lower case and without punctuation.
 const CREDENTIAL_ENDINGS: &[&str] = &[
@@ -36,7 +36,7 @@ impl Pass<'_> {
         step: &Step,
         call: &rule::Call,
         id: (usize, usize),
-    ) -> Result<Ran, Halt> {
+    ) -> Result<Evaluated, Halt> {
         let Some(reply) = self.facts.replies.get(&id) else {
             let arguments = reader.value(&call.arguments)?.unwrap_or_default();
             self.keep_secret(id.0, |found| credentials(&arguments, call.keys, found));
@@ -78,7 +78,7 @@ impl Pass<'_> {
 }
 
 pub fn is_partial(step: &Step) -> bool {
-    matches!(&step.action, Action::Call(call) if call.partial)
+    matches!(&step.action, StepKind::Call(call) if call.partial)
 }
 
 /// Whether a failed step's readers may go on with the elements that did not fail.

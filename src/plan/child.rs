@@ -6,8 +6,8 @@ use super::cause::Decision;
 use super::ownership::Ownership;
 use super::pass::{Content, Halt, Pass};
 use super::scope::Reader;
-use super::step::{Ran, judge};
-use super::{Element, Failure, Operation, Presume, Read, State, Verb, Way, Written};
+use super::step::{Evaluated, judge};
+use super::{Element, Failure, Operation, Presume, Read, State, Verb, WriteKind, Written};
 use crate::object::provenance::Provenance;
 use crate::object::{Object, ObjectKey, Query, Readiness};
 use crate::rule::{Child, Step};
@@ -30,7 +30,7 @@ impl<'a> Pass<'a> {
         step: &Step,
         child: &Child,
         id: (usize, usize),
-    ) -> Result<Ran, Halt> {
+    ) -> Result<Evaluated, Halt> {
         let info = self.kind(&child.place.kind).map_err(|error| Failure::api(Verb::Create, &error))?;
         let key = ObjectKey {
             kind: child.place.kind.clone(),
@@ -72,7 +72,7 @@ impl<'a> Pass<'a> {
 
     fn converge(&self, site: &Site, id: (usize, usize)) -> Result<Arc<Object>, Halt> {
         let &Site { reader, at, child, key, .. } = site;
-        if let Some(outcome) = self.written(key, Way::Apply) {
+        if let Some(outcome) = self.written(key, WriteKind::Apply) {
             return self.applied(site, outcome).map_err(|halt| self.masked(site, halt));
         }
         // Taken first, since the template reads more than the decision did.
@@ -185,7 +185,7 @@ impl<'a> Pass<'a> {
                 }
                 None => self.tracked(&key.kind)?.and_then(|children| children.get(&key.name)),
             };
-            if cached.is_some() || !self.facts.hints.taken.contains(key) {
+            if cached.is_some() || !self.facts.pass_cache.taken.contains(key) {
                 return Ok(cached.cloned());
             }
         }
@@ -194,7 +194,7 @@ impl<'a> Pass<'a> {
             .get(reader.step, Read { fresh: doubted, ..self.watched(Query::one(key), &child.place) })?
             .first();
         if found.is_some() {
-            self.progress.hints.borrow_mut().taken.push(key.clone());
+            self.progress.pass_cache.borrow_mut().taken.push(key.clone());
         }
         Ok(found.cloned())
     }
@@ -204,7 +204,7 @@ pub fn terminating(key: &ObjectKey) -> Halt {
     Halt::Held(format!("{key} is being deleted"))
 }
 
-fn assess(reader: &Reader, step: &Step, object: Arc<Object>) -> Result<Ran, Halt> {
+fn assess(reader: &Reader, step: &Step, object: Arc<Object>) -> Result<Evaluated, Halt> {
     if step.ready.is_some() {
         return judge(reader, step, Content::Object(object));
     }

@@ -58,12 +58,12 @@ pub enum Operation {
         /// The manifest is the one last applied, so someone else has changed the object.
         repair: bool,
         /// The [keepsake](crate::object::keepsake) to remove after a create.
-        keepsake: Option<ObjectKey>,
+        once_backup: Option<ObjectKey>,
     },
     /// Store the keepsake, delete the object, and create it anew.
     Recreate {
         manifest: Value,
-        keepsake: Option<ObjectKey>,
+        once_backup: Option<ObjectKey>,
     },
     /// Create an object of the engine's own, which is never updated.
     Create(Value),
@@ -86,7 +86,7 @@ pub enum Purpose {
 
 /// A pass writes to an object at most once in each way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Way {
+pub enum WriteKind {
     Apply,
     Recreate,
     Remove,
@@ -97,15 +97,15 @@ pub enum Way {
 }
 
 impl Operation {
-    pub fn way(&self) -> Way {
+    pub fn write_kind(&self) -> WriteKind {
         match self {
-            Self::Apply { .. } | Self::Create(_) => Way::Apply,
-            Self::Recreate { .. } => Way::Recreate,
-            Self::Delete | Self::Patch(Purpose::Release, _) => Way::Remove,
-            Self::Patch(Purpose::Mark | Purpose::Tally, _) => Way::Mark,
-            Self::Patch(Purpose::Hold, _) => Way::Hold,
-            Self::Finalizers(_) => Way::Finalizers,
-            Self::Status(_) => Way::Status,
+            Self::Apply { .. } | Self::Create(_) => WriteKind::Apply,
+            Self::Recreate { .. } => WriteKind::Recreate,
+            Self::Delete | Self::Patch(Purpose::Release, _) => WriteKind::Remove,
+            Self::Patch(Purpose::Mark | Purpose::Tally, _) => WriteKind::Mark,
+            Self::Patch(Purpose::Hold, _) => WriteKind::Hold,
+            Self::Finalizers(_) => WriteKind::Finalizers,
+            Self::Status(_) => WriteKind::Status,
         }
     }
 }

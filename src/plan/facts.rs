@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::guard::{self, Case, Ruling};
-use super::{Failure, Question, Read, Reply, Way, Written};
+use super::{Failure, Question, Read, Reply, WriteKind, Written};
 use crate::object::{ApiError, Kind, KindInfo, Name, Object, ObjectKey};
 
 pub type Objects = Vec<Arc<Object>>;
@@ -29,7 +29,7 @@ pub struct Facts {
     /// For each tracked kind, the objects whose labels name this rule and parent.
     pub children: HashMap<Kind, Result<BTreeMap<Name, Arc<Object>>, ApiError>>,
     pub reads: HashMap<Read, Result<Objects, ApiError>>,
-    pub writes: HashMap<(ObjectKey, Way), Result<Written, ApiError>>,
+    pub writes: HashMap<(ObjectKey, WriteKind), Result<Written, ApiError>>,
     /// Children that a write found to differ from the cache, which is no longer believed about them.
     pub doubted: HashSet<ObjectKey>,
     pub replies: HashMap<(usize, usize), Reply>,
@@ -40,7 +40,7 @@ pub struct Facts {
     pub guard: fn(Case) -> Ruling,
     /// Steps whose effects are under way.
     pub busy: HashSet<usize>,
-    pub hints: Hints,
+    pub pass_cache: PassCache,
 }
 
 /// Which children count as ready whatever their state, so that a preview can see past them.
@@ -54,11 +54,11 @@ pub enum Presume {
 
 /// What earlier passes over this parent learnt. Each hint saves requests, and a pass is right without them.
 #[derive(Clone, Default)]
-pub struct Hints {
+pub struct PassCache {
     /// Fingerprints of states that need no write: they were compared already, or the server gave them back for one.
     pub accepted: BTreeSet<u64>,
     /// The children that need no rendering, by a hash of their version and of what their template read.
-    pub met: BTreeMap<u64, Met>,
+    pub memos: BTreeMap<u64, RenderMemo>,
     /// Names that somebody else's object had.
     pub taken: Vec<ObjectKey>,
     /// A bit for each child that has existed, chosen by a hash of its name.
@@ -67,16 +67,16 @@ pub struct Hints {
 
 /// What a rendering came to, and what it cost.
 #[derive(Clone, Copy)]
-pub struct Met {
+pub struct RenderMemo {
     pub(super) fingerprint: u64,
     pub(super) work: usize,
 }
 
-impl Hints {
-    pub(super) fn accept(&mut self, live: &Object, fingerprint: u64, met: Option<(u64, Met)>) {
+impl PassCache {
+    pub(super) fn accept(&mut self, live: &Object, fingerprint: u64, memo: Option<(u64, RenderMemo)>) {
         self.accepted.insert(fingerprint);
         self.accepted.extend(live.is_secret().then(|| live.version_hash()));
-        self.met.extend(met);
+        self.memos.extend(memo);
     }
 
     /// A Secret's hash leaves its values out, so only this tells new values from another writer's edit.
@@ -104,7 +104,7 @@ impl Facts {
             fight: None,
             guard: guard::rule_on,
             busy: HashSet::new(),
-            hints: Hints::default(),
+            pass_cache: PassCache::default(),
         }
     }
 }

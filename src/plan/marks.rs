@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::child::Site;
 use super::pass::{Halt, Pass};
-use super::{Effect, Failure, Operation, Purpose, Read, Verb, Way, Write, Written};
+use super::{Effect, Failure, Operation, Purpose, Read, Verb, Write, WriteKind, Written};
 use crate::object::provenance::{Provenance, Stamp};
 use crate::object::tracking::{
     self, APPROVED_ANNOTATION, HELD, MARKS, OWNER_ANNOTATION, Owner, PARENT_LABEL, PROVENANCE_ANNOTATION,
@@ -115,7 +115,7 @@ impl<'a> Pass<'a> {
             return Ok(name);
         }
         let read = self.read(Some(site.at), Read { query: Query::one(&key), fresh: true, watch: None })?;
-        let error = match (read, self.written(&key, Way::Apply)) {
+        let error = match (read, self.written(&key, WriteKind::Apply)) {
             (Err(error), _) | (_, Some(Err(error))) => error,
             (Ok(found), None) if found.is_empty() => {
                 let operation = Operation::Create(sentinel::manifest(&key, &self.facts.parent));
@@ -201,10 +201,13 @@ impl<'a> Pass<'a> {
 
     /// A cached child as this pass has left it; `None` if it has been removed.
     fn latest(&self, object: &'a Arc<Object>) -> Option<&'a Arc<Object>> {
-        let ways = [Way::Remove, Way::Mark, Way::Hold, Way::Recreate, Way::Apply];
-        match ways.into_iter().find_map(|way| Some((way, self.written(&object.key(), way)?.as_ref().ok()?))) {
+        let write_kinds =
+            [WriteKind::Remove, WriteKind::Mark, WriteKind::Hold, WriteKind::Recreate, WriteKind::Apply];
+        match write_kinds.into_iter().find_map(|write_kind| {
+            Some((write_kind, self.written(&object.key(), write_kind)?.as_ref().ok()?))
+        }) {
             None => Some(object),
-            Some((Way::Remove, _) | (_, Written::Terminating | Written::Gone)) => None,
+            Some((WriteKind::Remove, _) | (_, Written::Terminating | Written::Gone)) => None,
             Some((_, Written::Stored(latest) | Written::Recreated(latest))) => Some(latest),
         }
     }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Hints, Secrets};
+use super::{PassCache, Secrets};
 use crate::object::hold::Hold;
 use crate::object::{ApiError, ObjectKey};
 
@@ -110,7 +110,7 @@ pub struct Verdict {
     pub holds: Vec<(ObjectKey, Hold)>,
     /// What was left undone, and is no failure.
     pub warnings: Vec<Event>,
-    pub hints: Hints,
+    pub pass_cache: PassCache,
     /// For masking anything else that is shown of this pass.
     pub secrets: Secrets,
 }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use super::pass::{Halt, Pass, Pending, Settled};
 use super::prune::without_pending;
-use super::{Event, Failure, Operation, Phase, State, StepOutcome, Verdict, Way};
+use super::{Event, Failure, Operation, Phase, State, StepOutcome, Verdict, WriteKind};
 use crate::expr::{Path, Test};
 use crate::object::{Object, tracking};
 use crate::rule::{Constants, Rule, Step};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum Eligibility {
     Ignored,
     Paused,
     Live,
@@ -18,21 +18,21 @@ pub enum Standing {
 }
 
 /// What a rule has to do with a parent, from the parent alone.
-pub fn standing(rule: &Rule, parent: &Object) -> Standing {
+pub fn eligibility(rule: &Rule, parent: &Object) -> Eligibility {
     let scope = Constants { params: &rule.params, parent: parent.value() };
     let matching = rule.parent.selector.matches(|key| parent.label(key))
         && rule.parent.when.as_ref().is_none_or(|when| when.eval(&scope).unwrap_or(false));
     // A named finalizer may be another controller's too, so it is ours only on a parent that matches.
     let is_ours = |name: &str| rule.owns_finalizer(name) || matching && name == rule.finalizer_name();
-    let standing = match parent.is_deleting() {
-        false if matching => Standing::Live,
-        true if parent.finalizers().any(is_ours) => Standing::Deleting { matching },
-        _ => return Standing::Ignored,
+    let eligibility = match parent.is_deleting() {
+        false if matching => Eligibility::Live,
+        true if parent.finalizers().any(is_ours) => Eligibility::Deleting { matching },
+        _ => return Eligibility::Ignored,
     };
     if rule.parent.pausable && parent.annotation(tracking::PAUSED_ANNOTATION) == Some("true") {
-        Standing::Paused
+        Eligibility::Paused
     } else {
-        standing
+        eligibility
     }
 }
 
@@ -40,26 +40,32 @@ impl<'a> Pass<'a> {
     pub fn conclude(&'a self) -> Result<Verdict, Pending> {
         let (mut failures, mut events) = (Vec::new(), self.rule.events.as_ref().map(|_| Vec::new()));
         let was_released = self.is_deleting()
-            && matches!(self.written(&self.facts.parent.key(), Way::Finalizers), Some(Ok(_)));
-        let phase = match standing(self.rule, &self.facts.parent) {
+            && matches!(self.written(&self.facts.parent.key(), WriteKind::Finalizers), Some(Ok(_)));
+        let phase = match eligibility(self.rule, &self.facts.parent) {
             _ if was_released => Phase::Released,
             // Our own status write may have made the parent stop matching.
             _ if self.progress.observed.get().is_some() => self.reconcile(&mut failures, &mut events)?,
-            Standing::Ignored => Phase::Ignored,
-            Standing::Paused => Phase::Paused,
-            Standing::Deleting { matching } => self.finalize(matching, &mut failures)?,
-            Standing::Live => self.reconcile(&mut failures, &mut events)?,
+            Eligibility::Ignored => Phase::Ignored,
+            Eligibility::Paused => Phase::Paused,
+            Eligibility::Deleting { matching } => self.finalize(matching, &mut failures)?,
+            Eligibility::Live => self.reconcile(&mut failures, &mut events)?,
         };
         let outcome = |(step, _, settled): (usize, _, &Settled)| StepOutcome {
             step,
             state: settled.state,
             elements: settled.elements.clone(),
         };
-        let mut hints = self.progress.hints.take();
-        hints.existed |= self.facts.hints.existed;
+        let mut pass_cache = self.progress.pass_cache.take();
+        pass_cache.existed |= self.facts.pass_cache.existed;
         if phase == Phase::NamespaceTerminating {
             let secrets = Arc::unwrap_or_clone(self.secrets());
-            return Ok(Verdict { phase, events: Some(Vec::new()), hints, secrets, ..Verdict::default() });
+            return Ok(Verdict {
+                phase,
+                events: Some(Vec::new()),
+                pass_cache,
+                secrets,
+                ..Verdict::default()
+            });
         }
         let (waiting, failures) = (self.waiting(&failures), self.failures(&failures));
         let warnings = self.progress.warnings.take();
@@ -83,7 +89,7 @@ impl<'a> Pass<'a> {
             stale: self.progress.stale.get(),
             read_status: self.progress.read_status.get()
                 || self.rule.parent.when.iter().flat_map(Test::reads).any(Path::reaches_parent_status),
-            hints,
+            pass_cache,
             secrets: Arc::unwrap_or_clone(self.secrets()),
         })
     }

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    Effect, Element, Event, Facts, Failure, Hints, Objects, Operation, Question, Read, Secrets, State, Verb,
-    Way, Write, Written,
+    Effect, Element, Event, Facts, Failure, Objects, Operation, PassCache, Question, Read, Secrets, State,
+    Verb, Write, WriteKind, Written,
 };
 use crate::object::hold::Hold;
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey};
@@ -114,11 +114,11 @@ pub struct Progress {
     pub(super) is_terminating: Cell<bool>,
     /// Secret texts that no object holds: draws, rendered Secret values and credentials.
     pub(super) secrets: RefCell<Vec<String>>,
-    pub(super) hints: RefCell<Hints>,
+    pub(super) pass_cache: RefCell<PassCache>,
     pub(super) wake_at: Cell<Option<Timestamp>>,
     pub(super) draws: Cell<u64>,
     pub(super) spent: Cell<usize>,
-    is_heavy: Cell<bool>,
+    is_offloaded: Cell<bool>,
     pub(super) read_status: Cell<bool>,
     pub(super) read_clock: Cell<bool>,
     pub(super) lookups_read: Cell<usize>,
@@ -134,8 +134,8 @@ impl Progress {
     }
 
     /// Whether the next call to `plan` may take long. Until it is, a call stops short after a little work.
-    pub fn is_heavy(&self) -> bool {
-        self.is_heavy.get()
+    pub fn is_offloaded(&self) -> bool {
+        self.is_offloaded.get()
     }
 }
 
@@ -170,13 +170,15 @@ impl<'a> Pass<'a> {
 
     /// An explanation cannot wait, so it is never cut short.
     pub fn must_stop_short(&self) -> bool {
-        self.progress.spent.get() > self.facts.light_work && !self.progress.is_heavy() && !self.facts.explain
+        self.progress.spent.get() > self.facts.light_work
+            && !self.progress.is_offloaded()
+            && !self.facts.explain
     }
 
     pub fn into_effects(self) -> Vec<(Option<usize>, Effect)> {
         // Steps that were not reached have claimed nothing, so no deletion may go ahead.
         if self.must_stop_short() {
-            self.progress.is_heavy.set(true);
+            self.progress.is_offloaded.set(true);
             return Vec::new();
         }
         let effects = self.effects.into_inner();
@@ -235,8 +237,8 @@ impl<'a> Pass<'a> {
         Ok(self.read(step, read)?.map_err(|error| Failure::api(Verb::Get, error))?)
     }
 
-    pub fn written(&self, key: &ObjectKey, way: Way) -> Option<&'a Result<Written, ApiError>> {
-        self.facts.writes.get(&(key.clone(), way))
+    pub fn written(&self, key: &ObjectKey, write_kind: WriteKind) -> Option<&'a Result<Written, ApiError>> {
+        self.facts.writes.get(&(key.clone(), write_kind))
     }
 
     /// Writes to the parent, or gives the outcome of having done so.
@@ -252,11 +254,10 @@ impl<'a> Pass<'a> {
         operation: Operation,
         deferred: bool,
     ) -> Result<&'a Written, Halt> {
-        let (key, way) = (live.key(), operation.way());
-        match self.written(&key, way) {
-            Some(outcome) => {
-                self.guarded(outcome, if way == Way::Remove { Verb::Delete } else { Verb::Update })
-            }
+        let (key, write_kind) = (live.key(), operation.write_kind());
+        match self.written(&key, write_kind) {
+            Some(outcome) => self
+                .guarded(outcome, if write_kind == WriteKind::Remove { Verb::Delete } else { Verb::Update }),
             None => {
                 let write = Write { key, live: Some(live.clone()), operation };
                 Err(self.schedule(step, Effect::Write(write), deferred).into())

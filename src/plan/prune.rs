@@ -7,7 +7,7 @@ use super::guard::Ruling;
 use super::ownership::Ownership;
 use super::pass::{Halt, Pass, Pending};
 use super::scope::Reader;
-use super::{CONTESTED, Element, Failure, Operation, State, Verb, Way, Written};
+use super::{CONTESTED, Element, Failure, Operation, State, Verb, WriteKind, Written};
 use crate::object::hold::Act;
 use crate::object::provenance::Provenance;
 use crate::object::{ErrorClass, Kind, Object, ObjectKey};
@@ -73,7 +73,7 @@ impl<'a> Pass<'a> {
         }
         let made = self.made_by(reader, &step.name, child, |object| self.is_unwanted(object));
         let confirmed = made.and_then(|made| {
-            if made.ours.iter().any(|object| self.written(&object.key(), Way::Remove).is_none()) {
+            if made.ours.iter().any(|object| self.written(&object.key(), WriteKind::Remove).is_none()) {
                 self.confirm_lookups(Some(at), step, child)?;
             }
             Ok(made)
@@ -145,7 +145,7 @@ impl<'a> Pass<'a> {
         operation: Operation,
         deferred: bool,
     ) -> Result<&'a Written, Halt> {
-        if self.written(&object.key(), Way::Remove).is_none() {
+        if self.written(&object.key(), WriteKind::Remove).is_none() {
             self.confirm_parent(step)?;
         }
         let deleter = step.filter(|_| matches!(operation, Operation::Delete));

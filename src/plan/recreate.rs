@@ -10,7 +10,7 @@ use super::pass::{Halt, Pass};
 use super::{Failure, Operation, Read, Verb, Written};
 use crate::object::hold::{Act, Cause};
 use crate::object::tracking::{self, MARKS_MANAGER};
-use crate::object::{ApiError, Object, ObjectKey, Query, fields, keepsake};
+use crate::object::{ApiError, Object, ObjectKey, Query, fields, once_backup};
 
 /// What a recreation would need, kept while the apply that may call for one is under way.
 pub struct Fallback {
@@ -32,7 +32,7 @@ impl<'a> Pass<'a> {
         match self.guard(site.at, site.child, live, Act::Recreate, cause)? {
             Ruling::Go => {
                 let operation =
-                    Operation::Recreate { manifest: manifest.clone(), keepsake: self.keepsake(site) };
+                    Operation::Recreate { manifest: manifest.clone(), once_backup: self.once_backup(site) };
                 self.write(Some(site.at), live, operation, false).map(Some)
             }
             Ruling::Report => {
@@ -46,22 +46,22 @@ impl<'a> Pass<'a> {
         }
     }
 
-    pub fn keepsake(&self, site: &Site) -> Option<ObjectKey> {
-        site.child.needs_keepsake().then(|| keepsake::key(self.facts.parent.uid(), site.key))
+    pub fn once_backup(&self, site: &Site) -> Option<ObjectKey> {
+        site.child.needs_keepsake().then(|| once_backup::key(self.facts.parent.uid(), site.key))
     }
 
     /// What was to be created when a recreation was cut short.
-    pub fn interrupted(&self, at: usize, keepsake: &ObjectKey) -> Result<Option<Object>, Halt> {
-        let found = self.get(Some(at), Read { query: Query::one(keepsake), fresh: true, watch: None })?;
+    pub fn interrupted(&self, at: usize, once_backup: &ObjectKey) -> Result<Option<Object>, Halt> {
+        let found = self.get(Some(at), Read { query: Query::one(once_backup), fresh: true, watch: None })?;
         let Some(secret) = found.first() else { return Ok(None) };
         let manifest =
-            keepsake::manifest_in(secret).ok_or_else(|| unusable(keepsake, "holds no manifest"))?;
+            once_backup::manifest_in(secret).ok_or_else(|| unusable(once_backup, "holds no manifest"))?;
         Ok(Some(manifest.into()))
     }
 }
 
-pub fn unusable(keepsake: &ObjectKey, why: &str) -> Failure {
-    let message = format!("{keepsake} {why}: delete it, and the `$once` values are drawn anew");
+pub fn unusable(once_backup: &ObjectKey, why: &str) -> Failure {
+    let message = format!("{once_backup} {why}: delete it, and the `$once` values are drawn anew");
     Failure::new(Verb::Get, "InvalidKeepsake", message)
 }
 

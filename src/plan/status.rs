@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::pass::{Halt, Pass, Pending};
 use super::scope::Reader;
-use super::{Event, Failure, MAX_WORK, Operation, Way};
+use super::{Event, Failure, MAX_WORK, Operation, WriteKind};
 use crate::expr::{Query, Scope, Segment};
 use crate::object::{hash_of, items};
 use crate::rule::{self, Case, Status};
@@ -53,14 +53,14 @@ impl<'a> Pass<'a> {
         let parent = &self.facts.parent;
         let live = parent.value().get("status").cloned().map_or_else(|| json!({}), without_nulls);
         let fingerprint = hash_of((status, &live));
-        if self.written(&parent.key(), Way::Status).is_some()
-            || *status != live && !self.facts.hints.accepted.contains(&fingerprint)
+        if self.written(&parent.key(), WriteKind::Status).is_some()
+            || *status != live && !self.facts.pass_cache.accepted.contains(&fingerprint)
         {
             self.write_parent(Operation::Status(status.clone()))?;
         }
         // The server may prune or respell what it is sent.
         if *status != live {
-            self.progress.hints.borrow_mut().accepted.insert(fingerprint);
+            self.progress.pass_cache.borrow_mut().accepted.insert(fingerprint);
         }
         Ok(())
     }

@@ -7,10 +7,10 @@ use super::pass::{Content, Halt, Pass, Pending, Settled};
 use super::scope::Reader;
 use super::{Element, Failure, State, Verb};
 use crate::expr::MAX_ELEMENTS;
-use crate::rule::{Action, Check, During, Section, Step};
+use crate::rule::{Check, During, Section, Step, StepKind};
 
 /// One element's result.
-pub type Ran = (Element, Content);
+pub type Evaluated = (Element, Content);
 
 impl<'a> Pass<'a> {
     pub fn settle(&'a self, at: usize, uncached: bool) -> Result<&'a Settled, Pending> {
@@ -45,7 +45,7 @@ impl<'a> Pass<'a> {
                 return Ok(Settled { state: element.state, content, elements: vec![element] });
             }
         };
-        let results: Vec<Result<Ran, Pending>> = match &items {
+        let results: Vec<Result<Evaluated, Pending>> = match &items {
             None => vec![self.element(&reader, step, (at, 0))],
             Some(items) => {
                 self.progress.slots[at].elements.set(items.len());
@@ -81,7 +81,7 @@ impl<'a> Pass<'a> {
                 Content::Value(values.collect())
             }
         };
-        if let Action::Child(child) = &step.action {
+        if let StepKind::Child(child) = &step.action {
             for halt in self.prune(&reader, at, child, &elements)? {
                 elements.push(self.halted(step, halt)?.0);
             }
@@ -128,24 +128,24 @@ impl<'a> Pass<'a> {
         Ok(Some(items))
     }
 
-    fn element(&self, reader: &Reader, step: &Step, id: (usize, usize)) -> Result<Ran, Pending> {
+    fn element(&self, reader: &Reader, step: &Step, id: (usize, usize)) -> Result<Evaluated, Pending> {
         if self.must_stop_short() {
             return Err(Pending);
         }
         let ran = reader.holds(step.when.as_ref()).and_then(|wanted| match (&step.action, &step.when) {
             (_, Some(when)) if !wanted => Ok((reader.decided(State::Skipped, "when", when), Content::NULL)),
-            (Action::Var(tree), _) => {
+            (StepKind::Var(tree), _) => {
                 Ok((Element::new(State::Ready), Content::Value(reader.value(tree)?.unwrap_or_default())))
             }
-            (Action::Lookup(lookup), _) => judge(reader, step, self.look_up(reader, lookup)?),
-            (Action::Check(check), _) => self.check(reader, step, check),
-            (Action::Call(call), _) => self.call(reader, step, call, id),
-            (Action::Child(child), _) => self.child(reader, step, child, id),
+            (StepKind::Lookup(lookup), _) => judge(reader, step, self.look_up(reader, lookup)?),
+            (StepKind::Check(check), _) => self.check(reader, step, check),
+            (StepKind::Call(call), _) => self.call(reader, step, call, id),
+            (StepKind::Child(child), _) => self.child(reader, step, child, id),
         });
         ran.or_else(|halt| self.halted(step, halt))
     }
 
-    pub fn halted(&self, step: &Step, halt: Halt) -> Result<Ran, Pending> {
+    pub fn halted(&self, step: &Step, halt: Halt) -> Result<Evaluated, Pending> {
         let mut content = Content::NULL;
         let element = match halt {
             Halt::Pending => return Err(Pending),
@@ -162,7 +162,7 @@ impl<'a> Pass<'a> {
         Ok((element, content))
     }
 
-    fn check(&self, reader: &Reader, step: &Step, check: &Check) -> Result<Ran, Halt> {
+    fn check(&self, reader: &Reader, step: &Step, check: &Check) -> Result<Evaluated, Halt> {
         if reader.holds(Some(&check.require))? {
             return judge(reader, step, Content::Value(true.into()));
         }
@@ -178,7 +178,7 @@ impl<'a> Pass<'a> {
 }
 
 /// Applies a step's `ready` test to its value.
-pub fn judge(reader: &Reader, step: &Step, content: Content) -> Result<Ran, Halt> {
+pub fn judge(reader: &Reader, step: &Step, content: Content) -> Result<Evaluated, Halt> {
     let Some(test) = &step.ready else { return Ok((Element::new(State::Ready), content)) };
     // A cached child is parsed when its value is first asked for.
     let is_read = test.reads().iter().any(|path| path.root == "self");

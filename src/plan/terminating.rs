@@ -7,7 +7,7 @@
 use super::pass::{Halt, Pass, Pending, Settled};
 use super::{Effect, Element, Question, State};
 use crate::object::{Kind, ObjectKey, hash_of};
-use crate::rule::{Action, Child};
+use crate::rule::{Child, StepKind};
 
 const TERMINATING: &str = "the namespace is being deleted";
 
@@ -17,12 +17,12 @@ fn bit(key: &ObjectKey) -> u64 {
 
 impl Pass<'_> {
     pub fn note_existing(&self, key: &ObjectKey) {
-        self.progress.hints.borrow_mut().existed |= bit(key);
+        self.progress.pass_cache.borrow_mut().existed |= bit(key);
     }
 
     /// Whether an earlier pass may have seen this child. Only a child that has vanished is worth a request.
     pub fn has_existed(&self, key: &ObjectKey) -> bool {
-        self.facts.hints.existed & bit(key) != 0
+        self.facts.pass_cache.existed & bit(key) != 0
     }
 
     /// Holds a write to this object, if it is in the parent's namespace and that is being deleted.
@@ -43,7 +43,7 @@ impl Pass<'_> {
 
     /// Whether the steps of a live parent have met the deletion of its namespace.
     pub fn has_met_termination(&self) -> Result<bool, Pending> {
-        let has_lost_a_lookup = self.facts.hints.existed != 0
+        let has_lost_a_lookup = self.facts.pass_cache.existed != 0
             && self.failures(&[]).iter().any(|failure| failure.reason == "NotFound");
         match self.rule.children().find(|(_, child)| self.makes_at_home(child)) {
             Some((_, child)) if has_lost_a_lookup => self.is_terminating(None, &child.place.kind),
@@ -55,7 +55,7 @@ impl Pass<'_> {
     /// Its step becomes idle and not skipped, so that nothing runs which relies on it.
     pub fn skip_if_terminating(&self, at: usize, mut settled: Settled) -> Result<Settled, Pending> {
         let step = &self.rule.steps[at];
-        let Action::Child(child) = &step.action else { return Ok(settled) };
+        let StepKind::Child(child) = &step.action else { return Ok(settled) };
         let is_lost = |element: &Element| {
             element.state == State::Failed
                 && element.key.as_ref().map_or_else(|| self.makes_at_home(child), |key| self.is_at_home(key))

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::expr::{Context, Path, Scope, Stop, Tree};
 use crate::plan::MAX_WORK;
-use crate::rule::{Action, Rule, Step};
+use crate::rule::{Rule, Step, StepKind};
 use crate::yaml::Node;
 
 pub struct Constants<'a> {
@@ -70,7 +70,7 @@ impl<'a> Constants<'a> {
 
     fn var(&self, path: &Path) -> Option<&Value> {
         let at = self.rule.step_of(path)?;
-        let Action::Var(tree) = &self.rule.steps.get(at)?.action else { return None };
+        let StepKind::Var(tree) = &self.rule.steps.get(at)?.action else { return None };
         self.vars.get(at)?.get_or_init(|| self.value(tree, &[])).as_ref()
     }
 }

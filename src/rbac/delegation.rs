@@ -10,7 +10,7 @@ use super::grants::RBAC_GROUP;
 use super::needs::Survey;
 use crate::expr::Path;
 use crate::object::items;
-use crate::rule::{Action, Child, Step};
+use crate::rule::{Child, Step, StepKind};
 use crate::yaml::{Data, Node};
 
 impl<'a> Survey<'a> {
@@ -93,7 +93,7 @@ impl<'a> Survey<'a> {
         let mut earlier =
             self.rule.dependencies(binding).into_iter().filter_map(|at| self.rule.steps.get(at));
         earlier.any(|role| {
-            let Action::Child(child) = &role.action else { return false };
+            let StepKind::Child(child) = &role.action else { return false };
             let is_local = |path: &Path| path.root == role.item || path.root == "index";
             let is_same_text =
                 written(role, "metadata") == Some(wanted) && !child.name.reads().iter().any(is_local);

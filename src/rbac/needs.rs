@@ -4,9 +4,9 @@ use super::catalog::{Catalog, Resource};
 use super::constants::Constants;
 use super::usage::Usage;
 use super::{Extent, Grants};
-use crate::object::{Kind, keepsake};
+use crate::object::{Kind, once_backup};
 use crate::plan::EVERYWHERE;
-use crate::rule::{Action, Child, Lookup, Place, Reach, Rule, Step};
+use crate::rule::{Child, Lookup, Place, Reach, Rule, Step, StepKind};
 
 const FOLLOW: &[&str] = &["list", "watch"];
 
@@ -36,10 +36,10 @@ pub fn needs(rule: &Rule, catalog: &Catalog, namespaces: &[String]) -> Result<Ne
     let usage = Usage::of(rule);
     for (at, step) in rule.steps.iter().enumerate() {
         match &step.action {
-            Action::Lookup(lookup) if usage.used.contains(&at) => {
+            StepKind::Lookup(lookup) if usage.used.contains(&at) => {
                 survey.lookup(step, lookup, usage.watched.contains(&at))?;
             }
-            Action::Child(child) => survey.child(step, child)?,
+            StepKind::Child(child) => survey.child(step, child)?,
             _ => {}
         }
     }
@@ -118,7 +118,7 @@ impl<'a> Survey<'a> {
             self.allow(&extents, resource, &["delete"]);
         }
         if child.needs_keepsake() {
-            let fallback = [Extent::Namespace(keepsake::FALLBACK_NAMESPACE.into())];
+            let fallback = [Extent::Namespace(once_backup::FALLBACK_NAMESPACE.into())];
             let extents = if resource.namespaced { extents.as_slice() } else { &fallback };
             self.needs.grants.allow(extents, ("", "secrets"), &["get", "create", "patch", "delete"]);
         }

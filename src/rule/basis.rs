@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::reader::given;
-use super::{Action, Child, Rule, Step};
+use super::{Child, Rule, Step, StepKind};
 use crate::expr::{Path, Segment, Test, Tree, sha256_hex};
 use crate::yaml::Node;
 
@@ -59,7 +59,7 @@ pub fn link(rule: &mut Rule) {
     };
     let found: Vec<(Basis, Basis)> = rule.children().map(|(step, child)| bases(step, child)).collect();
     let children = rule.steps.iter_mut().filter_map(|step| match &mut step.action {
-        Action::Child(child) => Some(child),
+        StepKind::Child(child) => Some(child),
         _ => None,
     });
     for (child, bases) in children.zip(found) {
@@ -112,7 +112,7 @@ fn basis<'a>(rule: &'a Rule, texts: &[String], own: Value, mut open: Vec<&'a Pat
 fn unalias(rule: &Rule, path: &Path) -> (Path, Vec<usize>) {
     let (mut path, mut aliases) = (path.clone(), Vec::new());
     while let Some(at) = rule.step_of(&path)
-        && let Action::Var(tree) = &rule.steps[at].action
+        && let StepKind::Var(tree) = &rule.steps[at].action
         && let Some(alias) = tree.alias()
     {
         let rest = path.segments.iter().skip(1);

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::reader::Reader;
-use super::{Action, Place, Reach, Rule, Section, Step};
+use super::{Place, Reach, Rule, Section, Step, StepKind};
 use crate::expr::{Path, Segment, Tree};
 
 pub const MAX_STEPS: usize = 1000;
@@ -145,7 +145,7 @@ fn settle_reach(reader: &mut Reader, rule: &mut Rule, reached: &[BTreeSet<usize>
     order.sort_by_key(|&at| reached[at].len());
     let mut origins = vec![Origin::Derived; order.len()];
     for at in order {
-        if let Action::Var(tree) = &rule.steps[at].action {
+        if let StepKind::Var(tree) = &rule.steps[at].action {
             origins[at] = origin(rule, &origins, tree, None);
         }
     }
@@ -163,8 +163,8 @@ fn settle_reach(reader: &mut Reader, rule: &mut Rule, reached: &[BTreeSet<usize>
         None
     };
     let steps = rule.steps.iter().filter_map(|step| match &step.action {
-        Action::Lookup(lookup) => Some((&lookup.place, Some(step))),
-        Action::Child(child) => Some((&child.place, Some(step))),
+        StepKind::Lookup(lookup) => Some((&lookup.place, Some(step))),
+        StepKind::Child(child) => Some((&child.place, Some(step))),
         _ => None,
     });
     let cleaned =
@@ -172,8 +172,8 @@ fn settle_reach(reader: &mut Reader, rule: &mut Rule, reached: &[BTreeSet<usize>
     let found: Vec<Option<Reach>> = steps.chain(cleaned).map(|(place, step)| reach_of(place, step)).collect();
 
     let steps = rule.steps.iter_mut().filter_map(|step| match &mut step.action {
-        Action::Lookup(lookup) => Some(&mut lookup.place),
-        Action::Child(child) => Some(&mut child.place),
+        StepKind::Lookup(lookup) => Some(&mut lookup.place),
+        StepKind::Child(child) => Some(&mut child.place),
         _ => None,
     });
     let cleaned =

@@ -88,10 +88,10 @@ pub struct Step {
     /// The checks that guard this step without being named.
     pub guards: Vec<usize>,
     pub during: During,
-    pub action: Action,
+    pub action: StepKind,
 }
 
-pub enum Action {
+pub enum StepKind {
     Var(Tree),
     Lookup(Lookup),
     Check(Check),
@@ -266,7 +266,7 @@ impl Rule {
     /// The child step of this name, and its position.
     pub fn child(&self, name: &str) -> Option<(usize, &Child)> {
         let at = self.position(Section::Children, name)?;
-        if let Action::Child(child) = &self.steps[at].action { Some((at, child)) } else { None }
+        if let StepKind::Child(child) = &self.steps[at].action { Some((at, child)) } else { None }
     }
 
     pub fn position(&self, section: Section, name: &str) -> Option<usize> {
@@ -280,14 +280,14 @@ impl Rule {
 
     pub fn children(&self) -> impl Iterator<Item = (&Step, &Child)> {
         self.steps.iter().filter_map(|step| match &step.action {
-            Action::Child(child) => Some((step, &**child)),
+            StepKind::Child(child) => Some((step, &**child)),
             _ => None,
         })
     }
 
     pub fn lookups(&self) -> impl Iterator<Item = &Lookup> {
         self.steps.iter().filter_map(|step| match &step.action {
-            Action::Lookup(lookup) => Some(lookup),
+            StepKind::Lookup(lookup) => Some(lookup),
             _ => None,
         })
     }
@@ -332,15 +332,15 @@ impl Step {
     /// Whether its children need a [sentinel](crate::object::sentinel), given whether they are out of the
     /// garbage collector's reach. A step that owns by labels and runs during deletion sees to them itself.
     pub fn needs_sentinel(&self, is_far: bool) -> bool {
-        let Action::Child(child) = &self.action else { return false };
+        let StepKind::Child(child) = &self.action else { return false };
         !child.orphan && if child.owns.is_some() { self.during == During::Reconcile } else { is_far }
     }
 
     /// The kind that this step reads or makes.
     pub fn kind(&self) -> Option<&Kind> {
         match &self.action {
-            Action::Lookup(lookup) => Some(&lookup.place.kind),
-            Action::Child(child) => Some(&child.place.kind),
+            StepKind::Lookup(lookup) => Some(&lookup.place.kind),
+            StepKind::Child(child) => Some(&child.place.kind),
             _ => None,
         }
     }

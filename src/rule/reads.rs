@@ -1,6 +1,6 @@
 //! Lists the paths that each part of a rule reads.
 
-use super::{Action, Case, Rule, Step};
+use super::{Case, Rule, Step, StepKind};
 use crate::expr::{Path, Query, Test, Tree};
 
 #[derive(Default)]
@@ -75,13 +75,15 @@ impl Step {
         let mut reads = Reads::default();
         reads.tests(&self.when).trees(&self.each).tests(&self.ready);
         match &self.action {
-            Action::Var(tree) => reads.trees([tree]),
-            Action::Lookup(lookup) => {
+            StepKind::Var(tree) => reads.trees([tree]),
+            StepKind::Lookup(lookup) => {
                 reads.trees(&lookup.place.namespace).trees(&lookup.name).trees(&lookup.selector)
             }
-            Action::Check(check) => reads.tests([&check.require]).trees(&check.reason).trees(&check.message),
-            Action::Call(call) => reads.trees([&call.arguments]).tests(&call.tolerate),
-            Action::Child(child) => {
+            StepKind::Check(check) => {
+                reads.tests([&check.require]).trees(&check.reason).trees(&check.message)
+            }
+            StepKind::Call(call) => reads.trees([&call.arguments]).tests(&call.tolerate),
+            StepKind::Child(child) => {
                 reads.trees([&child.template]).trees(&child.owns).tests(&child.replace_when)
             }
         };

@@ -7,7 +7,7 @@ use super::basis::Basis;
 use super::format::{CALL, CHECK, CHILD, CONNECTORS, LOOKUP};
 use super::keys::Shape;
 use super::reader::{Reader, given};
-use super::{Action, Call, Check, Child, During, Lookup, Place, Reach, Section, Step};
+use super::{Call, Check, Child, During, Lookup, Place, Reach, Section, Step, StepKind};
 use crate::expr::Context;
 use crate::object::{Selector, hash_of};
 use crate::yaml::{Data, Entry, Node};
@@ -60,12 +60,12 @@ fn step(reader: &mut Reader, section: Section, entry: &Entry, positions: &Positi
     let locals: &[&str] = if each.is_some() { &[item, "index"] } else { &[] };
     let with_self = [locals, &["self"]].concat();
     let action = match section {
-        Section::Vars => reader.tree(Some(&entry.value), Context::default()).map(Action::Var),
-        Section::Lookups => Some(Action::Lookup(lookup(reader, node, locals))),
-        Section::Checks => check(reader, node, locals).map(Action::Check),
-        Section::Calls => call(reader, entry, locals, &with_self).map(Action::Call),
+        Section::Vars => reader.tree(Some(&entry.value), Context::default()).map(StepKind::Var),
+        Section::Lookups => Some(StepKind::Lookup(lookup(reader, node, locals))),
+        Section::Checks => check(reader, node, locals).map(StepKind::Check),
+        Section::Calls => call(reader, entry, locals, &with_self).map(StepKind::Call),
         Section::Children => {
-            child(reader, node, locals, &with_self).map(|child| Action::Child(Box::new(child)))
+            child(reader, node, locals, &with_self).map(|child| StepKind::Child(Box::new(child)))
         }
     };
     Some(Step {
@@ -90,7 +90,7 @@ fn step(reader: &mut Reader, section: Section, entry: &Entry, positions: &Positi
             None if section.is_lazy() => During::Always,
             _ => During::Reconcile,
         },
-        action: action.or_else(|| reader.tree(Some(&empty), Context::default()).map(Action::Var))?,
+        action: action.or_else(|| reader.tree(Some(&empty), Context::default()).map(StepKind::Var))?,
     })
 }
 

@@ -8,9 +8,9 @@ use serde_json::{Map, Value, json};
 
 use super::matching::{as_text, narrow};
 use super::names::Names;
-use crate::driver::Did;
-use crate::driver::fixtures::Passed;
-use crate::driver::server::{BOOKKEEPING, Server};
+use crate::driver::Action;
+use crate::driver::backend::memory::Passed;
+use crate::driver::backend::server::{BOOKKEEPING, Server};
 use crate::object::fields::is_empty;
 use crate::object::tracking::{self, RULE_LABEL};
 use crate::object::{Object, ObjectKey, items};
@@ -54,9 +54,9 @@ impl Observed<'_> {
         let actual = match key {
             "children" => return self.children(wanted),
             "objects" => return self.objects(wanted).map(|objects| objects.into_iter().collect()),
-            "created" => return self.changed(&[Did::Created, Did::Recreated], wanted),
-            "updated" => return self.changed(&[Did::Updated, Did::Repaired], wanted),
-            "deleted" => return self.changed(&[Did::Deleted, Did::Recreated], wanted),
+            "created" => return self.changed(&[Action::Created, Action::Recreated], wanted),
+            "updated" => return self.changed(&[Action::Updated, Action::Repaired], wanted),
+            "deleted" => return self.changed(&[Action::Deleted, Action::Recreated], wanted),
             "status" => {
                 let parent = self.server.get(&self.parent.clone()?);
                 parent.map(|parent| parent.value()["status"].clone()).unwrap_or_default()
@@ -135,10 +135,10 @@ impl Observed<'_> {
     }
 
     /// A set: the order of the expectation is kept, and does not count.
-    fn changed(&self, ways: &[Did], wanted: &Value) -> Result<Value, String> {
+    fn changed(&self, ways: &[Action], wanted: &Value) -> Result<Value, String> {
         let changes = self.passes.iter().flat_map(|passed| &passed.report.changes);
         let mut unnamed: BTreeSet<&ObjectKey> =
-            changes.filter(|change| ways.contains(&change.did)).map(|change| &change.key).collect();
+            changes.filter(|change| ways.contains(&change.action)).map(|change| &change.key).collect();
         let mut actual = Vec::new();
         for name in items(wanted) {
             if self.names.resolve(&as_text(name))?.is_some_and(|key| unnamed.remove(key)) {

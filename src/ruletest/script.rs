@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::matching::{as_text, narrow};
 use super::{format, names};
-use crate::driver::fixtures::Outside;
+use crate::driver::backend::memory::Outside;
 use crate::object::{ApiError, ErrorClass, Kind};
 use crate::plan::{Call, Reply, Verb};
 use crate::rule::reader::Reader;

@@ -74,7 +74,7 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// Finds or installs the programs, starts them, and waits until they serve.
     pub async fn start(mut options: Options) -> Result<Self> {
-        install_tls_provider();
+        crate::tls::install_provider();
         if let Some(path) = &mut options.audit_log {
             *path = std::path::absolute(&*path).context("find the audit log's folder")?;
         }
@@ -219,15 +219,6 @@ impl ControlPlane {
         tokio::time::sleep(PROBE_INTERVAL).await;
         Ok(())
     }
-}
-
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the provider that we build")]
-pub(crate) fn install_tls_provider() {
-    let mut provider = rustls::crypto::ring::default_provider();
-    // The default, P-384, makes each new connection cost as much as several passes.
-    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
-    // An error only says that a provider is installed already.
-    let _ = provider.install_default();
 }
 
 /// A free port below the range that the system hands out, so that no outgoing connection takes it

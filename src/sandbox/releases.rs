@@ -48,7 +48,7 @@ pub fn architecture() -> Result<&'static str> {
 }
 
 fn client(root: &str) -> Result<reqwest::Client> {
-    super::install_tls_provider();
+    crate::tls::install_provider();
     let mut builder = reqwest::Client::builder()
         .user_agent(concat!("krule/", env!("CARGO_PKG_VERSION")))
         .https_only(root.starts_with("https:"))

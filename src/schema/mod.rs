@@ -5,18 +5,18 @@
 
 mod builtin;
 mod catalog;
+mod conflicts;
 mod crd;
 mod model;
 mod openapi;
 mod probe;
 mod reads;
-mod rivals;
 mod types;
 mod writes;
 
 pub use catalog::Catalog;
+pub use conflicts::clashes;
 pub use crd::{DEFINED_BY_LABEL, definition};
-pub use rivals::clashes;
 
 use crate::rule::Rule;
 use crate::yaml::{Diagnostic, Node};

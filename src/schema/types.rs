@@ -8,7 +8,7 @@ use super::model::{Fields, Schema};
 use super::{Catalog, in_spec};
 use crate::expr::{Outline, Path, Segment, Tree};
 use crate::object::Kind;
-use crate::rule::{Action, Case, Rule, Section, Step};
+use crate::rule::{Case, Rule, Section, Step, StepKind};
 use crate::yaml::{Data, Entry, Node};
 
 pub struct Types<'a> {
@@ -100,7 +100,7 @@ impl<'a> Types<'a> {
         self.steps.borrow_mut().insert(at, Schema::Any);
         let schema = self.rule.steps.get(at).map_or(Schema::Any, |step| match (&step.each, &step.action) {
             (None, _) => self.element(step),
-            (Some(_), Action::Call(_)) => Schema::list(call(Some(self.item(step)))),
+            (Some(_), StepKind::Call(_)) => Schema::list(call(Some(self.item(step)))),
             (Some(_), _) => Schema::list(self.element(step)),
         });
         self.steps.borrow_mut().insert(at, schema.clone());
@@ -110,13 +110,13 @@ impl<'a> Types<'a> {
     /// The value of one run of a step.
     fn element(&self, step: &Step) -> Schema {
         match &step.action {
-            Action::Var(tree) if step.section == Section::Vars => in_spec(self.rule, &["vars", &step.name])
+            StepKind::Var(tree) if step.section == Section::Vars => in_spec(self.rule, &["vars", &step.name])
                 .map_or(Schema::Any, |node| self.value(node, tree, &Locals::default())),
-            Action::Lookup(lookup) if lookup.name.is_some() => self.kind(&lookup.place.kind),
-            Action::Lookup(lookup) => Schema::list(self.kind(&lookup.place.kind)),
-            Action::Child(child) => self.kind(&child.place.kind),
-            Action::Call(_) => call(None),
-            Action::Var(_) | Action::Check(_) => Schema::Any,
+            StepKind::Lookup(lookup) if lookup.name.is_some() => self.kind(&lookup.place.kind),
+            StepKind::Lookup(lookup) => Schema::list(self.kind(&lookup.place.kind)),
+            StepKind::Child(child) => self.kind(&child.place.kind),
+            StepKind::Call(_) => call(None),
+            StepKind::Var(_) | StepKind::Check(_) => Schema::Any,
         }
     }
 

@@ -7,7 +7,7 @@ use anstyle::Style;
 
 use super::versions::{Versions, restarts_pods};
 use crate::cli::terminal::{BAD, BOLD, DIM, GOOD, WARY, counted, diff, paint};
-use crate::driver::{Change, Did, Report};
+use crate::driver::{Action, Change, Report};
 use crate::object::Object;
 use crate::plan::{Phase, State, WITHHELD};
 use crate::rule::{Rule, Section};
@@ -17,7 +17,7 @@ const EXAMPLES: usize = 3;
 
 /// In the order of the output, which ends with what most needs a second look.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Action {
+enum Category {
     Create,
     Update,
     AddFinalizer,
@@ -30,18 +30,18 @@ enum Action {
     Fail,
 }
 
-impl Action {
-    fn of(did: Did) -> Option<Self> {
-        Some(match did {
-            Did::Marked | Did::Held => return None,
-            Did::Created => Self::Create,
-            Did::Updated | Did::Repaired => Self::Update,
-            Did::Recreated => Self::Recreate,
-            Did::Deleted => Self::Delete,
-            Did::Released => Self::Release,
-            Did::AddedFinalizer => Self::AddFinalizer,
-            Did::RemovedFinalizer => Self::RemoveFinalizer,
-            Did::WroteStatus => Self::WriteStatus,
+impl Category {
+    fn of(action: Action) -> Option<Self> {
+        Some(match action {
+            Action::Marked | Action::Held => return None,
+            Action::Created => Self::Create,
+            Action::Updated | Action::Repaired => Self::Update,
+            Action::Recreated => Self::Recreate,
+            Action::Deleted => Self::Delete,
+            Action::Released => Self::Release,
+            Action::AddedFinalizer => Self::AddFinalizer,
+            Action::RemovedFinalizer => Self::RemoveFinalizer,
+            Action::WroteStatus => Self::WriteStatus,
         })
     }
 
@@ -64,7 +64,7 @@ impl Action {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Likeness {
-    action: Action,
+    category: Category,
     rule: String,
     step: String,
     kind: String,
@@ -109,7 +109,7 @@ impl Findings {
         }
         for (key, hold) in &verdict.holds {
             let likeness = Likeness {
-                action: Action::Hold,
+                category: Category::Hold,
                 rule: rule.name.clone(),
                 step: String::new(),
                 kind: key.kind.name().into(),
@@ -120,7 +120,7 @@ impl Findings {
         }
         for failure in verdict.failures.iter().filter(|failure| !failure.is_hold()) {
             let likeness = Likeness {
-                action: Action::Fail,
+                category: Category::Fail,
                 rule: rule.name.clone(),
                 step: failure.step.clone(),
                 kind: parent.kind().name().into(),
@@ -138,17 +138,17 @@ impl Findings {
 
     /// Says whether there is anything to show of it.
     fn add_change(&mut self, rule: &Rule, report: &Report, change: &Change) -> bool {
-        let Some(action) = Action::of(change.did) else { return false };
+        let Some(category) = Category::of(change.action) else { return false };
         let (mut versions, secrets) = (Versions::of(rule, change), &report.verdict.secrets);
         // The server may prune or respell a status back to what it holds.
-        if action == Action::WriteStatus && versions.before == versions.after {
+        if category == Category::WriteStatus && versions.before == versions.after {
             return false;
         }
         if !self.show_secrets {
             versions.mask(secrets);
         }
         let likeness = Likeness {
-            action,
+            category,
             rule: rule.name.clone(),
             step: change.step.map(|at| rule.steps[at].id.clone()).unwrap_or_default(),
             kind: change.key.kind.name().into(),
@@ -181,13 +181,13 @@ impl Findings {
         if self.is_empty() {
             return paint(GOOD, format_args!("No changes for {parents}."));
         }
-        let mut actions: Vec<Action> = self.groups.keys().map(|likeness| likeness.action).collect();
-        actions.dedup();
-        let total = |action: Action| {
-            let (_, words, style) = action.wording();
-            paint(style, format_args!("{} {words}", self.count(|likeness| likeness.action == action)))
+        let mut categories: Vec<Category> = self.groups.keys().map(|likeness| likeness.category).collect();
+        categories.dedup();
+        let total = |category: Category| {
+            let (_, words, style) = category.wording();
+            paint(style, format_args!("{} {words}", self.count(|likeness| likeness.category == category)))
         };
-        let mut parts: Vec<String> = actions.into_iter().map(total).collect();
+        let mut parts: Vec<String> = categories.into_iter().map(total).collect();
         let restarts = self.count(|likeness| likeness.restarts_pods);
         if restarts > 0 {
             parts.push(paint(BAD, format_args!("pods restart in {}", counted(restarts, "workload"))));
@@ -201,9 +201,9 @@ impl Findings {
             .iter()
             .map(|(caveat, parents)| format!("{caveat} ({})", counted(*parents, "parent")));
         let refusals = rules.iter().filter_map(|rule| {
-            let count = |action| self.count(|likeness| likeness.rule == rule.name && likeness.action == action);
-            let (name, limit, held) = (&rule.name, rule.deletion_limit(), count(Action::Hold));
-            let (count, recreated) = (count(Action::Delete) + held, count(Action::Recreate));
+            let count = |category| self.count(|likeness| likeness.rule == rule.name && likeness.category == category);
+            let (name, limit, held) = (&rule.name, rule.deletion_limit(), count(Category::Hold));
+            let (count, recreated) = (count(Category::Delete) + held, count(Category::Recreate));
             if count > limit {
                 return Some(format!("rule {name}: a reload that deletes {count} children is refused, since `maxReloadDeletions` is {limit}"));
             }
@@ -219,8 +219,8 @@ impl Findings {
 }
 
 fn render_group(likeness: &Likeness, Group { names, sample }: &Group, name_all: bool) -> String {
-    let Likeness { action, rule, step, kind, restarts_pods, .. } = likeness;
-    let (heading, _, style) = action.wording();
+    let Likeness { category, rule, step, kind, restarts_pods, .. } = likeness;
+    let (heading, _, style) = category.wording();
     let subject = match names.as_slice() {
         [only] => format!("{kind} {only}"),
         _ => format!("{} × {kind}", names.len()),

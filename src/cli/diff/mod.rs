@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::flags::{CallFlags, ClusterFlags, RuleFlags};
 use super::terminal::{note, print};
 use super::{Exit, offline, preview};
-use crate::driver::preview::Preview;
+use crate::driver::backend::dry_run::DryRun;
 use crate::object::{ErrorClass, Name};
 use crate::plan::Presume;
 use findings::Findings;
@@ -46,7 +46,7 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     for mut preview in preview::open(&rules, &args.cluster, &args.cluster.namespaces, args.calls).await? {
         preview.presume = Presume::Changed;
         match preview.parents().await {
-            Ok(names) => survey(&preview, names, &mut findings).await?,
+            Ok(names) => examine(&preview, names, &mut findings).await?,
             Err(error) if error.class == ErrorClass::NotServed => {
                 note(format_args!("rule {} has no parents, since {error}", preview.rule().name));
             }
@@ -58,7 +58,7 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     if findings.is_empty() { Ok(()) } else { Err(Exit::Finding(String::new())) }
 }
 
-async fn survey(preview: &Preview, names: Vec<Name>, findings: &mut Findings) -> Result<(), Exit> {
+async fn examine(preview: &DryRun, names: Vec<Name>, findings: &mut Findings) -> Result<(), Exit> {
     let (bar, seed) = (progress(&preview.rule().name, names.len()), offline::seed()?);
     let pass = |name: Name| async move { preview.pass(&name, seed).await };
     let mut reports = stream::iter(names).map(pass).buffered(CONCURRENCY);

@@ -3,8 +3,8 @@
 use serde_json::{Map, Value, json};
 
 use crate::cli::masking;
-use crate::driver::server::extract;
-use crate::driver::{Change, Did};
+use crate::driver::backend::server::extract;
+use crate::driver::{Action, Change};
 use crate::object::tracking::MARKS;
 use crate::object::{Object, fields, items};
 use crate::plan::{MASK, Secrets};
@@ -19,20 +19,20 @@ pub struct Versions {
 impl Versions {
     pub fn of(rule: &Rule, change: &Change) -> Self {
         let (before, after) = (change.before.as_deref(), change.after.as_deref());
-        let [before, after] = match change.did {
-            Did::Updated | Did::Repaired => {
+        let [before, after] = match change.action {
+            Action::Updated | Action::Repaired => {
                 [before, after].map(|side| side.map(|object| whole(rule, object)))
             }
-            Did::Created | Did::Recreated => {
+            Action::Created | Action::Recreated => {
                 [before, after].map(|side| side.map(|object| applied(rule, object)))
             }
-            Did::WroteStatus => [before, after].map(|side| side.map(status)),
-            Did::Marked
-            | Did::Held
-            | Did::Deleted
-            | Did::Released
-            | Did::AddedFinalizer
-            | Did::RemovedFinalizer => [None, None],
+            Action::WroteStatus => [before, after].map(|side| side.map(status)),
+            Action::Marked
+            | Action::Held
+            | Action::Deleted
+            | Action::Released
+            | Action::AddedFinalizer
+            | Action::RemovedFinalizer => [None, None],
         };
         Self { before: before.unwrap_or_default(), after: after.unwrap_or_default() }
     }
@@ -58,9 +58,9 @@ pub fn restarts_pods(change: &Change) -> bool {
     let (Some(before), after) = (&change.before, &change.after) else { return false };
     let (kind, old) = (before.kind(), &before.value()["spec"]);
     let has_pods = old["template"]["spec"]["containers"].is_array();
-    match (change.did, after) {
-        (Did::Recreated, _) => has_pods || kind.is("", "Pod"),
-        (Did::Updated | Did::Repaired, Some(after)) => {
+    match (change.action, after) {
+        (Action::Recreated, _) => has_pods || kind.is("", "Pod"),
+        (Action::Updated | Action::Repaired, Some(after)) => {
             let new = &after.value()["spec"];
             let rolls_out = new["updateStrategy"]["type"] != "OnDelete"
                 && new["paused"] != true
@@ -184,18 +184,18 @@ mod tests {
             let text = format!("{{apiVersion: apps/v1, kind: {kind}, spec: {{template: {pod}, {rest}}}}}");
             Some(Arc::new(Object::from(from_str(&text).unwrap())))
         };
-        for (kind, did, image, rest, expected) in [
-            ("Deployment", Did::Updated, "b", "", true),
-            ("Deployment", Did::Updated, "a", "replicas: 2", false),
-            ("Deployment", Did::Updated, "b", "paused: true", false),
-            ("StatefulSet", Did::Repaired, "b", "updateStrategy: {type: OnDelete}", false),
-            ("StatefulSet", Did::Recreated, "a", "", true),
-            ("ReplicaSet", Did::Updated, "b", "", false),
+        for (kind, action, image, rest, expected) in [
+            ("Deployment", Action::Updated, "b", "", true),
+            ("Deployment", Action::Updated, "a", "replicas: 2", false),
+            ("Deployment", Action::Updated, "b", "paused: true", false),
+            ("StatefulSet", Action::Repaired, "b", "updateStrategy: {type: OnDelete}", false),
+            ("StatefulSet", Action::Recreated, "a", "", true),
+            ("ReplicaSet", Action::Updated, "b", "", false),
         ] {
             let (before, after) = (workload(kind, "a", ""), workload(kind, image, rest));
             let change =
-                Change { step: None, key: after.as_ref().unwrap().key(), did, intent: 0, before, after };
-            assert_eq!(restarts_pods(&change), expected, "{kind} {did:?} {rest}");
+                Change { step: None, key: after.as_ref().unwrap().key(), action, intent: 0, before, after };
+            assert_eq!(restarts_pods(&change), expected, "{kind} {action:?} {rest}");
         }
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::flags::{CallFlags, ClusterFlags, RuleFlags};
 use super::terminal::print;
 use super::{Exit, offline, preview};
-use crate::driver::fixtures::Passed;
+use crate::driver::backend::memory::Passed;
 use crate::object::{ErrorClass, Kind, KindInfo, Name, ObjectKey};
 use crate::rule::Rule;
 use tree::Explanation;

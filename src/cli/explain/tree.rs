@@ -7,8 +7,8 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use crate::cli::terminal::{BAD, BOLD, DIM, GOOD, WARY, paint};
-use crate::driver::fixtures::Passed;
-use crate::driver::{Change, Did, Report};
+use crate::driver::backend::memory::Passed;
+use crate::driver::{Action, Change, Report};
 use crate::plan::{Element, Failure, Phase, State, StepOutcome};
 use crate::rule::{Constants, Rule, Section};
 
@@ -96,7 +96,7 @@ impl Builder<'_> {
             object: element.key.as_ref().map(|key| secrets.mask(&key.to_string())),
             pending: changes
                 .rfind(|change| Some(&change.key) == element.key.as_ref())
-                .map(|change| change.did.as_str()),
+                .map(|change| change.action.as_str()),
             why: Some(secrets.mask(&element.why)).filter(|why| !why.is_empty()),
             error: element.failure.as_ref().map(|failure| match failure.source == failure.step {
                 true => format!("{}: {}", failure.reason, failure.message),
@@ -163,7 +163,7 @@ impl Explanation {
 fn is_real(change: &Change) -> bool {
     let [before, after] =
         [&change.before, &change.after].map(|side| side.as_ref().map(|object| object.value()));
-    ![Did::Marked, Did::Held].contains(&change.did) && before != after
+    ![Action::Marked, Action::Held].contains(&change.action) && before != after
 }
 
 fn why_ignored(rule: &Rule, report: &Report) -> String {
@@ -223,7 +223,7 @@ fn describe_each(elements: &[Run]) -> Vec<String> {
 fn describe(run: &Run) -> Vec<String> {
     let mut head = label(run.state);
     head.extend(run.object.iter().map(|object| format!(", {object}")));
-    head.extend(run.pending.map(|did| paint(WARY, format_args!(" (yet to be {did})"))));
+    head.extend(run.pending.map(|action| paint(WARY, format_args!(" (yet to be {action})"))));
     let one_line = |text: &String| text.split_whitespace().collect::<Vec<_>>().join(" ");
     let saw = run.saw.iter().map(|Sight { path, value }| {
         let Some(value) = value else { return paint(DIM, format_args!("  {path} is missing")) };

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use super::Role;
 use crate::cluster::header::Header;
-use crate::cluster::{Listener, Urgency};
+use crate::cluster::{EventHandler, Priority};
 use crate::object::tracking::{self, Owner, RULE_LABEL};
 use crate::object::{Name, Object, Packed, Packer, Selector};
 
@@ -24,7 +24,7 @@ struct Subscriber {
     names: Vec<String>,
     finalizers: Vec<String>,
     selector: Selector,
-    listener: Weak<dyn Listener>,
+    handler: Weak<dyn EventHandler>,
 }
 
 pub struct Contents {
@@ -48,9 +48,9 @@ impl Subscriber {
             || self.finalizers.iter().any(|name| parent.has_finalizer(name))
     }
 
-    fn tell(&self, tell: impl FnOnce(&dyn Listener)) {
-        if let Some(listener) = self.listener.upgrade() {
-            tell(&*listener);
+    fn tell(&self, tell: impl FnOnce(&dyn EventHandler)) {
+        if let Some(handler) = self.handler.upgrade() {
+            tell(&*handler);
         }
     }
 }
@@ -79,7 +79,7 @@ impl Contents {
         &mut self,
         names: Vec<String>,
         selector: Selector,
-        listener: Weak<dyn Listener>,
+        handler: Weak<dyn EventHandler>,
     ) -> (u64, bool) {
         let is_served = self
             .subscribers
@@ -87,7 +87,7 @@ impl Contents {
             .any(|known| known.selector.is_empty() || known.names == names && known.selector == selector);
         self.next_id += 1;
         let finalizers = names.iter().map(|name| tracking::finalizer(name)).collect();
-        self.subscribers.insert(self.next_id, Subscriber { names, finalizers, selector, listener });
+        self.subscribers.insert(self.next_id, Subscriber { names, finalizers, selector, handler });
         (self.next_id, self.passed_over && !is_served)
     }
 
@@ -122,7 +122,7 @@ impl Contents {
     }
 
     pub fn listed(&mut self, header: &Header, json: &[u8]) {
-        self.put(header, json, Urgency::Backlog);
+        self.put(header, json, Priority::Backlog);
     }
 
     /// A list sends no deletions, so what it left out is dropped here, unless we wrote it since.
@@ -145,7 +145,7 @@ impl Contents {
             self.deleted.remove(&*header.uid);
             self.remove_unless_newer(header);
         } else {
-            self.put(header, json, Urgency::Edited);
+            self.put(header, json, Priority::Edited);
         }
     }
 
@@ -153,7 +153,7 @@ impl Contents {
         let (name, revision) = (object.name(), header.revision());
         let seen = self.seen.get("").or_else(|| self.seen.get(name.namespace()));
         if revision > seen.copied().unwrap_or(0) {
-            self.put(header, json, Urgency::Edited);
+            self.put(header, json, Priority::Edited);
         }
         if let Some(entry) =
             self.entries.get(&name).filter(|entry| revision != 0 && entry.revision == revision)
@@ -179,10 +179,10 @@ impl Contents {
 
     /// Every pass that failed for want of this store can now go on.
     pub fn recovered(&self) {
-        self.subscribers.values().for_each(|subscriber| subscriber.tell(|listener| listener.wake_all()));
+        self.subscribers.values().for_each(|subscriber| subscriber.tell(|handler| handler.wake_all()));
     }
 
-    fn put(&mut self, header: &Header, json: &[u8], urgency: Urgency) {
+    fn put(&mut self, header: &Header, json: &[u8], priority: Priority) {
         let (name, revision) = (header.name(), header.revision());
         let is_old = revision != 0 && self.entries.get(&name).is_some_and(|entry| entry.revision >= revision);
         if is_old || self.deleted.contains_key(&*header.uid) {
@@ -209,11 +209,11 @@ impl Contents {
         );
         match self.role {
             Role::Parents => self.subscribers.values().for_each(|subscriber| {
-                subscriber.tell(|listener| {
+                subscriber.tell(|handler| {
                     if subscriber.wants(header) {
-                        listener.wake(&name, urgency, revision)
+                        handler.wake(&name, priority, revision)
                     } else {
-                        listener.lose(&name)
+                        handler.lose(&name)
                     }
                 });
             }),
@@ -221,7 +221,7 @@ impl Contents {
                 for owner in
                     owner.iter().chain(before.iter().filter(|before| Some(*before) != owner.as_ref()))
                 {
-                    self.wake_owner(owner, urgency.max(Urgency::Affected), revision);
+                    self.wake_owner(owner, priority.max(Priority::Affected), revision);
                 }
             }
         }
@@ -237,12 +237,11 @@ impl Contents {
     fn remove(&mut self, name: &Name, revision: u64) {
         match (self.take(name), self.role) {
             (Some(Entry { owner: Some(owner), .. }), _) => {
-                self.wake_owner(&owner, Urgency::Affected, revision)
+                self.wake_owner(&owner, Priority::Affected, revision)
             }
-            (Some(_), Role::Parents) => self
-                .subscribers
-                .values()
-                .for_each(|subscriber| subscriber.tell(|listener| listener.lose(name))),
+            (Some(_), Role::Parents) => {
+                self.subscribers.values().for_each(|subscriber| subscriber.tell(|handler| handler.lose(name)))
+            }
             _ => {}
         }
     }
@@ -255,12 +254,12 @@ impl Contents {
         Some(entry)
     }
 
-    fn wake_owner(&self, owner: &str, urgency: Urgency, revision: u64) {
+    fn wake_owner(&self, owner: &str, priority: Priority, revision: u64) {
         let Some((rule, parent)) = owner.split_once('/') else { return };
         for subscriber in
             self.subscribers.values().filter(|subscriber| subscriber.names.iter().any(|name| name == rule))
         {
-            subscriber.tell(|listener| listener.wake(&parent.into(), urgency, revision));
+            subscriber.tell(|handler| handler.wake(&parent.into(), priority, revision));
         }
     }
 }

@@ -29,8 +29,8 @@ pub async fn follow(cluster: Arc<Cluster>, store: Arc<Shared>) {
             store.contents.lock().clear();
         }
         // What was listed stays usable through a passing fault, since every write is guarded.
-        let is_passing = matches!(error.class, ErrorClass::Expired | ErrorClass::Unavailable);
-        if !(is_passing && *store.health.borrow() == Some(Ok(()))) {
+        let is_transient = matches!(error.class, ErrorClass::Expired | ErrorClass::Unavailable);
+        if !(is_transient && *store.health.borrow() == Some(Ok(()))) {
             store.health.send_replace(Some(Err(error)));
         }
         tokio::time::sleep(back_off(failures, Duration::from_millis(50), Duration::from_secs(4))).await;

@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::api::malformed;
 use super::header::Header;
-use super::{Cluster, Listener};
+use super::{Cluster, EventHandler};
 use crate::object::{ApiError, Kind, Name, Object, ObjectKey, Packed, Selector};
 use crate::plan::Objects;
 use contents::Contents;
@@ -72,9 +72,9 @@ impl Store {
         self: Arc<Self>,
         names: Vec<String>,
         selector: Selector,
-        listener: Weak<dyn Listener>,
+        handler: Weak<dyn EventHandler>,
     ) -> Subscription {
-        let (id, needs_relist) = self.shared.contents.lock().subscribe(names, selector, listener);
+        let (id, needs_relist) = self.shared.contents.lock().subscribe(names, selector, handler);
         if needs_relist {
             self.shared.health.send_replace(None);
             self.shared.relist.notify_one();

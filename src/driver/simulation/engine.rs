@@ -12,12 +12,12 @@ use super::model::{self, child_key, parent_key};
 use super::promises::{Deed, Evidence, check_converged};
 use super::scenario::{Drift, Event, Fault, Request, Start, Step};
 use super::version::Version;
-use crate::driver::server::Server;
+use crate::driver::backend::server::Server;
 use crate::driver::{self, Allowance, Backend};
 use crate::object::tracking::{OWNER_ANNOTATION, Owner, RULE_LABEL};
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey};
 use crate::plan::guard::{Case, Ruling};
-use crate::plan::{Call, Facts, Hints, Objects, Read, Reply, Write, Written};
+use crate::plan::{Call, Facts, Objects, PassCache, Read, Reply, Write, Written};
 use crate::rule::Rule;
 
 const MAX_ROUNDS: usize = 8;
@@ -33,7 +33,7 @@ pub struct Simulation {
     cache: BTreeMap<ObjectKey, Arc<Object>>,
     /// The cluster as the watches behind lookups last saw it.
     lookups: Server,
-    hints: HashMap<String, Hints>,
+    pass_cache: HashMap<String, PassCache>,
     allowance: Arc<Allowance>,
     passes: u8,
     /// Those that the server did not refuse as invalid, whether or not they succeeded.
@@ -43,7 +43,7 @@ pub struct Simulation {
 
 impl Simulation {
     pub fn play((start, steps): &(Start, Vec<Step>), guard: Guard) -> Result<(), String> {
-        let (version, history, cache, hints, allowance, passes, writes, broken) = Default::default();
+        let (version, history, cache, pass_cache, allowance, passes, writes, broken) = Default::default();
         let server = model::cluster(start);
         let lookups = server.clone();
         let mut this = Self {
@@ -53,7 +53,7 @@ impl Simulation {
             history,
             cache,
             lookups,
-            hints,
+            pass_cache,
             allowance,
             passes,
             writes,
@@ -120,7 +120,7 @@ impl Simulation {
     }
 
     fn restart(&mut self) {
-        self.hints.clear();
+        self.pass_cache.clear();
         self.allowance = Arc::default();
         self.deliver(|_| true);
         self.deliver_lookups();
@@ -146,11 +146,11 @@ impl Simulation {
         let Some(parent) = self.cache.get(&parent_key(name)).cloned() else { return Ok(()) };
         self.passes = self.passes.wrapping_add(1);
         let (rule, uid) = (self.version.rule(), parent.uid().to_owned());
-        let hints = self.hints.remove(&uid).unwrap_or_default();
+        let pass_cache = self.pass_cache.remove(&uid).unwrap_or_default();
         // Passes turn heavy at all sorts of points, which must change nothing.
         let light_work = usize::from(self.passes.wrapping_mul(37));
         let facts = Facts {
-            hints,
+            pass_cache,
             light_work,
             guard: self.guard,
             ..Facts::new(parent.clone(), Timestamp::UNIX_EPOCH, [self.passes; 32])
@@ -165,7 +165,7 @@ impl Simulation {
         if let Some(stalled) = verdict.failures.iter().find(|failure| failure.reason == "Stalled") {
             return Err(stalled.to_string());
         }
-        self.hints.insert(uid, verdict.hints);
+        self.pass_cache.insert(uid, verdict.pass_cache);
         if is_dead {
             self.restart();
         }
@@ -247,7 +247,7 @@ impl Backend for Faulty<'_> {
         model::check_served(server, kind).map(|()| server.kind(kind))
     }
 
-    async fn survey(&self, kind: &Kind) -> Result<Objects, ApiError> {
+    async fn bulk_read(&self, kind: &Kind) -> Result<Objects, ApiError> {
         self.request(Request::Children, |PassState { simulation, .. }, _| {
             Ok(simulation
                 .server

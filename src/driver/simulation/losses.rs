@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::model::{FOREIGN, Surroundings, parent_key};
 use super::promises::{Deed, ensure, maker};
 use super::version::{AMPLE, Edit, Version};
-use crate::driver::server::Server;
+use crate::driver::backend::server::Server;
 use crate::object::Object;
 
 const PASSWORD: &str = "/data/password";

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::scenario::{Drift, Event, Start};
-use crate::driver::server::Server;
+use crate::driver::backend::server::Server;
 use crate::object::hold::Hold;
 use crate::object::{ApiError, ErrorClass, Kind, Name, Object, ObjectKey, items, merge_patch};
 use crate::plan::{Operation, Write};
@@ -198,7 +198,7 @@ fn drift(server: &mut Server, key: &ObjectKey, how: Drift) {
         Drift::Resize if live.as_ref().is_some_and(|live| live.value().pointer(SIZE).is_some()) => {
             let mut manifest = bare(key);
             manifest["spec"] = json!({"resources": {"requests": {"storage": "5Gi"}}});
-            let operation = Operation::Apply { manifest, recreate: false, repair: false, keepsake: None };
+            let operation = Operation::Apply { manifest, recreate: false, repair: false, once_backup: None };
             server.write(&Write { key: key.clone(), live, operation }, "resizer").unwrap();
         }
         Drift::Resize => {}

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::losses::History;
 use super::model::{FOREIGN, SIZE, Surroundings, child_key, parent_key};
 use super::version::{Edit, Version};
-use crate::driver::server::Server;
+use crate::driver::backend::server::Server;
 use crate::object::{Object, ObjectKey};
 
 const STEPS: [&str; 12] =

@@ -35,7 +35,7 @@ impl Tracer {
         if endpoint.path() == "/" {
             endpoint.set_path("/v1/traces");
         }
-        crate::sandbox::install_tls_provider();
+        crate::tls::install_provider();
         let headers = parse_headers(&std::env::var(HEADERS_VARIABLE).unwrap_or_default())
             .ok_or_else(|| format!("write {HEADERS_VARIABLE} as NAME=VALUE,NAME=VALUE"))?;
         let mut client = reqwest::Client::builder()

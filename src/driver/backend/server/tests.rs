@@ -17,7 +17,7 @@ fn apply(
     manifest: &Value,
 ) -> Result<Arc<Object>, ErrorClass> {
     let operation =
-        Operation::Apply { manifest: manifest.clone(), recreate: false, repair: false, keepsake: None };
+        Operation::Apply { manifest: manifest.clone(), recreate: false, repair: false, once_backup: None };
     let write = Write { key: Object::from(manifest.clone()).key(), live: live.cloned(), operation };
     match server.write(&write, "us").map_err(|error| error.class)? {
         Written::Stored(object) => Ok(object),

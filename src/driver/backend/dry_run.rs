@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::live::{Binding, make_call};
-use super::{Backend, Report};
-use crate::cluster::{self, Cluster, Gate};
+use crate::cluster::{self, Cluster, WriteFence};
 use crate::connectors::Connectors;
+use crate::driver::{self, Backend, Report};
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query};
 use crate::plan::{Call, Facts, Objects, Operation, Presume, Read, Reply, Write, Written};
 use crate::rule::Rule;
@@ -18,7 +18,7 @@ use crate::rule::Rule;
 /// A running controller may write to the same objects meanwhile.
 const TRIES: usize = 3;
 
-pub struct Preview {
+pub struct DryRun {
     /// Its caches may cover only some namespaces.
     binding: Binding,
     /// Reaches any namespace.
@@ -30,7 +30,7 @@ pub struct Preview {
     pub explain: bool,
 }
 
-impl Preview {
+impl DryRun {
     /// Covers the parents in `namespaces`, or all of them if it is empty.
     pub fn new(
         rule: Arc<Rule>,
@@ -38,16 +38,16 @@ impl Preview {
         namespaces: &[String],
         connectors: Arc<Connectors>,
     ) -> Result<Self, ApiError> {
-        let connect = |namespaces: &[String], gate| {
+        let connect = |namespaces: &[String], fence| {
             let options = cluster::Options { namespaces: namespaces.into(), ..cluster::Options::default() };
-            Cluster::new(cluster::acting_for(&rule, config.clone()), options, gate)
+            Cluster::new(cluster::acting_for(&rule, config.clone()), options, fence)
         };
         let stays_home = !rule.parent.kind.is("", "Namespace")
             && rule.retired.is_empty()
             && rule.children().all(|(_, child)| child.place.namespace.is_none());
-        let caches = connect(if stays_home { namespaces } else { &[] }, Gate::closed())?;
+        let caches = connect(if stays_home { namespaces } else { &[] }, WriteFence::closed())?;
         Ok(Self {
-            cluster: connect(&[], Gate::open())?,
+            cluster: connect(&[], WriteFence::open())?,
             binding: Binding::unheard(rule, caches, connectors),
             answers: Mutex::default(),
             namespaces: namespaces.into(),
@@ -90,8 +90,8 @@ impl Preview {
                 explain: self.explain,
                 ..Facts::new(parent.clone(), Timestamp::now(), seed)
             };
-            let backend = DryRun { preview: self, parent, new_namespaces: Mutex::default() };
-            if !last.insert(super::run(self.rule(), &backend, facts).await).verdict.stale {
+            let backend = Pass { preview: self, parent, new_namespaces: Mutex::default() };
+            if !last.insert(driver::run(self.rule(), &backend, facts).await).verdict.stale {
                 break;
             }
         }
@@ -99,14 +99,14 @@ impl Preview {
     }
 }
 
-struct DryRun<'a> {
-    preview: &'a Preview,
+struct Pass<'a> {
+    preview: &'a DryRun,
     parent: Arc<Object>,
     /// Those that this pass would create.
     new_namespaces: Mutex<Vec<String>>,
 }
 
-impl Backend for DryRun<'_> {
+impl Backend for Pass<'_> {
     async fn is_terminating(&self, kind: &Kind, namespace: &str) -> bool {
         self.preview.cluster.is_terminating(kind, namespace).await
     }

@@ -12,12 +12,12 @@ use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
 use super::queue::Queue;
-use super::rehearsal::{Supplies, rehearse};
-use crate::driver::live::Binding;
-use crate::driver::{Did, Report, is_exposed};
+use crate::driver::backend::live::Binding;
+use crate::driver::backend::shadow::{Prefetch, shadow_pass};
+use crate::driver::{Action, Report, is_exposed};
 use crate::object::hold::Act;
 use crate::object::{ApiError, ErrorClass, Name, ObjectKey};
-use crate::plan::{self, Failure, Phase, Standing, State, Verb};
+use crate::plan::{self, Eligibility, Failure, Phase, State, Verb};
 use crate::rule::Rule;
 
 /// How many examples a message gives.
@@ -29,7 +29,7 @@ const MAX_THREADS: usize = 4;
 const BATCH: usize = 25;
 const PANICKED: &str = "a rehearsal panicked, which is a defect in krule";
 
-pub struct Trial {
+pub struct Preflight {
     pub old: Arc<Binding>,
     pub new: Arc<Binding>,
     /// The running rule's, for what it remembers of each parent.
@@ -39,7 +39,7 @@ pub struct Trial {
 /// The working parents on which a version was last found harmful. It is not cleared by their breaking
 /// for some other reason, which would only hide the harm.
 #[derive(Clone, Default)]
-pub struct Witnesses(HashSet<Name>);
+pub struct AffectedParents(HashSet<Name>);
 
 #[derive(Default)]
 struct Findings {
@@ -50,14 +50,14 @@ struct Findings {
     has_holds: bool,
     /// The UIDs of the children that the old version deletes too, and not for an edit of the rule.
     doomed: Vec<String>,
-    witnesses: HashSet<Name>,
+    affected: HashSet<Name>,
     /// A witness that can no longer tell.
     silenced: Option<Name>,
 }
 
-impl Trial {
+impl Preflight {
     /// Gives the UIDs of the children that both versions delete. The error says why the new one must not run.
-    pub async fn judge(self: &Arc<Self>, witnesses: &mut Witnesses) -> Result<Vec<String>, String> {
+    pub async fn judge(self: &Arc<Self>, affected: &mut AffectedParents) -> Result<Vec<String>, String> {
         let undecided = |error: ApiError| format!("it cannot be judged yet: {error}");
         wait_for_caches(&self.old).await.and(wait_for_caches(&self.new).await).map_err(undecided)?;
         if let Some(Err(error)) = self.new.parents.health()
@@ -66,21 +66,21 @@ impl Trial {
             return Err(format!("it could not follow its parents: {error}"));
         }
         super::rename::check(&self.old, &self.new.rule).await?;
-        let mut findings = self.examine_all(witnesses).await.map_err(undecided)?;
-        witnesses.0.extend(findings.witnesses.iter().cloned());
+        let mut findings = self.examine_all(affected).await.map_err(undecided)?;
+        affected.0.extend(findings.affected.iter().cloned());
         let doomed = std::mem::take(&mut findings.doomed);
         findings.objection(&self.new.rule).map_or(Ok(doomed), Err)
     }
 
-    async fn examine_all(self: &Arc<Self>, witnesses: &Witnesses) -> Result<Findings, ApiError> {
-        let (mut findings, supplies) = (Findings::default(), Arc::<[Supplies; 2]>::default());
-        let (mut names, witnesses) = (self.new.parents.names(), Arc::new(witnesses.clone()));
+    async fn examine_all(self: &Arc<Self>, affected: &AffectedParents) -> Result<Findings, ApiError> {
+        let (mut findings, prefetch) = (Findings::default(), Arc::<[Prefetch; 2]>::default());
+        let (mut names, affected) = (self.new.parents.names(), Arc::new(affected.clone()));
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
         for _ in 0..MAX_ROUNDS {
             // Rehearsals hardly ever wait, so on the engine's own thread they would hold up the passes.
             let start = |batch: Vec<Name>| {
-                let (trial, supplies, witnesses) = (self.clone(), supplies.clone(), witnesses.clone());
-                let examined = async move { trial.examine_batch(batch, &supplies, &witnesses).await };
+                let (preflight, prefetch, affected) = (self.clone(), prefetch.clone(), affected.clone());
+                let examined = async move { preflight.examine_batch(batch, &prefetch, &affected).await };
                 spawn_blocking(|| Handle::current().block_on(examined))
             };
             let batches: Vec<Vec<Name>> = names.chunks(BATCH).map(Vec::from).collect();
@@ -95,8 +95,8 @@ impl Trial {
                 return Ok(findings);
             }
             // The versions may act as different accounts.
-            for (supplies, binding) in supplies.iter().zip([&self.old, &self.new]) {
-                supplies.fetch(&binding.cluster).await?;
+            for (prefetch, binding) in prefetch.iter().zip([&self.old, &self.new]) {
+                prefetch.fetch(&binding.cluster).await?;
             }
         }
         Err(ApiError::unavailable("what it reads keeps changing"))
@@ -106,12 +106,12 @@ impl Trial {
     async fn examine_batch(
         &self,
         names: Vec<Name>,
-        supplies: &[Supplies; 2],
-        witnesses: &Witnesses,
+        prefetch: &[Prefetch; 2],
+        affected: &AffectedParents,
     ) -> Result<(Findings, Vec<Name>), ApiError> {
         let (mut findings, mut postponed) = (Findings::default(), Vec::new());
         for name in names {
-            if !self.examine(&name, supplies, witnesses, &mut findings).await? {
+            if !self.examine(&name, prefetch, affected, &mut findings).await? {
                 postponed.push(name);
             }
         }
@@ -122,26 +122,27 @@ impl Trial {
     async fn examine(
         &self,
         name: &Name,
-        [old_supplies, new_supplies]: &[Supplies; 2],
-        witnesses: &Witnesses,
+        [old_prefetch, new_prefetch]: &[Prefetch; 2],
+        affected: &AffectedParents,
         findings: &mut Findings,
     ) -> Result<bool, ApiError> {
         let parent = self.new.parents.get(name)?;
-        let Some(parent) = parent.filter(|parent| plan::standing(&self.new.rule, parent) == Standing::Live)
+        let Some(parent) =
+            parent.filter(|parent| plan::eligibility(&self.new.rule, parent) == Eligibility::Live)
         else {
             return Ok(true);
         };
-        let recollection = self.queue.as_ref().map(|queue| queue.recall(name)).unwrap_or_default();
-        let Some(mut new) = rehearse(&self.new, &parent, &recollection, new_supplies).await else {
+        let snapshot = self.queue.as_ref().map(|queue| queue.recall(name)).unwrap_or_default();
+        let Some(mut new) = shadow_pass(&self.new, &parent, &snapshot, new_prefetch).await else {
             return Ok(false);
         };
         new.verdict.failures.retain(|failure| !failure.is_hold());
-        let is_witness = witnesses.0.contains(name);
-        if new.verdict.failures.is_empty() && losses(&new).is_empty() && !is_witness {
+        let is_affected = affected.0.contains(name);
+        if new.verdict.failures.is_empty() && losses(&new).is_empty() && !is_affected {
             return Ok(true);
         }
         let mut old = match self.old.parents.get(name)?.filter(|old| old.uid() == parent.uid()) {
-            Some(parent) => match rehearse(&self.old, &parent, &recollection, old_supplies).await {
+            Some(parent) => match shadow_pass(&self.old, &parent, &snapshot, old_prefetch).await {
                 Some(old) => Some(old).filter(|old| old.verdict.phase == Phase::Reconciled),
                 None => return Ok(false),
             },
@@ -156,12 +157,13 @@ impl Trial {
         let failure = new.verdict.failures.iter().find(is_caused);
         let works_now = old.as_ref().is_some_and(|old| old.verdict.failures.is_empty());
         if works_now && (failure.is_some() || !caused.is_empty()) {
-            findings.witnesses.insert(name.clone());
-        } else if is_witness && !works_now && !new.verdict.failures.is_empty() {
+            findings.affected.insert(name.clone());
+        } else if is_affected && !works_now && !new.verdict.failures.is_empty() {
             findings.silenced = findings.silenced.take().max(Some(name.clone()));
         }
         findings.failures.extend(failure.map(|failure| (name.clone(), failure.clone())));
-        let deletions = old.iter().flat_map(|old| &old.changes).filter(|change| change.did == Did::Deleted);
+        let deletions =
+            old.iter().flat_map(|old| &old.changes).filter(|change| change.action == Action::Deleted);
         let doomed = deletions
             .filter_map(|change| change.before.as_ref())
             .filter(|child| !is_exposed(&self.old.rule, child));
@@ -194,12 +196,13 @@ impl Trial {
 
 /// A lasting error, such as a missing CRD, is the rule's to fail on. A passing one leaves no verdict.
 async fn wait_for_caches(binding: &Binding) -> Result<(), ApiError> {
-    let is_passing = |error: &ApiError| matches!(error.class, ErrorClass::Unavailable | ErrorClass::Expired);
+    let is_transient =
+        |error: &ApiError| matches!(error.class, ErrorClass::Unavailable | ErrorClass::Expired);
     for store in binding.children.values().chain([&binding.parents]) {
-        store.synced().await.err().filter(is_passing).map_or(Ok(()), Err)?;
+        store.synced().await.err().filter(is_transient).map_or(Ok(()), Err)?;
     }
     for kind in binding.rule.kinds() {
-        binding.cluster.kind(kind).await.err().filter(is_passing).map_or(Ok(()), Err)?;
+        binding.cluster.kind(kind).await.err().filter(is_transient).map_or(Ok(()), Err)?;
     }
     Ok(())
 }
@@ -241,8 +244,11 @@ fn worked(rule: &Rule, old: &Report, failure: &Failure) -> bool {
 
 /// Whether the failure may be only that a pretended child lacks what the server would fill in.
 fn is_artefact(rule: &Rule, report: &Report, failure: &Failure) -> bool {
-    let mut created =
-        report.changes.iter().filter(|change| change.did == Did::Created).filter_map(|change| change.step);
+    let mut created = report
+        .changes
+        .iter()
+        .filter(|change| change.action == Action::Created)
+        .filter_map(|change| change.step);
     created.any(|child| match rule.steps.iter().find(|step| step.id == failure.source) {
         Some(step) => {
             failure.verb == Verb::Check && step.reads().iter().any(|path| rule.step_of(path) == Some(child))
@@ -264,7 +270,7 @@ impl Findings {
         self.losses.extend(more.losses);
         self.has_holds |= more.has_holds;
         self.doomed.extend(more.doomed);
-        self.witnesses.extend(more.witnesses);
+        self.affected.extend(more.affected);
         // The same one each time, whichever thread was last.
         self.silenced = self.silenced.take().max(more.silenced);
     }

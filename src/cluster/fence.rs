@@ -15,7 +15,7 @@ enum Permit {
 
 /// Checked just before every write and call.
 #[derive(Clone)]
-pub struct Gate(Arc<watch::Sender<Permit>>);
+pub struct WriteFence(Arc<watch::Sender<Permit>>);
 
 impl Permit {
     fn is_valid(&self) -> bool {
@@ -27,7 +27,7 @@ impl Permit {
     }
 }
 
-impl Gate {
+impl WriteFence {
     pub fn open() -> Self {
         Self(Arc::new(watch::Sender::new(Permit::Always)))
     }

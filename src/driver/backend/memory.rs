@@ -9,11 +9,11 @@ use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
 use super::server::Server;
-use super::{Allowance, Backend, Report};
+use crate::driver::{self, Allowance, Backend, Report};
 use crate::object::tracking::{self, PARENT_LABEL, RULE_LABEL};
 use crate::object::{ApiError, Kind, KindInfo, Name, Object, Target};
 use crate::plan::{
-    self, Call, Facts, Hints, Objects, Operation, Presume, Read, Reply, Standing, Verb, Write, Written,
+    self, Call, Eligibility, Facts, Objects, Operation, PassCache, Presume, Read, Reply, Verb, Write, Written,
 };
 use crate::rule::{Rule, Step};
 
@@ -37,7 +37,7 @@ pub struct World {
     pub explain: bool,
     seed: [u8; 32],
     /// By rule and parent UID.
-    memories: HashMap<(String, String), (Hints, Results)>,
+    memories: HashMap<(String, String), (PassCache, Results)>,
     /// By the rule's version.
     allowances: HashMap<String, Allowance>,
 }
@@ -71,7 +71,7 @@ impl World {
                 for key in keys {
                     let parent = self.server.get(&key).cloned();
                     if let Some(parent) =
-                        parent.filter(|parent| plan::standing(rule, parent) != Standing::Ignored)
+                        parent.filter(|parent| plan::eligibility(rule, parent) != Eligibility::Ignored)
                     {
                         passes.push(Passed { rule: rule.clone(), report: self.pass(rule, parent, outside) });
                     }
@@ -83,7 +83,7 @@ impl World {
         }
         let last = passes.iter().rev().find_map(|passed| Some((passed, passed.report.changes.last()?)));
         let last = last.map(|(passed, change)| {
-            let change = format!("{} {}", change.did.as_str(), change.key);
+            let change = format!("{} {}", change.action.as_str(), change.key);
             format!("; last, {}: {}", passed.rule.name, passed.report.verdict.secrets.mask(&change))
         });
         Err(format!("the rules still write after {MAX_ROUNDS} passes{}", last.unwrap_or_default()))
@@ -98,9 +98,10 @@ impl World {
     pub fn pass(&mut self, rule: &Rule, parent: Arc<Object>, outside: &dyn Outside) -> Report {
         let next = digest(&SHA256, &self.seed);
         self.seed.iter_mut().zip(next.as_ref()).for_each(|(byte, next)| *byte = *next);
-        let (hints, results) = self.memories.entry((rule.name.clone(), parent.uid().into())).or_default();
+        let (pass_cache, results) =
+            self.memories.entry((rule.name.clone(), parent.uid().into())).or_default();
         let facts = Facts {
-            hints: std::mem::take(hints),
+            pass_cache: std::mem::take(pass_cache),
             presume: self.presume,
             explain: self.explain,
             ..Facts::new(parent, self.server.now, self.seed)
@@ -108,8 +109,8 @@ impl World {
         let (server, allowance) =
             (Mutex::new(&mut self.server), self.allowances.entry(rule.version.clone()).or_default());
         let backend = Fixtures { rule, server, results: Mutex::new(results), allowance, outside };
-        let mut report = futures::executor::block_on(super::run(rule, &backend, facts));
-        *hints = std::mem::take(&mut report.verdict.hints);
+        let mut report = futures::executor::block_on(driver::run(rule, &backend, facts));
+        *pass_cache = std::mem::take(&mut report.verdict.pass_cache);
         report
     }
 }

@@ -1,4 +1,4 @@
-//! Fuzzes the parser that `PARSER` names. `fuzz/run` builds and starts it.
+//! Fuzzes the parser that `PARSER` names. `tests/fuzz/run` builds and starts it.
 
 #![no_main]
 

@@ -7,21 +7,27 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::memory::Recollection;
 use crate::cluster::{Answers, Cluster};
-use crate::driver::live::{Binding, reply_key};
+use crate::driver::backend::live::{Binding, Remembered, reply_key};
 use crate::driver::{self, Backend, Report};
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query, merge_patch};
-use crate::plan::{Call, Facts, Objects, Operation, Purpose, Read, Reply, Write, Written};
+use crate::plan::{Call, Facts, Objects, Operation, PassCache, Purpose, Read, Reply, Write, Written};
 
-/// What rehearsals read and no cache holds. It is fetched for all parents at once, between rounds.
+/// The part of what the controller remembers of a parent that changes what a pass plans.
 #[derive(Default)]
-pub struct Supplies {
+pub struct ParentSnapshot {
+    pub pass_cache: PassCache,
+    pub replies: HashMap<u64, Remembered>,
+}
+
+/// What shadow passes read and no cache holds. It is fetched for all parents at once, between rounds.
+#[derive(Default)]
+pub struct Prefetch {
     answers: Mutex<Answers>,
     wanted: Mutex<HashSet<Query>>,
 }
 
-impl Supplies {
+impl Prefetch {
     /// Fails if the API server did, since that says nothing about the rule.
     pub async fn fetch(&self, cluster: &Cluster) -> Result<(), ApiError> {
         let mut by_kind: HashMap<Kind, Vec<Query>> = HashMap::new();
@@ -38,32 +44,34 @@ impl Supplies {
     }
 }
 
-struct Rehearsal<'a> {
+struct Shadow<'a> {
     binding: &'a Binding,
     parent: &'a Arc<Object>,
-    recollection: &'a Recollection,
-    supplies: &'a Supplies,
+    snapshot: &'a ParentSnapshot,
+    prefetch: &'a Prefetch,
     written: Mutex<HashMap<ObjectKey, Arc<Object>>>,
-    lacks_supplies: Mutex<bool>,
+    needs_prefetch: Mutex<bool>,
 }
 
-/// `None` if it read something that [`Supplies::fetch`] has yet to get.
-pub async fn rehearse(
+/// `None` if it read something that [`Prefetch::fetch`] has yet to get.
+pub async fn shadow_pass(
     binding: &Binding,
     parent: &Arc<Object>,
-    recollection: &Recollection,
-    supplies: &Supplies,
+    snapshot: &ParentSnapshot,
+    prefetch: &Prefetch,
 ) -> Option<Report> {
-    let (written, lacks_supplies) = Default::default();
-    let backend = Rehearsal { binding, parent, recollection, supplies, written, lacks_supplies };
+    let (written, needs_prefetch) = Default::default();
+    let backend = Shadow { binding, parent, snapshot, prefetch, written, needs_prefetch };
     // Nothing that is drawn is stored, so any seed will do.
-    let facts =
-        Facts { hints: recollection.hints.clone(), ..Facts::new(parent.clone(), Timestamp::now(), [0; 32]) };
+    let facts = Facts {
+        pass_cache: snapshot.pass_cache.clone(),
+        ..Facts::new(parent.clone(), Timestamp::now(), [0; 32])
+    };
     let report = driver::run(&binding.rule, &backend, facts).await;
-    (!backend.lacks_supplies.into_inner()).then_some(report)
+    (!backend.needs_prefetch.into_inner()).then_some(report)
 }
 
-impl Backend for Rehearsal<'_> {
+impl Backend for Shadow<'_> {
     async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
         self.binding.cluster.kind(kind).await
     }
@@ -73,15 +81,15 @@ impl Backend for Rehearsal<'_> {
     }
 
     async fn read(&self, Read { query, .. }: &Read) -> Result<Objects, ApiError> {
-        let supplied = self.supplies.answers.lock().get(query).cloned();
+        let supplied = self.prefetch.answers.lock().get(query).cloned();
         let known = match supplied {
             _ if *query == Query::one(&self.parent.key()) => Some(vec![self.parent.clone()]),
             Some(answer) => Some(answer?),
             None => self.binding.cluster.cached(query),
         };
         let Some(mut found) = known else {
-            self.supplies.wanted.lock().insert(query.clone());
-            *self.lacks_supplies.lock() = true;
+            self.prefetch.wanted.lock().insert(query.clone());
+            *self.needs_prefetch.lock() = true;
             return Err(ApiError::unavailable("not read yet"));
         };
         for object in self.written.lock().values().filter(|object| query.matches(object)) {
@@ -110,7 +118,7 @@ impl Backend for Rehearsal<'_> {
     }
 
     async fn call(&self, call: &Call) -> Reply {
-        let remembered = self.recollection.replies.get(&reply_key(&self.binding.rule, call));
+        let remembered = self.snapshot.replies.get(&reply_key(&self.binding.rule, call));
         remembered.map_or(Reply::Withheld, |remembered| remembered.reply.clone())
     }
 }

@@ -15,14 +15,14 @@ use tokio::time::Instant;
 use tracing::{error, info, warn};
 
 use super::Services;
-use super::memory::Memory;
-use super::metrics::Census;
+use super::parent_state::ParentState;
 use super::queue::Schedule;
-use crate::driver::live::{Binding, Live};
-use crate::driver::{self, Did, Report};
+use crate::driver::backend::live::{Binding, Live};
+use crate::driver::{self, Action, Report};
 use crate::object::{ApiError, Name};
 use crate::plan::{Facts, Phase};
 use crate::rule::Rule;
+use crate::telemetry::metrics::ParentCounts;
 
 /// A pass that takes longer than this gives its worker to the next parent, and runs on beside it.
 const SLOW: Duration = Duration::from_secs(2);
@@ -32,8 +32,8 @@ pub const LEFT_IN_PLACE: &str =
 
 /// What a rule's passes have found.
 #[derive(Default)]
-pub struct Vitals {
-    pub census: Arc<Census>,
+pub struct RuleStats {
+    pub counts: Arc<ParentCounts>,
     pub last_error: Mutex<Option<LastError>>,
 }
 
@@ -44,7 +44,7 @@ pub struct LastError {
     message: String,
 }
 
-impl Vitals {
+impl RuleStats {
     fn note(&self, parent: &Name, message: String) {
         let time = format!("{:.0}", Timestamp::now());
         *self.last_error.lock() = Some(LastError { time, parent: parent.to_string(), message });
@@ -55,13 +55,13 @@ impl Vitals {
 pub async fn run(
     binding: &Binding,
     services: &Services,
-    vitals: &Vitals,
+    stats: &RuleStats,
     name: &Name,
-    memory: Memory,
+    memory: ParentState,
     worker: [OwnedSemaphorePermit; 2],
-) -> (Option<Memory>, Schedule) {
+) -> (Option<ParentState>, Schedule) {
     let outcome =
-        AssertUnwindSafe(reconcile(binding, services, vitals, name, memory, worker)).catch_unwind().await;
+        AssertUnwindSafe(reconcile(binding, services, stats, name, memory, worker)).catch_unwind().await;
     let cause = match outcome {
         Ok(Ok(done)) => return done,
         Ok(Err(error)) => error.message,
@@ -69,9 +69,9 @@ pub async fn run(
     };
     error!(rule = binding.rule.name, parent = %name, error = cause, "failed");
     services.metrics.defect(&binding.rule.name);
-    vitals.note(name, cause);
+    stats.note(name, cause);
     (
-        Some(Memory::default()),
+        Some(ParentState::default()),
         Schedule { again_at: Some(Instant::now() + RETRY_AFTER_DEFECT), ..Schedule::default() },
     )
 }
@@ -79,15 +79,15 @@ pub async fn run(
 async fn reconcile(
     binding: &Binding,
     services: &Services,
-    vitals: &Vitals,
+    stats: &RuleStats,
     name: &Name,
-    mut memory: Memory,
+    mut memory: ParentState,
     worker: [OwnedSemaphorePermit; 2],
-) -> Result<(Option<Memory>, Schedule), ApiError> {
+) -> Result<(Option<ParentState>, Schedule), ApiError> {
     let (rule, started) = (&*binding.rule, std::time::Instant::now());
     let Some(parent) = binding.parents.get(name)? else { return Ok((None, Schedule::default())) };
     if memory.uid != parent.uid() {
-        memory = Memory::of(parent.uid());
+        memory = ParentState::of(parent.uid());
     }
     let now = Instant::now();
     if let Some(resumes) = memory.fights.pause(rule, &parent, now) {
@@ -96,7 +96,7 @@ async fn reconcile(
     let seed = generate(&SystemRandom::new())
         .map_err(|_| ApiError::unavailable("the system has no source of randomness"))?;
     let facts = Facts {
-        hints: std::mem::take(&mut memory.hints),
+        pass_cache: std::mem::take(&mut memory.pass_cache),
         fight: memory.fights.failure(now).map(|(failure, _)| failure.clone()),
         ..Facts::new(parent.clone(), Timestamp::now(), seed.expose())
     };
@@ -117,10 +117,10 @@ async fn reconcile(
         services.tracer.iter().for_each(|tracer| tracer.record(rule, &report, started));
     }
     if !report.verdict.stale {
-        memory.counted = vitals.census.count(&report);
+        memory.counted = stats.counts.count(&report);
     }
     if let Some(failure) = report.verdict.failures.first() {
-        vitals.note(name, failure.to_string());
+        stats.note(name, failure.to_string());
     }
     let (schedule, is_fighting) = memory.learn(rule, &mut report, traces);
 
@@ -138,14 +138,14 @@ async fn reconcile(
 
 fn log_changes(rule: &Rule, parent: &Name, report: &Report) {
     for change in &report.changes {
-        let did = change.did.as_str();
-        match change.did {
-            Did::AddedFinalizer | Did::RemovedFinalizer | Did::WroteStatus => {
-                info!(rule = rule.name, %parent, "{did}")
+        let action = change.action.as_str();
+        match change.action {
+            Action::AddedFinalizer | Action::RemovedFinalizer | Action::WroteStatus => {
+                info!(rule = rule.name, %parent, "{action}")
             }
             _ => {
                 let object = report.verdict.secrets.mask(&change.key.to_string());
-                info!(rule = rule.name, %parent, step = change.step.map(|at| &rule.steps[at].id), object, "{did}")
+                info!(rule = rule.name, %parent, step = change.step.map(|at| &rule.steps[at].id), object, "{action}")
             }
         }
     }

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::{Allowance, Backend};
-use crate::cluster::{Cluster, Interest, Listener, Subscription, Urgency, back_off};
+use crate::cluster::{Cluster, EventHandler, Interest, Priority, Subscription, back_off};
 use crate::connectors::{CallError, Connectors};
+use crate::driver::{Allowance, Backend};
 use crate::object::{ApiError, Kind, KindInfo, Name, Object, hash_of, revision};
 use crate::plan::{Call, Objects, Read, Reply, Write, Written};
 use crate::rule::Rule;
@@ -23,7 +23,7 @@ pub struct Binding {
     pub parents: Subscription,
     pub children: HashMap<Kind, Subscription>,
     pub allowance: Allowance,
-    listener: Weak<dyn Listener>,
+    handler: Weak<dyn EventHandler>,
 }
 
 impl Binding {
@@ -31,12 +31,12 @@ impl Binding {
         rule: Arc<Rule>,
         cluster: Arc<Cluster>,
         connectors: Arc<Connectors>,
-        listener: Weak<dyn Listener>,
+        handler: Weak<dyn EventHandler>,
     ) -> Self {
-        let parents = cluster.parents(&rule, listener.clone());
-        let follow = |kind: &Kind| (kind.clone(), cluster.children(kind, &rule, listener.clone()));
+        let parents = cluster.parents(&rule, handler.clone());
+        let follow = |kind: &Kind| (kind.clone(), cluster.children(kind, &rule, handler.clone()));
         let children = rule.tracked_kinds().into_iter().map(follow).collect();
-        Self { rule, cluster, connectors, parents, children, allowance: Allowance::default(), listener }
+        Self { rule, cluster, connectors, parents, children, allowance: Allowance::default(), handler }
     }
 
     /// A binding whose caches wake nobody.
@@ -57,8 +57,8 @@ impl Binding {
 
 enum Nobody {}
 
-impl Listener for Nobody {
-    fn wake(&self, _: &Name, _: Urgency, _: u64) {}
+impl EventHandler for Nobody {
+    fn wake(&self, _: &Name, _: Priority, _: u64) {}
     fn lose(&self, _: &Name) {}
     fn wake_all(&self) {}
 }
@@ -108,7 +108,7 @@ impl<'a> Live<'a> {
     }
 
     async fn dial(&self, call: &Call) -> Reply {
-        if !self.binding.cluster.api().gate().is_open() {
+        if !self.binding.cluster.api().fence().is_open() {
             return Reply::Withheld;
         }
         self.calling.notify_one();
@@ -146,7 +146,7 @@ impl Backend for Live<'_> {
         Some(&self.binding.allowance)
     }
 
-    async fn survey(&self, kind: &Kind) -> Result<Objects, ApiError> {
+    async fn bulk_read(&self, kind: &Kind) -> Result<Objects, ApiError> {
         self.binding.cluster.made_by(&self.binding.rule, kind).await
     }
 
@@ -184,7 +184,7 @@ impl Backend for Live<'_> {
         let cluster = &self.binding.cluster;
         let Some(span) = read.watch else { return cluster.fetch(&read.query).await };
         let interest =
-            cluster.interest(&read.query, span, self.binding.listener.clone(), self.parent.name()).await?;
+            cluster.interest(&read.query, span, self.binding.handler.clone(), self.parent.name()).await?;
         let answer =
             cluster.explain_absence(&read.query.kind, cluster.answer(&interest, read.fresh).await).await;
         self.traces.lock().interests.push(interest);

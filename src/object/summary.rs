@@ -8,7 +8,7 @@ use super::{ObjectKey, hash_of, items};
 
 /// There is one for each cached object, so UIDs are kept as hashes.
 #[derive(Clone)]
-pub struct Gist {
+pub struct Summary {
     pub version: u64,
     pub controller: Option<u64>,
     /// `rule/step`
@@ -17,7 +17,7 @@ pub struct Gist {
     pub is_ready: bool,
 }
 
-impl Gist {
+impl Summary {
     pub fn of(key: &ObjectKey, value: &Value) -> Self {
         let metadata = &value["metadata"];
         let text = |field: &str| metadata[field].as_str().unwrap_or_default();

@@ -8,14 +8,14 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::fight::Fights;
-use super::metrics::Counted;
 use super::queue::Schedule;
 use crate::cluster::{Interest, back_off};
-use crate::driver::live::{Remembered, Traces};
-use crate::driver::{Did, Report};
+use crate::driver::backend::live::{Remembered, Traces};
+use crate::driver::{Action, Report};
 use crate::object::revision;
-use crate::plan::Hints;
+use crate::plan::PassCache;
 use crate::rule::Rule;
+use crate::telemetry::metrics::Counted;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
@@ -24,9 +24,9 @@ const BURST: u32 = 20;
 const PACE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
-pub struct Memory {
+pub struct ParentState {
     pub uid: String,
-    pub hints: Hints,
+    pub pass_cache: PassCache,
     pub replies: HashMap<u64, Remembered>,
     /// A hash of the troubles last logged, so that a retry does not repeat them.
     pub troubles: u64,
@@ -36,13 +36,6 @@ pub struct Memory {
     failures: u32,
     conflicts: u32,
     writes: Streak,
-}
-
-/// The part of a memory that changes what a pass plans.
-#[derive(Default)]
-pub struct Recollection {
-    pub hints: Hints,
-    pub replies: HashMap<u64, Remembered>,
 }
 
 /// How often something has happened with no long gap.
@@ -63,7 +56,7 @@ impl Streak {
     }
 }
 
-impl Memory {
+impl ParentState {
     pub fn of(uid: &str) -> Self {
         Self { uid: uid.into(), ..Self::default() }
     }
@@ -73,7 +66,7 @@ impl Memory {
         let now = Instant::now();
         let next_round = self.fights.note(rule, report, now);
         let verdict = &mut report.verdict;
-        self.hints = std::mem::take(&mut verdict.hints);
+        self.pass_cache = std::mem::take(&mut verdict.pass_cache);
         // The new interests were taken first, so a watch that both need never stops.
         self.interests = traces.interests;
         self.interests.shrink_to_fit();
@@ -82,12 +75,12 @@ impl Memory {
         self.failures = if has_failed { self.failures.saturating_add(1) } else { 0 };
         self.conflicts = if verdict.stale { self.conflicts.saturating_add(1) } else { 0 };
 
-        let did = |did| report.changes.iter().any(|change| change.did == did);
+        let did = |action| report.changes.iter().any(|change| change.action == action);
         let is_hasty = self.writes.note(!report.changes.is_empty(), now, PACE * 2) > BURST;
         let not_before = next_round.or(is_hasty.then(|| now + PACE));
 
         let mut echoes = traces.revisions;
-        if verdict.read_status && did(Did::WroteStatus) && self.failures == 0 {
+        if verdict.read_status && did(Action::WroteStatus) && self.failures == 0 {
             // That write is news to the next pass; but a status that feeds on itself is paced.
             echoes.retain(|echo| *echo != revision(report.parent.resource_version()) || is_hasty);
         }

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::driver::Report;
-use crate::driver::fixtures::World;
-use crate::driver::server::Server;
+use crate::driver::backend::memory::World;
+use crate::driver::backend::server::Server;
 use crate::object::{Kind, Name, ObjectKey};
 use crate::rule::{Rule, files};
 use crate::ruletest::Script;

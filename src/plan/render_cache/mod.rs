@@ -12,10 +12,10 @@ use serde_json::Value;
 
 use super::pass::Pass;
 use super::scope::Reader;
-use super::{Met, Way};
+use super::{RenderMemo, WriteKind};
 use crate::expr::{Path, Segment, Tree};
 use crate::object::{Object, ObjectKey, hash_of};
-use crate::rule::Action;
+use crate::rule::StepKind;
 
 /// All that one rendering depends on but the live object, as it was when the rendering began.
 #[derive(Clone, Copy)]
@@ -43,10 +43,10 @@ impl Pass<'_> {
     /// Whether an earlier pass found that this very object meets these inputs. If so, the next will know too.
     pub fn was_met(&self, inputs: &Inputs, live: &Object) -> bool {
         let key = inputs.with(live);
-        let Some(&met) = self.facts.hints.met.get(&key) else { return false };
+        let Some(&memo) = self.facts.pass_cache.memos.get(&key) else { return false };
         // Or a parent that is over the limit of work would get further with each pass.
-        self.progress.spent.update(|spent| spent.saturating_add(met.work));
-        self.progress.hints.borrow_mut().accept(live, met.fingerprint, Some((key, met)));
+        self.progress.spent.update(|spent| spent.saturating_add(memo.work));
+        self.progress.pass_cache.borrow_mut().accept(live, memo.fingerprint, Some((key, memo)));
         true
     }
 
@@ -56,7 +56,7 @@ impl Pass<'_> {
         // Only a rendering finds out that a child of another kind holds a secret, and must be masked.
         let hides_secret = reader.is_step_tainted() && !key.kind.is("", "Secret");
         // Vars that settled before that write saw another parent.
-        let is_parent_replaced = self.written(&self.facts.parent.key(), Way::Finalizers).is_some()
+        let is_parent_replaced = self.written(&self.facts.parent.key(), WriteKind::Finalizers).is_some()
             && !self.rule.always_finalizes();
         let is_whole = progress.lookups_read.get() == inputs.lookups_read
             && !(reader.has_read_uncached()
@@ -68,8 +68,8 @@ impl Pass<'_> {
 
     /// Notes that the object needs no write. `inputs` come from [`Self::rendered_from`].
     pub fn accept(&self, fingerprint: u64, inputs: Option<Inputs>, live: &Object) {
-        let met = inputs.map(|inputs| (inputs.with(live), Met { fingerprint, work: inputs.work }));
-        self.progress.hints.borrow_mut().accept(live, fingerprint, met);
+        let memo = inputs.map(|inputs| (inputs.with(live), RenderMemo { fingerprint, work: inputs.work }));
+        self.progress.pass_cache.borrow_mut().accept(live, fingerprint, memo);
     }
 
     /// Of a var's or child's text, and of all that it reads.
@@ -80,8 +80,8 @@ impl Pass<'_> {
             return hash;
         }
         let trees = match &step.action {
-            Action::Var(tree) => [Some(tree), None, None, None, None],
-            Action::Child(child) => [
+            StepKind::Var(tree) => [Some(tree), None, None, None, None],
+            StepKind::Child(child) => [
                 Some(&child.template),
                 child.owns.as_ref(),
                 step.each.as_ref(),
@@ -126,7 +126,7 @@ impl Pass<'_> {
     /// Rules often give a short name to the whole spec, so such a var counts only as far as it is read.
     fn hash_var(&self, at: usize, rest: &[Segment], hasher: &mut DefaultHasher) -> Option<()> {
         let step = &self.rule.steps[at];
-        let alias = if let Action::Var(tree) = &step.action { tree.alias() } else { None };
+        let alias = if let StepKind::Var(tree) = &step.action { tree.alias() } else { None };
         match alias.filter(|alias| alias.root == "parent" && !alias.reaches_parent_status()) {
             Some(alias) => {
                 (step.digest, narrow(self.facts.parent.value(), alias.segments.iter().chain(rest)))

@@ -11,7 +11,11 @@ use crate::yaml::Diagnostic;
 
 impl Engine {
     /// `on_disk` holds the rules that are meant to run beside this one.
-    pub(super) async fn vet(&self, rule: &Rule, on_disk: &BTreeMap<String, Arc<Rule>>) -> Result<(), String> {
+    pub(super) async fn validate(
+        &self,
+        rule: &Rule,
+        on_disk: &BTreeMap<String, Arc<Rule>>,
+    ) -> Result<(), String> {
         let cluster = self.cluster_for(rule).map_err(|error| error.message)?;
         let mut catalog = Catalog::of_rules([rule].into_iter().chain(on_disk.values().map(Arc::as_ref)));
         let mut mistakes = catalog.check_with_cluster(cluster.api(), rule).await;
@@ -20,7 +24,7 @@ impl Engine {
             // A reload may still be refused for other reasons, so its runner writes the CRD later. It also
             // tries again after any failure here.
             let is_running = rule.names().any(|name| self.runners.lock().contains_key(name));
-            let mode = if is_running { Mode::Rehearse } else { Mode::Write };
+            let mode = if is_running { Mode::DryRun } else { Mode::Write };
             if let Err(Setback::Refused(mistake)) = define::establish(&cluster, rule, mode).await {
                 mistakes.push(mistake);
             }

@@ -21,14 +21,14 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Services {
     /// Whether passes may run.
-    pub(super) fn is_on_duty(&self) -> bool {
+    pub(super) fn is_leading(&self) -> bool {
         // In this order, since an election makes the engine unprepared before it opens the gate.
-        self.gate.is_open() && *self.is_prepared.borrow()
+        self.fence.is_open() && *self.is_prepared.borrow()
     }
 
-    pub(super) async fn on_duty(&self) {
-        while !self.is_on_duty() {
-            self.gate.opened().await;
+    pub(super) async fn leading(&self) {
+        while !self.is_leading() {
+            self.fence.opened().await;
             _ = self.is_prepared.subscribe().wait_for(|is_prepared| *is_prepared).await;
         }
     }
@@ -62,12 +62,12 @@ impl Election {
 }
 
 impl Engine {
-    pub(super) fn stand(self: &Arc<Self>, lease: Option<(Name, Duration)>) -> Result<Election, Error> {
+    pub(super) fn campaign(self: &Arc<Self>, lease: Option<(Name, Duration)>) -> Result<Election, Error> {
         let Some((name, duration)) = lease else {
             self.services.is_prepared.send_replace(true);
             return Ok(Election(None));
         };
-        let mut lease = Lease::new(self.config.clone(), name.clone(), duration, self.services.gate.clone())?;
+        let mut lease = Lease::new(self.config.clone(), name.clone(), duration, self.services.fence.clone())?;
         let ((resign, resigned), (fail, failed)) = (oneshot::channel(), oneshot::channel());
         let engine = self.clone();
         let on_elected = move || {
@@ -141,7 +141,7 @@ impl Engine {
             self.unsaved.notified().await;
             let mut failures = 0;
             loop {
-                self.services.on_duty().await;
+                self.services.leading().await;
                 let Err(error) = self.save().await else { break };
                 failures += 1;
                 if failures == 1 {
@@ -155,7 +155,7 @@ impl Engine {
 
     /// Saves the rules as they are at the call. A standby saves nothing.
     pub(super) fn save(&self) -> impl Future<Output = Result<(), ApiError>> {
-        let state = self.state.as_ref().filter(|_| self.services.is_on_duty());
+        let state = self.state.as_ref().filter(|_| self.services.is_leading());
         let edits = self.edits.lock();
         let rules: Vec<Arc<Rule>> = self.last_good(&edits).into_values().collect();
         // A saved version that this process cannot use may be of use to the next.

@@ -10,7 +10,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
-use crate::driver::{Change, Did, Report};
+use crate::driver::{Action, Change, Report};
 use crate::plan::Phase;
 use crate::rule::Rule;
 
@@ -55,19 +55,19 @@ pub struct Reading {
 
 /// How many of a rule's parents are in each state, and how many of their children the guard holds.
 #[derive(Default)]
-pub struct Census {
+pub struct ParentCounts {
     parents: [AtomicI64; PARENT_STATES.len()],
     held: AtomicI64,
 }
 
 /// Keeps one parent in the census until it is dropped.
 pub struct Counted {
-    census: Arc<Census>,
+    counts: Arc<ParentCounts>,
     state: usize,
     held: i64,
 }
 
-impl Census {
+impl ParentCounts {
     pub fn count(self: &Arc<Self>, report: &Report) -> Option<Counted> {
         let state = match &report.verdict.phase {
             Phase::Ignored | Phase::Released => return None,
@@ -81,7 +81,7 @@ impl Census {
         let held = report.verdict.holds.len().try_into().unwrap_or_default();
         self.parents[state].fetch_add(1, Ordering::Relaxed);
         self.held.fetch_add(held, Ordering::Relaxed);
-        Some(Counted { census: self.clone(), state, held })
+        Some(Counted { counts: self.clone(), state, held })
     }
 
     pub fn held(&self) -> i64 {
@@ -95,8 +95,8 @@ impl Census {
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        self.census.parents[self.state].fetch_sub(1, Ordering::Relaxed);
-        self.census.held.fetch_sub(self.held, Ordering::Relaxed);
+        self.counts.parents[self.state].fetch_sub(1, Ordering::Relaxed);
+        self.counts.held.fetch_sub(self.held, Ordering::Relaxed);
     }
 }
 
@@ -199,7 +199,7 @@ impl Metrics {
         }
         for change in &report.changes {
             let step = change.step.map_or_else(|| ("step", part_behind(change, report)), step);
-            let action = change.did.as_str().replace(' ', "_");
+            let action = change.action.as_str().replace(' ', "_");
             self.writes.get_or_create(&labels([name, step, ("action", &action)])).inc();
         }
         for &(at, succeeded) in calls {
@@ -248,9 +248,9 @@ impl Metrics {
 
 /// The key of the rule behind a write that no step asked for.
 fn part_behind(change: &Change, report: &Report) -> &'static str {
-    match change.did {
-        Did::WroteStatus => "status",
-        Did::Deleted | Did::Released if !report.parent.is_deleting() => "retired",
+    match change.action {
+        Action::WroteStatus => "status",
+        Action::Deleted | Action::Released if !report.parent.is_deleting() => "retired",
         _ => "finalizer",
     }
 }

@@ -29,12 +29,12 @@ mod tests {
 
     #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
     async fn other_tasks_run_beside_heavy_work() {
-        let heavy = tokio::spawn(async {
+        let offloaded = tokio::spawn(async {
             let turn = super::turn().await;
             let (sender, receiver) = std::sync::mpsc::channel();
             tokio::spawn(async move { sender.send(()) });
             turn.run(|| receiver.recv_timeout(Duration::from_secs(60)))
         });
-        assert_eq!(heavy.await.unwrap(), Ok(()));
+        assert_eq!(offloaded.await.unwrap(), Ok(()));
     }
 }
