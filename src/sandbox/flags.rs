@@ -11,6 +11,7 @@ use super::{Controllers, Options};
 /// etcd asks for no password, so it listens on Unix sockets in the private folder and on no port.
 /// It insists that their names look like `host:port`.
 pub const ETCD_SOCKET: &str = "localhost:1";
+pub const ETCD_DATA: &str = "etcd";
 const ETCD_PEER_SOCKET: &str = "localhost:2";
 
 const HOUSEKEEPING: &str =
@@ -19,7 +20,7 @@ const HOUSEKEEPING: &str =
 pub fn etcd() -> Vec<String> {
     vec![
         "--name=sandbox".into(),
-        "--data-dir=etcd".into(),
+        format!("--data-dir={ETCD_DATA}"),
         format!("--listen-client-urls=unix://{ETCD_SOCKET}"),
         format!("--advertise-client-urls=unix://{ETCD_SOCKET}"),
         format!("--listen-peer-urls=unix://{ETCD_PEER_SOCKET}"),

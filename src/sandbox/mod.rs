@@ -158,6 +158,15 @@ impl ControlPlane {
         self.wait_for(Program::Etcd, "/api/v1/namespaces/default").await
     }
 
+    /// Kills the API server and etcd, lets `work` back up or replace etcd's folder, and starts both again.
+    pub async fn with_etcd_data(&self, work: impl FnOnce(&Path)) -> Result<()> {
+        self.supervisor.stop(Program::ApiServer.name());
+        self.supervisor.stop(Program::Etcd.name());
+        work(&self.directory().join(flags::ETCD_DATA));
+        self.launch_etcd().await?;
+        self.restart_api_server().await
+    }
+
     /// Starts kube-controller-manager anew, if the options ask for one. Its garbage collector then knows
     /// every kind; left alone, it looks for new kinds twice a minute.
     pub fn restart_controller_manager(&self) -> Result<()> {

@@ -49,10 +49,7 @@ impl Supervisor {
 
     /// Starts a program in the folder, after killing the one that runs under this name.
     pub fn launch(&self, name: &'static str, program: &Path, flags: &[String]) -> Result<()> {
-        let mut running = self.running.lock();
-        if let Some(previous) = running.remove(name) {
-            kill(previous);
-        }
+        self.stop(name);
         let step = format!("start {}", program.display());
         let log_path = self.directory().join(format!("{name}.log"));
         let log = File::options().create(true).append(true).open(log_path).context(&step)?;
@@ -64,8 +61,12 @@ impl Supervisor {
             .stdin(Stdio::null())
             .stdout(log.try_clone().context(&step)?)
             .stderr(log);
-        running.insert(name, command.spawn().context(&step)?);
+        self.running.lock().insert(name, command.spawn().context(&step)?);
         Ok(())
+    }
+
+    pub fn stop(&self, name: &str) {
+        self.running.lock().remove(name).into_iter().for_each(kill);
     }
 
     /// A program that ended by itself, if any did.

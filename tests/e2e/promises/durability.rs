@@ -230,9 +230,11 @@ fn restarts_of_the_api_server_and_etcd_under_load_lose_and_double_nothing() {
     };
     let created = interrupt(&|| t.restart_api_server(), 1);
     assert_eq!(interrupt(&|| t.restart_etcd(), 2), created);
-    // An outage may swallow every answer about a Secret, so some can be missing here.
-    let is_kept = |token: &String| created.iter().any(|(_, kept)| kept == token);
-    assert!(tokens_stored(&engine).iter().all(|(_, token)| is_kept(token)));
+    // An outage may swallow every answer about a Secret, so a calm round follows, in which all are answered.
+    assert_eq!(run_round(&t, 3, || {}), created);
+    let stored: Vec<String> = tokens_stored(&engine).into_iter().map(|(_, token)| token).collect();
+    assert_eq!(stored.len(), 40, "{stored:#?}");
+    assert!(stored.iter().all(|token| created.iter().any(|(_, kept)| kept == token)));
     t.delete("Secret", "a-0");
     t.wait("Secret", "a-0");
     assert_no_deletes(&engine);

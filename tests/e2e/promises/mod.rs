@@ -2,6 +2,7 @@
 //! `docs/guarantees.md` states them.
 
 mod bad_edits;
+mod blindness;
 mod deletion;
 mod durability;
 mod guard;

@@ -14,6 +14,7 @@ use super::wait::wait_some;
 pub(super) enum Effect {
     Status(u16),
     StatusAfter(u16),
+    Rewrite(fn(&mut Value)),
     ResetBefore,
     ResetAfter,
     Hold,
@@ -104,6 +105,11 @@ impl Trigger {
     /// Lets the request take effect, then answers with this status.
     pub fn status_after(self, status: u16) -> Fault {
         self.cause(Effect::StatusAfter(status))
+    }
+
+    /// Edits the API server's answer.
+    pub fn rewrite(self, edit: fn(&mut Value)) -> Fault {
+        self.cause(Effect::Rewrite(edit))
     }
 
     /// Closes the connection; the API server hears nothing.

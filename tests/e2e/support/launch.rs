@@ -54,7 +54,7 @@ pub struct EngineBuilder<'t> {
     pub(super) arguments: Vec<String>,
     variables: Vec<(String, String)>,
     token: String,
-    direct: bool,
+    kubeconfig: Option<PathBuf>,
     pub(super) is_least_privileged: bool,
 }
 
@@ -71,7 +71,7 @@ impl Test {
             arguments: Vec::new(),
             variables: Vec::new(),
             token: self.cluster.admin.token.clone(),
-            direct: false,
+            kubeconfig: None,
             is_least_privileged: false,
         }
     }
@@ -148,8 +148,14 @@ impl<'t> EngineBuilder<'t> {
     }
 
     /// Goes straight to the API server, over TLS. The proxy then sees nothing.
-    pub fn direct(mut self) -> Self {
-        self.direct = true;
+    pub fn direct(self) -> Self {
+        let kubeconfig = self.test.kubeconfig_for(&self.token);
+        self.kubeconfig(kubeconfig)
+    }
+
+    /// The same, with this kubeconfig.
+    pub fn kubeconfig(mut self, path: impl Into<PathBuf>) -> Self {
+        self.kubeconfig = Some(path.into());
         self
     }
 
@@ -169,8 +175,7 @@ impl<'t> EngineBuilder<'t> {
     }
 
     pub(super) fn command(&self, proxy: &Proxy) -> Command {
-        let kubeconfig =
-            if self.direct { self.test.kubeconfig_for(&self.token) } else { proxy.kubeconfig().into() };
+        let kubeconfig = self.kubeconfig.as_deref().unwrap_or(proxy.kubeconfig());
         let mut command = cut_off(&self.program);
         command.arg("run").arg("--kubeconfig").arg(kubeconfig).arg("--rules").arg(&self.rules);
         command.args(["--listen", "127.0.0.1:0", "--log-format", "json"]);

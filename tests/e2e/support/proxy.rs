@@ -262,6 +262,7 @@ async fn exchange(state: Arc<State>, incoming: http::Request<Incoming>) -> Optio
         match fault.effect() {
             Effect::Status(status) => return refuse(status),
             Effect::Delay(delay) => tokio::time::sleep(delay).await,
+            Effect::Rewrite(_) => {}
             Effect::Hold if fault.released().await => {}
             _ => return None,
         }
@@ -291,7 +292,13 @@ async fn exchange(state: Arc<State>, incoming: http::Request<Incoming>) -> Optio
         if request.is_watch() && status == 429 {
             state.put_off.lock().insert(request.path.clone(), Instant::now());
         }
-        let bytes = response.bytes().await.ok()?;
+        let mut bytes = response.bytes().await.ok()?;
+        if let Some(Effect::Rewrite(edit)) = fault.as_ref().map(Fault::effect) {
+            let mut answer = serde_json::from_slice(&bytes).unwrap();
+            edit(&mut answer);
+            bytes = answer.to_string().into();
+            reply.headers_mut()?.remove("content-length");
+        }
         answered(status, bytes.len());
         whole(bytes)
     };

@@ -160,9 +160,28 @@ impl Test {
         block_on(self.plane().restart_etcd()).unwrap();
     }
 
+    /// Takes a snapshot of etcd, in place of any earlier one.
+    pub fn back_up_etcd(&self) {
+        self.assert_private();
+        block_on(self.plane().with_etcd_data(|data| copy_folder(data, &self.directory.join("snapshot"))))
+            .unwrap();
+    }
+
+    /// Goes back to the snapshot, and to its revision.
+    pub fn restore_etcd(&self) {
+        self.assert_private();
+        block_on(self.plane().with_etcd_data(|data| copy_folder(&self.directory.join("snapshot"), data)))
+            .unwrap();
+    }
+
     fn assert_private(&self) {
         assert_eq!(Arc::strong_count(&self.cluster), 1, "other tests use this cluster; use Test::private()");
     }
+}
+
+fn copy_folder(from: &Path, to: &Path) {
+    _ = std::fs::remove_dir_all(to);
+    assert!(std::process::Command::new("cp").arg("-Rp").args([from, to]).status().unwrap().success());
 }
 
 impl Drop for Test {
