@@ -8,10 +8,12 @@ mod cluster;
 mod connectors;
 mod controller;
 mod driver;
+mod engine;
 mod expr;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
+mod lifecycle;
 mod object;
 mod plan;
 mod rbac;

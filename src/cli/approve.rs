@@ -44,8 +44,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<(), Exit> {
     let options = cluster::Options { namespaces: args.cluster.namespaces.clone(), ..Default::default() };
-    let cluster =
-        Cluster::new(args.cluster.config().await?, options, WriteFence::open()).map_err(Exit::trouble)?;
+    let cluster = Cluster::new(args.cluster.access()?, options, WriteFence::open());
     let held = find(&cluster, &args).await?;
     if held.is_empty() {
         say(format_args!("Nothing is held for rule `{}`.", args.rule));

@@ -4,10 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
-
 use super::Exit;
-use crate::cluster::{Api, Url, WriteFence};
+use crate::cluster::{Access, Api, Url, WriteFence};
 use crate::connectors::{Destination, Guard};
 use crate::expr::parse_duration;
 use crate::rule::{Rule, Setting};
@@ -73,32 +71,19 @@ pub struct ClusterFlags {
 
 impl ClusterFlags {
     /// Also gives a client that can only read, and has had an answer.
-    pub async fn connect(&self) -> Result<(kube::Config, Api), Exit> {
-        let config = self.config().await?;
-        let api = Api::new(config.clone(), WriteFence::closed()).map_err(Exit::trouble)?;
+    pub async fn connect(&self) -> Result<(Access, Api), Exit> {
+        let access = self.access()?;
+        let api = Api::new(access.clone(), WriteFence::closed());
         api.get(&Url::path("/version")).await.map_err(Exit::trouble)?;
-        Ok((config, api))
+        Ok((access, api))
     }
 
-    pub async fn config(&self) -> Result<kube::Config, Exit> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let unusable = |error: &dyn std::fmt::Display| {
+    pub fn access(&self) -> Result<Access, Exit> {
+        Access::load(self.kubeconfig.as_deref(), self.context.as_deref()).map_err(|error| {
             Exit::Trouble(format!(
                 "no cluster to talk to: {error}\nGive `--kubeconfig FILE`, or try `krule sandbox`."
             ))
-        };
-        match &self.kubeconfig {
-            Some(file) => {
-                let kubeconfig = Kubeconfig::read_from(file).map_err(|error| unusable(&error))?;
-                kube::Config::from_custom_kubeconfig(kubeconfig, &options)
-                    .await
-                    .map_err(|error| unusable(&error))
-            }
-            None if self.context.is_some() => {
-                kube::Config::from_kubeconfig(&options).await.map_err(|error| unusable(&error))
-            }
-            None => kube::Config::infer().await.map_err(|error| unusable(&error)),
-        }
+        })
     }
 }
 

@@ -18,7 +18,7 @@ pub async fn open(
     namespaces: &[String],
     calls: CallFlags,
 ) -> Result<Vec<DryRun>, Exit> {
-    let (config, api) = cluster.connect().await?;
+    let (access, api) = cluster.connect().await?;
     let mut catalog = Catalog::of_rules(rules.iter().map(Arc::as_ref));
     let mut problems = Vec::new();
     for rule in rules {
@@ -29,6 +29,6 @@ pub async fn open(
         return Err(report(&problems));
     }
     let connectors = Arc::new(Connectors::new(calls.guard()));
-    let open = |rule: &Arc<Rule>| DryRun::new(rule.clone(), config.clone(), namespaces, connectors.clone());
-    rules.iter().map(open).collect::<Result<_, _>>().map_err(Exit::trouble)
+    let open = |rule: &Arc<Rule>| DryRun::new(rule.clone(), &access, namespaces, connectors.clone());
+    Ok(rules.iter().map(open).collect())
 }

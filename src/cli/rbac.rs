@@ -125,9 +125,8 @@ async fn catalog(args: &Args, rules: &[Arc<Rule>]) -> Result<Catalog, Exit> {
     let missing: Vec<&Kind> =
         rules.iter().flat_map(|rule| rule.kinds()).filter(|kind| catalog.find(kind).is_none()).collect();
     let Some(first) = missing.first() else { return Ok(catalog) };
-    let config = args.cluster.config().await.map_err(|_| unknown(first, "there is no cluster to ask"))?;
-    let cluster =
-        Cluster::new(config, cluster::Options::default(), WriteFence::closed()).map_err(Exit::trouble)?;
+    let access = args.cluster.access().map_err(|_| unknown(first, "there is no cluster to ask"))?;
+    let cluster = Cluster::new(access, cluster::Options::default(), WriteFence::closed());
     for kind in missing {
         let info = cluster.kind(kind).await.map_err(|error| unknown(kind, &error.message))?;
         catalog.add(kind.group(), kind.name(), &info.plural, info.namespaced);

@@ -53,8 +53,7 @@ struct Release {
 pub async fn run(args: Args) -> Result<(), Exit> {
     let rule = load(&args)?;
     let options = cluster::Options { namespaces: args.cluster.namespaces.clone(), ..Default::default() };
-    let cluster =
-        Cluster::new(args.cluster.config().await?, options, WriteFence::open()).map_err(Exit::trouble)?;
+    let cluster = Cluster::new(args.cluster.access()?, options, WriteFence::open());
     let (kinds, mut unsearched) = match &rule {
         Some(rule) => {
             let kind = rule.parent.kind.clone();

@@ -8,9 +8,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::Exit;
 use super::flags::{CallFlags, ClusterFlags, RuleFlags, duration};
 use super::logging::LogFlags;
-use crate::controller::DEFAULT_WORKERS;
+use crate::engine::DEFAULT_WORKERS;
 use crate::object::{Name, Selector};
-use crate::{cluster, controller};
+use crate::{cluster, engine};
 
 const SHORTEST_LEASE: Duration = Duration::from_secs(2);
 const LONGEST_LEASE: Duration = Duration::from_secs(3600);
@@ -111,15 +111,15 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     let shutdown = shutdown()?;
     let (RuleFlags { rules, settings }, fleet) = (args.rules, args.fleet);
     let rules = match fleet.state {
-        Some(_) => controller::read(rules, settings),
-        None => controller::load(rules, settings)?,
+        Some(_) => engine::read(rules, settings),
+        None => engine::load(rules, settings)?,
     };
-    let config = args.cluster.config().await?;
-    let home = fleet.system_namespace.unwrap_or_else(|| config.default_namespace.clone());
+    let access = args.cluster.access()?;
+    let home = fleet.system_namespace.unwrap_or_else(|| access.namespace().into());
     let lease = Name::new(&home, &cluster::lease_name(&fleet.lease_name, fleet.shard_selector.as_deref()));
     let at_home = |name: Name| if name.namespace().is_empty() { Name::new(&home, name.name()) } else { name };
-    let options = controller::Options {
-        config,
+    let options = engine::Options {
+        access,
         lease: fleet.leader_elect.then_some((lease, fleet.lease_duration)),
         state: fleet.state.map(at_home),
         otlp_endpoint: args.otlp_endpoint,
@@ -134,7 +134,7 @@ pub async fn run(args: Args) -> Result<(), Exit> {
         workers: args.workers.into(),
         pass_timeout: args.pass_timeout,
     };
-    Ok(controller::run(rules, options, shutdown).await?)
+    Ok(engine::run(rules, options, shutdown).await?)
 }
 
 /// Ends at SIGTERM or Ctrl-C. The handlers are in place as soon as this returns.
@@ -149,10 +149,10 @@ pub fn shutdown() -> Result<impl Future<Output = ()>, Exit> {
     })
 }
 
-impl From<controller::Error> for Exit {
-    fn from(error: controller::Error) -> Self {
+impl From<engine::Error> for Exit {
+    fn from(error: engine::Error) -> Self {
         match error {
-            controller::Error::NoRules => Self::Finding(error.to_string()),
+            engine::Error::NoRules => Self::Finding(error.to_string()),
             _ => Self::trouble(error),
         }
     }

@@ -11,8 +11,9 @@ use super::logging::LogFlags;
 use super::offline::objects_in;
 use super::run::{address, shutdown};
 use super::terminal::report;
+use crate::cluster::Access;
 use crate::connectors::Guard;
-use crate::controller;
+use crate::engine;
 use crate::rule::{Setting, files};
 use crate::sandbox::{ControlPlane, Options};
 
@@ -73,11 +74,11 @@ pub async fn run(args: Args) -> Result<(), Exit> {
         objects.extend(embedded(EXAMPLE_OBJECTS)?);
         None
     } else {
-        Some(controller::load(args.rules.clone(), args.settings.clone())?)
+        Some(engine::load(args.rules.clone(), args.settings.clone())?)
     };
     // The engine would define these kinds too, but only after their objects had been applied.
-    let rules = given.iter().flat_map(|given| given.files.values()).flat_map(|file| &file.loaded.rules);
-    objects.extend(rules.filter_map(|rule| crate::schema::definition(rule)));
+    let listing = given.as_ref().map(|given| given.listing()).unwrap_or_default();
+    objects.extend(listing.rules().filter_map(|rule| crate::schema::definition(rule)));
     for path in &args.apply {
         objects.extend(objects_in(path)?);
     }
@@ -98,11 +99,12 @@ pub async fn run(args: Args) -> Result<(), Exit> {
             std::fs::create_dir(&folder)
                 .and_then(|()| std::fs::write(&example, EXAMPLE_RULE))
                 .map_err(Exit::trouble)?;
-            controller::load(vec![folder], args.settings)?
+            engine::load(vec![folder], args.settings)?
         }
     };
-    let options = controller::Options::new(plane.config(), Guard::loopback_only(), args.listen);
-    Ok(controller::run(rules, options, shutdown).await?)
+    let access = Access::load(Some(plane.kubeconfig()), None).map_err(Exit::trouble)?;
+    let options = engine::Options::new(access, Guard::loopback_only(), args.listen);
+    Ok(engine::run(rules, options, shutdown).await?)
 }
 
 pub fn embedded(texts: &[(&str, &str)]) -> Result<Vec<Value>, Exit> {

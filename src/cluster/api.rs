@@ -1,5 +1,6 @@
 //! Single requests, each with a deadline, and their errors.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -7,11 +8,12 @@ use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use serde::Serialize;
 use serde_json::Value;
-use tower::ServiceExt;
+use tokio::time::Instant;
 
-use super::WriteFence;
-use super::client::{Body, Client};
+use super::client::Client;
 use super::coalesce::UnderWay;
+use super::transport::Body;
+use super::{Access, ApiStats, WriteFence};
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, items};
 
 /// Admission webhooks may take 30 seconds, and the server's own error says more than ours could.
@@ -22,6 +24,30 @@ pub(super) const JSON: &str = "application/json";
 pub const APPLY: &str = "application/apply-patch+yaml";
 pub const MERGE_PATCH: &str = "application/merge-patch+json";
 pub const JSON_PATCH: &str = "application/json-patch+json";
+
+/// What a request does, in the words of RBAC.
+#[derive(Clone, Copy)]
+pub(super) enum Verb {
+    Get,
+    List,
+    Watch,
+    Create,
+    Patch,
+    Delete,
+}
+
+impl Verb {
+    fn name_and_method(self) -> (&'static str, Method) {
+        match self {
+            Self::Get => ("get", Method::GET),
+            Self::List => ("list", Method::GET),
+            Self::Watch => ("watch", Method::GET),
+            Self::Create => ("create", Method::POST),
+            Self::Patch => ("patch", Method::PATCH),
+            Self::Delete => ("delete", Method::DELETE),
+        }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Url(String);
@@ -66,13 +92,22 @@ impl Url {
 
 #[derive(Clone)]
 pub struct Api {
-    client: Client,
+    client: Arc<Client>,
     fence: WriteFence,
 }
 
 impl Api {
-    pub fn new(config: kube::Config, fence: WriteFence) -> Result<Self, ApiError> {
-        Ok(Self { client: super::client::connect(config).map_err(|error| transport(&error))?, fence })
+    pub fn new(access: Access, fence: WriteFence) -> Self {
+        Self { client: Arc::new(Client::new(access)), fence }
+    }
+
+    #[cfg(test)]
+    pub(super) fn over(transport: super::transport::Transport) -> Self {
+        Self { client: Arc::new(Client::over(transport)), fence: WriteFence::open() }
+    }
+
+    pub(super) fn stats(&self) -> &ApiStats {
+        &self.client.access.stats
     }
 
     pub fn fence(&self) -> &WriteFence {
@@ -80,11 +115,11 @@ impl Api {
     }
 
     pub async fn get(&self, url: &Url) -> Result<Bytes, ApiError> {
-        self.exchange(Method::GET, url, JSON, JSON, Bytes::new()).await
+        self.exchange(Verb::Get, url, JSON, JSON, Bytes::new()).await
     }
 
     pub async fn post(&self, url: &Url, body: &Value) -> Result<Bytes, ApiError> {
-        self.exchange(Method::POST, url, JSON, JSON, body.to_string().into()).await
+        self.exchange(Verb::Create, url, JSON, JSON, body.to_string().into()).await
     }
 
     pub async fn patch(
@@ -93,9 +128,9 @@ impl Api {
         content_type: &str,
         body: &impl Serialize,
     ) -> Result<Bytes, ApiError> {
-        let json = serde_json::to_string(body).map_err(ApiError::unavailable)?;
+        let json = serde_json::to_string(body).map_err(ApiError::internal)?;
         let body = if content_type == APPLY { as_yaml(json) } else { json };
-        self.exchange(Method::PATCH, url, JSON, content_type, body.into()).await
+        self.exchange(Verb::Patch, url, JSON, content_type, body.into()).await
     }
 
     /// Creates an object of the engine's own, or conflicts. Unlike a POST, this can be allowed for one name only.
@@ -105,12 +140,12 @@ impl Api {
     }
 
     pub async fn delete(&self, url: &Url, options: &Value) -> Result<Bytes, ApiError> {
-        self.exchange(Method::DELETE, url, JSON, JSON, options.to_string().into()).await
+        self.exchange(Verb::Delete, url, JSON, JSON, options.to_string().into()).await
     }
 
     async fn exchange(
         &self,
-        method: Method,
+        verb: Verb,
         url: &Url,
         accept: &str,
         content_type: &str,
@@ -118,7 +153,7 @@ impl Api {
     ) -> Result<Bytes, ApiError> {
         let _counted = UnderWay::begin();
         within(REQUEST_TIMEOUT, async {
-            collect(self.open(method, url, accept, content_type, body).await?).await
+            collect(self.open(verb, url, accept, content_type, body).await?).await
         })
         .await
     }
@@ -126,33 +161,43 @@ impl Api {
     /// Sends a request, and gives the unread body of a successful reply.
     pub(super) async fn open(
         &self,
-        method: Method,
+        verb: Verb,
         url: &Url,
         accept: &str,
         content_type: &str,
         body: Bytes,
     ) -> Result<Body, ApiError> {
+        let (verb, method) = verb.name_and_method();
+        let request = Request::builder().method(&method).uri(&url.0).header(header::ACCEPT, accept);
+        let request = request.header(header::USER_AGENT, concat!("krule/", env!("CARGO_PKG_VERSION")));
+        let request =
+            request.header(header::CONTENT_TYPE, content_type).body(body).map_err(ApiError::internal)?;
         let mut tries = 0;
         loop {
             if method != Method::GET && !self.fence.is_open() {
                 return Err(ApiError::unavailable("this process is not the leader"));
             }
-            let request = Request::builder().method(&method).uri(&url.0).header(header::ACCEPT, accept);
-            let request = request.header(header::USER_AGENT, concat!("krule/", env!("CARGO_PKG_VERSION")));
-            let request = request.header(header::CONTENT_TYPE, content_type).body(body.clone().into());
-            let sending = self.client.clone().oneshot(request.map_err(ApiError::unavailable)?);
-            let response = sending.await.map_err(|error| transport(&*error))?;
-            let status = response.status();
-            if status.is_success() {
-                return Ok(response.into_body());
-            }
-            let pause = retry_after(&response);
-            let reply = collect(response.into_body()).await?;
+            let (started, outcome) = (Instant::now(), self.client.send(&request).await);
+            let status = outcome.as_ref().ok().map(Response::status);
+            self.stats().request(verb, status.map(|status| status.as_u16()), started.elapsed());
+            let (error, pause) = match outcome {
+                Ok(response) if response.status().is_success() => return Ok(response.into_body()),
+                Ok(response) => {
+                    let (code, pause) = (response.status().as_u16(), retry_after(&response));
+                    let reply = collect(response.into_body()).await?;
+                    (refusal(code, &serde_json::from_slice(&reply).unwrap_or_default()), pause)
+                }
+                Err(error) => (error, Duration::ZERO),
+            };
             tries += 1;
-            if status != StatusCode::TOO_MANY_REQUESTS || tries > THROTTLED_RETRIES {
-                return Err(refusal(status.as_u16(), &serde_json::from_slice(&reply).unwrap_or_default()));
+            // Neither of these has had any effect, so it is safe to send a write again.
+            match status {
+                Some(StatusCode::TOO_MANY_REQUESTS) if tries <= THROTTLED_RETRIES => {
+                    tokio::time::sleep(pause).await
+                }
+                _ if error.is_unauthorized() && tries == 1 => {}
+                _ => return Err(error),
             }
-            tokio::time::sleep(pause).await;
         }
     }
 }
@@ -174,8 +219,13 @@ fn retry_after(response: &Response<Body>) -> Duration {
     seconds.map_or(Duration::from_millis(200), |seconds: u64| Duration::from_secs(seconds.min(5)))
 }
 
+pub(super) async fn next_chunk(body: &mut Body, patience: Duration) -> Result<Option<Bytes>, ApiError> {
+    let frame = async { body.frame().await.transpose().map_err(|error| unreachable(&*error)) };
+    Ok(within(patience, frame).await?.map(|frame| frame.into_data().unwrap_or_default()))
+}
+
 async fn collect(body: Body) -> Result<Bytes, ApiError> {
-    Ok(body.collect().await.map_err(|error| transport(&*error))?.to_bytes())
+    Ok(body.collect().await.map_err(|error| unreachable(&*error))?.to_bytes())
 }
 
 pub(super) async fn within<T>(
@@ -187,13 +237,27 @@ pub(super) async fn within<T>(
 }
 
 /// The innermost cause is the one that says what went wrong.
-pub(super) fn transport(error: &(dyn std::error::Error + 'static)) -> ApiError {
-    let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-    ApiError::unavailable(format!("cannot reach the API server: {cause}"))
+fn innermost<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a (dyn std::error::Error + 'static) {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error)
+}
+
+pub(super) fn unreachable(error: &(dyn std::error::Error + 'static)) -> ApiError {
+    ApiError::unavailable(format!("cannot reach the API server: {}", innermost(error)))
+}
+
+pub(super) fn unauthorized(cause: impl Into<tower::BoxError>) -> ApiError {
+    let cause = cause.into();
+    let outermost: &(dyn std::error::Error + 'static) = &*cause;
+    let cause =
+        if cause.is::<hyper_util::client::legacy::Error>() { innermost(outermost) } else { outermost };
+    ApiError::unauthorized(format!("the credentials for the cluster do not work: {cause}"))
 }
 
 /// Reads a `Status`.
 pub(super) fn refusal(code: u16, status: &Value) -> ApiError {
+    if code == 401 {
+        return unauthorized("the API server turns them down, and no others have been given");
+    }
     let causes = items(&status["details"]["causes"]);
     let fields: Vec<String> =
         causes.iter().filter_map(|cause| cause["field"].as_str()).map(Into::into).collect();
@@ -227,7 +291,7 @@ pub(super) fn refusal(code: u16, status: &Value) -> ApiError {
 
 pub(super) fn malformed(error: serde_json::Error) -> ApiError {
     // The error's own text may quote the reply.
-    ApiError::unavailable(format!(
+    ApiError::malformed(format!(
         "the API server's reply is not the JSON expected ({:?} error)",
         error.classify()
     ))

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceLi
 
 use super::api::malformed;
 use super::header::{Header, parse};
-use super::stream::Detail;
+use super::list::Detail;
 use super::{Cluster, Url};
 use crate::object::provenance::{self, Provenance};
 use crate::object::tracking::RULE_LABEL;

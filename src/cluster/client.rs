@@ -1,55 +1,148 @@
-//! The HTTP client behind every request to the API server.
+//! Sends requests to the API server, and loads the credentials again when they stop working.
+
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Request, Response};
-use http_body_util::BodyExt;
-use http_body_util::combinators::UnsyncBoxBody;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::ConfigExt;
-use tower::util::BoxCloneSyncService;
-use tower::{BoxError, ServiceBuilder, ServiceExt};
+use http::header::{AUTHORIZATION, HeaderValue};
+use http::{Request, Response, StatusCode};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tower::{BoxError, ServiceExt};
 
-/// Lists are parsed as they arrive, so a larger buffer for each connection would only cost memory.
-const BUFFER_BYTES: usize = 32 << 10;
+use super::Access;
+use super::api::{unauthorized, unreachable};
+use super::single_flight::SingleFlight;
+use super::transport::{self, Body, Transport};
+use crate::object::ApiError;
 
-pub type Body = UnsyncBoxBody<Bytes, BoxError>;
-/// kube's own would hand each request to a task, and its reply back.
-pub type Client = BoxCloneSyncService<Request<kube::client::Body>, Response<Body>, BoxError>;
+/// A reload may run an exec plugin, so a burst of refusals shares the outcome of one.
+const RELOAD_GAP: Duration = Duration::from_secs(1);
+const TOKEN_FILE_LIFETIME: Duration = Duration::from_secs(60);
 
-/// It neither retries nor times out: deadlines belong to each request, and retries to the queue.
-pub fn connect(mut config: kube::Config) -> Result<Client, kube::Error> {
-    crate::tls::install_provider();
-    if config.proxy_url.is_some() {
-        (config.default_retry, config.read_timeout) = (false, None);
-        let client = kube::Client::try_from(config)?;
-        let send = move |request| {
-            let client = client.clone();
-            async move { client.send(request).await.map(boxed) }
-        };
-        return Ok(Client::new(tower::service_fn(send).map_err(BoxError::from)));
-    }
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_connect_timeout(config.connect_timeout);
-    // kube's own client leaves this off, and a connection's first request can then wait 40 ms for an ACK.
-    tcp.set_nodelay(true);
-    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .http1_max_buf_size(BUFFER_BYTES)
-        .build(config.rustls_https_connector_with_connector(tcp)?);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(http);
-    Ok(Client::new(service.map_response(boxed)))
+pub struct Client {
+    pub access: Access,
+    state: Mutex<State>,
 }
 
-fn boxed<B>(response: Response<B>) -> Response<Body>
-where
-    B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-{
-    response.map(|body| body.map_err(Into::into).boxed_unsync())
+struct State {
+    /// There is none until the credentials have first been loaded without a fault.
+    connection: Option<Arc<Connection>>,
+    last_reload: Option<(Instant, Result<(), ApiError>)>,
+    reloading: SingleFlight<Result<Arc<Connection>, ApiError>>,
+}
+
+struct Connection {
+    transport: Transport,
+    /// kube would send this file's final newline, and prefer a stale `token` to it.
+    token_file: Option<(String, Mutex<(Instant, HeaderValue)>)>,
+}
+
+fn read_token(file: &str) -> Option<HeaderValue> {
+    let mut header =
+        HeaderValue::try_from(format!("Bearer {}", std::fs::read_to_string(file).ok()?.trim())).ok()?;
+    header.set_sensitive(true);
+    Some(header)
+}
+
+impl Connection {
+    fn open(access: &Access) -> Result<Arc<Self>, BoxError> {
+        let mut config = access.client_config();
+        let token_file = config.auth_info.token_file.clone();
+        let token_file = token_file
+            .and_then(|file| read_token(&file).map(|token| (file, Mutex::new((Instant::now(), token)))));
+        if token_file.is_some() {
+            (config.auth_info.token, config.auth_info.token_file, config.auth_info.exec) = (None, None, None);
+        }
+        Ok(Arc::new(Self { transport: transport::connect(config)?, token_file }))
+    }
+
+    async fn send(&self, request: &Request<Bytes>) -> Result<Response<Body>, BoxError> {
+        let mut request = request.clone().map(Into::into);
+        if let Some((file, known)) = &self.token_file {
+            let (read_at, token) = &mut *known.lock();
+            if read_at.elapsed() > TOKEN_FILE_LIFETIME {
+                (*read_at, *token) = (Instant::now(), read_token(file).unwrap_or_else(|| token.clone()));
+            }
+            request.headers_mut().insert(AUTHORIZATION, token.clone());
+        }
+        self.transport.clone().oneshot(request).await
+    }
+}
+
+impl Client {
+    /// A fault in the credentials is reported by each request, since it may be mended later.
+    pub fn new(access: Access) -> Self {
+        let connection = Connection::open(&access).ok();
+        let state = State { connection, last_reload: None, reloading: SingleFlight::default() };
+        Self { access, state: Mutex::new(state) }
+    }
+
+    #[cfg(test)]
+    pub fn over(transport: Transport) -> Self {
+        let connection = Some(Arc::new(Connection { transport, token_file: None }));
+        let state = State { connection, last_reload: None, reloading: SingleFlight::default() };
+        Self { access: Access::nowhere(), state: Mutex::new(state) }
+    }
+
+    /// An error that [is unauthorized](ApiError::is_unauthorized) means that the request did nothing, and that
+    /// the next one has the credentials as they now are.
+    pub async fn send(&self, request: &Request<Bytes>) -> Result<Response<Body>, ApiError> {
+        let connection = self.state.lock().connection.clone();
+        let Some(connection) = connection else {
+            Box::pin(self.reload(None)).await?;
+            return Err(unauthorized("they have only just been loaded"));
+        };
+        let outcome = connection.send(request).await;
+        let is_refused = match &outcome {
+            Ok(response) => response.status() == StatusCode::UNAUTHORIZED,
+            Err(error) => is_about_credentials(&**error),
+        };
+        if is_refused {
+            Box::pin(self.reload(Some(&connection))).await?;
+        }
+        outcome.map_err(|error| if is_refused { unauthorized(error) } else { unreachable(&*error) })
+    }
+
+    async fn reload(&self, refused: Option<&Arc<Connection>>) -> Result<(), ApiError> {
+        let reloading = {
+            let mut state = self.state.lock();
+            match &state.last_reload {
+                _ if state.connection.as_ref().map(Arc::as_ptr) != refused.map(Arc::as_ptr) => return Ok(()),
+                Some((at, outcome)) if at.elapsed() < RELOAD_GAP => return outcome.clone(),
+                _ => {}
+            }
+            let access = self.access.clone();
+            state.reloading.join(async {
+                let opened = tokio::task::spawn_blocking(move || Connection::open(&access.reloaded()?)).await;
+                opened.map_err(unauthorized)?.map_err(unauthorized)
+            })
+        };
+        let (opened, mut state) = (reloading.await, self.state.lock());
+        let outcome = opened.map(|connection| state.connection = Some(connection));
+        state.last_reload = Some((Instant::now(), outcome.clone()));
+        outcome
+    }
+}
+
+/// Whether an exec plugin has failed, or one side of a handshake has turned the other's certificate down.
+fn is_about_credentials(error: &(dyn std::error::Error + 'static)) -> bool {
+    // An I/O error skips what it wraps when it is asked for its source.
+    let inner = match error.downcast_ref::<std::io::Error>() {
+        Some(error) => error.get_ref().map(|inner| inner as _),
+        None => error.source(),
+    };
+    let is_certificate = |error: &rustls::Error| {
+        use rustls::AlertDescription::*;
+        matches!(
+            error,
+            rustls::Error::InvalidCertificate(_)
+                | rustls::Error::AlertReceived(
+                    BadCertificate | CertificateExpired | CertificateRevoked | UnknownCA
+                )
+        )
+    };
+    error.is::<kube::client::AuthError>()
+        || error.downcast_ref().is_some_and(is_certificate)
+        || inner.is_some_and(is_about_credentials)
 }

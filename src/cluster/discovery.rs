@@ -11,59 +11,70 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::api::{malformed, within};
+use super::single_flight::SingleFlight;
 use super::{Api, Url, back_off};
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The lock makes concurrent askers share one request.
-type Entry = Arc<tokio::sync::Mutex<Option<Answer>>>;
+#[derive(Clone)]
+pub struct Served {
+    pub info: KindInfo,
+    /// Some aggregated APIs, such as `metrics.k8s.io`, have no `watch` verb.
+    pub can_watch: bool,
+}
+
+#[derive(Default)]
+struct Entry {
+    answer: Option<Answer>,
+    asking: SingleFlight<Result<Served, ApiError>>,
+}
 
 struct Answer {
-    info: Result<KindInfo, ApiError>,
-    asked: Instant,
+    served: Result<Served, ApiError>,
+    /// A failure stands until then.
+    retry_at: Instant,
     failures: u32,
 }
 
 #[derive(Default)]
-pub struct Discovery(Mutex<HashMap<Kind, Entry>>);
+pub struct Discovery(Mutex<HashMap<Kind, Arc<Mutex<Entry>>>>);
 
 impl Discovery {
-    pub async fn find(&self, api: &Api, kind: &Kind) -> Result<KindInfo, ApiError> {
+    pub async fn find(&self, api: &Api, kind: &Kind) -> Result<Served, ApiError> {
         let entry = self.0.lock().entry(kind.clone()).or_default().clone();
-        let mut known = entry.lock().await;
-        let failures = match &*known {
-            Some(Answer { info, asked, failures }) => {
-                if info.is_ok()
-                    || asked.elapsed()
-                        < back_off(*failures, Duration::from_millis(100), Duration::from_secs(4))
-                {
-                    return info.clone();
+        let (asking, failures) = {
+            let mut known = entry.lock();
+            let failures = match &known.answer {
+                Some(answer) if answer.served.is_ok() || Instant::now() < answer.retry_at => {
+                    return answer.served.clone();
                 }
-                *failures
-            }
-            None => 0,
+                answer => answer.as_ref().map_or(1, |answer| answer.failures.saturating_add(1)),
+            };
+            let (api, kind) = (api.clone(), kind.clone());
+            (known.asking.join(async move { within(TIMEOUT, ask(&api, &kind)).await }), failures)
         };
-        let info = Box::pin(within(TIMEOUT, ask(api, kind))).await;
-        *known =
-            Some(Answer { info: info.clone(), asked: Instant::now(), failures: failures.saturating_add(1) });
-        info
+        let served = asking.await;
+        let retry_at =
+            Instant::now() + back_off(failures, Duration::from_millis(100), Duration::from_secs(4));
+        entry.lock().answer = Some(Answer { served: served.clone(), retry_at, failures });
+        served
     }
 
     pub fn forget(&self, kind: &Kind) {
         self.0.lock().remove(kind);
     }
 
-    /// The same, but a failure keeps its back-off.
-    pub async fn forget_success(&self, kind: &Kind) {
-        let Some(entry) = self.0.lock().get(kind).cloned() else { return };
-        entry.lock().await.take_if(|answer| answer.info.is_ok());
+    /// Forgets that a kind is served, and says whether that was known. A failure stays, and so keeps its back-off.
+    pub fn forget_success(&self, kind: &Kind) -> bool {
+        let entry = self.0.lock().get(kind).cloned();
+        entry.is_some_and(|entry| entry.lock().answer.take_if(|answer| answer.served.is_ok()).is_some())
     }
 }
 
-async fn ask(api: &Api, kind: &Kind) -> Result<KindInfo, ApiError> {
-    if let Some(info) = resources(api, kind).await?.and_then(|resources| describe(&resources, kind)) {
-        return Ok(info);
+async fn ask(api: &Api, kind: &Kind) -> Result<Served, ApiError> {
+    if let Some(served) = resources(api, kind).await?.and_then(|resources| describe(&resources, kind)) {
+        return Ok(served);
     }
     // A kind that has moved to another version still has its objects.
     let url = Url::path("/apis").join(kind.group());
@@ -94,13 +105,14 @@ async fn resources(api: &Api, kind: &Kind) -> Result<Option<Vec<APIResource>>, A
     Ok(get::<APIResourceList>(api, &Url::group(kind)).await?.map(|list| list.resources))
 }
 
-fn describe(resources: &[APIResource], kind: &Kind) -> Option<KindInfo> {
+fn describe(resources: &[APIResource], kind: &Kind) -> Option<Served> {
     let found =
         resources.iter().find(|resource| resource.kind == kind.name() && !resource.name.contains('/'))?;
     let status = format!("{}/status", found.name);
-    Some(KindInfo {
+    let info = KindInfo {
         plural: found.name.clone(),
         namespaced: found.namespaced,
         has_status: resources.iter().any(|resource| resource.name == status),
-    })
+    };
+    Some(Served { info, can_watch: found.verbs.iter().any(|verb| verb == "watch") })
 }

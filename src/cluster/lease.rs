@@ -13,15 +13,15 @@ use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
 use super::api::{MERGE_PATCH, malformed, within};
-use super::{Api, Url, WriteFence};
+use super::{Access, Api, Url, WriteFence};
 use crate::expr::sha256_hex;
 use crate::object::{ApiError, ErrorClass, Name};
 
-// Parts of the lease's duration.
+// These are parts of the lease's duration.
 const RENEW_EVERY: f64 = 0.2;
 const REQUEST_LIMIT: f64 = 0.3;
 const MAY_WRITE_FOR: f64 = 2.0 / 3.0;
-/// Less than all of it, so that the time to notice the last renewal fits in too.
+/// This is less than all of it, so that the time to notice the last renewal fits in too.
 const TAKE_OVER_AFTER: f64 = 0.8;
 const LOOK_EVERY: f64 = 0.1;
 
@@ -57,24 +57,19 @@ struct Rival {
 
 impl Lease {
     /// `fence` will be open for as long as this process is sure to be the only leader.
-    pub fn new(
-        config: kube::Config,
-        name: Name,
-        duration: Duration,
-        fence: WriteFence,
-    ) -> Result<Self, ApiError> {
+    pub fn new(access: Access, name: Name, duration: Duration, fence: WriteFence) -> Result<Self, ApiError> {
         // A restarted container has the same host name, and must not mistake its predecessor's claim for its own.
         let salt = generate(&SystemRandom::new())
-            .map_err(|_| ApiError::unavailable("the system has no source of randomness"))?;
+            .map_err(|_| ApiError::internal("the system has no source of randomness"))?;
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let identity = format!("{host}_{:08x}", u32::from_le_bytes(salt.expose()));
-        // A client of its own, so that a renewal never waits behind a pass.
-        let api = Api::new(config, WriteFence::open())?;
+        // It has a client of its own, so that a renewal never waits behind a pass.
+        let api = Api::new(access, WriteFence::open());
         Ok(Self { api, name, identity, duration, fence, renewed: None, rival: None, is_leader: false })
     }
 
     /// Contends for the Lease, and renews it, until it meets a fault that only an operator can cure.
-    /// Only the first try can end so. `on_elected` runs before the gate opens for a new term.
+    /// Only the first try can end so. `on_elected` runs before the fence opens for a new term.
     pub async fn contend(&mut self, on_elected: impl Fn()) -> ApiError {
         let (mut is_first, mut has_warned) = (true, false);
         loop {
@@ -96,7 +91,7 @@ impl Lease {
                     expiry.map_or(started + look, |expiry| expiry.min(started + look))
                 }
                 Err(error) if error.class == ErrorClass::Conflict => started + look / 10,
-                Err(error) if is_first && error.class != ErrorClass::Unavailable => return error,
+                Err(error) if is_first && !error.is_inconclusive() => return error,
                 Err(error) => {
                     if !std::mem::replace(&mut has_warned, true) {
                         warn!(lease = %self.name, %error, "cannot reach the lease");
@@ -181,7 +176,7 @@ impl Lease {
             .join(self.name.name())
     }
 
-    /// Null if there is none.
+    /// Gives null if there is none.
     async fn read(&self) -> Result<Value, ApiError> {
         match self.api.get(&self.url()).await {
             Err(error) if error.class == ErrorClass::NotFound => Ok(Value::Null),

@@ -1,9 +1,12 @@
-//! All talk with Kubernetes: discovery, shared watches, reads, guarded writes and events.
+//! All talk with Kubernetes: discovery, shared informers, reads, guarded writes, events and leases.
 //!
 //! Caches may lag, so no write trusts one: each carries the version that it was planned against, and its
 //! reply goes straight into the caches.
 
+mod accounts;
 mod api;
+mod apply;
+mod backoff;
 mod bulk_read;
 mod client;
 mod coalesce;
@@ -11,35 +14,43 @@ mod discovery;
 mod events;
 mod fence;
 mod header;
+mod informer;
+mod kubeconfig;
 mod lease;
-mod lookups;
+mod list;
 mod ownership;
+mod proxy;
+mod read;
 mod repair;
-mod store;
-mod stream;
-mod write;
+mod single_flight;
+mod stats;
+mod transport;
+mod watch;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::watch::{Receiver, Sender};
 
+pub use accounts::Clusters;
 pub use api::{APPLY, Api, MERGE_PATCH, Url};
+pub use backoff::back_off;
 pub use bulk_read::Answers;
 pub use coalesce::let_replies_gather;
 pub use events::Recorder;
 pub use fence::WriteFence;
+pub use informer::{EventHandler, Interest, LookupWatch, Moment, Priority, Subscription, WatchState};
+pub use kubeconfig::Access;
 pub use lease::{Lease, lease_name};
-pub use lookups::Interest;
 pub use ownership::inherit;
-pub use store::Subscription;
+pub use stats::ApiStats;
 
-use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Selector};
+use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Selector};
 use crate::rule::Rule;
-use discovery::Discovery;
-use lookups::Lookups;
-use store::{Role, Store};
+use discovery::{Discovery, Served};
+use informer::{Lookups, Role, SharedCache};
 
 #[derive(Clone)]
 pub struct Options {
@@ -57,52 +68,37 @@ impl Default for Options {
     }
 }
 
-/// Why a parent should be looked at again, in falling order of urgency.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Priority {
-    /// The parent itself was edited.
-    Edited,
-    /// Something that it reads or owns has changed.
-    Affected,
-    /// It is one of many: a list, a reload, a timer.
-    Backlog,
-}
-
-/// Hears which parents need a pass. It is called under locks, so it only takes note.
-pub trait EventHandler: Send + Sync {
-    /// `revision` is that of the write behind this, or 0, so that a pass can ignore its own echo.
-    fn wake(&self, parent: &Name, priority: Priority, revision: u64);
-    /// The parent is gone, or no longer matches.
-    fn lose(&self, parent: &Name);
-    fn wake_all(&self);
-}
-
-/// One identity's view of a cluster. Rules that share it share its watches.
+/// One identity's view of a cluster. Rules that share it share its informers.
 pub struct Cluster {
     api: Api,
     options: Options,
     discovery: Discovery,
-    stores: Mutex<HashMap<(Kind, Role), Weak<Store>>>,
+    caches: Mutex<HashMap<(Kind, Role), Weak<SharedCache>>>,
     lookups: Lookups,
+    changes: Sender<()>,
 }
 
 impl Cluster {
-    pub fn new(config: kube::Config, options: Options, fence: WriteFence) -> Result<Arc<Self>, ApiError> {
-        Ok(Arc::new(Self {
-            api: Api::new(config, fence)?,
-            options,
-            discovery: Discovery::default(),
-            stores: Mutex::default(),
-            lookups: Lookups::default(),
-        }))
+    pub fn new(access: Access, options: Options, fence: WriteFence) -> Arc<Self> {
+        let (discovery, caches, lookups, changes) = Default::default();
+        Arc::new(Self { api: Api::new(access, fence), options, discovery, caches, lookups, changes })
     }
 
     pub fn api(&self) -> &Api {
         &self.api
     }
 
-    pub async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
+    /// Tells whenever the [`WatchState`] of any informer changes, or a kind turns out to be gone.
+    pub fn watch_states(&self) -> Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    async fn served(&self, kind: &Kind) -> Result<Served, ApiError> {
         self.discovery.find(&self.api, kind).await
+    }
+
+    pub async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
+        Ok(self.served(kind).await?.info)
     }
 
     /// Asks the server again, for when a remembered answer will not do.
@@ -112,19 +108,20 @@ impl Cluster {
     }
 
     /// A 404 does not tell a kind that is gone from one that has moved to another version, so discovery must.
-    pub async fn explain_absence<T>(&self, kind: &Kind, result: Result<T, ApiError>) -> Result<T, ApiError> {
-        if !result.as_ref().is_err_and(|error| error.class == ErrorClass::NotServed) {
-            return result;
+    async fn explain_absence(&self, kind: &Kind, error: ApiError) -> ApiError {
+        if error.class != ErrorClass::NotServed {
+            return error;
         }
-        self.discovery.forget_success(kind).await;
-        self.kind(kind).await?;
-        Err(ApiError::unavailable(format!("the cluster lists {kind}, and does not serve it")))
+        if self.discovery.forget_success(kind) {
+            self.changes.send_replace(());
+        }
+        let listed = || ApiError::unavailable(format!("the cluster lists {kind}, and does not serve it"));
+        self.kind(kind).await.err().unwrap_or_else(listed)
     }
 
     /// Follows the parents that match, and those that still hold one of the rule's own finalizers.
     pub fn parents(self: &Arc<Self>, rule: &Rule, handler: Weak<dyn EventHandler>) -> Subscription {
-        let names = rule.names().map(Into::into).collect();
-        self.store(&rule.parent.kind, Role::Parents).subscribe(names, rule.parent.selector.clone(), handler)
+        self.cache(&rule.parent.kind, Role::Parents).subscribe(rule, rule.parent.selector.clone(), handler)
     }
 
     /// Follows the objects that carry tracking labels.
@@ -134,23 +131,22 @@ impl Cluster {
         rule: &Rule,
         handler: Weak<dyn EventHandler>,
     ) -> Subscription {
-        let names = rule.names().map(Into::into).collect();
-        self.store(kind, Role::Children).subscribe(names, Selector::default(), handler)
+        self.cache(kind, Role::Children).subscribe(rule, Selector::default(), handler)
     }
 
-    fn store(self: &Arc<Self>, kind: &Kind, role: Role) -> Arc<Store> {
-        let mut stores = self.stores.lock();
-        stores.retain(|_, store| store.strong_count() > 0);
-        let slot = stores.entry((kind.clone(), role)).or_default();
-        let store = slot.upgrade().unwrap_or_else(|| Store::start(self.clone(), kind.clone(), role));
-        *slot = Arc::downgrade(&store);
-        store
+    fn cache(self: &Arc<Self>, kind: &Kind, role: Role) -> Arc<SharedCache> {
+        let mut caches = self.caches.lock();
+        caches.retain(|_, cache| cache.strong_count() > 0);
+        let slot = caches.entry((kind.clone(), role)).or_default();
+        let cache = slot.upgrade().unwrap_or_else(|| SharedCache::start(self, kind, role));
+        *slot = Arc::downgrade(&cache);
+        cache
     }
 
-    fn stores_of(&self, kind: &Kind) -> impl Iterator<Item = Arc<Store>> {
-        let stores = self.stores.lock();
+    fn caches_of(&self, kind: &Kind) -> impl Iterator<Item = Arc<SharedCache>> {
+        let caches = self.caches.lock();
         [Role::Parents, Role::Children]
-            .map(|role| stores.get(&(kind.clone(), role)).and_then(Weak::upgrade))
+            .map(|role| caches.get(&(kind.clone(), role))?.upgrade())
             .into_iter()
             .flatten()
     }
@@ -173,18 +169,4 @@ impl Cluster {
             format!("namespace `{namespace}` is outside those given with `-n`: add `-n {namespace}`");
         Err(ApiError::new(ErrorClass::Forbidden, message))
     }
-}
-
-/// The pause before the next try, after this many failures in a row.
-pub fn back_off(failures: u32, first: Duration, longest: Duration) -> Duration {
-    first.saturating_mul(1 << failures.saturating_sub(1).min(20)).min(longest)
-}
-
-/// The configuration under which a rule's requests are made.
-pub fn acting_for(rule: &Rule, mut config: kube::Config) -> kube::Config {
-    if let Some((namespace, name)) = &rule.service_account {
-        config.auth_info.impersonate = Some(format!("system:serviceaccount:{namespace}:{name}"));
-        config.auth_info.impersonate_groups = None;
-    }
-    config
 }

@@ -9,7 +9,6 @@ use futures::FutureExt;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use ring::rand::{SystemRandom, generate};
-use serde::Serialize;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 use tracing::{error, info, warn};
@@ -23,6 +22,7 @@ use crate::object::{ApiError, Name};
 use crate::plan::{Facts, Phase};
 use crate::rule::Rule;
 use crate::telemetry::metrics::ParentCounts;
+use crate::telemetry::status::LastError;
 
 /// A pass that takes longer than this gives its worker to the next parent, and runs on beside it.
 const SLOW: Duration = Duration::from_secs(2);
@@ -37,13 +37,6 @@ pub struct RuleStats {
     pub last_error: Mutex<Option<LastError>>,
 }
 
-#[derive(Clone, Serialize)]
-pub struct LastError {
-    time: String,
-    parent: String,
-    message: String,
-}
-
 impl RuleStats {
     fn note(&self, parent: &Name, message: String) {
         let time = format!("{:.0}", Timestamp::now());
@@ -51,17 +44,17 @@ impl RuleStats {
     }
 }
 
-/// Returns no memory for a parent that the rule can forget.
+/// Returns no state for a parent that the rule can forget.
 pub async fn run(
     binding: &Binding,
     services: &Services,
     stats: &RuleStats,
     name: &Name,
-    memory: ParentState,
+    state: ParentState,
     worker: [OwnedSemaphorePermit; 2],
 ) -> (Option<ParentState>, Schedule) {
     let outcome =
-        AssertUnwindSafe(reconcile(binding, services, stats, name, memory, worker)).catch_unwind().await;
+        AssertUnwindSafe(reconcile(binding, services, stats, name, state, worker)).catch_unwind().await;
     let cause = match outcome {
         Ok(Ok(done)) => return done,
         Ok(Err(error)) => error.message,
@@ -81,26 +74,26 @@ async fn reconcile(
     services: &Services,
     stats: &RuleStats,
     name: &Name,
-    mut memory: ParentState,
+    mut state: ParentState,
     worker: [OwnedSemaphorePermit; 2],
 ) -> Result<(Option<ParentState>, Schedule), ApiError> {
     let (rule, started) = (&*binding.rule, std::time::Instant::now());
     let Some(parent) = binding.parents.get(name)? else { return Ok((None, Schedule::default())) };
-    if memory.uid != parent.uid() {
-        memory = ParentState::of(parent.uid());
+    if state.uid != parent.uid() {
+        state = ParentState::of(parent.uid());
     }
     let now = Instant::now();
-    if let Some(resumes) = memory.fights.pause(rule, &parent, now) {
-        return Ok((Some(memory), Schedule { again_at: Some(resumes), ..Schedule::default() }));
+    if let Some(resumes) = state.fights.pause(rule, &parent, now) {
+        return Ok((Some(state), Schedule { again_at: Some(resumes), ..Schedule::default() }));
     }
     let seed = generate(&SystemRandom::new())
-        .map_err(|_| ApiError::unavailable("the system has no source of randomness"))?;
+        .map_err(|_| ApiError::internal("the system has no source of randomness"))?;
     let facts = Facts {
-        pass_cache: std::mem::take(&mut memory.pass_cache),
-        fight: memory.fights.failure(now).map(|(failure, _)| failure.clone()),
+        pass_cache: std::mem::take(&mut state.pass_cache),
+        fight: state.fights.failure(now).map(|(failure, _)| failure.clone()),
         ..Facts::new(parent.clone(), Timestamp::now(), seed.expose())
     };
-    let backend = Live::new(binding, &parent, &memory.replies, services.pass_timeout);
+    let backend = Live::new(binding, &parent, &state.replies, services.pass_timeout);
     let yield_worker = async {
         _ = tokio::time::timeout(SLOW, backend.calling.notified()).await;
         drop(worker);
@@ -117,23 +110,23 @@ async fn reconcile(
         services.tracer.iter().for_each(|tracer| tracer.record(rule, &report, started));
     }
     if !report.verdict.stale {
-        memory.counted = stats.counts.count(&report);
+        state.counted = stats.counts.count(&report);
     }
     if let Some(failure) = report.verdict.failures.first() {
         stats.note(name, failure.to_string());
     }
-    let (schedule, is_fighting) = memory.learn(rule, &mut report, traces);
+    let (schedule, is_fighting) = state.learn(rule, &mut report, traces);
 
     log_changes(rule, name, &report);
-    if let Some((failure, _)) = memory.fights.failure(now).filter(|_| is_fighting) {
+    if let Some((failure, _)) = state.fights.failure(now).filter(|_| is_fighting) {
         warn!(rule = rule.name, parent = %name, detail = failure.message, "contested");
         services.metrics.fight(&rule.name);
     }
-    log_troubles(rule, name, &report, &mut memory.troubles);
+    log_troubles(rule, name, &report, &mut state.troubles);
     for event in report.events() {
         services.recorder.send(&binding.cluster, &rule.field_manager(), &report.parent, event);
     }
-    Ok((Some(memory).filter(|_| !matches!(report.verdict.phase, Phase::Ignored | Phase::Released)), schedule))
+    Ok((Some(state).filter(|_| !matches!(report.verdict.phase, Phase::Ignored | Phase::Released)), schedule))
 }
 
 fn log_changes(rule: &Rule, parent: &Name, report: &Report) {

@@ -1,238 +1,314 @@
-//! Runs one rule: hands its queue to workers, and follows whether its kinds can be used.
+//! Runs one rule: hands its queue to workers, and follows its health.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::Poll;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, watch};
-use tokio::time::Instant;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
-use super::Services;
-use super::queue::{Queue, Schedule};
+use super::health::{Discovered, Health, Trouble, objection};
+use super::queue::{Queue, Schedule, Work};
 use super::reconcile::{self, RuleStats};
-use crate::cluster::{Cluster, EventHandler, Priority};
-use crate::connectors::Connectors;
+use super::{Services, Term};
+use crate::cluster::{EventHandler, Priority, WatchState};
 use crate::driver::backend::live::Binding;
-use crate::object::{ApiError, KindInfo};
+use crate::object::Name;
 use crate::rule::Rule;
-use crate::yaml::{Diagnostic, Span};
+use crate::telemetry::status::{Cause, RuleStatus, RunState};
 
-/// Passes that may wait on slow servers at once, besides the workers.
+/// This many passes may wait on slow servers at once, besides those that hold a worker.
 const MAX_SLOW_PASSES: usize = 1024;
+const REDISCOVER_EVERY: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Health {
-    /// The first lists have not all ended.
-    Starting,
-    /// `missing` says which kinds it cannot use. Steps that need one fail; the rest run.
-    Running { missing: Vec<String> },
-    /// Its parents cannot be read or written, for this reason. It starts by itself once they can.
-    Waiting(String),
-}
-
+/// Dropping it stops the rule. Passes that have begun run on.
 pub struct Runner {
-    shared: Arc<Shared>,
-    _tasks: [AbortOnDropHandle<()>; 3],
+    worksite: Arc<Worksite>,
+    _tasks: [AbortOnDropHandle<()>; 2],
 }
 
-struct Shared {
+/// What a runner shares with its passes, and with those who ask how it is doing.
+pub struct Worksite {
+    pub queue: Arc<Queue>,
     binding: watch::Sender<Arc<Binding>>,
-    queue: Arc<Queue>,
     services: Arc<Services>,
     stats: RuleStats,
-    /// When a pass last ended, or no parent was waiting for one.
-    progress: Mutex<Instant>,
-    health: Mutex<Health>,
+    /// There is none until discovery has been asked for the present version.
+    discovered: Mutex<Option<Discovered>>,
+    needs_restart_since: Mutex<Option<Instant>>,
+    /// Whether the queue holds all that needs a pass, which a standby's does not.
+    is_queue_whole: AtomicBool,
+    is_stopped: AtomicBool,
     passes: AtomicU64,
 }
 
 impl Runner {
-    pub fn start(rule: Arc<Rule>, cluster: Arc<Cluster>, services: Arc<Services>) -> Self {
-        let queue = Arc::new(Queue::default());
-        let binding = watch::Sender::new(bind(rule, cluster, services.connectors.clone(), &queue));
-        let shared = Arc::new(Shared {
-            binding,
+    /// The queue may still have passes of an earlier runner under way.
+    pub fn start(rule: Arc<Rule>, queue: Arc<Queue>, services: Arc<Services>) -> Self {
+        let binding = watch::Sender::new(bind(rule, &services, &queue));
+        let (stats, discovered, needs_restart_since, is_queue_whole, is_stopped, passes) = Default::default();
+        let worksite = Arc::new(Worksite {
             queue,
+            binding,
             services,
-            stats: RuleStats::default(),
-            progress: Mutex::new(Instant::now()),
-            health: Mutex::new(Health::Starting),
-            passes: AtomicU64::new(0),
+            stats,
+            discovered,
+            needs_restart_since,
+            is_queue_whole,
+            is_stopped,
+            passes,
         });
-        shared.wake_all();
-        let tasks = [
-            tokio::spawn(dispatch(shared.clone())),
-            tokio::spawn(monitor(shared.clone())),
-            tokio::spawn(super::define::keep(shared.binding.subscribe())),
-        ];
-        Self { shared, _tasks: tasks.map(AbortOnDropHandle::new) }
+        let tasks = [tokio::spawn(worksite.clone().dispatch()), tokio::spawn(worksite.clone().monitor())];
+        Self { worksite, _tasks: tasks.map(AbortOnDropHandle::new) }
     }
 
     /// Passes that have begun finish with the old version. Watches that both versions need never stop.
-    pub fn replace(&self, rule: Arc<Rule>, cluster: Arc<Cluster>) {
-        let binding = bind(rule, cluster, self.binding().connectors.clone(), &self.shared.queue);
-        self.shared.binding.send_replace(binding);
-        *self.shared.health.lock() = Health::Starting;
-        self.shared.wake_all();
+    pub fn replace(&self, rule: Arc<Rule>) {
+        let worksite = &self.worksite;
+        *worksite.discovered.lock() = None;
+        worksite.binding.send_replace(bind(rule, &worksite.services, &worksite.queue));
+        worksite.wake_all();
     }
 
+    pub fn worksite(&self) -> &Arc<Worksite> {
+        &self.worksite
+    }
+}
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        self.worksite.is_stopped.store(true, Ordering::Relaxed);
+        self.worksite.queue.clear();
+    }
+}
+
+fn bind(rule: Arc<Rule>, services: &Services, queue: &Arc<Queue>) -> Arc<Binding> {
+    let cluster = services.clusters.of(&rule);
+    Arc::new(Binding::new(rule, cluster, services.connectors.clone(), Arc::<Queue>::downgrade(queue)))
+}
+
+/// Whether a pass would find its parent and its children as they are, or else know that it cannot.
+fn is_synced(binding: &Binding) -> bool {
+    binding.parents.state() == WatchState::Synced
+        && binding.children.values().all(|children| children.state() != WatchState::Syncing)
+}
+
+impl Worksite {
+    /// The newest version.
     pub fn binding(&self) -> Arc<Binding> {
-        self.shared.binding.borrow().clone()
+        self.binding.borrow().clone()
     }
 
-    pub fn queue(&self) -> &Arc<Queue> {
-        &self.shared.queue
+    pub fn versions(&self) -> watch::Receiver<Arc<Binding>> {
+        self.binding.subscribe()
     }
 
-    pub fn health(&self) -> Health {
-        self.shared.health.lock().clone()
+    /// Every pass gets its version here. A reload takes all parents to the newest at once.
+    fn version_for(&self, _parent: &Name) -> Arc<Binding> {
+        self.binding()
     }
 
-    pub fn stats(&self) -> &RuleStats {
-        &self.shared.stats
-    }
-
-    /// For how long parents have waited with no pass ending.
-    pub fn stall(&self) -> Duration {
-        self.shared.progress.lock().elapsed()
-    }
-
-    pub fn passes(&self) -> u64 {
-        self.shared.passes.load(Ordering::Relaxed)
-    }
-}
-
-fn bind(
-    rule: Arc<Rule>,
-    cluster: Arc<Cluster>,
-    connectors: Arc<Connectors>,
-    queue: &Arc<Queue>,
-) -> Arc<Binding> {
-    Arc::new(Binding::new(rule, cluster, connectors, Arc::<Queue>::downgrade(queue)))
-}
-
-impl Shared {
     fn wake_all(&self) {
-        let names = self.binding.borrow().parents.names();
+        let names = self.binding().parents.names();
         names.iter().for_each(|name| self.queue.wake(name, Priority::Backlog, 0));
         self.queue.wake_all();
     }
-}
 
-/// Why a rule cannot run on its parent kind as the cluster serves it.
-pub fn objection(rule: &Rule, info: &KindInfo) -> Option<Diagnostic> {
-    let status = rule.document.get("spec").and_then(|spec| spec.get("status"));
-    let message =
-        format!("{} has no status subresource, so the rule cannot write its status", rule.parent.kind);
-    let diagnostic = Diagnostic::new(status.map_or(Span::default(), |status| status.span), message);
-    (rule.status.is_some() && !info.has_status)
-        .then(|| diagnostic.help("add `subresources: {status: {}}` to its CRD, or remove `status`"))
-}
-
-async fn dispatch(shared: Arc<Shared>) {
-    let workers = shared.services.workers;
-    let (workers, passes) =
-        (Arc::new(Semaphore::new(workers)), Arc::new(Semaphore::new(workers + MAX_SLOW_PASSES)));
-    while let (Ok(place), Ok(worker)) =
-        (passes.clone().acquire_owned().await, workers.clone().acquire_owned().await)
-    {
-        shared.services.leading().await;
-        let (name, memory) = shared.queue.next().await;
-        let Ok(turn) = shared.services.shared_workers.clone().acquire_owned().await else { return };
-        let (shared, worker) = (shared.clone(), [worker, turn]);
-        tokio::spawn(async move {
-            let (binding, services) = (shared.binding.borrow().clone(), &*shared.services);
-            let pass = async {
-                match binding.cluster.kind(&binding.rule.parent.kind).await {
-                    // The monitor reports this, and wakes every parent once it is cured.
-                    Ok(info) if binding.rule.status.is_some() && !info.has_status => {
-                        (None, Schedule::default())
-                    }
-                    _ => reconcile::run(&binding, services, &shared.stats, &name, memory, worker).await,
-                }
+    async fn dispatch(self: Arc<Self>) {
+        let workers = self.services.workers;
+        let (workers, places) =
+            (Arc::new(Semaphore::new(workers)), Arc::new(Semaphore::new(workers + MAX_SLOW_PASSES)));
+        let (leadership, mut last_term) = (&self.services.leadership, None);
+        loop {
+            let term = tokio::select! {
+                biased;
+                term = leadership.leading() => term,
+                never = self.stand_by() => match never {},
             };
-            let outcome = while_leading(services, pass).await;
-            match outcome {
-                Some(_) => _ = shared.passes.fetch_add(1, Ordering::Relaxed),
-                None => shared.queue.wake(&name, Priority::Backlog, 0),
+            if last_term.replace(term) != Some(term) {
+                self.binding().allowance.count_again();
             }
-            let (memory, schedule) = outcome.unwrap_or_default();
-            shared.queue.done(&name, memory, schedule);
-            drop(place);
-        });
-    }
-}
-
-/// Drops the work as soon as it wakes to find the lease gone, so that a call that was still connecting or
-/// waiting its turn is never sent.
-async fn while_leading<T>(services: &Services, work: impl Future<Output = T>) -> Option<T> {
-    let mut work = Box::pin(work);
-    std::future::poll_fn(|context| match services.is_leading() {
-        true => work.as_mut().poll(context).map(Some),
-        false => Poll::Ready(None),
-    })
-    .await
-}
-
-async fn monitor(shared: Arc<Shared>) {
-    let mut versions = shared.binding.subscribe();
-    let mut before = Health::Starting;
-    let mut passes = 0;
-    loop {
-        let has_moved = std::mem::replace(&mut passes, shared.passes.load(Ordering::Relaxed)) != passes;
-        if has_moved || shared.queue.load().0 == 0 || !shared.services.is_leading() {
-            *shared.progress.lock() = Instant::now();
+            self.wake_all();
+            self.queue.note_progress();
+            self.is_queue_whole.store(true, Ordering::Relaxed);
+            // A term that begins while the queue is empty wakes nothing else here.
+            let mut elections = leadership.elections();
+            tokio::select! {
+                _ = elections.changed() => {}
+                _ = self.lead(term, &workers, &places) => {}
+            }
+            self.is_queue_whole.store(false, Ordering::Relaxed);
         }
-        let binding = versions.borrow_and_update().clone();
-        let health = examine(&binding).await;
-        let rule = &binding.rule.name;
-        if health != before && health != Health::Starting {
-            match (&before, &health) {
-                (_, Health::Waiting(reason)) => warn!(rule, reason, "rule waiting"),
-                (_, Health::Running { missing }) if !missing.is_empty() => {
-                    warn!(rule, reason = missing.join("; "), "kinds unavailable")
+    }
+
+    /// Keeps the queue empty. A new leader looks at every parent anyway.
+    async fn stand_by(&self) -> std::convert::Infallible {
+        loop {
+            self.queue.next().await.skip();
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    /// Ends with the term.
+    async fn lead(
+        self: &Arc<Self>,
+        term: Term,
+        workers: &Arc<Semaphore>,
+        places: &Arc<Semaphore>,
+    ) -> Option<()> {
+        let services = &self.services;
+        loop {
+            let place = places.clone().acquire_owned().await.ok()?;
+            let worker = workers.clone().acquire_owned().await.ok()?;
+            self.synced().await;
+            let work = self.queue.next().await;
+            let turn = services.shared_workers.clone().acquire_owned().await.ok()?;
+            services.leadership.term().filter(|now| *now == term)?;
+            let (this, binding) = (self.clone(), self.version_for(&work.parent));
+            if is_synced(&binding) {
+                services.passes.spawn(async move {
+                    this.services.leadership.during(term, this.pass(&binding, work, [worker, turn])).await;
+                    drop(place);
+                });
+            }
+        }
+    }
+
+    async fn synced(&self) {
+        while !is_synced(&self.binding()) {
+            let mut versions = self.versions();
+            let binding = versions.borrow_and_update().clone();
+            let mut states = binding.cluster.watch_states();
+            if !is_synced(&binding) {
+                tokio::select! {
+                    _ = versions.changed() => {}
+                    _ = states.changed() => {}
                 }
-                (Health::Starting, _) => {}
-                _ => info!(rule, "rule running"),
             }
-            if std::mem::replace(&mut before, health.clone()) != Health::Starting {
-                shared.wake_all();
-            }
+            self.queue.note_progress();
         }
-        let pause =
-            if health == Health::Starting { Duration::from_millis(20) } else { Duration::from_secs(1) };
-        if !versions.has_changed().unwrap_or(false) {
-            *shared.health.lock() = health;
-        }
-        drop(binding);
-        _ = tokio::time::timeout(pause, versions.changed()).await;
     }
-}
 
-async fn examine(binding: &Binding) -> Health {
-    let (rule, cluster) = (&binding.rule, &binding.cluster);
-    match binding.parents.health() {
-        None => return Health::Starting,
-        Some(Err(error)) => return Health::Waiting(error.message),
-        Some(Ok(())) => {}
+    async fn pass(&self, binding: &Binding, mut work: Work, worker: [OwnedSemaphorePermit; 2]) {
+        let rule = &binding.rule;
+        let (state, schedule) = match binding.cluster.kind(&rule.parent.kind).await {
+            // The monitor reports this, and wakes every parent once it is cured.
+            Ok(info) if !info.has_status && objection(rule, &info).is_some() => (None, Schedule::default()),
+            _ => {
+                let state = work.take_state();
+                reconcile::run(binding, &self.services, &self.stats, &work.parent, state, worker).await
+            }
+        };
+        self.passes.fetch_add(1, Ordering::Relaxed);
+        // The next runner on this queue must not inherit what was counted and rendered for this one.
+        work.finish(state.filter(|_| !self.is_stopped.load(Ordering::Relaxed)), schedule);
     }
-    if cluster.kind(&rule.parent.kind).await.is_ok_and(|info| objection(rule, &info).is_some()) {
-        let info = cluster.rediscover(&rule.parent.kind).await;
-        if let Some(objection) = info.ok().and_then(|info| objection(rule, &info)) {
-            return Health::Waiting(objection.render(&rule.source, false));
+
+    /// Asks discovery about each version, and logs each change of health.
+    async fn monitor(self: Arc<Self>) {
+        let (mut versions, mut logged) = (self.versions(), Health::Starting);
+        loop {
+            let binding = versions.borrow_and_update().clone();
+            let (mut states, mut lookups) = (binding.cluster.watch_states(), binding.lookups.subscribe());
+            let mut is_final = true;
+            if binding.parents.state() == WatchState::Synced {
+                let discovered = Discovered::ask(&binding).await;
+                if versions.has_changed().unwrap_or(false) {
+                    continue;
+                }
+                is_final = discovered.is_final();
+                let before = self.discovered.lock().replace(discovered.clone());
+                if before.is_some_and(|before| before != discovered) {
+                    self.wake_all();
+                }
+            }
+            self.note_health(&binding.rule, &mut logged);
+            tokio::select! {
+                _ = versions.changed() => {}
+                _ = states.changed() => {}
+                _ = lookups.changed() => {}
+                () = sleep(REDISCOVER_EVERY), if !is_final => {}
+            }
         }
     }
-    let mut missing = Vec::new();
-    for kind in rule.kinds() {
-        match binding.children.get(kind).map(|store| store.health()) {
-            Some(None) => return Health::Starting,
-            Some(Some(health)) => missing.extend(health.err()),
-            None => missing.extend(cluster.kind(kind).await.err().filter(ApiError::is_not_served)),
+
+    fn note_health(&self, rule: &Rule, logged: &mut Health) {
+        let health = self.health();
+        let mut since = self.needs_restart_since.lock();
+        *since = health.needs_restart().then(|| since.unwrap_or_else(Instant::now));
+        if health == Health::Starting || health == *logged {
+            return;
+        }
+        let rule = &rule.name;
+        match (&health, health.explain()) {
+            (Health::Waiting(_), reason) => warn!(rule, reason, "rule waiting"),
+            (Health::Degraded(_), reason) => warn!(rule, reason, "rule degraded"),
+            (_, Some(reason)) => warn!(rule, reason, "kinds unavailable"),
+            _ if *logged == Health::Starting => {}
+            _ => info!(rule, "rule running"),
+        }
+        *logged = health;
+    }
+
+    pub fn health(&self) -> Health {
+        Health::of(&self.binding(), self.discovered.lock().as_ref())
+    }
+
+    pub fn is_idle(&self, is_leader: bool) -> bool {
+        let (queued, running) = self.queue.load();
+        match self.health() {
+            Health::Starting => false,
+            _ if !is_leader => true,
+            Health::Waiting(_) if !is_synced(&self.binding()) => running == 0,
+            _ => self.is_queue_whole.load(Ordering::Relaxed) && (queued, running) == (0, 0),
         }
     }
-    Health::Running { missing: missing.into_iter().map(|error| error.message).collect() }
+
+    /// Says what has been wrong for longer than this, if a restart may cure it. Failing passes do not count.
+    pub fn stall(&self, limit: Duration) -> Option<String> {
+        let (binding, health) = (self.binding(), self.health());
+        let (name, since) = (&binding.rule.name, *self.needs_restart_since.lock());
+        if let Some(time) =
+            since.map(|since| since.elapsed()).filter(|time| *time > limit && health.needs_restart())
+        {
+            return Some(format!(
+                "rule {name} has been blind for {} s: {}",
+                time.as_secs(),
+                health.explain()?
+            ));
+        }
+        let time = self.queue.stall();
+        (time > limit && self.services.leadership.term().is_some() && is_synced(&binding)).then(|| {
+            format!("parents of rule {name} are waiting, and no pass has ended for {} s", time.as_secs())
+        })
+    }
+
+    /// A standby knows nothing of the states of the parents.
+    pub fn status(&self, is_leading: bool) -> RuleStatus {
+        let (health, counts) = (self.health(), Some(&self.stats.counts).filter(|_| is_leading));
+        let cause = |Trouble { kind, error }: &Trouble| Cause {
+            kind: kind.name().into(),
+            reason: error.reason.clone(),
+        };
+        RuleStatus {
+            version: Some(self.binding().rule.version.clone()),
+            state: match health {
+                Health::Starting => RunState::Starting,
+                Health::Running(_) => RunState::Running,
+                Health::Degraded(_) => RunState::Degraded,
+                Health::Waiting(_) => RunState::Waiting,
+            },
+            causes: health.troubles().iter().map(cause).collect(),
+            error: health.explain(),
+            last_error: self.stats.last_error.lock().clone(),
+            passes: self.passes.load(Ordering::Relaxed),
+            queue_depth: if is_leading { self.queue.load().0 } else { 0 },
+            parents: counts.map(|counts| counts.read()).unwrap_or_default(),
+            held: counts.map_or(0, |counts| counts.held()),
+            ..RuleStatus::default()
+        }
+    }
 }

@@ -5,6 +5,7 @@
 //! pass the limit, nothing needs to be written.
 
 use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::lock::Mutex;
 
@@ -22,6 +23,7 @@ pub struct Allowance {
     account: Mutex<Option<Account>>,
     /// The UIDs that may go without a further count.
     granted: parking_lot::Mutex<HashSet<String>>,
+    is_outdated: AtomicBool,
 }
 
 struct Account {
@@ -36,12 +38,20 @@ impl Allowance {
         self.granted.lock().extend(uids);
     }
 
+    /// Has the count read from the cluster again, since another leader may have added to it.
+    pub fn count_again(&self) {
+        self.is_outdated.store(true, Ordering::Relaxed);
+    }
+
     /// Whether the child with this UID may go.
     pub async fn spend(&self, rule: &Rule, backend: &impl Backend, uid: &str) -> Result<bool, ApiError> {
         if self.granted.lock().contains(uid) {
             return Ok(true);
         }
         let mut known = self.account.lock().await;
+        if self.is_outdated.swap(false, Ordering::Relaxed) {
+            *known = None;
+        }
         let account = match &mut *known {
             Some(account) => account,
             unknown => unknown.insert(Account::read(rule, backend).await?),
@@ -77,9 +87,7 @@ impl Account {
         for kind in kinds {
             let children = match backend.bulk_read(kind).await {
                 // A kind that cannot be listed has no children that this process could destroy and count.
-                Err(error) if !matches!(error.class, ErrorClass::Unavailable | ErrorClass::Expired) => {
-                    continue;
-                }
+                Err(error) if !error.is_inconclusive() => continue,
                 children => children?,
             };
             for child in children {

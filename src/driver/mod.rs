@@ -71,7 +71,7 @@ enum Shared {
     Question(Question),
 }
 
-/// `facts` holds the parent, the time, the seed and any hints.
+/// `facts` holds the parent, the time, the seed and what the last pass has cached.
 pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Report {
     let (began, limit) = (Instant::now(), backend.time_limit());
     facts.parent = rule.with_defaults(&facts.parent);
@@ -87,7 +87,10 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
     loop {
         let was_offloaded = progress.is_offloaded();
         let next = match was_offloaded {
-            true => offload::turn().await.run(|| plan::plan(rule, &pass.facts, &progress)),
+            true => {
+                let turn = offload::turn_beside(&mut running, |batch| pass.finish(batch, &mut timings)).await;
+                turn.run(|| plan::plan(rule, &pass.facts, &progress))
+            }
             false => plan::plan(rule, &pass.facts, &progress),
         };
         let effects = match next {
@@ -118,13 +121,8 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
             return pass.stalled();
         }
         let mut finished = running.next().await;
-        while let Some((step, started, outcomes)) = finished {
-            if let Some(at) = step {
-                let ended = Instant::now();
-                let timing = timings.entry(at).or_insert(Timing { started, ended, busy: Duration::ZERO });
-                (timing.ended, timing.busy) = (ended, timing.busy + (ended - started));
-            }
-            pass.record(step, outcomes);
+        while let Some(batch) = finished {
+            pass.finish(batch, &mut timings);
             finished = running.next().now_or_never().flatten();
         }
     }
@@ -230,9 +228,17 @@ impl Ledger<'_> {
         Report { parent: self.facts.parent, verdict, changes: self.changes, timings: BTreeMap::new() }
     }
 
-    fn record(&mut self, step: Option<usize>, outcomes: Vec<Outcome>) {
+    /// Takes in the outcomes of the effects that one step started together.
+    fn finish(
+        &mut self,
+        (step, started, outcomes): (Option<usize>, Instant, Vec<Outcome>),
+        timings: &mut BTreeMap<usize, Timing>,
+    ) {
         if let Some(step) = step {
             self.facts.busy.remove(&step);
+            let ended = Instant::now();
+            let timing = timings.entry(step).or_insert(Timing { started, ended, busy: Duration::ZERO });
+            (timing.ended, timing.busy) = (ended, timing.busy + (ended - started));
         }
         for outcome in outcomes {
             match outcome {

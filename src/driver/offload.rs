@@ -1,5 +1,6 @@
 //! Long planning is done on threads of its own, so that no other parent waits for it.
 
+use futures::{Stream, StreamExt};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -10,8 +11,20 @@ pub struct Turn {
     _permit: Option<SemaphorePermit<'static>>,
 }
 
-pub async fn turn() -> Turn {
+async fn turn() -> Turn {
     Turn { _permit: TURNS.acquire().await.ok() }
+}
+
+/// Waits for a turn while the pass's effects go on, since one of those may hold what other parents wait for.
+pub async fn turn_beside<T>(effects: &mut (impl Stream<Item = T> + Unpin), mut take: impl FnMut(T)) -> Turn {
+    let mut turn = std::pin::pin!(turn());
+    loop {
+        tokio::select! {
+            biased;
+            turn = &mut turn => return turn,
+            Some(finished) = effects.next() => take(finished),
+        }
+    }
 }
 
 impl Turn {
@@ -26,6 +39,14 @@ impl Turn {
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
+
+    #[tokio::test]
+    async fn effects_go_on_while_a_pass_waits_for_its_turn() {
+        let mut others = Some(super::TURNS.acquire_many(2).await.unwrap());
+        let mut effects = futures::stream::iter([()]);
+        let turn = super::turn_beside(&mut effects, |()| others = None);
+        assert!(tokio::time::timeout(Duration::from_secs(60), turn).await.is_ok());
+    }
 
     #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
     async fn other_tasks_run_beside_heavy_work() {

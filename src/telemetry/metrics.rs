@@ -10,6 +10,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
+use super::status::{Cause, RunState, Status};
+use crate::cluster::ApiStats;
 use crate::driver::{Action, Change, Report};
 use crate::plan::Phase;
 use crate::rule::Rule;
@@ -17,7 +19,7 @@ use crate::rule::Rule;
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 const BUCKETS: [f64; 11] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
-const PARENT_STATES: [&str; 5] = ["ready", "unready", "failed", "deleting", "paused"];
+pub(super) const PARENT_STATES: [&str; 5] = ["ready", "unready", "failed", "deleting", "paused"];
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
@@ -42,17 +44,6 @@ pub enum Reload {
     Broken,
 }
 
-/// One rule at the moment of a scrape.
-pub struct Reading {
-    pub rule: String,
-    pub version: Option<String>,
-    pub is_current: bool,
-    pub is_running: bool,
-    pub queue_depth: usize,
-    pub parents: [i64; PARENT_STATES.len()],
-    pub held: i64,
-}
-
 /// How many of a rule's parents are in each state, and how many of their children the guard holds.
 #[derive(Default)]
 pub struct ParentCounts {
@@ -60,7 +51,7 @@ pub struct ParentCounts {
     held: AtomicI64,
 }
 
-/// Keeps one parent in the census until it is dropped.
+/// Keeps one parent in the counts until it is dropped.
 pub struct Counted {
     counts: Arc<ParentCounts>,
     state: usize,
@@ -117,9 +108,10 @@ fn gauges<const N: usize>() -> Family<Labels<N>, Gauge> {
     Family::default()
 }
 
-impl Default for Metrics {
-    fn default() -> Self {
+impl Metrics {
+    pub fn new(api: &ApiStats) -> Self {
         let mut registry = Registry::default();
+        api.register(&mut registry);
         let to = &mut registry;
         Self {
             passes: add(to, "passes", "Passes over a parent", Family::default()),
@@ -143,9 +135,7 @@ impl Default for Metrics {
             registry,
         }
     }
-}
 
-impl Metrics {
     /// Starts at zero the counters that alerts watch, since a series that is born at 1 shows no increase.
     pub fn introduce(&self, rule: &str) {
         for result in ["ok", "error", "conflict"] {
@@ -174,7 +164,7 @@ impl Metrics {
         self.fights.get_or_create(&labels([("rule", rule)])).inc();
     }
 
-    /// A pass that ended with no report.
+    /// Counts a pass that ended with no report.
     pub fn defect(&self, rule: &str) {
         self.passes.get_or_create(&labels([("rule", rule), ("result", "error")])).inc();
     }
@@ -209,10 +199,10 @@ impl Metrics {
     }
 
     /// Gauges are made anew for each scrape, so that they go when their rule does.
-    pub fn render(&self, is_leader: bool, readings: &[Reading]) -> Result<String, std::fmt::Error> {
+    pub fn render(&self, status: &Status) -> Result<String, std::fmt::Error> {
         let mut now = Registry::default();
         add(&mut now, "leader", "Whether this process may write", Gauge::<i64>::default())
-            .set(is_leader.into());
+            .set(status.is_leader.into());
         let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
         add(&mut now, "tasks", "Watches, connections and passes under way", Gauge::<i64>::default())
             .set(tasks.try_into().unwrap_or(i64::MAX));
@@ -221,18 +211,24 @@ impl Metrics {
             .set(1);
         let info = add(&mut now, "rule_info", "The version of the rule that runs", gauges());
         let current = add(&mut now, "rule_current", "Whether the file on disk is what runs", gauges());
-        let running = add(&mut now, "rule_running", "Whether the rule can follow its parents", gauges());
+        let running = add(&mut now, "rule_running", "Whether the rule keeps all its watches", gauges());
+        let states = add(&mut now, "rule_state", "The state of the rule, once for each cause", gauges());
         let depth = add(&mut now, "queue_depth", "Parents that wait for a pass", gauges());
         let parents = add(&mut now, "parents", "Parents, by the outcome of their last pass", gauges());
         let held =
             add(&mut now, "held_children", "Children that the guard keeps from being destroyed", gauges());
-        for reading in readings {
-            let rule = ("rule", reading.rule.as_str());
+        for reading in &status.rules {
+            let rule = ("rule", reading.name.as_str());
             if let Some(version) = &reading.version {
                 info.get_or_create(&labels([rule, ("version", version)])).set(1);
             }
             current.get_or_create(&labels([rule])).set(reading.is_current.into());
-            running.get_or_create(&labels([rule])).set(reading.is_running.into());
+            running.get_or_create(&labels([rule])).set((reading.state == RunState::Running).into());
+            let no_cause = reading.causes.is_empty().then(Cause::default);
+            for Cause { kind, reason } in reading.causes.iter().chain(&no_cause) {
+                let state = ("state", reading.state.into());
+                states.get_or_create(&labels([rule, state, ("kind", kind), ("reason", reason)])).set(1);
+            }
             depth.get_or_create(&labels([rule])).set(reading.queue_depth.try_into().unwrap_or(i64::MAX));
             held.get_or_create(&labels([rule])).set(reading.held);
             for (state, count) in PARENT_STATES.into_iter().zip(reading.parents) {

@@ -1,4 +1,6 @@
-//! What the engine tells about itself: metrics and traces.
+//! What the engine tells about itself: its status, its metrics and its traces.
 
+pub mod admin;
 pub mod metrics;
+pub mod status;
 pub mod traces;

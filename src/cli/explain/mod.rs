@@ -117,7 +117,7 @@ fn missing(key: &ObjectKey) -> Exit {
 async fn from_cluster(rules: &[Arc<Rule>], subject: &Subject, args: Args) -> Result<Vec<Passed>, Exit> {
     let namespace = match args.cluster.namespaces.first() {
         Some(namespace) => namespace.clone(),
-        None => args.cluster.config().await?.default_namespace,
+        None => args.cluster.access()?.default_namespace,
     };
     let mut passes = Vec::new();
     for mut preview in

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::live::{Binding, make_call};
-use crate::cluster::{self, Cluster, WriteFence};
+use crate::cluster::{self, Access, Cluster, WriteFence};
 use crate::connectors::Connectors;
 use crate::driver::{self, Backend, Report};
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query};
@@ -32,28 +32,23 @@ pub struct DryRun {
 
 impl DryRun {
     /// Covers the parents in `namespaces`, or all of them if it is empty.
-    pub fn new(
-        rule: Arc<Rule>,
-        config: kube::Config,
-        namespaces: &[String],
-        connectors: Arc<Connectors>,
-    ) -> Result<Self, ApiError> {
+    pub fn new(rule: Arc<Rule>, access: &Access, namespaces: &[String], connectors: Arc<Connectors>) -> Self {
         let connect = |namespaces: &[String], fence| {
             let options = cluster::Options { namespaces: namespaces.into(), ..cluster::Options::default() };
-            Cluster::new(cluster::acting_for(&rule, config.clone()), options, fence)
+            Cluster::new(access.acting_for(&rule), options, fence)
         };
         let stays_home = !rule.parent.kind.is("", "Namespace")
             && rule.retired.is_empty()
             && rule.children().all(|(_, child)| child.place.namespace.is_none());
-        let caches = connect(if stays_home { namespaces } else { &[] }, WriteFence::closed())?;
-        Ok(Self {
-            cluster: connect(&[], WriteFence::open())?,
+        let caches = connect(if stays_home { namespaces } else { &[] }, WriteFence::closed());
+        Self {
+            cluster: connect(&[], WriteFence::open()),
             binding: Binding::unheard(rule, caches, connectors),
             answers: Mutex::default(),
             namespaces: namespaces.into(),
             presume: Presume::Nothing,
             explain: false,
-        })
+        }
     }
 
     pub fn rule(&self) -> &Arc<Rule> {

@@ -5,10 +5,12 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
-use crate::cluster::{Cluster, EventHandler, Interest, Priority, Subscription, back_off};
+use crate::cluster::{
+    Cluster, EventHandler, Interest, LookupWatch, Moment, Priority, Subscription, back_off,
+};
 use crate::connectors::{CallError, Connectors};
 use crate::driver::{Allowance, Backend};
 use crate::object::{ApiError, Kind, KindInfo, Name, Object, hash_of, revision};
@@ -24,6 +26,8 @@ pub struct Binding {
     pub children: HashMap<Kind, Subscription>,
     pub allowance: Allowance,
     handler: Weak<dyn EventHandler>,
+    /// The informers behind the lookups that passes have made. Parents' interests keep them alive.
+    pub lookups: watch::Sender<Vec<(Kind, LookupWatch)>>,
 }
 
 impl Binding {
@@ -36,7 +40,8 @@ impl Binding {
         let parents = cluster.parents(&rule, handler.clone());
         let follow = |kind: &Kind| (kind.clone(), cluster.children(kind, &rule, handler.clone()));
         let children = rule.tracked_kinds().into_iter().map(follow).collect();
-        Self { rule, cluster, connectors, parents, children, allowance: Allowance::default(), handler }
+        let (allowance, lookups) = Default::default();
+        Self { rule, cluster, connectors, parents, children, allowance, handler, lookups }
     }
 
     /// A binding whose caches wake nobody.
@@ -46,12 +51,25 @@ impl Binding {
 
     /// The cached objects of this kind whose marks name this parent, and the rule by any of its names.
     pub async fn children_of(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
-        let store = self.children.get(kind).ok_or_else(|| ApiError::not_served(kind))?;
+        let cache = self.children.get(kind).ok_or_else(|| ApiError::not_served(kind))?;
         let mut children = Objects::new();
         for name in self.rule.names() {
-            children.extend(store.children_of(name, parent).await?);
+            children.extend(cache.children_of(name, parent).await?);
         }
         Ok(children)
+    }
+
+    fn note_lookup(&self, kind: &Kind, interest: &Interest) {
+        for watch in interest.informers().iter().map(Arc::downgrade) {
+            self.lookups.send_if_modified(|known| {
+                let is_new = known.iter().all(|(_, known)| !known.ptr_eq(&watch));
+                if is_new {
+                    known.retain(|(_, known)| known.strong_count() > 0);
+                    known.push((kind.clone(), watch));
+                }
+                is_new
+            });
+        }
     }
 }
 
@@ -86,6 +104,7 @@ pub struct Traces {
 pub struct Live<'a> {
     binding: &'a Binding,
     parent: &'a Object,
+    began: Moment,
     earlier: &'a HashMap<u64, Remembered>,
     time_limit: Duration,
     traces: Mutex<Traces>,
@@ -100,7 +119,15 @@ impl<'a> Live<'a> {
         earlier: &'a HashMap<u64, Remembered>,
         time_limit: Duration,
     ) -> Self {
-        Self { binding, parent, earlier, time_limit, traces: Mutex::default(), calling: Notify::new() }
+        Self {
+            binding,
+            parent,
+            began: Moment::now(),
+            earlier,
+            time_limit,
+            traces: Mutex::default(),
+            calling: Notify::new(),
+        }
     }
 
     pub fn into_traces(self) -> Traces {
@@ -181,17 +208,24 @@ impl Backend for Live<'_> {
     }
 
     async fn read(&self, read: &Read) -> Result<Objects, ApiError> {
-        let cluster = &self.binding.cluster;
-        let Some(span) = read.watch else { return cluster.fetch(&read.query).await };
-        let interest =
-            cluster.interest(&read.query, span, self.binding.handler.clone(), self.parent.name()).await?;
-        let answer =
-            cluster.explain_absence(&read.query.kind, cluster.answer(&interest, read.fresh).await).await;
+        let (binding, query) = (self.binding, &read.query);
+        let interest = match read.watch {
+            Some(span) => {
+                binding.cluster.interest(query, span, binding.handler.clone(), self.parent.name()).await?
+            }
+            None => None,
+        };
+        let Some(interest) = interest else { return binding.cluster.fetch(query).await };
+        binding.note_lookup(&query.kind, &interest);
+        let (cluster, query) = (binding.cluster.clone(), query.clone());
+        let answer = interest.read(read.fresh, async move { cluster.fetch(&query).await }).await;
         self.traces.lock().interests.push(interest);
         answer
     }
 
     async fn write(&self, write: &Write) -> Result<Written, ApiError> {
+        // A write's own preconditions cannot tell that the parent it was planned from has been rolled back.
+        self.binding.parents.confirm(self.parent, self.began).await?;
         let written = self.binding.cluster.write(write, &self.binding.rule.field_manager(), false).await?;
         if let Written::Stored(object) | Written::Recreated(object) = &written {
             self.traces.lock().revisions.push(revision(object.resource_version()));

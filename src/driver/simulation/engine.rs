@@ -17,7 +17,7 @@ use crate::driver::{self, Allowance, Backend};
 use crate::object::tracking::{OWNER_ANNOTATION, Owner, RULE_LABEL};
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey};
 use crate::plan::guard::{Case, Ruling};
-use crate::plan::{Call, Facts, Objects, PassCache, Read, Reply, Write, Written};
+use crate::plan::{Call, Facts, Objects, Operation, PassCache, Purpose, Read, Reply, Write, Written};
 use crate::rule::Rule;
 
 const MAX_ROUNDS: usize = 8;
@@ -35,10 +35,19 @@ pub struct Simulation {
     lookups: Server,
     pass_cache: HashMap<String, PassCache>,
     allowance: Arc<Allowance>,
+    standby: Standby,
     passes: u8,
     /// Those that the server did not refuse as invalid, whether or not they succeeded.
     writes: usize,
     broken: Option<String>,
+}
+
+/// The replica that does not lead. It follows the same rule files.
+struct Standby {
+    cache: BTreeMap<ObjectKey, Arc<Object>>,
+    lookups: Server,
+    pass_cache: HashMap<String, PassCache>,
+    allowance: Arc<Allowance>,
 }
 
 impl Simulation {
@@ -46,7 +55,15 @@ impl Simulation {
         let (version, history, cache, pass_cache, allowance, passes, writes, broken) = Default::default();
         let server = model::cluster(start);
         let lookups = server.clone();
+        let cache_of = |object: &Arc<Object>| (object.key(), object.clone());
+        let standby = Standby {
+            cache: server.objects().map(cache_of).collect(),
+            lookups: server.clone(),
+            pass_cache: HashMap::new(),
+            allowance: Arc::default(),
+        };
         let mut this = Self {
+            standby,
             server,
             version,
             guard,
@@ -92,9 +109,10 @@ impl Simulation {
             Step::Reload(edit) => {
                 self.version.toggle(*edit);
                 self.history.note_version(&self.version);
-                self.allowance = Arc::default();
+                (self.allowance, self.standby.allowance) = Default::default();
             }
             Step::Restart => self.restart(),
+            Step::Failover { is_late } => self.fail_over(*is_late),
         }
         Ok(())
     }
@@ -124,6 +142,18 @@ impl Simulation {
         self.allowance = Arc::default();
         self.deliver(|_| true);
         self.deliver_lookups();
+    }
+
+    fn fail_over(&mut self, is_late: bool) {
+        std::mem::swap(&mut self.cache, &mut self.standby.cache);
+        std::mem::swap(&mut self.lookups, &mut self.standby.lookups);
+        std::mem::swap(&mut self.pass_cache, &mut self.standby.pass_cache);
+        std::mem::swap(&mut self.allowance, &mut self.standby.allowance);
+        self.allowance.count_again();
+        if !is_late {
+            self.deliver(|_| true);
+            self.deliver_lookups();
+        }
     }
 
     fn settle(&mut self) -> Result<(), String> {
@@ -296,7 +326,11 @@ impl Backend for Faulty<'_> {
             }
             simulation.writes += 1;
             let written = simulation.server.write(write, &self.rule.field_manager());
-            if written.is_ok() {
+            // A count whose reply was lost is written again, since nothing else could tell that it arrived.
+            let is_repeated_tally = matches!(write.operation, Operation::Patch(Purpose::Tally, _))
+                && before.as_ref().map(|live| live.value())
+                    == simulation.server.get(key).map(|live| live.value());
+            if written.is_ok() && !is_repeated_tally {
                 let deed = Deed {
                     version,
                     parent: self.parent,

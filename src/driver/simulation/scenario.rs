@@ -23,6 +23,10 @@ pub enum Step {
     /// The edit is made or taken back, and runs with no trial, as it does after a restart with no saved state.
     Reload(Edit),
     Restart,
+    /// The other replica takes over, with what it remembers of its last term. Its caches may be as old as that.
+    Failover {
+        is_late: bool,
+    },
 }
 
 /// Each strikes the request of that sort and number.
@@ -151,6 +155,7 @@ fn any_step() -> impl Strategy<Value = Step> {
         2 => select(&["Widget", "ConfigMap", "Secret", "Worker", "PersistentVolumeClaim", "ServiceAccount"][..]).prop_map(Step::Deliver),
         1 => Just(Step::DeliverLookups),
         2 => prop_oneof![Just(Step::Settle), Just(Step::Restart)],
+        1 => any::<bool>().prop_map(|is_late| Step::Failover { is_late }),
         4 => select(EDITS).prop_map(Step::Reload),
     ]
 }

@@ -1,0 +1,314 @@
+//! Guarded writes. Each fails with a conflict unless the object is the one that it was planned against.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde_json::{Map, Value, json};
+
+use super::api::{APPLY, JSON_PATCH, MERGE_PATCH};
+use super::header::{Header, parse};
+use super::informer::Moment;
+use super::{Cluster, Url, ownership, repair};
+use crate::object::tracking::MARKS_MANAGER;
+use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Object, ObjectKey, once_backup};
+use crate::plan::{Operation, Purpose, Write, Written};
+
+const TAKE_OVER_TRIES: u32 = 5;
+
+/// One object's address, and how to write to it.
+struct Target<'a> {
+    cluster: &'a Cluster,
+    key: &'a ObjectKey,
+    info: KindInfo,
+    manager: &'a str,
+    dry_run: bool,
+    /// A moment before the first request was sent.
+    began: Moment,
+}
+
+impl Cluster {
+    /// With `dry_run`, the server says what it would store, and neither it nor any cache changes.
+    pub async fn write(&self, write: &Write, manager: &str, dry_run: bool) -> Result<Written, ApiError> {
+        let key = &write.key;
+        self.check_confinement(key.name.namespace())?;
+        let manager = if matches!(write.operation, Operation::Patch(..)) { MARKS_MANAGER } else { manager };
+        let target = Target {
+            cluster: self,
+            key,
+            info: self.kind(&key.kind).await?,
+            manager,
+            dry_run,
+            began: Moment::now(),
+        };
+        let (live, patch, url) = match (&write.operation, &write.live) {
+            (Operation::Apply { manifest, once_backup, .. }, None) => {
+                return target.create(manifest, once_backup.as_ref()).await.map(Written::Stored);
+            }
+            // These two are boxed, so that every other write does not carry their large futures.
+            (Operation::Apply { manifest, recreate, .. }, Some(live)) => {
+                return Box::pin(target.update(manifest, live, *recreate)).await.map(Written::Stored);
+            }
+            (Operation::Recreate { manifest, once_backup }, Some(live)) => {
+                return target
+                    .catch_up(live, Box::pin(target.recreate(manifest, live, once_backup.as_ref())).await)
+                    .await;
+            }
+            (Operation::Create(manifest), _) => {
+                let reply = self.api.post(&target.options(target.collection()), manifest).await?;
+                return target.record(&reply).map(Written::Stored);
+            }
+            (_, None) => return Ok(Written::Gone),
+            (Operation::Delete, Some(live)) => return target.catch_up(live, target.delete(live).await).await,
+            (Operation::Patch(Purpose::Tally, patch), Some(live)) => {
+                let mut patch = patch.clone();
+                patch["metadata"]["uid"] = live.uid().into();
+                return target
+                    .catch_up(live, target.patch(target.url(), &patch).await.map(Written::Stored))
+                    .await;
+            }
+            (Operation::Patch(_, patch), Some(live)) => (live, patch.clone(), target.url()),
+            // An apply would create a parent that has just been deleted.
+            (Operation::Finalizers(names), Some(live)) => {
+                (live, json!({"metadata": {"finalizers": names}}), target.url())
+            }
+            (Operation::Status(status), Some(live)) => (
+                live,
+                json!({"status": merge_patch(&live.value()["status"], status)}),
+                target.url().join("status"),
+            ),
+        };
+        target.catch_up(live, target.merge(url, live, patch).await.map(Written::Stored)).await
+    }
+
+    /// Admission looks at the namespace before anything validates the object, so a bare one will do.
+    pub async fn is_terminating(&self, kind: &Kind, namespace: &str) -> bool {
+        let Ok(info) = self.kind(kind).await else { return false };
+        let object = json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": {"name": "krule-probe"}});
+        let tried =
+            self.api.post(&Url::collection(kind, &info, namespace).with("dryRun", "All"), &object).await;
+        tried.is_err_and(|error| error.class == ErrorClass::NamespaceTerminating)
+    }
+}
+
+impl Target<'_> {
+    fn url(&self) -> Url {
+        Url::object(&self.key.kind, &self.info, &self.key.name)
+    }
+
+    fn collection(&self) -> Url {
+        Url::collection(&self.key.kind, &self.info, self.key.name.namespace())
+    }
+
+    fn options(&self, url: Url) -> Url {
+        // By default the server parses each body a second time, for warnings that nobody would see.
+        let url = url.with("fieldValidation", "Ignore");
+        url.with("fieldManager", self.manager).with("dryRun", if self.dry_run { "All" } else { "" })
+    }
+
+    /// Puts a reply into the caches.
+    fn record(&self, reply: &Bytes) -> Result<Arc<Object>, ApiError> {
+        let object = parse(&self.key.kind, reply)?;
+        if !self.dry_run {
+            let header = Header::of(&object)?;
+            for cache in self.cluster.caches_of(&self.key.kind) {
+                cache.record(self.began, &object, &header, reply);
+            }
+            self.cluster.lookups.record(&self.key.kind, &self.key.name, Some(&header));
+        }
+        Ok(object)
+    }
+
+    fn record_deletion(&self, object: &Object) {
+        if !self.dry_run {
+            self.cluster
+                .caches_of(&self.key.kind)
+                .for_each(|cache| cache.record_deletion(self.began, object));
+            self.cluster.lookups.record(&self.key.kind, &self.key.name, None);
+        }
+    }
+
+    /// After a conflict, reads the object into the caches, so that the next pass does not wait on a late watch.
+    async fn catch_up(&self, live: &Object, result: Result<Written, ApiError>) -> Result<Written, ApiError> {
+        let Err(error) = &result else { return result };
+        match error.class {
+            ErrorClass::Conflict => match self.cluster.api.get(&self.url()).await {
+                Ok(reply) => _ = self.record(&reply),
+                Err(error) if error.class == ErrorClass::NotFound => self.record_deletion(live),
+                Err(_) => {}
+            },
+            ErrorClass::NotFound => {
+                self.record_deletion(live);
+                return Err(ApiError::new(ErrorClass::Conflict, &error.message));
+            }
+            _ => {}
+        }
+        result
+    }
+
+    async fn merge(&self, url: Url, live: &Object, mut patch: Value) -> Result<Arc<Object>, ApiError> {
+        patch["metadata"]["resourceVersion"] = live.resource_version().into();
+        self.patch(url, &patch).await
+    }
+
+    async fn patch(&self, url: Url, patch: &Value) -> Result<Arc<Object>, ApiError> {
+        self.record(&self.cluster.api.patch(&self.options(url), MERGE_PATCH, patch).await?)
+    }
+
+    async fn apply(&self, manifest: &Value, live: Option<&Object>) -> Result<Arc<Object>, ApiError> {
+        let mut metadata = manifest["metadata"].clone();
+        // No object has version 1, and a missing one is created whatever the version: that is create-only.
+        // For the same reason an update needs the UID, or it would bring back a deleted object.
+        metadata["resourceVersion"] = live.map_or("1", Object::resource_version).into();
+        if let Some(live) = live {
+            metadata["uid"] = live.uid().into();
+        }
+        let fields = manifest.as_object().into_iter().flatten();
+        let body: BTreeMap<_, _> =
+            fields.map(|(key, value)| (key, if key == "metadata" { &metadata } else { value })).collect();
+        self.record(
+            &self.cluster.api.patch(&self.options(self.url()).with("force", "true"), APPLY, &body).await?,
+        )
+    }
+
+    async fn create(
+        &self,
+        manifest: &Value,
+        once_backup: Option<&ObjectKey>,
+    ) -> Result<Arc<Object>, ApiError> {
+        let created = self.apply(manifest, None).await?;
+        if let Some(key) = once_backup.filter(|_| !self.dry_run)
+            && let Err(error) = self.cluster.api.delete(&backup_url(key), &json!({})).await
+            && error.class != ErrorClass::NotFound
+        {
+            tracing::warn!(object = %key, reason = error.reason, "left in place: it is no longer needed");
+        }
+        Ok(created)
+    }
+
+    async fn recreate(
+        &self,
+        manifest: &Value,
+        live: &Object,
+        once_backup: Option<&ObjectKey>,
+    ) -> Result<Written, ApiError> {
+        if let Some(key) = once_backup {
+            self.cluster.check_confinement(key.name.namespace())?;
+            let url = self.options(backup_url(key)).with("force", "true");
+            self.cluster.api.patch(&url, APPLY, &once_backup::secret(key, manifest)).await?;
+        }
+        match self.delete(live).await? {
+            _ if self.dry_run => Ok(Written::Recreated(Arc::new(manifest.clone().into()))),
+            // Whatever stops the create, the planner must hear that the old object is gone.
+            Written::Gone => {
+                Ok(self.create(manifest, once_backup).await.map_or(Written::Gone, Written::Recreated))
+            }
+            terminating => Ok(terminating),
+        }
+    }
+
+    async fn update(
+        &self,
+        manifest: &Value,
+        live: &Arc<Object>,
+        recreate: bool,
+    ) -> Result<Arc<Object>, ApiError> {
+        let is_take_over = live.applied_fields(self.manager).is_none();
+        let mut live = self.set_managers(live, ownership::inherit(live, self.manager, manifest)).await?;
+        let mut applied = self.apply(manifest, Some(&live)).await;
+        if let Some(patch) =
+            rejection(&applied).and_then(|error| repair::patch(&live, manifest, &error.fields))
+        {
+            match self.cluster.api.patch(&self.options(self.url()), JSON_PATCH, &patch).await {
+                Ok(reply) if self.dry_run => applied = self.record(&reply),
+                Ok(reply) => {
+                    let patched = self.record(&reply)?;
+                    live = self
+                        .set_managers(&patched, ownership::inherit(&patched, self.manager, manifest))
+                        .await?;
+                    applied = self.apply(manifest, Some(&live)).await;
+                }
+                Err(error) if error.class == ErrorClass::Invalid => {}
+                Err(error) => return Err(error),
+            }
+        }
+        if let Some(refusal) = rejection(&applied).filter(|_| recreate)
+            && self.would_be_created(manifest).await
+        {
+            return Err(ApiError { class: ErrorClass::Immutable, ..refusal.clone() });
+        }
+        if is_take_over { self.take_sole_ownership(applied?).await } else { applied }
+    }
+
+    /// No later pass would do this, and the apply before it often sets the object's own controller writing.
+    async fn take_sole_ownership(&self, mut object: Arc<Object>) -> Result<Arc<Object>, ApiError> {
+        let uid = object.uid().to_owned();
+        let mut tries = 1;
+        loop {
+            match self.set_managers(&object, ownership::sole_owner(&object, self.manager)).await {
+                Err(error) if error.class == ErrorClass::Conflict && tries < TAKE_OVER_TRIES => {
+                    object = parse(&self.key.kind, &self.cluster.api.get(&self.url()).await?)?;
+                    if object.uid() != uid {
+                        return Err(error);
+                    }
+                    tries += 1;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn set_managers(
+        &self,
+        object: &Arc<Object>,
+        entries: Option<Vec<Value>>,
+    ) -> Result<Arc<Object>, ApiError> {
+        match entries {
+            Some(entries) if !self.dry_run => {
+                self.merge(self.url(), object, json!({"metadata": {"managedFields": entries}})).await
+            }
+            _ => Ok(object.clone()),
+        }
+    }
+
+    /// One refusal can mean "immutable" or "invalid". Only a valid manifest gets as far as "already exists".
+    async fn would_be_created(&self, manifest: &Value) -> bool {
+        let url = self.collection().with("dryRun", "All");
+        self.cluster.api.post(&url, manifest).await.is_err_and(|error| error.reason == "AlreadyExists")
+    }
+
+    async fn delete(&self, live: &Object) -> Result<Written, ApiError> {
+        let options = json!({
+            "preconditions": {"uid": live.uid(), "resourceVersion": live.resource_version()},
+            // A Job's default is to orphan its pods.
+            "propagationPolicy": "Background",
+            "dryRun": self.dry_run.then_some(["All"]),
+        });
+        match self.cluster.api.delete(&self.url(), &options).await {
+            Ok(reply) if Header::parse(&reply)?.deletion_timestamp.is_some() => {
+                return self.record(&reply).map(|_| Written::Terminating);
+            }
+            Err(error) if error.class != ErrorClass::NotFound => return Err(error),
+            _ => self.record_deletion(live),
+        }
+        Ok(Written::Gone)
+    }
+}
+
+fn backup_url(key: &ObjectKey) -> Url {
+    Url::path("/api/v1/namespaces").join(key.name.namespace()).join("secrets").join(key.name.name())
+}
+
+fn rejection<T>(result: &Result<T, ApiError>) -> Option<&ApiError> {
+    result.as_ref().err().filter(|error| error.class == ErrorClass::Invalid)
+}
+
+/// The JSON merge patch that turns `old` into `new`.
+fn merge_patch(old: &Value, new: &Value) -> Value {
+    let (Some(old), Some(new)) = (old.as_object(), new.as_object()) else { return new.clone() };
+    let removed = old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), Value::Null));
+    let changed = new.iter().filter(|(key, value)| old.get(*key) != Some(value));
+    let changed =
+        changed.map(|(key, value)| (key.clone(), merge_patch(old.get(key).unwrap_or(&Value::Null), value)));
+    removed.chain(changed).collect::<Map<_, _>>().into()
+}

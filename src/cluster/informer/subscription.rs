@@ -1,0 +1,114 @@
+//! A cache that rules share, and one rule's view of it.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::cache::{Cache, Subscriber, SubscriberId};
+use super::{ApiSource, EventHandler, Informer, Moment, Role, WatchState};
+use crate::cluster::Cluster;
+use crate::cluster::api::malformed;
+use crate::cluster::header::Header;
+use crate::object::{ApiError, ErrorClass, Kind, Name, Object, ObjectKey, Packed, Selector, revision};
+use crate::plan::Objects;
+use crate::rule::Rule;
+
+/// It lives, and its informer runs, for as long as some rule subscribes to it.
+pub struct SharedCache {
+    kind: Kind,
+    /// The server filters the lists and watches by this.
+    shard: Selector,
+    informer: Informer<Mutex<Cache>>,
+}
+
+pub struct Subscription {
+    shared: Arc<SharedCache>,
+    id: SubscriberId,
+}
+
+impl SharedCache {
+    pub fn start(cluster: &Arc<Cluster>, kind: &Kind, role: Role) -> Arc<Self> {
+        let shard = cluster.options.shard.as_deref().filter(|_| role == Role::Parents);
+        let shard = shard.and_then(|text| text.parse().ok()).unwrap_or_default();
+        let source = ApiSource { cluster: cluster.clone(), kind: kind.clone(), role, scope: None };
+        let stats = cluster.api.stats();
+        let cache = Mutex::new(Cache::new(role, stats.cached(kind, role)));
+        let informer = Informer::start(source, cache, stats.watch(kind, role), cluster.changes.clone());
+        Arc::new(Self { kind: kind.clone(), shard, informer })
+    }
+
+    pub fn subscribe(
+        self: Arc<Self>,
+        rule: &Rule,
+        selector: Selector,
+        handler: std::sync::Weak<dyn EventHandler>,
+    ) -> Subscription {
+        let subscriber = Subscriber::new(rule.names().map(Into::into).collect(), selector, handler);
+        let (id, needs_list) = self.informer.store().lock().subscribe(subscriber);
+        if needs_list {
+            self.informer.relist();
+        }
+        Subscription { shared: self, id }
+    }
+
+    /// Takes in the reply to a request that began at that moment.
+    pub fn record(&self, began: Moment, object: &Object, header: &Header, json: &[u8]) {
+        // No watch event would ever take another shard's parent out again.
+        if self.shard.matches(|key| header.label(key)) {
+            self.informer.store().lock().record(began, object, header, json);
+        }
+    }
+
+    pub fn record_deletion(&self, began: Moment, object: &Object) {
+        self.informer.store().lock().record_deletion(began, &object.name(), object.uid());
+    }
+}
+
+impl Subscription {
+    fn cache(&self) -> parking_lot::MutexGuard<'_, Cache> {
+        self.shared.informer.store().lock()
+    }
+
+    pub fn state(&self) -> WatchState {
+        self.shared.informer.state()
+    }
+
+    pub async fn synced(&self) -> Result<(), ApiError> {
+        self.shared.informer.synced().await
+    }
+
+    pub fn get(&self, name: &Name) -> Result<Option<Arc<Object>>, ApiError> {
+        let packed = self.cache().get(name);
+        packed.map(|packed| self.unpack(name.clone(), packed)).transpose()
+    }
+
+    /// Fails with a conflict if the cluster has gone back to before this object, as it was read at that moment.
+    pub async fn confirm(&self, object: &Object, read_at: Moment) -> Result<(), ApiError> {
+        self.synced().await?;
+        if self.cache().has_undone(&object.name(), revision(object.resource_version()), read_at) {
+            return Err(ApiError::new(ErrorClass::Conflict, "the parent is no longer as the pass found it"));
+        }
+        Ok(())
+    }
+
+    fn unpack(&self, name: Name, packed: Arc<Packed>) -> Result<Arc<Object>, ApiError> {
+        packed.unpack(ObjectKey { kind: self.shared.kind.clone(), name }).map(Arc::new).map_err(malformed)
+    }
+
+    /// The parents that this subscriber follows.
+    pub fn names(&self) -> Vec<Name> {
+        self.cache().wanted_by(self.id)
+    }
+
+    pub async fn children_of(&self, rule: &str, parent: &Name) -> Result<Objects, ApiError> {
+        self.synced().await?;
+        let packed = self.cache().children_of(rule, parent);
+        packed.into_iter().map(|(name, packed)| self.unpack(name, packed)).collect()
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.cache().unsubscribe(self.id);
+    }
+}

@@ -1,0 +1,158 @@
+//! Seeded runs in which lists, events and the replies to our own writes overtake one another, connections are
+//! cut, and etcd goes back to an earlier revision.
+
+use super::*;
+
+const NAMES: [&str; 4] = ["x/a", "x/b", "y/a", "y/b"];
+const SEEDS: std::ops::Range<u64> = 0..400;
+const STEPS: usize = 60;
+
+struct Run {
+    server: Server,
+    informer: Arc<Parents>,
+    told: Arc<Told>,
+    /// What a reader has, who reads the cache only when it is told to.
+    view: BTreeMap<Name, Value>,
+    wider: Option<SubscriberId>,
+}
+
+fn any_name() -> Name {
+    NAMES[fastrand::usize(..NAMES.len())].into()
+}
+
+fn any_tier() -> &'static str {
+    if fastrand::u8(..4) == 0 { "b" } else { "a" }
+}
+
+fn revision(object: &Value) -> u64 {
+    object["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap()
+}
+
+/// Sends a write of our own, and records its reply, however late that is.
+async fn write(
+    server: Server,
+    informer: Arc<Parents>,
+    name: Name,
+    is_deletion: bool,
+) -> Result<(), ApiError> {
+    let (began, epoch) = (Moment::now(), server.etcd().epoch);
+    let was_synced = informer.state() == WatchState::Synced && server.etcd().listed_in == epoch;
+    server.travel(epoch).await?;
+    let lists = server.etcd().lists;
+    let reply = if is_deletion { server.etcd().delete(&name) } else { Some(server.etcd().put(&name, "a")) };
+    let Some(reply) = reply else { return Ok(()) };
+    server::lag().await;
+    let json = reply.to_string();
+    let header = Header::parse(json.as_bytes())?;
+    match is_deletion {
+        true => informer.store().lock().record_deletion(began, &name, &header.uid),
+        false => informer.store().lock().record(began, &reply.clone().into(), &header, json.as_bytes()),
+    }
+    let is_last = |etcd: &server::Etcd| {
+        let last = etcd.log.iter().rfind(|change| change.name == name);
+        (etcd.epoch, etcd.lists) == (epoch, lists) && last.is_some_and(|last| last.object == reply)
+    };
+    if was_synced && !is_deletion && informer.state() == WatchState::Synced && is_last(&server.etcd()) {
+        let has_listed = informer.store().lock().has_undone(&name, u64::MAX, began);
+        assert!(
+            has_listed || informer.get(&name) == Some(reply),
+            "a pass could miss our own write to {name}"
+        );
+    }
+    Ok(())
+}
+
+/// Reads one lookup whenever it is woken, as a parent does, and keeps the last answer.
+async fn look_up(server: Server, name: Name, answer: Arc<Mutex<Option<Value>>>) {
+    let (told, informer) = (Arc::<Told>::default(), start(&server, Index::default()));
+    let interest =
+        Interest::new(&Query::one(&key(&name)), vec![informer], Arc::<Told>::downgrade(&told), "p".into());
+    loop {
+        let Ok(found) = interest.read(false, fetch(&server, &name)).await else {
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        *answer.lock() = found.first().map(|object| object.value().clone());
+        while told.take().is_empty() {
+            sleep(Duration::from_millis(50)).await;
+        }
+    }
+}
+
+impl Run {
+    fn act(&mut self, writes: &mut tokio::task::JoinSet<Result<(), ApiError>>) {
+        let (name, mut etcd) = (any_name(), self.server.etcd());
+        match fastrand::u8(..40) {
+            0..12 => _ = etcd.put(&name, any_tier()),
+            12..16 => _ = etcd.delete(&name),
+            choice @ 16..34 => {
+                _ = writes.spawn(write(self.server.clone(), self.informer.clone(), name, choice > 29))
+            }
+            34 => etcd.epoch += 1,
+            35..38 => etcd.restore(fastrand::usize(1..8), fastrand::bool()),
+            _ => match self.wider.take() {
+                Some(id) => self.informer.store().lock().unsubscribe(id),
+                None => self.wider = Some(self.informer.subscribe("", &Arc::default())),
+            },
+        }
+    }
+
+    fn read(&mut self) {
+        let etcd = self.server.etcd();
+        if self.informer.state() != WatchState::Synced || etcd.listed_in != etcd.epoch {
+            return;
+        }
+        for name in self.told.take() {
+            match self.informer.get(&name).filter(|object| object["metadata"]["labels"]["tier"] == "a") {
+                Some(object) => self.view.insert(name, object),
+                None => self.view.remove(&name),
+            };
+        }
+        for object in NAMES.into_iter().filter_map(|name| self.informer.get(&name.into())) {
+            let has_happened = etcd.log.iter().any(|change| change.object == object);
+            assert!(has_happened, "revision {} was undone, and is still served", revision(&object));
+        }
+    }
+}
+
+async fn run(seed: u64) {
+    fastrand::seed(seed);
+    let (server, told, answer) = (Server::default(), Arc::default(), Arc::default());
+    if fastrand::bool() {
+        server.etcd().namespaces = vec!["x".into(), "y".into()];
+    }
+    let informer = parents(&server);
+    informer.subscribe("tier=a", &told);
+    let looked_up = any_name();
+    tokio::spawn(look_up(server.clone(), looked_up.clone(), Arc::clone(&answer)));
+    let (mut run, mut writes) =
+        (Run { server, informer, told, view: BTreeMap::new(), wider: None }, Default::default());
+    for _ in 0..STEPS {
+        run.act(&mut writes);
+        server::lag().await;
+        run.read();
+    }
+    writes.join_all().await;
+    sleep(MINUTE / 2).await;
+    assert_eq!(run.informer.state(), WatchState::Synced);
+    run.wider.take().into_iter().for_each(|id| run.informer.store().lock().unsubscribe(id));
+    run.read();
+
+    let mut wanted = run.server.etcd().objects();
+    assert_eq!(answer.lock().as_ref(), wanted.get(&looked_up), "the lookup is stale");
+    wanted.retain(|_, object| object["metadata"]["labels"]["tier"] == "a");
+    let cached =
+        NAMES.map(Name::from).into_iter().filter_map(|name| Some((name.clone(), run.informer.get(&name)?)));
+    assert_eq!(cached.collect::<BTreeMap<_, _>>(), wanted, "the cache is wrong");
+    assert_eq!(run.view, wanted, "the subscriber has missed a change");
+}
+
+#[test]
+fn the_cache_and_its_readers_follow_the_server_through_any_order_of_arrival() {
+    for seed in SEEDS {
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| runtime.block_on(run(seed))));
+        assert!(outcome.is_ok(), "seed {seed}");
+    }
+}

@@ -1,0 +1,263 @@
+//! The state of every rule, as a pure function from events to commands.
+//!
+//! A step first takes in its event, and then works out afresh what follows from the whole state. So the order in
+//! which events arrive cannot leave a rule behind.
+
+mod candidates;
+mod edits;
+mod messages;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use candidates::Candidate;
+pub use messages::{Attempt, Case, Command, Event};
+
+use super::Rules;
+use super::notice::Notice;
+use super::refusal::Refusal;
+use super::source::{Archive, Listing};
+use crate::controller::Term;
+use crate::rule::Rule;
+
+pub struct State {
+    rules: BTreeMap<String, RuleState>,
+    listing: Listing,
+    listed_at: Instant,
+    /// The version of each rule that the listing holds.
+    listed: Arc<Rules>,
+    /// When a listing was last asked for.
+    asked_at: Option<Instant>,
+    takeover: Option<Takeover>,
+    last_attempt: Attempt,
+    has_run: bool,
+    is_unsaved: bool,
+    /// What the present step has asked for so far.
+    commands: Vec<Command>,
+}
+
+#[derive(Default)]
+pub struct RuleState {
+    last_good: Option<LastGood>,
+    edit: Edit,
+}
+
+enum LastGood {
+    Running(Arc<Rule>),
+    /// It comes from `--state`, and runs only once the source has proved to hold nothing better.
+    Saved(Arc<Rule>),
+}
+
+/// How the source differs from the last good version.
+#[derive(Default)]
+enum Edit {
+    #[default]
+    None,
+    Candidate(Candidate),
+    Broken(Arc<Refusal>),
+    /// It is not listed, and the rule of this name seems to carry it on.
+    Renamed(String),
+    /// It has been missing since the listing that began then.
+    Gone(Instant),
+}
+
+/// A standby may have come to other verdicts than the leader did, so it starts its term from the saved versions.
+enum Takeover {
+    Restoring(Term),
+    /// The listing must be later than the saved versions, or it could undo an edit that the last leader applied.
+    Listing {
+        term: Term,
+        saved: Listing,
+        since: Instant,
+    },
+}
+
+impl LastGood {
+    fn rule(&self) -> &Arc<Rule> {
+        let (Self::Running(rule) | Self::Saved(rule)) = self;
+        rule
+    }
+}
+
+impl RuleState {
+    fn last_good(&self) -> Option<&Arc<Rule>> {
+        self.last_good.as_ref().map(LastGood::rule)
+    }
+
+    fn is_running(&self) -> bool {
+        matches!(self.last_good, Some(LastGood::Running(_)))
+    }
+
+    /// Whether the source holds nothing else under this name than what runs.
+    pub fn is_current(&self) -> bool {
+        !matches!(self.edit, Edit::Candidate(_) | Edit::Broken(_))
+    }
+
+    /// Why the source's version is not what runs.
+    pub fn refusal(&self) -> Option<&Arc<Refusal>> {
+        match &self.edit {
+            Edit::Candidate(candidate) => candidate.refusal.as_ref(),
+            Edit::Broken(refusal) => Some(refusal),
+            Edit::None | Edit::Renamed(_) | Edit::Gone(_) => None,
+        }
+    }
+
+    fn is_settled(&self) -> bool {
+        match &self.edit {
+            Edit::Candidate(candidate) => candidate.is_judged,
+            Edit::Gone(_) => false,
+            Edit::None | Edit::Broken(_) | Edit::Renamed(_) => true,
+        }
+    }
+}
+
+impl State {
+    /// The first event must be a listing.
+    pub fn new(saved: &Listing, now: Instant) -> Self {
+        let (rules, listing, listed, asked_at, takeover, last_attempt, has_run, is_unsaved, commands) =
+            Default::default();
+        let mut state = Self {
+            rules,
+            listing,
+            listed_at: now,
+            listed,
+            asked_at,
+            takeover,
+            last_attempt,
+            has_run,
+            is_unsaved,
+            commands,
+        };
+        state.restore(saved);
+        state
+    }
+
+    pub fn step(&mut self, event: Event, now: Instant) -> Vec<Command> {
+        let mut term = None;
+        match event {
+            Event::Listed { listing, began } => {
+                let is_answered = |takeover: &mut Takeover| matches!(takeover, Takeover::Listing { since, .. } if *since <= began);
+                if let Some(Takeover::Listing { term: prepared, saved, .. }) =
+                    self.takeover.take_if(is_answered)
+                {
+                    self.restore(&saved);
+                    (term, self.is_unsaved) = (Some(prepared), true);
+                }
+                self.take_listing(listing, began, now);
+            }
+            Event::Judged { attempt, verdict } => self.take_verdict(attempt, verdict, now),
+            Event::Elected(term) => {
+                self.takeover = Some(Takeover::Restoring(term));
+                self.commands.push(Command::Restore(term));
+            }
+            Event::Restored(term, saved) => {
+                if matches!(self.takeover, Some(Takeover::Restoring(awaited)) if awaited == term) {
+                    self.takeover = Some(Takeover::Listing { term, saved, since: now });
+                    self.ask_for_listing(now);
+                }
+            }
+            Event::Tick => {}
+        }
+        self.compare_with_listing(now);
+        self.start_saved_versions();
+        self.start_attempts(now);
+        if self.next_listing().is_some_and(|due| due <= now) {
+            self.ask_for_listing(now);
+        }
+        if std::mem::take(&mut self.is_unsaved) {
+            self.commands.push(Command::Save(self.archive()));
+        }
+        self.commands.extend(term.map(Command::Lead));
+        if !self.has_run && self.is_settled() && !self.listing.awaits_writer() {
+            self.commands.push(Command::GiveUp);
+        }
+        std::mem::take(&mut self.commands)
+    }
+
+    /// When the next [`Event::Tick`] is due.
+    pub fn deadline(&self, now: Instant) -> Option<Instant> {
+        self.next_attempt(now).into_iter().chain(self.next_listing()).min()
+    }
+
+    pub fn rules(&self) -> &BTreeMap<String, RuleState> {
+        &self.rules
+    }
+
+    /// Whether every edit has had a first verdict, and every removal has been carried out.
+    pub fn is_settled(&self) -> bool {
+        self.rules.values().all(RuleState::is_settled)
+    }
+
+    fn last_good(&self) -> Rules {
+        self.rules
+            .iter()
+            .filter_map(|(name, state)| Some((name.clone(), state.last_good()?.clone())))
+            .collect()
+    }
+
+    fn report(&mut self, notice: Notice) {
+        self.commands.push(Command::Report(notice));
+    }
+
+    fn ask_for_listing(&mut self, now: Instant) {
+        self.asked_at = Some(now);
+        self.commands.push(Command::List);
+    }
+
+    /// Makes the saved versions the ones that the source is judged against.
+    fn restore(&mut self, saved: &Listing) {
+        for rule in saved.rules() {
+            let state = self.rules.entry(rule.name.clone()).or_default();
+            if state.last_good().is_some_and(|known| known.version == rule.version) {
+                continue;
+            }
+            if state.is_running() {
+                self.commands.push(Command::Suspend(rule.name.clone()));
+            }
+            state.last_good = Some(LastGood::Saved(rule.clone()));
+            self.set_edit(&rule.name, Edit::None);
+        }
+    }
+
+    fn start_saved_versions(&mut self) {
+        let is_due = |state: &RuleState| match &state.edit {
+            Edit::Renamed(successor) => self.rules.get(successor).is_some_and(RuleState::is_settled),
+            _ => state.is_settled(),
+        };
+        let due = self.rules.values().filter(|state| !state.is_running() && is_due(state));
+        for rule in due.filter_map(RuleState::last_good).cloned().collect::<Vec<_>>() {
+            self.report(Notice::FellBack(rule.clone()));
+            self.start(rule);
+        }
+    }
+
+    fn start(&mut self, rule: Arc<Rule>) {
+        let state = self.rules.entry(rule.name.clone()).or_default();
+        let is_reload =
+            state.is_running() || state.last_good().is_some_and(|saved| saved.version != rule.version);
+        state.last_good = Some(LastGood::Running(rule.clone()));
+        (self.has_run, self.is_unsaved) = (true, true);
+        self.commands.push(Command::Start(rule.clone()));
+        self.report(Notice::Started { rule, is_reload });
+    }
+
+    fn remove(&mut self, rule: Arc<Rule>) {
+        self.rules.remove(&rule.name);
+        self.is_unsaved = true;
+        self.commands.push(Command::Stop(rule.name.clone()));
+        let heir = self.listed.values().find(|heir| heir.is_named(&rule.name)).map(|heir| heir.name.clone());
+        self.report(Notice::Removed { rule, heir });
+    }
+
+    fn archive(&self) -> Archive {
+        // A saved version that this process cannot use may be of use to the next.
+        Archive {
+            rules: self.last_good().into_values().collect(),
+            spared: self.rules.keys().cloned().collect(),
+        }
+    }
+}

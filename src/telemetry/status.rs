@@ -1,0 +1,74 @@
+//! How the engine is doing at one moment, as plain data for `/rules` and `/metrics`.
+
+use serde::Serialize;
+
+use super::metrics::PARENT_STATES;
+
+#[derive(Serialize)]
+pub struct Status {
+    #[serde(rename = "leader")]
+    pub is_leader: bool,
+    /// No edit awaits its first verdict, no list is under way, and no parent awaits a pass that could run.
+    #[serde(rename = "idle")]
+    pub is_idle: bool,
+    pub rules: Vec<RuleStatus>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RuleStatus {
+    pub name: String,
+    pub version: Option<String>,
+    #[serde(rename = "current")]
+    pub is_current: bool,
+    pub state: RunState,
+    pub error: Option<String>,
+    pub last_error: Option<LastError>,
+    pub passes: u64,
+    #[serde(skip)]
+    pub causes: Vec<Cause>,
+    #[serde(skip)]
+    pub queue_depth: usize,
+    #[serde(skip)]
+    pub parents: [i64; PARENT_STATES.len()],
+    #[serde(skip)]
+    pub held: i64,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(into = "&str")]
+pub enum RunState {
+    Starting,
+    Running,
+    Degraded,
+    Waiting,
+    /// No version runs.
+    #[default]
+    Broken,
+}
+
+impl From<RunState> for &'static str {
+    fn from(state: RunState) -> Self {
+        match state {
+            RunState::Starting => "starting",
+            RunState::Running => "running",
+            RunState::Degraded => "degraded",
+            RunState::Waiting => "waiting",
+            RunState::Broken => "broken",
+        }
+    }
+}
+
+/// One reason for a rule's state, and the kind that it concerns, if any.
+#[derive(Default)]
+pub struct Cause {
+    pub kind: String,
+    pub reason: String,
+}
+
+#[derive(Clone, Serialize)]
+pub struct LastError {
+    pub time: String,
+    pub parent: String,
+    pub message: String,
+}
