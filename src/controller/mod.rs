@@ -240,7 +240,7 @@ impl Engine {
             connectors: Arc::new(Connectors::new(options.guard)),
             recorder: Recorder::start(),
             metrics: Metrics::default(),
-            tracer: options.otlp_endpoint.map(Tracer::start).transpose().map_err(Error::Traces)?,
+            tracer: Tracer::start(options.otlp_endpoint).map_err(Error::Traces)?,
             workers: options.workers,
             shared_workers: Arc::new(Semaphore::new(options.workers * BUSY_RULES)),
             pass_timeout: options.pass_timeout,

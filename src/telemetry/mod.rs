@@ -1,4 +1,5 @@
 //! What the engine tells about itself: metrics and traces.
 
+mod collector;
 pub mod metrics;
 pub mod traces;

@@ -1,160 +1,107 @@
-//! Sends a trace of each pass to an OpenTelemetry collector, as OTLP/HTTP JSON. Spans derive from the
-//! pass's report, whose texts are masked. A slow collector costs traces, never time.
+//! A trace of each pass. Spans derive from the pass's report, whose texts are masked. They wait in a
+//! bounded queue for a thread of their own, so a slow collector costs traces, never time.
 
 use std::time::{Duration, Instant, SystemTime};
 
-use http::header::{CONTENT_TYPE, HeaderMap, HeaderName};
-use percent_encoding::percent_decode_str;
-use ring::rand::{SystemRandom, generate};
-use serde_json::{Value, json};
-use tokio::sync::{mpsc, oneshot};
+use opentelemetry::trace::{Span, Status, TraceContextExt, Tracer as _, TracerProvider};
+use opentelemetry::{Context, KeyValue};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::resource::EnvResourceDetector;
+use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
+use tokio::sync::oneshot;
 use url::Url;
 
+use super::collector::{self, variable};
 use crate::driver::Report;
 use crate::plan::Failure;
 use crate::rule::Rule;
 
-const HEADERS_VARIABLE: &str = "OTEL_EXPORTER_OTLP_HEADERS";
-const QUEUE_LENGTH: usize = 1024;
-const BATCH_LENGTH: usize = 128;
-const LINGER: Duration = Duration::from_millis(200);
-const TIMEOUT: Duration = Duration::from_secs(10);
-const KIND_INTERNAL: u8 = 1;
-const STATUS_ERROR: u8 = 2;
-
-enum Job {
-    /// One pass's spans, as JSON with commas between.
-    Send(String),
-    Flush(oneshot::Sender<()>),
+pub struct Tracer {
+    provider: SdkTracerProvider,
+    tracer: SdkTracer,
 }
 
-pub struct Tracer(mpsc::Sender<Job>);
-
 impl Tracer {
-    pub fn start(mut endpoint: Url) -> Result<Self, String> {
-        if endpoint.path() == "/" {
-            endpoint.set_path("/v1/traces");
-        }
-        crate::tls::install_provider();
-        let headers = parse_headers(&std::env::var(HEADERS_VARIABLE).unwrap_or_default())
-            .ok_or_else(|| format!("write {HEADERS_VARIABLE} as NAME=VALUE,NAME=VALUE"))?;
-        let mut client = reqwest::Client::builder()
-            .default_headers(headers)
-            .redirect(reqwest::redirect::Policy::none())
-            .timeout(TIMEOUT);
-        if endpoint.scheme() == "http" {
-            // A minimal image may have no roots to load.
-            client = client.tls_certs_only([]);
-        }
-        let client = client.build().map_err(|error| error.to_string())?;
-        let (sender, receiver) = mpsc::channel(QUEUE_LENGTH);
-        tokio::spawn(deliver(client, endpoint, receiver));
-        Ok(Self(sender))
+    /// Starts nothing unless `endpoint` or the environment names a collector.
+    pub fn start(endpoint: Option<Url>) -> Result<Option<Self>, String> {
+        let Some(endpoint) = collector::endpoint(endpoint, variable)? else { return Ok(None) };
+        let provider = SdkTracerProvider::builder()
+            .with_resource(resource())
+            .with_batch_exporter(collector::exporter(&endpoint)?)
+            .build();
+        Ok(Some(Self { tracer: provider.tracer("krule"), provider }))
     }
 
-    /// For a pass that has just ended.
+    /// Queues the trace of a pass that has just ended.
     pub fn record(&self, rule: &Rule, report: &Report, started: Instant) {
-        if let (Ok(place), Ok(random)) = (self.0.try_reserve(), generate(&SystemRandom::new())) {
-            let spans = spans(rule, report, started, u128::from_le_bytes(random.expose()));
-            place.send(Job::Send(spans.iter().map(Value::to_string).collect::<Vec<_>>().join(",")));
+        let (ended, clock) = (Instant::now(), SystemTime::now());
+        let time = |at: Instant| clock.checked_sub(ended.duration_since(at)).unwrap_or(clock);
+        let span = |parent: &Context, name, (from, to), about: &[(_, &str)], failure: Option<&Failure>| {
+            let mut span = self
+                .tracer
+                .span_builder(name)
+                .with_start_time(time(from))
+                .start_with_context(&self.tracer, parent);
+            span.set_attributes(
+                about.iter().map(|&(key, value)| KeyValue::new::<&str, _>(key, value.to_owned())),
+            );
+            if let Some(failure) = failure {
+                span.set_status(Status::error(failure.to_string()));
+            }
+            span.end_with_timestamp(time(to));
+            span.span_context().clone()
+        };
+        let parent = report.parent.name();
+        let about = [
+            ("krule.rule", &*rule.name),
+            ("krule.rule.version", &rule.version),
+            ("krule.parent.kind", rule.parent.kind.name()),
+            ("krule.parent.name", parent.name()),
+            ("k8s.namespace.name", parent.namespace()),
+        ];
+        let name = format!("pass {}", rule.name);
+        let pass = span(&Context::new(), name, (started, ended), &about, report.verdict.failures.first());
+        if !pass.is_sampled() {
+            return;
+        }
+        let pass = Context::new().with_remote_span_context(pass);
+        for outcome in &report.verdict.steps {
+            let times = report
+                .timings
+                .get(&outcome.step)
+                .map_or((started, started), |time| (time.started, time.ended));
+            let about = [("krule.rule", &*rule.name), ("krule.step.state", outcome.state.as_str())];
+            let failure = outcome.elements.iter().find_map(|element| element.failure.as_ref());
+            span(&pass, rule.steps[outcome.step].id.to_string(), times, &about, failure);
         }
     }
 
+    /// Sends what is queued. The caller may give up at any time.
     pub async fn flush(&self) {
-        let (done, flushed) = oneshot::channel();
-        if self.0.send(Job::Flush(done)).await.is_ok() {
+        let (provider, (done, flushed)) = (self.provider.clone(), oneshot::channel());
+        // The runtime would wait at exit for a blocking task, but not for a thread.
+        if std::thread::Builder::new().spawn(move || _ = done.send(provider.force_flush())).is_ok() {
             _ = flushed.await;
         }
     }
 }
 
-fn parse_headers(text: &str) -> Option<HeaderMap> {
-    let parse = |pair: &str| {
-        let (name, value) = pair.split_once('=')?;
-        let value = percent_decode_str(value.trim()).decode_utf8().ok()?;
-        Some((name.trim().parse::<HeaderName>().ok()?, value.parse::<http::HeaderValue>().ok()?))
-    };
-    text.split(',').filter(|pair| !pair.trim().is_empty()).map(parse).collect()
-}
-
-fn attributes(pairs: &[(&str, &str)]) -> Value {
-    pairs.iter().map(|(key, value)| json!({"key": key, "value": {"stringValue": value}})).collect()
-}
-
-fn spans(rule: &Rule, report: &Report, started: Instant, trace: u128) -> Vec<Value> {
-    let (ended, clock) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-    let nanos = |at: Instant| clock.saturating_sub(ended.duration_since(at)).as_nanos().to_string();
-    let id = |number: usize| format!("{:08x}{:08x}", trace >> 96, number + 1);
-    let span = |number, name: &str, (from, to), attributes: Value, failure: Option<&Failure>| {
-        json!({
-            "traceId": format!("{trace:032x}"),
-            "spanId": id(number),
-            "parentSpanId": if number == 0 { String::new() } else { id(0) },
-            "name": name,
-            "kind": KIND_INTERNAL,
-            "startTimeUnixNano": nanos(from),
-            "endTimeUnixNano": nanos(to),
-            "attributes": attributes,
-            "status": failure.map_or(json!({}), |failure| json!({"code": STATUS_ERROR, "message": failure.to_string()})),
-        })
-    };
-    let parent = report.parent.name();
-    let about = attributes(&[
-        ("krule.rule", &rule.name),
-        ("krule.rule.version", &rule.version),
-        ("krule.parent.kind", rule.parent.kind.name()),
-        ("krule.parent.name", parent.name()),
-        ("k8s.namespace.name", parent.namespace()),
-    ]);
-    let root =
-        span(0, &format!("pass {}", rule.name), (started, ended), about, report.verdict.failures.first());
-    let steps = report.verdict.steps.iter().map(|outcome| {
-        let time =
-            report.timings.get(&outcome.step).map_or((started, started), |time| (time.started, time.ended));
-        let about = attributes(&[("krule.rule", &rule.name), ("krule.step.state", outcome.state.as_str())]);
-        let failure = outcome.elements.iter().find_map(|element| element.failure.as_ref());
-        span(outcome.step + 1, &rule.steps[outcome.step].id, time, about, failure)
-    });
-    std::iter::once(root).chain(steps).collect()
-}
-
-async fn deliver(client: reqwest::Client, endpoint: Url, mut jobs: mpsc::Receiver<Job>) {
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let version = env!("CARGO_PKG_VERSION");
-    let resource =
-        attributes(&[("service.name", "krule"), ("service.version", version), ("host.name", &host)]);
-    let (mut batch, mut has_warned) = (Vec::new(), false);
-    while jobs.recv_many(&mut batch, BATCH_LENGTH).await > 0 {
-        let is_full = batch.len() == BATCH_LENGTH;
-        let (mut spans, mut waiters) = (Vec::new(), Vec::new());
-        for job in batch.drain(..) {
-            match job {
-                Job::Send(pass) => spans.push(pass),
-                Job::Flush(done) => waiters.push(done),
-            }
-        }
-        if !spans.is_empty() {
-            let body = format!(
-                r#"{{"resourceSpans":[{{"resource":{{"attributes":{resource}}},"scopeSpans":[{{"scope":{{"name":"krule"}},"spans":[{}]}}]}}]}}"#,
-                spans.join(",")
-            );
-            let sent = client
-                .post(endpoint.clone())
-                .header(CONTENT_TYPE, "application/json")
-                .body(body)
-                .send()
-                .await;
-            match sent.and_then(reqwest::Response::error_for_status) {
-                Ok(_) => has_warned = false,
-                Err(error) if !std::mem::replace(&mut has_warned, true) => {
-                    tracing::warn!(error = %error.without_url(), "cannot send traces")
-                }
-                Err(_) => {}
-            }
-        }
-        waiters.into_iter().for_each(|done| _ = done.send(()));
-        if !is_full {
-            tokio::time::sleep(LINGER).await;
-        }
+impl Drop for Tracer {
+    /// Left to itself, the provider would wait five seconds for the collector.
+    fn drop(&mut self) {
+        _ = self.provider.shutdown_with_timeout(Duration::ZERO);
     }
+}
+
+/// Later attributes replace earlier ones.
+fn resource() -> Resource {
+    Resource::builder_empty()
+        .with_attributes([
+            KeyValue::new("service.name", "krule"),
+            KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),
+            KeyValue::new("host.name", rustix::system::uname().nodename().to_string_lossy().into_owned()),
+        ])
+        .with_detector(Box::new(EnvResourceDetector::new()))
+        .with_attributes(variable("OTEL_SERVICE_NAME").map(|name| KeyValue::new("service.name", name)))
+        .build()
 }

@@ -1,7 +1,7 @@
 //! Metrics, health and traces.
 
 use super::*;
-use crate::standins::sink::Sink;
+use crate::standins::sink::{Received, Sink};
 
 #[test]
 fn metrics_count_what_happened_and_name_no_parent() {
@@ -73,6 +73,15 @@ fn healthz_fails_while_parents_wait_and_no_pass_ends() {
     eventually("health", || engine.get("/healthz").status == 200);
 }
 
+fn spans(request: &Received) -> &[Value] {
+    request.body["resourceSpans"][0]["scopeSpans"][0]["spans"].as_array().unwrap()
+}
+
+fn attributes(of: &Value) -> Value {
+    let pairs = of["attributes"].as_array().unwrap().iter();
+    pairs.map(|pair| (pair["key"].as_str().unwrap(), pair["value"]["stringValue"].clone())).collect()
+}
+
 #[test]
 fn each_pass_is_a_trace_with_a_span_per_step() {
     let (t, collector) = (with_widgets(&[]), Sink::start());
@@ -81,12 +90,19 @@ fn each_pass_is_a_trace_with_a_span_per_step() {
         "checks: {pin: {require: false, message: 'not {{parent.spec.pin}}', after: [children.extra]}}";
     let rule = rule_with(check).replace("kind: Widget}", "kind: Widget, sensitive: [spec.pin]}");
     let builder = t.engine().rule("widget", rule).args(&["--otlp-endpoint", &collector.url]);
-    let _engine = builder.env("OTEL_EXPORTER_OTLP_HEADERS", "x-team=a%20b").start();
+    let engine = builder
+        .env("OTEL_EXPORTER_OTLP_HEADERS", "x-team=a%20b")
+        .env("OTEL_BSP_SCHEDULE_DELAY", "600000")
+        .start();
+    engine.settle();
+    // Nothing is due for ten minutes, so the whole trace comes in the flush at exit.
+    assert!(engine.terminate().success());
 
     let request = wait_some("a trace", || collector.received("POST /v1/traces ").into_iter().next());
+    assert_eq!(attributes(&request.body["resourceSpans"][0]["resource"])["service.name"], "krule");
     assert_has(&request.head, &["x-team: a b", "application/json"]);
     assert!(!request.body.to_string().contains("hunter2"));
-    let spans = request.body["resourceSpans"][0]["scopeSpans"][0]["spans"].as_array().unwrap();
+    let spans = spans(&request);
     let span = |name: &str| spans.iter().find(|span| span["name"] == name).unwrap();
     let times = |span: &Value| {
         ["startTimeUnixNano", "endTimeUnixNano"]
@@ -100,4 +116,58 @@ fn each_pass_is_a_trace_with_a_span_per_step() {
     }
     assert!(times(span("children.extra"))[0] < times(span("children.extra"))[1]);
     assert_match(&span("checks.pin")["status"], "{code: 2, message: 'checks.pin: not ***'}");
+    assert_match(&attributes(pass), "{krule.rule: widget, krule.parent.kind: Widget, krule.parent.name: a}");
+    assert!(["krule.rule.version", "k8s.namespace.name"].iter().all(|key| attributes(pass)[key].is_string()));
+    assert!(attributes(span("children.main"))["krule.step.state"].is_string());
+}
+
+#[test]
+fn the_standard_variables_configure_traces() {
+    let (t, collector) = (with_widgets(&["a"]), Sink::start());
+    let start = |path: &str, variables: &[(&str, &str)]| {
+        let endpoint = format!("{}/{path}", collector.url.replace("://", "://u:p@"));
+        let builder = t.engine().rule("widget", RULE).env("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint);
+        let builder = builder.env("OTEL_BSP_SCHEDULE_DELAY", "20");
+        variables.iter().fold(builder, |builder, (name, value)| builder.env(name, value)).start()
+    };
+    let first_request = |path, variables| {
+        let _engine = start(path, variables);
+        wait_some("a trace", || collector.received(&format!("POST /{path}/v1/traces ")).into_iter().next())
+    };
+    let named =
+        first_request("named", &[("OTEL_SERVICE_NAME", "ours"), ("OTEL_RESOURCE_ATTRIBUTES", "team=a")]);
+    assert_has(&named.head, &["authorization: Basic dTpw"]);
+    assert_match(&attributes(&named.body["resourceSpans"][0]["resource"]), "{service.name: ours, team: a}");
+
+    let packing =
+        [("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf"), ("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip")];
+    assert_has(
+        &first_request("packed", &packing).head,
+        &["application/x-protobuf", "content-encoding: gzip"],
+    );
+
+    let unsampled = start("unsampled", &[("OTEL_TRACES_SAMPLER", "always_off")]);
+    unsampled.settle();
+    assert!(unsampled.terminate().success());
+    assert!(collector.received("/unsampled/").is_empty());
+}
+
+#[test]
+fn a_silent_collector_delays_neither_passes_nor_the_exit() {
+    let t = with_widgets(&["a"]);
+    let collector = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", collector.local_addr().unwrap());
+    let start = |timeout| {
+        let builder = t.engine().rule("widget", RULE).args(&["--otlp-endpoint", &url]);
+        let builder = builder.env("OTEL_BSP_MAX_QUEUE_SIZE", "2").env("OTEL_BSP_SCHEDULE_DELAY", "20");
+        builder.env("OTEL_EXPORTER_OTLP_TIMEOUT", timeout).start()
+    };
+    let engine = start("3600000");
+    collector.set_nonblocking(true).unwrap();
+    let _unanswered = wait_some("a connection", || collector.accept().ok());
+    ["b", "c", "d"].iter().for_each(|name| widget(&t, name, json!({"size": 1})));
+    engine.wait_metric(r#"krule_parents{rule="widget",state="ready"}"#, 4.0);
+    assert!(engine.terminate().success());
+
+    start("50").wait_log("cannot send traces");
 }

@@ -20,7 +20,9 @@ fn cut_off(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     for (variable, _) in std::env::vars_os() {
         let name = variable.to_string_lossy().to_uppercase();
-        if name.starts_with("AWS_") || name.starts_with("KUBERNETES_") || name.ends_with("_PROXY") {
+        if ["AWS_", "KUBERNETES_", "OTEL_"].iter().any(|start| name.starts_with(start))
+            || name.ends_with("_PROXY")
+        {
             command.env_remove(variable);
         }
     }
