@@ -20,6 +20,7 @@ mod ruletest;
 pub mod sandbox;
 mod schema;
 mod telemetry;
+mod text;
 mod tls;
 mod yaml;
 

@@ -4,6 +4,7 @@
 use std::io::Write;
 use std::ops::Range;
 
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use serde_json::Value;
 
 use super::case::{Failure, Mismatch};
@@ -129,12 +130,13 @@ fn printed(key: &str, value: &Value, indent: usize) -> String {
 fn save(file: &File, text: &str) -> std::io::Result<()> {
     let path = file.path.canonicalize()?;
     let old = std::fs::read(&path)?;
-    let has_mark = [&[0xef, 0xbb][..], &[0xff, 0xfe], &[0xfe, 0xff]].iter().any(|mark| old.starts_with(mark));
+    let marked = Encoding::for_bom(&old).map(|(encoding, _)| encoding);
     let text = if old.contains(&b'\r') { text.replace('\n', "\r\n") } else { text.into() };
-    let text = if has_mark { format!("\u{feff}{text}") } else { text };
-    let bytes: Vec<u8> = match old.as_slice() {
-        [0xff, 0xfe, ..] | [_, 0, ..] => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        [0xfe, 0xff, ..] | [0, ..] => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+    let text = if marked.is_some() { format!("\u{feff}{text}") } else { text };
+    // encoding_rs reads UTF-16, but does not write it.
+    let bytes: Vec<u8> = match marked {
+        Some(encoding) if encoding == UTF_16LE => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        Some(encoding) if encoding == UTF_16BE => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         _ => text.into_bytes(),
     };
     let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;

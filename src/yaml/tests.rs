@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::*;
 
-/// The same cases on every run.
+/// The seed is fixed, so that every run tries the same cases.
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
@@ -73,18 +73,25 @@ fn files_read_the_same_however_they_were_saved() {
     let clean = "# note\na: é\nb: |\n  one\n  two\n";
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
     let wide = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<u8>>();
-    for bytes in [
-        windows.clone().into_bytes(),
-        wide(&windows, u16::to_le_bytes),
-        wide(&windows, u16::to_be_bytes),
-        wide(clean, u16::to_le_bytes),
-    ] {
+    for bytes in
+        [windows.clone().into_bytes(), wide(&windows, u16::to_le_bytes), wide(&windows, u16::to_be_bytes)]
+    {
         assert_eq!(Source::decode("a", &bytes).unwrap().text, clean);
     }
     assert_eq!(
         Source::decode("a", b"a: 1\nb: \xe9").unwrap_err(),
         "a is not valid UTF-8 on line 2; save it as UTF-8"
     );
+    let cut_short = [wide("\u{feff}a: 1\nb: ", u16::to_be_bytes), vec![0xd8, 0]].concat();
+    assert_eq!(
+        Source::decode("a", &cut_short).unwrap_err(),
+        "a is not valid UTF-16BE on line 2; save it as UTF-8"
+    );
+    let utf32 = "\u{feff}a: 1".chars().flat_map(|character| u32::from(character).to_le_bytes()).collect();
+    for bytes in [wide("a: 1", u16::to_le_bytes), utf32] {
+        let error = Source::decode("a", &bytes).unwrap_err();
+        assert!(error.contains("UTF-32, or UTF-16 with no byte order mark"), "{error}");
+    }
     assert!(Source::decode("a", &vec![b' '; MAX_FILE_BYTES + 1]).unwrap_err().contains("larger than"));
 }
 
