@@ -109,12 +109,12 @@ impl Guard {
         Self(Policy::Loopback)
     }
 
-    /// Loopback and the agents' fixed addresses, whatever is listed. A loopback-only guard stays so.
+    /// Allows loopback and the agents' fixed addresses, whatever is listed. A loopback-only guard stays so.
     pub(super) fn for_credential_agent(&self) -> Self {
         Self(if matches!(self.0, Policy::Loopback) { Policy::Loopback } else { Policy::CredentialAgents })
     }
 
-    /// Whether any address of this name could be permitted. If not, even the DNS query is not sent.
+    /// Says whether any address of this name could be permitted. If not, even the DNS query is not sent.
     pub(super) fn may_resolve(&self, host: &str) -> bool {
         let host = normalize(host);
         match &self.0 {
@@ -126,7 +126,7 @@ impl Guard {
         }
     }
 
-    /// Whether `address`, which `host` resolved to, may be dialled.
+    /// Says whether `address`, which `host` resolved to, may be dialled.
     pub(super) fn permits(&self, host: &str, address: IpAddr) -> bool {
         let address = address.to_canonical();
         if !is_one_host(address) {
@@ -141,7 +141,18 @@ impl Guard {
         }
     }
 
-    /// What to do about a refusal.
+    /// Says whether a proxy may be asked for this name. Its addresses are unknown, so no range vouches for it.
+    pub(super) fn permits_name(&self, host: &str) -> bool {
+        let host = normalize(host);
+        match &self.0 {
+            _ if is_localhost(&host) => false,
+            Policy::Unreserved => true,
+            Policy::Listed(allowed) => allowed.iter().any(|entry| entry.names(&host)),
+            Policy::Loopback | Policy::CredentialAgents => false,
+        }
+    }
+
+    /// Says what to do about a refusal.
     pub(super) fn advice(&self) -> &'static str {
         match self.0 {
             Policy::Unreserved => "loopback and link-local addresses need --allow-calls",
@@ -152,9 +163,17 @@ impl Guard {
     }
 }
 
-/// An address written out, with or without the brackets of a URL.
+/// Parses an address that is written out, with or without the brackets of a URL.
 pub fn ip_literal(host: &str) -> Option<IpAddr> {
     host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(host).parse().ok()
+}
+
+/// Says whether `host` is loopback or node-local, so that its meaning depends on which machine dials it.
+pub fn is_local(host: &str) -> bool {
+    match ip_literal(host) {
+        Some(address) => reserved_range(address.to_canonical()).is_some(),
+        None => is_localhost(&normalize(host)),
+    }
 }
 
 pub fn normalize(host: &str) -> String {
@@ -165,14 +184,14 @@ fn reserved_range(address: IpAddr) -> Option<IpNet> {
     LOOPBACK.into_iter().chain(NODE_LOCAL).find(|range| range.contains(&address))
 }
 
-/// False for group addresses, for the unspecified ones, which the kernel takes to mean this machine,
-/// and for IPv6 addresses that a gateway would translate into something reserved.
+/// This is false for group addresses, for the unspecified ones, which the kernel takes to mean this
+/// machine, and for IPv6 addresses that a gateway would translate into something reserved.
 fn is_one_host(address: IpAddr) -> bool {
     match address {
         IpAddr::V4(v4) => !(matches!(v4.octets(), [0, ..]) || v4.is_multicast() || v4.is_broadcast()),
         IpAddr::V6(Ipv6Addr::LOCALHOST) => true,
         IpAddr::V6(v6) => match v6.segments() {
-            // IPv4-compatible, NAT64 and 6to4.
+            // These are the IPv4-compatible, NAT64 and 6to4 forms.
             [0, 0, 0, 0, 0, 0, high, low]
             | [0x64, 0xff9b, _, _, _, _, high, low]
             | [0x2002, high, low, ..] => {

@@ -7,10 +7,11 @@ use http::{HeaderMap, Method};
 use serde_json::{Map, Value, json};
 
 use super::arguments::Argument;
-use super::http_client::{Reply, Request, basic_auth, parse_url};
 use super::net::Network;
-use super::tls::{Identity, Trust};
+use super::request::{Reply, Request, basic_auth, parse_url};
+use super::tls::Identity;
 use super::{CallError, Connector};
+use crate::text;
 
 pub struct Http;
 
@@ -23,7 +24,7 @@ impl Connector for Http {
         let ca = tls.get("ca").nonempty_text()?;
         let certificate = tls.get("certificate").nonempty_text()?;
         let key = tls.get("key").nonempty_text()?;
-        request.trust = ca.as_deref().map_or(Trust::System, Trust::Only);
+        request.ca = ca.as_deref();
         request.identity = match (&certificate, &key) {
             (Some(certificate), Some(key)) => Some(Identity { certificate, key }),
             (None, None) => None,
@@ -106,12 +107,11 @@ fn pairs<'a>(map: &Argument<'a>) -> Result<Vec<(&'a str, Cow<'a, str>)>, CallErr
 }
 
 fn interpret(reply: &Reply) -> Result<Value, CallError> {
-    let json = (is_json(&reply.headers) && !reply.body.is_empty())
-        .then(|| serde_json::from_slice::<Value>(&reply.body));
+    let json = (is_json(&reply.headers) && !reply.body.is_empty()).then(|| parse_json(&reply.body));
     let (body, malformed) = match json {
         Some(Ok(body)) => (body, None),
         _ if reply.body.is_empty() => (Value::Null, None),
-        other => (String::from_utf8_lossy(&reply.body).into(), other.and_then(Result::err)),
+        other => (text::decode_lossy(&reply.body).into(), other.and_then(Result::err)),
     };
     let result = json!({"status": reply.status.as_u16(), "headers": headers(&reply.headers), "body": body});
     let error = match malformed {
@@ -122,6 +122,11 @@ fn interpret(reply: &Reply) -> Result<Value, CallError> {
         None => return Ok(result),
     };
     Err(CallError { result: Some(result), ..error })
+}
+
+fn parse_json(body: &[u8]) -> Result<Value, String> {
+    let text = text::decode(body).map_err(|cause| format!("it {cause}"))?;
+    serde_json::from_str(&text).map_err(|cause| cause.to_string())
 }
 
 fn is_json(headers: &HeaderMap) -> bool {

@@ -2,12 +2,14 @@
 
 mod arguments;
 mod aws;
+mod clients;
+mod egress;
 mod error;
 mod frp;
 mod guard;
 mod http;
-mod http_client;
 mod net;
+mod request;
 mod tls;
 
 #[cfg(test)]
@@ -39,7 +41,7 @@ pub struct Connectors {
 }
 
 impl Connectors {
-    /// Does no I/O.
+    /// This does no I/O, since clients and credentials are made when a call first needs them.
     pub fn new(guard: Guard) -> Self {
         Self { network: Network::new(guard), aws: aws::Aws::new() }
     }

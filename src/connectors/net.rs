@@ -1,4 +1,5 @@
-//! The only way out: guarded name resolution, dialling, and a concurrency limit per destination.
+//! Connectors reach the network through this module alone. It guards name resolution, dialling and HTTP
+//! clients, and limits the calls that run at once to one destination.
 
 use std::collections::HashMap;
 use std::io;
@@ -12,7 +13,10 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::clients::Clients;
+use super::egress::Egress;
 use super::guard::{ip_literal, normalize};
+use super::request::Request;
 use super::{CallError, Guard};
 
 pub const CALLS_PER_DESTINATION: usize = 32;
@@ -20,7 +24,7 @@ pub const CALLS_PER_DESTINATION: usize = 32;
 /// How long one address has to itself before the next is tried too, as RFC 8305 suggests.
 const HEAD_START: Duration = Duration::from_millis(250);
 
-/// Holds an entry only while a call to that destination runs or waits.
+/// The map holds an entry only while a call to that destination runs or waits.
 type Queues = Arc<Mutex<HashMap<String, Queue>>>;
 
 struct Queue {
@@ -32,6 +36,8 @@ struct Queue {
 pub struct Network {
     guard: Guard,
     queues: Queues,
+    egress: Arc<Egress>,
+    clients: Arc<Clients>,
 }
 
 /// A call's turn at a destination, given up on drop.
@@ -49,15 +55,32 @@ pub struct TcpOptions {
 
 impl Network {
     pub fn new(guard: Guard) -> Self {
-        Self { guard, queues: Queues::default() }
+        Self::with_egress(guard, Egress::new(|name| std::env::var(name).ok()))
     }
 
-    /// For the address of a credential agent, which the operator sets and no rule or parent can.
+    pub fn with_egress(guard: Guard, egress: Egress) -> Self {
+        Self { guard, queues: Queues::default(), egress: Arc::new(egress), clients: Arc::default() }
+    }
+
+    /// Returns a network that may reach a credential agent, whose address only the operator can set.
     pub fn for_credential_agent(&self) -> Self {
-        Self { guard: self.guard.for_credential_agent(), queues: self.queues.clone() }
+        // It has clients of its own, or a call could borrow one that holds the agent's guard.
+        Self { guard: self.guard.for_credential_agent(), clients: Arc::default(), ..self.clone() }
     }
 
-    /// Waits for a turn at `host:port`. Hold the slot for as long as the connection lives.
+    /// Returns the client that may send `request`, and whether it goes through the egress proxy.
+    pub fn client(&self, request: &Request<'_>) -> Result<(reqwest::Client, bool), CallError> {
+        let proxy = self.egress.route(&self.guard, &request.url)?;
+        let is_proxied = proxy.is_some();
+        Ok((self.clients.get(request, &self.guard, proxy)?, is_proxied))
+    }
+
+    #[cfg(test)]
+    pub fn kept_clients(&self) -> usize {
+        self.clients.count()
+    }
+
+    /// Waits for a turn at `host:port`. Hold the slot for as long as the call uses its connection.
     pub async fn slot(&self, host: &str, port: u16) -> Slot {
         let destination = host_port(&normalize(host), port);
         let permits = {
@@ -69,7 +92,7 @@ impl Network {
             queue.calls += 1;
             queue.permits.clone()
         };
-        // Made before the wait, so that a call which times out in the queue also leaves it.
+        // The slot is made before the wait, so that a call which times out in the queue also leaves it.
         let mut slot = Slot { queues: self.queues.clone(), destination, permit: None };
         slot.permit = permits.acquire_owned().await.ok();
         slot
@@ -80,27 +103,10 @@ impl Network {
         self.queues.lock().len()
     }
 
-    /// The addresses of `host` that the guard permits; at least one. Use these and never the name again,
-    /// because a second lookup may answer differently.
+    /// Returns the addresses of `host` that the guard permits, or fails if there is none. Never use the name
+    /// again, because a second lookup may answer differently.
     pub async fn resolve(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, CallError> {
-        let not_allowed = || {
-            CallError::new("NotAllowed", format!("calls to {host} are not allowed: {}", self.guard.advice()))
-        };
-        let found = match ip_literal(host) {
-            Some(address) => vec![address],
-            None if self.guard.may_resolve(host) => tokio::net::lookup_host((host, port))
-                .await
-                .map_err(|error| CallError::new("UnknownHost", format!("cannot resolve {host}: {error}")))?
-                .map(|address| address.ip())
-                .collect(),
-            None => return Err(not_allowed()),
-        };
-        let permitted: Vec<_> = found
-            .into_iter()
-            .filter(|address| self.guard.permits(host, *address))
-            .map(|address| SocketAddr::new(address.to_canonical(), port))
-            .collect();
-        if permitted.is_empty() { Err(not_allowed()) } else { Ok(permitted) }
+        resolve(&self.guard, host, port).await
     }
 
     /// Connects to the first permitted address of `host` that answers. It takes no slot.
@@ -132,7 +138,30 @@ impl Drop for Slot {
     }
 }
 
-/// `host:port`, with an IPv6 address in brackets.
+/// This stands apart from [`Network`], because a client's resolver must not own the network that owns it.
+pub async fn resolve(guard: &Guard, host: &str, port: u16) -> Result<Vec<SocketAddr>, CallError> {
+    let found = match ip_literal(host) {
+        Some(address) => vec![address],
+        None if guard.may_resolve(host) => tokio::net::lookup_host((host, port))
+            .await
+            .map_err(|error| CallError::new("UnknownHost", format!("cannot resolve {host}: {error}")))?
+            .map(|address| address.ip())
+            .collect(),
+        None => return Err(not_allowed(guard, host)),
+    };
+    let permitted: Vec<_> = found
+        .into_iter()
+        .filter(|address| guard.permits(host, *address))
+        .map(|address| SocketAddr::new(address.to_canonical(), port))
+        .collect();
+    if permitted.is_empty() { Err(not_allowed(guard, host)) } else { Ok(permitted) }
+}
+
+pub fn not_allowed(guard: &Guard, host: &str) -> CallError {
+    CallError::new("NotAllowed", format!("calls to {host} are not allowed: {}", guard.advice()))
+}
+
+/// Formats `host:port`, with an IPv6 address in brackets.
 pub fn host_port(host: &str, port: u16) -> String {
     match ip_literal(host) {
         Some(address) => SocketAddr::new(address, port).to_string(),

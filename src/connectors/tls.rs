@@ -1,5 +1,6 @@
 //! TLS for clients, configured from PEM text.
 
+use std::io;
 use std::sync::{Arc, OnceLock};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -22,12 +23,14 @@ use super::guard::ip_literal;
 /// Which servers to believe.
 #[derive(Clone, Copy, Default)]
 pub enum Trust<'a> {
-    /// The machine's roots, read on first use.
+    /// Trusts the machine's roots, which are read on first use.
     #[default]
     System,
-    /// These PEM certificates alone. One of them may be the server's own.
+    /// Trusts these PEM certificates alone. One of them may be the server's own.
     Only(&'a str),
     Anyone,
+    /// This suits a client that must be given TLS settings and never uses them.
+    Nobody,
 }
 
 /// A client certificate chain and its private key, both PEM.
@@ -51,6 +54,7 @@ pub fn client_config(trust: Trust<'_>, identity: Option<Identity<'_>>) -> Result
     let verifier = match trust {
         Trust::System => system_verifier(&provider)?,
         Trust::Only(pem) => Arc::new(Verifier { anchors: Some(Anchors::parse(pem)?), algorithms }),
+        Trust::Nobody => Arc::new(Verifier { anchors: Some(Anchors::none()), algorithms }),
         Trust::Anyone => Arc::new(Verifier { anchors: None, algorithms }),
     };
     let builder = ClientConfig::builder_with_provider(provider.clone())
@@ -77,19 +81,26 @@ pub async fn handshake<S: AsyncRead + AsyncWrite + Unpin>(
         None => ServerName::try_from(name.to_owned())
             .map_err(|_| CallError::invalid(format!("`{name}` is not a valid TLS server name")))?,
     };
-    TlsConnector::from(Arc::new(config)).connect(server, stream).await.map_err(|error| {
-        let cause = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-            // These two quote the present time, which would rewrite a status on every try.
-            Some(rustls::Error::InvalidCertificate(CertificateError::ExpiredContext { .. })) => {
-                "the server's certificate has expired".to_owned()
-            }
-            Some(rustls::Error::InvalidCertificate(CertificateError::NotValidYetContext { .. })) => {
-                "the server's certificate is not valid yet".to_owned()
-            }
-            _ => error.to_string(),
-        };
-        CallError::new("TlsFailed", format!("TLS handshake with {name}: {cause}"))
-    })
+    let connector = TlsConnector::from(Arc::new(config));
+    connector.connect(server, stream).await.map_err(|error| handshake_failure(name, &error))
+}
+
+pub fn handshake_failure(name: &str, mut error: &io::Error) -> CallError {
+    // reqwest wraps the error of tokio-rustls in another.
+    while let Some(inner) = error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        error = inner;
+    }
+    let cause = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        // These two quote the present time, which would rewrite a status on every try.
+        Some(rustls::Error::InvalidCertificate(CertificateError::ExpiredContext { .. })) => {
+            "the server's certificate has expired".to_owned()
+        }
+        Some(rustls::Error::InvalidCertificate(CertificateError::NotValidYetContext { .. })) => {
+            "the server's certificate is not valid yet".to_owned()
+        }
+        _ => error.to_string(),
+    };
+    CallError::new("TlsFailed", format!("TLS handshake with {name}: {cause}"))
 }
 
 fn system_verifier(provider: &Arc<CryptoProvider>) -> Result<Arc<dyn ServerCertVerifier>, CallError> {
@@ -136,6 +147,10 @@ struct Anchors {
 }
 
 impl Anchors {
+    fn none() -> Self {
+        Self { roots: RootCertStore::empty(), certificates: Vec::new() }
+    }
+
     fn parse(pem: &str) -> Result<Self, CallError> {
         let certificates = certificates(pem);
         let mut roots = RootCertStore::empty();

@@ -4,7 +4,7 @@ use url::Url;
 
 use super::environment::Environment;
 use crate::connectors::CallError;
-use crate::connectors::http_client::parse_url;
+use crate::connectors::request::parse_url;
 
 /// A service's host prefix, its API version, and the suffix of its `AWS_ENDPOINT_URL_` variable.
 const SERVICES: [(&str, &str, &str); 10] = [

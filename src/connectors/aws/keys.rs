@@ -8,9 +8,9 @@ use aws_sigv4::sign::v4::SigningParams;
 
 use super::endpoint::Endpoint;
 use crate::connectors::CallError;
-use crate::connectors::http_client::Request;
+use crate::connectors::request::Request;
 
-/// Not `Debug`, so that it cannot be logged.
+/// This is not `Debug`, so that it cannot be logged.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Keys {
     id: String,
@@ -24,7 +24,7 @@ impl Keys {
         Self {
             id: id.trim().into(),
             secret: secret.trim().into(),
-            token: token.map(|token| token.trim().into()),
+            token: token.map(str::trim).filter(|token| !token.is_empty()).map(String::from),
         }
     }
 
@@ -36,7 +36,7 @@ impl Keys {
         now: SystemTime,
     ) -> Result<(), CallError> {
         let failed = |cause: &dyn std::error::Error| CallError::invalid(format!("cannot sign: {cause}"));
-        let identity = Credentials::new(&self.id, &self.secret, self.token.clone(), None, "krule").into();
+        let identity = self.credentials().into();
         let parameters = SigningParams::builder()
             .identity(&identity)
             .region(&endpoint.region)
@@ -56,7 +56,11 @@ impl Keys {
         instructions.headers().try_for_each(|(name, value)| request.set_header(name, value))
     }
 
-    pub fn secrets(&self) -> impl Iterator<Item = &str> {
-        [&self.secret].into_iter().chain(&self.token).map(String::as_str)
+    pub fn credentials(&self) -> Credentials {
+        Credentials::new(&self.id, &self.secret, self.token.clone(), None, "krule")
+    }
+
+    pub fn secret(&self) -> &str {
+        &self.secret
     }
 }

@@ -4,9 +4,11 @@ mod credentials;
 mod endpoint;
 mod environment;
 mod keys;
-mod profile;
 mod query;
+mod sdk_client;
 mod sessions;
+mod shared_files;
+mod source;
 mod xml;
 
 #[cfg(test)]
@@ -18,26 +20,27 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::arguments::Argument;
-use super::http_client::parse_url;
 use super::net::Network;
+use super::request::parse_url;
 use super::{CallError, Connector};
-use credentials::{Principal, Role, Source, no_credentials};
+use credentials::{Principal, Role, no_credentials};
 use endpoint::Endpoint;
 use environment::Environment;
 use keys::Keys;
-use profile::Profiles;
 use query::Query;
 use sessions::Sessions;
+use shared_files::SharedFiles;
+use source::Source;
 use xml::Element;
 
-/// Over all pages of one call. EC2 describes an instance in several kilobytes.
+/// This limit covers all pages of one call. EC2 describes an instance in several kilobytes.
 const REPLY_LIMIT: usize = 16 << 20;
 
 /// A page token's name in a reply, and the parameter that sends it back.
 const PAGE_TOKENS: [(&str, &str); 4] =
     [("NextToken", "NextToken"), ("nextToken", "NextToken"), ("NextMarker", "Marker"), ("Marker", "Marker")];
 
-/// Errors after which a cached session is worthless.
+/// After one of these errors, a cached session is worthless.
 const STALE_SESSION: [&str; 5] =
     ["AuthFailure", "ExpiredToken", "ExpiredTokenException", "InvalidClientTokenId", "RequestExpired"];
 
@@ -51,7 +54,7 @@ impl Aws {
         Self { environment: Environment::of_process(), sessions: Sessions::default() }
     }
 
-    /// Where the call goes and who makes it.
+    /// Decides where the call goes and who makes it.
     async fn address(&self, arguments: &Argument<'_>) -> Result<(Endpoint, Principal), CallError> {
         let environment = &self.environment;
         let given_keys = given_keys(&arguments.get("credentials"))?;
@@ -59,30 +62,31 @@ impl Aws {
         if given_keys.is_some() && profile.is_some() {
             return Err(CallError::invalid("give only one of `credentials` and `profile`"));
         }
-        let profiles = Profiles::new(environment, profile.as_deref());
 
         let region = match arguments.get("region").nonempty_text()? {
             Some(region) => region.into_owned(),
-            None => default_region(environment, &profiles).await?,
+            None => default_region(environment, profile.as_deref()).await?,
         };
         let service = arguments.get("service").required_text()?;
         let url = given_url(&arguments.get("endpoint"), "endpoint")?;
         let endpoint = Endpoint::new(&service, &region, url.clone(), environment)?;
 
-        // The controller's own identity never goes to an endpoint that a rule chose.
-        let sts = Endpoint::new("sts", &region, None, environment)?;
-        let mut principal = match given_keys {
-            Some(keys) => Principal::from(Source::Keys(keys)),
-            None => Principal::of_controller(environment, &profiles, &sts).await?,
+        // The source is not told `url`: the controller's own identity never goes to an endpoint that a rule chose.
+        let source = match given_keys {
+            Some(keys) => Source::Keys(keys),
+            None => Source::find(environment, profile.as_deref(), &region).await?,
         };
+        let mut principal = Principal { source, role: None };
         let role = arguments.get("assumeRole");
         if role.value().is_some() {
             let url = given_url(&role.get("endpoint"), "assumeRole.endpoint")?.or(url);
-            principal.roles.push(Role {
+            let duration = role.get("durationSeconds");
+            let seconds = duration.integer()?.map(u16::try_from).transpose();
+            principal.role = Some(Role {
                 arn: role.get("roleArn").required_text()?.trim().to_owned(),
                 session_name: role.get("sessionName").nonempty_text()?.map(Cow::into_owned),
                 external_id: role.get("externalId").nonempty_text()?.map(Cow::into_owned),
-                seconds: role.get("durationSeconds").integer()?,
+                seconds: seconds.map_err(|_| duration.invalid("is out of range"))?,
                 sts: Endpoint::new("sts", &region, url, environment)?,
             });
         }
@@ -109,7 +113,7 @@ impl Connector for Aws {
         let content = if all_pages {
             read_all_pages(network, query, &keys).await
         } else {
-            query.send(network, Some(&keys), REPLY_LIMIT).await.map(|page| page.content)
+            query.send(network, &keys, REPLY_LIMIT).await.map(|page| page.content)
         };
         Ok(content.inspect_err(forget_if_stale)?.fields().into())
     }
@@ -130,7 +134,7 @@ async fn read_all_pages(network: &Network, mut query: Query<'_>, keys: &Keys) ->
     let mut seen = HashSet::new();
     let mut allowance = REPLY_LIMIT;
     loop {
-        let mut page = query.send(network, Some(keys), allowance).await.map_err(|error| {
+        let mut page = query.send(network, keys, allowance).await.map_err(|error| {
             if error.code != "ReplyTooLarge" {
                 return error;
             }
@@ -168,12 +172,17 @@ fn given_url(argument: &Argument<'_>, field: &str) -> Result<Option<url::Url>, C
     argument.nonempty_text()?.map(|text| parse_url(field, &text)).transpose()
 }
 
-async fn default_region(environment: &Environment, profiles: &Profiles<'_>) -> Result<String, CallError> {
+async fn default_region(environment: &Environment, profile: Option<&str>) -> Result<String, CallError> {
     if let Some(region) = environment.get("AWS_REGION").or(environment.get("AWS_DEFAULT_REGION")) {
         return Ok(region.to_owned());
     }
-    let region = profiles.selected().await?.and_then(|profile| profile.get("region"));
-    region.map(str::to_owned).ok_or_else(|| CallError::invalid("no AWS region: set `region` or AWS_REGION"))
+    let profiles = SharedFiles::read(environment).await?.parse().await?;
+    let region =
+        shared_files::select(&profiles, profile, environment)?.and_then(|profile| profile.get("region"));
+    region
+        .filter(|region| !region.is_empty())
+        .map(str::to_owned)
+        .ok_or_else(|| CallError::invalid("no AWS region: set `region` or AWS_REGION"))
 }
 
 /// Reads any bytes as two pages of a reply.

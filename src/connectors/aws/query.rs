@@ -1,5 +1,6 @@
 //! The Query protocol: parameters as a form, one page of XML in return, and resending when throttled.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
@@ -12,14 +13,14 @@ use super::keys::Keys;
 use super::xml::Element;
 use crate::connectors::CallError;
 use crate::connectors::arguments::Argument;
-use crate::connectors::http_client::{Reply, Request};
 use crate::connectors::net::Network;
+use crate::connectors::request::{Reply, Request};
 
 /// More XML than this is parsed on another thread, or it would stall other parents' passes.
 const SMALL_REPLY_BYTES: usize = 64 << 10;
 
 /// The longest pause before each resend. Jitter shortens it by up to half.
-const PAUSES: [Duration; 3] =
+pub const PAUSES: [Duration; 3] =
     [Duration::from_millis(200), Duration::from_millis(400), Duration::from_millis(800)];
 
 const TRANSIENT: [&str; 10] = [
@@ -35,6 +36,7 @@ const TRANSIENT: [&str; 10] = [
     "ThrottlingException",
 ];
 
+const SECRET_HEADERS: [&str; 2] = ["authorization", "x-amz-security-token"];
 const SECRET_PARAMETERS: [&str; 2] = ["ExternalId", "WebIdentityToken"];
 
 pub struct Query<'a> {
@@ -46,7 +48,7 @@ pub struct Query<'a> {
 
 pub struct Page {
     pub content: Element,
-    /// Of the reply's body, in bytes.
+    /// This is the length of the reply's body, in bytes.
     pub size: usize,
 }
 
@@ -92,16 +94,11 @@ impl<'a> Query<'a> {
         }
     }
 
-    /// Without `keys` the request goes unsigned.
-    pub async fn send(
-        &self,
-        network: &Network,
-        keys: Option<&Keys>,
-        limit: usize,
-    ) -> Result<Page, CallError> {
+    pub async fn send(&self, network: &Network, keys: &Keys, limit: usize) -> Result<Page, CallError> {
         let mut pauses = PAUSES.into_iter();
         loop {
-            let (status, outcome) = match self.request(keys, limit)?.send(network).await {
+            let request = self.request(keys, limit)?;
+            let (status, outcome) = match request.clone().send(network).await {
                 Ok(reply) => (Some(reply.status), self.read(reply).await),
                 Err(error) => (None, Err(error)),
             };
@@ -110,20 +107,18 @@ impl<'a> Query<'a> {
                 (Err(error), Some(pause)) if is_transient(status, &error) => {
                     tokio::time::sleep(jitter(pause)).await;
                 }
-                (Err(error), _) => return Err(self.redact(error, keys)),
+                (Err(error), _) => return Err(redact(error, &request, Some(keys))),
             }
         }
     }
 
-    fn request(&self, keys: Option<&Keys>, limit: usize) -> Result<Request<'static>, CallError> {
+    fn request(&self, keys: &Keys, limit: usize) -> Result<Request<'static>, CallError> {
         let mut request = Request::new(Method::POST, self.endpoint.url.clone());
         request.reply_limit = limit;
         let parameters = self.parameters.iter().map(|(name, value)| (name.as_str(), value));
         request
             .set_form([("Action", &self.action), ("Version", &self.version)].into_iter().chain(parameters));
-        if let Some(keys) = keys {
-            keys.sign(&mut request, self.endpoint, SystemTime::now())?;
-        }
+        keys.sign(&mut request, self.endpoint, SystemTime::now())?;
         Ok(request)
     }
 
@@ -152,21 +147,23 @@ impl<'a> Query<'a> {
         let content = root.take(&format!("{}Result", self.action)).unwrap_or(root);
         Ok(Page { content, size: reply.body.len() })
     }
-
-    /// AWS quotes a rejected request in its message, session token included.
-    fn redact(&self, mut error: CallError, keys: Option<&Keys>) -> CallError {
-        let parameters = SECRET_PARAMETERS.iter().filter_map(|name| self.parameters.get(*name));
-        for secret in keys.into_iter().flat_map(Keys::secrets).chain(parameters.map(String::as_str)) {
-            // Replacing a dummy such as "test" would only garble the text.
-            if secret.len() >= 8 {
-                error.message = error.message.replace(secret, "[redacted]");
-            }
-        }
-        error
-    }
 }
 
-fn service_error(root: &Element) -> Option<CallError> {
+/// AWS quotes a rejected request in its message, session token included.
+pub fn redact(mut error: CallError, request: &Request<'_>, keys: Option<&Keys>) -> CallError {
+    let headers = SECRET_HEADERS.iter().filter_map(|name| request.headers.get(*name)?.to_str().ok());
+    let parameters = form_urlencoded::parse(&request.body)
+        .filter_map(|(name, value)| SECRET_PARAMETERS.contains(&&*name).then_some(value));
+    for secret in headers.chain(keys.map(Keys::secret)).map(Cow::from).chain(parameters) {
+        // Replacing a dummy such as "test" would only garble the text.
+        if secret.trim().len() >= 8 {
+            error.message = error.message.replace(secret.trim(), "[redacted]");
+        }
+    }
+    error
+}
+
+pub fn service_error(root: &Element) -> Option<CallError> {
     let error = root.child("Errors").unwrap_or(root).child("Error")?;
     let code = error.text_of("Code")?;
     Some(CallError::new(code, error.text_of("Message").unwrap_or(code)))

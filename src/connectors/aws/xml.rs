@@ -15,9 +15,11 @@ pub enum XmlError {
     TooDeep,
     #[error("is not well-formed XML")]
     Malformed,
+    #[error(transparent)]
+    NotText(#[from] crate::text::Malformed),
 }
 
-/// Not `Debug`: it may hold a session's keys.
+/// This is not `Debug`, because it may hold a session's keys.
 #[derive(Default)]
 pub struct Element {
     pub name: String,
@@ -27,7 +29,8 @@ pub struct Element {
 
 impl Element {
     pub fn parse(bytes: &[u8]) -> Result<Self, XmlError> {
-        let text = std::str::from_utf8(bytes).map_err(|_| XmlError::Malformed)?.trim_start();
+        let text = crate::text::decode(bytes)?;
+        let text = text.trim_start();
         check_depth(text)?;
         // The default options refuse a DTD, and with it entity expansion.
         let document = roxmltree::Document::parse(text).map_err(|_| XmlError::Malformed)?;
@@ -74,7 +77,7 @@ impl Element {
         }
     }
 
-    /// The children by name. A name that repeats gives a list.
+    /// Returns the children by name. A name that repeats gives a list.
     pub fn fields(self) -> Map<String, Value> {
         let mut groups = BTreeMap::<String, Vec<Value>>::new();
         for mut child in self.children {

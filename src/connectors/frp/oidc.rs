@@ -10,10 +10,10 @@ use super::settings::{text, text_map};
 use super::transport::within;
 use crate::connectors::CallError;
 use crate::connectors::arguments::Argument;
-use crate::connectors::http_client::{Reply, Request, basic_auth, parse_url};
 use crate::connectors::net::Network;
+use crate::connectors::request::{Reply, Request, basic_auth, parse_url};
 
-/// The only words of an issuer that are repeated. Any others might quote the client's secret.
+/// Only these words of an issuer are repeated, because any others might quote the client's secret.
 const STANDARD_ERRORS: [&str; 7] = [
     "access_denied",
     "invalid_client",
@@ -31,7 +31,7 @@ pub struct Client {
     form: BTreeMap<String, String>,
 }
 
-/// frp's own wording, whatever went wrong.
+/// The error has frp's own wording, whatever went wrong.
 fn no_token(cause: CallError) -> CallError {
     CallError::new(cause.code, format!("couldn't generate OIDC token for login: {}", cause.message))
 }

@@ -15,14 +15,14 @@ use super::transport::explain;
 use super::upgrade;
 use crate::connectors::CallError;
 use crate::connectors::arguments::Argument;
-use crate::connectors::http_client::basic_auth;
 use crate::connectors::net::{Network, TcpOptions, host_port};
+use crate::connectors::request::basic_auth;
 
 pub struct Proxy {
     kind: Kind,
     host: String,
     port: u16,
-    /// User and password.
+    /// These are the user name and the password.
     credentials: Option<[String; 2]>,
 }
 
@@ -53,7 +53,7 @@ impl Proxy {
         Ok(Some(Self { kind, host, port: url.port().unwrap_or(usual_port), credentials }))
     }
 
-    /// Takes no turn at the proxy: silent servers behind it would hold up all the others.
+    /// This takes no slot at the proxy, because silent servers behind it would hold up all the others.
     pub async fn tunnel(
         &self,
         network: &Network,

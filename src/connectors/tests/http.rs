@@ -5,7 +5,7 @@ use tokio::net::TcpSocket;
 
 use super::server::{Server, reply};
 use super::{PATIENCE, call_http};
-use crate::connectors::http_client::REPLY_LIMIT;
+use crate::connectors::request::REPLY_LIMIT;
 use crate::connectors::{Connectors, Guard};
 
 async fn sent(mut arguments: Value) -> String {
@@ -109,7 +109,7 @@ async fn bad_replies_fail_by_name_without_quoting_the_url() {
 
 #[tokio::test]
 async fn a_closed_port_is_refused() {
-    // Bound but not listening, so that no other test can take the port.
+    // The socket is bound but does not listen, so that no other test can take the port.
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let address = socket.local_addr().unwrap();
@@ -125,6 +125,7 @@ async fn bad_arguments_are_named_and_not_quoted() {
         (json!({"url": ""}), "`url` is missing"),
         (json!({"url": "ftp://u:hunter2@localhost"}), "`url` must start with http"),
         (json!({"url": "http://u:hunter2@localhost:port"}), "`url` is not a URL"),
+        (json!({"query": {"k": "hunter2".repeat(10_000)}}), "the URL cannot be sent"),
         (json!({"method": "GET /"}), "`method` is not an HTTP method"),
         (json!({"headers": {"a": "hunter2\r\nb: c"}}), "the a header holds a line break"),
         (json!({"headers": "hunter2"}), "`headers` must be a map"),
@@ -160,4 +161,29 @@ async fn the_default_guard_keeps_every_spelling_of_loopback_from_the_server() {
         );
     }
     assert!(server.requests().is_empty());
+}
+
+#[tokio::test]
+async fn an_argument_outranks_the_password_in_the_url() {
+    let server = Server::start(reply(200, "text/plain", "")).await;
+    call_http(json!({"url": server.url.replace("://", "://u:p@"), "bearerToken": "t"})).await.unwrap();
+    let request = server.requests().concat();
+    assert!(request.contains("authorization: Bearer t\r\n") && !request.contains("Basic"), "{request}");
+}
+
+#[tokio::test]
+async fn a_byte_order_mark_is_read_and_only_json_must_be_text() {
+    let outcome = async |rest: &[u8]| {
+        let server = Server::start([b"HTTP/1.0 200 OK\r\n", rest].concat()).await;
+        call_http(json!({"url": server.url})).await
+    };
+    let marked = outcome(b"content-type: application/json\r\n\r\n\xff\xfe[\0]\0").await;
+    assert_eq!(marked.unwrap()["body"], json!([]));
+
+    let latin = outcome(b"x-name: caf\xe9\r\n\r\ncaf\xe9").await.unwrap();
+    assert_eq!(latin, json!({"status": 200, "headers": {"x-name": "caf\u{fffd}"}, "body": "caf\u{fffd}"}));
+
+    let error = outcome(b"content-type: application/json\r\n\r\n\"caf\xe9\"").await.unwrap_err();
+    assert_eq!(error.code, "InvalidReply");
+    assert_eq!(error.message, "the reply is not the JSON it claims: it is not valid UTF-8 on line 1");
 }

@@ -1,7 +1,9 @@
 //! Tests of what the connectors share, and of the `http` connector.
 
+mod egress;
 mod guard;
 mod http;
+mod keep_alive;
 mod limits;
 pub mod server;
 mod tls;
@@ -12,7 +14,7 @@ use serde_json::Value;
 
 use super::{CallError, Connectors, Guard};
 
-/// Long enough never to pass on a busy machine.
+/// This deadline is so long that even a busy machine never reaches it.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 async fn call_http(arguments: Value) -> Result<Value, CallError> {

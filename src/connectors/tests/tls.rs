@@ -8,9 +8,10 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use serde_json::{Value, json};
 
-use super::call_http;
-use super::server::{Server, reply};
+use super::server::{KEEP_ALIVE, Server};
+use super::{PATIENCE, call_http};
 use crate::connectors::tls::crypto_provider;
+use crate::connectors::{Connectors, Guard};
 
 struct Pair {
     params: CertificateParams,
@@ -53,7 +54,7 @@ async fn serve(own: &Pair, client_ca: Option<&Pair>) -> Server {
         .with_client_cert_verifier(verifier)
         .with_single_cert(vec![own.certificate.der().clone()], key.into())
         .unwrap();
-    Server::start_with(reply(200, "text/plain", "ok"), Some(Arc::new(config).into())).await
+    Server::start_with(KEEP_ALIVE.into(), Some(Arc::new(config).into())).await
 }
 
 /// The reply's body, or the error's code and message.
@@ -106,4 +107,56 @@ async fn a_client_certificate_is_presented() {
     assert!(outcome(&server, with_key("garbage".to_owned())).await.contains("is not a PEM"));
     assert_ne!(outcome(&server, json!({"ca": ca.certificate.pem()})).await, "ok");
     assert_eq!(server.requests().len(), 1);
+}
+
+#[tokio::test]
+async fn a_kept_connection_serves_only_calls_with_the_same_tls_settings() {
+    let (ca, other) = (authority(params("ca")), authority(params("other")));
+    let (server, client) = (serve(&issue("127.0.0.1", &ca), Some(&ca)).await, issue("client", &ca));
+    let connectors = Connectors::new(Guard::loopback_only());
+    let call = async |tls: &Value| {
+        connectors.call("http", &json!({"url": server.url, "tls": tls}), PATIENCE).await.map(drop)
+    };
+    let good = json!({
+        "ca": ca.certificate.pem(), "certificate": client.certificate.pem(), "key": client.key.serialize_pem(),
+    });
+    assert_eq!((call(&good).await, call(&good).await, server.connections()), (Ok(()), Ok(()), 1));
+
+    for (changes, code) in [
+        (json!({"certificate": null, "key": null}), "TlsFailed"),
+        (json!({"key": other.key.serialize_pem()}), "InvalidArgument"),
+        (json!({"ca": other.certificate.pem()}), "TlsFailed"),
+        (json!({"ca": null}), "TlsFailed"),
+    ] {
+        let mut tls = good.clone();
+        tls.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        assert_eq!(call(&tls).await.unwrap_err().code, code, "{changes}");
+    }
+    assert_eq!(server.requests().len(), 2);
+}
+
+#[tokio::test]
+async fn a_server_that_hangs_up_fails_the_handshake() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let call = call_http(json!({
+        "url": format!("https://{}", listener.local_addr().unwrap()),
+        "tls": {"ca": authority(params("ca")).certificate.pem()},
+    }));
+    let (outcome, ()) = tokio::join!(call, async { drop(listener.accept().await) });
+    assert_eq!(outcome.unwrap_err().code, "TlsFailed");
+}
+
+#[tokio::test]
+async fn the_server_is_verified_through_the_egress_proxy() {
+    let ca = authority(params("ca"));
+    let server = serve(&issue("api.test", &ca), None).await;
+    let connectors = super::egress::behind(super::egress::tunnel_to(server.port).await, &[]);
+    let call = async |url| {
+        let arguments = json!({"url": url, "tls": {"ca": ca.certificate.pem()}});
+        connectors.call("http", &arguments, PATIENCE).await
+    };
+    assert_eq!(call("https://api.test").await.unwrap()["body"], "ok");
+    assert!(!server.requests()[0].contains("proxy-authorization"));
+    let error = call("https://other.test").await.unwrap_err();
+    assert!(error.code == "TlsFailed" && error.message.contains("not valid for name"), "{error:?}");
 }

@@ -3,6 +3,7 @@
 mod calls;
 mod credentials;
 mod moto;
+mod process;
 mod protocol;
 #[path = "../../../../tests/e2e/standins/aws.rs"]
 mod standin;
@@ -21,12 +22,8 @@ struct Client(Connectors);
 
 impl Client {
     fn new(variables: Vec<(&str, String)>) -> Self {
-        Self::guarded(Guard::loopback_only(), variables)
-    }
-
-    fn guarded(guard: Guard, variables: Vec<(&str, String)>) -> Self {
         let aws = Aws { environment: environment(variables), sessions: Sessions::default() };
-        Self(Connectors { aws, ..Connectors::new(guard) })
+        Self(Connectors { aws, ..Connectors::new(Guard::loopback_only()) })
     }
 
     async fn call(&self, arguments: Value) -> Result<Value, CallError> {

@@ -12,7 +12,7 @@ use crate::connectors::aws::endpoint::Endpoint;
 use crate::connectors::aws::keys::Keys;
 use crate::connectors::aws::take_page_token;
 use crate::connectors::aws::xml::{Element, XmlError};
-use crate::connectors::http_client::Request;
+use crate::connectors::request::Request;
 use crate::connectors::tests::server::{Server, reply};
 
 fn parse(xml: &str) -> Element {
@@ -99,6 +99,7 @@ async fn bad_arguments_send_nothing() {
         (action("ec2", "Do", json!({"Action": "Other"})), "`parameters.Action` belongs beside"),
         (with(instances(), "assumeRole", json!({"roleArn": ""})), "`assumeRole.roleArn` is missing"),
         (with(instances(), "assumeRole", json!({})), "`assumeRole.roleArn` is missing"),
+        (with(instances(), "assumeRole", json!({"roleArn": "a", "durationSeconds": -1})), "is out of range"),
         (with(instances(), "endpoint", "localhost"), "`endpoint` is not a URL"),
     ] {
         let error = client_of(&server).call(arguments).await.unwrap_err();
@@ -186,4 +187,9 @@ proptest! {
         let xml = format!("<r>{inside}</r>");
         prop_assert_eq!(Element::parse(xml.as_bytes()).is_ok(), roxmltree::Document::parse(&xml).is_ok());
     }
+}
+
+#[test]
+fn a_reply_that_is_not_text_says_so() {
+    assert_eq!(Element::parse(b"<a>\xe9</a>").err().unwrap().to_string(), "is not valid UTF-8 on line 1");
 }
