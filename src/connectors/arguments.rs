@@ -36,7 +36,7 @@ impl<'a> Argument<'a> {
         }
     }
 
-    /// Like `text`, but empty text counts as absent, which suits a param whose default is `""`.
+    /// Empty text counts as absent here, which suits a param whose default is `""`.
     pub fn nonempty_text(&self) -> Result<Option<Cow<'a, str>>, CallError> {
         Ok(self.text()?.filter(|text| !text.is_empty()))
     }
@@ -55,7 +55,7 @@ impl<'a> Argument<'a> {
         self.value().map(|value| value.as_i64().ok_or_else(|| self.invalid("must be an integer"))).transpose()
     }
 
-    /// The entries of a map; none if it is absent.
+    /// Returns the entries of a map. An absent map has none.
     pub fn entries(&self) -> Result<Vec<(&'a str, Self)>, CallError> {
         match self.value {
             Value::Null => Ok(Vec::new()),
@@ -66,7 +66,7 @@ impl<'a> Argument<'a> {
         }
     }
 
-    /// The elements of a list, or the value itself if it is no list.
+    /// Returns the elements of a list, or the value itself if it is not a list.
     pub fn one_or_many(&self) -> Vec<Self> {
         let values = self.value.as_array().map_or(std::slice::from_ref(self.value), Vec::as_slice);
         values.iter().map(|value| Self { value, path: self.path.clone() }).collect()

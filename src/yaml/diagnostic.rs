@@ -48,7 +48,7 @@ impl Diagnostic {
     }
 }
 
-/// "did you mean `x`?", if a known word is close enough to be what was meant.
+/// Suggests "did you mean `x`?" if a known word is close enough to be what was meant.
 pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let lower = word.to_lowercase();
     let tolerance = (word.len() / 3).max(1);

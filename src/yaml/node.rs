@@ -49,7 +49,7 @@ impl Node {
         }
     }
 
-    /// Empty for anything but a map.
+    /// Anything but a map has no entries.
     pub fn entries(&self) -> &[Entry] {
         match &self.data {
             Data::Map(entries) => entries,

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Data, Diagnostic, Node, Source, parse};
 
-/// Every object in the file, with the items of a `List` in its place.
+/// Returns every object in the file, with the items of a `List` in its place.
 pub fn objects(source: &Source) -> Result<Vec<Value>, Diagnostic> {
     let mut found = Vec::new();
     for document in parse(source)? {

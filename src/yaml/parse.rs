@@ -15,12 +15,12 @@ pub const MAX_ALIAS_NODES: usize = 250_000;
 const QUOTE_TEMPLATE: &str = "YAML reads `{` as the start of a map; quote the whole value: \"{{…}}\"";
 const QUOTE_TEST: &str = "YAML reads `!` as a tag; quote the whole value, as in `when: \"!$.a\"`";
 
-/// One node for each document that is not empty.
+/// Returns one node for each document that is not empty.
 pub fn parse(source: &Source) -> Result<Vec<Node>, Diagnostic> {
     documents(&source.text)
 }
 
-/// The value of one document. The error gives a line but quotes nothing, since the text may be secret.
+/// Reads one document. The error gives a line but quotes nothing, since the text may be secret.
 pub fn from_str(text: &str) -> Result<Value, String> {
     if text.len() > MAX_FILE_BYTES {
         return Err(format!("the YAML is larger than {} MiB", MAX_FILE_BYTES >> 20));

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-/// One document, ending in a line break.
+/// Prints one document, which ends in a line break.
 pub fn to_string(value: &Value) -> String {
     // Folded lines would make diffs and searches harder to read.
     let options = serde_saphyr::ser_options! { folded_wrap_chars: 1 << 30 };

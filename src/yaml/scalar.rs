@@ -4,7 +4,7 @@ use serde_json::Number;
 
 use super::Data;
 
-/// `None` for infinity and not-a-number, which JSON cannot hold.
+/// Returns `None` for infinity and not-a-number, which JSON cannot hold.
 pub(super) fn resolve(text: &str) -> Option<Data> {
     Some(match text {
         "" | "~" | "null" | "Null" | "NULL" => Data::Null,

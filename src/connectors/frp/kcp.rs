@@ -31,7 +31,7 @@ pub struct KcpStream {
     session: Kcp<Datagrams>,
     started: Instant,
     tick: Interval,
-    /// Payload that the reader has not taken yet.
+    /// The reader has not taken this payload yet.
     payload: BytesMut,
 }
 

@@ -52,7 +52,7 @@ pub async fn exchange(
 
 fn no_reply(doing: &str, error: &io::Error) -> CallError {
     match error.kind() {
-        // What `malformed` makes, as opposed to a TLS error, which has the same kind.
+        // This matches what `malformed` makes, and not a TLS error, which has the same kind.
         io::ErrorKind::InvalidData if error.get_ref().is_some_and(|cause| !cause.is::<rustls::Error>()) => {
             CallError::new("InvalidReply", error.to_string())
         }

@@ -36,7 +36,7 @@ pub struct ClientSpec {}
 #[derive(Debug, Deserialize, PartialEq)]
 pub struct Reply {
     pub version: Option<String>,
-    /// Absent or empty when the login was accepted.
+    /// This is absent or empty when the login was accepted.
     pub error: Option<String>,
 }
 
@@ -70,7 +70,7 @@ impl Reply {
             return Err(malformed("message length exceed the limit"));
         }
         let Some(json) = rest.get(..length) else { return Ok(None) };
-        // Through a map, because serde would also take a list for a struct.
+        // The reply is read as a map first, because serde would also take a list for a struct.
         serde_json::from_slice(json)
             .and_then(|fields| serde_json::from_value(serde_json::Value::Object(fields)))
             .map_err(|_| malformed("the reply to the login is not the JSON that frp sends"))

@@ -31,7 +31,7 @@ impl Connector for Frp {
     async fn call(&self, network: &Network, arguments: &Value) -> Result<Value, CallError> {
         let settings = Settings::read(arguments)?;
         let timestamp = jiff::Timestamp::now().as_second();
-        // Fetched first, so that a slow issuer takes up none of the server's turns.
+        // The token is fetched first, so that a slow issuer takes up none of the server's turns.
         let key = match &settings.auth {
             Auth::Token(token) => Ok(message::token_key(token, timestamp)),
             Auth::Oidc(client) => client.access_token(network, settings.reply_limit).await,

@@ -31,7 +31,7 @@ pub async fn connect(
     Ok(tokio::io::join(receive, send))
 }
 
-/// Why a connection ended. Its streams only say that it was lost.
+/// Says why a connection ended, since its streams only say that it was lost.
 pub fn explain(doing: &str, error: &ConnectionError) -> CallError {
     let code = match error {
         ConnectionError::TransportError(error) => Some(error.code),

@@ -14,7 +14,7 @@ use crate::connectors::net::{TcpOptions, host_port};
 use crate::connectors::tls::{self, Identity, Trust};
 use crate::rule::arguments::frp::PROTOCOLS;
 
-/// Linux refuses a longer one.
+/// Linux refuses a longer idle time.
 const MAX_KEEP_ALIVE: Duration = Duration::from_secs(32_767);
 
 pub struct Settings {
@@ -89,7 +89,7 @@ impl Settings {
 impl Transport {
     fn read(arguments: &Argument, host: &str) -> Result<Self, CallError> {
         let tls = arguments.get("tls");
-        // Read as a map, so that `tls: true` or `tls: false` is an error and not a guess.
+        // This is read as a map, so that `tls: true` or `tls: false` is an error and not a guess.
         tls.entries()?;
         let is_enabled = tls.get("enable").boolean()?.unwrap_or(tls.value().is_some());
         let optional_tls = || is_enabled.then(|| Tls::read(&tls, host)).transpose();
@@ -175,7 +175,7 @@ fn seconds(argument: &Argument) -> Result<Option<Duration>, CallError> {
     Ok(positive.map(|count| Duration::from_secs(count.unsigned_abs())))
 }
 
-/// Empty if absent.
+/// An absent argument gives empty text.
 pub fn text(argument: &Argument) -> Result<String, CallError> {
     Ok(argument.text()?.unwrap_or_default().into_owned())
 }

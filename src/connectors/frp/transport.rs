@@ -91,7 +91,7 @@ async fn udp_socket(network: &Network, settings: &Settings) -> Result<(UdpSocket
     bind().map_err(|error| explain(&format!("cannot connect to {}", settings.peer()), &error))
 }
 
-/// TLS that the frp server itself ends, as opposed to a terminator in front of it.
+/// Starts the TLS that the frp server itself ends, as opposed to a terminator in front of it.
 async fn start_frp_tls(mut wire: AnyWire, tls: Option<&Tls>, doing: &str) -> Result<AnyWire, CallError> {
     let Some(tls) = tls else { return Ok(wire) };
     if tls.first_byte {
@@ -122,7 +122,7 @@ pub async fn within<T>(
     outcome.unwrap_or_else(|_| Err(CallError::new("Timeout", format!("{doing}: no answer within {limit:?}"))))
 }
 
-/// Which of these a close shows as is a matter of timing, so they all read alike.
+/// Timing decides which error a closed connection gives, so they are all worded alike.
 pub fn is_hang_up(error: &io::Error) -> bool {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
     matches!(error.kind(), UnexpectedEof | ConnectionReset | BrokenPipe)

@@ -29,9 +29,9 @@ const MAX_FRAME: usize = 256 * 1024;
 
 pub struct WebSocket<W> {
     wire: W,
-    /// Frames as they arrived, the last one perhaps in part.
+    /// These are the frames as they arrived. The last one may be incomplete.
     incoming: BytesMut,
-    /// Payload that the reader has not taken yet.
+    /// The reader has not taken this payload yet.
     payload: BytesMut,
     outgoing: BytesMut,
 }
@@ -55,7 +55,7 @@ pub async fn connect<W: Wire>(mut wire: W, host: &str) -> io::Result<WebSocket<W
 }
 
 impl<W> WebSocket<W> {
-    /// For a wire that is past the handshake.
+    /// The wire must be past the handshake.
     pub(super) fn over(wire: W) -> Self {
         Self { wire, incoming: BytesMut::new(), payload: BytesMut::new(), outgoing: BytesMut::new() }
     }

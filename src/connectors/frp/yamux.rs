@@ -27,7 +27,7 @@ const WINDOW: u32 = 256 * 1024;
 /// The receiving side of the stream.
 #[derive(Default)]
 pub struct Reader {
-    /// Payload of the current frame that has not been read yet.
+    /// This much of the current frame's payload has not been read yet.
     remaining: u32,
     /// The server has sent its last frame.
     finished: bool,

@@ -58,7 +58,7 @@ async fn kcp_survives_lost_datagrams() {
     for period in [3, 5, 10] {
         let config = Config { lose_every: Some(period), clients_of: Some(pki.clone()), ..Config::default() };
         let server = start("kcp", config);
-        // Long enough to fill more than one group of ten KCP datagrams.
+        // This is long enough to fill more than one group of ten KCP datagrams.
         logs_in(&server, json!({"protocol": "kcp", "tls": tls, "metas": {"long": "x".repeat(9000)}})).await;
         assert_eq!(server.logins()[0]["metas"]["long"].as_str().unwrap().len(), 9000);
     }
