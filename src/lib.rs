@@ -22,6 +22,7 @@ mod ruletest;
 pub mod sandbox;
 mod schema;
 mod telemetry;
+mod text;
 mod tls;
 mod yaml;
 

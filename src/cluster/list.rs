@@ -162,7 +162,8 @@ mod tests {
             Ok(Response::new(Full::from(page).map_err(Into::into).boxed_unsync()))
         };
         let (api, mut items) = (Api::over(Transport::new(tower::service_fn(serve))), Vec::new());
-        let version = api.list(&Url::path("/things"), Detail::Whole, |json| {
+        let url = Url::path("/things");
+        let version = api.list(&url, Detail::Whole, |json| {
             items.push(json.to_vec());
             Ok(())
         });

@@ -162,7 +162,7 @@ fn services(options: &Options) -> Result<Services, Error> {
         connectors: Arc::new(Connectors::new(options.guard.clone())),
         recorder: Recorder::start(),
         metrics: Metrics::new(&options.access.stats),
-        tracer: options.otlp_endpoint.clone().map(Tracer::start).transpose().map_err(Error::Traces)?,
+        tracer: Tracer::start(options.otlp_endpoint.clone()).map_err(Error::Traces)?,
         workers: options.workers,
         shared_workers: Arc::new(Semaphore::new(options.workers * BUSY_RULES)),
         pass_timeout: options.pass_timeout,

@@ -1,6 +1,7 @@
 //! What the engine tells about itself: its status, its metrics and its traces.
 
 pub mod admin;
+mod collector;
 pub mod metrics;
 pub mod status;
 pub mod traces;
