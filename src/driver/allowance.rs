@@ -77,9 +77,7 @@ impl Account {
         for kind in kinds {
             let children = match backend.bulk_read(kind).await {
                 // A kind that cannot be listed has no children that this process could destroy and count.
-                Err(error) if !matches!(error.class, ErrorClass::Unavailable | ErrorClass::Expired) => {
-                    continue;
-                }
+                Err(error) if !error.is_inconclusive() => continue,
                 children => children?,
             };
             for child in children {

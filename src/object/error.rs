@@ -19,8 +19,12 @@ pub enum ErrorClass {
     Invalid,
     /// An update was refused, although the same manifest would do for a new object.
     Immutable,
-    /// Anything that may pass by itself.
+    /// The server could not be reached, or failed in a way that may pass by itself.
     Unavailable,
+    /// The server answered, but not with the JSON that was expected.
+    Malformed,
+    /// The fault is in this process or its host, such as a panic or a lack of randomness.
+    Internal,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -39,6 +43,8 @@ impl ApiError {
     pub fn new(class: ErrorClass, message: impl Into<String>) -> Self {
         let reason = match class {
             ErrorClass::NotServed => "KindNotServed".into(),
+            // Rules can test for a reason, and these three give them nothing to tell apart.
+            ErrorClass::Unavailable | ErrorClass::Malformed | ErrorClass::Internal => "Unavailable".into(),
             other => format!("{other:?}"),
         };
         Self { class, reason, message: message.into(), fields: Vec::new() }
@@ -46,6 +52,12 @@ impl ApiError {
 
     pub fn unavailable(cause: impl std::fmt::Display) -> Self {
         Self::new(ErrorClass::Unavailable, cause.to_string())
+    }
+
+    /// Whether the request got no usable answer, so that the error says nothing about the object or the rule.
+    pub fn is_inconclusive(&self) -> bool {
+        use ErrorClass::{Expired, Internal, Malformed, Unavailable};
+        matches!(self.class, Unavailable | Expired | Malformed | Internal)
     }
 
     /// Whether the kind is missing at this version, be it served at another or not.

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::cluster::{Answers, Cluster};
 use crate::driver::backend::live::{Binding, Remembered, reply_key};
 use crate::driver::{self, Backend, Report};
-use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query, merge_patch};
+use crate::object::{ApiError, Kind, KindInfo, Name, Object, ObjectKey, Query, merge_patch};
 use crate::plan::{Call, Facts, Objects, Operation, PassCache, Purpose, Read, Reply, Write, Written};
 
 /// The part of what the controller remembers of a parent that changes what a pass plans.
@@ -40,7 +40,7 @@ impl Prefetch {
         }
         let answers = self.answers.lock();
         let mut errors = answers.values().filter_map(|answer| answer.as_ref().err());
-        errors.find(|error| error.class == ErrorClass::Unavailable).cloned().map_or(Ok(()), Err)
+        errors.find(|error| error.is_inconclusive()).cloned().map_or(Ok(()), Err)
     }
 }
 
