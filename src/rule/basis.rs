@@ -195,6 +195,46 @@ spec:
         assert_eq!(digests(RULE), ("0656de1c7be9".into(), "bd834cd61b81".into()));
     }
 
+    /// A stamp holds a hash of what is read of each source, in this order.
+    #[test]
+    fn the_order_of_what_is_read_of_a_source_is_fixed() {
+        let text = r#"
+apiVersion: krule.dev/v1
+kind: Rule
+metadata: {name: a}
+spec:
+  parent: {apiVersion: a.b/v1, kind: A}
+  labels: {a: "{{lookups.it.labels}}"}
+  annotations: {a: "{{lookups.it.annotations}}"}
+  lookups: {it: {apiVersion: v1, kind: ConfigMap, name: it}}
+  children:
+    first:
+      when: $.lookups.it.when
+      each: "{{lookups.it.each}}"
+      ready: $.lookups.it.ready
+      replaceWhen: $.lookups.it.replaceWhen
+      owns: {a: "{{lookups.it.owns}}"}
+      namespaces: ["*"]
+      template:
+        apiVersion: v1
+        kind: ConfigMap
+        metadata: {name: "{{lookups.it.name}}", namespace: "{{lookups.it.namespace}}"}
+    second: {when: $.children.first, template: {apiVersion: v1, kind: ConfigMap, metadata: {name: b}}}
+"#;
+        let loaded = files::load_bytes("rule.yaml", text.as_bytes(), &[]);
+        assert!(loaded.problems.is_empty(), "{}", loaded.problems[0].render(false));
+        let read = |basis: &super::Basis| {
+            let keys = basis.sources.values().take(1).flatten().flatten();
+            let keys =
+                keys.filter_map(|key| if let super::Segment::Key(key) = key { Some(&**key) } else { None });
+            keys.collect::<Vec<_>>().join(" ")
+        };
+        let [first, second] = ["first", "second"].map(|name| loaded.rules[0].child(name).unwrap().1);
+        assert_eq!(read(&first.existence), "when name namespace owns each");
+        assert_eq!(read(&first.content), "namespace name annotations labels each");
+        assert_eq!(read(&second.existence), "replaceWhen owns namespace name ready each when");
+    }
+
     #[test]
     fn a_digest_follows_all_that_takes_part_and_nothing_else() {
         let before = digests(RULE);
