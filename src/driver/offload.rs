@@ -28,7 +28,7 @@ mod tests {
     use std::time::Duration;
 
     #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-    async fn other_tasks_run_beside_heavy_work() {
+    async fn other_tasks_run_beside_offloaded_work() {
         let offloaded = tokio::spawn(async {
             let turn = super::turn().await;
             let (sender, receiver) = std::sync::mpsc::channel();

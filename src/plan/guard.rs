@@ -153,10 +153,9 @@ impl Pass<'_> {
     /// Each hold of this pass, with the position of its step.
     pub fn holds(&self) -> Vec<(usize, ObjectKey, Hold)> {
         let (holds, claims) = (self.progress.holds.borrow(), self.progress.claims.borrow());
-        let eligibility =
+        let current =
             holds.iter().filter(|(key, (_, hold))| hold.act != Act::Delete || !claims.contains_key(key));
-        let mut holds: Vec<_> =
-            eligibility.map(|(key, (at, hold))| (*at, key.clone(), hold.clone())).collect();
+        let mut holds: Vec<_> = current.map(|(key, (at, hold))| (*at, key.clone(), hold.clone())).collect();
         holds.sort_by_key(|(at, ..)| *at);
         holds
     }

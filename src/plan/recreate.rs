@@ -47,7 +47,7 @@ impl<'a> Pass<'a> {
     }
 
     pub fn once_backup(&self, site: &Site) -> Option<ObjectKey> {
-        site.child.needs_keepsake().then(|| once_backup::key(self.facts.parent.uid(), site.key))
+        site.child.needs_once_backup().then(|| once_backup::key(self.facts.parent.uid(), site.key))
     }
 
     /// What was to be created when a recreation was cut short.

@@ -7,13 +7,13 @@ use serde_json::Value;
 
 use super::Extent;
 use super::grants::RBAC_GROUP;
-use super::needs::Survey;
+use super::needs::Collector;
 use crate::expr::Path;
 use crate::object::items;
 use crate::rule::{Child, Step, StepKind};
 use crate::yaml::{Data, Node};
 
-impl<'a> Survey<'a> {
+impl<'a> Collector<'a> {
     pub fn delegate(&mut self, step: &Step, child: &Child, extents: &[Extent]) {
         match child.place.kind.name() {
             _ if child.place.kind.group() != RBAC_GROUP => {}

@@ -17,7 +17,7 @@ pub struct Needs {
     pub warnings: Vec<String>,
 }
 
-pub(super) struct Survey<'a> {
+pub(super) struct Collector<'a> {
     pub rule: &'a Rule,
     pub constants: Constants<'a>,
     pub needs: Needs,
@@ -31,29 +31,29 @@ pub(super) struct Survey<'a> {
 pub fn needs(rule: &Rule, catalog: &Catalog, namespaces: &[String]) -> Result<Needs, Kind> {
     let parent = catalog.find(&rule.parent.kind).ok_or_else(|| rule.parent.kind.clone())?;
     let constants = Constants::new(rule);
-    let mut survey = Survey { rule, constants, needs: Needs::default(), catalog, parent, namespaces };
-    survey.parent();
+    let mut collector = Collector { rule, constants, needs: Needs::default(), catalog, parent, namespaces };
+    collector.parent();
     let usage = Usage::of(rule);
     for (at, step) in rule.steps.iter().enumerate() {
         match &step.action {
             StepKind::Lookup(lookup) if usage.used.contains(&at) => {
-                survey.lookup(step, lookup, usage.watched.contains(&at))?;
+                collector.lookup(step, lookup, usage.watched.contains(&at))?;
             }
-            StepKind::Child(child) => survey.child(step, child)?,
+            StepKind::Child(child) => collector.child(step, child)?,
             _ => {}
         }
     }
-    survey.clean_up()?;
-    if !namespaces.is_empty() && survey.needs.grants.is_cluster_wide() {
-        survey
+    collector.clean_up()?;
+    if !namespaces.is_empty() && collector.needs.grants.is_cluster_wide() {
+        collector
             .needs
             .warnings
             .push("it uses a cluster-scoped kind, so it needs a ClusterRole despite `-n`".into());
     }
-    Ok(survey.needs)
+    Ok(collector.needs)
 }
 
-impl<'a> Survey<'a> {
+impl<'a> Collector<'a> {
     fn resource(&self, kind: &Kind) -> Result<&'a Resource, Kind> {
         self.catalog.find(kind).ok_or_else(|| kind.clone())
     }
@@ -117,7 +117,7 @@ impl<'a> Survey<'a> {
         if !child.orphan || child.recreate || child.replace_when.is_some() {
             self.allow(&extents, resource, &["delete"]);
         }
-        if child.needs_keepsake() {
+        if child.needs_once_backup() {
             let fallback = [Extent::Namespace(once_backup::FALLBACK_NAMESPACE.into())];
             let extents = if resource.namespaced { extents.as_slice() } else { &fallback };
             self.needs.grants.allow(extents, ("", "secrets"), &["get", "create", "patch", "delete"]);

@@ -230,7 +230,7 @@ impl Child {
     }
 
     /// Whether it has `$once` values that must outlive a recreation.
-    pub fn needs_keepsake(&self) -> bool {
+    pub fn needs_once_backup(&self) -> bool {
         self.recreate && self.template.holds_once()
     }
 }

@@ -35,12 +35,12 @@ impl<'a> Reads<'a> {
 impl Rule {
     /// Every path that the rule reads.
     pub fn reads(&self) -> Vec<&Path> {
-        let parts = self.cases().map(Case::survey).chain(self.steps.iter().map(Step::survey));
-        [self.survey()].into_iter().chain(parts).flat_map(|reads| reads.paths).collect()
+        let parts = self.cases().map(Case::all_reads).chain(self.steps.iter().map(Step::all_reads));
+        [self.shared_reads()].into_iter().chain(parts).flat_map(|reads| reads.paths).collect()
     }
 
     /// What is read outside the steps and the cases of conditions.
-    pub fn survey(&self) -> Reads<'_> {
+    pub fn shared_reads(&self) -> Reads<'_> {
         let mut reads = Reads::default();
         reads.trees(&self.labels).trees(&self.annotations).tests(&self.parent.when);
         reads.trees(self.status.iter().flat_map(|status| status.fields.values()));
@@ -58,7 +58,7 @@ impl Rule {
 }
 
 impl Case {
-    pub fn survey(&self) -> Reads<'_> {
+    pub fn all_reads(&self) -> Reads<'_> {
         let mut reads = Reads::default();
         reads.queries(&self.from).tests(&self.when).trees(self.fields.values());
         reads
@@ -68,10 +68,10 @@ impl Case {
 impl Step {
     /// Every path that this step reads itself.
     pub fn reads(&self) -> Vec<&Path> {
-        self.survey().paths
+        self.all_reads().paths
     }
 
-    pub fn survey(&self) -> Reads<'_> {
+    pub fn all_reads(&self) -> Reads<'_> {
         let mut reads = Reads::default();
         reads.tests(&self.when).trees(&self.each).tests(&self.ready);
         match &self.action {

@@ -6,12 +6,12 @@ use crate::yaml::{Diagnostic, Entry, Node};
 /// What `rule` writes that `other` writes too.
 pub fn clashes(rule: &Rule, other: &Rule) -> Vec<Diagnostic> {
     let kind = &rule.parent.kind;
-    let rival = format!("rule `{}` in {}", other.name, other.source.name);
+    let other_rule = format!("rule `{}` in {}", other.name, other.source.name);
     if let Some(name) = rule.names().find(|name| rule.name != other.name && other.is_named(name)) {
         let place = super::in_spec(rule, &["formerNames"]).or(rule.document.get("metadata"));
         let diagnostic = Diagnostic::new(
             place.unwrap_or(&rule.document).span,
-            format!("{rival} also goes by the name `{name}`"),
+            format!("{other_rule} also goes by the name `{name}`"),
         );
         return vec![
             diagnostic.help("remove the rule that was renamed, or take that name out of `formerNames`"),
@@ -22,7 +22,7 @@ pub fn clashes(rule: &Rule, other: &Rule) -> Vec<Diagnostic> {
     }
     let mut found = Vec::new();
     if let (Some(define), Some(_)) = (&rule.parent.definition, &other.parent.definition) {
-        let message = format!("{rival} also defines {}", kind.name());
+        let message = format!("{other_rule} also defines {}", kind.name());
         found.push(Diagnostic::new(define.span, message).help("keep `define` in one of them"));
     }
     if !has_same_parents(rule, other) {
@@ -30,7 +30,7 @@ pub fn clashes(rule: &Rule, other: &Rule) -> Vec<Diagnostic> {
     }
     for (section, what) in [("fields", "status field"), ("conditions", "condition")] {
         for entry in written(rule, section).iter().filter(|entry| writes(other, section, &entry.key)) {
-            let message = format!("{rival} also writes the {what} `{}` of {}", entry.key, kind.name());
+            let message = format!("{other_rule} also writes the {what} `{}` of {}", entry.key, kind.name());
             let help = "write it in one rule, or part their parents with `parent.selector` or `parent.when`";
             found.push(Diagnostic::new(entry.key_span, message).help(help));
         }

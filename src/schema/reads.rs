@@ -12,13 +12,13 @@ pub fn check(types: &Types) -> Vec<Diagnostic> {
     let rule = types.rule;
     let mut checker = Checker { types, mistakes: Vec::new(), reported: HashSet::new() };
     for step in &rule.steps {
-        checker.check(&step.survey(), &types.in_step(step));
+        checker.check(&step.all_reads(), &types.in_step(step));
     }
     for case in rule.cases() {
-        checker.check(&case.survey(), &types.in_case(case));
+        checker.check(&case.all_reads(), &types.in_case(case));
     }
     // A misspelt path in `sensitive` would leave the secret unmasked.
-    checker.check(rule.survey().queries(&rule.parent.sensitive), &types.in_status());
+    checker.check(rule.shared_reads().queries(&rule.parent.sensitive), &types.in_status());
     checker.mistakes
 }
 

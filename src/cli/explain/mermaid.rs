@@ -52,7 +52,7 @@ pub fn draw(rule: &Rule, outcomes: &[StepOutcome]) -> String {
     }
     if let Some(status) = &rule.status {
         let fields = status.fields.values().flat_map(|tree| tree.reads());
-        let paths = fields.chain(rule.cases().flat_map(|case| Case::survey(case).paths));
+        let paths = fields.chain(rule.cases().flat_map(|case| Case::all_reads(case).paths));
         lines.push("status([\"status\"])".into());
         let sources = past_vars(rule, paths.filter_map(|path| rule.step_of(path)).collect());
         if sources.is_empty() {

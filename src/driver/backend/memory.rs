@@ -37,7 +37,7 @@ pub struct World {
     pub explain: bool,
     seed: [u8; 32],
     /// By rule and parent UID.
-    memories: HashMap<(String, String), (PassCache, Results)>,
+    parent_states: HashMap<(String, String), (PassCache, Results)>,
     /// By the rule's version.
     allowances: HashMap<String, Allowance>,
 }
@@ -55,7 +55,7 @@ impl World {
             presume: Presume::Nothing,
             explain: false,
             seed,
-            memories: HashMap::new(),
+            parent_states: HashMap::new(),
             allowances: HashMap::new(),
         }
     }
@@ -92,14 +92,14 @@ impl World {
     /// As a restart would.
     #[cfg(feature = "internals")]
     pub fn forget(&mut self) {
-        self.memories.clear();
+        self.parent_states.clear();
     }
 
     pub fn pass(&mut self, rule: &Rule, parent: Arc<Object>, outside: &dyn Outside) -> Report {
         let next = digest(&SHA256, &self.seed);
         self.seed.iter_mut().zip(next.as_ref()).for_each(|(byte, next)| *byte = *next);
         let (pass_cache, results) =
-            self.memories.entry((rule.name.clone(), parent.uid().into())).or_default();
+            self.parent_states.entry((rule.name.clone(), parent.uid().into())).or_default();
         let facts = Facts {
             pass_cache: std::mem::take(pass_cache),
             presume: self.presume,

@@ -23,7 +23,7 @@ spec:
     inner: "{{parent.spec.deep.text}} var-1"
     outer: "{{vars.inner}}"
     isLate: {$if: $.now > $.parent.spec.due, $value: late, $else: early}
-    witness: seen
+    probe: seen
     spec: "{{parent.spec}}"
     whole: "{{parent}}"
   lookups:
@@ -39,7 +39,7 @@ spec:
       template:
         apiVersion: v1
         kind: ConfigMap
-        metadata: {name: child, labels: {witness: "{{vars.witness}}"}}
+        metadata: {name: child, labels: {probe: "{{vars.probe}}"}}
         data: {a: VALUE}
 "#;
 
@@ -105,10 +105,10 @@ impl Case {
         report
     }
 
-    /// Only the child's template reads the witness.
+    /// Only the child's template reads the var `probe`.
     fn renders_after(&mut self, change: &Change) -> bool {
         let (report, rule) = (self.pass_after(change), self.rule());
-        report.verdict.steps.iter().any(|outcome| rule.steps[outcome.step].name == "witness")
+        report.verdict.steps.iter().any(|outcome| rule.steps[outcome.step].name == "probe")
     }
 
     fn child(&self, name: &str) -> String {
