@@ -23,7 +23,7 @@ use crate::plan::{
     self, Call, Effect, Eligibility, Facts, Next, Objects, Progress, Question, Read, Reply, Write, WriteKind,
     Written,
 };
-use crate::rule::Rule;
+use crate::rule::{ElementId, Rule, StepId};
 
 /// How many effects of one step run at a time.
 const STEP_CONCURRENCY: usize = 8;
@@ -59,7 +59,7 @@ pub trait Backend: Sync {
 enum Outcome {
     Read(Read, Result<Objects, ApiError>),
     Write(Write, Result<Written, ApiError>),
-    Call((usize, usize), Reply),
+    Call(ElementId, Reply),
     Answer(Question, Result<bool, ApiError>),
 }
 
@@ -192,8 +192,8 @@ struct Ledger<'a> {
 
 impl Ledger<'_> {
     /// Groups new effects by step, so that a step with many elements is planned again once, not once for each.
-    fn admit(&mut self, effects: Vec<(Option<usize>, Effect)>) -> BTreeMap<Option<usize>, Vec<Effect>> {
-        let mut groups: BTreeMap<Option<usize>, Vec<Effect>> = BTreeMap::new();
+    fn admit(&mut self, effects: Vec<(Option<StepId>, Effect)>) -> BTreeMap<Option<StepId>, Vec<Effect>> {
+        let mut groups: BTreeMap<Option<StepId>, Vec<Effect>> = BTreeMap::new();
         for (step, effect) in effects {
             let is_new = match &effect {
                 Effect::Read(read) => self.started.insert(Shared::Read(read.clone())),
@@ -230,7 +230,7 @@ impl Ledger<'_> {
         Report { parent: self.facts.parent, verdict, changes: self.changes, timings: BTreeMap::new() }
     }
 
-    fn record(&mut self, step: Option<usize>, outcomes: Vec<Outcome>) {
+    fn record(&mut self, step: Option<StepId>, outcomes: Vec<Outcome>) {
         if let Some(step) = step {
             self.facts.busy.remove(&step);
         }
@@ -247,7 +247,7 @@ impl Ledger<'_> {
         }
     }
 
-    fn record_write(&mut self, step: Option<usize>, write: Write, written: Result<Written, ApiError>) {
+    fn record_write(&mut self, step: Option<StepId>, write: Write, written: Result<Written, ApiError>) {
         let write_kind = write.operation.write_kind();
         self.started.remove(&Shared::Write(write.key.clone(), write_kind));
         match &written {

@@ -10,7 +10,7 @@ use crate::object::hold::Act;
 use crate::object::provenance::Provenance;
 use crate::object::{Object, ObjectKey, hash_of, items, sentinel};
 use crate::plan::{self, Event, Failure, Operation, Phase, Purpose, Verdict, Write, Written};
-use crate::rule::Rule;
+use crate::rule::{Rule, StepId};
 
 pub struct Report {
     /// The parent as the pass left it.
@@ -19,7 +19,7 @@ pub struct Report {
     /// Every write that succeeded, in order.
     pub changes: Vec<Change>,
     /// By position, for the steps that read, wrote or called.
-    pub timings: BTreeMap<usize, Timing>,
+    pub timings: BTreeMap<StepId, Timing>,
 }
 
 pub struct Timing {
@@ -31,8 +31,8 @@ pub struct Timing {
 
 #[derive(Debug)]
 pub struct Change {
-    /// The position of the step that asked for it.
-    pub step: Option<usize>,
+    /// This is the step that asked for the write.
+    pub step: Option<StepId>,
     pub key: ObjectKey,
     pub action: Action,
     /// A hash of what was asked for. It is the same again only if the write has to be made again.
@@ -78,7 +78,7 @@ impl Action {
 }
 
 impl Change {
-    pub(super) fn of(rule: &Rule, step: Option<usize>, write: &Write, written: &Written) -> Self {
+    pub(super) fn of(rule: &Rule, step: Option<StepId>, write: &Write, written: &Written) -> Self {
         let after = match written {
             Written::Stored(object) | Written::Recreated(object) => Some(object.clone()),
             Written::Terminating | Written::Gone => None,

@@ -10,7 +10,7 @@ use super::secrets::texts_in;
 use super::step::{Evaluated, judge};
 use super::{Effect, Element, Failure, Reply, State, Verb};
 use crate::rule::keys::{Key, Shape};
-use crate::rule::{self, Step, StepKind};
+use crate::rule::{self, ElementId, Step, StepId, StepKind};
 
 /// How the names of fields that hold a credential end, in lower case and without punctuation.
 const CREDENTIAL_ENDINGS: &[&str] = &[
@@ -35,18 +35,18 @@ impl Pass<'_> {
         reader: &Reader,
         step: &Step,
         call: &rule::Call,
-        id: (usize, usize),
+        id: ElementId,
     ) -> Result<Evaluated, Halt> {
         let Some(reply) = self.facts.replies.get(&id) else {
             let arguments = reader.value(&call.arguments)?.unwrap_or_default();
-            self.keep_secret(id.0, |found| credentials(&arguments, call.keys, found));
+            self.keep_secret(id.step, |found| credentials(&arguments, call.keys, found));
             self.note_question(reader, || rule::basis::digest(&arguments));
             let &rule::Call { connector, timeout, every, read_only, .. } = call;
             let call = super::Call { id, connector, arguments, timeout, every, read_only };
             return Err(self.ask(reader.step, Effect::Call(call)).into());
         };
         if let Reply::Succeeded(result) | Reply::Failed { result: Some(result), .. } = reply {
-            self.keep_secret(id.0, |found| issued_credentials(result, found));
+            self.keep_secret(id.step, |found| issued_credentials(result, found));
         }
         let (code, message, result) = match reply {
             Reply::Succeeded(result) => {
@@ -64,7 +64,7 @@ impl Pass<'_> {
     }
 
     /// A server may quote a credential back, so the whole reply of a call that has one is masked.
-    fn keep_secret(&self, at: usize, find: impl FnOnce(&mut Vec<String>)) {
+    fn keep_secret(&self, at: StepId, find: impl FnOnce(&mut Vec<String>)) {
         let mut found = Vec::new();
         find(&mut found);
         let mut known = self.progress.secrets.borrow_mut();

@@ -17,13 +17,13 @@ use crate::object::hold::{Act, Cause, Hold};
 use crate::object::provenance::{Provenance, Stamp};
 use crate::object::{Object, items, tracking};
 use crate::rule::basis::{Basis, digest};
-use crate::rule::{Child, Section};
+use crate::rule::{Child, Section, StepId};
 
 /// One of the two things that the step at this position decides about a child.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Decision {
-    Existence(usize),
-    Content(usize),
+    Existence(StepId),
+    Content(StepId),
 }
 
 impl Decision {
@@ -59,7 +59,7 @@ impl Pass<'_> {
         &self,
         child: &Child,
         decision: Decision,
-        sources: &BTreeSet<usize>,
+        sources: &BTreeSet<StepId>,
         object: &Object,
     ) -> Cause {
         if self.is_deleting() {
@@ -110,7 +110,7 @@ impl Pass<'_> {
         &self,
         child: &Child,
         decision: Decision,
-        sources: &BTreeSet<usize>,
+        sources: &BTreeSet<StepId>,
     ) -> BTreeMap<String, String> {
         let read = decision.basis(child).sources.iter().filter(|(at, _)| sources.contains(at));
         // Every element of a step reads the same sources, which may be large.
@@ -120,7 +120,7 @@ impl Pass<'_> {
     }
 
     /// The hashes of what a source was asked, and of as much of its answer as is read.
-    fn answer(&self, at: usize, paths: &[Vec<Segment>]) -> (String, String) {
+    fn answer(&self, at: StepId, paths: &[Vec<Segment>]) -> (String, String) {
         let (step, slot) = (&self.rule.steps[at], &self.progress.slots[at]);
         let settled = slot.cached.get();
         let value = settled.map_or(&Value::Null, |settled| settled.content.get());

@@ -10,14 +10,13 @@ use super::step::{Evaluated, judge};
 use super::{Element, Failure, Operation, Presume, Read, State, Verb, WriteKind, Written};
 use crate::object::provenance::Provenance;
 use crate::object::{Object, ObjectKey, Query, Readiness};
-use crate::rule::{Child, Step};
+use crate::rule::{Child, ElementId, Step, StepId};
 
 /// One child that a step wants.
 pub struct Site<'s> {
     /// It has the element bound, and has worked out `each`, `when` and the name.
     pub reader: &'s Reader<'s>,
-    /// The step's position.
-    pub at: usize,
+    pub at: StepId,
     pub step: &'s Step,
     pub child: &'s Child,
     pub key: &'s ObjectKey,
@@ -29,14 +28,14 @@ impl<'a> Pass<'a> {
         reader: &Reader,
         step: &Step,
         child: &Child,
-        id: (usize, usize),
+        id: ElementId,
     ) -> Result<Evaluated, Halt> {
         let info = self.kind(&child.place.kind).map_err(|error| Failure::api(Verb::Create, &error))?;
         let key = ObjectKey {
             kind: child.place.kind.clone(),
             name: self.name(reader, &child.place, info, &child.name)?,
         };
-        let site = Site { reader, at: id.0, step, child, key: &key };
+        let site = Site { reader, at: id.step, step, child, key: &key };
         let ran = self.claim(&key, id).and_then(|()| self.converge(&site, id));
         let ran = ran.inspect(|_| self.note_existing(&key)).and_then(|object| match self.facts.presume {
             Presume::Nothing => assess(reader, step, object),
@@ -58,19 +57,21 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn claim(&self, key: &ObjectKey, id: (usize, usize)) -> Result<(), Halt> {
+    fn claim(&self, key: &ObjectKey, id: ElementId) -> Result<(), Halt> {
         let first = *self.progress.claims.borrow_mut().entry(key.clone()).or_insert(id);
         let message = match first {
             _ if key.kind == self.rule.parent.kind && key.name == self.parent_name => {
                 format!("{key} is the parent itself")
             }
-            (step, _) if first != id => format!("{key} is already made by {}", self.rule.steps[step].id),
+            ElementId { step, .. } if first != id => {
+                format!("{key} is already made by {}", self.rule.steps[step].id)
+            }
             _ => return Ok(()),
         };
         Err(Failure::new(Verb::Render, "DuplicateChild", message).into())
     }
 
-    fn converge(&self, site: &Site, id: (usize, usize)) -> Result<Arc<Object>, Halt> {
+    fn converge(&self, site: &Site, id: ElementId) -> Result<Arc<Object>, Halt> {
         let &Site { reader, at, child, key, .. } = site;
         if let Some(outcome) = self.written(key, WriteKind::Apply) {
             return self.applied(site, outcome).map_err(|halt| self.masked(site, halt));

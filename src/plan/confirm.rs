@@ -8,11 +8,11 @@ use super::Read;
 use super::pass::{Halt, Pass};
 use crate::expr::{Path, Test, Tree};
 use crate::object::{Kind, Object, Query, same_versions};
-use crate::rule::{Child, Step};
+use crate::rule::{Child, Step, StepId};
 
 impl<'a> Pass<'a> {
     /// A cached parent is no proof: a newer one may want the object again.
-    pub fn confirm_parent(&self, step: Option<usize>) -> Result<(), Halt> {
+    pub fn confirm_parent(&self, step: Option<StepId>) -> Result<(), Halt> {
         if self.progress.is_parent_confirmed.get() {
             return Ok(());
         }
@@ -39,7 +39,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Nor is a cached lookup, where it helped to decide which children a step yields.
-    pub fn confirm_lookups(&self, at: Option<usize>, step: &Step, child: &Child) -> Result<(), Halt> {
+    pub fn confirm_lookups(&self, at: Option<StepId>, step: &Step, child: &Child) -> Result<(), Halt> {
         let kinds = self.deciding_kinds(step, child);
         let cached =
             self.facts.reads.iter().filter(|(read, _)| !read.fresh && kinds.contains(&read.query.kind));

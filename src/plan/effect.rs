@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::object::{Kind, Object, ObjectKey, Query};
+use crate::rule::ElementId;
 
 pub enum Effect {
     Read(Read),
@@ -122,8 +123,7 @@ pub enum Written {
 }
 
 pub struct Call {
-    /// The step's position, and the element's.
-    pub id: (usize, usize),
+    pub id: ElementId,
     pub connector: &'static str,
     pub arguments: Value,
     pub timeout: Duration,

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::guard::{self, Case, Ruling};
 use super::{Failure, Question, Read, Reply, WriteKind, Written};
 use crate::object::{ApiError, Kind, KindInfo, Name, Object, ObjectKey};
+use crate::rule::{ElementId, StepId};
 
 pub type Objects = Vec<Arc<Object>>;
 
@@ -32,14 +33,14 @@ pub struct Facts {
     pub writes: HashMap<(ObjectKey, WriteKind), Result<Written, ApiError>>,
     /// Children that a write found to differ from the cache, which is no longer believed about them.
     pub doubted: HashSet<ObjectKey>,
-    pub replies: HashMap<(usize, usize), Reply>,
+    pub replies: HashMap<ElementId, Reply>,
     pub answers: HashMap<Question, Result<bool, ApiError>>,
     /// Set while earlier passes have found that their writes keep being undone.
     pub fight: Option<Failure>,
     /// Always [`guard::rule_on`], but in the simulation, which takes its branches out to show that each is needed.
     pub guard: fn(Case) -> Ruling,
     /// Steps whose effects are under way.
-    pub busy: HashSet<usize>,
+    pub busy: HashSet<StepId>,
     pub pass_cache: PassCache,
 }
 

@@ -27,7 +27,7 @@ use super::{Effect, Failure, HELD, Operation, Purpose, Question, Verb};
 use crate::object::hold::{Act, Cause, Hold};
 use crate::object::provenance::Provenance;
 use crate::object::{Kind, Object, ObjectKey, tracking};
-use crate::rule::Child;
+use crate::rule::{Child, StepId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Worth {
@@ -101,7 +101,7 @@ impl Pass<'_> {
     /// Rules on an act of the step at `at`, and stores the hold if there is one. It never answers `Count`.
     pub fn guard(
         &self,
-        at: usize,
+        at: StepId,
         child: &Child,
         object: &Arc<Object>,
         act: Act,
@@ -142,7 +142,7 @@ impl Pass<'_> {
         Ok(Ruling::Hold)
     }
 
-    fn may_destroy(&self, at: usize, object: &Object, deferred: bool) -> Result<bool, Halt> {
+    fn may_destroy(&self, at: StepId, object: &Object, deferred: bool) -> Result<bool, Halt> {
         let question = Question::MayDestroy { key: object.key(), uid: object.uid().into() };
         match self.facts.answers.get(&question) {
             Some(answer) => Ok(answer.clone().map_err(|error| Failure::api(Verb::Delete, &error))?),
@@ -151,7 +151,7 @@ impl Pass<'_> {
     }
 
     /// Each hold of this pass, with the position of its step.
-    pub fn holds(&self) -> Vec<(usize, ObjectKey, Hold)> {
+    pub fn holds(&self) -> Vec<(StepId, ObjectKey, Hold)> {
         let (holds, claims) = (self.progress.holds.borrow(), self.progress.claims.borrow());
         let current =
             holds.iter().filter(|(key, (_, hold))| hold.act != Act::Delete || !claims.contains_key(key));
@@ -162,7 +162,7 @@ impl Pass<'_> {
 
     /// One failure for each step that has holds. The step keeps its state, so that those after it go on.
     pub fn hold_failures(&self) -> Vec<Failure> {
-        let report = |holds: &[(usize, ObjectKey, Hold)]| {
+        let report = |holds: &[(StepId, ObjectKey, Hold)]| {
             let ((at, key, hold), others) = holds.split_first()?;
             let more =
                 if others.is_empty() { String::new() } else { format!(", with {} more", others.len()) };

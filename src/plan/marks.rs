@@ -13,7 +13,7 @@ use crate::object::tracking::{
     RULE_LABEL,
 };
 use crate::object::{ErrorClass, Object, Query, items, sentinel};
-use crate::rule::Step;
+use crate::rule::{Step, StepId};
 
 /// What some marks should be. `None` is a mark that should be absent.
 #[derive(Default)]
@@ -153,7 +153,7 @@ impl<'a> Pass<'a> {
         self.set_marks(site.at, object, marks)
     }
 
-    fn set_marks(&self, at: usize, object: &Arc<Object>, marks: Marks) -> Result<Arc<Object>, Halt> {
+    fn set_marks(&self, at: StepId, object: &Arc<Object>, marks: Marks) -> Result<Arc<Object>, Halt> {
         let Some(patch) = marks.patch(object, self.facts.parent.uid()) else { return Ok(object.clone()) };
         match self.write(Some(at), object, Operation::Patch(Purpose::Mark, patch), false)? {
             Written::Stored(marked) => Ok(marked.clone()),
@@ -162,7 +162,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Stops tracking a child, and leaves it where garbage collection will not take it.
-    pub fn release(&self, step: Option<usize>, object: &Arc<Object>, deferred: bool) -> Result<(), Halt> {
+    pub fn release(&self, step: Option<StepId>, object: &Arc<Object>, deferred: bool) -> Result<(), Halt> {
         // Nothing else would tell a later pass that a child with `owns` is to stay.
         let mut marks = Marks::orphaned(object).without_hold();
         marks.labels.extend([(RULE_LABEL, None), (PARENT_LABEL, None)]);

@@ -43,13 +43,13 @@ pub use pass::Progress;
 pub use scope::MAX_WORK;
 pub use secrets::{MASK, Secrets};
 
-use crate::rule::Rule;
+use crate::rule::{Rule, StepId};
 use pass::Pass;
 
 pub enum Next {
     /// Each effect, with the step that waits for it. Empty while only running effects are awaited, and when
     /// the pass has just turned [heavy](Progress::is_heavy).
-    Effects(Vec<(Option<usize>, Effect)>),
+    Effects(Vec<(Option<StepId>, Effect)>),
     Done(Box<Verdict>),
 }
 

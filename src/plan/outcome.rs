@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{PassCache, Secrets};
 use crate::object::hold::Hold;
 use crate::object::{ApiError, ObjectKey};
+use crate::rule::StepId;
 
 /// The reason of the failure that reports the children which the guard holds.
 pub const HELD: &str = "Held";
@@ -60,8 +61,7 @@ pub struct Element {
 
 #[derive(Clone, Debug)]
 pub struct StepOutcome {
-    /// The step's position in the rule.
-    pub step: usize,
+    pub step: StepId,
     pub state: State,
     pub elements: Vec<Element>,
 }

@@ -7,7 +7,7 @@ use super::prune::without_pending;
 use super::{Event, Failure, Operation, Phase, State, StepOutcome, Verdict, WriteKind};
 use crate::expr::{Path, Test};
 use crate::object::{Object, tracking};
-use crate::rule::{Constants, Rule, Step};
+use crate::rule::{Constants, Rule, Step, StepId};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Eligibility {
@@ -50,7 +50,7 @@ impl<'a> Pass<'a> {
             Eligibility::Deleting { matching } => self.finalize(matching, &mut failures)?,
             Eligibility::Live => self.reconcile(&mut failures, &mut events)?,
         };
-        let outcome = |(step, _, settled): (usize, _, &Settled)| StepOutcome {
+        let outcome = |(step, _, settled): (StepId, _, &Settled)| StepOutcome {
             step,
             state: settled.state,
             elements: settled.elements.clone(),
@@ -168,9 +168,9 @@ impl<'a> Pass<'a> {
             && finalizer != self.rule.finalizer_name()
     }
 
-    pub fn settled(&self) -> impl Iterator<Item = (usize, &'a Step, &'a Settled)> {
-        let steps = self.rule.steps.iter().zip(&self.progress.slots).enumerate();
-        steps.filter_map(|(at, (step, slot))| Some((at, step, slot.cached.get().or(slot.uncached.get())?)))
+    pub fn settled(&self) -> impl Iterator<Item = (StepId, &'a Step, &'a Settled)> {
+        let steps = self.rule.steps.entries().zip(&self.progress.slots);
+        steps.filter_map(|((at, step), slot)| Some((at, step, slot.cached.get().or(slot.uncached.get())?)))
     }
 
     /// The failures of steps, then those that belong to none. A var's or lookup's is listed under its reader.

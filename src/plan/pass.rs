@@ -13,7 +13,7 @@ use super::{
 };
 use crate::object::hold::Hold;
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey};
-use crate::rule::Rule;
+use crate::rule::{ElementId, PerStep, Rule, StepId};
 
 /// What working out the spellings of one secret counts for, against the limit on a pass's work.
 const WORK_PER_SECRET: usize = 100;
@@ -90,7 +90,7 @@ pub(super) struct Slot {
     /// For a var or child: how many lookups had been read when its inputs were hashed, and the hash.
     pub hash: Cell<Option<(usize, Option<u64>)>>,
     /// The lookups, calls and children that it has read, directly or not.
-    pub sources: RefCell<BTreeSet<usize>>,
+    pub sources: RefCell<BTreeSet<StepId>>,
     /// For a lookup or call: what it has asked.
     pub questions: RefCell<BTreeSet<String>>,
     /// How many elements its `each` has.
@@ -100,15 +100,15 @@ pub(super) struct Slot {
 /// What the calls to `plan` within one pass have worked out so far.
 #[derive(Default)]
 pub struct Progress {
-    pub(super) slots: Vec<Slot>,
+    pub(super) slots: PerStep<Slot>,
     /// Each child's name, and the step and element that yields it.
-    pub(super) claims: RefCell<HashMap<ObjectKey, (usize, usize)>>,
+    pub(super) claims: RefCell<HashMap<ObjectKey, ElementId>>,
     /// What each apply was planned against and, where that matters, wanted.
     pub(super) sent: RefCell<HashMap<ObjectKey, Arc<super::apply::Sent>>>,
     /// The children that the guard keeps, each with its step.
-    pub(super) holds: RefCell<BTreeMap<ObjectKey, (usize, Hold)>>,
+    pub(super) holds: RefCell<BTreeMap<ObjectKey, (StepId, Hold)>>,
     /// The hashes of a source's question and answer, by the decision that reads it and its own position.
-    pub(super) answers: RefCell<HashMap<(super::cause::Decision, usize), (String, String)>>,
+    pub(super) answers: RefCell<HashMap<(super::cause::Decision, StepId), (String, String)>>,
     pub(super) warnings: RefCell<Vec<Event>>,
     /// The parent's namespace has turned out to be terminating.
     pub(super) is_terminating: Cell<bool>,
@@ -130,7 +130,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(rule: &Rule) -> Self {
-        Self { slots: rule.steps.iter().map(|_| Slot::default()).collect(), ..Self::default() }
+        Self { slots: rule.steps.map(|_| Slot::default()), ..Self::default() }
     }
 
     /// Whether the next call to `plan` may take long. Until it is, a call stops short after a little work.
@@ -146,10 +146,10 @@ pub struct Pass<'a> {
     pub parent_name: Name,
     pub deleting: Value,
     /// Steps already found to be waiting, so that each is tried once per call.
-    pub pending: RefCell<Vec<(usize, bool)>>,
-    effects: RefCell<Vec<(Option<usize>, Effect)>>,
+    pub pending: RefCell<Vec<(StepId, bool)>>,
+    effects: RefCell<Vec<(Option<StepId>, Effect)>>,
     /// Deletions wait until nothing else can be done, by when any step that wants the object has claimed it.
-    deferred: RefCell<Vec<(Option<usize>, Effect)>>,
+    deferred: RefCell<Vec<(Option<StepId>, Effect)>>,
     secrets: RefCell<Option<(usize, Arc<Secrets>)>>,
 }
 
@@ -175,7 +175,7 @@ impl<'a> Pass<'a> {
             && !self.facts.explain
     }
 
-    pub fn into_effects(self) -> Vec<(Option<usize>, Effect)> {
+    pub fn into_effects(self) -> Vec<(Option<StepId>, Effect)> {
         // Steps that were not reached have claimed nothing, so no deletion may go ahead.
         if self.must_stop_short() {
             self.progress.is_offloaded.set(true);
@@ -201,13 +201,13 @@ impl<'a> Pass<'a> {
         self.deleting == true
     }
 
-    pub fn ask(&self, step: Option<usize>, effect: Effect) -> Pending {
+    pub fn ask(&self, step: Option<StepId>, effect: Effect) -> Pending {
         self.effects.borrow_mut().push((step, effect));
         Pending
     }
 
     /// Asks for an effect now, or with `deferred` once nothing else can be done.
-    pub fn schedule(&self, step: Option<usize>, effect: Effect, deferred: bool) -> Pending {
+    pub fn schedule(&self, step: Option<StepId>, effect: Effect, deferred: bool) -> Pending {
         if deferred { &self.deferred } else { &self.effects }.borrow_mut().push((step, effect));
         Pending
     }
@@ -226,14 +226,14 @@ impl<'a> Pass<'a> {
 
     pub fn read(
         &self,
-        step: Option<usize>,
+        step: Option<StepId>,
         read: Read,
     ) -> Result<Result<&'a Objects, &'a ApiError>, Pending> {
         self.facts.reads.get(&read).map(Result::as_ref).ok_or_else(|| self.ask(step, Effect::Read(read)))
     }
 
     /// The same, where any error is the step's failure.
-    pub fn get(&self, step: Option<usize>, read: Read) -> Result<&'a Objects, Halt> {
+    pub fn get(&self, step: Option<StepId>, read: Read) -> Result<&'a Objects, Halt> {
         Ok(self.read(step, read)?.map_err(|error| Failure::api(Verb::Get, error))?)
     }
 
@@ -249,7 +249,7 @@ impl<'a> Pass<'a> {
     /// Writes to a live object, or gives the outcome of having done so.
     pub fn write(
         &self,
-        step: Option<usize>,
+        step: Option<StepId>,
         live: &Arc<Object>,
         operation: Operation,
         deferred: bool,

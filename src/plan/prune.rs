@@ -11,7 +11,7 @@ use super::{CONTESTED, Element, Failure, Operation, State, Verb, WriteKind, Writ
 use crate::object::hold::Act;
 use crate::object::provenance::Provenance;
 use crate::object::{ErrorClass, Kind, Object, ObjectKey};
-use crate::rule::Child;
+use crate::rule::{Child, StepId};
 
 /// Some of the live objects that a step has made.
 pub struct Made<'a> {
@@ -58,7 +58,7 @@ impl<'a> Pass<'a> {
     pub fn prune(
         &self,
         reader: &Reader,
-        at: usize,
+        at: StepId,
         child: &Child,
         elements: &[Element],
     ) -> Result<Vec<Halt>, Pending> {
@@ -88,7 +88,7 @@ impl<'a> Pass<'a> {
         without_pending(halts)
     }
 
-    fn give_up(&self, at: usize, child: &Child, object: &Arc<Object>) -> Result<(), Halt> {
+    fn give_up(&self, at: StepId, child: &Child, object: &Arc<Object>) -> Result<(), Halt> {
         if is_to_stay(Some(child), object) {
             return self.release(Some(at), object, true);
         }
@@ -140,7 +140,7 @@ impl<'a> Pass<'a> {
     /// Deletes or releases an object, or gives the outcome of having done so.
     pub fn remove(
         &self,
-        step: Option<usize>,
+        step: Option<StepId>,
         object: &Arc<Object>,
         operation: Operation,
         deferred: bool,

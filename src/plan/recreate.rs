@@ -11,6 +11,7 @@ use super::{Failure, Operation, Read, Verb, Written};
 use crate::object::hold::{Act, Cause};
 use crate::object::tracking::{self, MARKS_MANAGER};
 use crate::object::{ApiError, Object, ObjectKey, Query, fields, once_backup};
+use crate::rule::StepId;
 
 /// What a recreation would need, kept while the apply that may call for one is under way.
 pub struct Fallback {
@@ -51,7 +52,7 @@ impl<'a> Pass<'a> {
     }
 
     /// What was to be created when a recreation was cut short.
-    pub fn interrupted(&self, at: usize, once_backup: &ObjectKey) -> Result<Option<Object>, Halt> {
+    pub fn interrupted(&self, at: StepId, once_backup: &ObjectKey) -> Result<Option<Object>, Halt> {
         let found = self.get(Some(at), Read { query: Query::one(once_backup), fresh: true, watch: None })?;
         let Some(secret) = found.first() else { return Ok(None) };
         let manifest =

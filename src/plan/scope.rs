@@ -11,7 +11,7 @@ use super::call::has_survivors;
 use super::pass::{Halt, Pass, Settled};
 use super::{Element, Failure, MASK, State};
 use crate::expr::{Path, Query, Rendered, Scope, Segment, Stop, Test, Tree};
-use crate::rule::{Section, Step};
+use crate::rule::{Section, Step, StepId};
 
 /// The work that one pass may do, in nodes visited plus bytes made over 16.
 pub const MAX_WORK: usize = 20_000_000;
@@ -21,27 +21,27 @@ const ALPHABET: &[u8; 62] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWX
 pub struct Reader<'a> {
     pub pass: &'a Pass<'a>,
     /// The step that is reading. Status, events and the finalizer are none, and may read more.
-    pub step: Option<usize>,
+    pub step: Option<StepId>,
     pub uncached: bool,
     locals: Vec<(&'a str, &'a Value)>,
     halt: RefCell<Option<Halt>>,
     tainted: Cell<bool>,
     read_uncached: Cell<bool>,
     /// The lookups, calls and children that it has read, directly or not, outside any `$once` that draws.
-    sources: RefCell<BTreeSet<usize>>,
+    sources: RefCell<BTreeSet<StepId>>,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(pass: &'a Pass<'a>, step: Option<usize>, uncached: bool) -> Self {
+    pub fn new(pass: &'a Pass<'a>, step: Option<StepId>, uncached: bool) -> Self {
         let (locals, halt, tainted, read_uncached, sources) = Default::default();
         Self { pass, step, uncached, locals, halt, tainted, read_uncached, sources }
     }
 
-    pub fn sources(&self) -> BTreeSet<usize> {
+    pub fn sources(&self) -> BTreeSet<StepId> {
         self.sources.borrow().clone()
     }
 
-    fn note_source(&self, at: usize) {
+    fn note_source(&self, at: StepId) {
         let slots = &self.pass.progress.slots;
         let mut sources = self.sources.borrow_mut();
         sources.extend(slots[at].sources.borrow().iter());
@@ -128,7 +128,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Whether a step that `after` names, or a guard, lets this one run.
-    pub fn wait_for(&self, at: usize) -> Result<(), Halt> {
+    pub fn wait_for(&self, at: StepId) -> Result<(), Halt> {
         let settled = self.pass.settle(at, self.uncached)?;
         match settled.state {
             State::Ready | State::Skipped => Ok(()),
@@ -136,7 +136,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn step_value(&self, at: usize, path: &Path, uncached: bool) -> Result<&'a Value, Halt> {
+    fn step_value(&self, at: StepId, path: &Path, uncached: bool) -> Result<&'a Value, Halt> {
         let step = &self.pass.rule.steps[at];
         let settled = self.pass.settle(at, uncached)?;
         let observer = self.step.is_none();
@@ -155,7 +155,7 @@ impl<'a> Reader<'a> {
     }
 
     /// `step` is the one that the path reads.
-    fn is_secret(&self, path: &Path, step: Option<usize>) -> bool {
+    fn is_secret(&self, path: &Path, step: Option<StepId>) -> bool {
         let rule = self.pass.rule;
         let (at, rest) = match step {
             Some(at) => (Some(at), path.segments.get(1..).unwrap_or_default()),

@@ -7,13 +7,13 @@ use super::pass::{Content, Halt, Pass, Pending, Settled};
 use super::scope::Reader;
 use super::{Element, Failure, State, Verb};
 use crate::expr::MAX_ELEMENTS;
-use crate::rule::{Check, During, Section, Step, StepKind};
+use crate::rule::{Check, During, ElementId, Section, Step, StepId, StepKind};
 
 /// One element's result.
 pub type Evaluated = (Element, Content);
 
 impl<'a> Pass<'a> {
-    pub fn settle(&'a self, at: usize, uncached: bool) -> Result<&'a Settled, Pending> {
+    pub fn settle(&'a self, at: StepId, uncached: bool) -> Result<&'a Settled, Pending> {
         let (step, slot) = (&self.rule.steps[at], &self.progress.slots[at]);
         let uncached = uncached && step.section.is_lazy();
         let cell = if uncached { &slot.uncached } else { &slot.cached };
@@ -31,12 +31,12 @@ impl<'a> Pass<'a> {
 
     /// Settles every check, call and child.
     pub fn settle_all(&'a self) -> Result<(), Pending> {
-        let eager = (0..self.rule.steps.len()).filter(|&at| !self.rule.steps[at].section.is_lazy());
+        let eager = self.rule.steps.ids().filter(|&at| !self.rule.steps[at].section.is_lazy());
         let waiting = eager.filter(|&at| self.settle(at, false).is_err()).count();
         if waiting == 0 { Ok(()) } else { Err(Pending) }
     }
 
-    fn run(&'a self, at: usize, step: &'a Step, uncached: bool) -> Result<Settled, Pending> {
+    fn run(&'a self, at: StepId, step: &'a Step, uncached: bool) -> Result<Settled, Pending> {
         let reader = Reader::new(self, Some(at), uncached);
         let items = match self.admit(&reader, step) {
             Ok(items) => items,
@@ -46,14 +46,14 @@ impl<'a> Pass<'a> {
             }
         };
         let results: Vec<Result<Evaluated, Pending>> = match &items {
-            None => vec![self.element(&reader, step, (at, 0))],
+            None => vec![self.element(&reader, step, at.element(0))],
             Some(items) => {
                 self.progress.slots[at].elements.set(items.len());
                 let run = |(index, item)| {
                     self.element(
                         &reader.with(&[(&step.item, item), ("index", &json!(index))]),
                         step,
-                        (at, index),
+                        at.element(index),
                     )
                 };
                 items.iter().enumerate().map(run).collect()
@@ -128,7 +128,7 @@ impl<'a> Pass<'a> {
         Ok(Some(items))
     }
 
-    fn element(&self, reader: &Reader, step: &Step, id: (usize, usize)) -> Result<Evaluated, Pending> {
+    fn element(&self, reader: &Reader, step: &Step, id: ElementId) -> Result<Evaluated, Pending> {
         if self.must_stop_short() {
             return Err(Pending);
         }

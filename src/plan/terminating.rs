@@ -7,7 +7,7 @@
 use super::pass::{Halt, Pass, Pending, Settled};
 use super::{Effect, Element, Question, State};
 use crate::object::{Kind, ObjectKey, hash_of};
-use crate::rule::{Child, StepKind};
+use crate::rule::{Child, StepId, StepKind};
 
 const TERMINATING: &str = "the namespace is being deleted";
 
@@ -26,7 +26,7 @@ impl Pass<'_> {
     }
 
     /// Holds a write to this object, if it is in the parent's namespace and that is being deleted.
-    pub fn stop_if_terminating(&self, at: usize, key: &ObjectKey) -> Result<(), Halt> {
+    pub fn stop_if_terminating(&self, at: StepId, key: &ObjectKey) -> Result<(), Halt> {
         if !self.is_deleting() && self.is_at_home(key) && self.is_terminating(Some(at), &key.kind)? {
             return Err(Halt::Held(TERMINATING.into()));
         }
@@ -53,7 +53,7 @@ impl Pass<'_> {
 
     /// A child that fails there for a deleted parent can never be made, and would hold the namespace for ever.
     /// Its step becomes idle and not skipped, so that nothing runs which relies on it.
-    pub fn skip_if_terminating(&self, at: usize, mut settled: Settled) -> Result<Settled, Pending> {
+    pub fn skip_if_terminating(&self, at: StepId, mut settled: Settled) -> Result<Settled, Pending> {
         let step = &self.rule.steps[at];
         let StepKind::Child(child) = &step.action else { return Ok(settled) };
         let is_lost = |element: &Element| {
@@ -88,7 +88,7 @@ impl Pass<'_> {
             && self.kind(&child.place.kind).is_ok_and(|info| info.namespaced)
     }
 
-    fn is_terminating(&self, step: Option<usize>, kind: &Kind) -> Result<bool, Pending> {
+    fn is_terminating(&self, step: Option<StepId>, kind: &Kind) -> Result<bool, Pending> {
         let known = &self.progress.is_terminating;
         if !known.get() {
             let question =

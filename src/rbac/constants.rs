@@ -6,13 +6,13 @@ use serde_json::{Value, json};
 
 use crate::expr::{Context, Path, Scope, Stop, Tree};
 use crate::plan::MAX_WORK;
-use crate::rule::{Rule, Step, StepKind};
+use crate::rule::{PerStep, Rule, Step, StepKind};
 use crate::yaml::Node;
 
 pub struct Constants<'a> {
     rule: &'a Rule,
     /// By step position. `None` for what depends on a parent or the cluster.
-    vars: Vec<OnceCell<Option<Value>>>,
+    vars: PerStep<OnceCell<Option<Value>>>,
     spent: Cell<usize>,
 }
 
@@ -23,7 +23,7 @@ struct View<'a> {
 
 impl<'a> Constants<'a> {
     pub fn new(rule: &'a Rule) -> Self {
-        Self { rule, vars: vec![OnceCell::new(); rule.steps.len()], spent: Cell::new(0) }
+        Self { rule, vars: rule.steps.map(|_| OnceCell::new()), spent: Cell::new(0) }
     }
 
     /// Every value that a tree of this step can have, or `None` if the rule alone does not say.

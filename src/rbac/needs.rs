@@ -34,7 +34,7 @@ pub fn needs(rule: &Rule, catalog: &Catalog, namespaces: &[String]) -> Result<Ne
     let mut collector = Collector { rule, constants, needs: Needs::default(), catalog, parent, namespaces };
     collector.parent();
     let usage = Usage::of(rule);
-    for (at, step) in rule.steps.iter().enumerate() {
+    for (at, step) in rule.steps.entries() {
         match &step.action {
             StepKind::Lookup(lookup) if usage.used.contains(&at) => {
                 collector.lookup(step, lookup, usage.watched.contains(&at))?;

@@ -3,13 +3,13 @@
 use std::collections::{BTreeSet, HashSet};
 
 use crate::expr::Path;
-use crate::rule::Rule;
+use crate::rule::{Rule, StepId};
 
 /// Step positions.
 pub struct Usage {
-    pub used: BTreeSet<usize>,
+    pub used: BTreeSet<StepId>,
     /// The rest are read only for a `$once` that draws, which asks the server and starts no watch.
-    pub watched: BTreeSet<usize>,
+    pub watched: BTreeSet<StepId>,
 }
 
 impl Usage {
@@ -35,7 +35,7 @@ impl Usage {
     }
 }
 
-fn lazy_closure(rule: &Rule, mut open: Vec<usize>) -> BTreeSet<usize> {
+fn lazy_closure(rule: &Rule, mut open: Vec<StepId>) -> BTreeSet<StepId> {
     let mut seen = BTreeSet::new();
     while let Some(at) = open.pop() {
         if let Some(step) = rule.steps.get(at).filter(|step| step.section.is_lazy())

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::reader::given;
-use super::{Child, Rule, Step, StepKind};
+use super::{Child, PerStep, Rule, Step, StepId, StepKind};
 use crate::expr::{Path, Segment, Test, Tree, sha256_hex};
 use crate::yaml::Node;
 
@@ -18,7 +18,7 @@ pub struct Basis {
     /// A hash of the text that takes part, of the params that it reads, and of the parent's defined defaults.
     pub digest: String,
     /// The lookups, calls and children that take part, by position, and what is read of each.
-    pub sources: BTreeMap<usize, Vec<Vec<Segment>>>,
+    pub sources: BTreeMap<StepId, Vec<Vec<Segment>>>,
     /// Whether an edit to the parent can change the outcome.
     pub reads_parent: bool,
     /// Whether it reads the clock, or a part of the parent that can change while its generation does not.
@@ -36,7 +36,7 @@ pub fn link(rule: &mut Rule) {
     let text = |node: Option<&Node>, path: &[&str]| {
         path.iter().fold(node, |node, key| given(node?, key)).map(Node::to_value)
     };
-    let texts: Vec<String> = rule.steps.iter().map(|step| digest(&json!(text(node(step), &[])))).collect();
+    let texts = rule.steps.map(|step| digest(&json!(text(node(step), &[]))));
     let bases = |step: &Step, child: &Child| {
         let node = node(step);
         let existence: [&[&str]; 6] = [
@@ -68,7 +68,7 @@ pub fn link(rule: &mut Rule) {
 }
 
 /// Follows `open` through every step that it reads. `texts` has a hash of each step's text.
-fn basis<'a>(rule: &'a Rule, texts: &[String], own: Value, mut open: Vec<&'a Path>) -> Basis {
+fn basis<'a>(rule: &'a Rule, texts: &PerStep<String>, own: Value, mut open: Vec<&'a Path>) -> Basis {
     let (mut basis, mut parts, mut visited) = (Basis::default(), BTreeMap::new(), BTreeSet::new());
     while let Some(path) = open.pop() {
         let (path, aliases) = unalias(rule, path);
@@ -109,7 +109,7 @@ fn basis<'a>(rule: &'a Rule, texts: &[String], own: Value, mut open: Vec<&'a Pat
 
 /// Sees through vars that only give a path a short name, so that they count as far as they are read.
 /// Also gives the positions of those vars.
-fn unalias(rule: &Rule, path: &Path) -> (Path, Vec<usize>) {
+fn unalias(rule: &Rule, path: &Path) -> (Path, Vec<StepId>) {
     let (mut path, mut aliases) = (path.clone(), Vec::new());
     while let Some(at) = rule.step_of(&path)
         && let StepKind::Var(tree) = &rule.steps[at].action

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::format::{self, DOCUMENT, METADATA, PARENT, SPEC};
 use super::reader::{Reader, given};
-use super::{Parent, Retired, Rule, Section, Setting, define, graph, status, steps};
+use super::{Parent, Retired, Rule, Section, Setting, StepId, define, graph, status, steps};
 use crate::expr::{Context, Path, Query};
 use crate::object::{Name, Selector, hash_of, tracking};
 use crate::yaml::{self, Data, Diagnostic, Node, Source};
@@ -207,7 +207,7 @@ fn sensitive(reader: &mut Reader, node: &Node) -> Option<Query> {
 fn retired(
     reader: &mut Reader,
     node: Option<&Node>,
-    children: Option<&BTreeMap<String, usize>>,
+    children: Option<&BTreeMap<String, StepId>>,
 ) -> Vec<Retired> {
     let entries: Vec<(&str, &Node)> = match node.map(|node| &node.data) {
         Some(Data::List(items)) => items

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::reader::Reader;
-use super::{Place, Reach, Rule, Section, Step, StepKind};
+use super::{PerStep, Place, Reach, Rule, Section, Step, StepId, StepKind};
 use crate::expr::{Path, Segment, Tree};
 
 pub const MAX_STEPS: usize = 1000;
@@ -12,7 +12,7 @@ pub const MAX_STEPS: usize = 1000;
 pub const MAX_CHAIN: usize = 64;
 
 pub fn link(reader: &mut Reader, rule: &mut Rule) {
-    if let Some(step) = rule.steps.get(MAX_STEPS) {
+    if let Some(step) = rule.steps.ids().nth(MAX_STEPS).map(|at| &rule.steps[at]) {
         return reader.error(
             step.span,
             format!("a rule has at most {MAX_STEPS} steps"),
@@ -29,7 +29,7 @@ pub fn link(reader: &mut Reader, rule: &mut Rule) {
 
 impl Rule {
     /// The steps that this one reads, names in `after`, or is guarded by.
-    pub fn dependencies(&self, step: &Step) -> BTreeSet<usize> {
+    pub fn dependencies(&self, step: &Step) -> BTreeSet<StepId> {
         let read = self.inputs(step).into_iter().filter_map(|path| self.step_of(path));
         read.chain(step.after.iter().chain(&step.guards).copied()).collect()
     }
@@ -62,13 +62,12 @@ fn check_names(reader: &mut Reader, rule: &Rule) {
 }
 
 /// For each step, all that it depends on, directly or not. Reports a cycle or a chain that is too long.
-fn reachable(reader: &mut Reader, rule: &Rule) -> Option<Vec<BTreeSet<usize>>> {
-    let edges: Vec<BTreeSet<usize>> = rule.steps.iter().map(|step| rule.dependencies(step)).collect();
-    let mut reached: Vec<Option<BTreeSet<usize>>> = vec![None; edges.len()];
+fn reachable(reader: &mut Reader, rule: &Rule) -> Option<PerStep<BTreeSet<StepId>>> {
+    let edges = rule.steps.map(|step| rule.dependencies(step));
+    let mut reached: PerStep<Option<BTreeSet<StepId>>> = edges.map(|_| None);
     for _ in 0..MAX_CHAIN {
-        let next: Vec<(usize, &BTreeSet<usize>)> = edges
-            .iter()
-            .enumerate()
+        let next: Vec<(StepId, &BTreeSet<StepId>)> = edges
+            .entries()
             .filter(|(at, direct)| reached[*at].is_none() && direct.iter().all(|&to| reached[to].is_some()))
             .collect();
         for (at, direct) in next {
@@ -76,7 +75,9 @@ fn reachable(reader: &mut Reader, rule: &Rule) -> Option<Vec<BTreeSet<usize>>> {
             reached[at] = Some(direct.iter().chain(indirect).copied().collect());
         }
     }
-    let Some(mut at) = reached.iter().position(Option::is_none) else { return reached.into_iter().collect() };
+    let Some(mut at) = reached.ids().find(|&at| reached[at].is_none()) else {
+        return reached.iter_mut().map(Option::take).collect();
+    };
     let mut trail = Vec::new();
     while !trail.contains(&at) {
         trail.push(at);
@@ -104,13 +105,13 @@ fn reachable(reader: &mut Reader, rule: &Rule) -> Option<Vec<BTreeSet<usize>>> {
 /// A check that no step names guards every child and call that it does not itself wait for, be it
 /// through another such check.
 fn add_guards(rule: &mut Rule) {
-    let named: BTreeSet<usize> = rule.steps.iter().flat_map(|step| &step.after).copied().collect();
+    let named: BTreeSet<StepId> = rule.steps.iter().flat_map(|step| &step.after).copied().collect();
     let unnamed =
-        (0..rule.steps.len()).filter(|at| rule.steps[*at].section == Section::Checks && !named.contains(at));
-    let unnamed: Vec<usize> = unnamed.collect();
+        rule.steps.ids().filter(|at| rule.steps[*at].section == Section::Checks && !named.contains(at));
+    let unnamed: Vec<StepId> = unnamed.collect();
     let is_guarded = |step: &Step| matches!(step.section, Section::Children | Section::Calls);
-    let direct: Vec<BTreeSet<usize>> = rule.steps.iter().map(|step| rule.dependencies(step)).collect();
-    let awaited: Vec<BTreeSet<usize>> =
+    let direct = rule.steps.map(|step| rule.dependencies(step));
+    let awaited: Vec<BTreeSet<StepId>> =
         unnamed.iter().map(|&check| closure(check, |at| direct[at].iter().copied())).collect();
     // One check waits for another when it waits for a step that the other would guard.
     let waits_for = |one: usize| {
@@ -118,10 +119,10 @@ fn add_guards(rule: &mut Rule) {
         (0..awaited.len())
             .filter(move |&other| awaited[one].difference(&awaited[other]).any(|&at| is_guarded(&steps[at])))
     };
-    let exempt: Vec<BTreeSet<usize>> = (0..unnamed.len())
+    let exempt: Vec<BTreeSet<StepId>> = (0..unnamed.len())
         .map(|one| closure(one, waits_for).into_iter().flat_map(|other| awaited[other].clone()).collect())
         .collect();
-    for (at, step) in rule.steps.iter_mut().enumerate().filter(|(_, step)| is_guarded(step)) {
+    for (at, step) in rule.steps.ids().zip(rule.steps.iter_mut()).filter(|(_, step)| is_guarded(step)) {
         step.guards = unnamed
             .iter()
             .zip(&exempt)
@@ -131,7 +132,7 @@ fn add_guards(rule: &mut Rule) {
     }
 }
 
-fn closure<I: Iterator<Item = usize>>(start: usize, next: impl Fn(usize) -> I) -> BTreeSet<usize> {
+fn closure<T: Copy + Ord, I: Iterator<Item = T>>(start: T, next: impl Fn(T) -> I) -> BTreeSet<T> {
     let (mut seen, mut open) = (BTreeSet::from([start]), vec![start]);
     while let Some(at) = open.pop() {
         open.extend(next(at).filter(|&to| seen.insert(to)));
@@ -139,11 +140,11 @@ fn closure<I: Iterator<Item = usize>>(start: usize, next: impl Fn(usize) -> I) -
     seen
 }
 
-fn settle_reach(reader: &mut Reader, rule: &mut Rule, reached: &[BTreeSet<usize>]) {
+fn settle_reach(reader: &mut Reader, rule: &mut Rule, reached: &PerStep<BTreeSet<StepId>>) {
     // A var's origin is the widest of its inputs', and a step reaches more than any step that it reads.
-    let mut order: Vec<usize> = (0..rule.steps.len()).collect();
+    let mut order: Vec<StepId> = rule.steps.ids().collect();
     order.sort_by_key(|&at| reached[at].len());
-    let mut origins = vec![Origin::Derived; order.len()];
+    let mut origins = rule.steps.map(|_| Origin::Derived);
     for at in order {
         if let StepKind::Var(tree) = &rule.steps[at].action {
             origins[at] = origin(rule, &origins, tree, None);
@@ -193,7 +194,7 @@ enum Origin {
     Derived,
 }
 
-fn origin(rule: &Rule, vars: &[Origin], tree: &Tree, step: Option<&Step>) -> Origin {
+fn origin(rule: &Rule, vars: &PerStep<Origin>, tree: &Tree, step: Option<&Step>) -> Origin {
     let own = if rule.parent.kind.is("", "Namespace") { "name" } else { "namespace" };
     let of_path = |path: &Path| match (path.root.as_str(), path.segments.as_slice(), step) {
         ("params", _, _) => Origin::Author,

@@ -8,6 +8,7 @@ pub mod define;
 pub mod files;
 pub mod format;
 mod graph;
+mod ids;
 mod json_schema;
 pub mod keys;
 mod model;
@@ -18,6 +19,7 @@ mod status;
 mod steps;
 
 pub use compile::compile;
+pub use ids::{ElementId, PerStep, StepId};
 pub use json_schema::json_schema;
 pub use model::*;
 pub use params::{Constants, Setting};

@@ -10,6 +10,7 @@ use super::basis::Basis;
 use super::define::Definition;
 use super::define::values::fill_defaults;
 use super::keys::Key;
+use super::{PerStep, StepId};
 use crate::expr::{Path, Query, Test, Tree};
 use crate::object::{Kind, Object, Selector, tracking};
 use crate::yaml::{Node, Source, Span};
@@ -31,8 +32,8 @@ pub struct Rule {
     /// A hash of those three, the name and `parent`: what goes into every child besides its step.
     pub shared_digest: u64,
     /// In file order. Steps refer to each other by position in this list.
-    pub steps: Vec<Step>,
-    pub(super) positions: BTreeMap<Section, BTreeMap<String, usize>>,
+    pub steps: PerStep<Step>,
+    pub(super) positions: BTreeMap<Section, BTreeMap<String, StepId>>,
     pub status: Option<Status>,
     /// `None` sends the default events.
     pub events: Option<Vec<Event>>,
@@ -84,9 +85,9 @@ pub struct Step {
     /// What `as` calls the element.
     pub item: String,
     pub ready: Option<Test>,
-    pub after: Vec<usize>,
+    pub after: Vec<StepId>,
     /// The checks that guard this step without being named.
-    pub guards: Vec<usize>,
+    pub guards: Vec<StepId>,
     pub during: During,
     pub action: StepKind,
 }
@@ -264,17 +265,17 @@ impl Rule {
     }
 
     /// The child step of this name, and its position.
-    pub fn child(&self, name: &str) -> Option<(usize, &Child)> {
+    pub fn child(&self, name: &str) -> Option<(StepId, &Child)> {
         let at = self.position(Section::Children, name)?;
         if let StepKind::Child(child) = &self.steps[at].action { Some((at, child)) } else { None }
     }
 
-    pub fn position(&self, section: Section, name: &str) -> Option<usize> {
+    pub fn position(&self, section: Section, name: &str) -> Option<StepId> {
         self.positions.get(&section)?.get(name).copied()
     }
 
     /// The step that a path reads, if it reads one.
-    pub fn step_of(&self, path: &Path) -> Option<usize> {
+    pub fn step_of(&self, path: &Path) -> Option<StepId> {
         self.position(Section::of_root(&path.root)?, path.step()?)
     }
 

@@ -7,7 +7,7 @@ use super::basis::Basis;
 use super::format::{CALL, CHECK, CHILD, CONNECTORS, LOOKUP};
 use super::keys::Shape;
 use super::reader::{Reader, given};
-use super::{Call, Check, Child, During, Lookup, Place, Reach, Section, Step, StepKind};
+use super::{Call, Check, Child, During, Lookup, PerStep, Place, Reach, Section, Step, StepId, StepKind};
 use crate::expr::Context;
 use crate::object::{Selector, hash_of};
 use crate::yaml::{Data, Entry, Node};
@@ -17,19 +17,20 @@ const RESERVED_NAMES: &[&str] = &[
     "parent", "params", "vars", "lookups", "checks", "calls", "children", "deleting", "now", "self", "index",
 ];
 
-type Positions = BTreeMap<Section, BTreeMap<String, usize>>;
+type Positions = BTreeMap<Section, BTreeMap<String, StepId>>;
 
-pub fn compile(reader: &mut Reader, spec: &Node) -> (Vec<Step>, Positions) {
+pub fn compile(reader: &mut Reader, spec: &Node) -> (PerStep<Step>, Positions) {
     let mut declared: Vec<(Section, &Entry)> = Vec::new();
     for section in Section::ALL {
         declared.extend(reader.entries(given(spec, section.key())).iter().map(|entry| (section, entry)));
     }
     declared.sort_by_key(|(_, entry)| entry.key_span);
+    let declared: PerStep<_> = declared.into_iter().collect();
     let mut positions = Positions::new();
-    for (position, (section, entry)) in declared.iter().enumerate() {
+    for (position, (section, entry)) in declared.entries() {
         positions.entry(*section).or_default().insert(entry.key.clone(), position);
     }
-    let steps = declared.into_iter().filter_map(|(section, entry)| step(reader, section, entry, &positions));
+    let steps = declared.iter().filter_map(|&(section, entry)| step(reader, section, entry, &positions));
     (steps.collect(), positions)
 }
 
@@ -109,7 +110,7 @@ fn item_name<'n>(reader: &mut Reader, step: &'n Node) -> &'n str {
     name
 }
 
-fn after(reader: &mut Reader, node: &Node, positions: &Positions) -> Option<usize> {
+fn after(reader: &mut Reader, node: &Node, positions: &Positions) -> Option<StepId> {
     let id = reader.literal(Some(node))?;
     let ids = || {
         positions.iter().flat_map(|(section, steps)| {

@@ -8,14 +8,14 @@ use super::model::{Fields, Schema};
 use super::{Catalog, in_spec};
 use crate::expr::{Outline, Path, Segment, Tree};
 use crate::object::Kind;
-use crate::rule::{Case, Rule, Section, Step, StepKind};
+use crate::rule::{Case, Rule, Section, Step, StepId, StepKind};
 use crate::yaml::{Data, Entry, Node};
 
 pub struct Types<'a> {
     pub rule: &'a Rule,
     catalog: &'a Catalog,
     /// The value of each step, by position.
-    steps: RefCell<HashMap<usize, Schema>>,
+    steps: RefCell<HashMap<StepId, Schema>>,
 }
 
 /// The names that only some places have.
@@ -92,7 +92,7 @@ impl<'a> Types<'a> {
         Schema::Object(Fields::Listed { fields: Arc::new(fields), open: true })
     }
 
-    fn step(&self, at: usize) -> Schema {
+    fn step(&self, at: StepId) -> Schema {
         if let Some(known) = self.steps.borrow().get(&at) {
             return known.clone();
         }

@@ -12,7 +12,7 @@ use prometheus_client::registry::{Metric, Registry};
 
 use crate::driver::{Action, Change, Report};
 use crate::plan::Phase;
-use crate::rule::Rule;
+use crate::rule::{Rule, StepId};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -180,9 +180,9 @@ impl Metrics {
     }
 
     /// `calls` has the step of each call made, and whether it succeeded.
-    pub fn pass(&self, rule: &Rule, report: &Report, calls: &[(usize, bool)], took: Duration) {
+    pub fn pass(&self, rule: &Rule, report: &Report, calls: &[(StepId, bool)], took: Duration) {
         let (name, verdict) = (("rule", rule.name.as_str()), &report.verdict);
-        let step = |at: usize| ("step", rule.steps[at].id.as_str());
+        let step = |at: StepId| ("step", rule.steps[at].id.as_str());
         let result = match (verdict.failures.is_empty(), verdict.stale) {
             (false, _) => "error",
             (true, true) => "conflict",

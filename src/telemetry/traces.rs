@@ -113,7 +113,7 @@ fn spans(rule: &Rule, report: &Report, started: Instant, trace: u128) -> Vec<Val
             report.timings.get(&outcome.step).map_or((started, started), |time| (time.started, time.ended));
         let about = attributes(&[("krule.rule", &rule.name), ("krule.step.state", outcome.state.as_str())]);
         let failure = outcome.elements.iter().find_map(|element| element.failure.as_ref());
-        span(outcome.step + 1, &rule.steps[outcome.step].id, time, about, failure)
+        span(outcome.step.position() + 1, &rule.steps[outcome.step].id, time, about, failure)
     });
     std::iter::once(root).chain(steps).collect()
 }

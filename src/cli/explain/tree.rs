@@ -10,7 +10,7 @@ use crate::cli::terminal::{BAD, BOLD, DIM, GOOD, WARY, paint};
 use crate::driver::backend::memory::Passed;
 use crate::driver::{Action, Change, Report};
 use crate::plan::{Element, Failure, Phase, State, StepOutcome};
-use crate::rule::{Constants, Rule, Section};
+use crate::rule::{Constants, Rule, Section, StepId};
 
 /// In the text, longer values are cut, and further elements that need no attention are only counted.
 const LONGEST_VALUE: usize = 120;
@@ -63,8 +63,8 @@ fn state_name<S: Serializer>(state: &State, serializer: S) -> Result<S::Ok, S::E
 struct Builder<'a> {
     rule: &'a Rule,
     report: &'a Report,
-    outcomes: BTreeMap<usize, &'a StepOutcome>,
-    shown: BTreeSet<usize>,
+    outcomes: BTreeMap<StepId, &'a StepOutcome>,
+    shown: BTreeSet<StepId>,
 }
 
 impl Builder<'_> {

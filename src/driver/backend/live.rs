@@ -13,7 +13,7 @@ use crate::connectors::{CallError, Connectors};
 use crate::driver::{Allowance, Backend};
 use crate::object::{ApiError, Kind, KindInfo, Name, Object, hash_of, revision};
 use crate::plan::{Call, Objects, Read, Reply, Write, Written};
-use crate::rule::Rule;
+use crate::rule::{Rule, StepId};
 
 /// One version of a rule, with the caches that it needs. A pass holds on to one of these throughout.
 pub struct Binding {
@@ -80,7 +80,7 @@ pub struct Traces {
     /// The revisions that our own writes made.
     pub revisions: Vec<u64>,
     /// The step of each call that was made, and whether it succeeded.
-    pub calls: Vec<(usize, bool)>,
+    pub calls: Vec<(StepId, bool)>,
 }
 
 pub struct Live<'a> {
@@ -113,14 +113,14 @@ impl<'a> Live<'a> {
         }
         self.calling.notify_one();
         let reply = make_call(&self.binding.connectors, call).await;
-        self.traces.lock().calls.push((call.id.0, matches!(reply, Reply::Succeeded(_))));
+        self.traces.lock().calls.push((call.id.step, matches!(reply, Reply::Succeeded(_))));
         reply
     }
 }
 
 /// What a reply is remembered under. Versions of a rule agree on it while the call is the same.
 pub fn reply_key(rule: &Rule, call: &Call) -> u64 {
-    hash_of((rule.steps.get(call.id.0).map(|step| &step.id), &call.arguments, call.every))
+    hash_of((rule.steps.get(call.id.step).map(|step| &step.id), &call.arguments, call.every))
 }
 
 pub async fn make_call(connectors: &Connectors, call: &Call) -> Reply {

@@ -160,7 +160,7 @@ impl Backend for Fixtures<'_> {
     }
 
     async fn call(&self, call: &Call) -> Reply {
-        let Some(step) = self.rule.steps.get(call.id.0) else { return Reply::Withheld };
+        let Some(step) = self.rule.steps.get(call.id.step) else { return Reply::Withheld };
         let (now, key) = (self.server.lock().now, (step.id.clone(), call.arguments.clone()));
         let mut results = self.results.lock();
         if let Some((reply, _)) = results.get(&key).filter(|(_, until)| now < *until) {

@@ -15,7 +15,7 @@ use super::scope::Reader;
 use super::{RenderMemo, WriteKind};
 use crate::expr::{Path, Segment, Tree};
 use crate::object::{Object, ObjectKey, hash_of};
-use crate::rule::StepKind;
+use crate::rule::{ElementId, StepId, StepKind};
 
 /// All that one rendering depends on but the live object, as it was when the rendering began.
 #[derive(Clone, Copy)]
@@ -34,9 +34,10 @@ impl Inputs {
 impl Pass<'_> {
     /// `None` while the template may read a check, call or child that has not settled.
     /// `marks` is what goes into the child's marks and not into its template.
-    pub fn inputs(&self, (at, element): (usize, usize), key: &ObjectKey, marks: impl Hash) -> Option<Inputs> {
+    pub fn inputs(&self, id: ElementId, key: &ObjectKey, marks: impl Hash) -> Option<Inputs> {
         let (rule, parent) = (self.rule, &self.facts.parent);
-        let hash = hash_of((self.step_hash(at)?, element, key, marks, rule.shared_digest, parent.uid()));
+        let hash =
+            hash_of((self.step_hash(id.step)?, id.index, key, marks, rule.shared_digest, parent.uid()));
         Some(Inputs { hash, lookups_read: self.progress.lookups_read.get(), work: self.progress.spent.get() })
     }
 
@@ -73,7 +74,7 @@ impl Pass<'_> {
     }
 
     /// Of a var's or child's text, and of all that it reads.
-    fn step_hash(&self, at: usize) -> Option<u64> {
+    fn step_hash(&self, at: StepId) -> Option<u64> {
         let (step, known) = (&self.rule.steps[at], &self.progress.slots[at].hash);
         let lookups_read = self.progress.lookups_read.get();
         if let Some((_, hash)) = known.get().filter(|(then, _)| *then == lookups_read) {
@@ -124,7 +125,7 @@ impl Pass<'_> {
     }
 
     /// Rules often give a short name to the whole spec, so such a var counts only as far as it is read.
-    fn hash_var(&self, at: usize, rest: &[Segment], hasher: &mut DefaultHasher) -> Option<()> {
+    fn hash_var(&self, at: StepId, rest: &[Segment], hasher: &mut DefaultHasher) -> Option<()> {
         let step = &self.rule.steps[at];
         let alias = if let StepKind::Var(tree) = &step.action { tree.alias() } else { None };
         match alias.filter(|alias| alias.root == "parent" && !alias.reaches_parent_status()) {
