@@ -1,11 +1,9 @@
 //! What compiling either language shares: the names in reach, the paths read and the mistakes found.
 
-use super::path::STEP_ROOTS;
 use super::run::{Origin, Slot};
-use super::{Outline, Path, Segment};
+use super::{Outline, Path, Root, Segment};
 use crate::yaml::{Diagnostic, Span, suggest};
 
-pub(super) const ROOTS: [&str; 7] = ["parent", "params", "vars", "lookups", "children", "calls", "deleting"];
 pub(super) const RAW_CURE: &str =
     "if this is meant for another program, put the value under `$raw`, or write `\\{{` for a literal `{{`";
 
@@ -13,7 +11,7 @@ pub(super) const RAW_CURE: &str =
 #[derive(Clone, Copy, Default)]
 pub struct Context<'a> {
     /// Root names beyond those that every expression has.
-    pub locals: &'a [&'a str],
+    pub locals: &'a [Root],
     /// `$once` is allowed.
     pub once: bool,
     /// A missing value anywhere is an error.
@@ -119,14 +117,16 @@ impl<'a> Compiler<'a> {
     }
 
     pub fn is_root(&self, name: &str) -> bool {
-        ROOTS.contains(&name) || self.context.locals.contains(&name)
+        let root = Root::of(name);
+        root.is_global() || self.context.locals.contains(&root)
     }
 
     pub fn unknown_root<T>(&mut self, path: &Path, cure: &str) -> Option<T> {
         let bound = self.bindings.iter().flat_map(|binding| &binding.names).map(|(name, _)| name.as_str());
-        let known: Vec<&str> = ROOTS.iter().chain(self.context.locals).copied().chain(bound).collect();
-        let help = match path.root.as_str() {
-            "now" => "`$.now` can only be compared with a time, in a test".to_owned(),
+        let known: Vec<&str> =
+            Root::globals().chain(self.context.locals).map(Root::name).chain(bound).collect();
+        let help = match path.root.name() {
+            _ if path.root == Root::Now => "`$.now` can only be compared with a time, in a test".to_owned(),
             "spec" | "metadata" | "status" => format!("did you mean `parent.{}`?", path.root),
             name if name.starts_with('$') => RAW_CURE.to_owned(),
             name => suggest(name, known.iter().copied())
@@ -137,8 +137,8 @@ impl<'a> Compiler<'a> {
 
     /// Checks a path and records it as read. `brackets` spells a key with dots in the caller's language.
     pub fn read(&mut self, origin: Origin, path: &Path, brackets: impl Fn(&str) -> String) -> Option<()> {
-        let root = path.root.as_str();
-        if matches!(origin, Origin::Scope) && STEP_ROOTS.contains(&root) && path.step().is_none() {
+        let root = &path.root;
+        if matches!(origin, Origin::Scope) && root.holds_steps() && path.step().is_none() {
             let message = format!("`{root}` must be followed by the name of a step");
             return self.refuse(path.span, message, format!("write `{root}.NAME`"));
         }

@@ -11,6 +11,7 @@ mod jsonpath;
 mod outline;
 mod path;
 mod pattern;
+mod root;
 mod run;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ pub use helpers::sha256_hex;
 pub use jsonpath::{Query, Test};
 pub use outline::Outline;
 pub use path::{Path, Segment};
+pub use root::Root;
 pub use run::{MAX_ELEMENTS, Scope, Stop};
 pub use tree::{Rendered, Tree};
 pub use units::{parse_duration, parse_quantity};

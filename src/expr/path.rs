@@ -2,10 +2,8 @@
 
 use std::fmt;
 
+use super::Root;
 use crate::yaml::Span;
-
-/// The roots whose first segment names a step.
-pub(super) const STEP_ROOTS: [&str; 6] = ["vars", "lookups", "children", "calls", "checks", "wrote"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Segment {
@@ -19,20 +17,21 @@ pub enum Segment {
 
 #[derive(Clone, Debug)]
 pub struct Path {
-    pub root: String,
+    pub root: Root,
     pub segments: Vec<Segment>,
     pub span: Span,
 }
 
 impl Path {
     pub fn reaches_parent_status(&self) -> bool {
-        self.root == "parent" && !matches!(self.segments.first(), Some(Segment::Key(key)) if key != "status")
+        self.root == Root::Parent
+            && !matches!(self.segments.first(), Some(Segment::Key(key)) if key != "status")
     }
 
     /// The step that this path reads, if its root holds steps.
     pub fn step(&self) -> Option<&str> {
         match self.segments.first() {
-            Some(Segment::Key(name)) if STEP_ROOTS.contains(&self.root.as_str()) => Some(name),
+            Some(Segment::Key(name)) if self.root.holds_steps() => Some(name),
             _ => None,
         }
     }
@@ -49,7 +48,7 @@ impl Path {
 
 impl fmt::Display for Path {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.root)?;
+        out.write_str(self.root.name())?;
         self.segments.iter().try_for_each(|segment| match segment {
             Segment::Key(key) if is_word(key) => write!(out, ".{key}"),
             Segment::Key(key) => write!(out, "['{key}']"),

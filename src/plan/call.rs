@@ -9,6 +9,7 @@ use super::scope::Reader;
 use super::secrets::texts_in;
 use super::step::{Evaluated, judge};
 use super::{Effect, Element, Failure, Reply, State, Verb};
+use crate::expr::Root;
 use crate::rule::keys::{Key, Shape};
 use crate::rule::{self, ElementId, Step, StepId, StepKind};
 
@@ -57,7 +58,9 @@ impl Pass<'_> {
         };
         let failure = self.charge(&step.id, Failure::new(Verb::Call, code, message));
         let content = Content::Value(json!({"result": result, "error": error_value(&failure)}));
-        if call.tolerate.is_some() && reader.with(&[("self", content.get())]).holds(call.tolerate.as_ref())? {
+        if call.tolerate.is_some()
+            && reader.with(&[(&Root::Subject, content.get())]).holds(call.tolerate.as_ref())?
+        {
             return judge(reader, step, content);
         }
         Ok((Element { failure: Some(failure), ..Element::new(State::Failed) }, content))

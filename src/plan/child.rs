@@ -8,6 +8,7 @@ use super::pass::{Content, Halt, Pass};
 use super::scope::Reader;
 use super::step::{Evaluated, judge};
 use super::{Element, Failure, Operation, Presume, Read, State, Verb, WriteKind, Written};
+use crate::expr::Root;
 use crate::object::provenance::Provenance;
 use crate::object::{Object, ObjectKey, Query, Readiness};
 use crate::rule::{Child, ElementId, Step, StepId};
@@ -144,7 +145,7 @@ impl<'a> Pass<'a> {
             return Err(terminating(key));
         }
         if child.replace_when.is_some()
-            && reader.with(&[("self", object.value())]).holds(child.replace_when.as_ref())?
+            && reader.with(&[(&Root::Subject, object.value())]).holds(child.replace_when.as_ref())?
         {
             return match self.remove(Some(at), &object, Operation::Delete, false)? {
                 Written::Terminating => Err(terminating(key)),

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::call::has_survivors;
 use super::pass::{Halt, Pass, Settled};
 use super::{Element, Failure, MASK, State};
-use crate::expr::{Path, Query, Rendered, Scope, Segment, Stop, Test, Tree};
+use crate::expr::{Path, Query, Rendered, Root, Scope, Segment, Stop, Test, Tree};
 use crate::rule::{Section, Step, StepId};
 
 /// The work that one pass may do, in nodes visited plus bytes made over 16.
@@ -23,7 +23,7 @@ pub struct Reader<'a> {
     /// The step that is reading. Status, events and the finalizer are none, and may read more.
     pub step: Option<StepId>,
     pub uncached: bool,
-    locals: Vec<(&'a str, &'a Value)>,
+    locals: Vec<(&'a Root, &'a Value)>,
     halt: RefCell<Option<Halt>>,
     tainted: Cell<bool>,
     read_uncached: Cell<bool>,
@@ -62,7 +62,7 @@ impl<'a> Reader<'a> {
         self.step.is_some_and(|at| self.pass.progress.slots[at].tainted.get())
     }
 
-    pub fn with<'b>(&self, locals: &[(&'b str, &'b Value)]) -> Reader<'b>
+    pub fn with<'b>(&self, locals: &[(&'b Root, &'b Value)]) -> Reader<'b>
     where
         'a: 'b,
     {
@@ -159,13 +159,13 @@ impl<'a> Reader<'a> {
         let rule = self.pass.rule;
         let (at, rest) = match step {
             Some(at) => (Some(at), path.segments.get(1..).unwrap_or_default()),
-            None if path.root == "parent" => {
+            None if path.root == Root::Parent => {
                 let mut sensitive = rule.parent.sensitive.iter().filter_map(|query| query.reads().first());
                 return rule.parent.kind.is("", "Secret") && !is_metadata(&path.segments)
                     || sensitive.any(|secret| overlaps(&secret.segments, &path.segments));
             }
             // An element, or the step's own value, is as secret as the step.
-            None if self.locals.iter().any(|(name, _)| *name == path.root) => {
+            None if self.locals.iter().any(|(name, _)| **name == path.root) => {
                 (self.step, path.segments.as_slice())
             }
             None => return false,
@@ -214,18 +214,17 @@ fn overlaps(one: &[Segment], other: &[Segment]) -> bool {
 
 impl Scope for Reader<'_> {
     fn resolve(&self, path: &Path, uncached: bool) -> Result<&Value, Stop> {
-        let local =
-            |name: &str| self.locals.iter().rev().find(|(known, _)| *known == name).map(|(_, value)| *value);
+        let local = self.locals.iter().rev().find(|(known, _)| **known == path.root).map(|(_, value)| *value);
         let step = self.pass.rule.step_of(path);
-        let value = match (path.root.as_str(), local(&path.root)) {
-            ("wrote", Some(wrote)) => return Ok(&wrote[path.step().unwrap_or_default()]),
+        let value = match (&path.root, local) {
+            (Root::Wrote, Some(wrote)) => return Ok(&wrote[path.step().unwrap_or_default()]),
             (_, Some(value)) => value,
-            ("parent", _) => {
+            (Root::Parent, _) => {
                 self.pass.progress.read_status.update(|read| read || path.reaches_parent_status());
                 self.pass.facts.parent.value()
             }
-            ("params", _) => &self.pass.rule.params,
-            ("deleting", _) => &self.pass.deleting,
+            (Root::Params, _) => &self.pass.rule.params,
+            (Root::Deleting, _) => &self.pass.deleting,
             _ => {
                 let at = step.ok_or_else(|| Stop::Error(format!("`{path}` is not known here")))?;
                 self.read_uncached.update(|read| read || uncached);
@@ -244,7 +243,8 @@ impl Scope for Reader<'_> {
     }
 
     fn missing(&self, path: &Path) -> Result<(), Stop> {
-        let child = self.pass.rule.step_of(path).filter(|_| path.root == "children" && self.step.is_some());
+        let child =
+            self.pass.rule.step_of(path).filter(|_| path.root == Root::Children && self.step.is_some());
         let settled = child.and_then(|at| self.pass.progress.slots[at].cached.get());
         match settled {
             Some(settled) if settled.state != State::Skipped => {

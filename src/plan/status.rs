@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::pass::{Halt, Pass, Pending};
 use super::scope::Reader;
 use super::{Event, Failure, MAX_WORK, Operation, WriteKind};
-use crate::expr::{Query, Scope, Segment};
+use crate::expr::{Query, Root, Scope, Segment};
 use crate::object::{hash_of, items};
 use crate::rule::{self, Case, Status};
 
@@ -38,7 +38,12 @@ impl<'a> Pass<'a> {
                 .zip(&self.progress.slots)
                 .filter_map(|(step, slot)| Some((&step.name, slot.wrote.get()?)));
             let wrote = wrote.map(|(name, wrote)| (name.clone(), Value::from(wrote))).collect();
-            let locals = [("error", &error), ("ready", &ready), ("waiting", &waiting), ("wrote", &wrote)];
+            let locals = [
+                (&Root::Error, &error),
+                (&Root::Ready, &ready),
+                (&Root::Waiting, &waiting),
+                (&Root::Wrote, &wrote),
+            ];
             let mut observer =
                 Observer { reader: Reader::new(self, None, false).with(&locals), failures: &mut failures };
             let status = self.rule.status.as_ref().map(|status| observer.status(status)).transpose()?;
@@ -128,7 +133,7 @@ impl Observer<'_> {
             },
             None => Value::Null,
         };
-        let reader = self.reader.with(&[("self", &found)]);
+        let reader = self.reader.with(&[(&Root::Subject, &found)]);
         if !reader.holds(case.when.as_ref())? {
             return Ok(None);
         }

@@ -6,7 +6,7 @@ use super::call::is_partial;
 use super::pass::{Content, Halt, Pass, Pending, Settled};
 use super::scope::Reader;
 use super::{Element, Failure, State, Verb};
-use crate::expr::MAX_ELEMENTS;
+use crate::expr::{MAX_ELEMENTS, Root};
 use crate::rule::{Check, During, ElementId, Section, Step, StepId, StepKind};
 
 /// One element's result.
@@ -51,7 +51,7 @@ impl<'a> Pass<'a> {
                 self.progress.slots[at].elements.set(items.len());
                 let run = |(index, item)| {
                     self.element(
-                        &reader.with(&[(&step.item, item), ("index", &json!(index))]),
+                        &reader.with(&[(&step.item, item), (&Root::Index, &json!(index))]),
                         step,
                         at.element(index),
                     )
@@ -181,8 +181,8 @@ impl<'a> Pass<'a> {
 pub fn judge(reader: &Reader, step: &Step, content: Content) -> Result<Evaluated, Halt> {
     let Some(test) = &step.ready else { return Ok((Element::new(State::Ready), content)) };
     // A cached child is parsed when its value is first asked for.
-    let is_read = test.reads().iter().any(|path| path.root == "self");
-    let reader = reader.with(is_read.then(|| ("self", content.get())).as_slice());
+    let is_read = test.reads().iter().any(|path| path.root == Root::Subject);
+    let reader = reader.with(is_read.then(|| (&Root::Subject, content.get())).as_slice());
     let element = if reader.holds(Some(test))? {
         Element::new(State::Ready)
     } else {

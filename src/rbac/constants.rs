@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell};
 
 use serde_json::{Value, json};
 
-use crate::expr::{Context, Path, Scope, Stop, Tree};
+use crate::expr::{Context, Path, Root, Scope, Stop, Tree};
 use crate::plan::MAX_WORK;
 use crate::rule::{PerStep, Rule, Step, StepKind};
 use crate::yaml::Node;
@@ -18,7 +18,7 @@ pub struct Constants<'a> {
 
 struct View<'a> {
     constants: &'a Constants<'a>,
-    locals: &'a [(&'a str, &'a Value)],
+    locals: &'a [(&'a Root, &'a Value)],
 }
 
 impl<'a> Constants<'a> {
@@ -39,7 +39,7 @@ impl<'a> Constants<'a> {
             }
             _ => return None,
         };
-        let of_item = |(index, item)| self.value(tree, &[(&step.item, item), ("index", &json!(index))]);
+        let of_item = |(index, item)| self.value(tree, &[(&step.item, item), (&Root::Index, &json!(index))]);
         items.iter().enumerate().map(of_item).collect()
     }
 
@@ -56,13 +56,13 @@ impl<'a> Constants<'a> {
     /// The same, for a part of a child's template.
     pub fn values_in(&self, step: &Step, node: &Node) -> Option<Vec<Value>> {
         let mut mistakes = Vec::new();
-        let context = Context { locals: &[&step.item, "index"], ..Context::default() };
+        let context = Context { locals: &[step.item.clone(), Root::Index], ..Context::default() };
         let tree = Tree::compile(node, context, &mut mistakes);
         self.values(Some(step), &tree).filter(|_| mistakes.is_empty())
     }
 
-    fn value(&self, tree: &Tree, locals: &[(&str, &Value)]) -> Option<Value> {
-        if tree.reads().iter().any(|path| path.root == "now") {
+    fn value(&self, tree: &Tree, locals: &[(&Root, &Value)]) -> Option<Value> {
+        if tree.reads().iter().any(|path| path.root == Root::Now) {
             return None;
         }
         tree.eval(&View { constants: self, locals }).ok().map(Option::unwrap_or_default)
@@ -77,9 +77,9 @@ impl<'a> Constants<'a> {
 
 impl Scope for View<'_> {
     fn resolve(&self, path: &Path, _uncached: bool) -> Result<&Value, Stop> {
-        match self.locals.iter().find(|(name, _)| *name == path.root) {
+        match self.locals.iter().find(|(name, _)| **name == path.root) {
             Some((_, value)) => Ok(value),
-            None if path.root == "params" => Ok(&self.constants.rule.params),
+            None if path.root == Root::Params => Ok(&self.constants.rule.params),
             None => self.constants.var(path).ok_or(Stop::Blocked),
         }
     }

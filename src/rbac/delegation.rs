@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Extent;
 use super::grants::RBAC_GROUP;
 use super::needs::Collector;
-use crate::expr::Path;
+use crate::expr::{Path, Root};
 use crate::object::items;
 use crate::rule::{Child, Step, StepKind};
 use crate::yaml::{Data, Node};
@@ -94,7 +94,7 @@ impl<'a> Collector<'a> {
             self.rule.dependencies(binding).into_iter().filter_map(|at| self.rule.steps.get(at));
         earlier.any(|role| {
             let StepKind::Child(child) = &role.action else { return false };
-            let is_local = |path: &Path| path.root == role.item || path.root == "index";
+            let is_local = |path: &Path| path.root == role.item || path.root == Root::Index;
             let is_same_text =
                 written(role, "metadata") == Some(wanted) && !child.name.reads().iter().any(is_local);
             let is_read = wanted.replace(' ', "") == format!("{{{{{}.metadata.name}}}}", role.id);

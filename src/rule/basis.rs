@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::reader::given;
 use super::{Child, PerStep, Rule, Step, StepId, StepKind};
-use crate::expr::{Path, Segment, Test, Tree, sha256_hex};
+use crate::expr::{Path, Root, Segment, Test, Tree, sha256_hex};
 use crate::yaml::Node;
 
 const DIGEST_DIGITS: usize = 12;
@@ -73,7 +73,7 @@ fn basis<'a>(rule: &'a Rule, texts: &PerStep<String>, own: Value, mut open: Vec<
     while let Some(path) = open.pop() {
         let (path, aliases) = unalias(rule, path);
         parts.extend(aliases.into_iter().map(|at| (rule.steps[at].id.clone(), json!(texts[at]))));
-        match (rule.step_of(&path), path.root.as_str()) {
+        match (rule.step_of(&path), &path.root) {
             (Some(at), _) => {
                 let step = &rule.steps[at];
                 if step.section.is_source() {
@@ -88,10 +88,10 @@ fn basis<'a>(rule: &'a Rule, texts: &PerStep<String>, own: Value, mut open: Vec<
                     open.extend(step.reads());
                 }
             }
-            (None, "params") => {
+            (None, Root::Params) => {
                 _ = parts.insert(path.to_string(), param(&rule.params, &path.segments).clone())
             }
-            (None, "parent") => {
+            (None, Root::Parent) => {
                 let is_editable = !is_identity(&path.segments);
                 let is_spec = matches!(path.segments.first(), Some(Segment::Key(key)) if key != "metadata" && key != "status");
                 basis.reads_parent |= is_editable;
@@ -99,7 +99,7 @@ fn basis<'a>(rule: &'a Rule, texts: &PerStep<String>, own: Value, mut open: Vec<
                 let schema = rule.parent.definition.as_ref().map_or(&Value::Null, |define| &define.schema);
                 defaults(schema, &path.segments, "parent", &mut parts);
             }
-            (None, "now") => basis.reads_beyond_spec = true,
+            (None, Root::Now) => basis.reads_beyond_spec = true,
             _ => {}
         }
     }

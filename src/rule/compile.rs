@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::format::{self, DOCUMENT, METADATA, PARENT, SPEC};
 use super::reader::{Reader, given};
 use super::{Parent, Retired, Rule, Section, Setting, StepId, define, graph, status, steps};
-use crate::expr::{Context, Path, Query};
+use crate::expr::{Context, Path, Query, Root};
 use crate::object::{Name, Selector, hash_of, tracking};
 use crate::yaml::{self, Data, Diagnostic, Node, Source};
 
@@ -175,7 +175,7 @@ fn parent(reader: &mut Reader, node: &Node) -> Parent {
     });
     let when = reader.test(given(node, "when"), &[]);
     if let Some(when) = &when {
-        reader.only_reads(when.reads(), &["parent", "params"]);
+        reader.only_reads(when.reads(), &[Root::Parent, Root::Params]);
     }
     let kind = reader.checked_kind(node, api_version.as_deref(), kind.as_deref());
     Parent {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::reader::Reader;
 use super::{PerStep, Place, Reach, Rule, Section, Step, StepId, StepKind};
-use crate::expr::{Path, Segment, Tree};
+use crate::expr::{Path, Root, Segment, Tree};
 
 pub const MAX_STEPS: usize = 1000;
 /// Steps are evaluated by recursion, so the length of a chain bounds the stack.
@@ -51,7 +51,7 @@ fn check_names(reader: &mut Reader, rule: &Rule) {
             let known =
                 rule.steps.iter().filter(|step| step.section == section).map(|step| step.name.as_str());
             reader.unknown(path.span, &format!("step in `{}`:", section.key()), name, known);
-        } else if let ("params", Some(Segment::Key(name))) = (path.root.as_str(), path.segments.first())
+        } else if let (Root::Params, Some(Segment::Key(name))) = (&path.root, path.segments.first())
             && rule.params.get(name).is_none()
         {
             let known =
@@ -196,14 +196,14 @@ enum Origin {
 
 fn origin(rule: &Rule, vars: &PerStep<Origin>, tree: &Tree, step: Option<&Step>) -> Origin {
     let own = if rule.parent.kind.is("", "Namespace") { "name" } else { "namespace" };
-    let of_path = |path: &Path| match (path.root.as_str(), path.segments.as_slice(), step) {
-        ("params", _, _) => Origin::Author,
-        ("parent", [Segment::Key(metadata), Segment::Key(field)], _)
+    let of_path = |path: &Path| match (&path.root, path.segments.as_slice(), step) {
+        (Root::Params, _, _) => Origin::Author,
+        (Root::Parent, [Segment::Key(metadata), Segment::Key(field)], _)
             if metadata == "metadata" && field == own =>
         {
             Origin::OwnNamespace
         }
-        (root, _, Some(Step { each: Some(each), item, .. })) if root == item || root == "index" => {
+        (root, _, Some(Step { each: Some(each), item, .. })) if root == item || *root == Root::Index => {
             origin(rule, vars, each, None)
         }
         _ => rule.step_of(path).map_or(Origin::Derived, |at| vars[at]),

@@ -11,7 +11,7 @@ use super::define::Definition;
 use super::define::values::fill_defaults;
 use super::keys::Key;
 use super::{PerStep, StepId};
-use crate::expr::{Path, Query, Test, Tree};
+use crate::expr::{Path, Query, Root, Test, Tree};
 use crate::object::{Kind, Object, Selector, tracking};
 use crate::yaml::{Node, Source, Span};
 
@@ -83,7 +83,7 @@ pub struct Step {
     pub when: Option<Test>,
     pub each: Option<Tree>,
     /// What `as` calls the element.
-    pub item: String,
+    pub item: Root,
     pub ready: Option<Test>,
     pub after: Vec<StepId>,
     /// The checks that guard this step without being named.
@@ -205,11 +205,15 @@ impl Section {
     }
 
     /// The section whose steps this root name reads.
-    pub fn of_root(root: &str) -> Option<Self> {
-        if root == "wrote" {
-            Some(Self::Children)
-        } else {
-            Self::ALL.into_iter().find(|section| section.key() == root)
+    pub fn of_root(root: &Root) -> Option<Self> {
+        use Root::{Deleting, Error, Index, Named, Now, Params, Parent, Ready, Subject, Waiting};
+        match root {
+            Root::Vars => Some(Self::Vars),
+            Root::Lookups => Some(Self::Lookups),
+            Root::Checks => Some(Self::Checks),
+            Root::Calls => Some(Self::Calls),
+            Root::Children | Root::Wrote => Some(Self::Children),
+            Parent | Params | Deleting | Now | Subject | Index | Ready | Waiting | Error | Named(_) => None,
         }
     }
 

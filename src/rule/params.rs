@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use serde_json::Value;
 
-use crate::expr::{Path, Scope, Stop};
+use crate::expr::{Path, Root, Scope, Stop};
 use crate::yaml;
 
 /// `RULE.PARAM=VALUE`
@@ -53,9 +53,9 @@ pub struct Constants<'a> {
 
 impl Scope for Constants<'_> {
     fn resolve(&self, path: &Path, _uncached: bool) -> Result<&Value, Stop> {
-        match path.root.as_str() {
-            "params" => Ok(self.params),
-            "parent" => Ok(self.parent),
+        match path.root {
+            Root::Params => Ok(self.params),
+            Root::Parent => Ok(self.parent),
             _ => Err(Stop::Blocked),
         }
     }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::keys::{Key, Shape};
 use super::params::Constants;
-use crate::expr::{Context, Path, Stop, Test, Tree, parse_duration};
+use crate::expr::{Context, Path, Root, Stop, Test, Tree, parse_duration};
 use crate::object::Kind;
 use crate::yaml::{Data, Diagnostic, Entry, Node, Span, suggest};
 
@@ -174,15 +174,18 @@ impl Reader {
         Some(Tree::compile(node?, context, &mut self.errors))
     }
 
-    pub fn test(&mut self, node: Option<&Node>, locals: &[&str]) -> Option<Test> {
+    pub fn test(&mut self, node: Option<&Node>, locals: &[Root]) -> Option<Test> {
         Some(Test::compile(node?, Context { locals, ..Context::default() }, &mut self.errors))
     }
 
     /// Reports each path whose root is not among these, and says whether there was none.
-    pub fn only_reads(&mut self, paths: &[Path], roots: &[&str]) -> bool {
+    pub fn only_reads(&mut self, paths: &[Path], roots: &[Root]) -> bool {
         let before = self.errors.len();
-        for path in paths.iter().filter(|path| !roots.contains(&path.root.as_str())) {
-            let help = format!("only `{}` can be read here", roots.join("`, `"));
+        for path in paths.iter().filter(|path| !roots.contains(&path.root)) {
+            let help = format!(
+                "only `{}` can be read here",
+                roots.iter().map(Root::name).collect::<Vec<_>>().join("`, `")
+            );
             self.error(path.span, format!("`{}` is not known at this point", path.root), help);
         }
         self.errors.len() == before
@@ -192,7 +195,7 @@ impl Reader {
     pub fn constant(&mut self, node: &Node) -> Option<Value> {
         let before = self.errors.len();
         let tree = Tree::compile(node, Context { required: true, ..Context::default() }, &mut self.errors);
-        if !self.only_reads(tree.reads(), &["params"]) || self.errors.len() > before {
+        if !self.only_reads(tree.reads(), &[Root::Params]) || self.errors.len() > before {
             return None;
         }
         match tree.eval(&Constants { params: &self.params, parent: &Value::Null }) {

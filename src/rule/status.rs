@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use super::format::{CASE, CLEAN_UP, EVENT, FINALIZER, STATUS};
 use super::reader::{Reader, given};
 use super::{Case, Event, Finalizer, Status, steps};
-use crate::expr::{Context, Query, Segment, Tree};
+use crate::expr::{Context, Query, Root, Segment, Tree};
 use crate::object::Selector;
 use crate::yaml::{Data, Node, suggest};
 
-const IN_STATUS: &[&str] = &["ready", "waiting", "error"];
-const IN_MAPPED_CASE: &[&str] = &["ready", "waiting", "error", "self"];
-const IN_EVENTS: &[&str] = &["ready", "waiting", "error", "wrote"];
+const IN_STATUS: &[Root] = &[Root::Ready, Root::Waiting, Root::Error];
+const IN_MAPPED_CASE: &[Root] = &[Root::Ready, Root::Waiting, Root::Error, Root::Subject];
+const IN_EVENTS: &[Root] = &[Root::Ready, Root::Waiting, Root::Error, Root::Wrote];
 
 pub fn status(reader: &mut Reader, node: &Node) -> Status {
     reader.keys(node, STATUS);

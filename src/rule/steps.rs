@@ -8,14 +8,11 @@ use super::format::{CALL, CHECK, CHILD, CONNECTORS, LOOKUP};
 use super::keys::Shape;
 use super::reader::{Reader, given};
 use super::{Call, Check, Child, During, Lookup, PerStep, Place, Reach, Section, Step, StepId, StepKind};
-use crate::expr::Context;
+use crate::expr::{Context, Root};
 use crate::object::{Selector, hash_of};
 use crate::yaml::{Data, Entry, Node};
 
 const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(30);
-const RESERVED_NAMES: &[&str] = &[
-    "parent", "params", "vars", "lookups", "checks", "calls", "children", "deleting", "now", "self", "index",
-];
 
 type Positions = BTreeMap<Section, BTreeMap<String, StepId>>;
 
@@ -57,9 +54,10 @@ fn step(reader: &mut Reader, section: Section, entry: &Entry, positions: &Positi
         reader.keys(node, keys);
     }
     let each = reader.tree(given(node, "each"), Context { required: true, ..Context::default() });
-    let item = item_name(reader, node);
-    let locals: &[&str] = if each.is_some() { &[item, "index"] } else { &[] };
-    let with_self = [locals, &["self"]].concat();
+    let item = Root::of(item_name(reader, node));
+    let element = [item.clone(), Root::Index];
+    let locals: &[Root] = if each.is_some() { &element } else { &[] };
+    let with_self = [locals, &[Root::Subject]].concat();
     let action = match section {
         Section::Vars => reader.tree(Some(&entry.value), Context::default()).map(StepKind::Var),
         Section::Lookups => Some(StepKind::Lookup(lookup(reader, node, locals))),
@@ -77,7 +75,7 @@ fn step(reader: &mut Reader, section: Section, entry: &Entry, positions: &Positi
         digest: hash_of((&entry.key, entry.value.to_value())),
         when: reader.test(given(node, "when"), locals),
         each,
-        item: item.into(),
+        item,
         ready: reader.test(given(node, "ready"), &with_self),
         after: reader
             .list(given(node, "after"))
@@ -100,7 +98,7 @@ fn item_name<'n>(reader: &mut Reader, step: &'n Node) -> &'n str {
     let name = reader.literal(Some(node)).unwrap_or("item");
     if given(step, "each").is_none() {
         reader.error(node.span, "`as` needs `each`", "add `each`, or remove `as`");
-    } else if !is_identifier(name) || RESERVED_NAMES.contains(&name) {
+    } else if !is_identifier(name) || Root::of(name).is_reserved() {
         reader.error(
             node.span,
             format!("`{name}` cannot name an element"),
@@ -119,7 +117,7 @@ fn after(reader: &mut Reader, node: &Node, positions: &Positions) -> Option<Step
     };
     let found = id
         .split_once('.')
-        .and_then(|(root, name)| positions.get(&Section::of_root(root)?)?.get(name).copied());
+        .and_then(|(root, name)| positions.get(&Section::of_root(&Root::of(root))?)?.get(name).copied());
     if found.is_none() {
         let known: Vec<String> = ids().map(|(id, _)| id).collect();
         match known.iter().find(|known| known.ends_with(&format!(".{id}"))) {
@@ -137,7 +135,7 @@ fn place(
     step: &Node,
     manifest: &Node,
     namespace: Option<&Node>,
-    locals: &[&str],
+    locals: &[Root],
 ) -> Place {
     let listed = given(step, "namespaces").map(|node| {
         let names = reader.list(Some(node)).iter().filter_map(|node| reader.constant_text(Some(node)));
@@ -154,7 +152,7 @@ fn place(
     }
 }
 
-pub fn lookup(reader: &mut Reader, node: &Node, locals: &[&str]) -> Lookup {
+pub fn lookup(reader: &mut Reader, node: &Node, locals: &[Root]) -> Lookup {
     let required = Context { locals, required: true, strings: true, ..Context::default() };
     let name = reader.tree(given(node, "name"), required);
     let selector = reader.tree(given(node, "selector"), required);
@@ -177,7 +175,7 @@ pub fn lookup(reader: &mut Reader, node: &Node, locals: &[&str]) -> Lookup {
     }
 }
 
-fn check(reader: &mut Reader, node: &Node, locals: &[&str]) -> Option<Check> {
+fn check(reader: &mut Reader, node: &Node, locals: &[Root]) -> Option<Check> {
     let text = Context { locals, strings: true, ..Context::default() };
     Some(Check {
         reason: reader.tree(given(node, "reason"), text),
@@ -186,7 +184,7 @@ fn check(reader: &mut Reader, node: &Node, locals: &[&str]) -> Option<Check> {
     })
 }
 
-fn call(reader: &mut Reader, entry: &Entry, locals: &[&str], with_self: &[&str]) -> Option<Call> {
+fn call(reader: &mut Reader, entry: &Entry, locals: &[Root], with_self: &[Root]) -> Option<Call> {
     let node = &entry.value;
     let used: Vec<_> =
         CONNECTORS.iter().filter_map(|&(name, keys)| Some((name, keys, given(node, name)?))).collect();
@@ -215,7 +213,7 @@ fn call(reader: &mut Reader, entry: &Entry, locals: &[&str], with_self: &[&str])
     })
 }
 
-fn child(reader: &mut Reader, node: &Node, locals: &[&str], with_self: &[&str]) -> Option<Child> {
+fn child(reader: &mut Reader, node: &Node, locals: &[Root], with_self: &[Root]) -> Option<Child> {
     let manifest = given(node, "template")?;
     let template =
         reader.tree(Some(manifest), Context { locals, once: true, manifest: true, ..Context::default() })?;
@@ -238,11 +236,8 @@ fn child(reader: &mut Reader, node: &Node, locals: &[&str], with_self: &[&str]) 
     // What `owns` finds must be known with no element at hand, or an empty list could delete nothing.
     let owns = reader.tree(given(node, "owns"), Context { locals: &[], ..required });
     if owns.is_some() {
-        for path in place
-            .namespace
-            .iter()
-            .flat_map(|tree| tree.reads())
-            .filter(|path| locals.contains(&path.root.as_str()))
+        for path in
+            place.namespace.iter().flat_map(|tree| tree.reads()).filter(|path| locals.contains(&path.root))
         {
             reader.error(
                 path.span,

@@ -1,5 +1,6 @@
 //! Finds two rules that would undo each other's writes for ever.
 
+use crate::expr::Root;
 use crate::rule::Rule;
 use crate::yaml::{Diagnostic, Entry, Node};
 
@@ -42,7 +43,7 @@ pub fn clashes(rule: &Rule, other: &Rule) -> Vec<Diagnostic> {
 fn has_same_parents(rule: &Rule, other: &Rule) -> bool {
     let test = |rule: &Rule| {
         let when = rule.parent.when.as_ref()?;
-        let params = when.reads().iter().any(|path| path.root == "params").then(|| rule.params.clone());
+        let params = when.reads().iter().any(|path| path.root == Root::Params).then(|| rule.params.clone());
         Some((when.text().split_whitespace().collect::<String>(), params))
     };
     rule.parent.selector == other.parent.selector && test(rule) == test(other)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::model::{Fields, Schema};
 use super::{Catalog, in_spec};
-use crate::expr::{Outline, Path, Segment, Tree};
+use crate::expr::{Outline, Path, Root, Segment, Tree};
 use crate::object::Kind;
 use crate::rule::{Case, Rule, Section, Step, StepId, StepKind};
 use crate::yaml::{Data, Entry, Node};
@@ -20,7 +20,7 @@ pub struct Types<'a> {
 
 /// The names that only some places have.
 #[derive(Default)]
-pub struct Locals<'a>(Vec<(&'a str, Schema)>);
+pub struct Locals(Vec<(Root, Schema)>);
 
 /// A path that leaves its schema.
 pub struct Miss {
@@ -39,36 +39,42 @@ impl<'a> Types<'a> {
         self.catalog.schema(kind).unwrap_or(Schema::Any)
     }
 
-    pub fn in_step(&self, step: &'a Step) -> Locals<'a> {
-        let mut locals = vec![("self", self.element(step))];
+    pub fn in_step(&self, step: &Step) -> Locals {
+        let mut locals = vec![(Root::Subject, self.element(step))];
         if step.each.is_some() {
-            locals.extend([(step.item.as_str(), self.item(step)), ("index", Schema::Integer)]);
+            locals.extend([(step.item.clone(), self.item(step)), (Root::Index, Schema::Integer)]);
         }
         Locals(locals)
     }
 
-    pub fn in_status(&self) -> Locals<'a> {
+    pub fn in_status(&self) -> Locals {
         let error = ["step", "source", "verb", "reason", "message"].map(|name| (name, Schema::Text));
         let waiting = Schema::list(Schema::Text);
-        Locals(vec![("ready", Schema::Boolean), ("waiting", waiting), ("error", Schema::object(error))])
+        Locals(vec![
+            (Root::Ready, Schema::Boolean),
+            (Root::Waiting, waiting),
+            (Root::Error, Schema::object(error)),
+        ])
     }
 
-    pub fn in_case(&self, case: &Case) -> Locals<'a> {
+    pub fn in_case(&self, case: &Case) -> Locals {
         let mut locals = self.in_status();
         let from = case.from.as_ref().and_then(|from| from.reads().first());
-        locals.0.extend(from.and_then(|path| Some(("self", self.follow(path, &Locals::default()).ok()?))));
+        locals
+            .0
+            .extend(from.and_then(|path| Some((Root::Subject, self.follow(path, &Locals::default()).ok()?))));
         locals
     }
 
     pub fn follow(&self, path: &Path, locals: &Locals) -> Result<Schema, Miss> {
         let local = locals.0.iter().find(|(name, _)| *name == path.root);
-        let (mut schema, skipped) = match (local, path.root.as_str(), self.rule.step_of(path)) {
+        let (mut schema, skipped) = match (local, &path.root, self.rule.step_of(path)) {
             (Some((_, schema)), ..) => (schema.clone(), 0),
-            (_, "wrote", _) => (Schema::Text, 1),
+            (_, Root::Wrote, _) => (Schema::Text, 1),
             (_, _, Some(at)) => (self.step(at), 1),
-            (_, "parent", _) => (self.kind(&self.rule.parent.kind), 0),
-            (_, "params", _) => (self.params(), 0),
-            (_, "deleting", _) => (Schema::Boolean, 0),
+            (_, Root::Parent, _) => (self.kind(&self.rule.parent.kind), 0),
+            (_, Root::Params, _) => (self.params(), 0),
+            (_, Root::Deleting, _) => (Schema::Boolean, 0),
             _ => (Schema::Any, 0),
         };
         for (depth, segment) in path.segments.iter().enumerate().skip(skipped) {

@@ -91,20 +91,14 @@ struct Writer<'a> {
     types: &'a Types<'a>,
     kind: &'a str,
     tree: &'a Tree,
-    locals: Locals<'a>,
+    locals: Locals,
     /// The keys from the object's root to here.
     place: Vec<&'a str>,
     mistakes: Vec<Diagnostic>,
 }
 
 impl<'a> Writer<'a> {
-    fn new(
-        types: &'a Types<'a>,
-        kind: &'a str,
-        tree: &'a Tree,
-        locals: Locals<'a>,
-        place: &[&'a str],
-    ) -> Self {
+    fn new(types: &'a Types<'a>, kind: &'a str, tree: &'a Tree, locals: Locals, place: &[&'a str]) -> Self {
         Self { types, kind, tree, locals, place: place.to_vec(), mistakes: Vec::new() }
     }
 

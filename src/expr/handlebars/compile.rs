@@ -3,11 +3,11 @@
 use handlebars::template::{self as parsed, BlockParam, HelperTemplate, Parameter, TemplateElement};
 
 use super::{BlockKind, Call, Expr, Piece, Template, reference, syntax};
-use crate::expr::Segment;
-use crate::expr::compiler::{Binding, BindingKind, Compiler, Located, RAW_CURE, ROOTS};
+use crate::expr::compiler::{Binding, BindingKind, Compiler, Located, RAW_CURE};
 use crate::expr::helpers::{self, Body, Helper};
 use crate::expr::pattern::{self, Dialect};
 use crate::expr::run::Slot;
+use crate::expr::{Root, Segment};
 use crate::yaml::{Span, suggest};
 
 impl Template {
@@ -152,7 +152,7 @@ impl Translator<'_, '_> {
             let help = "write `#each x as |value key|` or `#with x as |value|`";
             self.compiler.refuse::<()>(span, "too many names after `as`", help);
         }
-        if let Some((name, _)) = names.iter().find(|(name, _)| ROOTS.contains(&name.as_str())) {
+        if let Some((name, _)) = names.iter().find(|(name, _)| Root::of(name).is_global()) {
             self.compiler.refuse::<()>(span, format!("`{name}` is already a name"), "choose another");
         }
         names

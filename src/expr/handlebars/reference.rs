@@ -3,7 +3,7 @@
 use super::Read;
 use crate::expr::compiler::{BindingKind, Compiler, RAW_CURE};
 use crate::expr::run::{Origin, Slot};
-use crate::expr::{Path, Segment};
+use crate::expr::{Path, Root, Segment};
 use crate::yaml::Span;
 
 pub(super) fn compile(compiler: &mut Compiler, written: &str, span: Span, guarded: bool) -> Option<Read> {
@@ -31,7 +31,7 @@ fn locate(compiler: &mut Compiler, written: &str, span: Span) -> Option<(Origin,
     let own = own.or(rest.strip_prefix("./"));
     let keys = split(own.unwrap_or(rest));
     let path = |root: &str, skip: usize| Path {
-        root: root.to_owned(),
+        root: Root::of(root),
         segments: keys.iter().skip(skip).map(|key| segment(key)).collect(),
         span,
     };

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{Condition, Operand, Operator, Selection, Selector, Step, syntax};
 use crate::expr::compiler::{Compiler, Located};
 use crate::expr::pattern::{self, Dialect};
-use crate::expr::{Path, Segment};
+use crate::expr::{Path, Root, Segment};
 use crate::yaml::{Data, Node, Span};
 
 impl Condition {
@@ -107,7 +107,7 @@ impl<'a, 'c> Translator<'a, 'c> {
             return Some(Condition::Truthy(selection));
         }
         if let Some(path) = &selection.source {
-            if ["deleting", "ready"].contains(&path.root.as_str()) && path.segments.is_empty() {
+            if matches!(path.root, Root::Deleting | Root::Ready) && path.segments.is_empty() {
                 let message = "inside `[?…]` a bare path tests for presence, so `false` passes too";
                 return self.compiler.refuse(
                     path.span,
@@ -161,10 +161,10 @@ impl<'a, 'c> Translator<'a, 'c> {
     fn take_now(&mut self, comparable: &Comparable) -> bool {
         let Comparable::SingularQuery(SingularQuery::Root(segments)) = comparable else { return false };
         let is_now = self.is_test
-            && matches!(segments.as_slice(), [SingularQuerySegment::Name(name)] if name == "now");
+            && matches!(segments.as_slice(), [SingularQuerySegment::Name(name)] if name == Root::Now.name());
         if is_now {
             let (_, span) = self.next_path();
-            self.compiler.reads.push(Path { root: "now".to_owned(), segments: Vec::new(), span });
+            self.compiler.reads.push(Path { root: Root::Now, segments: Vec::new(), span });
         }
         is_now
     }
@@ -241,7 +241,7 @@ impl<'a, 'c> Translator<'a, 'c> {
         let (text, span) = self.next_path();
         let (start, rest, base) = match (absolute, segments.split_first(), self.filters.last()) {
             (true, Some((parsed::Segment::Selector(parsed::Selector::Name(root)), rest)), _) => {
-                let bare = Path { root: root.clone(), segments: Vec::new(), span };
+                let bare = Path { root: Root::of(root), segments: Vec::new(), span };
                 let path = bare.join(&outline(rest), span);
                 let origin = self.compiler.origin(root).or_else(|| self.compiler.unknown_root(&path, ""));
                 let origin = origin.filter(|origin| {

@@ -61,8 +61,8 @@ impl Scope for World {
         }
         match path.step() {
             Some("blocked") => Err(Stop::Blocked),
-            Some(step) => Ok(&self.roots[&path.root][step]),
-            None => Ok(&self.roots[&path.root]),
+            Some(step) => Ok(&self.roots[path.root.name()][step]),
+            None => Ok(&self.roots[path.root.name()]),
         }
     }
 

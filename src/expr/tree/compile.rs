@@ -3,12 +3,12 @@
 use serde_json::Value;
 
 use super::{Field, Fields, Part, Yields};
-use crate::expr::compiler::{Binding, BindingKind, Compiler, Located, ROOTS};
+use crate::expr::compiler::{Binding, BindingKind, Compiler, Located};
 use crate::expr::handlebars::Template;
 use crate::expr::jsonpath::{Condition, Selection};
 use crate::expr::run::Slot;
 use crate::expr::value::weight;
-use crate::expr::{Outline, Path, Segment};
+use crate::expr::{Outline, Path, Root, Segment};
 use crate::yaml::{Data, Entry, Node, suggest};
 
 /// The directives that say when, and how often, a map yields.
@@ -141,8 +141,10 @@ fn element_name<'a>(compiler: &mut Compiler, node: &'a Node) -> Option<&'a str> 
             "use letters, digits and `_`, as in `$as: port`",
         );
     }
-    if ROOTS.contains(&name)
-        || ["now", "this", "index", "true", "false", "null", "else", "as"].contains(&name)
+    let root = Root::of(name);
+    if root.is_global()
+        || matches!(root, Root::Now | Root::Index)
+        || ["this", "true", "false", "null", "else", "as"].contains(&name)
     {
         return compiler.refuse(node.span, format!("`{name}` is already a name"), "choose another");
     }

@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::pass::Pass;
 use super::scope::Reader;
 use super::{RenderMemo, WriteKind};
-use crate::expr::{Path, Segment, Tree};
+use crate::expr::{Path, Root, Segment, Tree};
 use crate::object::{Object, ObjectKey, hash_of};
 use crate::rule::{ElementId, StepId, StepKind};
 
@@ -100,8 +100,8 @@ impl Pass<'_> {
     }
 
     fn hash_path(&self, path: &Path, hasher: &mut DefaultHasher) -> Option<()> {
-        let (value, segments) = match (self.rule.step_of(path), path.root.as_str()) {
-            (Some(at), "vars") => return self.hash_var(at, path.segments.get(1..)?, hasher),
+        let (value, segments) = match (self.rule.step_of(path), &path.root) {
+            (Some(at), Root::Vars) => return self.hash_var(at, path.segments.get(1..)?, hasher),
             (Some(at), root) => {
                 let slot = &self.progress.slots[at];
                 let settled = slot.cached.get();
@@ -109,16 +109,31 @@ impl Pass<'_> {
                 (settled.map(|settled| settled.state as u8), slot.tainted.get(), self.rule.steps[at].kind())
                     .hash(hasher);
                 // A lookup that is still unread after the rendering has played no part in it.
-                let Some(settled) = settled else { return (root == "lookups").then_some(()) };
+                let Some(settled) = settled else { return (*root == Root::Lookups).then_some(()) };
                 (settled.content.get(), path.segments.get(1..)?)
             }
             // The pass must learn that the status was read.
             _ if path.reaches_parent_status() => return None,
-            (None, "parent") => (self.facts.parent.value(), &path.segments[..]),
-            (None, "params") => (&self.rule.params, &path.segments[..]),
-            (None, "deleting") => (&self.deleting, &path.segments[..]),
-            // An element follows from its index and from `each`.
-            (None, _) => return Some(()),
+            (None, Root::Parent) => (self.facts.parent.value(), &path.segments[..]),
+            (None, Root::Params) => (&self.rule.params, &path.segments[..]),
+            (None, Root::Deleting) => (&self.deleting, &path.segments[..]),
+            // An element follows from its index and from `each`. `as` may give it a name that the status uses.
+            (None, Root::Index | Root::Named(_) | Root::Ready | Root::Waiting | Root::Error) => {
+                return Some(());
+            }
+            // A rendering that really reads the clock is not remembered.
+            (None, Root::Now) => return Some(()),
+            // No template can read these, and nothing may be remembered of one that did.
+            (
+                None,
+                Root::Subject
+                | Root::Wrote
+                | Root::Vars
+                | Root::Lookups
+                | Root::Checks
+                | Root::Calls
+                | Root::Children,
+            ) => return None,
         };
         narrow(value, segments.iter()).hash(hasher);
         Some(())
@@ -128,7 +143,7 @@ impl Pass<'_> {
     fn hash_var(&self, at: StepId, rest: &[Segment], hasher: &mut DefaultHasher) -> Option<()> {
         let step = &self.rule.steps[at];
         let alias = if let StepKind::Var(tree) = &step.action { tree.alias() } else { None };
-        match alias.filter(|alias| alias.root == "parent" && !alias.reaches_parent_status()) {
+        match alias.filter(|alias| alias.root == Root::Parent && !alias.reaches_parent_status()) {
             Some(alias) => {
                 (step.digest, narrow(self.facts.parent.value(), alias.segments.iter().chain(rest)))
                     .hash(hasher)
