@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::Read;
 use super::pass::{Halt, Pass};
-use crate::expr::{Path, Test, Tree};
+use crate::expr::Path;
 use crate::object::{Kind, Object, Query, same_versions};
-use crate::rule::{Child, Step, StepId};
+use crate::rule::{Part, Step, StepId};
 
 impl<'a> Pass<'a> {
     /// A cached parent is no proof: a newer one may want the object again.
@@ -39,8 +39,8 @@ impl<'a> Pass<'a> {
     }
 
     /// Nor is a cached lookup, where it helped to decide which children a step yields.
-    pub fn confirm_lookups(&self, at: Option<StepId>, step: &Step, child: &Child) -> Result<(), Halt> {
-        let kinds = self.deciding_kinds(step, child);
+    pub fn confirm_lookups(&self, at: Option<StepId>, step: &Step) -> Result<(), Halt> {
+        let kinds = self.deciding_kinds(step);
         let cached =
             self.facts.reads.iter().filter(|(read, _)| !read.fresh && kinds.contains(&read.query.kind));
         let mut cached: Vec<_> =
@@ -56,10 +56,12 @@ impl<'a> Pass<'a> {
     }
 
     /// The kinds of the lookups that a step's list, `when` and name read, directly or through vars.
-    fn deciding_kinds(&self, step: &Step, child: &Child) -> HashSet<&'a Kind> {
-        let trees = step.each.iter().chain(&child.place.namespace).chain([&child.name]);
-        let mut paths: Vec<&Path> =
-            trees.flat_map(Tree::reads).chain(step.when.iter().flat_map(Test::reads)).collect();
+    fn deciding_kinds(&self, step: &Step) -> HashSet<&'a Kind> {
+        let decides = |part| match part {
+            Part::Each | Part::When | Part::Name | Part::Namespace => true,
+            Part::Body | Part::Metadata | Part::Selector | Part::Ready | Part::OutcomeTest => false,
+        };
+        let mut paths: Vec<&Path> = self.rule.reads_of(step, decides).collect();
         let (mut visited, mut kinds) = (HashSet::new(), HashSet::new());
         while let Some(path) = paths.pop() {
             let source =

@@ -74,7 +74,7 @@ impl<'a> Pass<'a> {
         let made = self.made_by(reader, &step.name, child, |object| self.is_unwanted(object));
         let confirmed = made.and_then(|made| {
             if made.ours.iter().any(|object| self.written(&object.key(), WriteKind::Remove).is_none()) {
-                self.confirm_lookups(Some(at), step, child)?;
+                self.confirm_lookups(Some(at), step)?;
             }
             Ok(made)
         });

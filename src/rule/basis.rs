@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use super::parts::Expression;
 use super::reader::given;
-use super::{Child, PerStep, Rule, Step, StepId, StepKind};
-use crate::expr::{Path, Root, Segment, Test, Tree, sha256_hex};
+use super::{Part, PerStep, Rule, Step, StepId, StepKind};
+use crate::expr::{Path, Root, Segment, sha256_hex};
 use crate::yaml::Node;
 
 const DIGEST_DIGITS: usize = 12;
@@ -37,7 +38,7 @@ pub fn link(rule: &mut Rule) {
         path.iter().fold(node, |node, key| given(node?, key)).map(Node::to_value)
     };
     let texts = rule.steps.map(|step| digest(&json!(text(node(step), &[]))));
-    let bases = |step: &Step, child: &Child| {
+    let bases = |step: &Step| {
         let node = node(step);
         let existence: [&[&str]; 6] = [
             &["when"],
@@ -47,17 +48,15 @@ pub fn link(rule: &mut Rule) {
             &["template", "metadata", "name"],
             &["template", "metadata", "namespace"],
         ];
-        let trees = step.each.iter().chain(&child.owns).chain(&child.place.namespace).chain([&child.name]);
-        let paths = trees.flat_map(Tree::reads).chain(step.when.iter().flat_map(Test::reads));
+        let paths = ranked(rule, step, existence_rank).flat_map(Expression::reads);
         let existence = basis(rule, &texts, json!(existence.map(|path| text(node, path))), paths.collect());
 
         let content =
             [(node, "each"), (node, "as"), (node, "template"), (spec, "labels"), (spec, "annotations")];
-        let trees = step.each.iter().chain(&rule.labels).chain(&rule.annotations).chain([&child.template]);
-        let paths = trees.flat_map(Tree::lasting_reads).collect();
+        let paths = ranked(rule, step, content_rank).flat_map(Expression::lasting_reads).collect();
         (existence, basis(rule, &texts, json!(content.map(|(node, key)| text(node, &[key]))), paths))
     };
-    let found: Vec<(Basis, Basis)> = rule.children().map(|(step, child)| bases(step, child)).collect();
+    let found: Vec<(Basis, Basis)> = rule.children().map(|(step, _)| bases(step)).collect();
     let children = rule.steps.iter_mut().filter_map(|step| match &mut step.action {
         StepKind::Child(child) => Some(child),
         _ => None,
@@ -65,6 +64,39 @@ pub fn link(rule: &mut Rule) {
     for (child, bases) in children.zip(found) {
         (child.existence, child.content) = bases;
     }
+}
+
+/// Places a part among those that decide whether a child exists. Stored stamps depend on this order.
+fn existence_rank(part: Part) -> Option<u8> {
+    match part {
+        Part::Each => Some(0),
+        Part::Selector => Some(1),
+        Part::Namespace => Some(2),
+        Part::Name => Some(3),
+        Part::When => Some(4),
+        Part::Body | Part::Metadata | Part::Ready | Part::OutcomeTest => None,
+    }
+}
+
+/// Places a part among those that decide what a child holds. Stored stamps depend on this order too.
+fn content_rank(part: Part) -> Option<u8> {
+    match part {
+        Part::Each => Some(0),
+        Part::Metadata => Some(1),
+        Part::Body => Some(2),
+        Part::When | Part::Name | Part::Namespace | Part::Selector | Part::Ready | Part::OutcomeTest => None,
+    }
+}
+
+fn ranked<'a>(
+    rule: &'a Rule,
+    step: &'a Step,
+    rank: fn(Part) -> Option<u8>,
+) -> impl Iterator<Item = Expression<'a>> {
+    let mut ranked: Vec<_> =
+        rule.expressions_of(step).filter_map(|(part, expression)| Some((rank(part)?, expression))).collect();
+    ranked.sort_by_key(|(rank, _)| *rank);
+    ranked.into_iter().map(|(_, expression)| expression)
 }
 
 /// Follows `open` through every step that it reads. `texts` has a hash of each step's text.

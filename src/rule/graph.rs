@@ -30,16 +30,8 @@ pub fn link(reader: &mut Reader, rule: &mut Rule) {
 impl Rule {
     /// The steps that this one reads, names in `after`, or is guarded by.
     pub fn dependencies(&self, step: &Step) -> BTreeSet<StepId> {
-        let read = self.inputs(step).into_iter().filter_map(|path| self.step_of(path));
+        let read = self.reads_of(step, |_| true).filter_map(|path| self.step_of(path));
         read.chain(step.after.iter().chain(&step.guards).copied()).collect()
-    }
-
-    fn inputs<'a>(&'a self, step: &'a Step) -> Vec<&'a Path> {
-        let mut paths = step.reads();
-        if step.section == Section::Children {
-            paths.extend(self.labels.iter().chain(&self.annotations).flat_map(Tree::reads));
-        }
-        paths
     }
 }
 

@@ -1,6 +1,6 @@
 //! Lists the paths that each part of a rule reads.
 
-use super::{Case, Rule, Step, StepKind};
+use super::{Case, Rule, Step};
 use crate::expr::{Path, Query, Test, Tree};
 
 #[derive(Default)]
@@ -73,20 +73,9 @@ impl Step {
 
     pub fn all_reads(&self) -> Reads<'_> {
         let mut reads = Reads::default();
-        reads.tests(&self.when).trees(&self.each).tests(&self.ready);
-        match &self.action {
-            StepKind::Var(tree) => reads.trees([tree]),
-            StepKind::Lookup(lookup) => {
-                reads.trees(&lookup.place.namespace).trees(&lookup.name).trees(&lookup.selector)
-            }
-            StepKind::Check(check) => {
-                reads.tests([&check.require]).trees(&check.reason).trees(&check.message)
-            }
-            StepKind::Call(call) => reads.trees([&call.arguments]).tests(&call.tolerate),
-            StepKind::Child(child) => {
-                reads.trees([&child.template]).trees(&child.owns).tests(&child.replace_when)
-            }
-        };
+        for (_, expression) in self.expressions().filter(|(part, _)| !self.repeats(*part)) {
+            reads.add(expression.reads(), expression.presence_tests());
+        }
         reads
     }
 }

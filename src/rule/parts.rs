@@ -1,0 +1,172 @@
+//! Lists the expressions of a step, once.
+//!
+//! The dependency graph, the schema check, the stamps and the render cache each need some of a step's
+//! expressions. The patterns here name every field, so a new field does not compile until it is listed or
+//! passed over. Each user picks its expressions by a match on [`Part`] that has no catch-all arm, so a new part
+//! does not compile until each of them has decided on it.
+
+use super::{Call, Check, Child, Lookup, Place, Rule, Step, StepKind};
+use crate::expr::{Path, Test, Tree};
+
+/// What an expression does in its step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    When,
+    Each,
+    Ready,
+    /// This is a var's value, a check's test and texts, a call's arguments, or a child's template.
+    Body,
+    Name,
+    Namespace,
+    /// This is a lookup's `selector`, or a child's `owns`.
+    Selector,
+    /// This is a call's `tolerate`, or a child's `replaceWhen`.
+    OutcomeTest,
+    /// This is the rule's `labels` or `annotations`, which go into every child.
+    Metadata,
+}
+
+#[derive(Clone, Copy)]
+pub enum Expression<'a> {
+    Tree(&'a Tree),
+    Test(&'a Test),
+}
+
+impl<'a> Expression<'a> {
+    pub fn reads(self) -> &'a [Path] {
+        match self {
+            Self::Tree(tree) => tree.reads(),
+            Self::Test(test) => test.reads(),
+        }
+    }
+
+    /// Leaves out what is read under `$once`, which cannot change a live child.
+    pub fn lasting_reads(self) -> Vec<&'a Path> {
+        match self {
+            Self::Tree(tree) => tree.lasting_reads().collect(),
+            Self::Test(test) => test.reads().iter().collect(),
+        }
+    }
+
+    pub fn presence_tests(self) -> &'a [Path] {
+        match self {
+            Self::Tree(tree) => tree.presence_tests(),
+            Self::Test(test) => test.presence_tests(),
+        }
+    }
+}
+
+type Listed<'a> = (Part, Expression<'a>);
+
+fn tree<'a>(part: Part, tree: impl Into<Option<&'a Tree>>) -> Option<Listed<'a>> {
+    Some((part, Expression::Tree(tree.into()?)))
+}
+
+fn test<'a>(part: Part, test: impl Into<Option<&'a Test>>) -> Option<Listed<'a>> {
+    Some((part, Expression::Test(test.into()?)))
+}
+
+impl Step {
+    /// Lists the expressions that are written in this step. Stored stamps depend on their order.
+    pub fn expressions(&self) -> impl Iterator<Item = Listed<'_>> {
+        let Self {
+            when,
+            each,
+            ready,
+            action,
+            section: _,
+            name: _,
+            id: _,
+            span: _,
+            digest: _,
+            item: _,
+            after: _,
+            guards: _,
+            during: _,
+        } = self;
+        let common = [test(Part::When, when), tree(Part::Each, each), test(Part::Ready, ready)];
+        common.into_iter().chain(action.expressions()).flatten()
+    }
+
+    /// A child's name and namespace are compiled twice: by themselves, and as parts of its template.
+    pub(super) fn repeats(&self, part: Part) -> bool {
+        matches!(self.action, StepKind::Child(_)) && matches!(part, Part::Name | Part::Namespace)
+    }
+}
+
+impl StepKind {
+    fn expressions(&self) -> Vec<Option<Listed<'_>>> {
+        match self {
+            Self::Var(value) => vec![tree(Part::Body, value)],
+            Self::Lookup(Lookup { place, name, selector, optional: _ }) => {
+                vec![place.expression(), tree(Part::Name, name), tree(Part::Selector, selector)]
+            }
+            Self::Check(Check { require, reason, message }) => {
+                vec![test(Part::Body, require), tree(Part::Body, reason), tree(Part::Body, message)]
+            }
+            Self::Call(Call {
+                arguments,
+                tolerate,
+                connector: _,
+                keys: _,
+                timeout: _,
+                partial: _,
+                every: _,
+                read_only: _,
+            }) => {
+                vec![tree(Part::Body, arguments), test(Part::OutcomeTest, tolerate)]
+            }
+            Self::Child(child) => {
+                let Child {
+                    template,
+                    owns,
+                    replace_when,
+                    place,
+                    name,
+                    adopt: _,
+                    recreate: _,
+                    orphan: _,
+                    update: _,
+                    protect: _,
+                    existence: _,
+                    content: _,
+                } = &**child;
+                vec![
+                    tree(Part::Body, template),
+                    tree(Part::Selector, owns),
+                    test(Part::OutcomeTest, replace_when),
+                    place.expression(),
+                    tree(Part::Name, name),
+                ]
+            }
+        }
+    }
+}
+
+impl Place {
+    fn expression(&self) -> Option<Listed<'_>> {
+        let Self { namespace, kind: _, reach: _ } = self;
+        tree(Part::Namespace, namespace)
+    }
+}
+
+impl Rule {
+    /// Lists every expression that running this step evaluates, which for a child includes the rule's metadata.
+    pub fn expressions_of<'a>(&'a self, step: &'a Step) -> impl Iterator<Item = Listed<'a>> {
+        let is_child = matches!(step.action, StepKind::Child(_));
+        let shared =
+            [&self.labels, &self.annotations].map(|map| tree(Part::Metadata, map).filter(|_| is_child));
+        step.expressions().chain(shared.into_iter().flatten())
+    }
+
+    /// Lists the paths that are read by those parts of a step that `wanted` accepts.
+    pub fn reads_of<'a>(
+        &'a self,
+        step: &'a Step,
+        wanted: fn(Part) -> bool,
+    ) -> impl Iterator<Item = &'a Path> {
+        self.expressions_of(step)
+            .filter(move |(part, _)| wanted(*part))
+            .flat_map(|(_, expression)| expression.reads())
+    }
+}
