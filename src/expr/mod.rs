@@ -22,7 +22,7 @@ mod value;
 pub use compiler::Context;
 pub use helpers::sha256_hex;
 pub use jsonpath::{Query, Test};
-pub use outline::Outline;
+pub use outline::{Outline, Returns};
 pub use path::{Path, Segment};
 pub use root::Root;
 pub use run::{MAX_ELEMENTS, Scope, Stop};

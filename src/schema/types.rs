@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::model::{Fields, Schema};
 use super::{Catalog, in_spec};
-use crate::expr::{Outline, Path, Root, Segment, Tree};
+use crate::expr::{Outline, Path, Returns, Root, Segment, Tree};
 use crate::object::Kind;
 use crate::rule::{Case, Rule, Section, Step, StepId, StepKind};
 use crate::yaml::{Data, Entry, Node};
@@ -184,39 +184,37 @@ impl<'a> Types<'a> {
                 }
                 _ => follow(path),
             },
-            Outline::Call(helper, arguments) => self.result(helper, arguments, locals),
+            Outline::Call(returns, arguments) => self.result(*returns, arguments, locals),
         }
     }
 
-    fn result(&self, helper: &str, arguments: &[Outline], locals: &Locals) -> Schema {
+    fn result(&self, returns: Returns, arguments: &[Outline], locals: &Locals) -> Schema {
         let subject = || arguments.first().map(|subject| self.outlined(subject, locals));
         let one_of = |choices: &[Outline]| {
             let choices = choices.iter().map(|choice| self.outlined(choice, locals));
             choices.reduce(|one, other| one.either(&other)).unwrap_or(Schema::Any)
         };
-        match (helper, arguments) {
-            ("default", [_, fallback]) if is_empty(fallback) => match (subject(), one_of(arguments)) {
-                (Some(subject), Schema::List(_) | Schema::Map(_)) => subject,
-                _ => Schema::Any,
-            },
-            ("default" | "coalesce", choices) | ("ternary", [_, choices @ ..]) => one_of(choices),
-            ("required" | "sort" | "reverse" | "unique" | "where", _) => subject().unwrap_or(Schema::Any),
-            ("first" | "last", _) => element_of(subject()),
-            ("len" | "int" | "adler32", _) => Schema::Integer,
-            ("split" | "keys", _) => Schema::list(Schema::Text),
-            ("list" | "range" | "values" | "pluck" | "flatten" | "compact", _) => Schema::list(Schema::Any),
-            ("dict" | "pick" | "omit" | "merge" | "groupBy" | "indexBy", _) => Schema::any_map(),
-            _ if TESTING_HELPERS.split(' ').any(|name| name == helper) => Schema::Boolean,
-            _ if TEXT_HELPERS.split(' ').any(|name| name == helper) => Schema::Text,
-            _ => Schema::Any,
+        match returns {
+            Returns::SubjectOrFallback if matches!(arguments, [_, fallback] if is_empty(fallback)) => {
+                match (subject(), one_of(arguments)) {
+                    (Some(subject), Schema::List(_) | Schema::Map(_)) => subject,
+                    _ => Schema::Any,
+                }
+            }
+            Returns::SubjectOrFallback | Returns::AnyArgument => one_of(arguments),
+            Returns::Branch => one_of(arguments.get(1..).unwrap_or_default()),
+            Returns::Subject => subject().unwrap_or(Schema::Any),
+            Returns::Element => element_of(subject()),
+            Returns::Text => Schema::Text,
+            Returns::Boolean => Schema::Boolean,
+            Returns::Integer => Schema::Integer,
+            Returns::List => Schema::list(Schema::Any),
+            Returns::TextList => Schema::list(Schema::Text),
+            Returns::Map => Schema::any_map(),
+            Returns::Any => Schema::Any,
         }
     }
 }
-
-const TESTING_HELPERS: &str =
-    "and or not eq ne lt le gt ge isDuration isYaml startsWith endsWith contains matches hasKey";
-const TEXT_HELPERS: &str = "string upper lower trim trimPrefix trimSuffix replace join truncate quote indent \
-    regexFind regexReplace b64enc b64dec urlEncode toJson toYaml sha256 shorten random typeOf addDuration";
 
 fn call(item: Option<Schema>) -> Schema {
     let error = Schema::object([("code", Schema::Text), ("message", Schema::Text)]);
@@ -231,7 +229,7 @@ fn element_of(list: Option<Schema>) -> Schema {
 
 fn is_empty(outline: &Outline) -> bool {
     match outline {
-        Outline::Call("dict" | "list", arguments) => arguments.is_empty(),
+        Outline::Call(Returns::Map | Returns::List, arguments) => arguments.is_empty(),
         Outline::Literal(value) => *value == serde_json::json!([]) || *value == serde_json::json!({}),
         _ => false,
     }

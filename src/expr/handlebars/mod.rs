@@ -74,7 +74,7 @@ impl Expr {
             Expr::Literal(value) => Outline::Literal(value.clone()),
             Expr::Read(read) => read.source.clone().map_or(Outline::Unknown, Outline::Path),
             Expr::Call(call) => {
-                Outline::Call(call.helper.name, call.arguments.iter().map(Expr::outline).collect())
+                Outline::Call(call.helper.returns, call.arguments.iter().map(Expr::outline).collect())
             }
         }
     }

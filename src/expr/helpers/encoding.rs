@@ -7,24 +7,24 @@ use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use serde_json::Value;
 
 use super::Body::{Pure, Random};
-use super::{Arguments, Helper, Outcome, helper};
+use super::{Arguments, Helper, Outcome, Returns, helper};
 use crate::expr::value::weight;
 use crate::yaml;
 
 #[rustfmt::skip]
 pub(super) static HELPERS: &[Helper] = &[
-    helper("b64enc text", (1, 1), "In standard base64.", Pure(|given| Ok(STANDARD.encode(given.text(0)?.as_bytes()).into()))),
-    helper("b64dec text", (1, 1), "The UTF-8 text that standard base64 encodes.", Pure(b64dec)),
-    helper("urlEncode text", (1, 1), "Percent-encoded, for one path segment or query value.", Pure(url_encode)),
-    helper("toJson value", (1, 1), "As JSON on one line, with sorted keys.", Pure(|given| Ok(given.get(0).to_string().into()))),
-    helper("fromJson text", (1, 1), "The value that JSON text holds.", Pure(from_json)),
-    helper("toYaml value", (1, 1), "As YAML, with sorted keys and a final line break.", Pure(|given| Ok(yaml::to_string(given.get(0)).into()))),
-    helper("fromYaml text", (1, 1), "The value that one YAML document holds.", Pure(from_yaml)),
-    helper("isYaml text", (1, 1), "Whether `fromYaml` can read the text.", Pure(|given| Ok(yaml::from_str(&given.text(0)?).is_ok().into()))),
-    helper("sha256 value", (1, 1), "The SHA-256 of text, or of the JSON of a list or a map, in hexadecimal.", Pure(sha256)),
-    helper("adler32 text", (1, 1), "The Adler-32 checksum, as a number.", Pure(|given| Ok(adler2::adler32_slice(given.text(0)?.as_bytes()).into()))),
-    helper("shorten name [bytes]", (1, 2), "The name if it fits in that many bytes (or 63); or else its start, `-` and 8 digits of its SHA-256.", Pure(shorten_name)),
-    helper("random length", (1, 1), "That many random letters and digits. Only inside `$once`.", Random),
+    helper("b64enc text", (1, 1), Returns::Text, "In standard base64.", Pure(|given| Ok(STANDARD.encode(given.text(0)?.as_bytes()).into()))),
+    helper("b64dec text", (1, 1), Returns::Text, "The UTF-8 text that standard base64 encodes.", Pure(b64dec)),
+    helper("urlEncode text", (1, 1), Returns::Text, "Percent-encoded, for one path segment or query value.", Pure(url_encode)),
+    helper("toJson value", (1, 1), Returns::Text, "As JSON on one line, with sorted keys.", Pure(|given| Ok(given.get(0).to_string().into()))),
+    helper("fromJson text", (1, 1), Returns::Any, "The value that JSON text holds.", Pure(from_json)),
+    helper("toYaml value", (1, 1), Returns::Text, "As YAML, with sorted keys and a final line break.", Pure(|given| Ok(yaml::to_string(given.get(0)).into()))),
+    helper("fromYaml text", (1, 1), Returns::Any, "The value that one YAML document holds.", Pure(from_yaml)),
+    helper("isYaml text", (1, 1), Returns::Boolean, "Whether `fromYaml` can read the text.", Pure(|given| Ok(yaml::from_str(&given.text(0)?).is_ok().into()))),
+    helper("sha256 value", (1, 1), Returns::Text, "The SHA-256 of text, or of the JSON of a list or a map, in hexadecimal.", Pure(sha256)),
+    helper("adler32 text", (1, 1), Returns::Integer, "The Adler-32 checksum, as a number.", Pure(|given| Ok(adler2::adler32_slice(given.text(0)?.as_bytes()).into()))),
+    helper("shorten name [bytes]", (1, 2), Returns::Text, "The name if it fits in that many bytes (or 63); or else its start, `-` and 8 digits of its SHA-256.", Pure(shorten_name)),
+    helper("random length", (1, 1), Returns::Text, "That many random letters and digits. Only inside `$once`.", Random),
 ];
 
 const HASH_DIGITS: usize = 8;

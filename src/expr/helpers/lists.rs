@@ -6,26 +6,26 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::Value;
 
 use super::Body::{Glance, Pure, Select, Total};
-use super::{Arguments, Helper, MANY, Outcome, helper};
+use super::{Arguments, Helper, MANY, Outcome, Returns, helper};
 use crate::expr::MAX_ELEMENTS;
 use crate::expr::value::{as_text, describe, element, equal, order};
 
 #[rustfmt::skip]
 pub(super) static HELPERS: &[Helper] = &[
-    helper("list value…", (0, MANY), "A list of the arguments that are not missing.", Total(|given| Ok(given.iter().filter(|value| !value.is_null()).cloned().collect()))),
-    helper("range [start] end", (1, 2), "The integers from `start` (or 0) up to but not including `end`.", Pure(range)),
-    helper("first list", (1, 1), "The first element. Missing if there is none.", Select(|list, given| end(list, given, 0))),
-    helper("last list", (1, 1), "The last element. Missing if there is none.", Select(|list, given| end(list, given, -1))),
-    helper("slice list start [end]", (2, 3), "The elements, or the characters of text, from `start` up to `end`. Negative counts from the end.", Glance(slice)),
-    helper("sort list [path]", (1, 2), "Texts or numbers in order; or elements in the order of a field, those without it first.", Pure(sort)),
-    helper("reverse list", (1, 1), "Last to first.", Pure(|given| Ok(given.list(0)?.iter().rev().cloned().collect()))),
-    helper("unique list", (1, 1), "Without repeats, keeping the first of each.", Pure(unique)),
-    helper("flatten list", (1, 1), "With the elements of inner lists in their place, at any depth.", Pure(flatten)),
-    helper("compact list", (1, 1), "Without null and `\"\"`.", Pure(compact)),
-    helper("pluck list path", (2, 2), "That field of each element that has it.", Pure(pluck)),
-    helper("where list path value", (3, 3), "The elements whose field equals the value.", Pure(select_where)),
-    helper("groupBy list path", (2, 2), "A map from each value of the field to the list of elements that have it.", Pure(group_by)),
-    helper("indexBy list path", (2, 2), "A map from each value of the field to the last element that has it.", Pure(index_by)),
+    helper("list value…", (0, MANY), Returns::List, "A list of the arguments that are not missing.", Total(|given| Ok(given.iter().filter(|value| !value.is_null()).cloned().collect()))),
+    helper("range [start] end", (1, 2), Returns::List, "The integers from `start` (or 0) up to but not including `end`.", Pure(range)),
+    helper("first list", (1, 1), Returns::Element, "The first element. Missing if there is none.", Select(|list, given| end(list, given, 0))),
+    helper("last list", (1, 1), Returns::Element, "The last element. Missing if there is none.", Select(|list, given| end(list, given, -1))),
+    helper("slice list start [end]", (2, 3), Returns::Any, "The elements, or the characters of text, from `start` up to `end`. Negative counts from the end.", Glance(slice)),
+    helper("sort list [path]", (1, 2), Returns::Subject, "Texts or numbers in order; or elements in the order of a field, those without it first.", Pure(sort)),
+    helper("reverse list", (1, 1), Returns::Subject, "Last to first.", Pure(|given| Ok(given.list(0)?.iter().rev().cloned().collect()))),
+    helper("unique list", (1, 1), Returns::Subject, "Without repeats, keeping the first of each.", Pure(unique)),
+    helper("flatten list", (1, 1), Returns::List, "With the elements of inner lists in their place, at any depth.", Pure(flatten)),
+    helper("compact list", (1, 1), Returns::List, "Without null and `\"\"`.", Pure(compact)),
+    helper("pluck list path", (2, 2), Returns::List, "That field of each element that has it.", Pure(pluck)),
+    helper("where list path value", (3, 3), Returns::Subject, "The elements whose field equals the value.", Pure(select_where)),
+    helper("groupBy list path", (2, 2), Returns::Map, "A map from each value of the field to the list of elements that have it.", Pure(group_by)),
+    helper("indexBy list path", (2, 2), Returns::Map, "A map from each value of the field to the last element that has it.", Pure(index_by)),
 ];
 
 fn range(given: &Arguments) -> Outcome {

@@ -5,26 +5,26 @@ use std::cmp::Ordering;
 use serde_json::Value;
 
 use super::Body::{Fail, Fallback, Logic, Pure, Required, Ternary, Total};
-use super::{Arguments, Helper, MANY, Outcome, helper};
+use super::{Arguments, Helper, MANY, Outcome, Returns, helper};
 use crate::expr::value::{describe, equal, order};
 
 #[rustfmt::skip]
 pub(super) static HELPERS: &[Helper] = &[
-    helper("default value fallback…", (2, MANY), "The first argument that is not missing or null.", Fallback(|value| !value.is_null())),
-    helper("coalesce value fallback…", (2, MANY), "The first argument that is not missing, null, `0` or `\"\"`, or else the last.", Fallback(is_set)),
-    helper("ternary test then else", (3, 3), "`then` if the test is true, or else `else`.", Ternary),
-    helper("and a b…", (2, MANY), "Whether every argument is true.", Logic { stop_at: false, gives: false }),
-    helper("or a b…", (2, MANY), "Whether any argument is true.", Logic { stop_at: true, gives: true }),
-    helper("not a", (1, 1), "Whether the argument is false.", Logic { stop_at: true, gives: false }),
-    helper("eq a b", (2, 2), "Whether two values are equal. Missing equals null.", Total(|given| Ok(equal(given.get(0), given.get(1)).into()))),
-    helper("ne a b", (2, 2), "Whether two values differ.", Total(|given| Ok((!equal(given.get(0), given.get(1))).into()))),
-    helper("lt a b", (2, 2), "`a < b`, for two numbers or two texts.", Pure(|given| compare(given, Ordering::is_lt))),
-    helper("le a b", (2, 2), "`a <= b`.", Pure(|given| compare(given, Ordering::is_le))),
-    helper("gt a b", (2, 2), "`a > b`.", Pure(|given| compare(given, Ordering::is_gt))),
-    helper("ge a b", (2, 2), "`a >= b`.", Pure(|given| compare(given, Ordering::is_ge))),
-    helper("typeOf value", (1, 1), "`null`, `boolean`, `number`, `string`, `list` or `map`.", Total(type_of)),
-    helper("required value message", (2, 2), "The value; if it is missing, fails with the message.", Required),
-    helper("fail message", (1, 1), "Fails with the message.", Fail),
+    helper("default value fallback…", (2, MANY), Returns::SubjectOrFallback, "The first argument that is not missing or null.", Fallback(|value| !value.is_null())),
+    helper("coalesce value fallback…", (2, MANY), Returns::AnyArgument, "The first argument that is not missing, null, `0` or `\"\"`, or else the last.", Fallback(is_set)),
+    helper("ternary test then else", (3, 3), Returns::Branch, "`then` if the test is true, or else `else`.", Ternary),
+    helper("and a b…", (2, MANY), Returns::Boolean, "Whether every argument is true.", Logic { stop_at: false, gives: false }),
+    helper("or a b…", (2, MANY), Returns::Boolean, "Whether any argument is true.", Logic { stop_at: true, gives: true }),
+    helper("not a", (1, 1), Returns::Boolean, "Whether the argument is false.", Logic { stop_at: true, gives: false }),
+    helper("eq a b", (2, 2), Returns::Boolean, "Whether two values are equal. Missing equals null.", Total(|given| Ok(equal(given.get(0), given.get(1)).into()))),
+    helper("ne a b", (2, 2), Returns::Boolean, "Whether two values differ.", Total(|given| Ok((!equal(given.get(0), given.get(1))).into()))),
+    helper("lt a b", (2, 2), Returns::Boolean, "`a < b`, for two numbers or two texts.", Pure(|given| compare(given, Ordering::is_lt))),
+    helper("le a b", (2, 2), Returns::Boolean, "`a <= b`.", Pure(|given| compare(given, Ordering::is_le))),
+    helper("gt a b", (2, 2), Returns::Boolean, "`a > b`.", Pure(|given| compare(given, Ordering::is_gt))),
+    helper("ge a b", (2, 2), Returns::Boolean, "`a >= b`.", Pure(|given| compare(given, Ordering::is_ge))),
+    helper("typeOf value", (1, 1), Returns::Text, "`null`, `boolean`, `number`, `string`, `list` or `map`.", Total(type_of)),
+    helper("required value message", (2, 2), Returns::Subject, "The value; if it is missing, fails with the message.", Required),
+    helper("fail message", (1, 1), Returns::Any, "Fails with the message.", Fail),
 ];
 
 fn is_set(value: &Value) -> bool {

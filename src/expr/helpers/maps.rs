@@ -6,19 +6,19 @@ use serde_json::{Map, Value};
 
 use super::Body::{Glance, Pure, Select, Total};
 use super::arguments::member;
-use super::{Arguments, Helper, MANY, Outcome, helper};
+use super::{Arguments, Helper, MANY, Outcome, Returns, helper};
 use crate::expr::value::{as_text, merge};
 
 #[rustfmt::skip]
 pub(super) static HELPERS: &[Helper] = &[
-    helper("dict key value…", (0, MANY), "A map of these pairs, without those whose value is missing.", Total(dict)),
-    helper("lookup container key…", (2, MANY), "The value under these keys or indexes, one after another.", Select(lookup)),
-    helper("hasKey map key", (2, 2), "Whether the map has the key.", Glance(|given| Ok(given.map(0)?.contains_key(&*given.text(1)?).into()))),
-    helper("keys map", (1, 1), "The keys, in order.", Pure(|given| Ok(given.map(0)?.keys().cloned().collect()))),
-    helper("values map", (1, 1), "The values, in the order of their keys.", Pure(|given| Ok(given.map(0)?.values().cloned().collect()))),
-    helper("pick map key…", (2, MANY), "Only these keys. An argument may be a list of keys.", Pure(|given| filter(given, true))),
-    helper("omit map key…", (2, MANY), "All but these keys. An argument may be a list of keys.", Pure(|given| filter(given, false))),
-    helper("merge map…", (1, MANY), "The maps merged deeply, later ones winning. Missing ones are skipped.", Total(merge_all)),
+    helper("dict key value…", (0, MANY), Returns::Map, "A map of these pairs, without those whose value is missing.", Total(dict)),
+    helper("lookup container key…", (2, MANY), Returns::Any, "The value under these keys or indexes, one after another.", Select(lookup)),
+    helper("hasKey map key", (2, 2), Returns::Boolean, "Whether the map has the key.", Glance(|given| Ok(given.map(0)?.contains_key(&*given.text(1)?).into()))),
+    helper("keys map", (1, 1), Returns::TextList, "The keys, in order.", Pure(|given| Ok(given.map(0)?.keys().cloned().collect()))),
+    helper("values map", (1, 1), Returns::List, "The values, in the order of their keys.", Pure(|given| Ok(given.map(0)?.values().cloned().collect()))),
+    helper("pick map key…", (2, MANY), Returns::Map, "Only these keys. An argument may be a list of keys.", Pure(|given| filter(given, true))),
+    helper("omit map key…", (2, MANY), Returns::Map, "All but these keys. An argument may be a list of keys.", Pure(|given| filter(given, false))),
+    helper("merge map…", (1, MANY), Returns::Map, "The maps merged deeply, later ones winning. Missing ones are skipped.", Total(merge_all)),
 ];
 
 fn dict(given: &Arguments) -> Outcome {

@@ -11,6 +11,8 @@ mod text;
 use regex::Regex;
 use serde_json::Value;
 
+use super::Returns;
+
 pub(super) use arguments::Arguments;
 pub use encoding::sha256_hex;
 #[cfg(test)]
@@ -26,6 +28,7 @@ pub(super) struct Helper {
     pub name: &'static str,
     /// The fewest and the most arguments.
     pub arity: (usize, usize),
+    pub returns: Returns,
     pub usage: &'static str,
     pub doc: &'static str,
     pub body: Body,
@@ -57,12 +60,18 @@ pub(super) enum Body {
 }
 
 /// A table row. The name is the first word of the usage.
-const fn helper(usage: &'static str, arity: (usize, usize), doc: &'static str, body: Body) -> Helper {
+const fn helper(
+    usage: &'static str,
+    arity: (usize, usize),
+    returns: Returns,
+    doc: &'static str,
+    body: Body,
+) -> Helper {
     let mut length = 0;
     while length < usage.len() && usage.as_bytes()[length] != b' ' {
         length += 1;
     }
-    Helper { name: usage.split_at(length).0, arity, usage, doc, body }
+    Helper { name: usage.split_at(length).0, arity, returns, usage, doc, body }
 }
 
 pub(super) fn all() -> impl Iterator<Item = &'static Helper> {

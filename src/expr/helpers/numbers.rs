@@ -6,24 +6,24 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Number, Value};
 
 use super::Body::Pure;
-use super::{Arguments, Helper, MANY, Outcome, helper};
+use super::{Arguments, Helper, MANY, Outcome, Returns, helper};
 use crate::expr::units::{nanoseconds, parse_quantity};
 use crate::expr::value::order;
 
 #[rustfmt::skip]
 pub(super) static HELPERS: &[Helper] = &[
-    helper("add a b…", (2, MANY), "The sum.", Pure(|given| fold(given, i128::checked_add, |a, b| a + b))),
-    helper("sub a b", (2, 2), "The difference.", Pure(|given| fold(given, i128::checked_sub, |a, b| a - b))),
-    helper("mul a b…", (2, MANY), "The product.", Pure(|given| fold(given, i128::checked_mul, |a, b| a * b))),
-    helper("div a b", (2, 2), "The quotient; for two integers, rounded toward zero.", Pure(|given| fold(given, i128::checked_div, |a, b| a / b))),
-    helper("mod a b", (2, 2), "The remainder, with the sign of `a`.", Pure(|given| fold(given, i128::checked_rem, |a, b| a % b))),
-    helper("min a b…", (1, MANY), "The least of the numbers, or of one list of them.", Pure(|given| extreme(given, Ordering::Less))),
-    helper("max a b…", (1, MANY), "The greatest of the numbers, or of one list of them.", Pure(|given| extreme(given, Ordering::Greater))),
-    helper("int value", (1, 1), "A number or its text as an integer, rounded toward zero.", Pure(int)),
-    helper("isDuration value", (1, 1), "Whether the value is a duration as Go writes it, such as `1h30m` or `-1.5s`.", Pure(is_duration)),
-    helper("seconds duration", (1, 1), "The seconds in a duration.", Pure(|given| tidy(duration(given, 0)?.as_secs_f64()))),
-    helper("addDuration time duration", (2, 2), "An RFC 3339 time moved by a duration, in UTC.", Pure(add_duration)),
-    helper("quantity value", (1, 1), "The number that a quantity such as `500m` or `1Gi` stands for.", Pure(quantity)),
+    helper("add a b…", (2, MANY), Returns::Any, "The sum.", Pure(|given| fold(given, i128::checked_add, |a, b| a + b))),
+    helper("sub a b", (2, 2), Returns::Any, "The difference.", Pure(|given| fold(given, i128::checked_sub, |a, b| a - b))),
+    helper("mul a b…", (2, MANY), Returns::Any, "The product.", Pure(|given| fold(given, i128::checked_mul, |a, b| a * b))),
+    helper("div a b", (2, 2), Returns::Any, "The quotient; for two integers, rounded toward zero.", Pure(|given| fold(given, i128::checked_div, |a, b| a / b))),
+    helper("mod a b", (2, 2), Returns::Any, "The remainder, with the sign of `a`.", Pure(|given| fold(given, i128::checked_rem, |a, b| a % b))),
+    helper("min a b…", (1, MANY), Returns::Any, "The least of the numbers, or of one list of them.", Pure(|given| extreme(given, Ordering::Less))),
+    helper("max a b…", (1, MANY), Returns::Any, "The greatest of the numbers, or of one list of them.", Pure(|given| extreme(given, Ordering::Greater))),
+    helper("int value", (1, 1), Returns::Integer, "A number or its text as an integer, rounded toward zero.", Pure(int)),
+    helper("isDuration value", (1, 1), Returns::Boolean, "Whether the value is a duration as Go writes it, such as `1h30m` or `-1.5s`.", Pure(is_duration)),
+    helper("seconds duration", (1, 1), Returns::Any, "The seconds in a duration.", Pure(|given| tidy(duration(given, 0)?.as_secs_f64()))),
+    helper("addDuration time duration", (2, 2), Returns::Text, "An RFC 3339 time moved by a duration, in UTC.", Pure(add_duration)),
+    helper("quantity value", (1, 1), Returns::Any, "The number that a quantity such as `500m` or `1Gi` stands for.", Pure(quantity)),
 ];
 
 const OUT_OF_RANGE: &str = "the result is too large, or the divisor is zero";

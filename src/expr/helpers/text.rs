@@ -7,32 +7,32 @@ use serde_json::Value;
 
 use super::Body::{Glance, Pattern, Pure};
 use super::arguments::afford;
-use super::{Arguments, Helper, MANY, Outcome, helper};
+use super::{Arguments, Helper, MANY, Outcome, Returns, helper};
 use crate::expr::value::{NODE_BYTES, as_text, describe, equal};
 
 #[rustfmt::skip]
 pub(super) static HELPERS: &[Helper] = &[
-    helper("concat a b…", (1, MANY), "Texts, or lists, end to end.", Pure(concat)),
-    helper("string value", (1, 1), "A number or a boolean as text.", Pure(|given| Ok(given.text(0)?.into()))),
-    helper("len value", (1, 1), "The bytes of text, the elements of a list or the keys of a map.", Glance(len)),
-    helper("upper text", (1, 1), "In upper case.", Pure(|given| Ok(given.text(0)?.to_uppercase().into()))),
-    helper("lower text", (1, 1), "In lower case.", Pure(|given| Ok(given.text(0)?.to_lowercase().into()))),
-    helper("trim text", (1, 1), "Without white space at either end.", Pure(|given| Ok(given.text(0)?.trim().into()))),
-    helper("trimPrefix text prefix", (2, 2), "Without that start, if it is there.", Pure(|given| pair(given, |text, start| text.strip_prefix(start).unwrap_or(text).into()))),
-    helper("trimSuffix text suffix", (2, 2), "Without that end, if it is there.", Pure(|given| pair(given, |text, end| text.strip_suffix(end).unwrap_or(text).into()))),
-    helper("startsWith text prefix", (2, 2), "Whether the text starts so.", Pure(|given| pair(given, |text, start| text.starts_with(start).into()))),
-    helper("endsWith text suffix", (2, 2), "Whether the text ends so.", Pure(|given| pair(given, |text, end| text.ends_with(end).into()))),
-    helper("isIP text", (1, 1), "Whether the text is an IPv4 or IPv6 address.", Pure(|given| Ok(given.text(0)?.parse::<IpAddr>().is_ok().into()))),
-    helper("contains whole part", (2, 2), "Whether text holds that text, or a list that element.", Pure(contains)),
-    helper("replace text old new", (3, 3), "With every `old` replaced.", Pure(replace)),
-    helper("split text separator", (2, 2), "The list of parts. Empty text gives `[]`.", Pure(split)),
-    helper("join list separator", (2, 2), "The elements as one text.", Pure(join)),
-    helper("truncate text bytes", (2, 2), "At most that many bytes, never ending inside a character.", Pure(truncate)),
-    helper("quote text", (1, 1), "In double quotes, escaped as in JSON.", Pure(|given| Ok(Value::from(given.text(0)?).to_string().into()))),
-    helper("indent text spaces", (2, 2), "With that many spaces before each line that is not empty.", Pure(indent)),
-    helper("matches text regex", (2, 2), "Whether the expression matches any part of the text.", Pattern(|given, regex| Ok(regex.is_match(&given.text(0)?).into()))),
-    helper("regexFind text regex", (2, 2), "The first match's first group, or all of it if there is no group. Missing if there is no match.", Pattern(regex_find)),
-    helper("regexReplace text regex new", (3, 3), "With every match replaced. `${1}` in `new` is the first group.", Pattern(regex_replace)),
+    helper("concat a b…", (1, MANY), Returns::Any, "Texts, or lists, end to end.", Pure(concat)),
+    helper("string value", (1, 1), Returns::Text, "A number or a boolean as text.", Pure(|given| Ok(given.text(0)?.into()))),
+    helper("len value", (1, 1), Returns::Integer, "The bytes of text, the elements of a list or the keys of a map.", Glance(len)),
+    helper("upper text", (1, 1), Returns::Text, "In upper case.", Pure(|given| Ok(given.text(0)?.to_uppercase().into()))),
+    helper("lower text", (1, 1), Returns::Text, "In lower case.", Pure(|given| Ok(given.text(0)?.to_lowercase().into()))),
+    helper("trim text", (1, 1), Returns::Text, "Without white space at either end.", Pure(|given| Ok(given.text(0)?.trim().into()))),
+    helper("trimPrefix text prefix", (2, 2), Returns::Text, "Without that start, if it is there.", Pure(|given| pair(given, |text, start| text.strip_prefix(start).unwrap_or(text).into()))),
+    helper("trimSuffix text suffix", (2, 2), Returns::Text, "Without that end, if it is there.", Pure(|given| pair(given, |text, end| text.strip_suffix(end).unwrap_or(text).into()))),
+    helper("startsWith text prefix", (2, 2), Returns::Boolean, "Whether the text starts so.", Pure(|given| pair(given, |text, start| text.starts_with(start).into()))),
+    helper("endsWith text suffix", (2, 2), Returns::Boolean, "Whether the text ends so.", Pure(|given| pair(given, |text, end| text.ends_with(end).into()))),
+    helper("isIP text", (1, 1), Returns::Boolean, "Whether the text is an IPv4 or IPv6 address.", Pure(|given| Ok(given.text(0)?.parse::<IpAddr>().is_ok().into()))),
+    helper("contains whole part", (2, 2), Returns::Boolean, "Whether text holds that text, or a list that element.", Pure(contains)),
+    helper("replace text old new", (3, 3), Returns::Text, "With every `old` replaced.", Pure(replace)),
+    helper("split text separator", (2, 2), Returns::TextList, "The list of parts. Empty text gives `[]`.", Pure(split)),
+    helper("join list separator", (2, 2), Returns::Text, "The elements as one text.", Pure(join)),
+    helper("truncate text bytes", (2, 2), Returns::Text, "At most that many bytes, never ending inside a character.", Pure(truncate)),
+    helper("quote text", (1, 1), Returns::Text, "In double quotes, escaped as in JSON.", Pure(|given| Ok(Value::from(given.text(0)?).to_string().into()))),
+    helper("indent text spaces", (2, 2), Returns::Text, "With that many spaces before each line that is not empty.", Pure(indent)),
+    helper("matches text regex", (2, 2), Returns::Boolean, "Whether the expression matches any part of the text.", Pattern(|given, regex| Ok(regex.is_match(&given.text(0)?).into()))),
+    helper("regexFind text regex", (2, 2), Returns::Text, "The first match's first group, or all of it if there is no group. Missing if there is no match.", Pattern(regex_find)),
+    helper("regexReplace text regex new", (3, 3), Returns::Text, "With every match replaced. `${1}` in `new` is the first group.", Pattern(regex_replace)),
 ];
 
 fn pair(given: &Arguments, run: fn(&str, &str) -> Value) -> Outcome {
