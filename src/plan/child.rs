@@ -118,6 +118,8 @@ impl<'a> Pass<'a> {
             }
         }
         provenance.sentinel = self.sentinel(site, provenance.sentinel)?;
+        // A role may come to allow the sentinel, and nothing in the inputs would show that.
+        let inputs = inputs.filter(|_| provenance.sentinel.is_some() || !self.wants_sentinel(site));
         match live {
             Some(live) if is_ours && !child.update => {
                 if is_first && child.template.draws() {

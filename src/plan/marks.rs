@@ -103,10 +103,14 @@ impl<'a> Pass<'a> {
         provenance
     }
 
+    pub fn wants_sentinel(&self, site: &Site) -> bool {
+        !self.is_deleting() && site.step.needs_sentinel(!self.is_collectable(site.key))
+    }
+
     /// Makes sure of the parent's sentinel if this child needs one, and gives its name. `known` is the one
     /// that the child has on record.
     pub fn sentinel(&self, site: &Site, known: Option<String>) -> Result<Option<String>, Halt> {
-        if self.is_deleting() || !site.step.needs_sentinel(!self.is_collectable(site.key)) {
+        if !self.wants_sentinel(site) {
             return Ok(known);
         }
         let key = sentinel::key(&self.rule.name, &self.facts.parent);

@@ -36,8 +36,8 @@ pub fn compile(source: &Arc<Source>, settings: &[Setting]) -> Compiled {
             continue;
         }
         let mut reader = Reader::default();
-        let rule = rule(&mut reader, source, document, settings);
-        match rule {
+        let (rule, constants) = reader.recording(|reader| rule(reader, source, document, settings));
+        match rule.map(|rule| Rule { shared_digest: shared_digest(&rule, &constants), ..rule }) {
             Some(rule) if reader.errors.is_empty() => compiled.rules.push(Arc::new(rule)),
             Some(rule) => {
                 compiled.broken.push(rule.name.clone());
@@ -97,11 +97,7 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
             .literal(given(spec, "hashAnnotation"))
             .unwrap_or(tracking::HASH_ANNOTATION)
             .into(),
-        shared_digest: hash_of((
-            &name,
-            ["parent", "labels", "annotations", "hashAnnotation"]
-                .map(|key| given(spec, key).map(Node::to_value)),
-        )),
+        shared_digest: 0,
         status: given(spec, "status").map(|node| status::status(reader, node)),
         events: given(spec, "events").map(|node| status::events(reader, node)),
         finalizer: given(spec, "finalizer").map(|node| status::finalizer(reader, node)),
@@ -119,6 +115,22 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
     rule.reads_parent_status = rule.reads().into_iter().any(Path::reaches_parent_status);
     graph::link(reader, &mut rule);
     Some(rule)
+}
+
+/// Hashes all of a rule that could reach a child by another way than its step. A key counts unless it is named
+/// here, so a new key costs a rendering at worst.
+fn shared_digest(rule: &Rule, constants: &[Option<Value>]) -> u64 {
+    // Steps and params count where they are read, and the other two keys only observe the children.
+    let is_apart = |key: &str| {
+        Section::ALL.iter().any(|section| section.key() == key)
+            || ["params", "status", "events"].contains(&key)
+    };
+    let entries = given(&rule.document, "spec").map_or(&[][..], Node::entries).iter();
+    let texts: BTreeMap<_, _> = entries
+        .filter(|entry| !is_apart(&entry.key))
+        .map(|entry| (&entry.key, entry.value.to_value()))
+        .collect();
+    hash_of((&rule.name, texts, constants))
 }
 
 fn name(reader: &mut Reader, metadata: &Node) -> Option<String> {

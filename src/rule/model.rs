@@ -29,7 +29,7 @@ pub struct Rule {
     pub labels: Option<Tree>,
     pub annotations: Option<Tree>,
     pub hash_annotation: String,
-    /// A hash of those three, the name and `parent`: what goes into every child besides its step.
+    /// The render cache compares this hash of all that can go into a child besides its step. It is never stored.
     pub shared_digest: u64,
     /// In file order. Steps refer to each other by position in this list.
     pub steps: PerStep<Step>,
@@ -78,7 +78,7 @@ pub struct Step {
     /// `section.name`
     pub id: String,
     pub span: Span,
-    /// A hash of its name and text.
+    /// The render cache compares this hash of its name, its text and its constants. It is never stored.
     pub digest: u64,
     pub when: Option<Test>,
     pub each: Option<Tree>,

@@ -14,6 +14,8 @@ use crate::yaml::{Data, Diagnostic, Entry, Node, Span, suggest};
 pub struct Reader {
     pub errors: Vec<Diagnostic>,
     pub params: Value,
+    /// These are the values of the keys that were evaluated at load. A param can change one with no edit to its text.
+    constants: Vec<Option<Value>>,
 }
 
 /// The value of a key, unless it is absent or null.
@@ -199,13 +201,23 @@ impl Reader {
             return None;
         }
         match tree.eval(&Constants { params: &self.params, parent: &Value::Null }) {
-            Ok(value) => value,
+            Ok(value) => {
+                self.constants.push(value.clone());
+                value
+            }
             Err(Stop::Error(message)) => {
                 self.error(node.span, message, "give the param a default under `spec.params`");
                 None
             }
             Err(Stop::Blocked) => None,
         }
+    }
+
+    /// Runs `read`, and also returns the constants that it evaluated, in order.
+    pub(super) fn recording<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> (T, Vec<Option<Value>>) {
+        let outer = std::mem::take(&mut self.constants);
+        let result = read(self);
+        (result, std::mem::replace(&mut self.constants, outer))
     }
 
     pub fn constant_text(&mut self, node: Option<&Node>) -> Option<String> {

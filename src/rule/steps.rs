@@ -27,7 +27,10 @@ pub fn compile(reader: &mut Reader, spec: &Node) -> (PerStep<Step>, Positions) {
     for (position, (section, entry)) in declared.entries() {
         positions.entry(*section).or_default().insert(entry.key.clone(), position);
     }
-    let steps = declared.iter().filter_map(|&(section, entry)| step(reader, section, entry, &positions));
+    let steps = declared.iter().filter_map(|&(section, entry)| {
+        let (step, constants) = reader.recording(|reader| step(reader, section, entry, &positions));
+        Some(Step { digest: hash_of((&entry.key, entry.value.to_value(), constants)), ..step? })
+    });
     (steps.collect(), positions)
 }
 
@@ -72,7 +75,7 @@ fn step(reader: &mut Reader, section: Section, entry: &Entry, positions: &Positi
         name: entry.key.clone(),
         id: format!("{}.{}", section.key(), entry.key),
         span: entry.key_span,
-        digest: hash_of((&entry.key, entry.value.to_value())),
+        digest: 0,
         when: reader.test(given(node, "when"), locals),
         each,
         item,

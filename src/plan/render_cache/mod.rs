@@ -13,9 +13,9 @@ use serde_json::Value;
 use super::pass::Pass;
 use super::scope::Reader;
 use super::{RenderMemo, WriteKind};
-use crate::expr::{Path, Root, Segment, Tree};
+use crate::expr::{Path, Root, Segment};
 use crate::object::{Object, ObjectKey, hash_of};
-use crate::rule::{ElementId, StepId, StepKind};
+use crate::rule::{ElementId, Part, StepId, StepKind};
 
 /// All that one rendering depends on but the live object, as it was when the rendering began.
 #[derive(Clone, Copy)]
@@ -80,20 +80,9 @@ impl Pass<'_> {
         if let Some((_, hash)) = known.get().filter(|(then, _)| *then == lookups_read) {
             return hash;
         }
-        let trees = match &step.action {
-            StepKind::Var(tree) => [Some(tree), None, None, None, None],
-            StepKind::Child(child) => [
-                Some(&child.template),
-                child.owns.as_ref(),
-                step.each.as_ref(),
-                self.rule.labels.as_ref(),
-                self.rule.annotations.as_ref(),
-            ],
-            _ => return None,
-        };
         let mut hasher = DefaultHasher::new();
         step.digest.hash(&mut hasher);
-        let mut paths = trees.into_iter().flatten().flat_map(Tree::reads);
+        let mut paths = self.rule.reads_of(step, is_input);
         let hash = paths.try_for_each(|path| self.hash_path(path, &mut hasher)).map(|()| hasher.finish());
         known.set(Some((lookups_read, hash)));
         hash
@@ -151,6 +140,15 @@ impl Pass<'_> {
             None => self.step_hash(at)?.hash(hasher),
         }
         Some(())
+    }
+}
+
+/// Tells whether a cache hit spares the evaluation of this part, or relies on its result.
+fn is_input(part: Part) -> bool {
+    match part {
+        Part::Body | Part::Metadata | Part::Selector | Part::Each => true,
+        // Every pass evaluates these, hit or not.
+        Part::When | Part::Name | Part::Namespace | Part::Ready | Part::OutcomeTest => false,
     }
 }
 

@@ -1,3 +1,5 @@
+mod marks;
+
 use std::sync::Arc;
 
 use jiff::Timestamp;
