@@ -50,7 +50,14 @@ impl Marks {
             let changes: Map<_, _> = changes.map(|(key, wanted)| (key.into(), wanted.into())).collect();
             metadata.extend((!changes.is_empty()).then(|| (field.into(), changes.into())));
         }
-        if self.owner.is_some() != object.is_controlled_by(parent_uid) {
+        // The garbage collector cannot follow a reference to a version that is no longer served.
+        let is_current = |wanted: &Value| {
+            let is_same = |owner: &Value| {
+                ["uid", "controller", "apiVersion"].iter().all(|key| owner[key] == wanted[key])
+            };
+            items(&live["ownerReferences"]).iter().any(is_same)
+        };
+        if !self.owner.as_ref().map_or_else(|| !object.is_controlled_by(parent_uid), is_current) {
             let others = items(&live["ownerReferences"]).iter().filter(|owner| owner["uid"] != parent_uid);
             metadata.insert("ownerReferences".into(), others.cloned().chain(self.owner).collect());
         }

@@ -13,6 +13,21 @@ fn with_param(before: &str, key: &str) -> String {
 }
 
 #[test]
+fn owner_references_follow_a_param_that_sets_the_parents_version() {
+    for key in ["update: true", "update: false"] {
+        let rule = with_param("a.b/v1", key).replace("{apiVersion: a.b/v1,", "{apiVersion: '{{params.it}}',");
+        let mut case = Case::settled(&rule, "x");
+        case.text = case.text.replace("it: a.b/v1", "it: a.b/v2");
+        // A real server gives the same object at either version.
+        let mut parent = case.world.server.get(&super::key("a.b/v1", "A", "parent")).unwrap().value().clone();
+        parent["apiVersion"] = "a.b/v2".into();
+        case.world.pass(&case.rule(), Arc::new(parent.into()), &Script::default());
+        let child = case.child("child");
+        assert!(child.contains("a.b/v2") && !child.contains("a.b/v1"), "{key}: {child}");
+    }
+}
+
+#[test]
 fn a_param_that_sets_protect_reaches_the_provenance() {
     let mut case = Case::settled(&with_param("false", "protect: '{{params.it}}'"), "x");
     case.pass_after(&Change::Rule("it: false", "it: true"));
