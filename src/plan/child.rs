@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::cause::Decision;
 use super::ownership::Ownership;
 use super::pass::{Content, Halt, Pass};
+use super::render_cache::{Hit, Inputs};
 use super::scope::Reader;
 use super::step::{Evaluated, judge};
 use super::{Element, Failure, Operation, Presume, Read, State, Verb, WriteKind, Written};
 use crate::expr::Root;
-use crate::object::provenance::Provenance;
+use crate::object::provenance::{Provenance, Stamp};
 use crate::object::{Object, ObjectKey, Query, Readiness};
 use crate::rule::{Child, ElementId, Step, StepId};
 
@@ -95,8 +96,24 @@ impl<'a> Pass<'a> {
         if let Some(object) =
             live.as_ref().filter(|live| inputs.is_some_and(|inputs| self.was_met(&inputs, live)))
         {
+            if cfg!(debug_assertions) {
+                self.note_hit(id, Hit { live: object.clone(), is_ours, existence });
+            }
             return Ok(object.clone());
         }
+        self.render_child(site, live, is_ours, existence, inputs)
+    }
+
+    /// Does all that a hit in the render cache spares.
+    pub fn render_child(
+        &self,
+        site: &Site,
+        live: Option<Arc<Object>>,
+        is_ours: bool,
+        existence: Stamp,
+        inputs: Option<Inputs>,
+    ) -> Result<Arc<Object>, Halt> {
+        let &Site { reader, at, child, key, .. } = site;
         let earlier = live.as_deref().and_then(Provenance::of);
         let is_first = earlier.is_none();
         // Another controller made it, and no mark could change a ruling on it.

@@ -43,6 +43,7 @@ impl From<Failure> for Halt {
 }
 
 /// A step's value. Objects are shared, since they can be large.
+#[derive(Clone)]
 pub enum Content {
     Value(Value),
     Object(Arc<Object>),
@@ -66,6 +67,7 @@ impl Content {
     }
 }
 
+#[derive(Clone)]
 pub struct Settled {
     pub state: State,
     pub content: Content,
@@ -78,7 +80,7 @@ impl Settled {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Slot {
     pub cached: OnceCell<Settled>,
     /// The same var or lookup, from uncached reads.
@@ -95,10 +97,12 @@ pub(super) struct Slot {
     pub questions: RefCell<BTreeSet<String>>,
     /// How many elements its `each` has.
     pub elements: Cell<usize>,
+    /// Debug builds list here, by index, the elements that the render cache spared.
+    pub hits: RefCell<BTreeMap<usize, super::render_cache::Hit>>,
 }
 
 /// What the calls to `plan` within one pass have worked out so far.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Progress {
     pub(super) slots: PerStep<Slot>,
     /// Each child's name, and the step and element that yields it.
@@ -195,6 +199,10 @@ impl<'a> Pass<'a> {
             _ => true,
         });
         deferred
+    }
+
+    pub fn take_effects(&self) -> Vec<(Option<StepId>, Effect)> {
+        self.effects.take()
     }
 
     pub fn is_deleting(&self) -> bool {

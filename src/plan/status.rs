@@ -12,6 +12,7 @@ use crate::rule::{self, Case, Status};
 /// The longest message that a standard condition may hold.
 const MAX_MESSAGE_BYTES: usize = 32_768;
 
+#[derive(Clone)]
 pub struct Observed {
     pub status: Option<Value>,
     pub events: Option<Vec<Event>>,

@@ -61,6 +61,9 @@ impl<'a> Pass<'a> {
         };
         let (mut elements, mut contents): (Vec<Element>, Vec<Content>) =
             results.into_iter().collect::<Result<_, _>>()?;
+        if cfg!(debug_assertions) {
+            self.audit_hits(at, items.as_deref());
+        }
         let content = match items {
             None => contents.pop().unwrap_or(Content::NULL),
             Some(items) => {

@@ -3,12 +3,15 @@
 //! Vars count by their text and by what they read, so none is worked out here. Texts count in place of the
 //! rule's version, so an edit to one child leaves the others alone.
 
+mod audit;
 #[cfg(test)]
 mod tests;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::Value;
+
+pub use audit::Hit;
 
 use super::pass::Pass;
 use super::scope::Reader;

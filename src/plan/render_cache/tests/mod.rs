@@ -170,6 +170,20 @@ fn a_change_to_anything_that_a_child_reads_reaches_it() {
     }
 }
 
+/// The edit keeps the step's digest, as a forgotten input would.
+#[test]
+#[cfg(debug_assertions)]
+#[should_panic(expected = "the render cache is wrong about element 0 of children.child")]
+fn a_debug_build_notices_a_wrong_hit() {
+    let mut case = Case::settled(RULE, "x");
+    let before = case.rule();
+    case.text = case.text.replace("    child:\n", "    child:\n      protect: true\n");
+    let mut rule = Arc::into_inner(case.rule()).unwrap();
+    rule.steps.iter_mut().zip(&before.steps).for_each(|(step, before)| step.digest = before.digest);
+    let parent = case.world.server.get(&key("a.b/v1", "A", "parent")).unwrap().clone();
+    case.world.pass(&rule, parent, &Script::default());
+}
+
 #[test]
 fn an_element_is_rendered_again_when_its_item_changes() {
     let rule = RULE.replace("    child:\n", "    child:\n      each: '{{parent.spec.list}}'\n");
