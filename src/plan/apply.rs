@@ -168,7 +168,8 @@ impl<'a> Pass<'a> {
             _ => wrote.set(Some("created")),
         }
         // The reply is as near as the server will come, even where admission rewrote it.
-        self.finish(site, digest, *inputs, object)
+        // It is an input of each `$once` too, which may now keep a value that the server has filled in.
+        self.finish(site, digest, inputs.filter(|_| !site.child.template.holds_once()), object)
     }
 
     /// The refusal is what the pass must report, whatever becomes of this write.

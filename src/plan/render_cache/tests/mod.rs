@@ -185,6 +185,22 @@ fn a_debug_build_notices_a_wrong_hit() {
 }
 
 #[test]
+fn a_once_that_takes_up_a_default_of_the_server_leaves_no_write_for_a_restart() {
+    let mut case = Case::settled(RULE, "x");
+    let schema = json!({"properties": {"spec": {"properties": {"size": {"default": 3}}}}});
+    case.world.server.define(&json!({"kind": "CustomResourceDefinition", "spec": {
+        "group": "a.b", "names": {"kind": "B"}, "versions": [{"name": "v1", "schema": {"openAPIV3Schema": schema}}],
+    }}));
+    case.text += "    defaulted:\n      template: {apiVersion: a.b/v1, kind: B, metadata: {name: b}, \
+        spec: {a: 1, size: {$once: '{{parent.spec.absent}}'}}}\n";
+    let rule = case.rule();
+    case.world.settle(&[rule], &Script::default()).unwrap();
+    case.world = World::new(case.world.server.clone(), [0; 32]);
+    let changes = case.pass_after(&Change::Time).changes;
+    assert!(changes.is_empty(), "{changes:?}");
+}
+
+#[test]
 fn an_element_is_rendered_again_when_its_item_changes() {
     let rule = RULE.replace("    child:\n", "    child:\n      each: '{{parent.spec.list}}'\n");
     let mut case = Case::settled(&rule, "'{{item.name}}'");
