@@ -1,6 +1,7 @@
 //! Kubernetes objects as plain data. The planner and the cluster client share these types, so that
 //! the planner needs no client.
 
+pub mod depth;
 pub mod drawn;
 mod error;
 pub mod fields;
@@ -62,7 +63,7 @@ impl Object {
     fn new(kind: Kind, body: Body) -> Self {
         let text = |field: &str| body.value["metadata"][field].as_str().unwrap_or_default();
         let key = ObjectKey { kind, name: Name::new(text("namespace"), text("name")) };
-        Self { summary: Summary::of(&key, &body.value), key, body: body.into(), packed: None }
+        Self { summary: Summary::of(&key, &body), key, body: body.into(), packed: None }
     }
 
     fn body(&self) -> &Body {
@@ -121,6 +122,27 @@ impl Object {
 
     pub fn is_deleting(&self) -> bool {
         self.summary.is_deleting
+    }
+
+    /// Tells whether the object is nested so deeply that its value lacks some parts. See [`depth`].
+    pub fn is_too_deep(&self) -> bool {
+        self.summary.is_too_deep
+    }
+
+    /// Tells whether the value under these keys may lack a part.
+    pub fn is_cut_below<'k>(&self, keys: impl IntoIterator<Item = &'k str>) -> bool {
+        if !self.is_too_deep() {
+            return false;
+        }
+        let (mut value, mut levels) = (self.value(), depth::MAX_DEPTH);
+        for key in keys {
+            if !value.is_object() || levels == 1 {
+                break;
+            }
+            (value, levels) = (&value[key], levels - 1);
+        }
+        // Only a list or map of the last level can have lost anything.
+        depth::is_deeper_than(value, levels - 1)
     }
 
     /// By the test for its kind.
@@ -201,7 +223,7 @@ impl From<Value> for Object {
         let managed = metadata.and_then(|metadata| metadata.remove("managedFields"));
         let managed_fields = managed.and_then(|fields| serde_json::value::to_raw_value(&fields).ok());
         let text = |field: &str| value[field].as_str().unwrap_or_default();
-        Self::new(Kind::new(text("apiVersion"), text("kind")), Body { value, managed_fields })
+        Self::new(Kind::new(text("apiVersion"), text("kind")), Body { value, managed_fields, is_cut: false })
     }
 }
 

@@ -98,9 +98,17 @@ mod tests {
     /// Taken for an empty object, it would have its `$once` values drawn anew.
     #[test]
     fn what_cannot_be_parsed_is_an_error_each_time() {
-        let deep = format!(r#"{{"spec": {}{}}}"#, "[".repeat(200), "]".repeat(200));
-        let packed = Packer::default().pack("", deep.as_bytes());
+        let packed = Packer::default().pack("", br#"{"spec": ["#);
         assert!(packed.clone().unpack(key()).is_err());
         assert!(packed.unpack(key()).is_err());
+    }
+
+    /// Taken for a whole object, it would be written back without its deep parts.
+    #[test]
+    fn a_deep_object_is_known_as_such_each_time() {
+        let deep = format!(r#"{{"spec": {}{}}}"#, "[".repeat(200), "]".repeat(200));
+        let packed = Packer::default().pack("", deep.as_bytes());
+        assert!(packed.clone().unpack(key()).unwrap().is_too_deep());
+        assert!(packed.unpack(key()).unwrap().is_too_deep());
     }
 }

@@ -1,17 +1,22 @@
 //! Reads an object's JSON in one go, and leaves its `managedFields` unparsed.
 
+use std::cell::Cell;
+
 use serde::Deserializer;
 use serde::de::{DeserializeSeed, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::Kind;
+use super::depth::{Bounded, MAX_DEPTH};
 
 #[derive(Clone, Default)]
 pub struct Body {
     pub value: Value,
     /// Often larger than the rest, and seldom needed whole.
     pub managed_fields: Option<Box<RawValue>>,
+    /// The value lacks parts that were nested too deeply.
+    pub is_cut: bool,
 }
 
 type Parsed = (Map<String, Value>, Option<Box<RawValue>>);
@@ -21,21 +26,24 @@ impl Body {
         // Checking all the text at once is cheaper than checking each string.
         let mut reader =
             serde_json::Deserializer::from_str(str::from_utf8(json).map_err(serde::de::Error::custom)?);
-        let (mut fields, managed_fields) = Level::Object.deserialize(&mut reader)?;
+        let is_cut = Cell::new(false);
+        let values = Bounded { levels: MAX_DEPTH - 1, is_cut: &is_cut };
+        let (mut fields, managed_fields) = Level::Object(values).deserialize(&mut reader)?;
         fields.entry("metadata").or_insert_with(|| Map::new().into());
         fields.insert("apiVersion".into(), kind.api_version().into());
         fields.insert("kind".into(), kind.name().into());
-        reader.end().map(|()| Self { value: fields.into(), managed_fields })
+        reader.end().map(|()| Self { value: fields.into(), managed_fields, is_cut: is_cut.get() })
     }
 }
 
+/// Each level holds the reader of its values.
 #[derive(Clone, Copy)]
-enum Level {
-    Object,
-    Metadata,
+enum Level<'a> {
+    Object(Bounded<'a>),
+    Metadata(Bounded<'a>),
 }
 
-impl<'de> DeserializeSeed<'de> for Level {
+impl<'de> DeserializeSeed<'de> for Level<'_> {
     type Value = Parsed;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Parsed, D::Error> {
@@ -43,7 +51,7 @@ impl<'de> DeserializeSeed<'de> for Level {
     }
 }
 
-impl<'de> Visitor<'de> for Level {
+impl<'de> Visitor<'de> for Level<'_> {
     type Value = Parsed;
 
     fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -54,13 +62,15 @@ impl<'de> Visitor<'de> for Level {
         let (mut fields, mut managed) = Parsed::default();
         while let Some(key) = entries.next_key::<String>()? {
             match (self, key.as_str()) {
-                (Self::Object, "metadata") => {
+                (Self::Object(values), "metadata") => {
                     let metadata;
-                    (metadata, managed) = entries.next_value_seed(Self::Metadata)?;
+                    (metadata, managed) = entries.next_value_seed(Self::Metadata(values.inner()))?;
                     fields.insert(key, metadata.into());
                 }
-                (Self::Metadata, "managedFields") => managed = entries.next_value()?,
-                _ => _ = fields.insert(key, entries.next_value()?),
+                (Self::Metadata(_), "managedFields") => managed = entries.next_value()?,
+                (Self::Object(values) | Self::Metadata(values), _) => {
+                    _ = fields.insert(key, entries.next_value_seed(values)?)
+                }
             }
         }
         Ok((fields, managed))

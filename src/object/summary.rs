@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::readiness::{Readiness, readiness};
 use super::tracking::{OWNER_ANNOTATION, Owner};
-use super::{ObjectKey, hash_of, items};
+use super::{Body, ObjectKey, hash_of, items};
 
 /// There is one for each cached object, so UIDs are kept as hashes.
 #[derive(Clone)]
@@ -15,10 +15,11 @@ pub struct Summary {
     pub maker: Option<Box<str>>,
     pub is_deleting: bool,
     pub is_ready: bool,
+    pub is_too_deep: bool,
 }
 
 impl Summary {
-    pub fn of(key: &ObjectKey, value: &Value) -> Self {
+    pub fn of(key: &ObjectKey, Body { value, is_cut, .. }: &Body) -> Self {
         let metadata = &value["metadata"];
         let text = |field: &str| metadata[field].as_str().unwrap_or_default();
         let owner = metadata["annotations"][OWNER_ANNOTATION].as_str().and_then(Owner::parse);
@@ -28,6 +29,7 @@ impl Summary {
             maker: owner.map(|owner| [owner.rule, owner.step].join("/").into()),
             is_deleting: !text("deletionTimestamp").is_empty(),
             is_ready: readiness(key, value) == Readiness::Ready,
+            is_too_deep: *is_cut,
         }
     }
 }

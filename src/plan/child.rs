@@ -8,7 +8,7 @@ use super::pass::{Content, Halt, Pass};
 use super::render_cache::{Hit, Inputs};
 use super::scope::Reader;
 use super::step::{Evaluated, judge};
-use super::{Element, Failure, Operation, Presume, Read, State, Verb, WriteKind, Written};
+use super::{Element, Failure, Operation, Presume, Read, State, Verb, WriteKind, Written, nesting};
 use crate::expr::Root;
 use crate::object::provenance::{Provenance, Stamp};
 use crate::object::{Object, ObjectKey, Query, Readiness};
@@ -39,6 +39,8 @@ impl<'a> Pass<'a> {
         };
         let site = Site { reader, at: id.step, step, child, key: &key };
         let ran = self.claim(&key, id).and_then(|()| self.converge(&site, id));
+        // Admission may have deepened the reply to a write.
+        let ran = ran.and_then(|object| Ok(nesting::check_object(&object).map(|()| object)?));
         let ran = ran.inspect(|_| self.note_existing(&key)).and_then(|object| match self.facts.presume {
             Presume::Nothing => assess(reader, step, object),
             Presume::Changed => match self.before_apply(&key, &object) {
@@ -163,6 +165,7 @@ impl<'a> Pass<'a> {
         if object.is_deleting() {
             return Err(terminating(key));
         }
+        nesting::check_object(&object)?;
         if child.replace_when.is_some()
             && reader.with(&[(&Root::Subject, object.value())]).holds(child.replace_when.as_ref())?
         {

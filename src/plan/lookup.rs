@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::pass::{Content, Halt, Pass};
 use super::scope::Reader;
-use super::{Failure, Objects, Read, Span, Verb};
+use super::{Failure, Objects, Read, Span, Verb, nesting};
 use crate::expr::Tree;
 use crate::object::{ErrorClass, KindInfo, Name, Object, ObjectKey, Query, Selector, Target};
 use crate::rule::{Lookup, Place, Reach};
@@ -83,6 +83,7 @@ impl<'a> Pass<'a> {
 
     pub fn look_up(&self, reader: &Reader, lookup: &Lookup) -> Result<Content, Halt> {
         let found = self.find(reader, lookup, lookup.optional)?;
+        found.iter().try_for_each(|object| nesting::check_object(object))?;
         match (&lookup.name, found) {
             (Some(_), found) => Ok(found.first().cloned().map_or(Content::NULL, Content::Object)),
             (None, found) => Ok(Content::Value(found.iter().map(|object| object.value().clone()).collect())),

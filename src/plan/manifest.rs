@@ -3,10 +3,10 @@
 use base64::prelude::*;
 use serde_json::{Map, Value};
 
-use super::Failure;
 use super::cause::Decision;
 use super::child::Site;
 use super::pass::{Halt, Pass};
+use super::{Failure, nesting};
 use crate::expr::{Rendered, Tree};
 use crate::object::fields::{self, ANY_VALUE};
 use crate::object::provenance::Provenance;
@@ -120,6 +120,7 @@ impl Pass<'_> {
             }
         }
         let mut shape = Value::from(manifest);
+        nesting::check_output(key, &shape, 0)?;
         once.retain(|pointer| shape.pointer(pointer).is_some_and(|value| !fields::is_empty(value)));
         let dropped;
         (provenance.drawn, dropped) = self.drawn_values(&shape, &drawn, previous);

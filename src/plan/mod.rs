@@ -19,6 +19,7 @@ pub mod guard;
 mod lookup;
 mod manifest;
 mod marks;
+mod nesting;
 mod outcome;
 mod ownership;
 mod parent;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::pass::{Halt, Pass, Pending, Settled};
 use super::prune::without_pending;
-use super::{Event, Failure, Operation, Phase, State, StepOutcome, Verdict, WriteKind};
+use super::{Event, Failure, Operation, Phase, State, StepOutcome, Verdict, WriteKind, nesting};
 use crate::expr::{Path, Test};
 use crate::object::{Object, tracking};
 use crate::rule::{Constants, Rule, Step, StepId};
@@ -111,6 +111,7 @@ impl<'a> Pass<'a> {
                 if self.has_met_termination()? {
                     return Ok(Phase::NamespaceTerminating);
                 }
+                self.note("parent", nesting::check_object(&self.facts.parent).map_err(Halt::from), failures)?;
                 for (part, halts) in [("finalizer", self.unlink_orphans()), ("retired", self.prune_retired())]
                 {
                     for halt in without_pending(halts)? {

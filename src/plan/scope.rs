@@ -220,6 +220,7 @@ impl Scope for Reader<'_> {
             (Root::Wrote, Some(wrote)) => return Ok(&wrote[path.step().unwrap_or_default()]),
             (_, Some(value)) => value,
             (Root::Parent, _) => {
+                self.pass.check_parent_path(path).map_err(|failure| self.block(failure.into()))?;
                 self.pass.progress.read_status.update(|read| read || path.reaches_parent_status());
                 self.pass.facts.parent.value()
             }

@@ -4,13 +4,17 @@ use serde_json::{Map, Value, json};
 
 use super::pass::{Halt, Pass, Pending};
 use super::scope::Reader;
-use super::{Event, Failure, MAX_WORK, Operation, WriteKind};
-use crate::expr::{Query, Root, Scope, Segment};
+use super::{Event, Failure, MAX_WORK, Operation, WriteKind, nesting};
+use crate::expr::{Query, Root, Scope, Segment, Tree};
 use crate::object::{hash_of, items};
 use crate::rule::{self, Case, Status};
 
 /// The longest message that a standard condition may hold.
 const MAX_MESSAGE_BYTES: usize = 32_768;
+/// A field of the status lies inside the parent and its `status`.
+const FIELD_DEPTH: usize = 2;
+/// A field of a condition also lies inside the list of conditions, and one of its items.
+const CONDITION_DEPTH: usize = FIELD_DEPTH + 2;
 
 #[derive(Clone)]
 pub struct Observed {
@@ -57,6 +61,10 @@ impl<'a> Pass<'a> {
 
     pub fn write_status(&self, status: &Value) -> Result<(), Halt> {
         let parent = &self.facts.parent;
+        // The patch would remove the parts of the status that were left out. Events still tell of the failure.
+        if parent.is_cut_below(["status"]) {
+            return Ok(());
+        }
         let live = parent.value().get("status").cloned().map_or_else(|| json!({}), without_nulls);
         let fingerprint = hash_of((status, &live));
         if self.written(&parent.key(), WriteKind::Status).is_some()
@@ -103,7 +111,9 @@ impl Observer<'_> {
         let live = &self.reader.pass.facts.parent.value()["status"];
         let mut status = live.as_object().cloned().unwrap_or_default();
         for (key, tree) in &rule.fields {
-            if let Some(value) = self.attempt(&format!("status.fields.{key}"), self.reader.public(tree))? {
+            if let Some(value) =
+                self.attempt(&format!("status.fields.{key}"), status_value(&self.reader, tree, FIELD_DEPTH))?
+            {
                 status.insert(key.clone(), value.unwrap_or_default());
             }
         }
@@ -150,7 +160,7 @@ impl Observer<'_> {
             );
         }
         for (key, tree) in &case.fields {
-            match reader.public(tree)? {
+            match status_value(&reader, tree, CONDITION_DEPTH)? {
                 // Only a rule that spells out an empty text gets one: some schemas require the field.
                 Some(value) if value != "" || tree.literal().is_some() => fields.insert(key.clone(), value),
                 _ => fields.remove(key),
@@ -228,6 +238,12 @@ impl Observer<'_> {
         }
         Ok(due)
     }
+}
+
+fn status_value(reader: &Reader, tree: &Tree, depth: usize) -> Result<Option<Value>, Halt> {
+    let value = reader.public(tree)?;
+    value.iter().try_for_each(|value| nesting::check_output("the parent", value, depth))?;
+    Ok(value)
 }
 
 /// A merge patch cannot store a null, so none may count as a difference.

@@ -103,6 +103,9 @@ impl<'a> Pass<'a> {
             (During::Finalize, false) => return Err(Halt::Idle("the parent is not being deleted".into())),
             _ => {}
         }
+        if self.facts.parent.is_too_deep() && !self.is_deleting() && !step.section.is_lazy() {
+            return Err(Halt::Held("the parent is nested too deeply".into()));
+        }
         for &guard in &step.guards {
             match reader.wait_for(guard) {
                 Ok(()) | Err(Halt::Idle(_)) => {}

@@ -9,6 +9,7 @@ mod identity;
 mod isolation;
 mod limits;
 mod memory;
+mod nesting;
 mod ownership;
 mod quiet;
 mod repair;
