@@ -11,7 +11,7 @@ use tracing::{info, warn};
 
 use crate::cluster::{APPLY, Cluster, MERGE_PATCH, Url, back_off, inherit};
 use crate::driver::backend::live::Binding;
-use crate::object::{ApiError, ErrorClass, items};
+use crate::object::{ApiError, ErrorClass, depth, items};
 use crate::rule::Rule;
 use crate::rule::define::values::{Violation, fill_defaults, violations};
 use crate::schema::{self, DEFINED_BY_LABEL};
@@ -47,7 +47,7 @@ fn refuse<T>(rule: &Rule, message: String, help: impl Into<String>) -> Result<T,
 }
 
 fn parse(reply: &Bytes) -> Result<Value, ApiError> {
-    serde_json::from_slice(reply).map_err(|_| ApiError::unavailable("the API server's reply is not JSON"))
+    depth::parse_bounded(reply).map_err(|_| ApiError::unavailable("the API server's reply is not JSON"))
 }
 
 fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {

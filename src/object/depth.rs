@@ -23,6 +23,13 @@ pub fn is_deeper_than(value: &Value, levels: usize) -> bool {
     }
 }
 
+/// Parses a reply that may hold objects of any depth, for a caller that writes none of them back.
+pub fn parse_bounded(json: &[u8]) -> Result<Value, serde_json::Error> {
+    let mut reader = serde_json::Deserializer::from_slice(json);
+    let value = Bounded { levels: MAX_DEPTH, is_cut: &Cell::new(false) }.deserialize(&mut reader)?;
+    reader.end().map(|()| value)
+}
+
 /// Reads one value that may have `levels` levels, and sets `is_cut` if it had more.
 #[derive(Clone, Copy)]
 pub(super) struct Bounded<'a> {

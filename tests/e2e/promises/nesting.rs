@@ -194,6 +194,23 @@ fn a_deep_looked_up_object_fails_its_readers_alone() {
 }
 
 #[test]
+fn a_deep_parent_does_not_stop_a_change_to_its_defined_kind() {
+    let t = Test::new();
+    let spec = format!(
+        "{COPY}    parent: {{apiVersion: $GROUP/v1, kind: Widget, define: {{spec: {{data: any, extra: any}}}}}}"
+    );
+    let engine = t.engine().rule("demo", rule("demo", &spec)).start();
+    widget(&t, "a", "data: {k: v}");
+    wait_done(&t, "a");
+    deepen(&t, "Widget", "a");
+    engine.reload("demo", rule("demo", spec.replace("extra: any", "extra: string")));
+    assert_contains(&engine.rule("demo")["error"].to_string(), "would strand Widget");
+    engine.reload("demo", rule("demo", spec.replace("extra: any", "extra: any, added: string")));
+    assert_eq!(engine.rule("demo")["error"], Value::Null);
+    t.wait_for("CustomResourceDefinition", "widgets.$GROUP", |crd| crd["spec"].to_string().contains("added"));
+}
+
+#[test]
 fn diff_shows_a_deep_parent_as_failing_beside_the_changes_to_the_rest() {
     let t = Test::new();
     t.define("Widget");
