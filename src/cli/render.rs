@@ -15,7 +15,7 @@ use crate::driver::backend::server::{self, Server, UID_PREFIX};
 use crate::expr::merge;
 use crate::object::fields::is_empty;
 use crate::object::{Object, ObjectKey};
-use crate::plan::{Phase, Presume, State};
+use crate::plan::{Obstacle, Phase, Presume, State};
 use crate::rule::{Rule, Section};
 use crate::yaml;
 
@@ -157,10 +157,10 @@ fn remark(Passed { rule, report }: &Passed) {
         let (Some(step), Some(element)) = (rule.steps.get(outcome.step), held) else { continue };
         let why = &element.why;
         match step.section {
-            Section::Calls if why == crate::plan::WITHHELD => {
+            Section::Calls if element.obstacle == Some(Obstacle::CallWithheld) => {
                 note(format_args!("{parent}: {} has no reply; give one with `--replies`", step.id));
             }
-            Section::Children if why.starts_with("children.") && why.ends_with(State::Unready.as_str()) => {
+            Section::Children if element.obstacle == Some(Obstacle::UnreadyChild) => {
                 note(format_args!("{parent}: {} is left out, since {why}; try `--assume-ready`", step.id));
             }
             Section::Children => note(format_args!("{parent}: {} is left out, since {why}", step.id)),

@@ -8,7 +8,7 @@ use super::pass::{Content, Halt, Pass, Settled};
 use super::scope::Reader;
 use super::secrets::texts_in;
 use super::step::{Evaluated, judge};
-use super::{Effect, Element, Failure, Reply, State, Verb};
+use super::{Effect, Element, Failure, Obstacle, Reply, State, Verb};
 use crate::expr::Root;
 use crate::rule::keys::{Key, Shape};
 use crate::rule::{self, ElementId, Step, StepId, StepKind};
@@ -27,8 +27,7 @@ const CREDENTIAL_ENDINGS: &[&str] = &[
     "authorization",
 ];
 
-/// Why a call that was not made is held.
-pub const WITHHELD: &str = "a preview makes only `readOnly` calls";
+const WITHHELD: &str = "a preview makes only `readOnly` calls";
 
 impl Pass<'_> {
     pub fn call(
@@ -53,7 +52,7 @@ impl Pass<'_> {
             Reply::Succeeded(result) => {
                 return judge(reader, step, Content::Value(json!({"result": result, "error": null})));
             }
-            Reply::Withheld => return Err(Halt::Held(WITHHELD.into())),
+            Reply::Withheld => return Err(Halt::Held(Obstacle::CallWithheld, WITHHELD.into())),
             Reply::Failed { code, message, result } => (code, message, result),
         };
         let failure = self.charge(&step.id, Failure::new(Verb::Call, code, message));

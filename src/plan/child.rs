@@ -225,7 +225,7 @@ impl<'a> Pass<'a> {
 }
 
 pub fn terminating(key: &ObjectKey) -> Halt {
-    Halt::Held(format!("{key} is being deleted"))
+    Halt::held(format!("{key} is being deleted"))
 }
 
 fn assess(reader: &Reader, step: &Step, object: Arc<Object>) -> Result<Evaluated, Halt> {

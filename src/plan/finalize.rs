@@ -43,7 +43,7 @@ impl<'a> Pass<'a> {
         for halt in halts {
             reasons.push(match halt {
                 Halt::Pending => return Err(Pending),
-                Halt::Held(why) | Halt::Idle(why) => self.secrets().mask(&why),
+                Halt::Held(_, why) | Halt::Idle(why) => self.secrets().mask(&why),
                 Halt::Failed(failure) => {
                     let failure = self.charge("finalizer", failure);
                     let reason = failure.to_string();
@@ -62,7 +62,7 @@ impl<'a> Pass<'a> {
             let why = settled.elements.iter().find(|element| element.state == settled.state);
             let why =
                 why.map(|element| element.failure.as_ref().map_or(&element.why, |failure| &failure.message));
-            Halt::Held(format!(
+            Halt::held(format!(
                 "{} is {}: {}",
                 step.id,
                 settled.state.as_str(),
@@ -166,7 +166,7 @@ impl<'a> Pass<'a> {
             } else {
                 format!(" (finalizers: {})", finalizers.join(", "))
             };
-            return Err(Halt::Held(format!("waiting for {} to go{held_by}", object.key())));
+            return Err(Halt::held(format!("waiting for {} to go{held_by}", object.key())));
         }
         Ok(())
     }
@@ -177,7 +177,7 @@ fn hold_while(reader: &Reader, finalizer: &Finalizer) -> Result<(), Halt> {
     if !reader.holds(Some(test))? {
         return Ok(());
     }
-    Err(Halt::Held(
+    Err(Halt::held(
         reader.text(finalizer.message.as_ref())?.unwrap_or_else(|| format!("holdWhile: {}", test.text())),
     ))
 }

@@ -33,7 +33,6 @@ mod status;
 mod step;
 mod terminating;
 
-pub use call::WITHHELD;
 pub use effect::*;
 pub use facts::*;
 pub use lookup::EVERYWHERE;

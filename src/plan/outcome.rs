@@ -46,6 +46,16 @@ pub struct Failure {
     pub message: String,
 }
 
+/// What keeps an element in the state [`State::Held`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// The backend did not make the element's call.
+    CallWithheld,
+    /// A child that the step must wait for is not ready.
+    UnreadyChild,
+    Other,
+}
+
 /// One run of a step.
 #[derive(Clone, Debug)]
 pub struct Element {
@@ -54,6 +64,8 @@ pub struct Element {
     pub key: Option<ObjectKey>,
     /// The test that decided the state, or what it waits for. Empty when there is nothing to say.
     pub why: String,
+    /// A held element has one, so that no caller needs to read `why`.
+    pub obstacle: Option<Obstacle>,
     /// Each path that the deciding test read, and what it saw. Filled in only for `explain`.
     pub saw: Vec<(String, Option<Value>)>,
     pub failure: Option<Failure>,
@@ -198,6 +210,6 @@ impl std::fmt::Display for Failure {
 
 impl Element {
     pub(super) fn new(state: State) -> Self {
-        Self { state, key: None, why: String::new(), saw: Vec::new(), failure: None }
+        Self { state, key: None, why: String::new(), obstacle: None, saw: Vec::new(), failure: None }
     }
 }

@@ -147,7 +147,7 @@ impl<'a> Pass<'a> {
             Ok(()) => return Ok(true),
             Err(Halt::Pending) => return Err(Pending),
             Err(Halt::Failed(failure)) => failures.push(self.charge(part, failure)),
-            Err(Halt::Held(_) | Halt::Idle(_)) => {}
+            Err(Halt::Held(..) | Halt::Idle(_)) => {}
         }
         Ok(false)
     }

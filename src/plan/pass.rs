@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    Effect, Element, Event, Facts, Failure, Objects, Operation, PassCache, Question, Read, Secrets, State,
-    Verb, Write, WriteKind, Written,
+    Effect, Element, Event, Facts, Failure, Objects, Obstacle, Operation, PassCache, Question, Read, Secrets,
+    State, Verb, Write, WriteKind, Written,
 };
 use crate::object::hold::Hold;
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey};
@@ -25,9 +25,15 @@ pub struct Pending;
 #[derive(Clone)]
 pub enum Halt {
     Pending,
-    Held(String),
+    Held(Obstacle, String),
     Idle(String),
     Failed(Failure),
+}
+
+impl Halt {
+    pub fn held(why: impl Into<String>) -> Self {
+        Self::Held(Obstacle::Other, why.into())
+    }
 }
 
 impl From<Pending> for Halt {
@@ -305,6 +311,6 @@ impl<'a> Pass<'a> {
 
     pub fn stale(&self) -> Halt {
         self.progress.stale.set(true);
-        Halt::Held("an object changed during the pass".into())
+        Halt::held("an object changed during the pass")
     }
 }

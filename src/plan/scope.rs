@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::call::has_survivors;
 use super::pass::{Halt, Pass, Settled};
-use super::{Element, Failure, MASK, State};
+use super::{Element, Failure, MASK, Obstacle, State};
 use crate::expr::{Path, Query, Rendered, Root, Scope, Segment, Stop, Test, Tree};
 use crate::rule::{Section, Step, StepId};
 
@@ -196,7 +196,10 @@ fn blocked_by(step: &Step, settled: &Settled) -> Halt {
     match settled.failures().next() {
         Some(failure) if step.section.is_lazy() => Halt::Failed(failure.clone()),
         _ if settled.state == State::Idle => Halt::Idle(why),
-        _ => Halt::Held(why),
+        _ if settled.state == State::Unready && step.section == Section::Children => {
+            Halt::Held(Obstacle::UnreadyChild, why)
+        }
+        _ => Halt::held(why),
     }
 }
 
@@ -249,7 +252,7 @@ impl Scope for Reader<'_> {
         let settled = child.and_then(|at| self.pass.progress.slots[at].cached.get());
         match settled {
             Some(settled) if settled.state != State::Skipped => {
-                Err(self.block(Halt::Held(format!("{path} is not set yet"))))
+                Err(self.block(Halt::held(format!("{path} is not set yet"))))
             }
             _ => Ok(()),
         }

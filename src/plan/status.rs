@@ -91,7 +91,7 @@ impl Observer<'_> {
         match result {
             Ok(value) => return Ok(Some(value)),
             Err(Halt::Pending) => return Err(Pending),
-            Err(Halt::Held(_) | Halt::Idle(_)) => {}
+            Err(Halt::Held(..) | Halt::Idle(_)) => {}
             Err(Halt::Failed(failure)) => {
                 let step = if failure.source.is_empty() { part.to_owned() } else { failure.step.clone() };
                 let failure = self.reader.pass.charge(&step, failure);

@@ -104,7 +104,7 @@ impl<'a> Pass<'a> {
             _ => {}
         }
         if self.facts.parent.is_too_deep() && !self.is_deleting() && !step.section.is_lazy() {
-            return Err(Halt::Held("the parent is nested too deeply".into()));
+            return Err(Halt::held("the parent is nested too deeply"));
         }
         for &guard in &step.guards {
             match reader.wait_for(guard) {
@@ -155,7 +155,9 @@ impl<'a> Pass<'a> {
         let mut content = Content::NULL;
         let element = match halt {
             Halt::Pending => return Err(Pending),
-            Halt::Held(why) => Element { why, ..Element::new(State::Held) },
+            Halt::Held(obstacle, why) => {
+                Element { why, obstacle: Some(obstacle), ..Element::new(State::Held) }
+            }
             Halt::Idle(why) => Element { why, ..Element::new(State::Idle) },
             Halt::Failed(failure) => {
                 let failure = self.charge(&step.id, failure);

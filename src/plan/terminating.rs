@@ -28,7 +28,7 @@ impl Pass<'_> {
     /// Holds a write to this object, if it is in the parent's namespace and that is being deleted.
     pub fn stop_if_terminating(&self, at: StepId, key: &ObjectKey) -> Result<(), Halt> {
         if !self.is_deleting() && self.is_at_home(key) && self.is_terminating(Some(at), &key.kind)? {
-            return Err(Halt::Held(TERMINATING.into()));
+            return Err(Halt::held(TERMINATING));
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use super::versions::{Versions, restarts_pods};
 use crate::cli::terminal::{BAD, BOLD, DIM, GOOD, WARY, counted, diff, paint};
 use crate::driver::{Action, Change, Report};
 use crate::object::Object;
-use crate::plan::{Phase, State, WITHHELD};
+use crate::plan::{Obstacle, Phase, State};
 use crate::rule::{Rule, Section};
 
 /// How many objects of a group are named.
@@ -247,7 +247,7 @@ fn caveats(rule: &Rule, report: &Report) -> BTreeSet<String> {
     let (verdict, mut found) = (&report.verdict, BTreeSet::new());
     for outcome in verdict.steps.iter().filter(|outcome| outcome.state == State::Held) {
         let step = &rule.steps[outcome.step];
-        if outcome.elements.iter().any(|element| element.why == WITHHELD) {
+        if outcome.elements.iter().any(|element| element.obstacle == Some(Obstacle::CallWithheld)) {
             found.insert(format!("{} is not `readOnly`, and was not made", step.id));
         } else if step.section == Section::Children && verdict.failures.is_empty() {
             found.insert(format!("{} is held, so its changes cannot be shown yet", step.id));

@@ -47,7 +47,7 @@ impl Pass<'_> {
             let reader = Reader::new(&pass, Some(at), false).with(locals.as_slice().as_flattened());
             let site = Site { reader: &reader, at, step, child, key: &hit.live.key() };
             let rendered = pass.render_child(&site, Some(hit.live), hit.is_ours, hit.existence, None);
-            let fails = matches!(rendered, Err(Halt::Failed(_) | Halt::Held(_) | Halt::Idle(_)));
+            let fails = matches!(rendered, Err(Halt::Failed(_) | Halt::Held(..) | Halt::Idle(_)));
             let writes = pass.take_effects().iter().any(|(_, effect)| matches!(effect, Effect::Write(_)));
             let unmasks =
                 progress.slots[at].tainted.get() && !slot.tainted.get() && !child.place.kind.is("", "Secret");
