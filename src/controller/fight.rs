@@ -95,6 +95,7 @@ impl Fights {
             verb: Verb::Update,
             reason: CONTESTED.into(),
             message,
+            failed_on: None,
         };
         let (resumes, ends) = (now + pause, now + PEACE.min(pause * 4 + Duration::from_secs(1)));
         self.fight = Some(Box::new(Fight { failure, resumes, ends, wishes: wishes(rule, &report.parent) }));

@@ -253,7 +253,7 @@ fn is_artefact(rule: &Rule, report: &Report, failure: &Failure) -> bool {
         Some(step) => {
             failure.verb == Verb::Check && step.reads().iter().any(|path| rule.step_of(path) == Some(child))
         }
-        None => failure.message.contains(&format!("{}.", rule.steps[child].id)),
+        None => failure.failed_on == Some(child),
     })
 }
 

@@ -219,6 +219,7 @@ impl Ledger<'_> {
             verb: plan::Verb::Render,
             reason: "Stalled".into(),
             message: "the pass could not go on, which is a defect in krule".into(),
+            failed_on: None,
         };
         let verdict = plan::Verdict {
             phase: plan::Phase::Reconciled,

@@ -44,6 +44,8 @@ pub struct Failure {
     pub verb: Verb,
     pub reason: String,
     pub message: String,
+    /// If an expression failed on a value that it took from a step, this is that step.
+    pub failed_on: Option<StepId>,
 }
 
 /// What keeps an element in the state [`State::Held`].
@@ -167,6 +169,7 @@ impl Failure {
             verb,
             reason: reason.into(),
             message: message.into(),
+            failed_on: None,
         }
     }
 
@@ -193,7 +196,7 @@ impl Failure {
 
     /// What `error` holds in a rule.
     pub fn to_value(&self) -> Value {
-        let Self { step, source, verb, reason, message } = self;
+        let Self { step, source, verb, reason, message, .. } = self;
         json!({"step": step, "source": source, "verb": verb.as_str(), "reason": reason, "message": message})
     }
 }

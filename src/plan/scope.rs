@@ -27,14 +27,16 @@ pub struct Reader<'a> {
     halt: RefCell<Option<Halt>>,
     tainted: Cell<bool>,
     read_uncached: Cell<bool>,
+    /// An evaluation stops at the value that it cannot use, so a failure is blamed on the step that it read last.
+    last_read: Cell<Option<StepId>>,
     /// The lookups, calls and children that it has read, directly or not, outside any `$once` that draws.
     sources: RefCell<BTreeSet<StepId>>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(pass: &'a Pass<'a>, step: Option<StepId>, uncached: bool) -> Self {
-        let (locals, halt, tainted, read_uncached, sources) = Default::default();
-        Self { pass, step, uncached, locals, halt, tainted, read_uncached, sources }
+        let (locals, halt, tainted, read_uncached, last_read, sources) = Default::default();
+        Self { pass, step, uncached, locals, halt, tainted, read_uncached, last_read, sources }
     }
 
     pub fn sources(&self) -> BTreeSet<StepId> {
@@ -71,9 +73,10 @@ impl<'a> Reader<'a> {
     }
 
     fn finish<T>(&self, result: Result<T, Stop>) -> Result<T, Halt> {
+        let failed_on = self.last_read.take();
         result.map_err(|stop| match (stop, self.halt.take()) {
             (Stop::Blocked, Some(halt)) => halt,
-            (Stop::Error(message), _) => Failure::render(message).into(),
+            (Stop::Error(message), _) => Failure { failed_on, ..Failure::render(message) }.into(),
             (Stop::Blocked, None) => Failure::render("the expression could not be evaluated").into(),
         })
     }
@@ -219,6 +222,7 @@ impl Scope for Reader<'_> {
     fn resolve(&self, path: &Path, uncached: bool) -> Result<&Value, Stop> {
         let local = self.locals.iter().rev().find(|(known, _)| **known == path.root).map(|(_, value)| *value);
         let step = self.pass.rule.step_of(path);
+        self.last_read.set(step);
         let value = match (&path.root, local) {
             (Root::Wrote, Some(wrote)) => return Ok(&wrote[path.step().unwrap_or_default()]),
             (_, Some(value)) => value,
@@ -247,8 +251,9 @@ impl Scope for Reader<'_> {
     }
 
     fn missing(&self, path: &Path) -> Result<(), Stop> {
-        let child =
-            self.pass.rule.step_of(path).filter(|_| path.root == Root::Children && self.step.is_some());
+        // The name that a loop binds leads to a step without being resolved again.
+        self.last_read.set(self.pass.rule.step_of(path));
+        let child = self.last_read.get().filter(|_| path.root == Root::Children && self.step.is_some());
         let settled = child.and_then(|at| self.pass.progress.slots[at].cached.get());
         match settled {
             Some(settled) if settled.state != State::Skipped => {
@@ -296,5 +301,43 @@ impl Scope for Reader<'_> {
             )));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use serde_json::json;
+
+    use crate::driver::backend::memory::World;
+    use crate::driver::backend::server::Server;
+    use crate::rule::files;
+    use crate::ruletest::Script;
+
+    #[test]
+    fn a_failure_names_the_step_whose_value_it_could_not_use() {
+        for (field, expected) in [
+            (json!("at {{children.web.spec.clusterIP}}"), true),
+            (json!("{{required children.web.spec.clusterIP 'no address'}}"), true),
+            (json!("{{#each children.web.spec.ports}}{{parent.kind}}{{nodePort}}{{/each}}"), true),
+            (json!("{{children.web.kind}} {{parent.spec.absent}}"), false),
+            (json!("{{fail 'see children.web.spec'}}"), false),
+        ] {
+            let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": {"ports": [{"port": 80}]}});
+            let spec = json!({
+                "parent": {"apiVersion": "a.b/v1", "kind": "A"},
+                "children": {"web": {"template": service}},
+                "status": {"fields": {"a": field}},
+            });
+            let text = json!({"apiVersion": "krule.dev/v1", "kind": "Rule", "metadata": {"name": "a"}, "spec": spec});
+            let rule = files::load_bytes("rule.yaml", text.to_string().as_bytes(), &[]).rules.remove(0);
+            let mut server = Server::new(Timestamp::UNIX_EPOCH);
+            let parent =
+                json!({"apiVersion": "a.b/v1", "kind": "A", "metadata": {"name": "a", "namespace": "team"}});
+            let parent = server.put(parent).unwrap();
+            let report = World::new(server, [0; 32]).pass(&rule, parent, &Script::default());
+            let web = rule.child("web").map(|(id, _)| id);
+            assert_eq!(report.verdict.failures[0].failed_on, web.filter(|_| expected), "{field}");
+        }
     }
 }
