@@ -210,6 +210,10 @@ pub(super) fn refusal(code: u16, status: &Value) -> ApiError {
         }
         403 => ErrorClass::Forbidden,
         400 | 413 | 422 => ErrorClass::Invalid,
+        // The server reports this as its own error, with nothing but the text to tell it by.
+        500 if status["message"].as_str().is_some_and(|text| text.contains("typed patch object")) => {
+            ErrorClass::SchemaMismatch
+        }
         _ => ErrorClass::Unavailable,
     };
     let message =

@@ -92,8 +92,7 @@ pub async fn establish(cluster: &Cluster, rule: &Rule, mode: Mode) -> Result<(),
         .with("fieldValidation", "Strict");
     let url = url.with("dryRun", if mode == Mode::DryRun { "All" } else { "" });
     match api.patch(&url, APPLY, &wanted).await {
-        // A key that a CRD cannot have is reported as the server's own error.
-        Err(error) if error.class == ErrorClass::Invalid || error.message.contains("typed patch object") => {
+        Err(error) if matches!(error.class, ErrorClass::Invalid | ErrorClass::SchemaMismatch) => {
             return refuse(rule, format!("the API server refuses the CRD {name}"), error.message);
         }
         reply => _ = reply?,

@@ -17,6 +17,9 @@ pub enum ErrorClass {
     /// A create was refused because the namespace is being deleted.
     NamespaceTerminating,
     Invalid,
+    /// A server-side apply has a field that the kind lacks, or a value of the wrong type. This is not `Invalid`,
+    /// since a create may drop such a field, and the refusal would then pass for `Immutable`.
+    SchemaMismatch,
     /// An update was refused, although the same manifest would do for a new object.
     Immutable,
     /// The server could not be reached, or failed in a way that may pass by itself.
