@@ -54,6 +54,10 @@ pub trait Backend: Sync {
     fn time_limit(&self) -> Duration {
         Duration::MAX
     }
+    /// Once a pass has done this much work, the rest of its planning is offloaded.
+    fn inline_work(&self) -> usize {
+        offload::INLINE_WORK
+    }
 }
 
 enum Outcome {
@@ -84,14 +88,17 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
     let mut running = FuturesUnordered::new();
     let mut idle_rounds = 0;
     let mut timings = BTreeMap::new();
+    let mut budget = Some(backend.inline_work());
     loop {
-        let was_offloaded = progress.is_offloaded();
-        let next = match was_offloaded {
-            true => offload::turn().await.run(|| plan::plan(rule, &pass.facts, &progress)),
-            false => plan::plan(rule, &pass.facts, &progress),
+        let next = match budget {
+            Some(_) => plan::plan(rule, &pass.facts, &progress, budget),
+            None => offload::turn().await.run(|| plan::plan(rule, &pass.facts, &progress, None)),
         };
         let effects = match next {
-            Next::Effects(_) if progress.is_offloaded() != was_offloaded => continue,
+            Next::OverBudget => {
+                budget = None;
+                continue;
+            }
             Next::Effects(effects) => effects,
             Next::Done(verdict) => {
                 return Report {

@@ -3,6 +3,9 @@
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+/// A pass may do this much work on the thread that it shares with the others. It takes about a millisecond.
+pub const INLINE_WORK: usize = 50_000;
+
 /// Each such plan may hold tens of MiB.
 static TURNS: Semaphore = Semaphore::const_new(2);
 

@@ -12,9 +12,6 @@ use crate::rule::{ElementId, StepId};
 
 pub type Objects = Vec<Arc<Object>>;
 
-/// About a millisecond's.
-const LIGHT_WORK: usize = 50_000;
-
 pub struct Facts {
     pub parent: Arc<Object>,
     pub now: Timestamp,
@@ -23,8 +20,6 @@ pub struct Facts {
     /// Record the values that deciding tests saw.
     pub explain: bool,
     pub presume: Presume,
-    /// The work after which the pass counts as heavy.
-    pub light_work: usize,
     /// One entry for each kind that the rule touches.
     pub kinds: HashMap<Kind, Result<KindInfo, ApiError>>,
     /// For each tracked kind, the objects whose labels name this rule and parent.
@@ -94,7 +89,6 @@ impl Facts {
             seed,
             explain: false,
             presume: Presume::Nothing,
-            light_work: LIGHT_WORK,
             kinds: HashMap::new(),
             children: HashMap::new(),
             reads: HashMap::new(),

@@ -47,16 +47,20 @@ use crate::rule::{Rule, StepId};
 use pass::Pass;
 
 pub enum Next {
-    /// Each effect, with the step that waits for it. Empty while only running effects are awaited, and when
-    /// the pass has just turned [heavy](Progress::is_heavy).
+    /// The planner needs these effects, each for the step given. The list is empty while it only awaits running ones.
     Effects(Vec<(Option<StepId>, Effect)>),
+    /// The pass has done more work than the budget allows. A call with a larger budget goes on from there.
+    OverBudget,
     Done(Box<Verdict>),
 }
 
-pub fn plan(rule: &Rule, facts: &Facts, progress: &Progress) -> Next {
-    let pass = Pass::new(rule, facts, progress);
+/// `budget` bounds the work of the whole pass so far, in the units of [`MAX_WORK`]. It never changes the verdict.
+pub fn plan(rule: &Rule, facts: &Facts, progress: &Progress, budget: Option<usize>) -> Next {
+    let pass = Pass::new(rule, facts, progress, budget);
     match pass.conclude() {
         Ok(verdict) => Next::Done(Box::new(verdict)),
+        // Steps that were not reached have claimed nothing, so no deletion may go ahead.
+        Err(pass::Pending) if pass.is_over_budget() => Next::OverBudget,
         Err(pass::Pending) => Next::Effects(pass.into_effects()),
     }
 }

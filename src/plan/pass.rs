@@ -128,7 +128,6 @@ pub struct Progress {
     pub(super) wake_at: Cell<Option<Timestamp>>,
     pub(super) draws: Cell<u64>,
     pub(super) spent: Cell<usize>,
-    is_offloaded: Cell<bool>,
     pub(super) read_status: Cell<bool>,
     pub(super) read_clock: Cell<bool>,
     pub(super) lookups_read: Cell<usize>,
@@ -142,17 +141,13 @@ impl Progress {
     pub fn new(rule: &Rule) -> Self {
         Self { slots: rule.steps.map(|_| Slot::default()), ..Self::default() }
     }
-
-    /// Whether the next call to `plan` may take long. Until it is, a call stops short after a little work.
-    pub fn is_offloaded(&self) -> bool {
-        self.is_offloaded.get()
-    }
 }
 
 pub struct Pass<'a> {
     pub rule: &'a Rule,
     pub facts: &'a Facts,
     pub progress: &'a Progress,
+    budget: Option<usize>,
     pub parent_name: Name,
     pub deleting: Value,
     /// Steps already found to be waiting, so that each is tried once per call.
@@ -164,11 +159,13 @@ pub struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(rule: &'a Rule, facts: &'a Facts, progress: &'a Progress) -> Self {
+    pub fn new(rule: &'a Rule, facts: &'a Facts, progress: &'a Progress, budget: Option<usize>) -> Self {
         Self {
             rule,
             facts,
             progress,
+            // A test that explains itself cannot be taken up again, so it is never cut short.
+            budget: budget.filter(|_| !facts.explain),
             parent_name: facts.parent.name(),
             deleting: facts.parent.is_deleting().into(),
             pending: RefCell::default(),
@@ -178,19 +175,11 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// An explanation cannot wait, so it is never cut short.
-    pub fn must_stop_short(&self) -> bool {
-        self.progress.spent.get() > self.facts.light_work
-            && !self.progress.is_offloaded()
-            && !self.facts.explain
+    pub fn is_over_budget(&self) -> bool {
+        self.budget.is_some_and(|budget| self.progress.spent.get() > budget)
     }
 
     pub fn into_effects(self) -> Vec<(Option<StepId>, Effect)> {
-        // Steps that were not reached have claimed nothing, so no deletion may go ahead.
-        if self.must_stop_short() {
-            self.progress.is_offloaded.set(true);
-            return Vec::new();
-        }
         let effects = self.effects.into_inner();
         if !effects.is_empty() || !self.facts.busy.is_empty() {
             return effects;

@@ -292,7 +292,7 @@ impl Scope for Reader<'_> {
     fn spend(&self, units: usize) -> Result<(), Stop> {
         let spent = &self.pass.progress.spent;
         spent.set(spent.get().saturating_add(units));
-        if self.pass.must_stop_short() {
+        if self.pass.is_over_budget() {
             return Err(self.block(Halt::Pending));
         }
         if spent.get() > MAX_WORK {

@@ -135,7 +135,7 @@ impl<'a> Pass<'a> {
     }
 
     fn element(&self, reader: &Reader, step: &Step, id: ElementId) -> Result<Evaluated, Pending> {
-        if self.must_stop_short() {
+        if self.is_over_budget() {
             return Err(Pending);
         }
         let ran = reader.holds(step.when.as_ref()).and_then(|wanted| match (&step.action, &step.when) {

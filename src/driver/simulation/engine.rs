@@ -147,19 +147,25 @@ impl Simulation {
         self.passes = self.passes.wrapping_add(1);
         let (rule, uid) = (self.version.rule(), parent.uid().to_owned());
         let pass_cache = self.pass_cache.remove(&uid).unwrap_or_default();
-        // Passes turn heavy at all sorts of points, which must change nothing.
-        let light_work = usize::from(self.passes.wrapping_mul(37));
+        // Passes are offloaded at all sorts of points, which must change nothing.
+        let inline_work = usize::from(self.passes.wrapping_mul(37));
         let facts = Facts {
             pass_cache,
-            light_work,
             guard: self.guard,
             ..Facts::new(parent.clone(), Timestamp::UNIX_EPOCH, [self.passes; 32])
         };
         let (mut evidence, allowance) = (Evidence::default(), self.allowance.clone());
         evidence.note(&self.server, name);
         let state = Mutex::new(PassState { simulation: self, evidence, requests: [0; 3], is_dead: false });
-        let backend =
-            Faulty { state, rule: &rule, allowance, faults, parent: name, is_deleting: parent.is_deleting() };
+        let backend = Faulty {
+            state,
+            rule: &rule,
+            allowance,
+            inline_work,
+            faults,
+            parent: name,
+            is_deleting: parent.is_deleting(),
+        };
         let verdict = futures::executor::block_on(driver::run(&rule, &backend, facts)).verdict;
         let is_dead = backend.state.into_inner().is_dead;
         if let Some(stalled) = verdict.failures.iter().find(|failure| failure.reason == "Stalled") {
@@ -192,6 +198,7 @@ struct Faulty<'a> {
     state: Mutex<PassState<'a>>,
     rule: &'a Rule,
     allowance: Arc<Allowance>,
+    inline_work: usize,
     faults: &'a [(Request, usize, Fault)],
     parent: &'a str,
     is_deleting: bool,
@@ -238,6 +245,10 @@ impl Faulty<'_> {
 }
 
 impl Backend for Faulty<'_> {
+    fn inline_work(&self) -> usize {
+        self.inline_work
+    }
+
     fn allowance(&self) -> Option<&Allowance> {
         Some(&self.allowance)
     }

@@ -38,7 +38,7 @@ impl Pass<'_> {
             return;
         }
         let progress = self.progress.clone();
-        let pass = Pass::new(self.rule, self.facts, &progress);
+        let pass = Pass::new(self.rule, self.facts, &progress, None);
         for (index, hit) in hits {
             // The cache has charged the pass for this work already.
             progress.spent.set(0);
