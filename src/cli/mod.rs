@@ -1,6 +1,7 @@
 //! The command line. Results go to stdout and diagnostics to stderr.
 
 mod approve;
+mod bundled;
 mod check;
 mod completions;
 mod diff;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::flags::{ClusterFlags, RuleFlags};
-use super::{Exit, terminal};
+use super::{Exit, bundled, terminal};
 use crate::cluster::{self, Cluster, WriteFence, lease_name};
 use crate::object::Kind;
 use crate::rbac::{self, Account, Catalog, Extent, Grants};
@@ -117,7 +117,7 @@ impl EngineFlags {
 
 async fn catalog(args: &Args, rules: &[Arc<Rule>]) -> Result<Catalog, Exit> {
     let mut catalog = Catalog::built_in();
-    let mut definitions = super::sandbox::embedded(super::sandbox::CRDS)?;
+    let mut definitions = bundled::embedded(bundled::CRDS)?;
     for path in &args.crds {
         definitions.extend(super::offline::objects_in(path)?);
     }

@@ -4,43 +4,15 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
-
 use super::Exit;
+use super::bundled::{CRDS, EXAMPLE_CRDS, EXAMPLE_OBJECTS, EXAMPLE_RULE, embedded};
 use super::logging::LogFlags;
 use super::offline::objects_in;
 use super::run::{address, shutdown};
-use super::terminal::report;
 use crate::connectors::Guard;
 use crate::controller;
-use crate::rule::{Setting, files};
+use crate::rule::Setting;
 use crate::sandbox::{ControlPlane, Options};
-
-/// Embedded, so that an installed binary works from any folder.
-macro_rules! embed {
-    ($folder:literal: $($name:literal),* $(,)?) => {
-        &[$(($name, include_str!(concat!("../../", $folder, "/", $name)))),*]
-    };
-}
-
-const EXAMPLE_RULE: &str = include_str!("../../rules/nats.yaml");
-const EXAMPLE_OBJECTS: &[(&str, &str)] = embed!("examples/nats": "config.yaml", "eventbus.yaml");
-pub const CRDS: &[(&str, &str)] = embed!("schemas/crds":
-    "acme.cert-manager.io_challenges.yaml",
-    "argoproj.io_eventbus.yaml",
-    "argoproj.io_eventsources.yaml",
-    "argoproj.io_sensors.yaml",
-    "cert-manager.io_certificates.yaml",
-    "cert-manager.io_clusterissuers.yaml",
-    "cert-manager.io_issuers.yaml",
-    "cluster.x-k8s.io_clusters.yaml",
-    "core.giantswarm.io_drainerconfigs.yaml",
-    "frp.gofrp.io_frpservers.yaml",
-    "infrastructure.giantswarm.io_awsclusters.yaml",
-    "infrastructure.giantswarm.io_awsmachinedeployments.yaml",
-    "networking.internal.knative.dev_certificates.yaml",
-);
-const EXAMPLE_CRDS: &[(&str, &str)] = embed!("examples/crds": "monitoring.coreos.com_prometheusrules.yaml");
 
 /// Run rules on a throw-away local control plane. It never reads your kubeconfig
 #[derive(clap::Args)]
@@ -103,11 +75,6 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     };
     let options = controller::Options::new(plane.config(), Guard::loopback_only(), args.listen);
     Ok(controller::run(rules, options, shutdown).await?)
-}
-
-pub fn embedded(texts: &[(&str, &str)]) -> Result<Vec<Value>, Exit> {
-    let parsed = texts.iter().map(|(name, text)| files::objects_from(name, text.as_bytes()));
-    Ok(parsed.collect::<Result<Vec<_>, _>>().map_err(|problem| report(&[problem]))?.concat())
 }
 
 fn greet(plane: &ControlPlane, example: Option<&PathBuf>) {
