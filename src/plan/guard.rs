@@ -1,8 +1,16 @@
-//! The one guard before all that cannot be undone: deleting a child, recreating one, and an apply that drops
-//! or replaces a drawn value.
+//! The guard rules on all that cannot be undone: deleting a child, recreating one, and an apply that drops or
+//! replaces a drawn value, which is a value that `random` made under `$once`.
 //!
-//! It rules on two things: the [cause](super::cause) of the act, and what the child holds. Both are told from
-//! the child's own marks, so the ruling is the same after a crash, in another process and in every tool.
+//! # Data model
+//!
+//! | Type       | What it says                                                  | Where it comes from              |
+//! |------------|---------------------------------------------------------------|----------------------------------|
+//! | [`Act`]    | What would be done to the child                               | The caller                       |
+//! | [`Cause`]  | What has changed since the child was last wanted as it is     | [Its stamps](super::cause)       |
+//! | [`Worth`]  | What would be lost with the child                             | Its kind, provenance and step    |
+//! | [`Case`]   | The cause and worth, and any consent, hold or approval        | The rule and the child's marks   |
+//! | [`Ruling`] | Whether the act goes, is counted, is held or is only reported | [`rule_on`], a pure function     |
+//! | [`Hold`]   | That an act waits for a person                                | An annotation on the child       |
 //!
 //! | Cause        | Holds data | Custom kind | Any other                 |
 //! |--------------|------------|-------------|---------------------------|
@@ -15,8 +23,16 @@
 //! A written `maxReloadDeletions` makes all of the third row counted. `retired`, `replaceWhen` and the parent's
 //! deletion ask for the act in so many words, and do not come here.
 //!
-//! A hold is stored on the child before it is reported. It ends when the child is wanted as it is again, when
-//! somebody approves it, or when the rule is given another limit.
+//! # Invariants
+//!
+//! - A ruling rests on the rule, the facts and the child's own marks, and on no memory of the process. So it is
+//!   the same after a crash, in another process and in every tool.
+//! - Nothing goes and nothing is held until a fresh read has confirmed the parent.
+//! - A counted act goes only once the backend has charged it to the rule's version, once for each UID.
+//! - A hold is stored on the child before it is reported, and keeps its first cause. It ends when the child is
+//!   wanted as it is again, when somebody approves it, or when the rule is given another limit.
+//! - A hold or an approval names one UID, so it does not apply to a copy of the child.
+//! - Drift destroys nothing, even with an approval.
 
 use std::sync::Arc;
 

@@ -1,7 +1,28 @@
-//! Spares a child its rendering while neither it nor anything that its template reads has changed.
+//! The render cache spares a child its rendering while neither the child nor any of its inputs has changed.
 //!
-//! Vars count by their text and by what they read, so none is worked out here. Texts count in place of the
-//! rule's version, so an edit to one child leaves the others alone.
+//! # Data model
+//!
+//! Each parent's [`PassCache`](super::PassCache) maps a key to a [`RenderMemo`], which means "this object needed
+//! no write for these inputs". No manifest is kept. The key hashes the child's UID and `resourceVersion` with its
+//! [`Inputs`], which are derived from the compiled rule:
+//!
+//! | Input | Where it comes from |
+//! |---|---|
+//! | The step's text, and its keys that are evaluated at load | `Step::digest` |
+//! | The rest of the rule, but for steps, params, status and events | `Rule::shared_digest` |
+//! | The value at each path that the step reads | `Rule::reads_of`, for the parts that [`is_input`] accepts |
+//! | Each var that it reads | The var's digest and the paths that it reads, so no var is evaluated here |
+//! | The element, the child's name, the parent's UID and the stamps | The pass |
+//!
+//! # Invariants
+//!
+//! - A hit changes nothing but the time that a pass takes. Debug builds [check this](audit) on every hit.
+//! - A rendering is remembered only if its inputs tell its whole story. One that reads the clock or the parent's
+//!   status, is the first to read a lookup, draws from an uncached read or finds a secret to mask is not.
+//! - A hit is charged the work of the rendering that it spares, so the limit on work holds with or without it.
+//! - A memo lasts only while each pass uses it, so the cache holds no more than the parent has children.
+//! - The rule's version is no input. Memos outlive a reload, and an edit renders only the children that it touches.
+//! - Nothing here is stored in the cluster, so the hashes may change between releases.
 
 mod audit;
 #[cfg(test)]
