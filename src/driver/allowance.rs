@@ -16,7 +16,7 @@ use crate::object::{ApiError, ErrorClass, Name, Object, items};
 use crate::plan::{Objects, Operation, Purpose, Write};
 use crate::rule::Rule;
 
-/// It reads the cluster when it is first asked, which most versions never do.
+/// An allowance reads the cluster when it is first asked, which most versions never do.
 #[derive(Default)]
 pub struct Allowance {
     account: Mutex<Option<Account>>,
@@ -36,7 +36,7 @@ impl Allowance {
         self.granted.lock().extend(uids);
     }
 
-    /// Whether the child with this UID may go.
+    /// Tells whether the child with this UID may go.
     pub async fn spend(&self, rule: &Rule, backend: &impl Backend, uid: &str) -> Result<bool, ApiError> {
         if self.granted.lock().contains(uid) {
             return Ok(true);
@@ -90,7 +90,7 @@ impl Account {
     }
 }
 
-/// Whether this version would blame the rule, if it did not want the child.
+/// Tells whether this version would blame the rule, if it did not want the child.
 pub fn is_exposed(rule: &Rule, object: &Object) -> bool {
     let Some(provenance) = Provenance::of(object).filter(|provenance| provenance.describes(object)) else {
         return false;

@@ -25,28 +25,29 @@ use crate::plan::{
 };
 use crate::rule::{ElementId, Rule, StepId};
 
-/// How many effects of one step run at a time.
+/// This many effects of one step run at a time.
 const STEP_CONCURRENCY: usize = 8;
-/// How often one pass tries again to write a child that keeps changing under it.
+/// One pass tries this often again to write a child that keeps changing under it.
 const MAX_CONFLICTS: u8 = 3;
 
 pub trait Backend: Sync {
     fn kind(&self, kind: &Kind) -> impl Future<Output = Result<KindInfo, ApiError>> + Send;
-    /// The objects whose tracking labels name the rule and this parent.
+    /// Returns the objects whose tracking labels name the rule and this parent.
     fn children(&self, kind: &Kind, parent: &Name) -> impl Future<Output = Result<Objects, ApiError>> + Send;
-    /// Sorted by namespace and name. A missing object is an empty list.
+    /// Returns the objects sorted by namespace and name. A missing object is an empty list.
     fn read(&self, read: &Read) -> impl Future<Output = Result<Objects, ApiError>> + Send;
     fn write(&self, write: &Write) -> impl Future<Output = Result<Written, ApiError>> + Send;
     fn call(&self, call: &Call) -> impl Future<Output = Reply> + Send;
-    /// The count of what this version of the rule has destroyed. With none, there is no limit.
+    /// Returns the count of what this version of the rule has destroyed. With none, there is no limit.
     fn allowance(&self) -> Option<&Allowance> {
         None
     }
-    /// At least the metadata of every object of this kind that the rule has made for any parent, from no cache.
+    /// Returns at least the metadata of every object of this kind that the rule has made for any parent, from no
+    /// cache.
     fn bulk_read(&self, _: &Kind) -> impl Future<Output = Result<Objects, ApiError>> + Send {
         ready(Ok(Objects::new()))
     }
-    /// Whether the namespace is being deleted. The rule may create objects of this kind there.
+    /// Tells whether the namespace is being deleted. The rule may create objects of this kind there.
     fn is_terminating(&self, _: &Kind, _namespace: &str) -> impl Future<Output = bool> + Send {
         ready(false)
     }
@@ -75,7 +76,7 @@ enum Shared {
     Question(Question),
 }
 
-/// `facts` holds the parent, the time, the seed and any hints.
+/// `facts` holds the parent, the time, the seed and the pass cache.
 pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Report {
     let (began, limit) = (Instant::now(), backend.time_limit());
     facts.parent = rule.with_defaults(&facts.parent);
@@ -161,7 +162,7 @@ async fn perform(rule: &Rule, backend: &impl Backend, effect: Effect) -> Outcome
         }
         Effect::Call(call) => Outcome::Call(call.id, backend.call(&call).await),
         Effect::Ask(question) => {
-            // Boxed, so that passes which ask nothing do not carry these futures.
+            // It is boxed, so that passes which ask nothing do not carry these futures.
             let answer = Box::pin(answer(rule, backend, &question)).await;
             Outcome::Answer(question, answer)
         }

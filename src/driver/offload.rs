@@ -6,7 +6,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 /// A pass may do this much work on the thread that it shares with the others. It takes about a millisecond.
 pub const INLINE_WORK: usize = 50_000;
 
-/// Each such plan may hold tens of MiB.
+/// Each offloaded plan may hold tens of MiB, so few run at once.
 static TURNS: Semaphore = Semaphore::const_new(2);
 
 pub struct Turn {

@@ -18,7 +18,7 @@ pub struct Report {
     pub verdict: Verdict,
     /// Every write that succeeded, in order.
     pub changes: Vec<Change>,
-    /// By position, for the steps that read, wrote or called.
+    /// Only the steps that read, wrote or called have a timing.
     pub timings: BTreeMap<StepId, Timing>,
 }
 
@@ -45,11 +45,11 @@ pub struct Change {
 pub enum Action {
     Created,
     Updated,
-    /// Undid another writer's edit.
+    /// The write undid another writer's edit.
     Repaired,
-    /// Changed nothing but the engine's own labels, annotations or field ownership.
+    /// The write changed nothing but the engine's own labels, annotations or field ownership.
     Marked,
-    /// Recorded that the guard holds it.
+    /// The write recorded that the guard holds the child.
     Held,
     Recreated,
     Deleted,
@@ -108,7 +108,7 @@ impl Change {
         Self { step, key: write.key.clone(), action, intent, before: write.live.clone(), after }
     }
 
-    /// What it did that cannot be undone.
+    /// Returns what the write did that cannot be undone.
     pub fn act(&self) -> Option<Act> {
         let loses_value = |before: &Object, after: &Object| {
             let drawn = Provenance::of(before).map(|provenance| provenance.drawn).unwrap_or_default();
@@ -157,7 +157,7 @@ impl Report {
         self.verdict.phase == Phase::Reconciled && self.verdict.waiting.is_empty()
     }
 
-    /// The rule's own events, or else the default ones.
+    /// Returns the rule's own events, or else the default ones.
     pub fn events(&self) -> Vec<Event> {
         if let Some(events) = &self.verdict.events {
             return events.clone();

@@ -47,7 +47,7 @@ pub(super) struct Located<'a> {
 }
 
 impl Located<'_> {
-    /// The place of part of the text; or of all of it, when escapes or folding hide where the part is.
+    /// Returns the place of part of the text; or of all of it, when escapes or folding hide where the part is.
     pub fn part(self, start: usize, length: usize) -> Span {
         let written = self.span.end.saturating_sub(self.span.start);
         let breaks = |text: &str| text.split('\n').skip(1).filter(|line| !line.is_empty()).count();
@@ -74,9 +74,9 @@ pub(super) struct Compiler<'a> {
     pub presence_tests: Vec<Path>,
     /// What each template and query of a tree gives, by its place.
     pub outlines: Vec<(Span, Outline)>,
-    /// Inside a `$once`: whether it has used `random` so far.
+    /// Inside a `$once`, this tells whether it has used `random` so far.
     pub draws: Option<bool>,
-    /// For each `$once`: the stretch of `reads` that is inside it, and whether it draws.
+    /// For each `$once`, this has the stretch of `reads` that is inside it, and whether it draws.
     pub once: Vec<(std::ops::Range<usize>, bool)>,
     pub diagnostics: &'a mut Vec<Diagnostic>,
 }
@@ -107,7 +107,7 @@ impl<'a> Compiler<'a> {
         None
     }
 
-    /// Where a root name is found: the innermost binding first, then the scope.
+    /// Returns where a root name is found: the innermost binding first, then the scope.
     pub fn origin(&self, name: &str) -> Option<Origin> {
         let bound = self.bindings.iter().rev().enumerate().find_map(|(up, binding)| {
             let (_, slot) = binding.names.iter().find(|(bound, _)| bound == name)?;
@@ -159,7 +159,7 @@ impl<'a> Compiler<'a> {
         Some(())
     }
 
-    /// The path from a root of the scope to the same value, if there is one.
+    /// Returns the path from a root of the scope to the same value, if there is one.
     pub fn source(&self, origin: Origin, path: &Path) -> Option<Path> {
         match origin {
             Origin::Scope => Some(path.clone()),
@@ -176,7 +176,7 @@ impl<'a> Compiler<'a> {
     }
 }
 
-/// The key that was meant by a path such as `metadata.labels.example.com`.
+/// Returns the key that was meant by a path such as `metadata.labels.example.com`.
 fn split_label(segments: &[Segment]) -> Option<String> {
     let keys: Vec<&str> =
         segments.iter().map(|segment| if let Segment::Key(key) = segment { key } else { "" }).collect();

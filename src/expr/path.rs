@@ -9,9 +9,9 @@ use crate::yaml::Span;
 pub enum Segment {
     Key(String),
     Index(i64),
-    /// One level, through a wildcard, a filter, a slice or a loop.
+    /// The path goes down one level, through a wildcard, a filter, a slice or a loop.
     Any,
-    /// Any number of levels. Nothing follows it.
+    /// The path goes down any number of levels. Nothing follows this segment.
     Unknown,
 }
 
@@ -28,7 +28,7 @@ impl Path {
             && !matches!(self.segments.first(), Some(Segment::Key(key)) if key != "status")
     }
 
-    /// The step that this path reads, if its root holds steps.
+    /// Returns the step that this path reads, if its root holds steps.
     pub fn step(&self) -> Option<&str> {
         match self.segments.first() {
             Some(Segment::Key(name)) if self.root.holds_steps() => Some(name),
@@ -36,7 +36,7 @@ impl Path {
         }
     }
 
-    /// This path, carried on by `rest`.
+    /// Returns this path, carried on by `rest`.
     pub(super) fn join(&self, rest: &[Segment], span: Span) -> Path {
         let mut segments = [&self.segments, rest].concat();
         if let Some(at) = segments.iter().position(|segment| *segment == Segment::Unknown) {

@@ -54,7 +54,7 @@ fn build(pattern: &str, dialect: Dialect) -> Result<Regex, String> {
             error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
         })
     };
-    // Compiled alone first, because the anchoring group would make `a)(b` valid.
+    // It is compiled alone first, because the anchoring group would make `a)(b` valid.
     let regex = compile(&pattern)?;
     if dialect == Dialect::Match { compile(&format!("^(?:{pattern})$")) } else { Ok(regex) }
 }

@@ -18,8 +18,8 @@ const WORK_BATCH: usize = 4096;
 
 /// What an expression can see.
 pub trait Scope {
-    /// The value of the path's root, or of its step if it names one. Called only for paths that are reached.
-    /// `uncached` is true inside a `$once` that draws a random value.
+    /// Returns the value of the path's root, or of its step if it names one. It is called only for paths that are
+    /// reached. `uncached` is true inside a `$once` that draws a random value.
     fn resolve(&self, path: &Path, uncached: bool) -> Result<&Value, Stop>;
     /// Handlebars found nothing at this path, and the template has no fallback or test for that.
     fn missing(&self, _path: &Path) -> Result<(), Stop> {
@@ -53,7 +53,7 @@ pub(super) struct Run<'a> {
     pub scope: &'a dyn Scope,
     /// Pointers to the `$once` fields rendered so far, and whether each draws.
     pub once: RefCell<Vec<(String, bool)>>,
-    /// Kept only while a test explains itself.
+    /// These are kept only while a test explains itself.
     pub sightings: Option<RefCell<Vec<Sighting>>>,
     unreported: Cell<usize>,
     made: Cell<usize>,
@@ -110,7 +110,7 @@ pub(super) fn check_elements(count: usize, what: &str) -> Result<(), Stop> {
 /// One turn of a loop, or the subject of a `#with`.
 pub(super) struct Frame<'a> {
     pub value: &'a Value,
-    /// The key in a map; in a list, the index.
+    /// This is the key in a map, or the index in a list.
     pub key: Value,
     pub index: Value,
     pub first: bool,
@@ -143,7 +143,7 @@ pub(super) struct Env<'a> {
 }
 
 impl<'a> Env<'a> {
-    /// The frame for element `index` of `count`.
+    /// Returns the frame for element `index` of `count`.
     pub fn turn(self, value: &'a Value, key: Option<&str>, index: usize, count: usize) -> Frame<'a> {
         let key = key.map_or(index.into(), Value::from);
         Frame {
@@ -160,7 +160,7 @@ impl<'a> Env<'a> {
         Env { frame: Some(frame), ..self }
     }
 
-    /// The value at which a path starts, and how many of its segments that has used.
+    /// Returns the value at which a path starts, and how many of its segments that has used.
     pub fn start(self, origin: Origin, path: &Path) -> Result<(&'a Value, usize), Stop> {
         static BOOLEANS: [Value; 2] = [Value::Bool(false), Value::Bool(true)];
         let Origin::Frame { up, slot } = origin else {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// A duration such as `1h30m`. A negative one is refused.
+/// Parses a duration such as `1h30m`. A negative one is refused.
 pub fn parse_duration(text: &str) -> Option<Duration> {
     u64::try_from(nanoseconds(text)?).ok().map(Duration::from_nanos)
 }
@@ -38,7 +38,7 @@ fn is_numeric(letter: char) -> bool {
     letter.is_ascii_digit() || letter == '.'
 }
 
-/// A decimal number times `unit`, rounded down.
+/// Returns a decimal number times `unit`, rounded down.
 fn scale(number: &str, unit: i128) -> Option<i128> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     if (whole.is_empty() && fraction.is_empty()) || fraction.contains('.') {
@@ -49,7 +49,7 @@ fn scale(number: &str, unit: i128) -> Option<i128> {
     whole.checked_mul(unit)?.checked_add(part)
 }
 
-/// The number that a quantity such as `500m`, `1.5Gi` or `1e3` stands for.
+/// Returns the number that a quantity such as `500m`, `1.5Gi` or `1e3` stands for.
 pub fn parse_quantity(text: &str) -> Option<f64> {
     let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
     let suffix = digits.trim_start_matches(is_numeric);

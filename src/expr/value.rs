@@ -42,7 +42,7 @@ pub(super) fn describe(value: &Value) -> &'static str {
     }
 }
 
-/// Text, a number or a boolean, as text.
+/// Returns text, a number or a boolean, as text.
 pub(super) fn as_text(value: &Value) -> Option<Cow<'_, str>> {
     match value {
         Value::String(text) => Some(text.into()),
@@ -53,13 +53,13 @@ pub(super) fn as_text(value: &Value) -> Option<Cow<'_, str>> {
     }
 }
 
-/// A list's element. A negative index counts from the end.
+/// Returns a list's element. A negative index counts from the end.
 pub(super) fn element(items: &[Value], index: i64) -> Option<&Value> {
     let distance = usize::try_from(index.unsigned_abs()).ok()?;
     items.get(if index < 0 { items.len().checked_sub(distance)? } else { distance })
 }
 
-/// JSON's equality, in which `1` and `1.0` are the same.
+/// Compares as JSON does, where `1` and `1.0` are the same.
 pub(super) fn equal(left: &Value, right: &Value) -> bool {
     match (left, right) {
         (Value::Number(left), Value::Number(right)) => order_numbers(left, right).is_eq(),
@@ -92,7 +92,7 @@ fn order_numbers(left: &Number, right: &Number) -> Ordering {
     key(left).partial_cmp(&key(right)).unwrap_or(Ordering::Equal)
 }
 
-/// Roughly the bytes that a copy of the value takes.
+/// Estimates the bytes that a copy of the value takes.
 pub(super) fn weight(value: &Value) -> usize {
     NODE_BYTES
         + match value {
@@ -103,7 +103,7 @@ pub(super) fn weight(value: &Value) -> usize {
         }
 }
 
-/// The work of one scan of the value's top level.
+/// Returns the work of one scan of the value's top level.
 pub(super) fn breadth(value: &Value) -> usize {
     match value {
         Value::String(text) => text.len() / NODE_BYTES,

@@ -9,7 +9,7 @@ fn unescape(segment: &str) -> String {
     segment.replace("~1", "/").replace("~0", "~")
 }
 
-/// The address of what a JSON pointer finds in `value`.
+/// Returns the address of what a JSON pointer finds in `value`.
 pub fn address(mut value: &Value, pointer: &str) -> String {
     let mut address = String::new();
     for segment in pointer.split('/').skip(1) {
@@ -23,7 +23,7 @@ pub fn address(mut value: &Value, pointer: &str) -> String {
     address
 }
 
-/// The value at an address, unless it is empty, which `$once` takes for absent.
+/// Returns the value at an address, unless it is empty, which `$once` takes for absent.
 pub fn find<'a>(value: &'a Value, address: &str) -> Option<&'a Value> {
     let step = |value: &'a Value, segment: String| match (value, segment.strip_prefix("name=")) {
         (Value::Array(list), Some(name)) => list.iter().find(|item| item["name"] == name),

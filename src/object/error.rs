@@ -34,9 +34,9 @@ pub enum ErrorClass {
 #[error("{message}")]
 pub struct ApiError {
     pub class: ErrorClass,
-    /// In CamelCase, fit for a condition.
+    /// The reason is in CamelCase, and so is fit for a condition.
     pub reason: String,
-    /// May echo submitted values, so it is masked before it is shown.
+    /// The message may echo submitted values, so it is masked before it is shown.
     pub message: String,
     /// The fields that the server objected to.
     pub fields: Vec<String>,
@@ -57,13 +57,14 @@ impl ApiError {
         Self::new(ErrorClass::Unavailable, cause.to_string())
     }
 
-    /// Whether the request got no usable answer, so that the error says nothing about the object or the rule.
+    /// Tells whether the request got no usable answer, so that the error says nothing about the object or the
+    /// rule.
     pub fn is_inconclusive(&self) -> bool {
         use ErrorClass::{Expired, Internal, Malformed, Unavailable};
         matches!(self.class, Unavailable | Expired | Malformed | Internal)
     }
 
-    /// Whether the kind is missing at this version, be it served at another or not.
+    /// Tells whether the kind is missing at this version, be it served at another or not.
     pub fn is_not_served(&self) -> bool {
         matches!(self.class, ErrorClass::NotServed | ErrorClass::VersionNotServed)
     }

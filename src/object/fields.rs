@@ -24,7 +24,7 @@ pub fn is_empty(value: &Value) -> bool {
     }
 }
 
-/// Whether `owned` still holds every field of the manifest `wanted`, with lists in order.
+/// Tells whether `owned` still holds every field of the manifest `wanted`, with lists in order.
 pub fn covers(wanted: &Value, owned: &Value, live: &Value) -> bool {
     let entries = |map: &'_ Value, untracked: &[&str], owned: &Value, live: &Value| {
         let mut tracked =
@@ -79,7 +79,7 @@ fn covers_list(wanted: &[Value], set: &Map<String, Value>, live: &[Value]) -> bo
     })
 }
 
-/// Whether `live` has all that `wanted` has, allowing for dropped zero values and respelt quantities.
+/// Tells whether `live` has all that `wanted` has, allowing for dropped zero values and respelt quantities.
 pub fn contains(live: &Value, wanted: &Value) -> bool {
     let amount = |value: &Value| value.as_f64().or_else(|| parse_quantity(value.as_str()?));
     match wanted {

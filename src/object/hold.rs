@@ -54,12 +54,12 @@ impl Hold {
         serde_json::to_string(self).unwrap_or_default()
     }
 
-    /// The merge patch that approves it, by a copy of the hold in an annotation of its own.
+    /// Returns the merge patch that approves it, by a copy of the hold in an annotation of its own.
     pub fn approval(&self) -> Value {
         json!({"metadata": {"annotations": {APPROVED_ANNOTATION: self.to_json()}}})
     }
 
-    /// Whether this act, or a worse one, has been approved for this very object.
+    /// Tells whether this act, or a worse one, has been approved for this very object.
     pub fn is_approved(object: &Object, act: Act) -> bool {
         let approved =
             object.annotation(APPROVED_ANNOTATION).and_then(|text| serde_json::from_str(text).ok());

@@ -21,12 +21,13 @@ impl Kind {
         &self.0.1
     }
 
-    /// Empty for the core group.
+    /// Returns the API group, which is empty for the core group.
     pub fn group(&self) -> &str {
         self.api_version().split_once('/').map_or("", |(group, _)| group)
     }
 
-    /// Whether Kubernetes itself has no such group. Some under `k8s.io`, such as that of volume snapshots, are CRDs.
+    /// Tells whether Kubernetes itself has no such group. Some under `k8s.io`, such as that of volume snapshots,
+    /// are CRDs.
     pub fn is_custom(&self) -> bool {
         const BUILT_IN: &str = "admissionregistration apiextensions apiregistration authentication authorization \
             certificates coordination discovery events flowcontrol.apiserver internal.apiserver networking node \
@@ -54,7 +55,7 @@ pub struct KindInfo {
     pub has_status: bool,
 }
 
-/// `namespace/name`, or `name` alone at cluster scope.
+/// A name is `namespace/name`, or `name` alone at cluster scope.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Name(Arc<str>);
 
@@ -63,7 +64,7 @@ impl Name {
         Self(if namespace.is_empty() { name.into() } else { [namespace, "/", name].concat().into() })
     }
 
-    /// Empty at cluster scope.
+    /// Returns the namespace, which is empty at cluster scope.
     pub fn namespace(&self) -> &str {
         self.0.split_once('/').map_or("", |(namespace, _)| namespace)
     }
@@ -76,7 +77,7 @@ impl Name {
         &self.0
     }
 
-    /// Whether this text stays one segment of a URL, so that a name cannot address another resource.
+    /// Tells whether this text stays one segment of a URL, so that a name cannot address another resource.
     pub fn is_segment(text: &str) -> bool {
         !matches!(text, "" | "." | "..") && text.len() <= 253 && !text.contains(['/', '%'])
     }
@@ -110,7 +111,7 @@ impl fmt::Display for ObjectKey {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Query {
     pub kind: Kind,
-    /// Empty for cluster scope and, with a selector, for every namespace.
+    /// The namespace is empty for cluster scope and, with a selector, for every namespace.
     pub namespace: String,
     pub target: Target,
 }

@@ -72,7 +72,7 @@ impl Object {
         self.body.get_or_init(|| unpack().unwrap_or_default())
     }
 
-    /// Everything but `metadata.managedFields`, which rules never see.
+    /// Returns everything but `metadata.managedFields`, which rules never see.
     pub fn value(&self) -> &Value {
         &self.body().value
     }
@@ -145,17 +145,17 @@ impl Object {
         depth::is_deeper_than(value, levels - 1)
     }
 
-    /// By the test for its kind.
+    /// Judges the object by the test for its kind.
     pub fn readiness(&self) -> Readiness {
         if self.summary.is_ready { Readiness::Ready } else { readiness::readiness(&self.key, self.value()) }
     }
 
-    /// The name of the step that made a tracked child.
+    /// Returns the name of the step that made a tracked child.
     pub fn step(&self) -> Option<&str> {
         Some(self.summary.maker.as_deref()?.split_once('/')?.1)
     }
 
-    /// The name of the rule that made a tracked child. Either mark will do, so that one can be lost.
+    /// Returns the name of the rule that made a tracked child. Either mark will do, so that one can be lost.
     pub fn rule(&self) -> Option<&str> {
         match &self.summary.maker {
             Some(maker) => Some(maker.split_once('/')?.0),
@@ -197,12 +197,12 @@ impl Object {
         entries.filter(move |entry| entry.manager == manager && entry.subresource.is_empty())
     }
 
-    /// The field set, as JSON, that this manager holds by apply.
+    /// Returns the field set, as JSON, that this manager holds by apply.
     pub fn applied_fields(&self, manager: &str) -> Option<&str> {
         self.entries_of(manager).find(|entry| entry.operation == "Apply")?.fields.map(RawValue::get)
     }
 
-    /// Whether this manager holds fields, all of them by apply, and no other rule's manager holds any so.
+    /// Tells whether this manager holds fields, all of them by apply, and no other rule's manager holds any so.
     pub fn is_only_applied_by(&self, manager: &str) -> bool {
         let entries = self.managed::<ManagedEntry>().into_iter().filter(|entry| entry.subresource.is_empty());
         let ours = entries.filter(|entry| {
@@ -234,19 +234,19 @@ impl std::fmt::Debug for Object {
     }
 }
 
-/// Whether two answers to one query hold the same objects, unchanged.
+/// Tells whether two answers to one query hold the same objects, unchanged.
 pub fn same_versions(one: &[Arc<Object>], other: &[Arc<Object>]) -> bool {
     one.iter().map(|object| object.version_hash()).eq(other.iter().map(|object| object.version_hash()))
 }
 
-/// For comparing within one process. It may differ between releases, so it is never stored.
+/// Hashes a value for comparing within one process. The hash may differ between releases, so it is never stored.
 pub fn hash_of(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
 }
 
-/// The elements of a list; none for any other value.
+/// Returns the elements of a list, and none for any other value.
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
@@ -264,7 +264,7 @@ pub fn merge_patch(value: &mut Value, patch: &Value) {
     *value = map.into();
 }
 
-/// A `resourceVersion` as a number that orders writes, or 0 from a server that does not count.
+/// Returns a `resourceVersion` as a number that orders writes, or 0 from a server that does not count.
 pub fn revision(resource_version: &str) -> u64 {
     resource_version.parse().unwrap_or(0)
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Kind, Name, Object, ObjectKey, tracking};
 
-/// Where those of cluster-scoped children go. In the parent's namespace, its author could plant one.
+/// The backups of cluster-scoped children go here. In the parent's namespace, its author could plant one.
 pub const FALLBACK_NAMESPACE: &str = "default";
 const TYPE: &str = "krule.dev/once";
 
@@ -20,7 +20,7 @@ pub fn key(parent_uid: &str, child: &ObjectKey) -> ObjectKey {
     }
 }
 
-/// It holds the child's whole manifest, and has the same owner.
+/// The Secret holds the child's whole manifest, and has the same owner.
 pub fn secret(key: &ObjectKey, manifest: &Value) -> Value {
     json!({
         "apiVersion": "v1",

@@ -9,7 +9,7 @@ use super::{Body, Object, ObjectKey, Summary};
 pub struct Packed {
     bytes: Box<[u8]>,
     dictionary: Arc<[u8]>,
-    /// Known once this version has been parsed, which also proves that it can be.
+    /// The summary is known once this version has been parsed, which also proves that it can be.
     summary: OnceLock<Summary>,
 }
 
@@ -44,7 +44,7 @@ impl Packed {
             .map_err(serde::de::Error::custom)
     }
 
-    /// Parses the object the first time. After that, it is parsed only if more than its gist is asked for.
+    /// Parses the object the first time. After that, it is parsed only if more than its summary is asked for.
     pub fn unpack(self: Arc<Self>, key: ObjectKey) -> Result<Object, serde_json::Error> {
         if let Some(summary) = self.summary.get().cloned() {
             return Ok(Object { key, summary, body: OnceLock::new(), packed: Some(self) });
@@ -54,7 +54,7 @@ impl Packed {
         Ok(object)
     }
 
-    /// Takes the gist from the same version of the object, parsed elsewhere.
+    /// Takes the summary from the same version of the object, parsed elsewhere.
     pub fn learn(&self, parsed: &Object) {
         self.summary.get_or_init(|| parsed.summary.clone());
     }

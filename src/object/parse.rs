@@ -13,7 +13,7 @@ use super::depth::{Bounded, MAX_DEPTH};
 #[derive(Clone, Default)]
 pub struct Body {
     pub value: Value,
-    /// Often larger than the rest, and seldom needed whole.
+    /// These are often larger than the rest, and are seldom needed whole.
     pub managed_fields: Option<Box<RawValue>>,
     /// The value lacks parts that were nested too deeply.
     pub is_cut: bool,

@@ -17,7 +17,7 @@ const FORMAT: u8 = 2;
 #[serde(default, rename_all = "camelCase")]
 pub struct Provenance {
     format: u8,
-    /// `Kind.group`, or `Kind` in the core group.
+    /// This is `Kind.group`, or `Kind` in the core group.
     parent_kind: String,
     /// The child's own namespace and name. An object that has others is a copy.
     name: String,
@@ -83,7 +83,7 @@ impl Provenance {
         Self { format: FORMAT, parent_kind: group_kind(parent), name: child.to_string(), ..Self::default() }
     }
 
-    /// `None` for a child in format 1, and for one whose annotation is lost or damaged.
+    /// Returns `None` for a child in format 1, and for one whose annotation is lost or damaged.
     pub fn of(object: &Object) -> Option<Self> {
         let parsed: Self = serde_json::from_str(object.annotation(PROVENANCE_ANNOTATION)?).ok()?;
         (parsed.format == FORMAT).then_some(parsed)
@@ -93,7 +93,7 @@ impl Provenance {
         Self { orphan: true, ..self }
     }
 
-    /// All of it that is worth a write.
+    /// Returns the part of the provenance that is worth a write.
     pub fn essence(&self) -> Self {
         Self { generation: None, ..self.clone() }
     }
@@ -102,7 +102,7 @@ impl Provenance {
         serde_json::to_string(self).unwrap_or_default()
     }
 
-    /// Whether it was written to this very object, and not copied from another.
+    /// Tells whether it was written to this very object, and not copied from another.
     pub fn describes(&self, object: &Object) -> bool {
         self.name == object.name().as_str()
     }
@@ -112,7 +112,7 @@ impl Provenance {
     }
 }
 
-/// Who made an object, with or without `owns`.
+/// Tells who made an object, with or without `owns`.
 pub fn owner<'a>(object: &'a Object, provenance: Option<&'a Provenance>) -> Option<Owner<'a>> {
     Owner::parse(object.annotation(OWNER_ANNOTATION).or_else(|| provenance?.owner.as_deref())?)
 }

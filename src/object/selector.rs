@@ -13,7 +13,7 @@ pub struct Selector(Vec<Requirement>);
 struct Requirement {
     key: String,
     negated: bool,
-    /// Empty when any value will do.
+    /// The list is empty when any value will do.
     values: Vec<String>,
 }
 
@@ -63,7 +63,7 @@ impl Selector {
     }
 }
 
-/// Whether this text may be the value of a label.
+/// Tells whether this text may be the value of a label.
 pub(super) fn is_label_value(text: &str) -> bool {
     let alphanumeric = |c: char| c.is_ascii_alphanumeric();
     text.is_empty()

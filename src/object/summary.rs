@@ -11,7 +11,7 @@ use super::{Body, ObjectKey, hash_of, items};
 pub struct Summary {
     pub version: u64,
     pub controller: Option<u64>,
-    /// `rule/step`
+    /// The maker is written `rule/step`.
     pub maker: Option<Box<str>>,
     pub is_deleting: bool,
     pub is_ready: bool,

@@ -6,21 +6,22 @@ use super::selector::is_label_value;
 use crate::expr::sha256_hex;
 
 pub const PREFIX: &str = "krule.dev/";
-/// Label: the rule that made this child. Child caches hold only objects that carry it.
+/// This label names the rule that made a child. Child caches hold only objects that carry it.
 pub const RULE_LABEL: &str = "krule.dev/rule";
-/// Label: see [`parent_label`].
+/// This label holds the result of [`parent_label`].
 pub const PARENT_LABEL: &str = "krule.dev/parent";
-/// Annotation: see [`Owner`].
+/// This annotation holds an [`Owner`].
 pub const OWNER_ANNOTATION: &str = "krule.dev/owner";
 pub const HASH_ANNOTATION: &str = "krule.dev/hash";
 pub const PAUSED_ANNOTATION: &str = "krule.dev/paused";
-/// Annotation: see [`Provenance`](super::provenance::Provenance).
+/// This annotation holds a [`Provenance`](super::provenance::Provenance).
 pub const PROVENANCE_ANNOTATION: &str = "krule.dev/provenance";
-/// As a label: the rule whose guard holds this child. As an annotation: see [`Hold`](super::hold::Hold).
+/// As a label, this names the rule whose guard holds a child. As an annotation, it holds the
+/// [`Hold`](super::hold::Hold).
 pub const HELD: &str = "krule.dev/held";
-/// Annotation: see [`Hold::approval`](super::hold::Hold::approval).
+/// This annotation holds an [approval](super::hold::Hold::approval).
 pub const APPROVED_ANNOTATION: &str = "krule.dev/approved";
-/// Annotation: see [`Tally`](super::hold::Tally).
+/// This annotation holds a [`Tally`](super::hold::Tally).
 pub const TALLY_ANNOTATION: &str = "krule.dev/tally";
 
 /// The labels and annotations that only the engine may set, apart from the hash, whose name a rule can choose.
@@ -41,7 +42,7 @@ pub fn field_manager(rule: &str) -> String {
     format!("krule/{rule}")
 }
 
-/// Whether this is the field manager of some rule.
+/// Tells whether this is the field manager of some rule.
 pub fn is_rule_manager(manager: &str) -> bool {
     manager.strip_prefix("krule/").is_some_and(|rule| !rule.contains('/'))
 }
@@ -50,7 +51,7 @@ pub fn finalizer(rule: &str) -> String {
     format!("{PREFIX}{rule}")
 }
 
-/// `namespace.name`, or a hash of `namespace/name` where that is not a valid label value.
+/// Returns `namespace.name`, or a hash of `namespace/name` where that is not a valid label value.
 pub fn parent_label(parent: &Name) -> String {
     let dotted = parent.as_str().replace('/', ".");
     if is_label_value(&dotted) {
@@ -60,7 +61,7 @@ pub fn parent_label(parent: &Name) -> String {
     }
 }
 
-/// The first 20 hex digits of the SHA-256 of a manifest's compact JSON, keys sorted.
+/// Returns the first 20 hex digits of the SHA-256 of a manifest's compact JSON, keys sorted.
 pub fn hash(json: &str) -> String {
     sha256_hex(json.as_bytes()).chars().take(20).collect()
 }

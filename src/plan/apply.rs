@@ -20,7 +20,7 @@ pub struct Sent {
     digest: Digest,
     inputs: Option<Inputs>,
     fallback: Option<Fallback>,
-    /// The provenance for a child that refuses the apply. It is still wanted, and holds what it held.
+    /// A child that refuses the apply gets this provenance. It is still wanted, and holds what it held.
     if_refused: Provenance,
 }
 
@@ -74,7 +74,7 @@ impl<'a> Pass<'a> {
         Err(self.ask(Some(at), Effect::Write(Write { key: key.clone(), live, operation })).into())
     }
 
-    /// The child, with its marks put right, if it needs no other write.
+    /// Returns the child, with its marks put right, if it needs no other write.
     fn converged(
         &self,
         site: &Site,
@@ -106,7 +106,7 @@ impl<'a> Pass<'a> {
         Ok(object)
     }
 
-    /// Why the manifest is not what the live object holds.
+    /// Tells why the manifest is not what the live object holds.
     fn cause_of_change(&self, site: &Site, wanted: &Wanted, live: &Object) -> Cause {
         let &Site { reader, at, step, child, key } = site;
         let applied = live.applied_fields(&self.rule.field_manager());

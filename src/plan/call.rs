@@ -13,7 +13,7 @@ use crate::expr::Root;
 use crate::rule::keys::{Key, Shape};
 use crate::rule::{self, ElementId, Step, StepId, StepKind};
 
-/// How the names of fields that hold a credential end, in lower case and without punctuation.
+/// The name of a field that holds a credential has one of these endings, in lower case and without punctuation.
 const CREDENTIAL_ENDINGS: &[&str] = &[
     "token",
     "secret",
@@ -83,7 +83,7 @@ pub fn is_partial(step: &Step) -> bool {
     matches!(&step.action, StepKind::Call(call) if call.partial)
 }
 
-/// Whether a failed step's readers may go on with the elements that did not fail.
+/// Tells whether a failed step's readers may go on with the elements that did not fail.
 pub fn has_survivors(step: &Step, settled: &Settled) -> bool {
     let has_ended =
         |element: &Element| matches!(element.state, State::Skipped | State::Ready | State::Failed);
@@ -111,7 +111,7 @@ fn credentials(arguments: &Value, keys: &[Key], found: &mut Vec<String>) {
     }
 }
 
-/// A URL's password: as written, decoded, and as Basic authentication pairs it.
+/// Returns a URL's password: as written, decoded, and as Basic authentication pairs it.
 fn url_passwords(text: &str) -> Option<[String; 3]> {
     let url = Url::parse(text).ok()?;
     let password = url.password()?;

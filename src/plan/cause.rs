@@ -34,7 +34,7 @@ impl Decision {
         }
     }
 
-    /// Whether a ruling can turn on which of the parent and an answer has changed.
+    /// Tells whether a ruling can turn on which of the parent and an answer has changed.
     pub fn needs_answers(self, child: &Child) -> bool {
         let basis = self.basis(child);
         basis.reads_parent && !basis.sources.is_empty() && makes_data(child)
@@ -48,13 +48,13 @@ impl Pass<'_> {
         }
     }
 
-    /// For a decision that `reader` has just worked out.
+    /// Makes the stamp for a decision that `reader` has just worked out.
     pub fn stamp(&self, reader: &Reader, child: &Child, decision: Decision) -> Stamp {
         let answers = decision.needs_answers(child).then(|| self.answers(child, decision, &reader.sources()));
         Stamp { rule: decision.basis(child).digest.clone(), answers }
     }
 
-    /// Why a decision, which read `sources`, no longer comes out as it did for this object.
+    /// Tells why a decision, which read `sources`, no longer comes out as it did for this object.
     pub fn cause(
         &self,
         child: &Child,
@@ -100,7 +100,7 @@ impl Pass<'_> {
         if is_unedited { Cause::Unknown } else { Cause::Parent }
     }
 
-    /// What [`Provenance::generation`] would now be.
+    /// Returns what [`Provenance::generation`] would now be.
     pub fn generation(&self) -> Option<String> {
         let parent = &self.facts.parent;
         Some(digest(&json!([parent.uid(), parent.value()["metadata"].get("generation")?])))
@@ -119,7 +119,7 @@ impl Pass<'_> {
             .collect()
     }
 
-    /// The hashes of what a source was asked, and of as much of its answer as is read.
+    /// Returns the hashes of what a source was asked, and of as much of its answer as is read.
     fn answer(&self, at: StepId, paths: &[Vec<Segment>]) -> (String, String) {
         let (step, slot) = (&self.rule.steps[at], &self.progress.slots[at]);
         let settled = slot.cached.get();
@@ -145,7 +145,7 @@ fn uids(value: &Value) -> Value {
     if value.is_array() { items(value).iter().map(uids).collect() } else { value["metadata"]["uid"].clone() }
 }
 
-/// The part of a value that a path can reach.
+/// Returns the part of a value that a path can reach.
 fn project(value: &Value, path: &[Segment]) -> Value {
     match (value, path) {
         (Value::Object(_), [Segment::Key(key), rest @ ..]) => project(&value[key], rest),

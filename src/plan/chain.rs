@@ -8,9 +8,9 @@ use super::pass::{Halt, Pass};
 use super::{Failure, Verb};
 use crate::object::provenance::{self, Lineage, Provenance};
 
-/// The most generations of children below a parent that no rule made.
+/// A loop may make this many generations of children below a parent that no rule made.
 const MAX_DEPTH: usize = 8;
-/// The most objects in one generation.
+/// A loop may make this many objects in one generation.
 const MAX_WIDTH: usize = 200;
 
 impl Pass<'_> {

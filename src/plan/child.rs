@@ -53,7 +53,7 @@ impl<'a> Pass<'a> {
         Ok((Element { key: Some(key), ..element }, content))
     }
 
-    /// The child as this pass found it; `None` if this pass made it.
+    /// Returns the child as this pass found it, or `None` if this pass made it.
     fn before_apply(&self, key: &ObjectKey, object: &Arc<Object>) -> Option<Arc<Object>> {
         match self.progress.sent.borrow().get(key) {
             Some(sent) => sent.live.clone().filter(|live| live.uid() == object.uid()),
@@ -80,7 +80,7 @@ impl<'a> Pass<'a> {
         if let Some(outcome) = self.written(key, WriteKind::Apply) {
             return self.applied(site, outcome).map_err(|halt| self.masked(site, halt));
         }
-        // Taken first, since the template reads more than the decision did.
+        // The stamp is taken first, since the template reads more than the decision did.
         let existence = self.stamp(reader, child, Decision::Existence(at));
         let (live, is_ours) = self.usable(site)?;
         if self.needs_finalizer(child, key) {
@@ -153,7 +153,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// The live object, unless it has just been replaced, and whether it was ours already.
+    /// Returns the live object, unless it has just been replaced, and whether it was ours already.
     fn usable(&self, site: &Site) -> Result<(Option<Arc<Object>>, bool), Halt> {
         let &Site { reader, at, child, key, .. } = site;
         let Some(object) = self.live(reader, child, key)? else { return Ok((None, false)) };
@@ -177,7 +177,7 @@ impl<'a> Pass<'a> {
         Ok((Some(object), is_ours))
     }
 
-    /// Where the template would have drawn the values of a child that is never updated. That child works
+    /// Returns where the template would have drawn the values of a child that is never updated. That child works
     /// whether or not its template can still be rendered; if not, all that it holds counts as drawn.
     fn drawn_in(&self, site: &Site, live: &Object) -> Result<Vec<String>, Halt> {
         match self.manifest(site, Some(live), Provenance::default()) {
@@ -187,10 +187,10 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// The object that has the child's name, whoever it belongs to.
+    /// Returns the object that has the child's name, whoever it belongs to.
     ///
-    /// The cache holds only our own children, so its "absent" is a guess. The create that follows is
-    /// refused if the guess is wrong, and the object is then read.
+    /// The cache holds only our own children, so its "absent" is a guess. The create that follows is refused if
+    /// the guess is wrong, and the object is then read.
     fn live(&self, reader: &Reader, child: &Child, key: &ObjectKey) -> Result<Option<Arc<Object>>, Halt> {
         let doubted = self.facts.doubted.contains(key);
         if doubted {

@@ -11,7 +11,8 @@ use crate::object::{Kind, Object, Query, same_versions};
 use crate::rule::{Part, Step, StepId};
 
 impl<'a> Pass<'a> {
-    /// A cached parent is no proof: a newer one may want the object again.
+    /// Reads the parent again from the API server. A cached one is no proof, since a newer one may want the
+    /// object again.
     pub fn confirm_parent(&self, step: Option<StepId>) -> Result<(), Halt> {
         if self.progress.is_parent_confirmed.get() {
             return Ok(());
@@ -38,7 +39,8 @@ impl<'a> Pass<'a> {
         if self.progress.is_parent_confirmed.get() { Ok(()) } else { Err(self.stale()) }
     }
 
-    /// Nor is a cached lookup, where it helped to decide which children a step yields.
+    /// Reads again each cached lookup that helped to decide which children a step yields, since it too may be
+    /// outdated.
     pub fn confirm_lookups(&self, at: Option<StepId>, step: &Step) -> Result<(), Halt> {
         let kinds = self.deciding_kinds(step);
         let cached =
@@ -51,11 +53,11 @@ impl<'a> Pass<'a> {
             let current = self.get(at, Read { fresh: true, ..read.clone() })?;
             if same_versions(found, current) { Ok(()) } else { Err(self.stale()) }
         };
-        // Collected first, so that all the reads are asked for at once.
+        // The results are collected first, so that all the reads are asked for at once.
         cached.into_iter().map(confirm).collect::<Vec<_>>().into_iter().collect()
     }
 
-    /// The kinds of the lookups that a step's list, `when` and name read, directly or through vars.
+    /// Returns the kinds of the lookups that a step's list, `when` and name read, directly or through vars.
     fn deciding_kinds(&self, step: &Step) -> HashSet<&'a Kind> {
         let decides = |part| match part {
             Part::Each | Part::When | Part::Name | Part::Namespace => true,

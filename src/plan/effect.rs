@@ -18,18 +18,19 @@ pub enum Effect {
 /// What only the backend can tell, with a yes or a no.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Question {
-    /// Whether this version of the rule may still destroy a child. A yes counts against its limit, once for each UID.
+    /// This tells whether this version of the rule may still destroy a child. A yes counts against its limit,
+    /// once for each UID.
     MayDestroy { key: ObjectKey, uid: String },
-    /// Whether the namespace is being deleted. The rule may create objects of this kind there.
+    /// This tells whether the namespace is being deleted. The rule may create objects of this kind there.
     IsTerminating { kind: Kind, namespace: String },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Read {
     pub query: Query,
-    /// Ask the API server, not a cache.
+    /// The read goes to the API server, and not to a cache.
     pub fresh: bool,
-    /// Wake the parent when the answer changes.
+    /// The parent is woken when the answer changes.
     pub watch: Option<Span>,
 }
 
@@ -53,23 +54,23 @@ pub struct Write {
 pub enum Operation {
     Apply {
         manifest: Value,
-        /// If the update is refused, find out whether a new object would be accepted, and then fail as
-        /// [`Immutable`](crate::object::ErrorClass::Immutable).
+        /// If the update is refused, the backend finds out whether a new object would be accepted, and then fails
+        /// as [`Immutable`](crate::object::ErrorClass::Immutable).
         recreate: bool,
         /// The manifest is the one last applied, so someone else has changed the object.
         repair: bool,
-        /// The [keepsake](crate::object::keepsake) to remove after a create.
+        /// The backend removes this [backup](crate::object::once_backup) after a create.
         once_backup: Option<ObjectKey>,
     },
-    /// Store the keepsake, delete the object, and create it anew.
+    /// The backend stores the backup of the `$once` values, deletes the object, and creates it anew.
     Recreate {
         manifest: Value,
         once_backup: Option<ObjectKey>,
     },
-    /// Create an object of the engine's own, which is never updated.
+    /// The backend creates an object of the engine's own, which is never updated.
     Create(Value),
     Delete,
-    /// A merge patch that changes nothing but the engine's marks and owner reference.
+    /// This merge patch changes nothing but the engine's marks and owner reference.
     Patch(Purpose, Value),
     Finalizers(Vec<String>),
     Status(Value),
@@ -79,7 +80,7 @@ pub enum Operation {
 pub enum Purpose {
     Mark,
     Hold,
-    /// Stop tracking a child, and leave it in the cluster.
+    /// The patch stops the tracking of a child, and leaves it in the cluster.
     Release,
     /// This goes to another parent's child, whose passes go on meanwhile. So only its UID must still be the same.
     Tally,
@@ -113,11 +114,11 @@ impl Operation {
 
 #[derive(Clone, Debug)]
 pub enum Written {
-    /// The object as it now is.
+    /// The object now is as given here.
     Stored(Arc<Object>),
-    /// Deleted and created anew.
+    /// The object was deleted and created anew.
     Recreated(Arc<Object>),
-    /// Deleted, but a finalizer keeps it for now.
+    /// The object was deleted, but a finalizer keeps it for now.
     Terminating,
     Gone,
 }
@@ -139,6 +140,6 @@ pub enum Reply {
         message: String,
         result: Option<Value>,
     },
-    /// Not made, because this is a preview.
+    /// The call was not made, because this is a preview.
     Withheld,
 }

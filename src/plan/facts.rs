@@ -17,24 +17,24 @@ pub struct Facts {
     pub now: Timestamp,
     /// Every `random` of the pass derives from this.
     pub seed: [u8; 32],
-    /// Record the values that deciding tests saw.
+    /// The pass records the values that deciding tests saw.
     pub explain: bool,
     pub presume: Presume,
-    /// One entry for each kind that the rule touches.
+    /// This has one entry for each kind that the rule touches.
     pub kinds: HashMap<Kind, Result<KindInfo, ApiError>>,
-    /// For each tracked kind, the objects whose labels name this rule and parent.
+    /// For each tracked kind, this has the objects whose labels name this rule and parent.
     pub children: HashMap<Kind, Result<BTreeMap<Name, Arc<Object>>, ApiError>>,
     pub reads: HashMap<Read, Result<Objects, ApiError>>,
     pub writes: HashMap<(ObjectKey, WriteKind), Result<Written, ApiError>>,
-    /// Children that a write found to differ from the cache, which is no longer believed about them.
+    /// A write found these children to differ from the cache, which is no longer believed about them.
     pub doubted: HashSet<ObjectKey>,
     pub replies: HashMap<ElementId, Reply>,
     pub answers: HashMap<Question, Result<bool, ApiError>>,
-    /// Set while earlier passes have found that their writes keep being undone.
+    /// This is set while earlier passes have found that their writes keep being undone.
     pub fight: Option<Failure>,
     /// Always [`guard::rule_on`], but in the simulation, which takes its branches out to show that each is needed.
     pub guard: fn(Case) -> Ruling,
-    /// Steps whose effects are under way.
+    /// The effects of these steps are under way.
     pub busy: HashSet<StepId>,
     pub pass_cache: PassCache,
 }
@@ -43,25 +43,28 @@ pub struct Facts {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Presume {
     Nothing,
-    /// New ones, and changed ones that were ready before: after a dry run, nothing would ever make them so.
+    /// New children count, and so do changed ones that were ready before. After a dry run, nothing would ever
+    /// make them ready.
     Changed,
     All,
 }
 
-/// What earlier passes over this parent learnt. Each hint saves requests, and a pass is right without them.
+/// The pass cache holds what earlier passes over this parent learnt. It saves work and requests, and a pass is
+/// right without it.
 #[derive(Clone, Default)]
 pub struct PassCache {
-    /// Fingerprints of states that need no write: they were compared already, or the server gave them back for one.
+    /// The states with these fingerprints need no write. They were compared already, or the server gave them back
+    /// for a write.
     pub accepted: BTreeSet<u64>,
-    /// The children that need no rendering, by a hash of their version and of what their template read.
+    /// These children need no rendering. The key is a hash of a child's version and of its inputs.
     pub memos: BTreeMap<u64, RenderMemo>,
-    /// Names that somebody else's object had.
+    /// Somebody else's object had each of these names.
     pub taken: Vec<ObjectKey>,
-    /// A bit for each child that has existed, chosen by a hash of its name.
+    /// Each child that has existed sets one bit, which a hash of its name chooses.
     pub existed: u64,
 }
 
-/// What a rendering came to, and what it cost.
+/// A memo records what a rendering came to, and what it cost.
 #[derive(Clone, Copy)]
 pub struct RenderMemo {
     pub(super) fingerprint: u64,

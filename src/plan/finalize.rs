@@ -71,7 +71,7 @@ impl<'a> Pass<'a> {
         })
     }
 
-    /// Does not wait for them to go: a pod may hold a claim until the parent itself is gone.
+    /// Deletes what the selector finds, and does not wait for it to go: a pod may hold a claim until the parent itself is gone.
     fn delete_selected(&self, reader: &Reader, lookup: &Lookup) -> Result<Vec<Halt>, Halt> {
         let info = match self.kind(&lookup.place.kind) {
             Err(error) if error.class == ErrorClass::NotServed => return Ok(Vec::new()),
@@ -109,7 +109,7 @@ impl<'a> Pass<'a> {
         let has_sentinel =
             |object: &Object| Provenance::of(object).is_some_and(|found| found.sentinel.is_some());
         let sentinels = self.sentinels(children.iter().any(|(object, _)| has_sentinel(object)))?;
-        // `kubectl delete --cascade=orphan`
+        // Either of these shows that the parent was deleted with `--cascade=orphan`.
         let keeps_all = self.facts.parent.finalizers().any(|name| name == "orphan")
             || sentinels.iter().any(|found| sentinel::is_orphaned(found));
         halts.extend(
@@ -135,7 +135,8 @@ impl<'a> Pass<'a> {
         is_to_stay(child, object) || is_data_kind(&object.kind()) && is_in_doubt()
     }
 
-    /// The parent's sentinels, one for each name that the rule has had. `is_known` if a child says that it has one.
+    /// Reads the parent's sentinels, one for each name that the rule has had. `is_known` means that a child says
+    /// that it has one.
     fn sentinels(&self, is_known: bool) -> Result<Vec<&'a Arc<Object>>, Halt> {
         let may_have_one = self.rule.children().any(|(step, child)| {
             let is_near =

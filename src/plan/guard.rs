@@ -80,7 +80,7 @@ pub fn rule_on(case: Case) -> Ruling {
         | (Cause::Answer, Worth::Custom)
         | (Cause::Answer | Cause::Unknown, Worth::Other) => Ruling::Go,
         (Cause::Rule, _) if case.has_consent => Ruling::Count,
-        // Or each later edit, whatever it changed, would let ten more go.
+        // A held child is not counted, or each later edit, whatever it changed, would let ten more go.
         (Cause::Rule, Worth::Other) if !case.is_held => Ruling::Count,
         (Cause::Answer | Cause::Rule | Cause::Unknown, _) => Ruling::Hold,
     }
@@ -91,7 +91,7 @@ pub fn is_data_kind(kind: &Kind) -> bool {
         || kind.is("apiextensions.k8s.io", "CustomResourceDefinition")
 }
 
-/// Whether the step's children are expected to hold data.
+/// Tells whether the step's children are expected to hold data.
 pub fn makes_data(child: &Child) -> bool {
     child.protect.unwrap_or_else(|| is_data_kind(&child.place.kind) || child.template.draws())
 }
@@ -166,7 +166,7 @@ impl Pass<'_> {
         }
     }
 
-    /// Each hold of this pass, with the position of its step.
+    /// Lists each hold of this pass, with its step.
     pub fn holds(&self) -> Vec<(StepId, ObjectKey, Hold)> {
         let (holds, claims) = (self.progress.holds.borrow(), self.progress.claims.borrow());
         let current =
@@ -176,7 +176,7 @@ impl Pass<'_> {
         holds
     }
 
-    /// One failure for each step that has holds. The step keeps its state, so that those after it go on.
+    /// Returns one failure for each step that has holds. The step keeps its state, so that those after it go on.
     pub fn hold_failures(&self) -> Vec<Failure> {
         let report = |holds: &[(StepId, ObjectKey, Hold)]| {
             let ((at, key, hold), others) = holds.split_first()?;

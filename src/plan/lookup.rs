@@ -11,7 +11,7 @@ use crate::expr::Tree;
 use crate::object::{ErrorClass, KindInfo, Name, Object, ObjectKey, Query, Selector, Target};
 use crate::rule::{Lookup, Place, Reach};
 
-/// As a namespace: all of them.
+/// As a namespace, this stands for all of them.
 pub const EVERYWHERE: &str = "*";
 
 impl<'a> Pass<'a> {
@@ -24,7 +24,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Empty for a cluster-scoped kind.
+    /// Returns the namespace that a step reaches, which is empty for a cluster-scoped kind.
     pub fn namespace(&self, reader: &Reader, place: &Place, info: &KindInfo) -> Result<String, Halt> {
         if !info.namespaced {
             return Ok(String::new());
@@ -46,7 +46,7 @@ impl<'a> Pass<'a> {
         Ok(namespace)
     }
 
-    /// Where the object of one name lives.
+    /// Returns where the object of one name lives.
     pub fn name(&self, reader: &Reader, place: &Place, info: &KindInfo, name: &Tree) -> Result<Name, Halt> {
         let namespace = self.namespace(reader, place, info)?;
         if namespace == EVERYWHERE {
@@ -73,7 +73,7 @@ impl<'a> Pass<'a> {
         })
     }
 
-    /// A read that wakes the parent when its answer changes.
+    /// Returns a read that wakes the parent when its answer changes.
     ///
     /// While the parent is being deleted no cache is believed, since letting go cannot be undone.
     pub fn watched(&self, query: Query, place: &Place) -> Read {
@@ -133,7 +133,7 @@ pub fn selector(reader: &Reader, tree: Option<&Tree>) -> Result<Selector, Halt> 
     Ok(Selector::from_value(&reader.value(tree)?.unwrap_or_default()).map_err(Failure::render)?)
 }
 
-/// A selector that decides what is deleted.
+/// Renders a selector that decides what is deleted, and so may not be empty.
 pub fn narrow_selector(reader: &Reader, tree: Option<&Tree>) -> Result<Selector, Halt> {
     let selector = selector(reader, tree)?;
     if selector.is_empty() {

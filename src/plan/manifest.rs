@@ -48,14 +48,14 @@ impl Wanted {
             && owned().is_some_and(|owned| fields::covers(&self.shape, &owned, live.value()))
     }
 
-    /// Whether this very manifest was the last to be applied, so that any difference is another writer's.
+    /// Tells whether this very manifest was the last to be applied, so that any difference is another writer's.
     pub fn was_applied_to(&self, live: &Object, applied: Option<&str>, rule: &Rule) -> bool {
         let owned = owned_keys(applied);
         live.annotation(&rule.hash_annotation) == Some(&self.digest.hash)
             && self.differing_secrets(live).all(|key| !owned.contains(key))
     }
 
-    /// The keys of a Secret's `data` whose live values are not the wanted ones.
+    /// Returns the keys of a Secret's `data` whose live values are not the wanted ones.
     fn differing_secrets(&self, live: &Object) -> impl Iterator<Item = &String> {
         let data = self.digest.secret_data.iter().filter_map(Value::as_object).flatten();
         data.filter(|(key, value)| live.value()["data"][key].as_str().unwrap_or_default() != *value)
@@ -148,7 +148,7 @@ impl Pass<'_> {
         Ok(Wanted { digest, dropped, shape, once })
     }
 
-    /// The addresses of the drawn values that a manifest holds, and of those in `previous` that it lacks.
+    /// Returns the addresses of the drawn values that a manifest holds, and of those in `previous` that it lacks.
     /// `pointers` are its own draws. A value stays drawn for as long as it is kept, by whatever means.
     fn drawn_values(
         &self,
@@ -219,7 +219,7 @@ impl Pass<'_> {
     }
 }
 
-/// The keys of `data` that a field set holds.
+/// Returns the keys of `data` that a field set holds.
 fn owned_keys(applied: Option<&str>) -> Vec<String> {
     let set: Value = applied.and_then(|set| serde_json::from_str(set).ok()).unwrap_or_default();
     let members = set["f:data"].as_object().into_iter().flatten();

@@ -40,7 +40,7 @@ impl Marks {
         }
     }
 
-    /// The merge patch that gives an object these marks; `None` if it has them.
+    /// Returns the merge patch that gives an object these marks, or `None` if it has them.
     fn patch(self, object: &Object, parent_uid: &str) -> Option<Value> {
         let live = &object.value()["metadata"];
         let mut metadata = Map::new();
@@ -70,7 +70,7 @@ impl<'a> Pass<'a> {
         Owner { rule: &self.rule.name, step: &step.name, parent: self.parent_name.as_str() }.to_string()
     }
 
-    /// The marks that are part of a child's manifest, and so of its hash.
+    /// Returns the marks that are part of a child's manifest, and so of its hash.
     pub fn tracking_marks(&self, site: &Site) -> Marks {
         let owner = (!self.needs_finalizer(site.child, site.key)).then(|| {
             json!({
@@ -93,7 +93,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// The provenance of a wanted child. What it says of the child's content is still as in `earlier`.
+    /// Returns the provenance of a wanted child. What it says of the child's content is still as in `earlier`.
     pub fn provenance(&self, site: &Site, existence: Stamp, earlier: Option<Provenance>) -> Provenance {
         let mut provenance = Provenance::new(&self.rule.parent.kind, &site.key.name);
         provenance.owner = site.child.owns.is_some().then(|| self.owner(site.step));
@@ -210,7 +210,7 @@ impl<'a> Pass<'a> {
         halts
     }
 
-    /// A cached child as this pass has left it; `None` if it has been removed.
+    /// Returns a cached child as this pass has left it, or `None` if it has been removed.
     fn latest(&self, object: &'a Arc<Object>) -> Option<&'a Arc<Object>> {
         let write_kinds =
             [WriteKind::Remove, WriteKind::Mark, WriteKind::Hold, WriteKind::Recreate, WriteKind::Apply];
@@ -224,7 +224,7 @@ impl<'a> Pass<'a> {
     }
 }
 
-/// Whether two versions differ in more than the engine's own marks and the server's bookkeeping.
+/// Tells whether two versions differ in more than the engine's own marks and the server's bookkeeping.
 pub fn differs(before: &Object, after: &Object, hash_annotation: &str) -> bool {
     let marks = [&MARKS[..], &[hash_annotation]].concat();
     let same = |path: &[&str], ignored: &[&str]| {

@@ -13,7 +13,7 @@ pub const HELD: &str = "Held";
 /// The reason of the failure that reports another writer who wants the same object.
 pub const CONTESTED: &str = "Contested";
 
-/// In rising order of concern: a step with `each` is in the highest state of its elements.
+/// The states are in rising order of concern. A step with `each` is in the highest state of its elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
     Skipped,
@@ -64,11 +64,12 @@ pub struct Element {
     pub state: State,
     /// The child that it stands for, once that is known.
     pub key: Option<ObjectKey>,
-    /// The test that decided the state, or what it waits for. Empty when there is nothing to say.
+    /// This names the test that decided the state, or what the element waits for. It is empty when there is
+    /// nothing to say.
     pub why: String,
     /// A held element has one, so that no caller needs to read `why`.
     pub obstacle: Option<Obstacle>,
-    /// Each path that the deciding test read, and what it saw. Filled in only for `explain`.
+    /// For `explain` only, this lists each path that the deciding test read, and what it saw.
     pub saw: Vec<(String, Option<Value>)>,
     pub failure: Option<Failure>,
 }
@@ -96,7 +97,7 @@ pub enum Phase {
     Reconciled,
     /// Its namespace is being deleted, and it will be next. Until then nothing is written or reported.
     NamespaceTerminating,
-    /// Being deleted, and kept for these reasons.
+    /// The parent is being deleted, and is kept for these reasons.
     Held(Vec<String>),
     Released,
 }
@@ -106,26 +107,26 @@ pub struct Verdict {
     pub phase: Phase,
     /// The steps that ran, in file order. Vars and lookups that nothing read are absent.
     pub steps: Vec<StepOutcome>,
-    /// In file order.
+    /// The failures are in file order.
     pub failures: Vec<Failure>,
     /// The steps that are unready, held or failed.
     pub waiting: Vec<String>,
-    /// The rule's own events; `None` where the default ones apply.
+    /// These are the rule's own events. With `None`, the default ones apply.
     pub events: Option<Vec<Event>>,
-    /// When a time that a test compared with `now` will pass.
+    /// A time that a test compared with `now` will pass at this moment.
     pub wake_at: Option<Timestamp>,
     /// Something changed under the pass, so it must run again.
     pub stale: bool,
-    /// It read the parent's status, so its own write to that is a change of input.
+    /// The pass read the parent's status, so its own write to that is a change of input.
     pub read_status: bool,
     /// Children, with their step's name, that the rule no longer has an entry for.
     pub strays: Vec<(String, ObjectKey)>,
     /// The children that the guard keeps. Each step that has any is among the failures.
     pub holds: Vec<(ObjectKey, Hold)>,
-    /// What was left undone, and is no failure.
+    /// These tell what was left undone without being a failure.
     pub warnings: Vec<Event>,
     pub pass_cache: PassCache,
-    /// For masking anything else that is shown of this pass.
+    /// These mask anything else that is shown of this pass.
     pub secrets: Secrets,
 }
 
@@ -161,7 +162,7 @@ impl Verb {
 }
 
 impl Failure {
-    /// A failure that has yet to be charged to a step.
+    /// Returns a failure that has yet to be charged to a step.
     pub(super) fn new(verb: Verb, reason: &str, message: impl Into<String>) -> Self {
         Self {
             step: String::new(),
@@ -181,7 +182,7 @@ impl Failure {
         Self::new(verb, &error.reason, &error.message)
     }
 
-    /// Whether the guard holds something, or another writer undoes it. Neither is cured by trying again.
+    /// Tells whether the guard holds something, or another writer undoes it. Neither is cured by trying again.
     pub fn needs_attention(&self) -> bool {
         [HELD, CONTESTED].contains(&self.reason.as_str()) && !matches!(self.verb, Verb::Check | Verb::Call)
     }
@@ -194,7 +195,7 @@ impl Failure {
         Event { warning: true, reason: self.reason.clone(), message: self.to_string() }
     }
 
-    /// What `error` holds in a rule.
+    /// Returns what `error` holds in a rule.
     pub fn to_value(&self) -> Value {
         let Self { step, source, verb, reason, message, .. } = self;
         json!({"step": step, "source": source, "verb": verb.as_str(), "reason": reason, "message": message})

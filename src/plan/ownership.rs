@@ -83,7 +83,7 @@ impl<'a> Pass<'a> {
         Failure::new(Verb::Create, "NotOwned", message)
     }
 
-    /// Whether the object's marks name this parent. Either mark will do, so that one can be lost.
+    /// Tells whether the object's marks name this parent. Either mark will do, so that one can be lost.
     fn names_parent(&self, object: &Object, provenance: Option<&Provenance>) -> bool {
         match provenance::owner(object, provenance) {
             Some(owner) => owner.parent == self.parent_name.as_str(),
@@ -91,7 +91,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Whether it is a copy of a child whose parent had this parent's name, in another namespace.
+    /// Tells whether it is a copy of a child whose parent had this parent's name, in another namespace.
     fn is_restored(&self, child: &Child, object: &Object, provenance: Option<&Provenance>) -> bool {
         let Some(parent) = provenance::owner(object, provenance).map(|owner| Name::from(owner.parent)) else {
             return false;
@@ -113,7 +113,8 @@ impl<'a> Pass<'a> {
         Ok(!self.get(reader.step, read)?.is_empty())
     }
 
-    /// The cached objects whose marks name this rule and parent. `None` for a kind that is not installed.
+    /// Returns the cached objects whose marks name this rule and parent, or `None` for a kind that is not
+    /// installed.
     pub fn tracked(&self, kind: &Kind) -> Result<Option<&'a BTreeMap<Name, Arc<Object>>>, Halt> {
         match self.facts.children.get(kind) {
             Some(Ok(children)) => Ok(Some(children)),
@@ -124,13 +125,14 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// This parent's tracked children of one kind. `accept` is asked first, which spares most of them a parse.
+    /// Returns this parent's tracked children of one kind. `accept` is asked first, which spares most of them a
+    /// parse.
     pub fn ours(&self, kind: &Kind, accept: impl Fn(&Object) -> bool) -> Result<Vec<&'a Arc<Object>>, Halt> {
         let tracked = self.tracked(kind)?.into_iter().flat_map(BTreeMap::values);
         Ok(tracked.filter(|object| accept(object) && self.is_genuine(object)).collect())
     }
 
-    /// Whether a tracked object was made for this parent, and is no copy of one that was.
+    /// Tells whether a tracked object was made for this parent, and is no copy of one that was.
     fn is_genuine(&self, object: &Object) -> bool {
         if object.has_controller() && !object.is_controlled_by(self.facts.parent.uid()) {
             return false;
@@ -146,7 +148,7 @@ impl<'a> Pass<'a> {
                 && (self.rule.names().any(is_applied) || object.managed_entries().is_empty())
     }
 
-    /// The objects that carry a step's `owns` labels.
+    /// Returns the objects that carry a step's `owns` labels.
     pub fn labelled(&self, reader: &Reader, child: &Child) -> Result<&'a Objects, Halt> {
         let info = self.kind(&child.place.kind).map_err(|error| Failure::api(Verb::Get, &error))?;
         let query =
@@ -165,7 +167,7 @@ impl<'a> Pass<'a> {
     }
 }
 
-/// Whether the object is in a namespace where its step could not have put it for a parent in `home`.
+/// Tells whether the object is in a namespace where its step could not have put it for a parent in `home`.
 fn is_astray(child: &Child, object: &Object, home: &str) -> bool {
     let name = object.name();
     child.stays_home() && ![home, name.namespace()].contains(&"") && name.namespace() != home

@@ -17,7 +17,7 @@ pub enum Eligibility {
     Deleting { matching: bool },
 }
 
-/// What a rule has to do with a parent, from the parent alone.
+/// Tells what a rule has to do with a parent, from the parent alone.
 pub fn eligibility(rule: &Rule, parent: &Object) -> Eligibility {
     let scope = Constants { params: &rule.params, parent: parent.value() };
     let matching = rule.parent.selector.matches(|key| parent.label(key))
@@ -162,7 +162,7 @@ impl<'a> Pass<'a> {
         self.write_parent(Operation::Finalizers(others.chain([name.clone()]).collect()))
     }
 
-    /// Whether the rule had this finalizer under a former name, and has it no longer.
+    /// Tells whether the rule had this finalizer under a former name, and has it no longer.
     fn is_former(&self, finalizer: &str) -> bool {
         let name = finalizer.strip_prefix(tracking::PREFIX);
         self.rule.former_names.iter().any(|former| name == Some(former))
@@ -174,7 +174,8 @@ impl<'a> Pass<'a> {
         steps.filter_map(|((at, step), slot)| Some((at, step, slot.cached.get().or(slot.uncached.get())?)))
     }
 
-    /// The failures of steps, then those that belong to none. A var's or lookup's is listed under its reader.
+    /// Returns the failures of steps, then those that belong to none. A var's or lookup's is listed under its
+    /// reader.
     pub fn failures(&self, outside: &[Failure]) -> Vec<Failure> {
         let eager = self.settled().filter(|(_, step, _)| !step.section.is_lazy());
         let mut failures: Vec<&Failure> =

@@ -15,10 +15,10 @@ use crate::object::hold::Hold;
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey};
 use crate::rule::{ElementId, PerStep, Rule, StepId};
 
-/// What working out the spellings of one secret counts for, against the limit on a pass's work.
+/// Working out the spellings of one secret counts for this much against the limit on a pass's work.
 const WORK_PER_SECRET: usize = 100;
 
-/// Waits for an effect.
+/// The work cannot go on until an effect has ended.
 pub struct Pending;
 
 /// Why a step, or one element of it, has no value.
@@ -89,19 +89,19 @@ impl Settled {
 #[derive(Clone, Default)]
 pub(super) struct Slot {
     pub cached: OnceCell<Settled>,
-    /// The same var or lookup, from uncached reads.
+    /// A var or lookup is settled a second time, from uncached reads, for a `$once` that draws.
     pub uncached: OnceCell<Settled>,
-    /// It has read a secret value.
+    /// The step has read a secret value.
     pub tainted: Cell<bool>,
-    /// For a child: the last thing that this pass did to it.
+    /// For a child, this is the last thing that the pass did to it.
     pub wrote: Cell<Option<&'static str>>,
-    /// For a var or child: how many lookups had been read when its inputs were hashed, and the hash.
+    /// For a var or child, this is how many lookups had been read when its inputs were hashed, and the hash.
     pub hash: Cell<Option<(usize, Option<u64>)>>,
-    /// The lookups, calls and children that it has read, directly or not.
+    /// The step has read these lookups, calls and children, directly or not.
     pub sources: RefCell<BTreeSet<StepId>>,
-    /// For a lookup or call: what it has asked.
+    /// For a lookup or call, this is what it has asked.
     pub questions: RefCell<BTreeSet<String>>,
-    /// How many elements its `each` has.
+    /// The step's `each` has this many elements.
     pub elements: Cell<usize>,
     /// Debug builds list here, by index, the elements that the render cache spared.
     pub hits: RefCell<BTreeMap<usize, super::render_cache::Hit>>,
@@ -133,7 +133,7 @@ pub struct Progress {
     pub(super) lookups_read: Cell<usize>,
     pub(super) stale: Cell<bool>,
     pub(super) is_parent_confirmed: Cell<bool>,
-    /// Set once the status is sent: the verdict on the steps, which the reply must not change.
+    /// This is the verdict on the steps. It is fixed when the status is sent, since the reply must not change it.
     pub(super) observed: OnceCell<super::status::Observed>,
 }
 
@@ -150,7 +150,7 @@ pub struct Pass<'a> {
     budget: Option<usize>,
     pub parent_name: Name,
     pub deleting: Value,
-    /// Steps already found to be waiting, so that each is tried once per call.
+    /// These steps were already found to be waiting, so that each is tried once per call.
     pub pending: RefCell<Vec<(StepId, bool)>>,
     effects: RefCell<Vec<(Option<StepId>, Effect)>>,
     /// Deletions wait until nothing else can be done, by when any step that wants the object has claimed it.
@@ -235,7 +235,7 @@ impl<'a> Pass<'a> {
         self.facts.reads.get(&read).map(Result::as_ref).ok_or_else(|| self.ask(step, Effect::Read(read)))
     }
 
-    /// The same, where any error is the step's failure.
+    /// Reads as [`Self::read`] does, but any error is the step's failure.
     pub fn get(&self, step: Option<StepId>, read: Read) -> Result<&'a Objects, Halt> {
         Ok(self.read(step, read)?.map_err(|error| Failure::api(Verb::Get, error))?)
     }
@@ -290,7 +290,7 @@ impl<'a> Pass<'a> {
         Failure { step: step.into(), ..failure }
     }
 
-    /// The outcome of a guarded write. A conflict is no failure: the pass runs again.
+    /// Returns the outcome of a guarded write. A conflict is no failure: the pass runs again.
     pub fn guarded(&self, outcome: &'a Result<Written, ApiError>, verb: Verb) -> Result<&'a Written, Halt> {
         outcome.as_ref().map_err(|error| match error.class {
             ErrorClass::Conflict => self.stale(),

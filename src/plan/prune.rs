@@ -16,7 +16,7 @@ use crate::rule::{Child, StepId};
 /// Some of the live objects that a step has made.
 pub struct Made<'a> {
     pub ours: Vec<&'a Arc<Object>>,
-    /// Set if another parent's child has the step's `owns` labels too.
+    /// This is set if another parent's child has the step's `owns` labels too.
     pub shared: Option<Failure>,
 }
 
@@ -117,7 +117,7 @@ impl<'a> Pass<'a> {
         halts
     }
 
-    /// Children of steps that the rule has dropped without retiring them.
+    /// Returns children of steps that the rule has dropped without retiring them.
     pub fn strays(&self) -> Vec<(String, ObjectKey)> {
         let is_known = |step: &str, kind: &Kind| {
             self.rule.child(step).is_some_and(|(_, child)| child.place.kind == *kind)
@@ -157,7 +157,8 @@ impl<'a> Pass<'a> {
     }
 }
 
-/// Whether a child has `onDelete: orphan`, by its step as it is now or as it was when the child was last wanted.
+/// Tells whether a child has `onDelete: orphan`, by its step as it is now or as it was when the child was last
+/// wanted.
 pub fn is_to_stay(child: Option<&Child>, object: &Object) -> bool {
     child.is_some_and(|child| child.orphan)
         || Provenance::of(object).is_some_and(|provenance| provenance.orphan)

@@ -21,7 +21,8 @@ pub struct Fallback {
 }
 
 impl<'a> Pass<'a> {
-    /// `None` if the guard holds the child. `refusal` is the server's answer to the update.
+    /// Recreates the child, or returns `None` if the guard holds it. `refusal` is the server's answer to the
+    /// update.
     pub fn recreate(
         &self,
         site: &Site,
@@ -51,7 +52,7 @@ impl<'a> Pass<'a> {
         site.child.needs_once_backup().then(|| once_backup::key(self.facts.parent.uid(), site.key))
     }
 
-    /// What was to be created when a recreation was cut short.
+    /// Returns what was to be created when a recreation was cut short.
     pub fn interrupted(&self, at: StepId, once_backup: &ObjectKey) -> Result<Option<Object>, Halt> {
         let found = self.get(Some(at), Read { query: Query::one(once_backup), fresh: true, watch: None })?;
         let Some(secret) = found.first() else { return Ok(None) };
@@ -66,7 +67,7 @@ pub fn unusable(once_backup: &ObjectKey, why: &str) -> Failure {
     Failure::new(Verb::Get, "InvalidKeepsake", message)
 }
 
-/// The fields of the manifest that another writer has set to something else.
+/// Returns the fields of the manifest that another writer has set to something else.
 fn contested(live: &Object, manifest: &Value) -> Vec<String> {
     let mut found = Vec::new();
     for entry in live.managed_entries() {

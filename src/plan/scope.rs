@@ -13,7 +13,7 @@ use super::{Element, Failure, MASK, Obstacle, State};
 use crate::expr::{Path, Query, Rendered, Root, Scope, Segment, Stop, Test, Tree};
 use crate::rule::{Section, Step, StepId};
 
-/// The work that one pass may do, in nodes visited plus bytes made over 16.
+/// One pass may do this much work. A unit is one node visited, or 16 bytes made.
 pub const MAX_WORK: usize = 20_000_000;
 
 const ALPHABET: &[u8; 62] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
@@ -55,7 +55,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Whether a `$once` that draws has read a var or a lookup.
+    /// Tells whether a `$once` that draws has read a var or a lookup.
     pub fn has_read_uncached(&self) -> bool {
         self.read_uncached.get()
     }
@@ -106,7 +106,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// A value that anyone may see: what it took from a secret is masked.
+    /// Returns a value that anyone may see: what it took from a secret is masked.
     pub fn public(&self, tree: &Tree) -> Result<Option<Value>, Halt> {
         self.tainted.set(false);
         let mut value = self.value(tree)?;
@@ -116,7 +116,7 @@ impl<'a> Reader<'a> {
         Ok(value)
     }
 
-    /// An element in a state that a test decided.
+    /// Returns an element in a state that a test decided.
     pub fn decided(&self, state: State, key: &str, test: &Test) -> Element {
         let mut element = Element { why: format!("{key}: {}", test.text()), ..Element::new(state) };
         if self.pass.facts.explain {
@@ -130,7 +130,7 @@ impl<'a> Reader<'a> {
         element
     }
 
-    /// Whether a step that `after` names, or a guard, lets this one run.
+    /// Tells whether a step that `after` names, or a guard, lets this one run.
     pub fn wait_for(&self, at: StepId) -> Result<(), Halt> {
         let settled = self.pass.settle(at, self.uncached)?;
         match settled.state {

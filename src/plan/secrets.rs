@@ -20,7 +20,7 @@ const SHORTEST_PART: usize = 12;
 
 #[derive(Clone, Default)]
 pub struct Secrets {
-    /// Secret objects, decoded only if something is ever shown.
+    /// These Secrets are decoded only if something is ever shown.
     objects: Objects,
     texts: Vec<String>,
     spellings: OnceLock<Vec<String>>,
@@ -83,7 +83,7 @@ impl Secrets {
         masked
     }
 
-    /// The length of the longest spelling that the text starts with. A pass can know of thousands.
+    /// Returns the length of the longest spelling that the text starts with. A pass can know of thousands.
     fn longest_at(&self, text: &[u8]) -> Option<usize> {
         let (start, spellings) = (text.get(..SHORTEST_SECRET)?, self.spellings());
         let from = spellings.partition_point(|spelling| spelling.as_bytes() < start);
@@ -101,14 +101,15 @@ impl Secrets {
     }
 }
 
-/// The text, and its long words and lines.
+/// Returns the text, and its long words and lines.
 fn parts(text: &str) -> impl Iterator<Item = &str> {
     let is_edge = |c: char| !c.is_alphanumeric() && !"-_+/.".contains(c);
     let parts = text.split(is_edge).chain(text.lines()).filter(|part| part.len() >= SHORTEST_PART);
     parts.chain([text, text.trim()]).filter(|part| part.len() >= SHORTEST_SECRET)
 }
 
-/// The text as it is, in either case, quoted, in a URL, and in base64 at each of the three offsets it can have in longer text.
+/// Returns the text as it is, in either case, quoted, in a URL, and in base64 at each of the three offsets it can
+/// have in longer text.
 fn encodings(text: &str) -> impl Iterator<Item = String> {
     let quoted = Value::from(text).to_string();
     let inside = (0..3).filter_map(|offset| {

@@ -86,7 +86,7 @@ struct Observer<'a> {
 }
 
 impl Observer<'_> {
-    /// `None` where the part read something that has no value, and so does not apply.
+    /// Returns `None` if the part read something that has no value, and so does not apply.
     fn attempt<T>(&mut self, part: &str, result: Result<T, Halt>) -> Result<Option<T>, Pending> {
         match result {
             Ok(value) => return Ok(Some(value)),
@@ -134,7 +134,7 @@ impl Observer<'_> {
         Ok(without_nulls(status.into()))
     }
 
-    /// The condition's fields, if the case applies. Without a `status`, the condition is to be removed.
+    /// Returns the condition's fields, if the case applies. Without a `status`, the condition is to be removed.
     fn case(&self, case: &Case) -> Result<Option<Map<String, Value>>, Halt> {
         let mut fields = Map::new();
         let found = match &case.from {
@@ -179,7 +179,7 @@ impl Observer<'_> {
         Ok(Some(fields))
     }
 
-    /// The condition that `from` finds, unless it speaks of an older generation of its object.
+    /// Returns the condition that `from` finds, unless it speaks of an older generation of its object.
     fn current_condition(&self, from: &Query) -> Result<Option<Value>, Halt> {
         let Some(found) = self.reader.all(from)?.into_iter().next() else { return Ok(None) };
         let generation = from.reads().first().and_then(|path| {

@@ -178,7 +178,7 @@ impl<'a> Pass<'a> {
         let message = reader
             .text(check.message.as_ref())?
             .unwrap_or_else(|| format!("`{}` does not hold", check.require.text()));
-        // Masked already, and only as far as it read a secret.
+        // The message is masked already, and only as far as it read a secret.
         let failure = Failure { source: step.id.clone(), ..Failure::new(Verb::Check, &reason, message) };
         let failure = Some(self.charge(&step.id, failure));
         Ok((Element { failure, ..reader.decided(State::Failed, "require", &check.require) }, Content::NULL))

@@ -20,7 +20,7 @@ impl Pass<'_> {
         self.progress.pass_cache.borrow_mut().existed |= bit(key);
     }
 
-    /// Whether an earlier pass may have seen this child. Only a child that has vanished is worth a request.
+    /// Tells whether an earlier pass may have seen this child. Only a child that has vanished is worth a request.
     pub fn has_existed(&self, key: &ObjectKey) -> bool {
         self.facts.pass_cache.existed & bit(key) != 0
     }
@@ -41,7 +41,7 @@ impl Pass<'_> {
         }
     }
 
-    /// Whether the steps of a live parent have met the deletion of its namespace.
+    /// Tells whether the steps of a live parent have met the deletion of its namespace.
     pub fn has_met_termination(&self) -> Result<bool, Pending> {
         let has_lost_a_lookup = self.facts.pass_cache.existed != 0
             && self.failures(&[]).iter().any(|failure| failure.reason == "NotFound");

@@ -17,7 +17,7 @@ pub struct Resource {
     pub namespaced: bool,
 }
 
-/// By group and kind: all versions share a plural and a scope.
+/// The catalog is keyed by group and kind, since all versions share a plural and a scope.
 pub struct Catalog(BTreeMap<(String, String), Resource>);
 
 macro_rules! add_kinds {
@@ -27,7 +27,7 @@ macro_rules! add_kinds {
 }
 
 impl Catalog {
-    /// Kubernetes' own stable kinds.
+    /// Returns Kubernetes' own stable kinds.
     pub fn built_in() -> Self {
         let mut catalog = Self(BTreeMap::new());
         add_kinds! { catalog;

@@ -11,7 +11,7 @@ use crate::yaml::Node;
 
 pub struct Constants<'a> {
     rule: &'a Rule,
-    /// By step position. `None` for what depends on a parent or the cluster.
+    /// A var that depends on a parent or the cluster has `None`.
     vars: PerStep<OnceCell<Option<Value>>>,
     spent: Cell<usize>,
 }
@@ -26,7 +26,7 @@ impl<'a> Constants<'a> {
         Self { rule, vars: rule.steps.map(|_| OnceCell::new()), spent: Cell::new(0) }
     }
 
-    /// Every value that a tree of this step can have, or `None` if the rule alone does not say.
+    /// Returns every value that a tree of this step can have, or `None` if the rule alone does not say.
     pub fn values(&self, step: Option<&Step>, tree: &Tree) -> Option<Vec<Value>> {
         if let Some(value) = self.value(tree, &[]) {
             return Some(vec![value]);
@@ -43,7 +43,7 @@ impl<'a> Constants<'a> {
         items.iter().enumerate().map(of_item).collect()
     }
 
-    /// The same, for a name or namespace.
+    /// Does what [`Self::values`] does, for a name or namespace.
     pub fn names(&self, step: Option<&Step>, tree: &Tree) -> Option<Vec<String>> {
         let name = |value| match value {
             Value::String(text) if !text.is_empty() => Some(text),
@@ -53,7 +53,7 @@ impl<'a> Constants<'a> {
         self.values(step, tree)?.into_iter().map(name).collect()
     }
 
-    /// The same, for a part of a child's template.
+    /// Does what [`Self::values`] does, for a part of a child's template.
     pub fn values_in(&self, step: &Step, node: &Node) -> Option<Vec<Value>> {
         let mut mistakes = Vec::new();
         let context = Context { locals: &[step.item.clone(), Root::Index], ..Context::default() };

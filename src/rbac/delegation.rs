@@ -45,7 +45,7 @@ impl<'a> Collector<'a> {
         }
     }
 
-    /// A role's `rules`, if they are the same for every parent and can be held without a wildcard.
+    /// Returns a role's `rules`, if they are the same for every parent and can be held without a wildcard.
     fn known_entries(&self, step: &Step) -> Option<Vec<Value>> {
         let template = self.template(step)?;
         let Data::Map(fields) = &template.data else { return None };
@@ -86,7 +86,7 @@ impl<'a> Collector<'a> {
         }
     }
 
-    /// Whether the binding is to a role that the rule makes first, and whose permissions the account holds.
+    /// Tells whether the binding is to a role that the rule makes first, and whose permissions the account holds.
     fn binds_held_role(&self, binding: &Step, kind: &str) -> bool {
         let written = |step: &Step, section: &str| self.template(step)?.get(section)?.get("name")?.as_str();
         let Some(wanted) = written(binding, "roleRef") else { return false };

@@ -88,7 +88,7 @@ impl Grants {
         self.0.iter().any(|grant| grant.extent == Extent::Cluster)
     }
 
-    /// A role and a binding of this name for the cluster, then for each namespace, where any is needed.
+    /// Returns a role and a binding of this name for the cluster, then for each namespace, where any is needed.
     pub fn objects(&self, name: &str, account: &Account) -> Vec<Value> {
         let mut by_extent: BTreeMap<&Extent, Vec<&Grant>> = BTreeMap::new();
         for grant in self.0.iter().filter(|grant| !self.is_implied(grant)) {

@@ -23,7 +23,7 @@ pub(super) struct Collector<'a> {
     pub needs: Needs,
     catalog: &'a Catalog,
     parent: &'a Resource,
-    /// Those given with `-n`.
+    /// These namespaces were given with `-n`.
     namespaces: &'a [String],
 }
 
@@ -82,7 +82,7 @@ impl<'a> Collector<'a> {
         }
     }
 
-    /// Where the namespaced objects go that speak of a parent.
+    /// Returns where the namespaced objects go that speak of a parent.
     fn beside_parents(&self) -> Vec<Extent> {
         if self.parent.namespaced {
             self.everywhere(self.parent)
@@ -128,7 +128,7 @@ impl<'a> Collector<'a> {
         }
         let may_be_owned = !child.orphan && child.owns.is_none();
         if may_be_owned && (resource.namespaced || !self.parent.namespaced) {
-            // For `blockOwnerDeletion`, where the server enforces permissions on owner references.
+            // `blockOwnerDeletion` needs this, where the server enforces permissions on owner references.
             self.allow_on_parents("/finalizers", &["update"]);
         }
         let stays_near = child.stays_home();
@@ -174,7 +174,7 @@ impl<'a> Collector<'a> {
         }
     }
 
-    /// Where a step's objects can be.
+    /// Returns where a step's objects can be.
     fn extents(&mut self, step: Option<&Step>, place: &Place, resource: &Resource) -> Vec<Extent> {
         let Some(tree) = place.namespace.as_ref().filter(|_| resource.namespaced) else {
             return self.everywhere(resource);

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use crate::expr::Path;
 use crate::rule::{Rule, StepId};
 
-/// Step positions.
+/// This tells which vars and lookups a rule can run.
 pub struct Usage {
     pub used: BTreeSet<StepId>,
     /// The rest are read only for a `$once` that draws, which asks the server and starts no watch.

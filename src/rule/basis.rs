@@ -20,13 +20,14 @@ pub struct Basis {
     pub digest: String,
     /// The lookups, calls and children that take part, by position, and what is read of each.
     pub sources: BTreeMap<StepId, Vec<Vec<Segment>>>,
-    /// Whether an edit to the parent can change the outcome.
+    /// This tells whether an edit to the parent can change the outcome.
     pub reads_parent: bool,
-    /// Whether it reads the clock, or a part of the parent that can change while its generation does not.
+    /// This tells whether it reads the clock, or a part of the parent that can change while its generation does
+    /// not.
     pub reads_beyond_spec: bool,
 }
 
-/// A short hash for storing in marks.
+/// Returns a short hash for storing in marks.
 pub fn digest(value: &Value) -> String {
     sha256_hex(value.to_string().as_bytes()).chars().take(DIGEST_DIGITS).collect()
 }
@@ -161,7 +162,7 @@ fn param<'a>(value: &'a Value, segments: &[Segment]) -> &'a Value {
     }
 }
 
-/// No edit changes these.
+/// Tells whether a path leads to the parent's identity, which no edit changes.
 fn is_identity(segments: &[Segment]) -> bool {
     matches!(segments, [Segment::Key(metadata), Segment::Key(field)]
         if metadata == "metadata" && ["name", "namespace", "uid"].contains(&field.as_str()))

@@ -13,7 +13,7 @@ use crate::yaml::{Diagnostic, Source, Span};
 /// Something that keeps a rule from loading.
 #[derive(Clone)]
 pub enum Problem {
-    /// The file as a whole.
+    /// The problem concerns the file as a whole.
     File {
         name: String,
         message: String,
@@ -51,7 +51,7 @@ pub fn has_manifest_name(file: &Path) -> bool {
     !name.starts_with('.') && [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end))
 }
 
-/// The file itself, or the YAML and JSON files directly in a folder.
+/// Returns the file itself, or the YAML and JSON files directly in a folder.
 pub fn manifests_in(path: &Path) -> io::Result<Vec<PathBuf>> {
     if !path.metadata()?.is_dir() {
         return Ok(vec![path.into()]);
@@ -67,14 +67,14 @@ pub fn manifests_in(path: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// The same, without the rule tests that a folder holds.
+/// Lists what [`manifests_in`] does, without the rule tests that a folder holds.
 pub fn rule_files_in(path: &Path) -> io::Result<Vec<PathBuf>> {
     let is_test =
         |file: &Path| file.file_stem().is_some_and(|stem| stem.to_string_lossy().ends_with(".test"));
     Ok(manifests_in(path)?.into_iter().filter(|file| file == path || !is_test(file)).collect())
 }
 
-/// The Kubernetes objects in a file or folder, without its rules and tests.
+/// Returns the Kubernetes objects in a file or folder, without its rules and tests.
 pub fn objects_in(path: &Path) -> Result<Vec<Value>, Problem> {
     let unreadable = |path: &Path, error| Problem::File {
         name: path.display().to_string(),

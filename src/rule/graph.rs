@@ -28,7 +28,7 @@ pub fn link(reader: &mut Reader, rule: &mut Rule) {
 }
 
 impl Rule {
-    /// The steps that this one reads, names in `after`, or is guarded by.
+    /// Returns the steps that this one reads, names in `after`, or is guarded by.
     pub fn dependencies(&self, step: &Step) -> BTreeSet<StepId> {
         let read = self.reads_of(step, |_| true).filter_map(|path| self.step_of(path));
         read.chain(step.after.iter().chain(&step.guards).copied()).collect()
@@ -53,7 +53,8 @@ fn check_names(reader: &mut Reader, rule: &Rule) {
     }
 }
 
-/// For each step, all that it depends on, directly or not. Reports a cycle or a chain that is too long.
+/// Returns, for each step, all that it depends on, directly or not. It reports a cycle or a chain that is too
+/// long.
 fn reachable(reader: &mut Reader, rule: &Rule) -> Option<PerStep<BTreeSet<StepId>>> {
     let edges = rule.steps.map(|step| rule.dependencies(step));
     let mut reached: PerStep<Option<BTreeSet<StepId>>> = edges.map(|_| None);
@@ -181,7 +182,7 @@ fn settle_reach(reader: &mut Reader, rule: &mut Rule, reached: &PerStep<BTreeSet
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Origin {
     Author,
-    /// Allowed without a list; the planner still checks that the result is the parent's namespace.
+    /// This is allowed without a list. The planner still checks that the result is the parent's namespace.
     OwnNamespace,
     Derived,
 }

@@ -9,7 +9,7 @@ pub struct Key {
     pub required: bool,
     /// Holds a credential, which is masked wherever it could show.
     pub secret: bool,
-    /// One sentence for editors.
+    /// Editors show this one sentence.
     pub doc: &'static str,
 }
 
@@ -20,16 +20,16 @@ pub enum Shape {
     Text,
     Boolean,
     Integer,
-    /// Go's spelling, such as `1m30s`.
+    /// A duration is in Go's spelling, such as `1m30s`.
     Duration,
-    /// `true`, `false` or a JSONPath filter expression.
+    /// A test is `true`, `false` or a JSONPath filter expression.
     Test,
     OneOf(&'static [&'static str]),
     List(&'static Shape),
-    /// Free keys, with values of one shape.
+    /// The keys are free, and the values have one shape.
     Map(&'static Shape),
     Fields(&'static [Key]),
-    /// These keys, and any others.
+    /// The map may have these keys, and any others.
     Open(&'static [Key]),
 }
 

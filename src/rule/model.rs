@@ -31,7 +31,7 @@ pub struct Rule {
     pub hash_annotation: String,
     /// The render cache compares this hash of all that can go into a child besides its step. It is never stored.
     pub shared_digest: u64,
-    /// In file order. Steps refer to each other by position in this list.
+    /// The steps are in file order, and refer to each other by their ids in this list.
     pub steps: PerStep<Step>,
     pub(super) positions: BTreeMap<Section, BTreeMap<String, StepId>>,
     pub status: Option<Status>,
@@ -40,9 +40,9 @@ pub struct Rule {
     pub finalizer: Option<Finalizer>,
     pub retired: Vec<Retired>,
     pub resync: Option<Duration>,
-    /// Only one that is written is consent; see [`Rule::deletion_limit`].
+    /// Only a limit that is written counts as consent. See [`Rule::deletion_limit`].
     pub max_reload_deletions: Option<usize>,
-    /// `namespace/name` of the ServiceAccount that the rule acts as.
+    /// The rule acts as the ServiceAccount with this namespace and name.
     pub service_account: Option<(String, String)>,
     pub reads_parent_status: bool,
 }
@@ -75,7 +75,7 @@ pub enum During {
 pub struct Step {
     pub section: Section,
     pub name: String,
-    /// `section.name`
+    /// Users know the step by this text, which is `section.name`.
     pub id: String,
     pub span: Span,
     /// The render cache compares this hash of its name, its text and its constants. It is never stored.
@@ -111,7 +111,7 @@ pub struct Place {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reach {
     Own,
-    /// Whichever the rule or its params spell out.
+    /// The step reaches whichever namespace the rule or its params spell out.
     Fixed,
     Listed(Vec<String>),
     Any,
@@ -165,9 +165,9 @@ pub struct Status {
 pub struct Case {
     pub when: Option<Test>,
     pub from: Option<Query>,
-    /// `status: null`
+    /// The case has `status: null`, which removes the condition.
     pub remove: bool,
-    /// `status`, `reason`, `message` and any further field.
+    /// These are `status`, `reason`, `message` and any further field.
     pub fields: BTreeMap<String, Tree>,
 }
 
@@ -204,7 +204,7 @@ impl Section {
         }
     }
 
-    /// The section whose steps this root name reads.
+    /// Returns the section whose steps this root name reads.
     pub fn of_root(root: &Root) -> Option<Self> {
         use Root::{Deleting, Error, Index, Named, Now, Params, Parent, Ready, Subject, Waiting};
         match root {
@@ -217,31 +217,32 @@ impl Section {
         }
     }
 
-    /// Whether its steps bring in values from outside the rule and the parent.
+    /// Tells whether its steps bring in values from outside the rule and the parent.
     pub fn is_source(self) -> bool {
         matches!(self, Self::Lookups | Self::Calls | Self::Children)
     }
 
-    /// Whether its steps run only when something reads or names them.
+    /// Tells whether its steps run only when something reads or names them.
     pub fn is_lazy(self) -> bool {
         matches!(self, Self::Vars | Self::Lookups)
     }
 }
 
 impl Child {
-    /// Whether it is in the parent's namespace whatever the parent says, provided that its kind has namespaces.
+    /// Tells whether it is in the parent's namespace whatever the parent says, provided that its kind has
+    /// namespaces.
     pub fn stays_home(&self) -> bool {
         self.place.namespace.is_none() || self.place.reach == Reach::Own
     }
 
-    /// Whether it has `$once` values that must outlive a recreation.
+    /// Tells whether it has `$once` values that must outlive a recreation.
     pub fn needs_once_backup(&self) -> bool {
         self.recreate && self.template.holds_once()
     }
 }
 
 impl Rule {
-    /// Its name, then its former ones. What is marked with any of them is this rule's.
+    /// Lists the rule's name, then its former ones. What is marked with any of them is this rule's.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         std::iter::once(&self.name).chain(&self.former_names).map(String::as_str)
     }
@@ -250,12 +251,12 @@ impl Rule {
         self.names().any(|own| own == name)
     }
 
-    /// Whether this finalizer is the default one of any of its names, which no other controller uses.
+    /// Tells whether this finalizer is the default one of any of its names, which no other controller uses.
     pub fn owns_finalizer(&self, finalizer: &str) -> bool {
         finalizer.strip_prefix(tracking::PREFIX).is_some_and(|name| self.is_named(name))
     }
 
-    /// How many children this version may destroy because the rule has changed.
+    /// Returns how many children this version may destroy because the rule has changed.
     pub fn deletion_limit(&self) -> usize {
         self.max_reload_deletions.unwrap_or(DEFAULT_MAX_RELOAD_DELETIONS)
     }
@@ -268,7 +269,7 @@ impl Rule {
         }
     }
 
-    /// The child step of this name, and its position.
+    /// Returns the child step of this name, and its position.
     pub fn child(&self, name: &str) -> Option<(StepId, &Child)> {
         let at = self.position(Section::Children, name)?;
         if let StepKind::Child(child) = &self.steps[at].action { Some((at, child)) } else { None }
@@ -278,7 +279,7 @@ impl Rule {
         self.positions.get(&section)?.get(name).copied()
     }
 
-    /// The step that a path reads, if it reads one.
+    /// Returns the step that a path reads, if it reads one.
     pub fn step_of(&self, path: &Path) -> Option<StepId> {
         self.position(Section::of_root(&path.root)?, path.step()?)
     }
@@ -297,14 +298,14 @@ impl Rule {
         })
     }
 
-    /// The kinds whose children are found by tracking label.
+    /// Returns the kinds whose children are found by tracking label.
     pub fn tracked_kinds(&self) -> Vec<&Kind> {
         let current =
             self.children().filter(|(_, child)| child.owns.is_none()).map(|(_, child)| &child.place.kind);
         distinct(current.chain(self.retired.iter().map(|retired| &retired.kind)))
     }
 
-    /// Every kind that the rule touches.
+    /// Returns every kind that the rule touches.
     pub fn kinds(&self) -> Vec<&Kind> {
         let cleaned = self.finalizer.iter().flat_map(|finalizer| &finalizer.delete);
         let read = self.lookups().chain(cleaned).map(|lookup| &lookup.place.kind);
@@ -321,27 +322,27 @@ impl Rule {
         named.unwrap_or_else(|| tracking::finalizer(&self.name))
     }
 
-    /// Whether every parent needs a finalizer, whatever children it gets.
+    /// Tells whether every parent needs a finalizer, whatever children it gets.
     pub fn always_finalizes(&self) -> bool {
         self.finalizer.is_some()
             || self.steps.iter().any(|step| !step.section.is_lazy() && step.during != During::Reconcile)
     }
 
-    /// The cases of every condition.
+    /// Returns the cases of every condition.
     pub fn cases(&self) -> impl Iterator<Item = &Case> {
         self.status.iter().flat_map(|status| status.conditions.values().flatten())
     }
 }
 
 impl Step {
-    /// Whether its children need a [sentinel](crate::object::sentinel), given whether they are out of the
+    /// Tells whether its children need a [sentinel](crate::object::sentinel), given whether they are out of the
     /// garbage collector's reach. A step that owns by labels and runs during deletion sees to them itself.
     pub fn needs_sentinel(&self, is_far: bool) -> bool {
         let StepKind::Child(child) = &self.action else { return false };
         !child.orphan && if child.owns.is_some() { self.during == During::Reconcile } else { is_far }
     }
 
-    /// The kind that this step reads or makes.
+    /// Returns the kind that this step reads or makes.
     pub fn kind(&self) -> Option<&Kind> {
         match &self.action {
             StepKind::Lookup(lookup) => Some(&lookup.place.kind),

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::expr::{Path, Root, Scope, Stop};
 use crate::yaml;
 
-/// `RULE.PARAM=VALUE`
+/// A setting overrides one param, and is written `RULE.PARAM=VALUE`.
 #[derive(Clone, Debug)]
 pub struct Setting {
     pub rule: String,

@@ -18,7 +18,7 @@ pub struct Reader {
     constants: Vec<Option<Value>>,
 }
 
-/// The value of a key, unless it is absent or null.
+/// Returns the value of a key, unless it is absent or null.
 pub fn given<'n>(node: &'n Node, key: &str) -> Option<&'n Node> {
     node.get(key).filter(|value| !matches!(value.data, Data::Null))
 }
@@ -131,7 +131,7 @@ impl Reader {
         }
     }
 
-    /// Text that is taken as written.
+    /// Reads text that is taken as written.
     pub fn literal<'n>(&mut self, node: Option<&'n Node>) -> Option<&'n str> {
         let node = node?;
         if is_template(node) {
@@ -141,7 +141,7 @@ impl Reader {
         self.text(node)
     }
 
-    /// Text in which `{{` means nothing.
+    /// Reads text in which `{{` means nothing.
     pub fn text<'n>(&mut self, node: &'n Node) -> Option<&'n str> {
         if node.as_str().is_none() {
             self.mistyped(node, "text");
@@ -157,7 +157,7 @@ impl Reader {
         Some(word)
     }
 
-    /// One of the words that the table allows for this key.
+    /// Reads one of the words that the table allows for this key.
     pub fn choice<'n>(&mut self, node: &'n Node, keys: &[Key], name: &str) -> Option<&'n str> {
         let Shape::OneOf(words) = keys.iter().find(|key| key.name == name)?.shape else { return None };
         self.word(given(node, name)?, words)
@@ -193,7 +193,7 @@ impl Reader {
         self.errors.len() == before
     }
 
-    /// A value that is fixed at load, and so may read `params` alone.
+    /// Evaluates a value that is fixed at load, and so may read `params` alone.
     pub fn constant(&mut self, node: &Node) -> Option<Value> {
         let before = self.errors.len();
         let tree = Tree::compile(node, Context { required: true, ..Context::default() }, &mut self.errors);
@@ -243,7 +243,7 @@ impl Reader {
         duration
     }
 
-    /// The literal `apiVersion` and `kind` of this map.
+    /// Returns the literal `apiVersion` and `kind` of this map.
     pub fn kind(&mut self, node: &Node) -> Kind {
         let api_version = self.literal(given(node, "apiVersion"));
         let name = self.literal(given(node, "kind"));

@@ -6,7 +6,7 @@ use crate::expr::{Path, Query, Test, Tree};
 #[derive(Default)]
 pub struct Reads<'a> {
     pub paths: Vec<&'a Path>,
-    /// Those that stand alone inside `[?…]`.
+    /// These paths stand alone inside `[?…]`.
     pub presence_tests: Vec<&'a Path>,
 }
 
@@ -33,13 +33,13 @@ impl<'a> Reads<'a> {
 }
 
 impl Rule {
-    /// Every path that the rule reads.
+    /// Returns every path that the rule reads.
     pub fn reads(&self) -> Vec<&Path> {
         let parts = self.cases().map(Case::all_reads).chain(self.steps.iter().map(Step::all_reads));
         [self.shared_reads()].into_iter().chain(parts).flat_map(|reads| reads.paths).collect()
     }
 
-    /// What is read outside the steps and the cases of conditions.
+    /// Returns what is read outside the steps and the cases of conditions.
     pub fn shared_reads(&self) -> Reads<'_> {
         let mut reads = Reads::default();
         reads.trees(&self.labels).trees(&self.annotations).tests(&self.parent.when);
@@ -66,7 +66,7 @@ impl Case {
 }
 
 impl Step {
-    /// Every path that this step reads itself.
+    /// Returns every path that this step reads itself.
     pub fn reads(&self) -> Vec<&Path> {
         self.all_reads().paths
     }

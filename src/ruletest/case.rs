@@ -22,7 +22,7 @@ use crate::rule::reader::given;
 use crate::rule::{Rule, Setting};
 use crate::yaml::{self, Data, Diagnostic, Node, Span};
 
-/// 2030-01-01T00:00:00Z
+/// The clock of a case starts at 2030-01-01T00:00:00Z.
 const START: Timestamp = Timestamp::constant(1_893_456_000, 0);
 
 pub enum Failure {
@@ -255,7 +255,7 @@ impl Run<'_> {
         })
     }
 
-    /// The one object that the rules have worked on, or else the one that they have ignored.
+    /// Returns the one object that the rules have worked on, or else the one that they have ignored.
     fn sole_parent(&self) -> Result<ObjectKey, String> {
         let is_of_parent_kind = |key: &&ObjectKey| self.rules.iter().any(|rule| rule.parent.kind == key.kind);
         let parents: Vec<&ObjectKey> = match self.parents.is_empty() {

@@ -29,13 +29,13 @@ pub struct Observed<'a> {
 }
 
 impl Observed<'_> {
-    /// See [`narrow`].
+    /// Applies [`narrow`] to what the step came to.
     pub fn narrowed(&self, expected: &Value) -> Result<Value, String> {
         let each = expected.as_object().into_iter().flatten();
         each.map(|(key, wanted)| Ok((key.clone(), self.part(key, wanted)?))).collect()
     }
 
-    /// What is recorded for a step that expects nothing yet.
+    /// Returns what is recorded for a step that expects nothing yet.
     pub fn everything(&self) -> Value {
         let none = |key: &str| if key == "children" { json!({}) } else { Value::Null };
         let keys = ["children", "status", "deleted", "events", "calls", "errors", "held"];
@@ -81,7 +81,7 @@ impl Observed<'_> {
         Ok(narrow(&actual, wanted))
     }
 
-    /// The last pass of each rule over each parent.
+    /// Returns the last pass of each rule over each parent.
     fn last_passes(&self) -> impl Iterator<Item = &Passed> {
         let passes =
             self.passes.iter().map(|passed| ((&passed.rule.name, passed.report.parent.key()), passed));
@@ -134,7 +134,7 @@ impl Observed<'_> {
         Ok(actual.into())
     }
 
-    /// A set: the order of the expectation is kept, and does not count.
+    /// The changes are a set, so the order of the expectation is kept and does not count.
     fn changed(&self, ways: &[Action], wanted: &Value) -> Result<Value, String> {
         let changes = self.passes.iter().flat_map(|passed| &passed.report.changes);
         let mut unnamed: BTreeSet<&ObjectKey> =
@@ -167,7 +167,7 @@ impl Observed<'_> {
         Ok(states.collect())
     }
 
-    /// One that a later pass repeats counts once, as it does in a cluster.
+    /// An event that a later pass repeats counts once, as it does in a cluster.
     fn events(&self) -> Value {
         let mut events = Vec::new();
         for Passed { report, .. } in &self.passes {
@@ -185,7 +185,7 @@ impl Observed<'_> {
         events.into_iter().map(|(_, event)| event).collect()
     }
 
-    /// An object without what its name says, and what the engine and the server add to every one.
+    /// Returns an object without what its name says, and what the engine and the server add to every one.
     fn brief(&self, object: &Object) -> Value {
         let mut value = readable(object);
         let mut retain = |pointer: &str, keep: &dyn Fn(&str) -> bool| {

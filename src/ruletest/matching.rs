@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use crate::object::items;
 use crate::yaml::Node;
 
-/// What `actual` has where `expected` looks, in the expectation's own shape. It equals `expected` exactly
+/// Returns what `actual` has where `expected` looks, in the expectation's own shape. It equals `expected` exactly
 /// when the expectation holds; otherwise it is the other side of the diff, and what `--update` records.
 pub fn narrow(actual: &Value, expected: &Value) -> Value {
     match (actual, expected) {

@@ -12,7 +12,7 @@ pub struct Names {
     pub kinds: BTreeSet<Kind>,
 }
 
-/// `Kind`, then `Kind.group`.
+/// Returns `Kind`, then `Kind.group`.
 fn kind_spellings(kind: &Kind) -> [String; 2] {
     let group = if kind.group().is_empty() { "core" } else { kind.group() };
     [kind.name().into(), format!("{}.{group}", kind.name())]
@@ -22,7 +22,7 @@ pub fn is_kind(text: &str, kind: &Kind) -> bool {
     kind_spellings(kind).iter().any(|spelling| spelling == text)
 }
 
-/// From the shortest to the longest.
+/// Lists an object's names from the shortest to the longest.
 fn spellings(key: &ObjectKey) -> Vec<String> {
     let with_kinds = |name: &str| kind_spellings(&key.kind).map(|kind| format!("{kind}/{name}"));
     [key.name.name(), key.name.as_str()].into_iter().flat_map(with_kinds).collect()
@@ -33,13 +33,13 @@ impl Names {
         self.keys.iter().filter(|key| spellings(key).iter().any(|spelling| spelling == text)).collect()
     }
 
-    /// The shortest name that fits this object alone.
+    /// Returns the shortest name that fits this object alone.
     pub fn of(&self, key: &ObjectKey) -> String {
         let unique = spellings(key).into_iter().find(|spelling| self.called(spelling).len() <= 1);
         unique.unwrap_or_else(|| key.to_string())
     }
 
-    /// `None` for an object that has never existed. A kind that cannot exist is a slip, not an absence.
+    /// Returns `None` for an object that has never existed. A kind that cannot exist is a slip, not an absence.
     pub fn resolve(&self, text: &str) -> Result<Option<&ObjectKey>, String> {
         let (kind, _) =
             text.split_once('/').ok_or_else(|| format!("`{text}` names no object: write Kind/name"))?;

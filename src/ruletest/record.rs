@@ -90,7 +90,7 @@ fn rewrite(text: &str, entry: &Entry, value: &Value) -> Option<Vec<Edit>> {
     inside().or_else(|| Some(vec![(range.clone(), printed(&entry.key, value, indent))]))
 }
 
-/// The column of an entry that starts its line, and the text from its key to the end of its value.
+/// Returns the column of an entry that starts its line, and the text from its key to the end of its value.
 fn block(text: &str, entry: &Entry) -> Option<(usize, Range<usize>)> {
     let before = text.get(..entry.key_span.start)?;
     let lead = before.rsplit('\n').next()?.trim_end_matches(['"', '\'']);
@@ -125,7 +125,7 @@ fn printed(key: &str, value: &Value, indent: usize) -> String {
     text.lines().enumerate().map(pad).collect::<Vec<_>>().join("\n")
 }
 
-/// In the encoding and with the line ends that the file had, and all at once.
+/// Writes the file all at once, in the encoding and with the line ends that it had.
 fn save(file: &File, text: &str) -> std::io::Result<()> {
     let path = file.path.canonicalize()?;
     let old = std::fs::read(&path)?;

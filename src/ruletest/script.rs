@@ -16,12 +16,12 @@ use crate::yaml::{Data, Diagnostic, Node};
 
 #[derive(Default)]
 pub struct Script {
-    /// By step name: a reply, or a list of which the first that fits is used.
+    /// Each step name has a reply, or a list of which the first that fits is used.
     replies: Map<String, Value>,
     pub(super) refusals: Vec<Value>,
     /// Each distinct call, as `{step, arguments}`.
     pub(super) calls: Mutex<Vec<Value>>,
-    /// Those of them that had no reply.
+    /// These calls had no reply.
     pub(super) unanswered: Mutex<Vec<Value>>,
 }
 

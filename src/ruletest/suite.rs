@@ -26,7 +26,7 @@ pub struct Case<'a> {
     pub(super) node: &'a Node,
 }
 
-/// The file itself, or the files with tests in a folder and below it.
+/// Returns the file itself, or the files with tests in a folder and below it.
 pub fn find(path: &Path) -> io::Result<Vec<PathBuf>> {
     if !path.metadata()?.is_dir() {
         return Ok(vec![path.into()]);
@@ -52,7 +52,7 @@ pub fn find(path: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// The `NAME` of `NAME.test.yaml`.
+/// Returns the `NAME` of `NAME.test.yaml`.
 fn subject(file: &Path) -> Option<&str> {
     file.file_stem()?.to_str()?.strip_suffix(".test")
 }
@@ -117,12 +117,12 @@ impl File {
             .collect()
     }
 
-    /// A path as the file names it.
+    /// Returns a path as the file names it.
     pub(super) fn beside(&self, path: &str) -> PathBuf {
         self.path.parent().unwrap_or(Path::new("")).join(path)
     }
 
-    /// This file if it holds a rule; or else the file that it is named after; or else its folder.
+    /// Chooses this file if it holds a rule, or else the file that it is named after, or else its folder.
     pub(super) fn default_rules(&self) -> PathBuf {
         if self.documents.iter().any(|document| document.get("kind").and_then(Node::as_str) == Some("Rule")) {
             return self.path.clone();
@@ -135,7 +135,8 @@ impl File {
 }
 
 impl Case<'_> {
-    /// Nothing, if it passes. With `recording`, it goes on past a step that fails, and may expect nothing.
+    /// Returns nothing if the case passes. With `recording`, it goes on past a step that fails, and may expect
+    /// nothing.
     pub fn run(&self, recording: bool) -> Vec<Failure> {
         case::run(self, recording)
     }

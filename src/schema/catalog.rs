@@ -14,7 +14,7 @@ use crate::object::{Kind, items};
 use crate::rule::Rule;
 use crate::yaml::Diagnostic;
 
-/// Past this, a rule starts unchecked.
+/// If the schemas take longer than this, a rule starts unchecked.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The first schema that it is given for a kind stands. The embedded ones come last.

@@ -4,7 +4,7 @@ use crate::expr::Root;
 use crate::rule::Rule;
 use crate::yaml::{Diagnostic, Entry, Node};
 
-/// What `rule` writes that `other` writes too.
+/// Returns what `rule` writes that `other` writes too.
 pub fn clashes(rule: &Rule, other: &Rule) -> Vec<Diagnostic> {
     let kind = &rule.parent.kind;
     let other_rule = format!("rule `{}` in {}", other.name, other.source.name);

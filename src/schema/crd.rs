@@ -9,10 +9,10 @@ use crate::object::tracking;
 use crate::rule::Rule;
 use crate::rule::define::{Column, Definition, PRESERVE};
 
-/// On a CRD: the rule that may change it.
+/// On a CRD, this label names the rule that may change it.
 pub const DEFINED_BY_LABEL: &str = "krule.dev/defined-by";
 
-/// The CustomResourceDefinition of the rule's parent, if the rule defines it.
+/// Returns the CustomResourceDefinition of the rule's parent, if the rule defines it.
 pub fn definition(rule: &Rule) -> Option<Value> {
     let (kind, define) = (&rule.parent.kind, rule.parent.definition.as_ref()?);
     let mut schema = define.schema.clone();
@@ -55,7 +55,8 @@ pub fn definition(rule: &Rule) -> Option<Value> {
     }))
 }
 
-/// It stays open, so that other writers' fields, and a newer version of the rule's, are not pruned.
+/// The schema of the status stays open, so that other writers' fields, and a newer version of the rule's, are not
+/// pruned.
 fn status(rule: &Rule, define: &Definition) -> Value {
     let mut catalog = Catalog::default();
     catalog.add(rule.parent.kind.clone(), openapi::of_object(&define.schema).unwrap_or(Schema::Any));
@@ -104,7 +105,7 @@ fn to_openapi(schema: &Schema) -> Value {
     }
 }
 
-/// By default, one for each condition. `Age` comes last, as it does for any kind.
+/// By default, there is one column for each condition. `Age` comes last, as it does for any kind.
 fn columns(rule: &Rule, define: &Definition, schema: &Value) -> Vec<Value> {
     let given = |column: &Column| {
         let field = column.path.split('.').skip(1).fold(schema, |schema, key| &schema["properties"][key]);

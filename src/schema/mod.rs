@@ -21,7 +21,7 @@ pub use crd::{DEFINED_BY_LABEL, definition};
 use crate::rule::Rule;
 use crate::yaml::{Diagnostic, Node};
 
-/// Every mistake that these schemas show in the rule, in file order.
+/// Returns every mistake that these schemas show in the rule, in file order.
 pub fn check(rule: &Rule, catalog: &Catalog) -> Vec<Diagnostic> {
     let types = types::Types::new(rule, catalog);
     let mut mistakes = builtin::misnamed_kinds(rule, catalog);
@@ -32,7 +32,7 @@ pub fn check(rule: &Rule, catalog: &Catalog) -> Vec<Diagnostic> {
     mistakes
 }
 
-/// What the rule's file has under these keys of `spec`.
+/// Returns what the rule's file has under these keys of `spec`.
 fn in_spec<'a>(rule: &'a Rule, keys: &[&str]) -> Option<&'a Node> {
     keys.iter().try_fold(rule.document.get("spec")?, |node, key| node.get(key))
 }

@@ -32,7 +32,7 @@ pub enum Fields {
 }
 
 impl Fields {
-    /// `None` if there can be no such field.
+    /// Returns `None` if there can be no such field.
     pub fn get(&self, name: &str) -> Option<Schema> {
         match self {
             Self::Listed { fields, open } => fields.get(name).cloned().or(open.then_some(Schema::Any)),
@@ -49,7 +49,7 @@ impl Fields {
         }
     }
 
-    /// What to tell someone who wrote this field, which is not there.
+    /// Returns what to tell someone who wrote this field, which is not there.
     pub fn cure(&self, name: &str) -> String {
         const SHOWN: usize = 12;
         let names = self.names();
@@ -79,13 +79,13 @@ impl Schema {
         Self::Map(Self::Any.into())
     }
 
-    /// Exactly these fields.
+    /// Describes an object that has exactly these fields.
     pub fn object<'a>(fields: impl IntoIterator<Item = (&'a str, Schema)>) -> Self {
         let fields = fields.into_iter().map(|(name, schema)| (name.to_owned(), schema)).collect();
         Self::Object(Fields::Listed { fields: Arc::new(fields), open: false })
     }
 
-    /// The type of a value, with nothing said of what it holds.
+    /// Returns the type of a value, with nothing said of what it holds.
     pub fn of(value: &Value) -> Self {
         match value {
             Value::Null => Self::Any,
@@ -98,7 +98,7 @@ impl Schema {
         }
     }
 
-    /// `None` if there can be no such field.
+    /// Returns `None` if there can be no such field.
     pub fn field(&self, name: &str) -> Option<Schema> {
         match self {
             Self::Any => Some(Self::Any),
@@ -108,7 +108,7 @@ impl Schema {
         }
     }
 
-    /// The type of what is one or the other.
+    /// Returns the type of what is one or the other.
     pub fn either(&self, other: &Schema) -> Schema {
         match (self, other) {
             (Self::Text | Self::Word(_), Self::Text | Self::Word(_)) => Self::Text,
@@ -121,7 +121,7 @@ impl Schema {
         }
     }
 
-    /// Whether some value of the type `given` fits here.
+    /// Tells whether some value of the type `given` fits here.
     pub fn admits(&self, given: &Schema) -> bool {
         use Schema::{Any, Boolean, Integer, IntegerOrText, List, Map, Number, Object, Quantity, Text, Word};
         match (self, given) {
@@ -137,7 +137,7 @@ impl Schema {
         }
     }
 
-    /// Worded to follow "is" or "takes".
+    /// Names the type in words that can follow "is" or "takes".
     pub fn describe(&self) -> &'static str {
         match self {
             Self::Any => "anything",

@@ -55,7 +55,7 @@ struct Components<'a> {
     schemas: BTreeMap<String, &'a RawValue>,
 }
 
-/// The schema of a whole object, from a CRD's `openAPIV3Schema`.
+/// Returns the schema of a whole object, from a CRD's `openAPIV3Schema`.
 pub fn of_object(schema: &Value) -> Option<Schema> {
     let written = Written::deserialize(schema).ok()?;
     Some(Document::default().read(Written { embedded: true, ..written }))

@@ -8,7 +8,7 @@ use serde::de::{self, Deserialize, DeserializeSeed, IntoDeserializer, MapAccess,
 
 use super::model::{Fields, Schema};
 
-/// The schema of `T`, or of one of its fields.
+/// Returns the schema of `T`, or of one of its fields.
 pub fn describe<T: Deserialize<'static>>(field: Option<&'static str>) -> Schema {
     T::deserialize(Probe { field, describe: describe::<T> }).err().map_or(Schema::Any, |found| found.0)
 }

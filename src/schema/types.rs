@@ -113,7 +113,7 @@ impl<'a> Types<'a> {
         schema
     }
 
-    /// The value of one run of a step.
+    /// Returns the value of one run of a step.
     fn element(&self, step: &Step) -> Schema {
         match &step.action {
             StepKind::Var(tree) if step.section == Section::Vars => in_spec(self.rule, &["vars", &step.name])
@@ -137,7 +137,7 @@ impl<'a> Types<'a> {
         }
     }
 
-    /// The type of what a part of `tree` gives.
+    /// Returns the type of what a part of `tree` gives.
     pub fn value(&self, node: &Node, tree: &Tree, locals: &Locals) -> Schema {
         match &node.data {
             Data::Text(text) if text.contains("{{") => self.yielded(node, tree, locals),
@@ -165,7 +165,7 @@ impl<'a> Types<'a> {
         Schema::object(own.map(|entry| (entry.key.as_str(), self.value(&entry.value, tree, locals))))
     }
 
-    /// The type of one template or query.
+    /// Returns the type of one template or query.
     pub fn yielded(&self, node: &Node, tree: &Tree, locals: &Locals) -> Schema {
         tree.outline(node.span).map_or(Schema::Any, |outline| self.outlined(outline, locals))
     }

@@ -81,9 +81,9 @@ fn check_status(types: &Types, status: &Status) -> Vec<Diagnostic> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stand {
     Alone,
-    /// As an item of a list or of a `$merge`, where several values may come of one.
+    /// The value is an item of a list or of a `$merge`, where several values may come of one.
     AmongOthers,
-    /// Under `$raw`.
+    /// The value stands under `$raw`.
     Raw,
 }
 
@@ -137,7 +137,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// A map that may hold directives.
+    /// Checks a map that may hold directives.
     fn directed(&mut self, node: &'a Node, wanted: &Schema, stand: Stand) {
         let yielder = ["$value", "$once", "$raw", "$first", "$all"]
             .into_iter()

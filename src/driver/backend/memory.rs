@@ -36,9 +36,9 @@ pub struct World {
     pub presume: Presume,
     pub explain: bool,
     seed: [u8; 32],
-    /// By rule and parent UID.
+    /// The key is the rule's name and the parent's UID.
     parent_states: HashMap<(String, String), (PassCache, Results)>,
-    /// By the rule's version.
+    /// The key is the rule's version.
     allowances: HashMap<String, Allowance>,
 }
 
@@ -89,7 +89,7 @@ impl World {
         Err(format!("the rules still write after {MAX_ROUNDS} passes{}", last.unwrap_or_default()))
     }
 
-    /// As a restart would.
+    /// Forgets what earlier passes learnt, as a restart would.
     #[cfg(feature = "internals")]
     pub fn forget(&mut self) {
         self.parent_states.clear();

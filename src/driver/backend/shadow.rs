@@ -53,7 +53,7 @@ struct Shadow<'a> {
     needs_prefetch: Mutex<bool>,
 }
 
-/// `None` if it read something that [`Prefetch::fetch`] has yet to get.
+/// Returns `None` if it read something that [`Prefetch::fetch`] has yet to get.
 pub async fn shadow_pass(
     binding: &Binding,
     parent: &Arc<Object>,

@@ -20,7 +20,7 @@ pub enum Step {
     DeliverLookups,
     /// All watches catch up, and passes run until they write no more.
     Settle,
-    /// The edit is made or taken back, and runs with no trial, as it does after a restart with no saved state.
+    /// The edit is made or taken back, and runs with no preflight, as it does after a restart with no saved state.
     Reload(Edit),
     Restart,
 }

@@ -11,7 +11,7 @@ use crate::expr::{Root, Segment};
 use crate::yaml::{Span, suggest};
 
 impl Template {
-    /// `None` if the text has mistakes, which the compiler then holds.
+    /// Returns `None` if the text has mistakes, which the compiler then holds.
     pub fn compile(compiler: &mut Compiler, source: Located) -> Option<Template> {
         if !source.text.contains("{{") {
             return Some(Template::Fixed(source.text.to_owned()));
@@ -54,7 +54,7 @@ struct Translator<'a, 'c> {
     cursor: usize,
 }
 
-/// Like `collect`, but goes on after a failure so that every mistake is reported.
+/// Collects the results, but goes on after a failure so that every mistake is reported.
 fn all<T>(results: impl Iterator<Item = Option<T>>) -> Option<Vec<T>> {
     results.collect::<Vec<_>>().into_iter().collect()
 }

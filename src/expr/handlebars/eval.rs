@@ -102,7 +102,7 @@ impl Expr {
         Ok(value)
     }
 
-    /// The innermost expression whose missing value this one passed on.
+    /// Returns the innermost expression whose missing value this one passed on.
     fn culprit(&self, env: Env) -> &Expr {
         let Expr::Call(call) = self else { return self };
         let skip = usize::from(matches!(call.helper.body, Body::Ternary));

@@ -79,7 +79,7 @@ impl Expr {
         }
     }
 
-    /// The path from a root of the scope, when the expression is nothing but a path.
+    /// Returns the path from a root of the scope, when the expression is nothing but a path.
     pub fn source(&self) -> Option<&Path> {
         match self {
             Expr::Read(read) => read.source.as_ref(),
@@ -87,7 +87,7 @@ impl Expr {
         }
     }
 
-    /// What to call the expression in an error.
+    /// Returns what to call the expression in an error.
     pub fn name(&self) -> String {
         match self {
             Expr::Literal(_) => "a literal".to_owned(),

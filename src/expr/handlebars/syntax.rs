@@ -67,9 +67,9 @@ fn explain(error: &TemplateError, text: &str) -> (String, String) {
     ("invalid Handlebars".to_owned(), help.to_owned())
 }
 
-/// How deep the parser would recurse, found without recursion.
+/// Returns how deep the parser would recurse, found without recursion.
 fn nesting(text: &str) -> usize {
-    // For each open block, one level and one more for each `else if`.
+    // Each open block counts one level, and one more for each `else if`.
     let mut blocks: Vec<usize> = Vec::new();
     let mut deepest = 0;
     let mut rest = text;
@@ -104,7 +104,7 @@ fn nesting(text: &str) -> usize {
     deepest
 }
 
-/// The deepest bracket in a tag, and the text after the tag.
+/// Returns the deepest bracket in a tag, and the text after the tag.
 fn scan_tag(tag: &str) -> (usize, &str) {
     let (mut depth, mut deepest) = (0usize, 0);
     let mut closer = None;

@@ -60,7 +60,7 @@ impl<'a> Arguments<'a> {
         self.get(at).as_object().ok_or_else(|| self.wrong(at, "a map"))
     }
 
-    /// A path inside each element of a list: `a.b`, `a.[dotted.key]`, or a list of keys.
+    /// Returns a path inside each element of a list: `a.b`, `a.[dotted.key]`, or a list of keys.
     pub fn field(&self, at: usize) -> Result<Field, String> {
         if let Value::Array(keys) = self.get(at) {
             return Ok(Field(keys.clone()));
@@ -83,13 +83,13 @@ impl<'a> Arguments<'a> {
 pub(in crate::expr) struct Field(Vec<Value>);
 
 impl Field {
-    /// The field's value in one element, or null.
+    /// Returns the field's value in one element, or null.
     pub fn of<'a>(&self, item: &'a Value) -> &'a Value {
         self.0.iter().try_fold(item, member).unwrap_or(&NULL)
     }
 }
 
-/// A map's value or a list's element.
+/// Returns a map's value or a list's element.
 pub(super) fn member<'a>(container: &'a Value, key: &Value) -> Option<&'a Value> {
     match container {
         Value::Object(map) => map.get(&*as_text(key)?),

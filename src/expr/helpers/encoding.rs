@@ -37,8 +37,8 @@ pub fn sha256_hex(bytes: &[u8]) -> String {
     digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
 }
 
-/// A name of at most `max` bytes. One that is too long ends in a hash of the whole, so that two stay distinct.
-/// Names made this way persist in clusters: the form must never change.
+/// Returns a name of at most `max` bytes. One that is too long ends in a hash of the whole, so that two stay
+/// distinct. Names made this way persist in clusters: the form must never change.
 pub fn shorten(name: &str, max: usize) -> String {
     if name.len() <= max {
         return name.to_owned();

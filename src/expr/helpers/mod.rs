@@ -59,7 +59,7 @@ pub(super) enum Body {
     Random,
 }
 
-/// A table row. The name is the first word of the usage.
+/// Makes a row of a table. The name is the first word of the usage.
 const fn helper(
     usage: &'static str,
     arity: (usize, usize),
@@ -85,7 +85,7 @@ pub(super) fn find(name: &str) -> Option<&'static Helper> {
 }
 
 impl Helper {
-    /// Whether the helper exists to cope with this argument being missing.
+    /// Tells whether the helper exists to cope with this argument being missing.
     pub fn guards(&self, position: usize, count: usize) -> bool {
         match self.body {
             Body::Fallback(_) => position + 1 < count,
@@ -95,7 +95,7 @@ impl Helper {
         }
     }
 
-    /// What the helper takes, if that is not `count` arguments.
+    /// Returns what the helper takes, if that is not `count` arguments.
     pub fn wrong_count(&self, count: usize) -> Option<String> {
         let (fewest, most) = self.arity;
         let noun = if fewest == 1 { "argument" } else { "arguments" };

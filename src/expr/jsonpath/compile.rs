@@ -15,7 +15,7 @@ use crate::expr::{Path, Root, Segment};
 use crate::yaml::{Data, Node, Span};
 
 impl Condition {
-    /// `None` if the test has mistakes, which the compiler then holds.
+    /// Returns `None` if the test has mistakes, which the compiler then holds.
     pub fn compile(compiler: &mut Compiler, node: &Node) -> Option<Condition> {
         let text = match &node.data {
             Data::Bool(fixed) => return Some(Condition::Fixed(*fixed)),
@@ -35,7 +35,7 @@ impl Condition {
 }
 
 impl Selection {
-    /// `None` if the path has mistakes, which the compiler then holds.
+    /// Returns `None` if the path has mistakes, which the compiler then holds.
     pub fn compile(compiler: &mut Compiler, node: &Node) -> Option<Selection> {
         let Some(text) = node.as_str() else {
             let message = format!("expected a JSONPath, found {}", node.describe());
@@ -207,7 +207,7 @@ impl<'a, 'c> Translator<'a, 'c> {
         }
     }
 
-    /// An argument that must be one value.
+    /// Compiles an argument that must be one value.
     fn argument(&mut self, argument: &FnArg) -> Option<Operand> {
         match argument {
             FnArg::Literal(literal) => return Some(constant(literal)),
@@ -228,7 +228,7 @@ impl<'a, 'c> Translator<'a, 'c> {
         Some(Operand::Only(selection.into()))
     }
 
-    /// An argument that must be a path.
+    /// Compiles an argument that must be a path.
     fn nodes(&mut self, argument: &FnArg) -> Option<Selection> {
         match if let FnArg::Test(test) = argument { Some(&**test) } else { None } {
             Some(parsed::Test::AbsQuery(query)) => self.selection(true, &query.segments),

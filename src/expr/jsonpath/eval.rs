@@ -15,7 +15,7 @@ use crate::expr::value::{NULL, breadth, element, equal, order, truthy};
 /// The most levels that a walk may go down, which bounds its use of the stack.
 const MAX_WALK_DEPTH: usize = 256;
 
-/// Called with each match, until it breaks.
+/// A visitor is called with each match, until it breaks.
 type Visit<'v, 'a> = &'v mut dyn FnMut(&'a Value) -> Walked;
 /// `Break(Ok(()))` is a visitor that has seen enough.
 type Walked = ControlFlow<Result<(), Stop>>;
@@ -67,7 +67,7 @@ impl Condition {
     }
 }
 
-/// Whether any condition has this truth.
+/// Tells whether any condition has this truth.
 fn reaches(conditions: &[Condition], truth: bool, env: Env, current: &Value) -> Result<bool, Stop> {
     for condition in conditions {
         if condition.holds(env, current)? == truth {
@@ -157,7 +157,7 @@ impl Selection {
         matches!(self.steps.last().map(|step| step.selectors.as_slice()), Some([Selector::Filter(_)]))
     }
 
-    /// The first match that is `wanted`.
+    /// Returns the first match that is `wanted`.
     fn find<'a>(
         &'a self,
         env: Env<'a>,

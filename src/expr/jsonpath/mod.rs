@@ -42,7 +42,7 @@ impl Test {
         run.finish(self.condition.holds(run.env(), &NULL))
     }
 
-    /// Each path that evaluation reaches: its text, and what it finds. Several matches make a list.
+    /// Returns each path that evaluation reaches: its text, and what it finds. Several matches make a list.
     pub fn explain(&self, scope: &dyn Scope) -> Vec<Sighting> {
         let mut run = Run::new(scope);
         run.sightings = Some(RefCell::default());
@@ -55,7 +55,7 @@ impl Test {
         &self.reads
     }
 
-    /// The paths that stand alone inside `[?…]`, where `false` passes because it is present.
+    /// Returns the paths that stand alone inside `[?…]`, where `false` passes because it is present.
     pub fn presence_tests(&self) -> &[Path] {
         &self.presence_tests
     }
@@ -91,7 +91,7 @@ impl Query {
         &self.reads
     }
 
-    /// As [`Test::presence_tests`].
+    /// Lists the same kind of paths as [`Test::presence_tests`].
     pub fn presence_tests(&self) -> &[Path] {
         &self.presence_tests
     }
@@ -108,7 +108,7 @@ pub(super) enum Condition {
     /// A bare path inside a filter, which the RFC makes a test of presence.
     Present(Selection),
     Compare(Operand, Operator, Operand),
-    /// `$.now` on the left, and a time on the right.
+    /// This compares `$.now`, on the left, with a time on the right.
     Clock(Operator, Operand),
     Matches {
         subject: Operand,

@@ -47,7 +47,7 @@ fn check_nesting(compiler: &mut Compiler, source: Located) -> Option<()> {
     Some(())
 }
 
-/// The text with `_` for each byte between quotes, so that offsets still hold.
+/// Returns the text with `_` for each byte between quotes, so that offsets still hold.
 fn blank_strings(text: &str) -> String {
     let (mut quote, mut escaped) = (None, false);
     let mut blanked = String::with_capacity(text.len());
@@ -63,7 +63,7 @@ fn blank_strings(text: &str) -> String {
     blanked
 }
 
-/// Where each path stands, in the order of their `$` and `@`. The parser's tree has no positions.
+/// Returns where each path stands, in the order of their `$` and `@`. The parser's tree has no positions.
 pub(super) fn path_ranges(text: &str) -> Vec<Range<usize>> {
     let bare = blank_strings(text);
     let range = |start: usize| {

@@ -87,7 +87,7 @@ fn find<'a>(entries: &'a [Entry], key: &str) -> Option<&'a Entry> {
     entries.iter().find(|entry| entry.key == key)
 }
 
-/// A map with its `$each`, which is outermost so that `$if` is tested for each element.
+/// Compiles a map with its `$each`, which is outermost so that `$if` is tested for each element.
 fn repeated(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
     for (key, needs) in [("$else", &["$if"][..]), ("$as", &["$each"]), ("$value", &["$if", "$each"])] {
         if let Some(entry) =
@@ -163,7 +163,7 @@ fn conditional(compiler: &mut Compiler, test: Option<Condition>, entries: &[Entr
     Part::If { test: test.into(), then: then.into(), otherwise }
 }
 
-/// What a map stands for, once its `$each` and `$if` are set aside.
+/// Compiles what a map stands for, once its `$each` and `$if` are set aside.
 fn yielded(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
     let entries: Vec<&Entry> =
         entries.iter().filter(|entry| !CONTROLS.contains(&entry.key.as_str())).collect();

@@ -21,7 +21,7 @@ pub struct Tree {
     root: Part,
     strings: Strings,
     reads: Vec<Path>,
-    /// For each `$once`: the stretch of `reads` that is inside it, and whether it draws.
+    /// For each `$once`, this has the stretch of `reads` that is inside it, and whether it draws.
     once: Vec<(std::ops::Range<usize>, bool)>,
     presence_tests: Vec<Path>,
     outlines: Vec<(Span, Outline)>,
@@ -58,7 +58,7 @@ impl Tree {
         }
     }
 
-    /// `None` if the value is missing or null.
+    /// Returns `None` if the value is missing or null.
     pub fn eval(&self, scope: &dyn Scope) -> Result<Option<Value>, Stop> {
         Ok(Some(self.render(scope, None)?.value).filter(|value| !value.is_null()))
     }
@@ -77,34 +77,34 @@ impl Tree {
         Ok(Rendered { value, once, drawn })
     }
 
-    /// Every path that the tree may read, with those through a loop's names traced back to its subject.
+    /// Returns every path that the tree may read, with those through a loop's names traced back to its subject.
     pub fn reads(&self) -> &[Path] {
         &self.reads
     }
 
-    /// Those of [`reads`](Self::reads) that stand in a `$once` that draws a random value.
+    /// Returns those of [`reads`](Self::reads) that stand in a `$once` that draws a random value.
     pub fn uncached_reads(&self) -> impl Iterator<Item = &Path> {
         let drawing = self.once.iter().filter(|(_, draws)| *draws);
         drawing.filter_map(|(stretch, _)| self.reads.get(stretch.clone())).flatten()
     }
 
-    /// Those of [`reads`](Self::reads) that stand outside every `$once`, and so can change a live child.
+    /// Returns those of [`reads`](Self::reads) that stand outside every `$once`, and so can change a live child.
     pub fn lasting_reads(&self) -> impl Iterator<Item = &Path> {
         let is_lasting = |at: &usize| self.once.iter().all(|(stretch, _)| !stretch.contains(at));
         (0..self.reads.len()).filter(is_lasting).map(|at| &self.reads[at])
     }
 
-    /// Whether some `$once` in it draws a random value.
+    /// Tells whether some `$once` in it draws a random value.
     pub fn draws(&self) -> bool {
         self.once.iter().any(|(_, draws)| *draws)
     }
 
-    /// As [`Test::presence_tests`](super::Test::presence_tests).
+    /// Lists the same kind of paths as [`Test::presence_tests`](super::Test::presence_tests).
     pub fn presence_tests(&self) -> &[Path] {
         &self.presence_tests
     }
 
-    /// What the template or query at this place gives. One that an alias repeats may give several things.
+    /// Returns what the template or query at this place gives. One that an alias repeats may give several things.
     pub fn outline(&self, span: Span) -> Option<&Outline> {
         let mut here = self.outlines.iter().filter(|(at, _)| *at == span);
         here.next().filter(|_| here.next().is_none()).map(|(_, outline)| outline)
@@ -114,7 +114,7 @@ impl Tree {
         self.root.holds_once()
     }
 
-    /// The tree's value, if it is a constant.
+    /// Returns the tree's value, if it is a constant.
     pub fn literal(&self) -> Option<&Value> {
         match &self.root {
             Part::Fixed(value, _) => Some(value),
@@ -122,7 +122,7 @@ impl Tree {
         }
     }
 
-    /// The path whose value the tree gives, if it is nothing but that path.
+    /// Returns the path whose value the tree gives, if it is nothing but that path.
     pub fn alias(&self) -> Option<&Path> {
         match &self.root {
             Part::Template { template: Template::Lone(expr), .. } => expr.source(),
@@ -180,7 +180,7 @@ enum Yields {
 #[derive(Debug)]
 struct Fields {
     base: Option<Part>,
-    /// Sorted by the key as written, so that the order in the file has no effect.
+    /// The entries are sorted by the key as written, so that the order in the file has no effect.
     entries: Vec<Field>,
     holds_once: bool,
 }

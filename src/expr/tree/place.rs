@@ -37,7 +37,7 @@ impl<'a> Place<'a> {
         matches!(self.turn, Turn::Item(_))
     }
 
-    /// The same list item, paired with the live item of that name; and how many items were searched.
+    /// Returns the same list item, paired with the live item of that name; and how many items were searched.
     pub fn named(self, name: &Value) -> (Place<'a>, usize) {
         let has_name = |item: &&Value| item.get("name") == Some(name);
         if self.live.as_ref().is_some_and(has_name) {

@@ -41,7 +41,7 @@ impl Part {
         Ok(body.branch(env.within(&env.turn(&NULL, None, 0, 0)))?.is_none())
     }
 
-    /// The side of an `$if` that applies.
+    /// Returns the side of an `$if` that applies.
     fn branch(&self, env: Env) -> Result<Option<&Part>, Stop> {
         let Part::If { test, then, otherwise } = self else { return Ok(Some(self)) };
         Ok(if test.holds(env, &NULL)? { Some(then) } else { otherwise.as_deref() })
@@ -171,7 +171,7 @@ impl Fields {
         Ok(merged)
     }
 
-    /// The maps of `$merge` as one, or null if there are none.
+    /// Returns the maps of `$merge` as one, or null if there are none.
     fn base(&self, env: Env, place: &Place) -> Result<Value, Stop> {
         let mut merged = Value::Null;
         let Some(Part::List(parts)) = &self.base else { return Ok(merged) };

@@ -56,8 +56,8 @@ impl Inputs {
 }
 
 impl Pass<'_> {
-    /// `None` while the template may read a check, call or child that has not settled.
-    /// `marks` is what goes into the child's marks and not into its template.
+    /// Returns `None` while the template may read a check, call or child that has not settled. `marks` is what
+    /// goes into the child's marks and not into its template.
     pub fn inputs(&self, id: ElementId, key: &ObjectKey, marks: impl Hash) -> Option<Inputs> {
         let (rule, parent) = (self.rule, &self.facts.parent);
         let hash =
@@ -65,11 +65,12 @@ impl Pass<'_> {
         Some(Inputs { hash, lookups_read: self.progress.lookups_read.get(), work: self.progress.spent.get() })
     }
 
-    /// Whether an earlier pass found that this very object meets these inputs. If so, the next will know too.
+    /// Tells whether an earlier pass found that this very object meets these inputs. If so, the next will know
+    /// too.
     pub fn was_met(&self, inputs: &Inputs, live: &Object) -> bool {
         let key = inputs.with(live);
         let Some(&memo) = self.facts.pass_cache.memos.get(&key) else { return false };
-        // Or a parent that is over the limit of work would get further with each pass.
+        // Without this charge, a parent that is over the limit of work would get further with each pass.
         self.progress.spent.update(|spent| spent.saturating_add(memo.work));
         self.progress.pass_cache.borrow_mut().accept(live, memo.fingerprint, Some((key, memo)));
         true
@@ -97,7 +98,7 @@ impl Pass<'_> {
         self.progress.pass_cache.borrow_mut().accept(live, fingerprint, memo);
     }
 
-    /// Of a var's or child's text, and of all that it reads.
+    /// Hashes the text and constants of a var or child, and all that it reads.
     fn step_hash(&self, at: StepId) -> Option<u64> {
         let (step, known) = (&self.rule.steps[at], &self.progress.slots[at].hash);
         let lookups_read = self.progress.lookups_read.get();
@@ -176,7 +177,8 @@ fn is_input(part: Part) -> bool {
     }
 }
 
-/// The smallest part of a value that holds all that a path can reach, and how many segments lie beyond it.
+/// Returns the smallest part of a value that holds all that a path can reach, and how many segments lie beyond
+/// it.
 fn narrow<'a, 's>(
     value: &'a Value,
     mut segments: impl Iterator<Item = &'s Segment>,

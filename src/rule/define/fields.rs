@@ -17,7 +17,7 @@ const TYPED_KEYS: [(&[&str], &[&str]); 5] = [
     (&["values"], &["map"]),
 ];
 
-/// The schema of an object with these fields.
+/// Returns the schema of an object with these fields.
 pub fn object(reader: &mut Reader, node: &Node) -> Value {
     let (mut properties, mut required) = (Map::new(), Vec::new());
     for Entry { key, value, .. } in reader.entries(Some(node)) {
@@ -102,7 +102,7 @@ fn described(reader: &mut Reader, node: &Node) -> Value {
     schema
 }
 
-/// What one key of a field comes to in OpenAPI.
+/// Returns what one key of a field comes to in OpenAPI.
 fn keyword<'k>(reader: &mut Reader, key: &'k str, node: &Node) -> Option<(&'k str, Value)> {
     let value = node.to_value();
     let wanted = match key {

@@ -26,7 +26,7 @@ pub struct Definition {
 
 pub struct Column {
     pub name: String,
-    /// In kubectl's spelling, with a leading dot.
+    /// The path is in kubectl's spelling, with a leading dot.
     pub path: String,
     pub shown_as: Option<String>,
     pub description: Option<String>,
@@ -71,7 +71,7 @@ fn lower_name(reader: &mut Reader, node: &Node) -> Option<String> {
     Some(name.into())
 }
 
-/// It goes into the CRD's name, so these rules may never change.
+/// The plural goes into the CRD's name, so these rules may never change.
 fn english_plural(singular: &str) -> String {
     match singular.strip_suffix('y') {
         Some(stem) if !stem.ends_with(['a', 'e', 'i', 'o', 'u']) => format!("{stem}ies"),
@@ -93,7 +93,7 @@ fn schema(reader: &mut Reader, define: &Node) -> Value {
             if spec.get("required").is_some() {
                 json!({"type": "object", "required": ["spec"], "properties": {"spec": spec}})
             } else {
-                // So that the defaults of its fields reach an object that has no spec.
+                // This default lets the defaults of its fields reach an object that has no spec.
                 spec["default"] = json!({});
                 json!({"type": "object", "properties": {"spec": spec}})
             }

@@ -9,10 +9,10 @@ use serde_json::Value;
 use super::PRESERVE;
 use crate::object::items;
 
-/// It names no value, since one may be secret.
+/// A violation names no value, since one may be secret.
 #[derive(PartialEq, Eq)]
 pub struct Violation {
-    /// Empty for the value as a whole.
+    /// The path is empty for the value as a whole.
     pub path: String,
     cause: String,
 }
@@ -88,7 +88,7 @@ fn is_default(schema: &Value, value: &Value) -> bool {
     })
 }
 
-/// What is wrong with the value itself, whatever it holds.
+/// Returns what is wrong with the value itself, whatever it holds.
 fn misfit(schema: &Value, value: &Value) -> Option<String> {
     let is_whole = value.as_f64().is_some_and(|number| number.fract() == 0.0);
     let (fits, wanted) = match schema["type"].as_str() {

@@ -20,7 +20,7 @@ const LIST_KEYS: [(&str, &str); 9] = [
     ("ownerReferences", "uid"),
 ];
 
-/// The fields that applying this manifest claims.
+/// Returns the fields that applying this manifest claims.
 pub fn of(manifest: &Value) -> Value {
     let mut set = members(manifest, "");
     for (parent, fields) in [("", ["f:apiVersion", "f:kind"]), ("/f:metadata", ["f:name", "f:namespace"])] {
@@ -55,7 +55,7 @@ fn members(value: &Value, field: &str) -> Value {
     set.into()
 }
 
-/// Each item's name in a set, if the list merges by item.
+/// Returns each item's name in a set, if the list merges by item.
 fn item_names(list: &[Value], field: &str) -> Option<Vec<String>> {
     if field == "finalizers" {
         return Some(list.iter().map(|item| format!("v:{item}")).collect()).filter(|_| !list.is_empty());
@@ -141,7 +141,7 @@ pub fn keep_unchanged(set: &mut Value, before: &Value, after: &Value) {
     });
 }
 
-/// The part of a value that a set covers.
+/// Returns the part of a value that a set covers.
 pub fn extract(value: &Value, set: &Value) -> Value {
     let Some(members) = set.as_object().filter(|members| !members.is_empty()) else { return value.clone() };
     match value {

@@ -69,7 +69,7 @@ impl Server {
         self.kinds.define(crd);
     }
 
-    /// Sorted by kind, namespace and name.
+    /// Lists the objects, sorted by kind, namespace and name.
     pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
         self.objects.values()
     }
@@ -132,7 +132,7 @@ impl Server {
         self.commit(live.as_ref(), value, managers, None)
     }
 
-    /// A JSON merge patch by another writer. It may set the status too.
+    /// Applies a JSON merge patch as another writer would. It may set the status too.
     pub fn patch(&mut self, key: &ObjectKey, patch: &Value) -> Result<Arc<Object>, ApiError> {
         let live = self.objects.get(key).cloned().ok_or_else(|| not_found(key))?;
         let mut value = live.value().clone();
@@ -160,7 +160,8 @@ impl Server {
         Ok(Written::Terminating)
     }
 
-    /// One of the engine's writes. It conflicts unless the object is the one that it was planned against.
+    /// Carries out one of the engine's writes. It conflicts unless the object is the one that it was planned
+    /// against.
     pub fn write(&mut self, write: &Write, manager: &str) -> Result<Written, ApiError> {
         let key = &write.key;
         let live = self.objects.get(key).cloned();
