@@ -23,30 +23,31 @@ use crate::plan::{
     self, Call, Effect, Eligibility, Facts, Next, Objects, Progress, Question, Read, Reply, Write, WriteKind,
     Written,
 };
-use crate::rule::Rule;
+use crate::rule::{ElementId, Rule, StepId};
 
-/// How many effects of one step run at a time.
+/// This many effects of one step run at a time.
 const STEP_CONCURRENCY: usize = 8;
-/// How often one pass tries again to write a child that keeps changing under it.
+/// One pass tries this often again to write a child that keeps changing under it.
 const MAX_CONFLICTS: u8 = 3;
 
 pub trait Backend: Sync {
     fn kind(&self, kind: &Kind) -> impl Future<Output = Result<KindInfo, ApiError>> + Send;
-    /// The objects whose tracking labels name the rule and this parent.
+    /// Returns the objects whose tracking labels name the rule and this parent.
     fn children(&self, kind: &Kind, parent: &Name) -> impl Future<Output = Result<Objects, ApiError>> + Send;
-    /// Sorted by namespace and name. A missing object is an empty list.
+    /// Returns the objects sorted by namespace and name. A missing object is an empty list.
     fn read(&self, read: &Read) -> impl Future<Output = Result<Objects, ApiError>> + Send;
     fn write(&self, write: &Write) -> impl Future<Output = Result<Written, ApiError>> + Send;
     fn call(&self, call: &Call) -> impl Future<Output = Reply> + Send;
-    /// The count of what this version of the rule has destroyed. With none, there is no limit.
+    /// Returns the count of what this version of the rule has destroyed. With none, there is no limit.
     fn allowance(&self) -> Option<&Allowance> {
         None
     }
-    /// At least the metadata of every object of this kind that the rule has made for any parent, from no cache.
+    /// Returns at least the metadata of every object of this kind that the rule has made for any parent, from no
+    /// cache.
     fn bulk_read(&self, _: &Kind) -> impl Future<Output = Result<Objects, ApiError>> + Send {
         ready(Ok(Objects::new()))
     }
-    /// Whether the namespace is being deleted. The rule may create objects of this kind there.
+    /// Tells whether the namespace is being deleted. The rule may create objects of this kind there.
     fn is_terminating(&self, _: &Kind, _namespace: &str) -> impl Future<Output = bool> + Send {
         ready(false)
     }
@@ -54,12 +55,16 @@ pub trait Backend: Sync {
     fn time_limit(&self) -> Duration {
         Duration::MAX
     }
+    /// Once a pass has done this much work, the rest of its planning is offloaded.
+    fn inline_work(&self) -> usize {
+        offload::INLINE_WORK
+    }
 }
 
 enum Outcome {
     Read(Read, Result<Objects, ApiError>),
     Write(Write, Result<Written, ApiError>),
-    Call((usize, usize), Reply),
+    Call(ElementId, Reply),
     Answer(Question, Result<bool, ApiError>),
 }
 
@@ -71,7 +76,7 @@ enum Shared {
     Question(Question),
 }
 
-/// `facts` holds the parent, the time, the seed and what the last pass has cached.
+/// `facts` holds the parent, the time, the seed and the pass cache.
 pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Report {
     let (began, limit) = (Instant::now(), backend.time_limit());
     facts.parent = rule.with_defaults(&facts.parent);
@@ -84,17 +89,20 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
     let mut running = FuturesUnordered::new();
     let mut idle_rounds = 0;
     let mut timings = BTreeMap::new();
+    let mut budget = Some(backend.inline_work());
     loop {
-        let was_offloaded = progress.is_offloaded();
-        let next = match was_offloaded {
-            true => {
+        let next = match budget {
+            Some(_) => plan::plan(rule, &pass.facts, &progress, budget),
+            None => {
                 let turn = offload::turn_beside(&mut running, |batch| pass.finish(batch, &mut timings)).await;
-                turn.run(|| plan::plan(rule, &pass.facts, &progress))
+                turn.run(|| plan::plan(rule, &pass.facts, &progress, None))
             }
-            false => plan::plan(rule, &pass.facts, &progress),
         };
         let effects = match next {
-            Next::Effects(_) if progress.is_offloaded() != was_offloaded => continue,
+            Next::OverBudget => {
+                budget = None;
+                continue;
+            }
             Next::Effects(effects) => effects,
             Next::Done(verdict) => {
                 return Report {
@@ -152,7 +160,7 @@ async fn perform(rule: &Rule, backend: &impl Backend, effect: Effect) -> Outcome
         }
         Effect::Call(call) => Outcome::Call(call.id, backend.call(&call).await),
         Effect::Ask(question) => {
-            // Boxed, so that passes which ask nothing do not carry these futures.
+            // It is boxed, so that passes which ask nothing do not carry these futures.
             let answer = Box::pin(answer(rule, backend, &question)).await;
             Outcome::Answer(question, answer)
         }
@@ -190,8 +198,8 @@ struct Ledger<'a> {
 
 impl Ledger<'_> {
     /// Groups new effects by step, so that a step with many elements is planned again once, not once for each.
-    fn admit(&mut self, effects: Vec<(Option<usize>, Effect)>) -> BTreeMap<Option<usize>, Vec<Effect>> {
-        let mut groups: BTreeMap<Option<usize>, Vec<Effect>> = BTreeMap::new();
+    fn admit(&mut self, effects: Vec<(Option<StepId>, Effect)>) -> BTreeMap<Option<StepId>, Vec<Effect>> {
+        let mut groups: BTreeMap<Option<StepId>, Vec<Effect>> = BTreeMap::new();
         for (step, effect) in effects {
             let is_new = match &effect {
                 Effect::Read(read) => self.started.insert(Shared::Read(read.clone())),
@@ -217,6 +225,7 @@ impl Ledger<'_> {
             verb: plan::Verb::Render,
             reason: "Stalled".into(),
             message: "the pass could not go on, which is a defect in krule".into(),
+            failed_on: None,
         };
         let verdict = plan::Verdict {
             phase: plan::Phase::Reconciled,
@@ -231,8 +240,8 @@ impl Ledger<'_> {
     /// Takes in the outcomes of the effects that one step started together.
     fn finish(
         &mut self,
-        (step, started, outcomes): (Option<usize>, Instant, Vec<Outcome>),
-        timings: &mut BTreeMap<usize, Timing>,
+        (step, started, outcomes): (Option<StepId>, Instant, Vec<Outcome>),
+        timings: &mut BTreeMap<StepId, Timing>,
     ) {
         if let Some(step) = step {
             self.facts.busy.remove(&step);
@@ -253,7 +262,7 @@ impl Ledger<'_> {
         }
     }
 
-    fn record_write(&mut self, step: Option<usize>, write: Write, written: Result<Written, ApiError>) {
+    fn record_write(&mut self, step: Option<StepId>, write: Write, written: Result<Written, ApiError>) {
         let write_kind = write.operation.write_kind();
         self.started.remove(&Shared::Write(write.key.clone(), write_kind));
         match &written {

@@ -4,7 +4,10 @@ use futures::{Stream, StreamExt};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// Each such plan may hold tens of MiB.
+/// A pass may do this much work on the thread that it shares with the others. It takes about a millisecond.
+pub const INLINE_WORK: usize = 50_000;
+
+/// Each offloaded plan may hold tens of MiB, so few run at once.
 static TURNS: Semaphore = Semaphore::const_new(2);
 
 pub struct Turn {
@@ -49,7 +52,7 @@ mod tests {
     }
 
     #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
-    async fn other_tasks_run_beside_heavy_work() {
+    async fn other_tasks_run_beside_offloaded_work() {
         let offloaded = tokio::spawn(async {
             let turn = super::turn().await;
             let (sender, receiver) = std::sync::mpsc::channel();

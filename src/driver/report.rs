@@ -10,7 +10,7 @@ use crate::object::hold::Act;
 use crate::object::provenance::Provenance;
 use crate::object::{Object, ObjectKey, hash_of, items, sentinel};
 use crate::plan::{self, Event, Failure, Operation, Phase, Purpose, Verdict, Write, Written};
-use crate::rule::Rule;
+use crate::rule::{Rule, StepId};
 
 pub struct Report {
     /// The parent as the pass left it.
@@ -18,8 +18,8 @@ pub struct Report {
     pub verdict: Verdict,
     /// Every write that succeeded, in order.
     pub changes: Vec<Change>,
-    /// By position, for the steps that read, wrote or called.
-    pub timings: BTreeMap<usize, Timing>,
+    /// Only the steps that read, wrote or called have a timing.
+    pub timings: BTreeMap<StepId, Timing>,
 }
 
 pub struct Timing {
@@ -31,8 +31,8 @@ pub struct Timing {
 
 #[derive(Debug)]
 pub struct Change {
-    /// The position of the step that asked for it.
-    pub step: Option<usize>,
+    /// This is the step that asked for the write.
+    pub step: Option<StepId>,
     pub key: ObjectKey,
     pub action: Action,
     /// A hash of what was asked for. It is the same again only if the write has to be made again.
@@ -45,11 +45,11 @@ pub struct Change {
 pub enum Action {
     Created,
     Updated,
-    /// Undid another writer's edit.
+    /// The write undid another writer's edit.
     Repaired,
-    /// Changed nothing but the engine's own labels, annotations or field ownership.
+    /// The write changed nothing but the engine's own labels, annotations or field ownership.
     Marked,
-    /// Recorded that the guard holds it.
+    /// The write recorded that the guard holds the child.
     Held,
     Recreated,
     Deleted,
@@ -78,7 +78,7 @@ impl Action {
 }
 
 impl Change {
-    pub(super) fn of(rule: &Rule, step: Option<usize>, write: &Write, written: &Written) -> Self {
+    pub(super) fn of(rule: &Rule, step: Option<StepId>, write: &Write, written: &Written) -> Self {
         let after = match written {
             Written::Stored(object) | Written::Recreated(object) => Some(object.clone()),
             Written::Terminating | Written::Gone => None,
@@ -108,7 +108,7 @@ impl Change {
         Self { step, key: write.key.clone(), action, intent, before: write.live.clone(), after }
     }
 
-    /// What it did that cannot be undone.
+    /// Returns what the write did that cannot be undone.
     pub fn act(&self) -> Option<Act> {
         let loses_value = |before: &Object, after: &Object| {
             let drawn = Provenance::of(before).map(|provenance| provenance.drawn).unwrap_or_default();
@@ -157,7 +157,7 @@ impl Report {
         self.verdict.phase == Phase::Reconciled && self.verdict.waiting.is_empty()
     }
 
-    /// The rule's own events, or else the default ones.
+    /// Returns the rule's own events, or else the default ones.
     pub fn events(&self) -> Vec<Event> {
         if let Some(events) = &self.verdict.events {
             return events.clone();

@@ -1,11 +1,9 @@
 //! What compiling either language shares: the names in reach, the paths read and the mistakes found.
 
-use super::path::STEP_ROOTS;
 use super::run::{Origin, Slot};
-use super::{Outline, Path, Segment};
+use super::{Outline, Path, Root, Segment};
 use crate::yaml::{Diagnostic, Span, suggest};
 
-pub(super) const ROOTS: [&str; 7] = ["parent", "params", "vars", "lookups", "children", "calls", "deleting"];
 pub(super) const RAW_CURE: &str =
     "if this is meant for another program, put the value under `$raw`, or write `\\{{` for a literal `{{`";
 
@@ -13,7 +11,7 @@ pub(super) const RAW_CURE: &str =
 #[derive(Clone, Copy, Default)]
 pub struct Context<'a> {
     /// Root names beyond those that every expression has.
-    pub locals: &'a [&'a str],
+    pub locals: &'a [Root],
     /// `$once` is allowed.
     pub once: bool,
     /// A missing value anywhere is an error.
@@ -49,7 +47,7 @@ pub(super) struct Located<'a> {
 }
 
 impl Located<'_> {
-    /// The place of part of the text; or of all of it, when escapes or folding hide where the part is.
+    /// Returns the place of part of the text; or of all of it, when escapes or folding hide where the part is.
     pub fn part(self, start: usize, length: usize) -> Span {
         let written = self.span.end.saturating_sub(self.span.start);
         let breaks = |text: &str| text.split('\n').skip(1).filter(|line| !line.is_empty()).count();
@@ -76,9 +74,9 @@ pub(super) struct Compiler<'a> {
     pub presence_tests: Vec<Path>,
     /// What each template and query of a tree gives, by its place.
     pub outlines: Vec<(Span, Outline)>,
-    /// Inside a `$once`: whether it has used `random` so far.
+    /// Inside a `$once`, this tells whether it has used `random` so far.
     pub draws: Option<bool>,
-    /// For each `$once`: the stretch of `reads` that is inside it, and whether it draws.
+    /// For each `$once`, this has the stretch of `reads` that is inside it, and whether it draws.
     pub once: Vec<(std::ops::Range<usize>, bool)>,
     pub diagnostics: &'a mut Vec<Diagnostic>,
 }
@@ -109,7 +107,7 @@ impl<'a> Compiler<'a> {
         None
     }
 
-    /// Where a root name is found: the innermost binding first, then the scope.
+    /// Returns where a root name is found: the innermost binding first, then the scope.
     pub fn origin(&self, name: &str) -> Option<Origin> {
         let bound = self.bindings.iter().rev().enumerate().find_map(|(up, binding)| {
             let (_, slot) = binding.names.iter().find(|(bound, _)| bound == name)?;
@@ -119,14 +117,16 @@ impl<'a> Compiler<'a> {
     }
 
     pub fn is_root(&self, name: &str) -> bool {
-        ROOTS.contains(&name) || self.context.locals.contains(&name)
+        let root = Root::of(name);
+        root.is_global() || self.context.locals.contains(&root)
     }
 
     pub fn unknown_root<T>(&mut self, path: &Path, cure: &str) -> Option<T> {
         let bound = self.bindings.iter().flat_map(|binding| &binding.names).map(|(name, _)| name.as_str());
-        let known: Vec<&str> = ROOTS.iter().chain(self.context.locals).copied().chain(bound).collect();
-        let help = match path.root.as_str() {
-            "now" => "`$.now` can only be compared with a time, in a test".to_owned(),
+        let known: Vec<&str> =
+            Root::globals().chain(self.context.locals).map(Root::name).chain(bound).collect();
+        let help = match path.root.name() {
+            _ if path.root == Root::Now => "`$.now` can only be compared with a time, in a test".to_owned(),
             "spec" | "metadata" | "status" => format!("did you mean `parent.{}`?", path.root),
             name if name.starts_with('$') => RAW_CURE.to_owned(),
             name => suggest(name, known.iter().copied())
@@ -137,8 +137,8 @@ impl<'a> Compiler<'a> {
 
     /// Checks a path and records it as read. `brackets` spells a key with dots in the caller's language.
     pub fn read(&mut self, origin: Origin, path: &Path, brackets: impl Fn(&str) -> String) -> Option<()> {
-        let root = path.root.as_str();
-        if matches!(origin, Origin::Scope) && STEP_ROOTS.contains(&root) && path.step().is_none() {
+        let root = &path.root;
+        if matches!(origin, Origin::Scope) && root.holds_steps() && path.step().is_none() {
             let message = format!("`{root}` must be followed by the name of a step");
             return self.refuse(path.span, message, format!("write `{root}.NAME`"));
         }
@@ -159,7 +159,7 @@ impl<'a> Compiler<'a> {
         Some(())
     }
 
-    /// The path from a root of the scope to the same value, if there is one.
+    /// Returns the path from a root of the scope to the same value, if there is one.
     pub fn source(&self, origin: Origin, path: &Path) -> Option<Path> {
         match origin {
             Origin::Scope => Some(path.clone()),
@@ -176,7 +176,7 @@ impl<'a> Compiler<'a> {
     }
 }
 
-/// The key that was meant by a path such as `metadata.labels.example.com`.
+/// Returns the key that was meant by a path such as `metadata.labels.example.com`.
 fn split_label(segments: &[Segment]) -> Option<String> {
     let keys: Vec<&str> =
         segments.iter().map(|segment| if let Segment::Key(key) = segment { key } else { "" }).collect();

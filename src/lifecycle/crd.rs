@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use super::refusal::Refusal;
 use crate::cluster::{APPLY, Cluster, MERGE_PATCH, Url, WatchState, back_off, inherit};
 use crate::driver::backend::live::Binding;
-use crate::object::{ApiError, ErrorClass, items};
+use crate::object::{ApiError, ErrorClass, depth, items};
 use crate::rule::Rule;
 use crate::rule::define::values::{Violation, fill_defaults, violations};
 use crate::schema::{self, DEFINED_BY_LABEL};
@@ -35,7 +35,7 @@ fn refuse<T>(rule: &Rule, message: String, help: impl Into<String>) -> Result<T,
 }
 
 fn parse(reply: &Bytes) -> Result<Value, ApiError> {
-    serde_json::from_slice(reply).map_err(|_| ApiError::malformed("the API server's reply is not JSON"))
+    depth::parse_bounded(reply).map_err(|_| ApiError::malformed("the API server's reply is not JSON"))
 }
 
 fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
@@ -80,8 +80,7 @@ pub async fn establish(cluster: &Cluster, rule: &Rule, mode: Mode) -> Result<(),
         .with("fieldValidation", "Strict");
     let url = url.with("dryRun", if mode == Mode::DryRun { "All" } else { "" });
     match api.patch(&url, APPLY, &wanted).await {
-        // A key that a CRD cannot have is reported as the server's own error.
-        Err(error) if error.class == ErrorClass::Invalid || error.message.contains("typed patch object") => {
+        Err(error) if matches!(error.class, ErrorClass::Invalid | ErrorClass::SchemaMismatch) => {
             return refuse(rule, format!("the API server refuses the CRD {name}"), error.message);
         }
         reply => _ = reply?,

@@ -19,6 +19,9 @@ pub enum ErrorClass {
     /// A create was refused because the namespace is being deleted.
     NamespaceTerminating,
     Invalid,
+    /// A server-side apply has a field that the kind lacks, or a value of the wrong type. This is not `Invalid`,
+    /// since a create may drop such a field, and the refusal would then pass for `Immutable`.
+    SchemaMismatch,
     /// An update was refused, although the same manifest would do for a new object.
     Immutable,
     /// The server could not be reached, or failed in a way that may pass by itself.
@@ -33,9 +36,9 @@ pub enum ErrorClass {
 #[error("{message}")]
 pub struct ApiError {
     pub class: ErrorClass,
-    /// In CamelCase, fit for a condition.
+    /// The reason is in CamelCase, and so is fit for a condition.
     pub reason: String,
-    /// May echo submitted values, so it is masked before it is shown.
+    /// The message may echo submitted values, so it is masked before it is shown.
     pub message: String,
     /// The fields that the server objected to.
     pub fields: Vec<String>,
@@ -79,7 +82,7 @@ impl ApiError {
         matches!(self.class, Unavailable | Expired | Malformed | Internal)
     }
 
-    /// Whether the kind is missing at this version, be it served at another or not.
+    /// Tells whether the kind is missing at this version, be it served at another or not.
     pub fn is_not_served(&self) -> bool {
         matches!(self.class, ErrorClass::NotServed | ErrorClass::VersionNotServed)
     }

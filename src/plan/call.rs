@@ -8,11 +8,12 @@ use super::pass::{Content, Halt, Pass, Settled};
 use super::scope::Reader;
 use super::secrets::texts_in;
 use super::step::{Evaluated, judge};
-use super::{Effect, Element, Failure, Reply, State, Verb};
+use super::{Effect, Element, Failure, Obstacle, Reply, State, Verb};
+use crate::expr::Root;
 use crate::rule::keys::{Key, Shape};
-use crate::rule::{self, Step, StepKind};
+use crate::rule::{self, ElementId, Step, StepId, StepKind};
 
-/// How the names of fields that hold a credential end, in lower case and without punctuation.
+/// The name of a field that holds a credential has one of these endings, in lower case and without punctuation.
 const CREDENTIAL_ENDINGS: &[&str] = &[
     "token",
     "secret",
@@ -26,8 +27,7 @@ const CREDENTIAL_ENDINGS: &[&str] = &[
     "authorization",
 ];
 
-/// Why a call that was not made is held.
-pub const WITHHELD: &str = "a preview makes only `readOnly` calls";
+const WITHHELD: &str = "a preview makes only `readOnly` calls";
 
 impl Pass<'_> {
     pub fn call(
@@ -35,36 +35,38 @@ impl Pass<'_> {
         reader: &Reader,
         step: &Step,
         call: &rule::Call,
-        id: (usize, usize),
+        id: ElementId,
     ) -> Result<Evaluated, Halt> {
         let Some(reply) = self.facts.replies.get(&id) else {
             let arguments = reader.value(&call.arguments)?.unwrap_or_default();
-            self.keep_secret(id.0, |found| credentials(&arguments, call.keys, found));
+            self.keep_secret(id.step, |found| credentials(&arguments, call.keys, found));
             self.note_question(reader, || rule::basis::digest(&arguments));
             let &rule::Call { connector, timeout, every, read_only, .. } = call;
             let call = super::Call { id, connector, arguments, timeout, every, read_only };
             return Err(self.ask(reader.step, Effect::Call(call)).into());
         };
         if let Reply::Succeeded(result) | Reply::Failed { result: Some(result), .. } = reply {
-            self.keep_secret(id.0, |found| issued_credentials(result, found));
+            self.keep_secret(id.step, |found| issued_credentials(result, found));
         }
         let (code, message, result) = match reply {
             Reply::Succeeded(result) => {
                 return judge(reader, step, Content::Value(json!({"result": result, "error": null})));
             }
-            Reply::Withheld => return Err(Halt::Held(WITHHELD.into())),
+            Reply::Withheld => return Err(Halt::Held(Obstacle::CallWithheld, WITHHELD.into())),
             Reply::Failed { code, message, result } => (code, message, result),
         };
         let failure = self.charge(&step.id, Failure::new(Verb::Call, code, message));
         let content = Content::Value(json!({"result": result, "error": error_value(&failure)}));
-        if call.tolerate.is_some() && reader.with(&[("self", content.get())]).holds(call.tolerate.as_ref())? {
+        if call.tolerate.is_some()
+            && reader.with(&[(&Root::Subject, content.get())]).holds(call.tolerate.as_ref())?
+        {
             return judge(reader, step, content);
         }
         Ok((Element { failure: Some(failure), ..Element::new(State::Failed) }, content))
     }
 
     /// A server may quote a credential back, so the whole reply of a call that has one is masked.
-    fn keep_secret(&self, at: usize, find: impl FnOnce(&mut Vec<String>)) {
+    fn keep_secret(&self, at: StepId, find: impl FnOnce(&mut Vec<String>)) {
         let mut found = Vec::new();
         find(&mut found);
         let mut known = self.progress.secrets.borrow_mut();
@@ -81,7 +83,7 @@ pub fn is_partial(step: &Step) -> bool {
     matches!(&step.action, StepKind::Call(call) if call.partial)
 }
 
-/// Whether a failed step's readers may go on with the elements that did not fail.
+/// Tells whether a failed step's readers may go on with the elements that did not fail.
 pub fn has_survivors(step: &Step, settled: &Settled) -> bool {
     let has_ended =
         |element: &Element| matches!(element.state, State::Skipped | State::Ready | State::Failed);
@@ -109,7 +111,7 @@ fn credentials(arguments: &Value, keys: &[Key], found: &mut Vec<String>) {
     }
 }
 
-/// A URL's password: as written, decoded, and as Basic authentication pairs it.
+/// Returns a URL's password: as written, decoded, and as Basic authentication pairs it.
 fn url_passwords(text: &str) -> Option<[String; 3]> {
     let url = Url::parse(text).ok()?;
     let password = url.password()?;

@@ -5,19 +5,20 @@ use std::sync::Arc;
 use super::cause::Decision;
 use super::ownership::Ownership;
 use super::pass::{Content, Halt, Pass};
+use super::render_cache::{Hit, Inputs};
 use super::scope::Reader;
 use super::step::{Evaluated, judge};
-use super::{Element, Failure, Operation, Presume, Read, State, Verb, WriteKind, Written};
-use crate::object::provenance::Provenance;
+use super::{Element, Failure, Operation, Presume, Read, State, Verb, WriteKind, Written, nesting};
+use crate::expr::Root;
+use crate::object::provenance::{Provenance, Stamp};
 use crate::object::{Object, ObjectKey, Query, Readiness};
-use crate::rule::{Child, Step};
+use crate::rule::{Child, ElementId, Step, StepId};
 
 /// One child that a step wants.
 pub struct Site<'s> {
     /// It has the element bound, and has worked out `each`, `when` and the name.
     pub reader: &'s Reader<'s>,
-    /// The step's position.
-    pub at: usize,
+    pub at: StepId,
     pub step: &'s Step,
     pub child: &'s Child,
     pub key: &'s ObjectKey,
@@ -29,15 +30,17 @@ impl<'a> Pass<'a> {
         reader: &Reader,
         step: &Step,
         child: &Child,
-        id: (usize, usize),
+        id: ElementId,
     ) -> Result<Evaluated, Halt> {
         let info = self.kind(&child.place.kind).map_err(|error| Failure::api(Verb::Create, &error))?;
         let key = ObjectKey {
             kind: child.place.kind.clone(),
             name: self.name(reader, &child.place, info, &child.name)?,
         };
-        let site = Site { reader, at: id.0, step, child, key: &key };
+        let site = Site { reader, at: id.step, step, child, key: &key };
         let ran = self.claim(&key, id).and_then(|()| self.converge(&site, id));
+        // Admission may have deepened the reply to a write.
+        let ran = ran.and_then(|object| Ok(nesting::check_object(&object).map(|()| object)?));
         let ran = ran.inspect(|_| self.note_existing(&key)).and_then(|object| match self.facts.presume {
             Presume::Nothing => assess(reader, step, object),
             Presume::Changed => match self.before_apply(&key, &object) {
@@ -50,7 +53,7 @@ impl<'a> Pass<'a> {
         Ok((Element { key: Some(key), ..element }, content))
     }
 
-    /// The child as this pass found it; `None` if this pass made it.
+    /// Returns the child as this pass found it, or `None` if this pass made it.
     fn before_apply(&self, key: &ObjectKey, object: &Arc<Object>) -> Option<Arc<Object>> {
         match self.progress.sent.borrow().get(key) {
             Some(sent) => sent.live.clone().filter(|live| live.uid() == object.uid()),
@@ -58,24 +61,26 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn claim(&self, key: &ObjectKey, id: (usize, usize)) -> Result<(), Halt> {
+    fn claim(&self, key: &ObjectKey, id: ElementId) -> Result<(), Halt> {
         let first = *self.progress.claims.borrow_mut().entry(key.clone()).or_insert(id);
         let message = match first {
             _ if key.kind == self.rule.parent.kind && key.name == self.parent_name => {
                 format!("{key} is the parent itself")
             }
-            (step, _) if first != id => format!("{key} is already made by {}", self.rule.steps[step].id),
+            ElementId { step, .. } if first != id => {
+                format!("{key} is already made by {}", self.rule.steps[step].id)
+            }
             _ => return Ok(()),
         };
         Err(Failure::new(Verb::Render, "DuplicateChild", message).into())
     }
 
-    fn converge(&self, site: &Site, id: (usize, usize)) -> Result<Arc<Object>, Halt> {
+    fn converge(&self, site: &Site, id: ElementId) -> Result<Arc<Object>, Halt> {
         let &Site { reader, at, child, key, .. } = site;
         if let Some(outcome) = self.written(key, WriteKind::Apply) {
             return self.applied(site, outcome).map_err(|halt| self.masked(site, halt));
         }
-        // Taken first, since the template reads more than the decision did.
+        // The stamp is taken first, since the template reads more than the decision did.
         let existence = self.stamp(reader, child, Decision::Existence(at));
         let (live, is_ours) = self.usable(site)?;
         if self.needs_finalizer(child, key) {
@@ -93,8 +98,24 @@ impl<'a> Pass<'a> {
         if let Some(object) =
             live.as_ref().filter(|live| inputs.is_some_and(|inputs| self.was_met(&inputs, live)))
         {
+            if cfg!(debug_assertions) {
+                self.note_hit(id, Hit { live: object.clone(), is_ours, existence });
+            }
             return Ok(object.clone());
         }
+        self.render_child(site, live, is_ours, existence, inputs)
+    }
+
+    /// Does all that a hit in the render cache spares.
+    pub fn render_child(
+        &self,
+        site: &Site,
+        live: Option<Arc<Object>>,
+        is_ours: bool,
+        existence: Stamp,
+        inputs: Option<Inputs>,
+    ) -> Result<Arc<Object>, Halt> {
+        let &Site { reader, at, child, key, .. } = site;
         let earlier = live.as_deref().and_then(Provenance::of);
         let is_first = earlier.is_none();
         // Another controller made it, and no mark could change a ruling on it.
@@ -116,6 +137,8 @@ impl<'a> Pass<'a> {
             }
         }
         provenance.sentinel = self.sentinel(site, provenance.sentinel)?;
+        // A role may come to allow the sentinel, and nothing in the inputs would show that.
+        let inputs = inputs.filter(|_| provenance.sentinel.is_some() || !self.wants_sentinel(site));
         match live {
             Some(live) if is_ours && !child.update => {
                 if is_first && child.template.draws() {
@@ -130,7 +153,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// The live object, unless it has just been replaced, and whether it was ours already.
+    /// Returns the live object, unless it has just been replaced, and whether it was ours already.
     fn usable(&self, site: &Site) -> Result<(Option<Arc<Object>>, bool), Halt> {
         let &Site { reader, at, child, key, .. } = site;
         let Some(object) = self.live(reader, child, key)? else { return Ok((None, false)) };
@@ -142,8 +165,9 @@ impl<'a> Pass<'a> {
         if object.is_deleting() {
             return Err(terminating(key));
         }
+        nesting::check_object(&object)?;
         if child.replace_when.is_some()
-            && reader.with(&[("self", object.value())]).holds(child.replace_when.as_ref())?
+            && reader.with(&[(&Root::Subject, object.value())]).holds(child.replace_when.as_ref())?
         {
             return match self.remove(Some(at), &object, Operation::Delete, false)? {
                 Written::Terminating => Err(terminating(key)),
@@ -153,7 +177,7 @@ impl<'a> Pass<'a> {
         Ok((Some(object), is_ours))
     }
 
-    /// Where the template would have drawn the values of a child that is never updated. That child works
+    /// Returns where the template would have drawn the values of a child that is never updated. That child works
     /// whether or not its template can still be rendered; if not, all that it holds counts as drawn.
     fn drawn_in(&self, site: &Site, live: &Object) -> Result<Vec<String>, Halt> {
         match self.manifest(site, Some(live), Provenance::default()) {
@@ -163,10 +187,10 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// The object that has the child's name, whoever it belongs to.
+    /// Returns the object that has the child's name, whoever it belongs to.
     ///
-    /// The cache holds only our own children, so its "absent" is a guess. The create that follows is
-    /// refused if the guess is wrong, and the object is then read.
+    /// The cache holds only our own children, so its "absent" is a guess. The create that follows is refused if
+    /// the guess is wrong, and the object is then read.
     fn live(&self, reader: &Reader, child: &Child, key: &ObjectKey) -> Result<Option<Arc<Object>>, Halt> {
         let doubted = self.facts.doubted.contains(key);
         if doubted {
@@ -201,7 +225,7 @@ impl<'a> Pass<'a> {
 }
 
 pub fn terminating(key: &ObjectKey) -> Halt {
-    Halt::Held(format!("{key} is being deleted"))
+    Halt::held(format!("{key} is being deleted"))
 }
 
 fn assess(reader: &Reader, step: &Step, object: Arc<Object>) -> Result<Evaluated, Halt> {

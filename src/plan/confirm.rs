@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use super::Read;
 use super::pass::{Halt, Pass};
-use crate::expr::{Path, Test, Tree};
+use crate::expr::Path;
 use crate::object::{Kind, Object, Query, same_versions};
-use crate::rule::{Child, Step};
+use crate::rule::{Part, Step, StepId};
 
 impl<'a> Pass<'a> {
-    /// A cached parent is no proof: a newer one may want the object again.
-    pub fn confirm_parent(&self, step: Option<usize>) -> Result<(), Halt> {
+    /// Reads the parent again from the API server. A cached one is no proof, since a newer one may want the
+    /// object again.
+    pub fn confirm_parent(&self, step: Option<StepId>) -> Result<(), Halt> {
         if self.progress.is_parent_confirmed.get() {
             return Ok(());
         }
@@ -38,9 +39,10 @@ impl<'a> Pass<'a> {
         if self.progress.is_parent_confirmed.get() { Ok(()) } else { Err(self.stale()) }
     }
 
-    /// Nor is a cached lookup, where it helped to decide which children a step yields.
-    pub fn confirm_lookups(&self, at: Option<usize>, step: &Step, child: &Child) -> Result<(), Halt> {
-        let kinds = self.deciding_kinds(step, child);
+    /// Reads again each cached lookup that helped to decide which children a step yields, since it too may be
+    /// outdated.
+    pub fn confirm_lookups(&self, at: Option<StepId>, step: &Step) -> Result<(), Halt> {
+        let kinds = self.deciding_kinds(step);
         let cached =
             self.facts.reads.iter().filter(|(read, _)| !read.fresh && kinds.contains(&read.query.kind));
         let mut cached: Vec<_> =
@@ -51,15 +53,17 @@ impl<'a> Pass<'a> {
             let current = self.get(at, Read { fresh: true, ..read.clone() })?;
             if same_versions(found, current) { Ok(()) } else { Err(self.stale()) }
         };
-        // Collected first, so that all the reads are asked for at once.
+        // The results are collected first, so that all the reads are asked for at once.
         cached.into_iter().map(confirm).collect::<Vec<_>>().into_iter().collect()
     }
 
-    /// The kinds of the lookups that a step's list, `when` and name read, directly or through vars.
-    fn deciding_kinds(&self, step: &Step, child: &Child) -> HashSet<&'a Kind> {
-        let trees = step.each.iter().chain(&child.place.namespace).chain([&child.name]);
-        let mut paths: Vec<&Path> =
-            trees.flat_map(Tree::reads).chain(step.when.iter().flat_map(Test::reads)).collect();
+    /// Returns the kinds of the lookups that a step's list, `when` and name read, directly or through vars.
+    fn deciding_kinds(&self, step: &Step) -> HashSet<&'a Kind> {
+        let decides = |part| match part {
+            Part::Each | Part::When | Part::Name | Part::Namespace => true,
+            Part::Body | Part::Metadata | Part::Selector | Part::Ready | Part::OutcomeTest => false,
+        };
+        let mut paths: Vec<&Path> = self.rule.reads_of(step, decides).collect();
         let (mut visited, mut kinds) = (HashSet::new(), HashSet::new());
         while let Some(path) = paths.pop() {
             let source =

@@ -43,7 +43,7 @@ impl<'a> Pass<'a> {
         for halt in halts {
             reasons.push(match halt {
                 Halt::Pending => return Err(Pending),
-                Halt::Held(why) | Halt::Idle(why) => self.secrets().mask(&why),
+                Halt::Held(_, why) | Halt::Idle(why) => self.secrets().mask(&why),
                 Halt::Failed(failure) => {
                     let failure = self.charge("finalizer", failure);
                     let reason = failure.to_string();
@@ -62,7 +62,7 @@ impl<'a> Pass<'a> {
             let why = settled.elements.iter().find(|element| element.state == settled.state);
             let why =
                 why.map(|element| element.failure.as_ref().map_or(&element.why, |failure| &failure.message));
-            Halt::Held(format!(
+            Halt::held(format!(
                 "{} is {}: {}",
                 step.id,
                 settled.state.as_str(),
@@ -71,7 +71,7 @@ impl<'a> Pass<'a> {
         })
     }
 
-    /// Does not wait for them to go: a pod may hold a claim until the parent itself is gone.
+    /// Deletes what the selector finds, and does not wait for it to go: a pod may hold a claim until the parent itself is gone.
     fn delete_selected(&self, reader: &Reader, lookup: &Lookup) -> Result<Vec<Halt>, Halt> {
         let info = match self.kind(&lookup.place.kind) {
             Err(error) if error.class == ErrorClass::NotServed => return Ok(Vec::new()),
@@ -109,7 +109,7 @@ impl<'a> Pass<'a> {
         let has_sentinel =
             |object: &Object| Provenance::of(object).is_some_and(|found| found.sentinel.is_some());
         let sentinels = self.sentinels(children.iter().any(|(object, _)| has_sentinel(object)))?;
-        // `kubectl delete --cascade=orphan`
+        // Either of these shows that the parent was deleted with `--cascade=orphan`.
         let keeps_all = self.facts.parent.finalizers().any(|name| name == "orphan")
             || sentinels.iter().any(|found| sentinel::is_orphaned(found));
         halts.extend(
@@ -135,7 +135,8 @@ impl<'a> Pass<'a> {
         is_to_stay(child, object) || is_data_kind(&object.kind()) && is_in_doubt()
     }
 
-    /// The parent's sentinels, one for each name that the rule has had. `is_known` if a child says that it has one.
+    /// Reads the parent's sentinels, one for each name that the rule has had. `is_known` means that a child says
+    /// that it has one.
     fn sentinels(&self, is_known: bool) -> Result<Vec<&'a Arc<Object>>, Halt> {
         let may_have_one = self.rule.children().any(|(step, child)| {
             let is_near =
@@ -166,7 +167,7 @@ impl<'a> Pass<'a> {
             } else {
                 format!(" (finalizers: {})", finalizers.join(", "))
             };
-            return Err(Halt::Held(format!("waiting for {} to go{held_by}", object.key())));
+            return Err(Halt::held(format!("waiting for {} to go{held_by}", object.key())));
         }
         Ok(())
     }
@@ -177,7 +178,7 @@ fn hold_while(reader: &Reader, finalizer: &Finalizer) -> Result<(), Halt> {
     if !reader.holds(Some(test))? {
         return Ok(());
     }
-    Err(Halt::Held(
+    Err(Halt::held(
         reader.text(finalizer.message.as_ref())?.unwrap_or_else(|| format!("holdWhile: {}", test.text())),
     ))
 }

@@ -1,8 +1,16 @@
-//! The one guard before all that cannot be undone: deleting a child, recreating one, and an apply that drops
-//! or replaces a drawn value.
+//! The guard rules on all that cannot be undone: deleting a child, recreating one, and an apply that drops or
+//! replaces a drawn value, which is a value that `random` made under `$once`.
 //!
-//! It rules on two things: the [cause](super::cause) of the act, and what the child holds. Both are told from
-//! the child's own marks, so the ruling is the same after a crash, in another process and in every tool.
+//! # Data model
+//!
+//! | Type       | What it says                                                  | Where it comes from              |
+//! |------------|---------------------------------------------------------------|----------------------------------|
+//! | [`Act`]    | What would be done to the child                               | The caller                       |
+//! | [`Cause`]  | What has changed since the child was last wanted as it is     | [Its stamps](super::cause)       |
+//! | [`Worth`]  | What would be lost with the child                             | Its kind, provenance and step    |
+//! | [`Case`]   | The cause and worth, and any consent, hold or approval        | The rule and the child's marks   |
+//! | [`Ruling`] | Whether the act goes, is counted, is held or is only reported | [`rule_on`], a pure function     |
+//! | [`Hold`]   | That an act waits for a person                                | An annotation on the child       |
 //!
 //! | Cause        | Holds data | Custom kind | Any other                 |
 //! |--------------|------------|-------------|---------------------------|
@@ -15,8 +23,16 @@
 //! A written `maxReloadDeletions` makes all of the third row counted. `retired`, `replaceWhen` and the parent's
 //! deletion ask for the act in so many words, and do not come here.
 //!
-//! A hold is stored on the child before it is reported. It ends when the child is wanted as it is again, when
-//! somebody approves it, or when the rule is given another limit.
+//! # Invariants
+//!
+//! - A ruling rests on the rule, the facts and the child's own marks, and on no memory of the process. So it is
+//!   the same after a crash, in another process and in every tool.
+//! - Nothing goes and nothing is held until a fresh read has confirmed the parent.
+//! - A counted act goes only once the backend has charged it to the rule's version, once for each UID.
+//! - A hold is stored on the child before it is reported, and keeps its first cause. It ends when the child is
+//!   wanted as it is again, when somebody approves it, or when the rule is given another limit.
+//! - A hold or an approval names one UID, so it does not apply to a copy of the child.
+//! - Drift destroys nothing, even with an approval.
 
 use std::sync::Arc;
 
@@ -27,7 +43,7 @@ use super::{Effect, Failure, HELD, Operation, Purpose, Question, Verb};
 use crate::object::hold::{Act, Cause, Hold};
 use crate::object::provenance::Provenance;
 use crate::object::{Kind, Object, ObjectKey, tracking};
-use crate::rule::Child;
+use crate::rule::{Child, StepId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Worth {
@@ -64,7 +80,7 @@ pub fn rule_on(case: Case) -> Ruling {
         | (Cause::Answer, Worth::Custom)
         | (Cause::Answer | Cause::Unknown, Worth::Other) => Ruling::Go,
         (Cause::Rule, _) if case.has_consent => Ruling::Count,
-        // Or each later edit, whatever it changed, would let ten more go.
+        // A held child is not counted, or each later edit, whatever it changed, would let ten more go.
         (Cause::Rule, Worth::Other) if !case.is_held => Ruling::Count,
         (Cause::Answer | Cause::Rule | Cause::Unknown, _) => Ruling::Hold,
     }
@@ -75,7 +91,7 @@ pub fn is_data_kind(kind: &Kind) -> bool {
         || kind.is("apiextensions.k8s.io", "CustomResourceDefinition")
 }
 
-/// Whether the step's children are expected to hold data.
+/// Tells whether the step's children are expected to hold data.
 pub fn makes_data(child: &Child) -> bool {
     child.protect.unwrap_or_else(|| is_data_kind(&child.place.kind) || child.template.draws())
 }
@@ -101,7 +117,7 @@ impl Pass<'_> {
     /// Rules on an act of the step at `at`, and stores the hold if there is one. It never answers `Count`.
     pub fn guard(
         &self,
-        at: usize,
+        at: StepId,
         child: &Child,
         object: &Arc<Object>,
         act: Act,
@@ -142,7 +158,7 @@ impl Pass<'_> {
         Ok(Ruling::Hold)
     }
 
-    fn may_destroy(&self, at: usize, object: &Object, deferred: bool) -> Result<bool, Halt> {
+    fn may_destroy(&self, at: StepId, object: &Object, deferred: bool) -> Result<bool, Halt> {
         let question = Question::MayDestroy { key: object.key(), uid: object.uid().into() };
         match self.facts.answers.get(&question) {
             Some(answer) => Ok(answer.clone().map_err(|error| Failure::api(Verb::Delete, &error))?),
@@ -150,20 +166,19 @@ impl Pass<'_> {
         }
     }
 
-    /// Each hold of this pass, with the position of its step.
-    pub fn holds(&self) -> Vec<(usize, ObjectKey, Hold)> {
+    /// Lists each hold of this pass, with its step.
+    pub fn holds(&self) -> Vec<(StepId, ObjectKey, Hold)> {
         let (holds, claims) = (self.progress.holds.borrow(), self.progress.claims.borrow());
-        let eligibility =
+        let current =
             holds.iter().filter(|(key, (_, hold))| hold.act != Act::Delete || !claims.contains_key(key));
-        let mut holds: Vec<_> =
-            eligibility.map(|(key, (at, hold))| (*at, key.clone(), hold.clone())).collect();
+        let mut holds: Vec<_> = current.map(|(key, (at, hold))| (*at, key.clone(), hold.clone())).collect();
         holds.sort_by_key(|(at, ..)| *at);
         holds
     }
 
-    /// One failure for each step that has holds. The step keeps its state, so that those after it go on.
+    /// Returns one failure for each step that has holds. The step keeps its state, so that those after it go on.
     pub fn hold_failures(&self) -> Vec<Failure> {
-        let report = |holds: &[(usize, ObjectKey, Hold)]| {
+        let report = |holds: &[(StepId, ObjectKey, Hold)]| {
             let ((at, key, hold), others) = holds.split_first()?;
             let more =
                 if others.is_empty() { String::new() } else { format!(", with {} more", others.len()) };

@@ -13,7 +13,7 @@ use crate::object::tracking::{
     RULE_LABEL,
 };
 use crate::object::{ErrorClass, Object, Query, items, sentinel};
-use crate::rule::Step;
+use crate::rule::{Step, StepId};
 
 /// What some marks should be. `None` is a mark that should be absent.
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl Marks {
         }
     }
 
-    /// The merge patch that gives an object these marks; `None` if it has them.
+    /// Returns the merge patch that gives an object these marks, or `None` if it has them.
     fn patch(self, object: &Object, parent_uid: &str) -> Option<Value> {
         let live = &object.value()["metadata"];
         let mut metadata = Map::new();
@@ -50,7 +50,14 @@ impl Marks {
             let changes: Map<_, _> = changes.map(|(key, wanted)| (key.into(), wanted.into())).collect();
             metadata.extend((!changes.is_empty()).then(|| (field.into(), changes.into())));
         }
-        if self.owner.is_some() != object.is_controlled_by(parent_uid) {
+        // The garbage collector cannot follow a reference to a version that is no longer served.
+        let is_current = |wanted: &Value| {
+            let is_same = |owner: &Value| {
+                ["uid", "controller", "apiVersion"].iter().all(|key| owner[key] == wanted[key])
+            };
+            items(&live["ownerReferences"]).iter().any(is_same)
+        };
+        if !self.owner.as_ref().map_or_else(|| !object.is_controlled_by(parent_uid), is_current) {
             let others = items(&live["ownerReferences"]).iter().filter(|owner| owner["uid"] != parent_uid);
             metadata.insert("ownerReferences".into(), others.cloned().chain(self.owner).collect());
         }
@@ -63,7 +70,7 @@ impl<'a> Pass<'a> {
         Owner { rule: &self.rule.name, step: &step.name, parent: self.parent_name.as_str() }.to_string()
     }
 
-    /// The marks that are part of a child's manifest, and so of its hash.
+    /// Returns the marks that are part of a child's manifest, and so of its hash.
     pub fn tracking_marks(&self, site: &Site) -> Marks {
         let owner = (!self.needs_finalizer(site.child, site.key)).then(|| {
             json!({
@@ -86,7 +93,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// The provenance of a wanted child. What it says of the child's content is still as in `earlier`.
+    /// Returns the provenance of a wanted child. What it says of the child's content is still as in `earlier`.
     pub fn provenance(&self, site: &Site, existence: Stamp, earlier: Option<Provenance>) -> Provenance {
         let mut provenance = Provenance::new(&self.rule.parent.kind, &site.key.name);
         provenance.owner = site.child.owns.is_some().then(|| self.owner(site.step));
@@ -103,10 +110,14 @@ impl<'a> Pass<'a> {
         provenance
     }
 
+    pub fn wants_sentinel(&self, site: &Site) -> bool {
+        !self.is_deleting() && site.step.needs_sentinel(!self.is_collectable(site.key))
+    }
+
     /// Makes sure of the parent's sentinel if this child needs one, and gives its name. `known` is the one
     /// that the child has on record.
     pub fn sentinel(&self, site: &Site, known: Option<String>) -> Result<Option<String>, Halt> {
-        if self.is_deleting() || !site.step.needs_sentinel(!self.is_collectable(site.key)) {
+        if !self.wants_sentinel(site) {
             return Ok(known);
         }
         let key = sentinel::key(&self.rule.name, &self.facts.parent);
@@ -153,7 +164,7 @@ impl<'a> Pass<'a> {
         self.set_marks(site.at, object, marks)
     }
 
-    fn set_marks(&self, at: usize, object: &Arc<Object>, marks: Marks) -> Result<Arc<Object>, Halt> {
+    fn set_marks(&self, at: StepId, object: &Arc<Object>, marks: Marks) -> Result<Arc<Object>, Halt> {
         let Some(patch) = marks.patch(object, self.facts.parent.uid()) else { return Ok(object.clone()) };
         match self.write(Some(at), object, Operation::Patch(Purpose::Mark, patch), false)? {
             Written::Stored(marked) => Ok(marked.clone()),
@@ -162,7 +173,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Stops tracking a child, and leaves it where garbage collection will not take it.
-    pub fn release(&self, step: Option<usize>, object: &Arc<Object>, deferred: bool) -> Result<(), Halt> {
+    pub fn release(&self, step: Option<StepId>, object: &Arc<Object>, deferred: bool) -> Result<(), Halt> {
         // Nothing else would tell a later pass that a child with `owns` is to stay.
         let mut marks = Marks::orphaned(object).without_hold();
         marks.labels.extend([(RULE_LABEL, None), (PARENT_LABEL, None)]);
@@ -199,7 +210,7 @@ impl<'a> Pass<'a> {
         halts
     }
 
-    /// A cached child as this pass has left it; `None` if it has been removed.
+    /// Returns a cached child as this pass has left it, or `None` if it has been removed.
     fn latest(&self, object: &'a Arc<Object>) -> Option<&'a Arc<Object>> {
         let write_kinds =
             [WriteKind::Remove, WriteKind::Mark, WriteKind::Hold, WriteKind::Recreate, WriteKind::Apply];
@@ -213,7 +224,7 @@ impl<'a> Pass<'a> {
     }
 }
 
-/// Whether two versions differ in more than the engine's own marks and the server's bookkeeping.
+/// Tells whether two versions differ in more than the engine's own marks and the server's bookkeeping.
 pub fn differs(before: &Object, after: &Object, hash_annotation: &str) -> bool {
     let marks = [&MARKS[..], &[hash_annotation]].concat();
     let same = |path: &[&str], ignored: &[&str]| {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::pass::{Halt, Pass, Pending, Settled};
 use super::prune::without_pending;
-use super::{Event, Failure, Operation, Phase, State, StepOutcome, Verdict, WriteKind};
+use super::{Event, Failure, Operation, Phase, State, StepOutcome, Verdict, WriteKind, nesting};
 use crate::expr::{Path, Test};
 use crate::object::{Object, tracking};
-use crate::rule::{Constants, Rule, Step};
+use crate::rule::{Constants, Rule, Step, StepId};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Eligibility {
@@ -17,7 +17,7 @@ pub enum Eligibility {
     Deleting { matching: bool },
 }
 
-/// What a rule has to do with a parent, from the parent alone.
+/// Tells what a rule has to do with a parent, from the parent alone.
 pub fn eligibility(rule: &Rule, parent: &Object) -> Eligibility {
     let scope = Constants { params: &rule.params, parent: parent.value() };
     let matching = rule.parent.selector.matches(|key| parent.label(key))
@@ -50,7 +50,7 @@ impl<'a> Pass<'a> {
             Eligibility::Deleting { matching } => self.finalize(matching, &mut failures)?,
             Eligibility::Live => self.reconcile(&mut failures, &mut events)?,
         };
-        let outcome = |(step, _, settled): (usize, _, &Settled)| StepOutcome {
+        let outcome = |(step, _, settled): (StepId, _, &Settled)| StepOutcome {
             step,
             state: settled.state,
             elements: settled.elements.clone(),
@@ -111,6 +111,7 @@ impl<'a> Pass<'a> {
                 if self.has_met_termination()? {
                     return Ok(Phase::NamespaceTerminating);
                 }
+                self.note("parent", nesting::check_object(&self.facts.parent).map_err(Halt::from), failures)?;
                 for (part, halts) in [("finalizer", self.unlink_orphans()), ("retired", self.prune_retired())]
                 {
                     for halt in without_pending(halts)? {
@@ -146,7 +147,7 @@ impl<'a> Pass<'a> {
             Ok(()) => return Ok(true),
             Err(Halt::Pending) => return Err(Pending),
             Err(Halt::Failed(failure)) => failures.push(self.charge(part, failure)),
-            Err(Halt::Held(_) | Halt::Idle(_)) => {}
+            Err(Halt::Held(..) | Halt::Idle(_)) => {}
         }
         Ok(false)
     }
@@ -161,19 +162,20 @@ impl<'a> Pass<'a> {
         self.write_parent(Operation::Finalizers(others.chain([name.clone()]).collect()))
     }
 
-    /// Whether the rule had this finalizer under a former name, and has it no longer.
+    /// Tells whether the rule had this finalizer under a former name, and has it no longer.
     fn is_former(&self, finalizer: &str) -> bool {
         let name = finalizer.strip_prefix(tracking::PREFIX);
         self.rule.former_names.iter().any(|former| name == Some(former))
             && finalizer != self.rule.finalizer_name()
     }
 
-    pub fn settled(&self) -> impl Iterator<Item = (usize, &'a Step, &'a Settled)> {
-        let steps = self.rule.steps.iter().zip(&self.progress.slots).enumerate();
-        steps.filter_map(|(at, (step, slot))| Some((at, step, slot.cached.get().or(slot.uncached.get())?)))
+    pub fn settled(&self) -> impl Iterator<Item = (StepId, &'a Step, &'a Settled)> {
+        let steps = self.rule.steps.entries().zip(&self.progress.slots);
+        steps.filter_map(|((at, step), slot)| Some((at, step, slot.cached.get().or(slot.uncached.get())?)))
     }
 
-    /// The failures of steps, then those that belong to none. A var's or lookup's is listed under its reader.
+    /// Returns the failures of steps, then those that belong to none. A var's or lookup's is listed under its
+    /// reader.
     pub fn failures(&self, outside: &[Failure]) -> Vec<Failure> {
         let eager = self.settled().filter(|(_, step, _)| !step.section.is_lazy());
         let mut failures: Vec<&Failure> =

@@ -8,26 +8,32 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    Effect, Element, Event, Facts, Failure, Objects, Operation, PassCache, Question, Read, Secrets, State,
-    Verb, Write, WriteKind, Written,
+    Effect, Element, Event, Facts, Failure, Objects, Obstacle, Operation, PassCache, Question, Read, Secrets,
+    State, Verb, Write, WriteKind, Written,
 };
 use crate::object::hold::Hold;
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey};
-use crate::rule::Rule;
+use crate::rule::{ElementId, PerStep, Rule, StepId};
 
-/// What working out the spellings of one secret counts for, against the limit on a pass's work.
+/// Working out the spellings of one secret counts for this much against the limit on a pass's work.
 const WORK_PER_SECRET: usize = 100;
 
-/// Waits for an effect.
+/// The work cannot go on until an effect has ended.
 pub struct Pending;
 
 /// Why a step, or one element of it, has no value.
 #[derive(Clone)]
 pub enum Halt {
     Pending,
-    Held(String),
+    Held(Obstacle, String),
     Idle(String),
     Failed(Failure),
+}
+
+impl Halt {
+    pub fn held(why: impl Into<String>) -> Self {
+        Self::Held(Obstacle::Other, why.into())
+    }
 }
 
 impl From<Pending> for Halt {
@@ -43,6 +49,7 @@ impl From<Failure> for Halt {
 }
 
 /// A step's value. Objects are shared, since they can be large.
+#[derive(Clone)]
 pub enum Content {
     Value(Value),
     Object(Arc<Object>),
@@ -66,6 +73,7 @@ impl Content {
     }
 }
 
+#[derive(Clone)]
 pub struct Settled {
     pub state: State,
     pub content: Content,
@@ -78,37 +86,39 @@ impl Settled {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Slot {
     pub cached: OnceCell<Settled>,
-    /// The same var or lookup, from uncached reads.
+    /// A var or lookup is settled a second time, from uncached reads, for a `$once` that draws.
     pub uncached: OnceCell<Settled>,
-    /// It has read a secret value.
+    /// The step has read a secret value.
     pub tainted: Cell<bool>,
-    /// For a child: the last thing that this pass did to it.
+    /// For a child, this is the last thing that the pass did to it.
     pub wrote: Cell<Option<&'static str>>,
-    /// For a var or child: how many lookups had been read when its inputs were hashed, and the hash.
+    /// For a var or child, this is how many lookups had been read when its inputs were hashed, and the hash.
     pub hash: Cell<Option<(usize, Option<u64>)>>,
-    /// The lookups, calls and children that it has read, directly or not.
-    pub sources: RefCell<BTreeSet<usize>>,
-    /// For a lookup or call: what it has asked.
+    /// The step has read these lookups, calls and children, directly or not.
+    pub sources: RefCell<BTreeSet<StepId>>,
+    /// For a lookup or call, this is what it has asked.
     pub questions: RefCell<BTreeSet<String>>,
-    /// How many elements its `each` has.
+    /// The step's `each` has this many elements.
     pub elements: Cell<usize>,
+    /// Debug builds list here, by index, the elements that the render cache spared.
+    pub hits: RefCell<BTreeMap<usize, super::render_cache::Hit>>,
 }
 
 /// What the calls to `plan` within one pass have worked out so far.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Progress {
-    pub(super) slots: Vec<Slot>,
+    pub(super) slots: PerStep<Slot>,
     /// Each child's name, and the step and element that yields it.
-    pub(super) claims: RefCell<HashMap<ObjectKey, (usize, usize)>>,
+    pub(super) claims: RefCell<HashMap<ObjectKey, ElementId>>,
     /// What each apply was planned against and, where that matters, wanted.
     pub(super) sent: RefCell<HashMap<ObjectKey, Arc<super::apply::Sent>>>,
     /// The children that the guard keeps, each with its step.
-    pub(super) holds: RefCell<BTreeMap<ObjectKey, (usize, Hold)>>,
+    pub(super) holds: RefCell<BTreeMap<ObjectKey, (StepId, Hold)>>,
     /// The hashes of a source's question and answer, by the decision that reads it and its own position.
-    pub(super) answers: RefCell<HashMap<(super::cause::Decision, usize), (String, String)>>,
+    pub(super) answers: RefCell<HashMap<(super::cause::Decision, StepId), (String, String)>>,
     pub(super) warnings: RefCell<Vec<Event>>,
     /// The parent's namespace has turned out to be terminating.
     pub(super) is_terminating: Cell<bool>,
@@ -118,24 +128,18 @@ pub struct Progress {
     pub(super) wake_at: Cell<Option<Timestamp>>,
     pub(super) draws: Cell<u64>,
     pub(super) spent: Cell<usize>,
-    is_offloaded: Cell<bool>,
     pub(super) read_status: Cell<bool>,
     pub(super) read_clock: Cell<bool>,
     pub(super) lookups_read: Cell<usize>,
     pub(super) stale: Cell<bool>,
     pub(super) is_parent_confirmed: Cell<bool>,
-    /// Set once the status is sent: the verdict on the steps, which the reply must not change.
+    /// This is the verdict on the steps. It is fixed when the status is sent, since the reply must not change it.
     pub(super) observed: OnceCell<super::status::Observed>,
 }
 
 impl Progress {
     pub fn new(rule: &Rule) -> Self {
-        Self { slots: rule.steps.iter().map(|_| Slot::default()).collect(), ..Self::default() }
-    }
-
-    /// Whether the next call to `plan` may take long. Until it is, a call stops short after a little work.
-    pub fn is_offloaded(&self) -> bool {
-        self.is_offloaded.get()
+        Self { slots: rule.steps.map(|_| Slot::default()), ..Self::default() }
     }
 }
 
@@ -143,22 +147,25 @@ pub struct Pass<'a> {
     pub rule: &'a Rule,
     pub facts: &'a Facts,
     pub progress: &'a Progress,
+    budget: Option<usize>,
     pub parent_name: Name,
     pub deleting: Value,
-    /// Steps already found to be waiting, so that each is tried once per call.
-    pub pending: RefCell<Vec<(usize, bool)>>,
-    effects: RefCell<Vec<(Option<usize>, Effect)>>,
+    /// These steps were already found to be waiting, so that each is tried once per call.
+    pub pending: RefCell<Vec<(StepId, bool)>>,
+    effects: RefCell<Vec<(Option<StepId>, Effect)>>,
     /// Deletions wait until nothing else can be done, by when any step that wants the object has claimed it.
-    deferred: RefCell<Vec<(Option<usize>, Effect)>>,
+    deferred: RefCell<Vec<(Option<StepId>, Effect)>>,
     secrets: RefCell<Option<(usize, Arc<Secrets>)>>,
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(rule: &'a Rule, facts: &'a Facts, progress: &'a Progress) -> Self {
+    pub fn new(rule: &'a Rule, facts: &'a Facts, progress: &'a Progress, budget: Option<usize>) -> Self {
         Self {
             rule,
             facts,
             progress,
+            // A test that explains itself cannot be taken up again, so it is never cut short.
+            budget: budget.filter(|_| !facts.explain),
             parent_name: facts.parent.name(),
             deleting: facts.parent.is_deleting().into(),
             pending: RefCell::default(),
@@ -168,19 +175,11 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// An explanation cannot wait, so it is never cut short.
-    pub fn must_stop_short(&self) -> bool {
-        self.progress.spent.get() > self.facts.light_work
-            && !self.progress.is_offloaded()
-            && !self.facts.explain
+    pub fn is_over_budget(&self) -> bool {
+        self.budget.is_some_and(|budget| self.progress.spent.get() > budget)
     }
 
-    pub fn into_effects(self) -> Vec<(Option<usize>, Effect)> {
-        // Steps that were not reached have claimed nothing, so no deletion may go ahead.
-        if self.must_stop_short() {
-            self.progress.is_offloaded.set(true);
-            return Vec::new();
-        }
+    pub fn into_effects(self) -> Vec<(Option<StepId>, Effect)> {
         let effects = self.effects.into_inner();
         if !effects.is_empty() || !self.facts.busy.is_empty() {
             return effects;
@@ -197,17 +196,21 @@ impl<'a> Pass<'a> {
         deferred
     }
 
+    pub fn take_effects(&self) -> Vec<(Option<StepId>, Effect)> {
+        self.effects.take()
+    }
+
     pub fn is_deleting(&self) -> bool {
         self.deleting == true
     }
 
-    pub fn ask(&self, step: Option<usize>, effect: Effect) -> Pending {
+    pub fn ask(&self, step: Option<StepId>, effect: Effect) -> Pending {
         self.effects.borrow_mut().push((step, effect));
         Pending
     }
 
     /// Asks for an effect now, or with `deferred` once nothing else can be done.
-    pub fn schedule(&self, step: Option<usize>, effect: Effect, deferred: bool) -> Pending {
+    pub fn schedule(&self, step: Option<StepId>, effect: Effect, deferred: bool) -> Pending {
         if deferred { &self.deferred } else { &self.effects }.borrow_mut().push((step, effect));
         Pending
     }
@@ -226,14 +229,14 @@ impl<'a> Pass<'a> {
 
     pub fn read(
         &self,
-        step: Option<usize>,
+        step: Option<StepId>,
         read: Read,
     ) -> Result<Result<&'a Objects, &'a ApiError>, Pending> {
         self.facts.reads.get(&read).map(Result::as_ref).ok_or_else(|| self.ask(step, Effect::Read(read)))
     }
 
-    /// The same, where any error is the step's failure.
-    pub fn get(&self, step: Option<usize>, read: Read) -> Result<&'a Objects, Halt> {
+    /// Reads as [`Self::read`] does, but any error is the step's failure.
+    pub fn get(&self, step: Option<StepId>, read: Read) -> Result<&'a Objects, Halt> {
         Ok(self.read(step, read)?.map_err(|error| Failure::api(Verb::Get, error))?)
     }
 
@@ -249,7 +252,7 @@ impl<'a> Pass<'a> {
     /// Writes to a live object, or gives the outcome of having done so.
     pub fn write(
         &self,
-        step: Option<usize>,
+        step: Option<StepId>,
         live: &Arc<Object>,
         operation: Operation,
         deferred: bool,
@@ -287,7 +290,7 @@ impl<'a> Pass<'a> {
         Failure { step: step.into(), ..failure }
     }
 
-    /// The outcome of a guarded write. A conflict is no failure: the pass runs again.
+    /// Returns the outcome of a guarded write. A conflict is no failure: the pass runs again.
     pub fn guarded(&self, outcome: &'a Result<Written, ApiError>, verb: Verb) -> Result<&'a Written, Halt> {
         outcome.as_ref().map_err(|error| match error.class {
             ErrorClass::Conflict => self.stale(),
@@ -297,6 +300,6 @@ impl<'a> Pass<'a> {
 
     pub fn stale(&self) -> Halt {
         self.progress.stale.set(true);
-        Halt::Held("an object changed during the pass".into())
+        Halt::held("an object changed during the pass")
     }
 }

@@ -11,12 +11,12 @@ use super::{CONTESTED, Element, Failure, Operation, State, Verb, WriteKind, Writ
 use crate::object::hold::Act;
 use crate::object::provenance::Provenance;
 use crate::object::{ErrorClass, Kind, Object, ObjectKey};
-use crate::rule::Child;
+use crate::rule::{Child, StepId};
 
 /// Some of the live objects that a step has made.
 pub struct Made<'a> {
     pub ours: Vec<&'a Arc<Object>>,
-    /// Set if another parent's child has the step's `owns` labels too.
+    /// This is set if another parent's child has the step's `owns` labels too.
     pub shared: Option<Failure>,
 }
 
@@ -58,7 +58,7 @@ impl<'a> Pass<'a> {
     pub fn prune(
         &self,
         reader: &Reader,
-        at: usize,
+        at: StepId,
         child: &Child,
         elements: &[Element],
     ) -> Result<Vec<Halt>, Pending> {
@@ -74,7 +74,7 @@ impl<'a> Pass<'a> {
         let made = self.made_by(reader, &step.name, child, |object| self.is_unwanted(object));
         let confirmed = made.and_then(|made| {
             if made.ours.iter().any(|object| self.written(&object.key(), WriteKind::Remove).is_none()) {
-                self.confirm_lookups(Some(at), step, child)?;
+                self.confirm_lookups(Some(at), step)?;
             }
             Ok(made)
         });
@@ -88,7 +88,7 @@ impl<'a> Pass<'a> {
         without_pending(halts)
     }
 
-    fn give_up(&self, at: usize, child: &Child, object: &Arc<Object>) -> Result<(), Halt> {
+    fn give_up(&self, at: StepId, child: &Child, object: &Arc<Object>) -> Result<(), Halt> {
         if is_to_stay(Some(child), object) {
             return self.release(Some(at), object, true);
         }
@@ -117,7 +117,7 @@ impl<'a> Pass<'a> {
         halts
     }
 
-    /// Children of steps that the rule has dropped without retiring them.
+    /// Returns children of steps that the rule has dropped without retiring them.
     pub fn strays(&self) -> Vec<(String, ObjectKey)> {
         let is_known = |step: &str, kind: &Kind| {
             self.rule.child(step).is_some_and(|(_, child)| child.place.kind == *kind)
@@ -140,7 +140,7 @@ impl<'a> Pass<'a> {
     /// Deletes or releases an object, or gives the outcome of having done so.
     pub fn remove(
         &self,
-        step: Option<usize>,
+        step: Option<StepId>,
         object: &Arc<Object>,
         operation: Operation,
         deferred: bool,
@@ -157,7 +157,8 @@ impl<'a> Pass<'a> {
     }
 }
 
-/// Whether a child has `onDelete: orphan`, by its step as it is now or as it was when the child was last wanted.
+/// Tells whether a child has `onDelete: orphan`, by its step as it is now or as it was when the child was last
+/// wanted.
 pub fn is_to_stay(child: Option<&Child>, object: &Object) -> bool {
     child.is_some_and(|child| child.orphan)
         || Provenance::of(object).is_some_and(|provenance| provenance.orphan)

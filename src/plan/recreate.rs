@@ -11,6 +11,7 @@ use super::{Failure, Operation, Read, Verb, Written};
 use crate::object::hold::{Act, Cause};
 use crate::object::tracking::{self, MARKS_MANAGER};
 use crate::object::{ApiError, Object, ObjectKey, Query, fields, once_backup};
+use crate::rule::StepId;
 
 /// What a recreation would need, kept while the apply that may call for one is under way.
 pub struct Fallback {
@@ -20,7 +21,8 @@ pub struct Fallback {
 }
 
 impl<'a> Pass<'a> {
-    /// `None` if the guard holds the child. `refusal` is the server's answer to the update.
+    /// Recreates the child, or returns `None` if the guard holds it. `refusal` is the server's answer to the
+    /// update.
     pub fn recreate(
         &self,
         site: &Site,
@@ -47,11 +49,11 @@ impl<'a> Pass<'a> {
     }
 
     pub fn once_backup(&self, site: &Site) -> Option<ObjectKey> {
-        site.child.needs_keepsake().then(|| once_backup::key(self.facts.parent.uid(), site.key))
+        site.child.needs_once_backup().then(|| once_backup::key(self.facts.parent.uid(), site.key))
     }
 
-    /// What was to be created when a recreation was cut short.
-    pub fn interrupted(&self, at: usize, once_backup: &ObjectKey) -> Result<Option<Object>, Halt> {
+    /// Returns what was to be created when a recreation was cut short.
+    pub fn interrupted(&self, at: StepId, once_backup: &ObjectKey) -> Result<Option<Object>, Halt> {
         let found = self.get(Some(at), Read { query: Query::one(once_backup), fresh: true, watch: None })?;
         let Some(secret) = found.first() else { return Ok(None) };
         let manifest =
@@ -65,7 +67,7 @@ pub fn unusable(once_backup: &ObjectKey, why: &str) -> Failure {
     Failure::new(Verb::Get, "InvalidKeepsake", message)
 }
 
-/// The fields of the manifest that another writer has set to something else.
+/// Returns the fields of the manifest that another writer has set to something else.
 fn contested(live: &Object, manifest: &Value) -> Vec<String> {
     let mut found = Vec::new();
     for entry in live.managed_entries() {

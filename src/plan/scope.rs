@@ -9,11 +9,11 @@ use serde_json::Value;
 
 use super::call::has_survivors;
 use super::pass::{Halt, Pass, Settled};
-use super::{Element, Failure, MASK, State};
-use crate::expr::{Path, Query, Rendered, Scope, Segment, Stop, Test, Tree};
-use crate::rule::{Section, Step};
+use super::{Element, Failure, MASK, Obstacle, State};
+use crate::expr::{Path, Query, Rendered, Root, Scope, Segment, Stop, Test, Tree};
+use crate::rule::{Section, Step, StepId};
 
-/// The work that one pass may do, in nodes visited plus bytes made over 16.
+/// One pass may do this much work. A unit is one node visited, or 16 bytes made.
 pub const MAX_WORK: usize = 20_000_000;
 
 const ALPHABET: &[u8; 62] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
@@ -21,27 +21,29 @@ const ALPHABET: &[u8; 62] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWX
 pub struct Reader<'a> {
     pub pass: &'a Pass<'a>,
     /// The step that is reading. Status, events and the finalizer are none, and may read more.
-    pub step: Option<usize>,
+    pub step: Option<StepId>,
     pub uncached: bool,
-    locals: Vec<(&'a str, &'a Value)>,
+    locals: Vec<(&'a Root, &'a Value)>,
     halt: RefCell<Option<Halt>>,
     tainted: Cell<bool>,
     read_uncached: Cell<bool>,
+    /// An evaluation stops at the value that it cannot use, so a failure is blamed on the step that it read last.
+    last_read: Cell<Option<StepId>>,
     /// The lookups, calls and children that it has read, directly or not, outside any `$once` that draws.
-    sources: RefCell<BTreeSet<usize>>,
+    sources: RefCell<BTreeSet<StepId>>,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(pass: &'a Pass<'a>, step: Option<usize>, uncached: bool) -> Self {
-        let (locals, halt, tainted, read_uncached, sources) = Default::default();
-        Self { pass, step, uncached, locals, halt, tainted, read_uncached, sources }
+    pub fn new(pass: &'a Pass<'a>, step: Option<StepId>, uncached: bool) -> Self {
+        let (locals, halt, tainted, read_uncached, last_read, sources) = Default::default();
+        Self { pass, step, uncached, locals, halt, tainted, read_uncached, last_read, sources }
     }
 
-    pub fn sources(&self) -> BTreeSet<usize> {
+    pub fn sources(&self) -> BTreeSet<StepId> {
         self.sources.borrow().clone()
     }
 
-    fn note_source(&self, at: usize) {
+    fn note_source(&self, at: StepId) {
         let slots = &self.pass.progress.slots;
         let mut sources = self.sources.borrow_mut();
         sources.extend(slots[at].sources.borrow().iter());
@@ -53,7 +55,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Whether a `$once` that draws has read a var or a lookup.
+    /// Tells whether a `$once` that draws has read a var or a lookup.
     pub fn has_read_uncached(&self) -> bool {
         self.read_uncached.get()
     }
@@ -62,7 +64,7 @@ impl<'a> Reader<'a> {
         self.step.is_some_and(|at| self.pass.progress.slots[at].tainted.get())
     }
 
-    pub fn with<'b>(&self, locals: &[(&'b str, &'b Value)]) -> Reader<'b>
+    pub fn with<'b>(&self, locals: &[(&'b Root, &'b Value)]) -> Reader<'b>
     where
         'a: 'b,
     {
@@ -71,9 +73,10 @@ impl<'a> Reader<'a> {
     }
 
     fn finish<T>(&self, result: Result<T, Stop>) -> Result<T, Halt> {
+        let failed_on = self.last_read.take();
         result.map_err(|stop| match (stop, self.halt.take()) {
             (Stop::Blocked, Some(halt)) => halt,
-            (Stop::Error(message), _) => Failure::render(message).into(),
+            (Stop::Error(message), _) => Failure { failed_on, ..Failure::render(message) }.into(),
             (Stop::Blocked, None) => Failure::render("the expression could not be evaluated").into(),
         })
     }
@@ -103,7 +106,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// A value that anyone may see: what it took from a secret is masked.
+    /// Returns a value that anyone may see: what it took from a secret is masked.
     pub fn public(&self, tree: &Tree) -> Result<Option<Value>, Halt> {
         self.tainted.set(false);
         let mut value = self.value(tree)?;
@@ -113,7 +116,7 @@ impl<'a> Reader<'a> {
         Ok(value)
     }
 
-    /// An element in a state that a test decided.
+    /// Returns an element in a state that a test decided.
     pub fn decided(&self, state: State, key: &str, test: &Test) -> Element {
         let mut element = Element { why: format!("{key}: {}", test.text()), ..Element::new(state) };
         if self.pass.facts.explain {
@@ -127,8 +130,8 @@ impl<'a> Reader<'a> {
         element
     }
 
-    /// Whether a step that `after` names, or a guard, lets this one run.
-    pub fn wait_for(&self, at: usize) -> Result<(), Halt> {
+    /// Tells whether a step that `after` names, or a guard, lets this one run.
+    pub fn wait_for(&self, at: StepId) -> Result<(), Halt> {
         let settled = self.pass.settle(at, self.uncached)?;
         match settled.state {
             State::Ready | State::Skipped => Ok(()),
@@ -136,7 +139,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn step_value(&self, at: usize, path: &Path, uncached: bool) -> Result<&'a Value, Halt> {
+    fn step_value(&self, at: StepId, path: &Path, uncached: bool) -> Result<&'a Value, Halt> {
         let step = &self.pass.rule.steps[at];
         let settled = self.pass.settle(at, uncached)?;
         let observer = self.step.is_none();
@@ -155,17 +158,17 @@ impl<'a> Reader<'a> {
     }
 
     /// `step` is the one that the path reads.
-    fn is_secret(&self, path: &Path, step: Option<usize>) -> bool {
+    fn is_secret(&self, path: &Path, step: Option<StepId>) -> bool {
         let rule = self.pass.rule;
         let (at, rest) = match step {
             Some(at) => (Some(at), path.segments.get(1..).unwrap_or_default()),
-            None if path.root == "parent" => {
+            None if path.root == Root::Parent => {
                 let mut sensitive = rule.parent.sensitive.iter().filter_map(|query| query.reads().first());
                 return rule.parent.kind.is("", "Secret") && !is_metadata(&path.segments)
                     || sensitive.any(|secret| overlaps(&secret.segments, &path.segments));
             }
             // An element, or the step's own value, is as secret as the step.
-            None if self.locals.iter().any(|(name, _)| *name == path.root) => {
+            None if self.locals.iter().any(|(name, _)| **name == path.root) => {
                 (self.step, path.segments.as_slice())
             }
             None => return false,
@@ -196,7 +199,10 @@ fn blocked_by(step: &Step, settled: &Settled) -> Halt {
     match settled.failures().next() {
         Some(failure) if step.section.is_lazy() => Halt::Failed(failure.clone()),
         _ if settled.state == State::Idle => Halt::Idle(why),
-        _ => Halt::Held(why),
+        _ if settled.state == State::Unready && step.section == Section::Children => {
+            Halt::Held(Obstacle::UnreadyChild, why)
+        }
+        _ => Halt::held(why),
     }
 }
 
@@ -214,18 +220,19 @@ fn overlaps(one: &[Segment], other: &[Segment]) -> bool {
 
 impl Scope for Reader<'_> {
     fn resolve(&self, path: &Path, uncached: bool) -> Result<&Value, Stop> {
-        let local =
-            |name: &str| self.locals.iter().rev().find(|(known, _)| *known == name).map(|(_, value)| *value);
+        let local = self.locals.iter().rev().find(|(known, _)| **known == path.root).map(|(_, value)| *value);
         let step = self.pass.rule.step_of(path);
-        let value = match (path.root.as_str(), local(&path.root)) {
-            ("wrote", Some(wrote)) => return Ok(&wrote[path.step().unwrap_or_default()]),
+        self.last_read.set(step);
+        let value = match (&path.root, local) {
+            (Root::Wrote, Some(wrote)) => return Ok(&wrote[path.step().unwrap_or_default()]),
             (_, Some(value)) => value,
-            ("parent", _) => {
+            (Root::Parent, _) => {
+                self.pass.check_parent_path(path).map_err(|failure| self.block(failure.into()))?;
                 self.pass.progress.read_status.update(|read| read || path.reaches_parent_status());
                 self.pass.facts.parent.value()
             }
-            ("params", _) => &self.pass.rule.params,
-            ("deleting", _) => &self.pass.deleting,
+            (Root::Params, _) => &self.pass.rule.params,
+            (Root::Deleting, _) => &self.pass.deleting,
             _ => {
                 let at = step.ok_or_else(|| Stop::Error(format!("`{path}` is not known here")))?;
                 self.read_uncached.update(|read| read || uncached);
@@ -244,11 +251,13 @@ impl Scope for Reader<'_> {
     }
 
     fn missing(&self, path: &Path) -> Result<(), Stop> {
-        let child = self.pass.rule.step_of(path).filter(|_| path.root == "children" && self.step.is_some());
+        // The name that a loop binds leads to a step without being resolved again.
+        self.last_read.set(self.pass.rule.step_of(path));
+        let child = self.last_read.get().filter(|_| path.root == Root::Children && self.step.is_some());
         let settled = child.and_then(|at| self.pass.progress.slots[at].cached.get());
         match settled {
             Some(settled) if settled.state != State::Skipped => {
-                Err(self.block(Halt::Held(format!("{path} is not set yet"))))
+                Err(self.block(Halt::held(format!("{path} is not set yet"))))
             }
             _ => Ok(()),
         }
@@ -283,7 +292,7 @@ impl Scope for Reader<'_> {
     fn spend(&self, units: usize) -> Result<(), Stop> {
         let spent = &self.pass.progress.spent;
         spent.set(spent.get().saturating_add(units));
-        if self.pass.must_stop_short() {
+        if self.pass.is_over_budget() {
             return Err(self.block(Halt::Pending));
         }
         if spent.get() > MAX_WORK {
@@ -292,5 +301,43 @@ impl Scope for Reader<'_> {
             )));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+    use serde_json::json;
+
+    use crate::driver::backend::memory::World;
+    use crate::driver::backend::server::Server;
+    use crate::rule::files;
+    use crate::ruletest::Script;
+
+    #[test]
+    fn a_failure_names_the_step_whose_value_it_could_not_use() {
+        for (field, expected) in [
+            (json!("at {{children.web.spec.clusterIP}}"), true),
+            (json!("{{required children.web.spec.clusterIP 'no address'}}"), true),
+            (json!("{{#each children.web.spec.ports}}{{parent.kind}}{{nodePort}}{{/each}}"), true),
+            (json!("{{children.web.kind}} {{parent.spec.absent}}"), false),
+            (json!("{{fail 'see children.web.spec'}}"), false),
+        ] {
+            let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": {"ports": [{"port": 80}]}});
+            let spec = json!({
+                "parent": {"apiVersion": "a.b/v1", "kind": "A"},
+                "children": {"web": {"template": service}},
+                "status": {"fields": {"a": field}},
+            });
+            let text = json!({"apiVersion": "krule.dev/v1", "kind": "Rule", "metadata": {"name": "a"}, "spec": spec});
+            let rule = files::load_bytes("rule.yaml", text.to_string().as_bytes(), &[]).rules.remove(0);
+            let mut server = Server::new(Timestamp::UNIX_EPOCH);
+            let parent =
+                json!({"apiVersion": "a.b/v1", "kind": "A", "metadata": {"name": "a", "namespace": "team"}});
+            let parent = server.put(parent).unwrap();
+            let report = World::new(server, [0; 32]).pass(&rule, parent, &Script::default());
+            let web = rule.child("web").map(|(id, _)| id);
+            assert_eq!(report.verdict.failures[0].failed_on, web.filter(|_| expected), "{field}");
+        }
     }
 }

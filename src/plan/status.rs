@@ -4,14 +4,19 @@ use serde_json::{Map, Value, json};
 
 use super::pass::{Halt, Pass, Pending};
 use super::scope::Reader;
-use super::{Event, Failure, MAX_WORK, Operation, WriteKind};
-use crate::expr::{Query, Scope, Segment};
+use super::{Event, Failure, MAX_WORK, Operation, WriteKind, nesting};
+use crate::expr::{Query, Root, Scope, Segment, Tree};
 use crate::object::{hash_of, items};
 use crate::rule::{self, Case, Status};
 
 /// The longest message that a standard condition may hold.
 const MAX_MESSAGE_BYTES: usize = 32_768;
+/// A field of the status lies inside the parent and its `status`.
+const FIELD_DEPTH: usize = 2;
+/// A field of a condition also lies inside the list of conditions, and one of its items.
+const CONDITION_DEPTH: usize = FIELD_DEPTH + 2;
 
+#[derive(Clone)]
 pub struct Observed {
     pub status: Option<Value>,
     pub events: Option<Vec<Event>>,
@@ -38,7 +43,12 @@ impl<'a> Pass<'a> {
                 .zip(&self.progress.slots)
                 .filter_map(|(step, slot)| Some((&step.name, slot.wrote.get()?)));
             let wrote = wrote.map(|(name, wrote)| (name.clone(), Value::from(wrote))).collect();
-            let locals = [("error", &error), ("ready", &ready), ("waiting", &waiting), ("wrote", &wrote)];
+            let locals = [
+                (&Root::Error, &error),
+                (&Root::Ready, &ready),
+                (&Root::Waiting, &waiting),
+                (&Root::Wrote, &wrote),
+            ];
             let mut observer =
                 Observer { reader: Reader::new(self, None, false).with(&locals), failures: &mut failures };
             let status = self.rule.status.as_ref().map(|status| observer.status(status)).transpose()?;
@@ -51,6 +61,10 @@ impl<'a> Pass<'a> {
 
     pub fn write_status(&self, status: &Value) -> Result<(), Halt> {
         let parent = &self.facts.parent;
+        // The patch would remove the parts of the status that were left out. Events still tell of the failure.
+        if parent.is_cut_below(["status"]) {
+            return Ok(());
+        }
         let live = parent.value().get("status").cloned().map_or_else(|| json!({}), without_nulls);
         let fingerprint = hash_of((status, &live));
         if self.written(&parent.key(), WriteKind::Status).is_some()
@@ -72,12 +86,12 @@ struct Observer<'a> {
 }
 
 impl Observer<'_> {
-    /// `None` where the part read something that has no value, and so does not apply.
+    /// Returns `None` if the part read something that has no value, and so does not apply.
     fn attempt<T>(&mut self, part: &str, result: Result<T, Halt>) -> Result<Option<T>, Pending> {
         match result {
             Ok(value) => return Ok(Some(value)),
             Err(Halt::Pending) => return Err(Pending),
-            Err(Halt::Held(_) | Halt::Idle(_)) => {}
+            Err(Halt::Held(..) | Halt::Idle(_)) => {}
             Err(Halt::Failed(failure)) => {
                 let step = if failure.source.is_empty() { part.to_owned() } else { failure.step.clone() };
                 let failure = self.reader.pass.charge(&step, failure);
@@ -97,7 +111,9 @@ impl Observer<'_> {
         let live = &self.reader.pass.facts.parent.value()["status"];
         let mut status = live.as_object().cloned().unwrap_or_default();
         for (key, tree) in &rule.fields {
-            if let Some(value) = self.attempt(&format!("status.fields.{key}"), self.reader.public(tree))? {
+            if let Some(value) =
+                self.attempt(&format!("status.fields.{key}"), status_value(&self.reader, tree, FIELD_DEPTH))?
+            {
                 status.insert(key.clone(), value.unwrap_or_default());
             }
         }
@@ -118,7 +134,7 @@ impl Observer<'_> {
         Ok(without_nulls(status.into()))
     }
 
-    /// The condition's fields, if the case applies. Without a `status`, the condition is to be removed.
+    /// Returns the condition's fields, if the case applies. Without a `status`, the condition is to be removed.
     fn case(&self, case: &Case) -> Result<Option<Map<String, Value>>, Halt> {
         let mut fields = Map::new();
         let found = match &case.from {
@@ -128,7 +144,7 @@ impl Observer<'_> {
             },
             None => Value::Null,
         };
-        let reader = self.reader.with(&[("self", &found)]);
+        let reader = self.reader.with(&[(&Root::Subject, &found)]);
         if !reader.holds(case.when.as_ref())? {
             return Ok(None);
         }
@@ -144,7 +160,7 @@ impl Observer<'_> {
             );
         }
         for (key, tree) in &case.fields {
-            match reader.public(tree)? {
+            match status_value(&reader, tree, CONDITION_DEPTH)? {
                 // Only a rule that spells out an empty text gets one: some schemas require the field.
                 Some(value) if value != "" || tree.literal().is_some() => fields.insert(key.clone(), value),
                 _ => fields.remove(key),
@@ -163,7 +179,7 @@ impl Observer<'_> {
         Ok(Some(fields))
     }
 
-    /// The condition that `from` finds, unless it speaks of an older generation of its object.
+    /// Returns the condition that `from` finds, unless it speaks of an older generation of its object.
     fn current_condition(&self, from: &Query) -> Result<Option<Value>, Halt> {
         let Some(found) = self.reader.all(from)?.into_iter().next() else { return Ok(None) };
         let generation = from.reads().first().and_then(|path| {
@@ -222,6 +238,12 @@ impl Observer<'_> {
         }
         Ok(due)
     }
+}
+
+fn status_value(reader: &Reader, tree: &Tree, depth: usize) -> Result<Option<Value>, Halt> {
+    let value = reader.public(tree)?;
+    value.iter().try_for_each(|value| nesting::check_output("the parent", value, depth))?;
+    Ok(value)
 }
 
 /// A merge patch cannot store a null, so none may count as a difference.

@@ -6,14 +6,14 @@ use super::call::is_partial;
 use super::pass::{Content, Halt, Pass, Pending, Settled};
 use super::scope::Reader;
 use super::{Element, Failure, State, Verb};
-use crate::expr::MAX_ELEMENTS;
-use crate::rule::{Check, During, Section, Step, StepKind};
+use crate::expr::{MAX_ELEMENTS, Root};
+use crate::rule::{Check, During, ElementId, Section, Step, StepId, StepKind};
 
 /// One element's result.
 pub type Evaluated = (Element, Content);
 
 impl<'a> Pass<'a> {
-    pub fn settle(&'a self, at: usize, uncached: bool) -> Result<&'a Settled, Pending> {
+    pub fn settle(&'a self, at: StepId, uncached: bool) -> Result<&'a Settled, Pending> {
         let (step, slot) = (&self.rule.steps[at], &self.progress.slots[at]);
         let uncached = uncached && step.section.is_lazy();
         let cell = if uncached { &slot.uncached } else { &slot.cached };
@@ -31,12 +31,12 @@ impl<'a> Pass<'a> {
 
     /// Settles every check, call and child.
     pub fn settle_all(&'a self) -> Result<(), Pending> {
-        let eager = (0..self.rule.steps.len()).filter(|&at| !self.rule.steps[at].section.is_lazy());
+        let eager = self.rule.steps.ids().filter(|&at| !self.rule.steps[at].section.is_lazy());
         let waiting = eager.filter(|&at| self.settle(at, false).is_err()).count();
         if waiting == 0 { Ok(()) } else { Err(Pending) }
     }
 
-    fn run(&'a self, at: usize, step: &'a Step, uncached: bool) -> Result<Settled, Pending> {
+    fn run(&'a self, at: StepId, step: &'a Step, uncached: bool) -> Result<Settled, Pending> {
         let reader = Reader::new(self, Some(at), uncached);
         let items = match self.admit(&reader, step) {
             Ok(items) => items,
@@ -46,14 +46,14 @@ impl<'a> Pass<'a> {
             }
         };
         let results: Vec<Result<Evaluated, Pending>> = match &items {
-            None => vec![self.element(&reader, step, (at, 0))],
+            None => vec![self.element(&reader, step, at.element(0))],
             Some(items) => {
                 self.progress.slots[at].elements.set(items.len());
                 let run = |(index, item)| {
                     self.element(
-                        &reader.with(&[(&step.item, item), ("index", &json!(index))]),
+                        &reader.with(&[(&step.item, item), (&Root::Index, &json!(index))]),
                         step,
-                        (at, index),
+                        at.element(index),
                     )
                 };
                 items.iter().enumerate().map(run).collect()
@@ -61,6 +61,9 @@ impl<'a> Pass<'a> {
         };
         let (mut elements, mut contents): (Vec<Element>, Vec<Content>) =
             results.into_iter().collect::<Result<_, _>>()?;
+        if cfg!(debug_assertions) {
+            self.audit_hits(at, items.as_deref());
+        }
         let content = match items {
             None => contents.pop().unwrap_or(Content::NULL),
             Some(items) => {
@@ -100,6 +103,9 @@ impl<'a> Pass<'a> {
             (During::Finalize, false) => return Err(Halt::Idle("the parent is not being deleted".into())),
             _ => {}
         }
+        if self.facts.parent.is_too_deep() && !self.is_deleting() && !step.section.is_lazy() {
+            return Err(Halt::held("the parent is nested too deeply"));
+        }
         for &guard in &step.guards {
             match reader.wait_for(guard) {
                 Ok(()) | Err(Halt::Idle(_)) => {}
@@ -128,8 +134,8 @@ impl<'a> Pass<'a> {
         Ok(Some(items))
     }
 
-    fn element(&self, reader: &Reader, step: &Step, id: (usize, usize)) -> Result<Evaluated, Pending> {
-        if self.must_stop_short() {
+    fn element(&self, reader: &Reader, step: &Step, id: ElementId) -> Result<Evaluated, Pending> {
+        if self.is_over_budget() {
             return Err(Pending);
         }
         let ran = reader.holds(step.when.as_ref()).and_then(|wanted| match (&step.action, &step.when) {
@@ -149,7 +155,9 @@ impl<'a> Pass<'a> {
         let mut content = Content::NULL;
         let element = match halt {
             Halt::Pending => return Err(Pending),
-            Halt::Held(why) => Element { why, ..Element::new(State::Held) },
+            Halt::Held(obstacle, why) => {
+                Element { why, obstacle: Some(obstacle), ..Element::new(State::Held) }
+            }
             Halt::Idle(why) => Element { why, ..Element::new(State::Idle) },
             Halt::Failed(failure) => {
                 let failure = self.charge(&step.id, failure);
@@ -170,7 +178,7 @@ impl<'a> Pass<'a> {
         let message = reader
             .text(check.message.as_ref())?
             .unwrap_or_else(|| format!("`{}` does not hold", check.require.text()));
-        // Masked already, and only as far as it read a secret.
+        // The message is masked already, and only as far as it read a secret.
         let failure = Failure { source: step.id.clone(), ..Failure::new(Verb::Check, &reason, message) };
         let failure = Some(self.charge(&step.id, failure));
         Ok((Element { failure, ..reader.decided(State::Failed, "require", &check.require) }, Content::NULL))
@@ -181,8 +189,8 @@ impl<'a> Pass<'a> {
 pub fn judge(reader: &Reader, step: &Step, content: Content) -> Result<Evaluated, Halt> {
     let Some(test) = &step.ready else { return Ok((Element::new(State::Ready), content)) };
     // A cached child is parsed when its value is first asked for.
-    let is_read = test.reads().iter().any(|path| path.root == "self");
-    let reader = reader.with(is_read.then(|| ("self", content.get())).as_slice());
+    let is_read = test.reads().iter().any(|path| path.root == Root::Subject);
+    let reader = reader.with(is_read.then(|| (&Root::Subject, content.get())).as_slice());
     let element = if reader.holds(Some(test))? {
         Element::new(State::Ready)
     } else {

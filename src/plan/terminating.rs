@@ -7,7 +7,7 @@
 use super::pass::{Halt, Pass, Pending, Settled};
 use super::{Effect, Element, Question, State};
 use crate::object::{Kind, ObjectKey, hash_of};
-use crate::rule::{Child, StepKind};
+use crate::rule::{Child, StepId, StepKind};
 
 const TERMINATING: &str = "the namespace is being deleted";
 
@@ -20,15 +20,15 @@ impl Pass<'_> {
         self.progress.pass_cache.borrow_mut().existed |= bit(key);
     }
 
-    /// Whether an earlier pass may have seen this child. Only a child that has vanished is worth a request.
+    /// Tells whether an earlier pass may have seen this child. Only a child that has vanished is worth a request.
     pub fn has_existed(&self, key: &ObjectKey) -> bool {
         self.facts.pass_cache.existed & bit(key) != 0
     }
 
     /// Holds a write to this object, if it is in the parent's namespace and that is being deleted.
-    pub fn stop_if_terminating(&self, at: usize, key: &ObjectKey) -> Result<(), Halt> {
+    pub fn stop_if_terminating(&self, at: StepId, key: &ObjectKey) -> Result<(), Halt> {
         if !self.is_deleting() && self.is_at_home(key) && self.is_terminating(Some(at), &key.kind)? {
-            return Err(Halt::Held(TERMINATING.into()));
+            return Err(Halt::held(TERMINATING));
         }
         Ok(())
     }
@@ -41,7 +41,7 @@ impl Pass<'_> {
         }
     }
 
-    /// Whether the steps of a live parent have met the deletion of its namespace.
+    /// Tells whether the steps of a live parent have met the deletion of its namespace.
     pub fn has_met_termination(&self) -> Result<bool, Pending> {
         let has_lost_a_lookup = self.facts.pass_cache.existed != 0
             && self.failures(&[]).iter().any(|failure| failure.reason == "NotFound");
@@ -53,7 +53,7 @@ impl Pass<'_> {
 
     /// A child that fails there for a deleted parent can never be made, and would hold the namespace for ever.
     /// Its step becomes idle and not skipped, so that nothing runs which relies on it.
-    pub fn skip_if_terminating(&self, at: usize, mut settled: Settled) -> Result<Settled, Pending> {
+    pub fn skip_if_terminating(&self, at: StepId, mut settled: Settled) -> Result<Settled, Pending> {
         let step = &self.rule.steps[at];
         let StepKind::Child(child) = &step.action else { return Ok(settled) };
         let is_lost = |element: &Element| {
@@ -88,7 +88,7 @@ impl Pass<'_> {
             && self.kind(&child.place.kind).is_ok_and(|info| info.namespaced)
     }
 
-    fn is_terminating(&self, step: Option<usize>, kind: &Kind) -> Result<bool, Pending> {
+    fn is_terminating(&self, step: Option<StepId>, kind: &Kind) -> Result<bool, Pending> {
         let known = &self.progress.is_terminating;
         if !known.get() {
             let question =

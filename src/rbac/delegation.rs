@@ -7,13 +7,13 @@ use serde_json::Value;
 
 use super::Extent;
 use super::grants::RBAC_GROUP;
-use super::needs::Survey;
-use crate::expr::Path;
+use super::needs::Collector;
+use crate::expr::{Path, Root};
 use crate::object::items;
 use crate::rule::{Child, Step, StepKind};
 use crate::yaml::{Data, Node};
 
-impl<'a> Survey<'a> {
+impl<'a> Collector<'a> {
     pub fn delegate(&mut self, step: &Step, child: &Child, extents: &[Extent]) {
         match child.place.kind.name() {
             _ if child.place.kind.group() != RBAC_GROUP => {}
@@ -45,7 +45,7 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// A role's `rules`, if they are the same for every parent and can be held without a wildcard.
+    /// Returns a role's `rules`, if they are the same for every parent and can be held without a wildcard.
     fn known_entries(&self, step: &Step) -> Option<Vec<Value>> {
         let template = self.template(step)?;
         let Data::Map(fields) = &template.data else { return None };
@@ -86,7 +86,7 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// Whether the binding is to a role that the rule makes first, and whose permissions the account holds.
+    /// Tells whether the binding is to a role that the rule makes first, and whose permissions the account holds.
     fn binds_held_role(&self, binding: &Step, kind: &str) -> bool {
         let written = |step: &Step, section: &str| self.template(step)?.get(section)?.get("name")?.as_str();
         let Some(wanted) = written(binding, "roleRef") else { return false };
@@ -94,7 +94,7 @@ impl<'a> Survey<'a> {
             self.rule.dependencies(binding).into_iter().filter_map(|at| self.rule.steps.get(at));
         earlier.any(|role| {
             let StepKind::Child(child) = &role.action else { return false };
-            let is_local = |path: &Path| path.root == role.item || path.root == "index";
+            let is_local = |path: &Path| path.root == role.item || path.root == Root::Index;
             let is_same_text =
                 written(role, "metadata") == Some(wanted) && !child.name.reads().iter().any(is_local);
             let is_read = wanted.replace(' ', "") == format!("{{{{{}.metadata.name}}}}", role.id);

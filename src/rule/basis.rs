@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use super::parts::Expression;
 use super::reader::given;
-use super::{Child, Rule, Step, StepKind};
-use crate::expr::{Path, Segment, Test, Tree, sha256_hex};
+use super::{Part, PerStep, Rule, Step, StepId, StepKind};
+use crate::expr::{Path, Root, Segment, sha256_hex};
 use crate::yaml::Node;
 
 const DIGEST_DIGITS: usize = 12;
@@ -18,14 +19,15 @@ pub struct Basis {
     /// A hash of the text that takes part, of the params that it reads, and of the parent's defined defaults.
     pub digest: String,
     /// The lookups, calls and children that take part, by position, and what is read of each.
-    pub sources: BTreeMap<usize, Vec<Vec<Segment>>>,
-    /// Whether an edit to the parent can change the outcome.
+    pub sources: BTreeMap<StepId, Vec<Vec<Segment>>>,
+    /// This tells whether an edit to the parent can change the outcome.
     pub reads_parent: bool,
-    /// Whether it reads the clock, or a part of the parent that can change while its generation does not.
+    /// This tells whether it reads the clock, or a part of the parent that can change while its generation does
+    /// not.
     pub reads_beyond_spec: bool,
 }
 
-/// A short hash for storing in marks.
+/// Returns a short hash for storing in marks.
 pub fn digest(value: &Value) -> String {
     sha256_hex(value.to_string().as_bytes()).chars().take(DIGEST_DIGITS).collect()
 }
@@ -36,8 +38,8 @@ pub fn link(rule: &mut Rule) {
     let text = |node: Option<&Node>, path: &[&str]| {
         path.iter().fold(node, |node, key| given(node?, key)).map(Node::to_value)
     };
-    let texts: Vec<String> = rule.steps.iter().map(|step| digest(&json!(text(node(step), &[])))).collect();
-    let bases = |step: &Step, child: &Child| {
+    let texts = rule.steps.map(|step| digest(&json!(text(node(step), &[]))));
+    let bases = |step: &Step| {
         let node = node(step);
         let existence: [&[&str]; 6] = [
             &["when"],
@@ -47,17 +49,15 @@ pub fn link(rule: &mut Rule) {
             &["template", "metadata", "name"],
             &["template", "metadata", "namespace"],
         ];
-        let trees = step.each.iter().chain(&child.owns).chain(&child.place.namespace).chain([&child.name]);
-        let paths = trees.flat_map(Tree::reads).chain(step.when.iter().flat_map(Test::reads));
+        let paths = ranked(rule, step, existence_rank).flat_map(Expression::reads);
         let existence = basis(rule, &texts, json!(existence.map(|path| text(node, path))), paths.collect());
 
         let content =
             [(node, "each"), (node, "as"), (node, "template"), (spec, "labels"), (spec, "annotations")];
-        let trees = step.each.iter().chain(&rule.labels).chain(&rule.annotations).chain([&child.template]);
-        let paths = trees.flat_map(Tree::lasting_reads).collect();
+        let paths = ranked(rule, step, content_rank).flat_map(Expression::lasting_reads).collect();
         (existence, basis(rule, &texts, json!(content.map(|(node, key)| text(node, &[key]))), paths))
     };
-    let found: Vec<(Basis, Basis)> = rule.children().map(|(step, child)| bases(step, child)).collect();
+    let found: Vec<(Basis, Basis)> = rule.children().map(|(step, _)| bases(step)).collect();
     let children = rule.steps.iter_mut().filter_map(|step| match &mut step.action {
         StepKind::Child(child) => Some(child),
         _ => None,
@@ -67,13 +67,46 @@ pub fn link(rule: &mut Rule) {
     }
 }
 
+/// Places a part among those that decide whether a child exists. Stored stamps depend on this order.
+fn existence_rank(part: Part) -> Option<u8> {
+    match part {
+        Part::Each => Some(0),
+        Part::Selector => Some(1),
+        Part::Namespace => Some(2),
+        Part::Name => Some(3),
+        Part::When => Some(4),
+        Part::Body | Part::Metadata | Part::Ready | Part::OutcomeTest => None,
+    }
+}
+
+/// Places a part among those that decide what a child holds. Stored stamps depend on this order too.
+fn content_rank(part: Part) -> Option<u8> {
+    match part {
+        Part::Each => Some(0),
+        Part::Metadata => Some(1),
+        Part::Body => Some(2),
+        Part::When | Part::Name | Part::Namespace | Part::Selector | Part::Ready | Part::OutcomeTest => None,
+    }
+}
+
+fn ranked<'a>(
+    rule: &'a Rule,
+    step: &'a Step,
+    rank: fn(Part) -> Option<u8>,
+) -> impl Iterator<Item = Expression<'a>> {
+    let mut ranked: Vec<_> =
+        rule.expressions_of(step).filter_map(|(part, expression)| Some((rank(part)?, expression))).collect();
+    ranked.sort_by_key(|(rank, _)| *rank);
+    ranked.into_iter().map(|(_, expression)| expression)
+}
+
 /// Follows `open` through every step that it reads. `texts` has a hash of each step's text.
-fn basis<'a>(rule: &'a Rule, texts: &[String], own: Value, mut open: Vec<&'a Path>) -> Basis {
+fn basis<'a>(rule: &'a Rule, texts: &PerStep<String>, own: Value, mut open: Vec<&'a Path>) -> Basis {
     let (mut basis, mut parts, mut visited) = (Basis::default(), BTreeMap::new(), BTreeSet::new());
     while let Some(path) = open.pop() {
         let (path, aliases) = unalias(rule, path);
         parts.extend(aliases.into_iter().map(|at| (rule.steps[at].id.clone(), json!(texts[at]))));
-        match (rule.step_of(&path), path.root.as_str()) {
+        match (rule.step_of(&path), &path.root) {
             (Some(at), _) => {
                 let step = &rule.steps[at];
                 if step.section.is_source() {
@@ -88,10 +121,10 @@ fn basis<'a>(rule: &'a Rule, texts: &[String], own: Value, mut open: Vec<&'a Pat
                     open.extend(step.reads());
                 }
             }
-            (None, "params") => {
+            (None, Root::Params) => {
                 _ = parts.insert(path.to_string(), param(&rule.params, &path.segments).clone())
             }
-            (None, "parent") => {
+            (None, Root::Parent) => {
                 let is_editable = !is_identity(&path.segments);
                 let is_spec = matches!(path.segments.first(), Some(Segment::Key(key)) if key != "metadata" && key != "status");
                 basis.reads_parent |= is_editable;
@@ -99,7 +132,7 @@ fn basis<'a>(rule: &'a Rule, texts: &[String], own: Value, mut open: Vec<&'a Pat
                 let schema = rule.parent.definition.as_ref().map_or(&Value::Null, |define| &define.schema);
                 defaults(schema, &path.segments, "parent", &mut parts);
             }
-            (None, "now") => basis.reads_beyond_spec = true,
+            (None, Root::Now) => basis.reads_beyond_spec = true,
             _ => {}
         }
     }
@@ -109,7 +142,7 @@ fn basis<'a>(rule: &'a Rule, texts: &[String], own: Value, mut open: Vec<&'a Pat
 
 /// Sees through vars that only give a path a short name, so that they count as far as they are read.
 /// Also gives the positions of those vars.
-fn unalias(rule: &Rule, path: &Path) -> (Path, Vec<usize>) {
+fn unalias(rule: &Rule, path: &Path) -> (Path, Vec<StepId>) {
     let (mut path, mut aliases) = (path.clone(), Vec::new());
     while let Some(at) = rule.step_of(&path)
         && let StepKind::Var(tree) = &rule.steps[at].action
@@ -129,7 +162,7 @@ fn param<'a>(value: &'a Value, segments: &[Segment]) -> &'a Value {
     }
 }
 
-/// No edit changes these.
+/// Tells whether a path leads to the parent's identity, which no edit changes.
 fn is_identity(segments: &[Segment]) -> bool {
     matches!(segments, [Segment::Key(metadata), Segment::Key(field)]
         if metadata == "metadata" && ["name", "namespace", "uid"].contains(&field.as_str()))
@@ -193,6 +226,46 @@ spec:
     #[test]
     fn the_digests_are_fixed() {
         assert_eq!(digests(RULE), ("0656de1c7be9".into(), "bd834cd61b81".into()));
+    }
+
+    /// A stamp holds a hash of what is read of each source, in this order.
+    #[test]
+    fn the_order_of_what_is_read_of_a_source_is_fixed() {
+        let text = r#"
+apiVersion: krule.dev/v1
+kind: Rule
+metadata: {name: a}
+spec:
+  parent: {apiVersion: a.b/v1, kind: A}
+  labels: {a: "{{lookups.it.labels}}"}
+  annotations: {a: "{{lookups.it.annotations}}"}
+  lookups: {it: {apiVersion: v1, kind: ConfigMap, name: it}}
+  children:
+    first:
+      when: $.lookups.it.when
+      each: "{{lookups.it.each}}"
+      ready: $.lookups.it.ready
+      replaceWhen: $.lookups.it.replaceWhen
+      owns: {a: "{{lookups.it.owns}}"}
+      namespaces: ["*"]
+      template:
+        apiVersion: v1
+        kind: ConfigMap
+        metadata: {name: "{{lookups.it.name}}", namespace: "{{lookups.it.namespace}}"}
+    second: {when: $.children.first, template: {apiVersion: v1, kind: ConfigMap, metadata: {name: b}}}
+"#;
+        let loaded = files::load_bytes("rule.yaml", text.as_bytes(), &[]);
+        assert!(loaded.problems.is_empty(), "{}", loaded.problems[0].render(false));
+        let read = |basis: &super::Basis| {
+            let keys = basis.sources.values().take(1).flatten().flatten();
+            let keys =
+                keys.filter_map(|key| if let super::Segment::Key(key) = key { Some(&**key) } else { None });
+            keys.collect::<Vec<_>>().join(" ")
+        };
+        let [first, second] = ["first", "second"].map(|name| loaded.rules[0].child(name).unwrap().1);
+        assert_eq!(read(&first.existence), "when name namespace owns each");
+        assert_eq!(read(&first.content), "namespace name annotations labels each");
+        assert_eq!(read(&second.existence), "replaceWhen owns namespace name ready each when");
     }
 
     #[test]

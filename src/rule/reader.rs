@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::keys::{Key, Shape};
 use super::params::Constants;
-use crate::expr::{Context, Path, Stop, Test, Tree, parse_duration};
+use crate::expr::{Context, Path, Root, Stop, Test, Tree, parse_duration};
 use crate::object::Kind;
 use crate::yaml::{Data, Diagnostic, Entry, Node, Span, suggest};
 
@@ -14,9 +14,11 @@ use crate::yaml::{Data, Diagnostic, Entry, Node, Span, suggest};
 pub struct Reader {
     pub errors: Vec<Diagnostic>,
     pub params: Value,
+    /// These are the values of the keys that were evaluated at load. A param can change one with no edit to its text.
+    constants: Vec<Option<Value>>,
 }
 
-/// The value of a key, unless it is absent or null.
+/// Returns the value of a key, unless it is absent or null.
 pub fn given<'n>(node: &'n Node, key: &str) -> Option<&'n Node> {
     node.get(key).filter(|value| !matches!(value.data, Data::Null))
 }
@@ -129,7 +131,7 @@ impl Reader {
         }
     }
 
-    /// Text that is taken as written.
+    /// Reads text that is taken as written.
     pub fn literal<'n>(&mut self, node: Option<&'n Node>) -> Option<&'n str> {
         let node = node?;
         if is_template(node) {
@@ -139,7 +141,7 @@ impl Reader {
         self.text(node)
     }
 
-    /// Text in which `{{` means nothing.
+    /// Reads text in which `{{` means nothing.
     pub fn text<'n>(&mut self, node: &'n Node) -> Option<&'n str> {
         if node.as_str().is_none() {
             self.mistyped(node, "text");
@@ -155,7 +157,7 @@ impl Reader {
         Some(word)
     }
 
-    /// One of the words that the table allows for this key.
+    /// Reads one of the words that the table allows for this key.
     pub fn choice<'n>(&mut self, node: &'n Node, keys: &[Key], name: &str) -> Option<&'n str> {
         let Shape::OneOf(words) = keys.iter().find(|key| key.name == name)?.shape else { return None };
         self.word(given(node, name)?, words)
@@ -174,35 +176,48 @@ impl Reader {
         Some(Tree::compile(node?, context, &mut self.errors))
     }
 
-    pub fn test(&mut self, node: Option<&Node>, locals: &[&str]) -> Option<Test> {
+    pub fn test(&mut self, node: Option<&Node>, locals: &[Root]) -> Option<Test> {
         Some(Test::compile(node?, Context { locals, ..Context::default() }, &mut self.errors))
     }
 
     /// Reports each path whose root is not among these, and says whether there was none.
-    pub fn only_reads(&mut self, paths: &[Path], roots: &[&str]) -> bool {
+    pub fn only_reads(&mut self, paths: &[Path], roots: &[Root]) -> bool {
         let before = self.errors.len();
-        for path in paths.iter().filter(|path| !roots.contains(&path.root.as_str())) {
-            let help = format!("only `{}` can be read here", roots.join("`, `"));
+        for path in paths.iter().filter(|path| !roots.contains(&path.root)) {
+            let help = format!(
+                "only `{}` can be read here",
+                roots.iter().map(Root::name).collect::<Vec<_>>().join("`, `")
+            );
             self.error(path.span, format!("`{}` is not known at this point", path.root), help);
         }
         self.errors.len() == before
     }
 
-    /// A value that is fixed at load, and so may read `params` alone.
+    /// Evaluates a value that is fixed at load, and so may read `params` alone.
     pub fn constant(&mut self, node: &Node) -> Option<Value> {
         let before = self.errors.len();
         let tree = Tree::compile(node, Context { required: true, ..Context::default() }, &mut self.errors);
-        if !self.only_reads(tree.reads(), &["params"]) || self.errors.len() > before {
+        if !self.only_reads(tree.reads(), &[Root::Params]) || self.errors.len() > before {
             return None;
         }
         match tree.eval(&Constants { params: &self.params, parent: &Value::Null }) {
-            Ok(value) => value,
+            Ok(value) => {
+                self.constants.push(value.clone());
+                value
+            }
             Err(Stop::Error(message)) => {
                 self.error(node.span, message, "give the param a default under `spec.params`");
                 None
             }
             Err(Stop::Blocked) => None,
         }
+    }
+
+    /// Runs `read`, and also returns the constants that it evaluated, in order.
+    pub(super) fn recording<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> (T, Vec<Option<Value>>) {
+        let outer = std::mem::take(&mut self.constants);
+        let result = read(self);
+        (result, std::mem::replace(&mut self.constants, outer))
     }
 
     pub fn constant_text(&mut self, node: Option<&Node>) -> Option<String> {
@@ -228,7 +243,7 @@ impl Reader {
         duration
     }
 
-    /// The literal `apiVersion` and `kind` of this map.
+    /// Returns the literal `apiVersion` and `kind` of this map.
     pub fn kind(&mut self, node: &Node) -> Kind {
         let api_version = self.literal(given(node, "apiVersion"));
         let name = self.literal(given(node, "kind"));

@@ -1,12 +1,12 @@
 //! Lists the paths that each part of a rule reads.
 
-use super::{Case, Rule, Step, StepKind};
+use super::{Case, Rule, Step};
 use crate::expr::{Path, Query, Test, Tree};
 
 #[derive(Default)]
 pub struct Reads<'a> {
     pub paths: Vec<&'a Path>,
-    /// Those that stand alone inside `[?…]`.
+    /// These paths stand alone inside `[?…]`.
     pub presence_tests: Vec<&'a Path>,
 }
 
@@ -33,14 +33,14 @@ impl<'a> Reads<'a> {
 }
 
 impl Rule {
-    /// Every path that the rule reads.
+    /// Returns every path that the rule reads.
     pub fn reads(&self) -> Vec<&Path> {
-        let parts = self.cases().map(Case::survey).chain(self.steps.iter().map(Step::survey));
-        [self.survey()].into_iter().chain(parts).flat_map(|reads| reads.paths).collect()
+        let parts = self.cases().map(Case::all_reads).chain(self.steps.iter().map(Step::all_reads));
+        [self.shared_reads()].into_iter().chain(parts).flat_map(|reads| reads.paths).collect()
     }
 
-    /// What is read outside the steps and the cases of conditions.
-    pub fn survey(&self) -> Reads<'_> {
+    /// Returns what is read outside the steps and the cases of conditions.
+    pub fn shared_reads(&self) -> Reads<'_> {
         let mut reads = Reads::default();
         reads.trees(&self.labels).trees(&self.annotations).tests(&self.parent.when);
         reads.trees(self.status.iter().flat_map(|status| status.fields.values()));
@@ -58,7 +58,7 @@ impl Rule {
 }
 
 impl Case {
-    pub fn survey(&self) -> Reads<'_> {
+    pub fn all_reads(&self) -> Reads<'_> {
         let mut reads = Reads::default();
         reads.queries(&self.from).tests(&self.when).trees(self.fields.values());
         reads
@@ -66,27 +66,16 @@ impl Case {
 }
 
 impl Step {
-    /// Every path that this step reads itself.
+    /// Returns every path that this step reads itself.
     pub fn reads(&self) -> Vec<&Path> {
-        self.survey().paths
+        self.all_reads().paths
     }
 
-    pub fn survey(&self) -> Reads<'_> {
+    pub fn all_reads(&self) -> Reads<'_> {
         let mut reads = Reads::default();
-        reads.tests(&self.when).trees(&self.each).tests(&self.ready);
-        match &self.action {
-            StepKind::Var(tree) => reads.trees([tree]),
-            StepKind::Lookup(lookup) => {
-                reads.trees(&lookup.place.namespace).trees(&lookup.name).trees(&lookup.selector)
-            }
-            StepKind::Check(check) => {
-                reads.tests([&check.require]).trees(&check.reason).trees(&check.message)
-            }
-            StepKind::Call(call) => reads.trees([&call.arguments]).tests(&call.tolerate),
-            StepKind::Child(child) => {
-                reads.trees([&child.template]).trees(&child.owns).tests(&child.replace_when)
-            }
-        };
+        for (_, expression) in self.expressions().filter(|(part, _)| !self.repeats(*part)) {
+            reads.add(expression.reads(), expression.presence_tests());
+        }
         reads
     }
 }

@@ -7,29 +7,30 @@ use super::basis::Basis;
 use super::format::{CALL, CHECK, CHILD, CONNECTORS, LOOKUP};
 use super::keys::Shape;
 use super::reader::{Reader, given};
-use super::{Call, Check, Child, During, Lookup, Place, Reach, Section, Step, StepKind};
-use crate::expr::Context;
+use super::{Call, Check, Child, During, Lookup, PerStep, Place, Reach, Section, Step, StepId, StepKind};
+use crate::expr::{Context, Root};
 use crate::object::{Selector, hash_of};
 use crate::yaml::{Data, Entry, Node};
 
 const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(30);
-const RESERVED_NAMES: &[&str] = &[
-    "parent", "params", "vars", "lookups", "checks", "calls", "children", "deleting", "now", "self", "index",
-];
 
-type Positions = BTreeMap<Section, BTreeMap<String, usize>>;
+type Positions = BTreeMap<Section, BTreeMap<String, StepId>>;
 
-pub fn compile(reader: &mut Reader, spec: &Node) -> (Vec<Step>, Positions) {
+pub fn compile(reader: &mut Reader, spec: &Node) -> (PerStep<Step>, Positions) {
     let mut declared: Vec<(Section, &Entry)> = Vec::new();
     for section in Section::ALL {
         declared.extend(reader.entries(given(spec, section.key())).iter().map(|entry| (section, entry)));
     }
     declared.sort_by_key(|(_, entry)| entry.key_span);
+    let declared: PerStep<_> = declared.into_iter().collect();
     let mut positions = Positions::new();
-    for (position, (section, entry)) in declared.iter().enumerate() {
+    for (position, (section, entry)) in declared.entries() {
         positions.entry(*section).or_default().insert(entry.key.clone(), position);
     }
-    let steps = declared.into_iter().filter_map(|(section, entry)| step(reader, section, entry, &positions));
+    let steps = declared.iter().filter_map(|&(section, entry)| {
+        let (step, constants) = reader.recording(|reader| step(reader, section, entry, &positions));
+        Some(Step { digest: hash_of((&entry.key, entry.value.to_value(), constants)), ..step? })
+    });
     (steps.collect(), positions)
 }
 
@@ -56,9 +57,10 @@ fn step(reader: &mut Reader, section: Section, entry: &Entry, positions: &Positi
         reader.keys(node, keys);
     }
     let each = reader.tree(given(node, "each"), Context { required: true, ..Context::default() });
-    let item = item_name(reader, node);
-    let locals: &[&str] = if each.is_some() { &[item, "index"] } else { &[] };
-    let with_self = [locals, &["self"]].concat();
+    let item = Root::of(item_name(reader, node));
+    let element = [item.clone(), Root::Index];
+    let locals: &[Root] = if each.is_some() { &element } else { &[] };
+    let with_self = [locals, &[Root::Subject]].concat();
     let action = match section {
         Section::Vars => reader.tree(Some(&entry.value), Context::default()).map(StepKind::Var),
         Section::Lookups => Some(StepKind::Lookup(lookup(reader, node, locals))),
@@ -73,10 +75,10 @@ fn step(reader: &mut Reader, section: Section, entry: &Entry, positions: &Positi
         name: entry.key.clone(),
         id: format!("{}.{}", section.key(), entry.key),
         span: entry.key_span,
-        digest: hash_of((&entry.key, entry.value.to_value())),
+        digest: 0,
         when: reader.test(given(node, "when"), locals),
         each,
-        item: item.into(),
+        item,
         ready: reader.test(given(node, "ready"), &with_self),
         after: reader
             .list(given(node, "after"))
@@ -99,7 +101,7 @@ fn item_name<'n>(reader: &mut Reader, step: &'n Node) -> &'n str {
     let name = reader.literal(Some(node)).unwrap_or("item");
     if given(step, "each").is_none() {
         reader.error(node.span, "`as` needs `each`", "add `each`, or remove `as`");
-    } else if !is_identifier(name) || RESERVED_NAMES.contains(&name) {
+    } else if !is_identifier(name) || Root::of(name).is_reserved() {
         reader.error(
             node.span,
             format!("`{name}` cannot name an element"),
@@ -109,7 +111,7 @@ fn item_name<'n>(reader: &mut Reader, step: &'n Node) -> &'n str {
     name
 }
 
-fn after(reader: &mut Reader, node: &Node, positions: &Positions) -> Option<usize> {
+fn after(reader: &mut Reader, node: &Node, positions: &Positions) -> Option<StepId> {
     let id = reader.literal(Some(node))?;
     let ids = || {
         positions.iter().flat_map(|(section, steps)| {
@@ -118,7 +120,7 @@ fn after(reader: &mut Reader, node: &Node, positions: &Positions) -> Option<usiz
     };
     let found = id
         .split_once('.')
-        .and_then(|(root, name)| positions.get(&Section::of_root(root)?)?.get(name).copied());
+        .and_then(|(root, name)| positions.get(&Section::of_root(&Root::of(root))?)?.get(name).copied());
     if found.is_none() {
         let known: Vec<String> = ids().map(|(id, _)| id).collect();
         match known.iter().find(|known| known.ends_with(&format!(".{id}"))) {
@@ -136,7 +138,7 @@ fn place(
     step: &Node,
     manifest: &Node,
     namespace: Option<&Node>,
-    locals: &[&str],
+    locals: &[Root],
 ) -> Place {
     let listed = given(step, "namespaces").map(|node| {
         let names = reader.list(Some(node)).iter().filter_map(|node| reader.constant_text(Some(node)));
@@ -153,7 +155,7 @@ fn place(
     }
 }
 
-pub fn lookup(reader: &mut Reader, node: &Node, locals: &[&str]) -> Lookup {
+pub fn lookup(reader: &mut Reader, node: &Node, locals: &[Root]) -> Lookup {
     let required = Context { locals, required: true, strings: true, ..Context::default() };
     let name = reader.tree(given(node, "name"), required);
     let selector = reader.tree(given(node, "selector"), required);
@@ -176,7 +178,7 @@ pub fn lookup(reader: &mut Reader, node: &Node, locals: &[&str]) -> Lookup {
     }
 }
 
-fn check(reader: &mut Reader, node: &Node, locals: &[&str]) -> Option<Check> {
+fn check(reader: &mut Reader, node: &Node, locals: &[Root]) -> Option<Check> {
     let text = Context { locals, strings: true, ..Context::default() };
     Some(Check {
         reason: reader.tree(given(node, "reason"), text),
@@ -185,7 +187,7 @@ fn check(reader: &mut Reader, node: &Node, locals: &[&str]) -> Option<Check> {
     })
 }
 
-fn call(reader: &mut Reader, entry: &Entry, locals: &[&str], with_self: &[&str]) -> Option<Call> {
+fn call(reader: &mut Reader, entry: &Entry, locals: &[Root], with_self: &[Root]) -> Option<Call> {
     let node = &entry.value;
     let used: Vec<_> =
         CONNECTORS.iter().filter_map(|&(name, keys)| Some((name, keys, given(node, name)?))).collect();
@@ -214,7 +216,7 @@ fn call(reader: &mut Reader, entry: &Entry, locals: &[&str], with_self: &[&str])
     })
 }
 
-fn child(reader: &mut Reader, node: &Node, locals: &[&str], with_self: &[&str]) -> Option<Child> {
+fn child(reader: &mut Reader, node: &Node, locals: &[Root], with_self: &[Root]) -> Option<Child> {
     let manifest = given(node, "template")?;
     let template =
         reader.tree(Some(manifest), Context { locals, once: true, manifest: true, ..Context::default() })?;
@@ -237,11 +239,8 @@ fn child(reader: &mut Reader, node: &Node, locals: &[&str], with_self: &[&str]) 
     // What `owns` finds must be known with no element at hand, or an empty list could delete nothing.
     let owns = reader.tree(given(node, "owns"), Context { locals: &[], ..required });
     if owns.is_some() {
-        for path in place
-            .namespace
-            .iter()
-            .flat_map(|tree| tree.reads())
-            .filter(|path| locals.contains(&path.root.as_str()))
+        for path in
+            place.namespace.iter().flat_map(|tree| tree.reads()).filter(|path| locals.contains(&path.root))
         {
             reader.error(
                 path.span,

@@ -6,21 +6,21 @@ use std::sync::Arc;
 
 use super::model::{Fields, Schema};
 use super::{Catalog, in_spec};
-use crate::expr::{Outline, Path, Segment, Tree};
+use crate::expr::{Outline, Path, Returns, Root, Segment, Tree};
 use crate::object::Kind;
-use crate::rule::{Case, Rule, Section, Step, StepKind};
+use crate::rule::{Case, Rule, Section, Step, StepId, StepKind};
 use crate::yaml::{Data, Entry, Node};
 
 pub struct Types<'a> {
     pub rule: &'a Rule,
     catalog: &'a Catalog,
     /// The value of each step, by position.
-    steps: RefCell<HashMap<usize, Schema>>,
+    steps: RefCell<HashMap<StepId, Schema>>,
 }
 
 /// The names that only some places have.
 #[derive(Default)]
-pub struct Locals<'a>(Vec<(&'a str, Schema)>);
+pub struct Locals(Vec<(Root, Schema)>);
 
 /// A path that leaves its schema.
 pub struct Miss {
@@ -39,36 +39,42 @@ impl<'a> Types<'a> {
         self.catalog.schema(kind).unwrap_or(Schema::Any)
     }
 
-    pub fn in_step(&self, step: &'a Step) -> Locals<'a> {
-        let mut locals = vec![("self", self.element(step))];
+    pub fn in_step(&self, step: &Step) -> Locals {
+        let mut locals = vec![(Root::Subject, self.element(step))];
         if step.each.is_some() {
-            locals.extend([(step.item.as_str(), self.item(step)), ("index", Schema::Integer)]);
+            locals.extend([(step.item.clone(), self.item(step)), (Root::Index, Schema::Integer)]);
         }
         Locals(locals)
     }
 
-    pub fn in_status(&self) -> Locals<'a> {
+    pub fn in_status(&self) -> Locals {
         let error = ["step", "source", "verb", "reason", "message"].map(|name| (name, Schema::Text));
         let waiting = Schema::list(Schema::Text);
-        Locals(vec![("ready", Schema::Boolean), ("waiting", waiting), ("error", Schema::object(error))])
+        Locals(vec![
+            (Root::Ready, Schema::Boolean),
+            (Root::Waiting, waiting),
+            (Root::Error, Schema::object(error)),
+        ])
     }
 
-    pub fn in_case(&self, case: &Case) -> Locals<'a> {
+    pub fn in_case(&self, case: &Case) -> Locals {
         let mut locals = self.in_status();
         let from = case.from.as_ref().and_then(|from| from.reads().first());
-        locals.0.extend(from.and_then(|path| Some(("self", self.follow(path, &Locals::default()).ok()?))));
+        locals
+            .0
+            .extend(from.and_then(|path| Some((Root::Subject, self.follow(path, &Locals::default()).ok()?))));
         locals
     }
 
     pub fn follow(&self, path: &Path, locals: &Locals) -> Result<Schema, Miss> {
         let local = locals.0.iter().find(|(name, _)| *name == path.root);
-        let (mut schema, skipped) = match (local, path.root.as_str(), self.rule.step_of(path)) {
+        let (mut schema, skipped) = match (local, &path.root, self.rule.step_of(path)) {
             (Some((_, schema)), ..) => (schema.clone(), 0),
-            (_, "wrote", _) => (Schema::Text, 1),
+            (_, Root::Wrote, _) => (Schema::Text, 1),
             (_, _, Some(at)) => (self.step(at), 1),
-            (_, "parent", _) => (self.kind(&self.rule.parent.kind), 0),
-            (_, "params", _) => (self.params(), 0),
-            (_, "deleting", _) => (Schema::Boolean, 0),
+            (_, Root::Parent, _) => (self.kind(&self.rule.parent.kind), 0),
+            (_, Root::Params, _) => (self.params(), 0),
+            (_, Root::Deleting, _) => (Schema::Boolean, 0),
             _ => (Schema::Any, 0),
         };
         for (depth, segment) in path.segments.iter().enumerate().skip(skipped) {
@@ -92,7 +98,7 @@ impl<'a> Types<'a> {
         Schema::Object(Fields::Listed { fields: Arc::new(fields), open: true })
     }
 
-    fn step(&self, at: usize) -> Schema {
+    fn step(&self, at: StepId) -> Schema {
         if let Some(known) = self.steps.borrow().get(&at) {
             return known.clone();
         }
@@ -107,7 +113,7 @@ impl<'a> Types<'a> {
         schema
     }
 
-    /// The value of one run of a step.
+    /// Returns the value of one run of a step.
     fn element(&self, step: &Step) -> Schema {
         match &step.action {
             StepKind::Var(tree) if step.section == Section::Vars => in_spec(self.rule, &["vars", &step.name])
@@ -131,7 +137,7 @@ impl<'a> Types<'a> {
         }
     }
 
-    /// The type of what a part of `tree` gives.
+    /// Returns the type of what a part of `tree` gives.
     pub fn value(&self, node: &Node, tree: &Tree, locals: &Locals) -> Schema {
         match &node.data {
             Data::Text(text) if text.contains("{{") => self.yielded(node, tree, locals),
@@ -159,7 +165,7 @@ impl<'a> Types<'a> {
         Schema::object(own.map(|entry| (entry.key.as_str(), self.value(&entry.value, tree, locals))))
     }
 
-    /// The type of one template or query.
+    /// Returns the type of one template or query.
     pub fn yielded(&self, node: &Node, tree: &Tree, locals: &Locals) -> Schema {
         tree.outline(node.span).map_or(Schema::Any, |outline| self.outlined(outline, locals))
     }
@@ -178,39 +184,37 @@ impl<'a> Types<'a> {
                 }
                 _ => follow(path),
             },
-            Outline::Call(helper, arguments) => self.result(helper, arguments, locals),
+            Outline::Call(returns, arguments) => self.result(*returns, arguments, locals),
         }
     }
 
-    fn result(&self, helper: &str, arguments: &[Outline], locals: &Locals) -> Schema {
+    fn result(&self, returns: Returns, arguments: &[Outline], locals: &Locals) -> Schema {
         let subject = || arguments.first().map(|subject| self.outlined(subject, locals));
         let one_of = |choices: &[Outline]| {
             let choices = choices.iter().map(|choice| self.outlined(choice, locals));
             choices.reduce(|one, other| one.either(&other)).unwrap_or(Schema::Any)
         };
-        match (helper, arguments) {
-            ("default", [_, fallback]) if is_empty(fallback) => match (subject(), one_of(arguments)) {
-                (Some(subject), Schema::List(_) | Schema::Map(_)) => subject,
-                _ => Schema::Any,
-            },
-            ("default" | "coalesce", choices) | ("ternary", [_, choices @ ..]) => one_of(choices),
-            ("required" | "sort" | "reverse" | "unique" | "where", _) => subject().unwrap_or(Schema::Any),
-            ("first" | "last", _) => element_of(subject()),
-            ("len" | "int" | "adler32", _) => Schema::Integer,
-            ("split" | "keys", _) => Schema::list(Schema::Text),
-            ("list" | "range" | "values" | "pluck" | "flatten" | "compact", _) => Schema::list(Schema::Any),
-            ("dict" | "pick" | "omit" | "merge" | "groupBy" | "indexBy", _) => Schema::any_map(),
-            _ if TESTING_HELPERS.split(' ').any(|name| name == helper) => Schema::Boolean,
-            _ if TEXT_HELPERS.split(' ').any(|name| name == helper) => Schema::Text,
-            _ => Schema::Any,
+        match returns {
+            Returns::SubjectOrFallback if matches!(arguments, [_, fallback] if is_empty(fallback)) => {
+                match (subject(), one_of(arguments)) {
+                    (Some(subject), Schema::List(_) | Schema::Map(_)) => subject,
+                    _ => Schema::Any,
+                }
+            }
+            Returns::SubjectOrFallback | Returns::AnyArgument => one_of(arguments),
+            Returns::Branch => one_of(arguments.get(1..).unwrap_or_default()),
+            Returns::Subject => subject().unwrap_or(Schema::Any),
+            Returns::Element => element_of(subject()),
+            Returns::Text => Schema::Text,
+            Returns::Boolean => Schema::Boolean,
+            Returns::Integer => Schema::Integer,
+            Returns::List => Schema::list(Schema::Any),
+            Returns::TextList => Schema::list(Schema::Text),
+            Returns::Map => Schema::any_map(),
+            Returns::Any => Schema::Any,
         }
     }
 }
-
-const TESTING_HELPERS: &str =
-    "and or not eq ne lt le gt ge isDuration isYaml startsWith endsWith contains matches hasKey";
-const TEXT_HELPERS: &str = "string upper lower trim trimPrefix trimSuffix replace join truncate quote indent \
-    regexFind regexReplace b64enc b64dec urlEncode toJson toYaml sha256 shorten random typeOf addDuration";
 
 fn call(item: Option<Schema>) -> Schema {
     let error = Schema::object([("code", Schema::Text), ("message", Schema::Text)]);
@@ -225,7 +229,7 @@ fn element_of(list: Option<Schema>) -> Schema {
 
 fn is_empty(outline: &Outline) -> bool {
     match outline {
-        Outline::Call("dict" | "list", arguments) => arguments.is_empty(),
+        Outline::Call(Returns::Map | Returns::List, arguments) => arguments.is_empty(),
         Outline::Literal(value) => *value == serde_json::json!([]) || *value == serde_json::json!({}),
         _ => false,
     }

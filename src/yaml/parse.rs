@@ -181,7 +181,7 @@ impl<'a> Reader<'a> {
     fn syntax_error(&self, error: &granit::ScanError) -> Diagnostic {
         let start = self.text.floor_char_boundary(error.marker().byte_offset().unwrap_or_default());
         // The scanner reads ahead through brackets, and so meets its own limit before we meet ours.
-        if error.to_string().contains("recursion limit") {
+        if matches!(error.kind(), granit::ErrorKind::RecursionLimitExceeded) {
             return too_deep(Span { start, end: start });
         }
         let line_start = self.text[..start].rfind('\n').map_or(0, |at| at + 1);

@@ -36,9 +36,9 @@ pub struct World {
     pub presume: Presume,
     pub explain: bool,
     seed: [u8; 32],
-    /// By rule and parent UID.
-    memories: HashMap<(String, String), (PassCache, Results)>,
-    /// By the rule's version.
+    /// The key is the rule's name and the parent's UID.
+    parent_states: HashMap<(String, String), (PassCache, Results)>,
+    /// The key is the rule's version.
     allowances: HashMap<String, Allowance>,
 }
 
@@ -55,7 +55,7 @@ impl World {
             presume: Presume::Nothing,
             explain: false,
             seed,
-            memories: HashMap::new(),
+            parent_states: HashMap::new(),
             allowances: HashMap::new(),
         }
     }
@@ -89,17 +89,17 @@ impl World {
         Err(format!("the rules still write after {MAX_ROUNDS} passes{}", last.unwrap_or_default()))
     }
 
-    /// As a restart would.
+    /// Forgets what earlier passes learnt, as a restart would.
     #[cfg(feature = "internals")]
     pub fn forget(&mut self) {
-        self.memories.clear();
+        self.parent_states.clear();
     }
 
     pub fn pass(&mut self, rule: &Rule, parent: Arc<Object>, outside: &dyn Outside) -> Report {
         let next = digest(&SHA256, &self.seed);
         self.seed.iter_mut().zip(next.as_ref()).for_each(|(byte, next)| *byte = *next);
         let (pass_cache, results) =
-            self.memories.entry((rule.name.clone(), parent.uid().into())).or_default();
+            self.parent_states.entry((rule.name.clone(), parent.uid().into())).or_default();
         let facts = Facts {
             pass_cache: std::mem::take(pass_cache),
             presume: self.presume,
@@ -160,7 +160,7 @@ impl Backend for Fixtures<'_> {
     }
 
     async fn call(&self, call: &Call) -> Reply {
-        let Some(step) = self.rule.steps.get(call.id.0) else { return Reply::Withheld };
+        let Some(step) = self.rule.steps.get(call.id.step) else { return Reply::Withheld };
         let (now, key) = (self.server.lock().now, (step.id.clone(), call.arguments.clone()));
         let mut results = self.results.lock();
         if let Some((reply, _)) = results.get(&key).filter(|(_, until)| now < *until) {

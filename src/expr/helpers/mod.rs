@@ -11,6 +11,8 @@ mod text;
 use regex::Regex;
 use serde_json::Value;
 
+use super::Returns;
+
 pub(super) use arguments::Arguments;
 pub use encoding::sha256_hex;
 #[cfg(test)]
@@ -26,6 +28,7 @@ pub(super) struct Helper {
     pub name: &'static str,
     /// The fewest and the most arguments.
     pub arity: (usize, usize),
+    pub returns: Returns,
     pub usage: &'static str,
     pub doc: &'static str,
     pub body: Body,
@@ -56,13 +59,19 @@ pub(super) enum Body {
     Random,
 }
 
-/// A table row. The name is the first word of the usage.
-const fn helper(usage: &'static str, arity: (usize, usize), doc: &'static str, body: Body) -> Helper {
+/// Makes a row of a table. The name is the first word of the usage.
+const fn helper(
+    usage: &'static str,
+    arity: (usize, usize),
+    returns: Returns,
+    doc: &'static str,
+    body: Body,
+) -> Helper {
     let mut length = 0;
     while length < usage.len() && usage.as_bytes()[length] != b' ' {
         length += 1;
     }
-    Helper { name: usage.split_at(length).0, arity, usage, doc, body }
+    Helper { name: usage.split_at(length).0, arity, returns, usage, doc, body }
 }
 
 pub(super) fn all() -> impl Iterator<Item = &'static Helper> {
@@ -76,7 +85,7 @@ pub(super) fn find(name: &str) -> Option<&'static Helper> {
 }
 
 impl Helper {
-    /// Whether the helper exists to cope with this argument being missing.
+    /// Tells whether the helper exists to cope with this argument being missing.
     pub fn guards(&self, position: usize, count: usize) -> bool {
         match self.body {
             Body::Fallback(_) => position + 1 < count,
@@ -86,7 +95,7 @@ impl Helper {
         }
     }
 
-    /// What the helper takes, if that is not `count` arguments.
+    /// Returns what the helper takes, if that is not `count` arguments.
     pub fn wrong_count(&self, count: usize) -> Option<String> {
         let (fewest, most) = self.arity;
         let noun = if fewest == 1 { "argument" } else { "arguments" };

@@ -3,12 +3,12 @@
 use serde_json::Value;
 
 use super::{Field, Fields, Part, Yields};
-use crate::expr::compiler::{Binding, BindingKind, Compiler, Located, ROOTS};
+use crate::expr::compiler::{Binding, BindingKind, Compiler, Located};
 use crate::expr::handlebars::Template;
 use crate::expr::jsonpath::{Condition, Selection};
 use crate::expr::run::Slot;
 use crate::expr::value::weight;
-use crate::expr::{Outline, Path, Segment};
+use crate::expr::{Outline, Path, Root, Segment};
 use crate::yaml::{Data, Entry, Node, suggest};
 
 /// The directives that say when, and how often, a map yields.
@@ -87,7 +87,7 @@ fn find<'a>(entries: &'a [Entry], key: &str) -> Option<&'a Entry> {
     entries.iter().find(|entry| entry.key == key)
 }
 
-/// A map with its `$each`, which is outermost so that `$if` is tested for each element.
+/// Compiles a map with its `$each`, which is outermost so that `$if` is tested for each element.
 fn repeated(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
     for (key, needs) in [("$else", &["$if"][..]), ("$as", &["$each"]), ("$value", &["$if", "$each"])] {
         if let Some(entry) =
@@ -141,8 +141,10 @@ fn element_name<'a>(compiler: &mut Compiler, node: &'a Node) -> Option<&'a str> 
             "use letters, digits and `_`, as in `$as: port`",
         );
     }
-    if ROOTS.contains(&name)
-        || ["now", "this", "index", "true", "false", "null", "else", "as"].contains(&name)
+    let root = Root::of(name);
+    if root.is_global()
+        || matches!(root, Root::Now | Root::Index)
+        || ["this", "true", "false", "null", "else", "as"].contains(&name)
     {
         return compiler.refuse(node.span, format!("`{name}` is already a name"), "choose another");
     }
@@ -161,7 +163,7 @@ fn conditional(compiler: &mut Compiler, test: Option<Condition>, entries: &[Entr
     Part::If { test: test.into(), then: then.into(), otherwise }
 }
 
-/// What a map stands for, once its `$each` and `$if` are set aside.
+/// Compiles what a map stands for, once its `$each` and `$if` are set aside.
 fn yielded(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
     let entries: Vec<&Entry> =
         entries.iter().filter(|entry| !CONTROLS.contains(&entry.key.as_str())).collect();

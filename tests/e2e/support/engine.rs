@@ -243,7 +243,12 @@ impl Drop for Engine<'_> {
                     tail.join("\n")
                 );
             }
-        } else if self.settings.is_least_privileged {
+            return;
+        }
+        // The engine survives a panic, such as that of a debug build over a wrong hit in the render cache.
+        let log = self.log_text();
+        assert!(!log.contains("panicked"), "{log}");
+        if self.settings.is_least_privileged {
             self.assert_no_refusal_logged();
         }
     }

@@ -190,7 +190,7 @@ impl World {
             .iter()
             .map(|rule| files::load_bytes(&rule.source.name, rule.source.text.as_bytes(), &[]));
         // A file that is read anew gives a new allocation, even for a version that it has held before.
-        let loaded = Arc::new(rules.last().unwrap_or_else(|| (*entry.loaded).clone()));
+        let loaded = Arc::new(rules.next_back().unwrap_or_else(|| (*entry.loaded).clone()));
         self.files.insert(NAMES[at], Entry { loaded, ..entry.clone() });
     }
 

@@ -1,3 +1,5 @@
+mod marks;
+
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -23,7 +25,7 @@ spec:
     inner: "{{parent.spec.deep.text}} var-1"
     outer: "{{vars.inner}}"
     isLate: {$if: $.now > $.parent.spec.due, $value: late, $else: early}
-    witness: seen
+    probe: seen
     spec: "{{parent.spec}}"
     whole: "{{parent}}"
   lookups:
@@ -39,7 +41,7 @@ spec:
       template:
         apiVersion: v1
         kind: ConfigMap
-        metadata: {name: child, labels: {witness: "{{vars.witness}}"}}
+        metadata: {name: child, labels: {probe: "{{vars.probe}}"}}
         data: {a: VALUE}
 "#;
 
@@ -105,10 +107,10 @@ impl Case {
         report
     }
 
-    /// Only the child's template reads the witness.
+    /// Only the child's template reads the var `probe`.
     fn renders_after(&mut self, change: &Change) -> bool {
         let (report, rule) = (self.pass_after(change), self.rule());
-        report.verdict.steps.iter().any(|outcome| rule.steps[outcome.step].name == "witness")
+        report.verdict.steps.iter().any(|outcome| rule.steps[outcome.step].name == "probe")
     }
 
     fn child(&self, name: &str) -> String {
@@ -166,6 +168,36 @@ fn a_change_to_anything_that_a_child_reads_reaches_it() {
         assert!(!report.changes.is_empty(), "{value}, {change:?}");
         assert!(case.child("child").contains("fresh"), "{value}, {change:?}: {}", case.child("child"));
     }
+}
+
+/// The edit keeps the step's digest, as a forgotten input would.
+#[test]
+#[cfg(debug_assertions)]
+#[should_panic(expected = "the render cache is wrong about element 0 of children.child")]
+fn a_debug_build_notices_a_wrong_hit() {
+    let mut case = Case::settled(RULE, "x");
+    let before = case.rule();
+    case.text = case.text.replace("    child:\n", "    child:\n      protect: true\n");
+    let mut rule = Arc::into_inner(case.rule()).unwrap();
+    rule.steps.iter_mut().zip(&before.steps).for_each(|(step, before)| step.digest = before.digest);
+    let parent = case.world.server.get(&key("a.b/v1", "A", "parent")).unwrap().clone();
+    case.world.pass(&rule, parent, &Script::default());
+}
+
+#[test]
+fn a_once_that_takes_up_a_default_of_the_server_leaves_no_write_for_a_restart() {
+    let mut case = Case::settled(RULE, "x");
+    let schema = json!({"properties": {"spec": {"properties": {"size": {"default": 3}}}}});
+    case.world.server.define(&json!({"kind": "CustomResourceDefinition", "spec": {
+        "group": "a.b", "names": {"kind": "B"}, "versions": [{"name": "v1", "schema": {"openAPIV3Schema": schema}}],
+    }}));
+    case.text += "    defaulted:\n      template: {apiVersion: a.b/v1, kind: B, metadata: {name: b}, \
+        spec: {a: 1, size: {$once: '{{parent.spec.absent}}'}}}\n";
+    let rule = case.rule();
+    case.world.settle(&[rule], &Script::default()).unwrap();
+    case.world = World::new(case.world.server.clone(), [0; 32]);
+    let changes = case.pass_after(&Change::Time).changes;
+    assert!(changes.is_empty(), "{changes:?}");
 }
 
 #[test]
