@@ -184,7 +184,7 @@ impl World {
             self.files.remove(NAMES[at]);
             return;
         };
-        let rules = entry
+        let mut rules = entry
             .loaded
             .rules
             .iter()
