@@ -40,7 +40,8 @@ impl SdkClient {
         let (head, body) = message.try_into_http1x().map_err(|_| unusable())?.into_parts();
         let mut request = Request::new(head.method, parse_url("endpoint", &head.uri.to_string())?);
         request.headers = head.headers;
-        request.body = body.bytes().ok_or_else(unusable)?.to_vec().into();
+        request.headers.remove(http::header::CONTENT_LENGTH);
+        request.body = with_trimmed_token(body.bytes().ok_or_else(unusable)?).into();
         let reply = request.clone().send(&self.network).await?;
 
         let garbled = || CallError::new("InvalidReply", "the reply holds no credentials");
@@ -55,6 +56,15 @@ impl SdkClient {
         (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
         response.try_into().map_err(|_| garbled())
     }
+}
+
+/// aws-config sends a token file as it is, and one that `echo` or an editor wrote ends in a newline.
+fn with_trimmed_token(form: &[u8]) -> String {
+    let mut trimmed = form_urlencoded::Serializer::new(String::new());
+    for (name, value) in form_urlencoded::parse(form) {
+        trimmed.append_pair(&name, if name == "WebIdentityToken" { value.trim() } else { &value });
+    }
+    trimmed.finish()
 }
 
 impl HttpConnector for SdkClient {

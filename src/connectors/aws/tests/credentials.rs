@@ -84,7 +84,7 @@ async fn a_web_identity_is_exchanged_once_and_can_assume_a_role() {
     ));
     assert!(client.call(instances()).await.unwrap_err().message.contains("InvalidIdentityToken"));
 
-    write(&folder, "token", WEB_IDENTITY_TOKEN);
+    write(&folder, "token", &format!("{WEB_IDENTITY_TOKEN}\r\n"));
     client.call(instances()).await.unwrap();
     client.call(as_role(instances())).await.unwrap();
     assert_eq!(roles(&aws), ["", "", POD_ROLE, POD_ROLE, ROLE]);
