@@ -18,11 +18,19 @@ groups:
           summary: No replica of {{ $labels.job }} holds the Lease, so nothing is reconciled.
 
       - alert: KruleRuleNotRunning
-        expr: max by (namespace, job, rule) (krule_rule_running) == 0
+        # A standby that sees well must not hide a leader that is blind.
+        expr: min by (namespace, job, rule) (krule_rule_running) == 0
         for: 10m
         labels: {severity: critical}
         annotations:
           summary: The rule {{ $labels.rule }} does not run.
+
+      - alert: KruleWatchFailing
+        expr: max by (namespace, job, rule, kind, reason) (krule_rule_state{state=~"waiting|degraded"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The rule {{ $labels.rule }} cannot follow the kind {{ $labels.kind }}. The reason is {{ $labels.reason }}.
 
       - alert: KruleRuleNotCurrent
         expr: min by (namespace, job, rule) (krule_rule_current) == 0
@@ -39,8 +47,7 @@ groups:
           summary: The step {{ $labels.step }} of the rule {{ $labels.rule }} keeps failing to {{ $labels.verb }}.
 
       - alert: KruleBacklog
-        # Only the leader empties its queue.
-        expr: min_over_time(krule_queue_depth[15m]) > 100 and on (job, instance) min_over_time(krule_leader[15m]) == 1
+        expr: min_over_time(krule_queue_depth[15m]) > 100
         for: 15m
         labels: {severity: warning}
         annotations:
