@@ -88,7 +88,7 @@ fn a_verdict_that_waits_holds_up_nothing_and_a_new_child_is_no_failure() {
     let other = RULE.replace("name: widget", "name: other").replace("name: '{{", "name: 'other-{{");
     let engine = t.engine().rule("widget", RULE).rule("other", &other).start();
     let list = engine.proxy.on("GET", "/secrets?").hold();
-    // The server gives the UID, so no rehearsal sees one.
+    // The server gives the UID, so no preflight sees one.
     let status = rule_with("status: {fields: {key: 'uid {{children.key.metadata.uid}}'}}");
     let key = "    key: {template: {apiVersion: v1, kind: Secret, metadata: {name: key}}}\n";
     engine.write_rule("widget", status + key);

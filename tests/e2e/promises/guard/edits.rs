@@ -1,4 +1,4 @@
-//! The rule or a param changes, by a way that the trial sees or by one that it does not.
+//! The rule or a param changes, by a way that the preflight sees or by one that it does not.
 
 use super::*;
 

@@ -71,7 +71,7 @@ fn held(t: &Test, kind: &str) -> usize {
     t.list_in("$NS", kind, "krule.dev/held=demo").len()
 }
 
-/// Puts a version to work that no trial has seen.
+/// Puts a version to work that no preflight has seen.
 fn edit_while_down(engine: &mut Engine, spec: &str) {
     engine.kill();
     engine.write_rule("demo", rule("demo", spec));

@@ -93,7 +93,7 @@ fn another_kind_of_parent_is_refused_and_takes_no_child_of_the_old_kind() {
     assert_contains(engine.rule("old")["error"].as_str().unwrap(), "parents of the kind Widget");
     drop(engine);
 
-    // No trial stands before a process that has no state.
+    // No preflight stands before a process that has no state.
     let engine = t.engine().rule("demo", other).namespace("$NS-far").start();
     t.wait_condition("Gadget", "a", "{type: Ready, reason: NotOwned}");
     t.delete("Gadget", "a");
