@@ -132,7 +132,11 @@ impl<'a> Pass<'a> {
         let is_retired = || self.rule.retired.iter().any(|retired| object.step() == Some(&retired.step));
         // Format 1 does not tell what `onDelete` a dropped step had.
         let is_in_doubt = || child.is_none() && !is_retired() && Provenance::of(object).is_none();
-        is_to_stay(child, object) || is_data_kind(&object.kind()) && is_in_doubt()
+        // A child with no provenance cannot record that it was orphaned, so only its lack of an owner tells.
+        let is_unlinked = || {
+            Provenance::of(object).is_none() && self.is_collectable(&object.key()) && !object.has_controller()
+        };
+        is_to_stay(child, object) || is_unlinked() || is_data_kind(&object.kind()) && is_in_doubt()
     }
 
     /// Reads the parent's sentinels, one for each name that the rule has had. `is_known` means that a child says
