@@ -9,7 +9,7 @@ mod messages;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tokio::time::Instant;
@@ -36,6 +36,8 @@ pub struct State {
     last_attempt: Attempt,
     has_run: bool,
     is_unsaved: bool,
+    /// The rules that have been removed since the saved versions were read.
+    removed: BTreeSet<String>,
     /// What the present step has asked for so far.
     commands: Vec<Command>,
 }
@@ -130,6 +132,7 @@ impl State {
             last_attempt,
             has_run,
             is_unsaved,
+            removed: BTreeSet::new(),
             commands,
         };
         state.restore(saved);
@@ -210,6 +213,7 @@ impl State {
 
     /// Makes the saved versions the ones that the source is judged against.
     fn restore(&mut self, saved: &Listing) {
+        self.removed.clear();
         for rule in saved.rules() {
             let state = self.rules.entry(rule.name.clone()).or_default();
             if state.last_good().is_some_and(|known| known.version == rule.version) {
@@ -247,6 +251,7 @@ impl State {
 
     fn remove(&mut self, rule: Arc<Rule>) {
         self.rules.remove(&rule.name);
+        self.removed.insert(rule.name.clone());
         self.is_unsaved = true;
         self.commands.push(Command::Stop(rule.name.clone()));
         let heir = self.listed.values().find(|heir| heir.is_named(&rule.name)).map(|heir| heir.name.clone());
@@ -254,10 +259,11 @@ impl State {
     }
 
     fn archive(&self) -> Archive {
-        // A saved version that this process cannot use may be of use to the next.
+        // A saved version that this process cannot use may be of use to the next. That of a removed rule must go,
+        // even if a faulty file has its name again, or the next process would bring it back.
         Archive {
             rules: self.last_good().into_values().collect(),
-            spared: self.rules.keys().cloned().collect(),
+            spared: self.rules.keys().filter(|name| !self.removed.contains(*name)).cloned().collect(),
         }
     }
 }

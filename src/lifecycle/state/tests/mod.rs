@@ -162,6 +162,14 @@ fn a_renamed_rule_runs_until_its_successor_does() {
 }
 
 #[test]
+fn the_saved_version_of_a_renamed_rule_goes_even_if_a_broken_file_has_its_name() {
+    let mut script = Script::running(&[version("a", "one")]);
+    script.list(&[broken("a"), broken("c"), file("b", "a", "two", "formerNames: [a]")]);
+    assert_eq!(script.judge("b", Ok(())), "stop a, start two");
+    assert_eq!(Vec::from_iter(script.state.archive().spared), ["b", "c"]);
+}
+
+#[test]
 fn new_rules_take_turns_and_of_two_that_clash_the_first_by_name_wins() {
     let mut script = Script::new(&[]);
     assert_eq!(

@@ -91,7 +91,9 @@ impl Replica {
                 Command::Stop(name) => {
                     let has_file =
                         self.last_listed.0.iter().any(|entry| entry.origin.file_stem().unwrap() == &*name);
-                    assert!(!has_file, "{name} was stopped, although its file is there");
+                    let is_listed = self.last_listed.rules().any(|rule| rule.name == name);
+                    let has_successor = approved.as_ref().is_some_and(|case| case.rule.is_named(&name));
+                    assert!(!has_file || has_successor && !is_listed, "{name} was stopped for no reason");
                     self.running.remove(&name);
                     self.trusted.remove(&name);
                 }
