@@ -36,7 +36,7 @@ async fn write(
     is_deletion: bool,
 ) -> Result<(), ApiError> {
     let (began, epoch) = (Moment::now(), server.etcd().epoch);
-    let was_synced = informer.state() == WatchState::Synced && server.etcd().listed_in == epoch;
+    let was_synced = informer.state() == WatchState::Synced && server.has_noticed_cuts();
     server.travel(epoch).await?;
     let lists = server.etcd().lists;
     let reply = if is_deletion { server.etcd().delete(&name) } else { Some(server.etcd().put(&name, "a")) };
@@ -98,10 +98,10 @@ impl Run {
     }
 
     fn read(&mut self) {
-        let etcd = self.server.etcd();
-        if self.informer.state() != WatchState::Synced || etcd.listed_in != etcd.epoch {
+        if self.informer.state() != WatchState::Synced || !self.server.has_noticed_cuts() {
             return;
         }
+        let etcd = self.server.etcd();
         for name in self.told.take() {
             match self.informer.get(&name).filter(|object| object["metadata"]["labels"]["tier"] == "a") {
                 Some(object) => self.view.insert(name, object),
@@ -124,7 +124,7 @@ async fn run(seed: u64) {
     let informer = parents(&server);
     informer.subscribe("tier=a", &told);
     let looked_up = any_name();
-    tokio::spawn(look_up(server.clone(), looked_up.clone(), Arc::clone(&answer)));
+    tokio::spawn(look_up(server.for_another_client(), looked_up.clone(), Arc::clone(&answer)));
     let (mut run, mut writes) =
         (Run { server, informer, told, view: BTreeMap::new(), wider: None }, Default::default());
     for _ in 0..STEPS {

@@ -16,7 +16,11 @@ use crate::object::{ApiError, ErrorClass, Name};
 pub const WATCH_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Default)]
-pub struct Server(Arc<Mutex<Etcd>>);
+pub struct Server {
+    etcd: Arc<Mutex<Etcd>>,
+    /// The epoch in which this client last began a watch.
+    watched_in: Arc<Mutex<u64>>,
+}
 
 #[derive(Default)]
 pub struct Etcd {
@@ -27,8 +31,6 @@ pub struct Etcd {
     compacted: u64,
     /// It counts the times that every connection was cut.
     pub epoch: u64,
-    /// The epoch in which the last whole list was served.
-    pub listed_in: u64,
     pub lists: usize,
     pub list_fault: Option<ApiError>,
     pub watch_fault: Option<ApiError>,
@@ -101,7 +103,16 @@ impl Etcd {
 
 impl Server {
     pub fn etcd(&self) -> parking_lot::MutexGuard<'_, Etcd> {
-        self.0.lock()
+        self.etcd.lock()
+    }
+
+    pub fn for_another_client(&self) -> Self {
+        Self { etcd: self.etcd.clone(), watched_in: Arc::default() }
+    }
+
+    /// Until a client has noticed a cut, nothing can be asked of what it holds.
+    pub fn has_noticed_cuts(&self) -> bool {
+        *self.watched_in.lock() == self.etcd().epoch
     }
 
     /// Lets time pass, and fails if the connection has been cut since that epoch.
@@ -142,11 +153,8 @@ impl ListWatch for Server {
         mut each: impl FnMut(WatchEvent) + Send,
     ) -> Result<(), ApiError> {
         let (ends, mut seen) = (Instant::now() + WATCH_TIMEOUT, version.parse::<u64>().unwrap());
-        let epoch = {
-            let mut etcd = self.etcd();
-            etcd.listed_in = etcd.epoch;
-            etcd.epoch
-        };
+        let epoch = self.etcd().epoch;
+        *self.watched_in.lock() = epoch;
         self.travel(epoch).await?;
         self.etcd().watch_fault.clone().map_or(Ok(()), Err)?;
         if seen < self.etcd().compacted {
