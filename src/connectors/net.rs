@@ -38,6 +38,8 @@ pub struct Network {
     queues: Queues,
     egress: Arc<Egress>,
     clients: Arc<Clients>,
+    /// A request that names no CA of its own trusts these PEM certificates.
+    authorities: Option<Arc<str>>,
 }
 
 /// A call's turn at a destination, given up on drop.
@@ -59,7 +61,13 @@ impl Network {
     }
 
     pub fn with_egress(guard: Guard, egress: Egress) -> Self {
-        Self { guard, queues: Queues::default(), egress: Arc::new(egress), clients: Arc::default() }
+        Self {
+            guard,
+            queues: Queues::default(),
+            egress: Arc::new(egress),
+            clients: Arc::default(),
+            authorities: None,
+        }
     }
 
     /// Returns a network that may reach a credential agent, whose address only the operator can set.
@@ -68,11 +76,16 @@ impl Network {
         Self { guard: self.guard.for_credential_agent(), clients: Arc::default(), ..self.clone() }
     }
 
+    pub fn trusting(&self, authorities: Option<String>) -> Self {
+        Self { authorities: authorities.map(Into::into), ..self.clone() }
+    }
+
     /// Returns the client that may send `request`, and whether it goes through the egress proxy.
     pub fn client(&self, request: &Request<'_>) -> Result<(reqwest::Client, bool), CallError> {
         let proxy = self.egress.route(&self.guard, &request.url)?;
         let is_proxied = proxy.is_some();
-        Ok((self.clients.get(request, &self.guard, proxy)?, is_proxied))
+        let request = Request { ca: request.ca.or(self.authorities.as_deref()), ..request.clone() };
+        Ok((self.clients.get(&request, &self.guard, proxy)?, is_proxied))
     }
 
     #[cfg(test)]

@@ -16,7 +16,7 @@ use aws_credential_types::provider::error::CredentialsError;
 use aws_smithy_async::rt::sleep::TokioSleep;
 use aws_smithy_async::time::SystemTimeSource;
 
-use super::endpoint::Endpoint;
+use super::endpoint::{Endpoint, Variant};
 use super::keys::Keys;
 use super::query::PAUSES;
 use super::sdk_client::SdkClient;
@@ -32,6 +32,7 @@ const SESSION_SECONDS: u16 = 900;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Principal {
     pub source: Source,
+    pub variant: Variant,
     pub role: Option<Role>,
 }
 
@@ -57,10 +58,10 @@ pub fn describe(error: &(dyn Error + 'static)) -> String {
 impl Principal {
     pub async fn keys(&self, network: &Network, sessions: &Sessions) -> Result<Keys, CallError> {
         // The providers' futures are large, so they are boxed and made only when a session is needed.
-        let own = Self { source: self.source.clone(), role: None };
+        let own = Self { source: self.source.clone(), variant: self.variant, role: None };
         let keys = match &self.source {
             Source::Keys(keys) => keys.clone(),
-            source => sessions.get_or_fetch(own, || Box::pin(open(source, network))).await?,
+            source => sessions.get_or_fetch(own, || Box::pin(open(source, self.variant, network))).await?,
         };
         match &self.role {
             Some(role) => {
@@ -71,10 +72,12 @@ impl Principal {
     }
 }
 
-async fn open(source: &Source, network: &Network) -> Result<Session, CallError> {
+async fn open(source: &Source, variant: Variant, network: &Network) -> Result<Session, CallError> {
     let config = |client: &SdkClient, region: Option<&String>| {
         ProviderConfig::without_region()
             .with_region(region.cloned().map(Region::new))
+            .with_use_fips(variant.is_fips.then_some(true))
+            .with_use_dual_stack(variant.is_dual_stack.then_some(true))
             .with_http_client(client.clone())
             .with_retry_config(retries())
     };

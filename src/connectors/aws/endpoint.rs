@@ -20,6 +20,60 @@ const SERVICES: [(&str, &str, &str); 10] = [
     ("sts", "2011-06-15", "STS"),
 ];
 
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Variant {
+    pub is_fips: bool,
+    pub is_dual_stack: bool,
+}
+
+struct Partition {
+    /// The names of its regions start so.
+    prefix: &'static str,
+    /// The domain of its endpoints, and that of those which have IPv6 too.
+    domains: [&'static str; 2],
+    /// IAM, which has no regions, signs for this one.
+    home: &'static str,
+}
+
+const fn partition(prefix: &'static str, domains: [&'static str; 2], home: &'static str) -> Partition {
+    Partition { prefix, domains, home }
+}
+
+const COMMERCIAL: Partition = partition("", ["amazonaws.com", "api.aws"], "us-east-1");
+const GOVERNMENT: &str = "us-gov-";
+const PARTITIONS: [Partition; 7] = [
+    partition("cn-", ["amazonaws.com.cn", "api.amazonwebservices.com.cn"], "cn-north-1"),
+    partition("eu-isoe-", ["cloud.adc-e.uk", "api.cloud-aws.adc-e.uk"], "eu-isoe-west-1"),
+    partition("eusc-", ["amazonaws.eu", "api.amazonwebservices.eu"], "eusc-de-east-1"),
+    partition(GOVERNMENT, ["amazonaws.com", "api.aws"], "us-gov-west-1"),
+    partition("us-iso-", ["c2s.ic.gov", "api.aws.ic.gov"], "us-iso-east-1"),
+    partition("us-isob-", ["sc2s.sgov.gov", "api.aws.scloud"], "us-isob-east-1"),
+    partition("us-isof-", ["csp.hci.ic.gov", "api.aws.hci.ic.gov"], "us-isof-south-1"),
+];
+
+impl Partition {
+    fn host(&self, service: &str, region: &str, Variant { is_fips, is_dual_stack }: Variant) -> String {
+        let domain = self.domains[usize::from(is_dual_stack)];
+        // GovCloud's usual endpoints are the FIPS ones.
+        let is_usual =
+            self.prefix == GOVERNMENT && (!is_dual_stack || matches!(service, "iam" | "monitoring"));
+        let fips = if is_fips && !is_usual { "-fips" } else { "" };
+        let is_isolated = self.prefix.contains("-iso");
+        let place = match (service, self.prefix) {
+            ("iam", GOVERNMENT) => "us-gov",
+            ("iam", "us-iso-" | "us-isob-") if is_fips && !is_dual_stack => self.home,
+            ("iam", "") if is_dual_stack => "global",
+            ("iam", _) if is_dual_stack && !is_fips && !is_isolated => "global",
+            ("iam", prefix) if prefix.is_empty() || is_fips || is_dual_stack => {
+                return format!("iam{fips}.{domain}");
+            }
+            ("iam", _) => self.home,
+            _ => region,
+        };
+        format!("{service}{fips}.{place}.{domain}")
+    }
+}
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Endpoint {
     pub service: String,
@@ -32,6 +86,7 @@ impl Endpoint {
         service: &str,
         region: &str,
         url: Option<Url>,
+        variant: Variant,
         environment: &Environment,
     ) -> Result<Self, CallError> {
         // Both become part of a host name, and a region may come from a parent.
@@ -40,23 +95,21 @@ impl Endpoint {
                 return Err(CallError::invalid(format!("`{field}` may hold only a-z, 0-9 and dashes")));
             }
         }
-        let (host, region) = match (service, region) {
-            ("iam", _) if region.starts_with("cn-") => {
-                ("iam.cn-north-1.amazonaws.com.cn".into(), "cn-north-1")
-            }
-            ("iam", _) if region.starts_with("us-gov-") => {
-                ("iam.us-gov.amazonaws.com".into(), "us-gov-west-1")
-            }
-            ("iam", _) => ("iam.amazonaws.com".into(), "us-east-1"),
-            _ if region.starts_with("cn-") => (format!("{service}.{region}.amazonaws.com.cn"), region),
-            _ => (format!("{service}.{region}.amazonaws.com"), region),
-        };
+        let partition =
+            PARTITIONS.iter().find(|partition| region.starts_with(partition.prefix)).unwrap_or(&COMMERCIAL);
+        let host = partition.host(service, region, variant);
+        let region = if service == "iam" { partition.home } else { region };
         let url = match url {
             Some(url) => url,
             None => url_from(environment, service)
                 .unwrap_or_else(|| parse_url("service", &format!("https://{host}/")))?,
         };
         Ok(Self { service: service.to_owned(), region: region.to_owned(), url })
+    }
+
+    /// SES alone signs with another name than its host has.
+    pub fn signing_name(&self) -> &str {
+        if self.service == "email" { "ses" } else { &self.service }
     }
 
     pub fn default_version(&self) -> Option<&'static str> {

@@ -40,7 +40,7 @@ impl Keys {
         let parameters = SigningParams::builder()
             .identity(&identity)
             .region(&endpoint.region)
-            .name(&endpoint.service)
+            .name(endpoint.signing_name())
             .time(now)
             .settings(SigningSettings::default())
             .build()

@@ -3,10 +3,13 @@
 mod credentials;
 mod endpoint;
 mod environment;
+mod idempotency;
 mod keys;
+mod pages;
 mod query;
 mod sdk_client;
 mod sessions;
+mod settings;
 mod shared_files;
 mod source;
 mod xml;
@@ -15,7 +18,6 @@ mod xml;
 mod tests;
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 
 use serde_json::Value;
 
@@ -23,22 +25,19 @@ use super::arguments::Argument;
 use super::net::Network;
 use super::request::parse_url;
 use super::{CallError, Connector};
+use crate::object::hash_of;
 use credentials::{Principal, Role, no_credentials};
-use endpoint::Endpoint;
+use endpoint::{Endpoint, Variant};
 use environment::Environment;
 use keys::Keys;
 use query::Query;
 use sessions::Sessions;
+use settings::Settings;
 use shared_files::SharedFiles;
 use source::Source;
-use xml::Element;
 
 /// This limit covers all pages of one call. EC2 describes an instance in several kilobytes.
 const REPLY_LIMIT: usize = 16 << 20;
-
-/// A page token's name in a reply, and the parameter that sends it back.
-const PAGE_TOKENS: [(&str, &str); 4] =
-    [("NextToken", "NextToken"), ("nextToken", "NextToken"), ("NextMarker", "Marker"), ("Marker", "Marker")];
 
 /// After one of these errors, a cached session is worthless.
 const STALE_SESSION: [&str; 5] =
@@ -47,15 +46,24 @@ const STALE_SESSION: [&str; 5] =
 pub struct Aws {
     environment: Environment,
     sessions: Sessions,
+    unsettled: idempotency::Unsettled,
 }
 
 impl Aws {
     pub fn new() -> Self {
-        Self { environment: Environment::of_process(), sessions: Sessions::default() }
+        Self::with(Environment::of_process())
+    }
+
+    fn with(environment: Environment) -> Self {
+        Self { environment, sessions: Sessions::default(), unsettled: Default::default() }
     }
 
     /// Decides where the call goes and who makes it.
-    async fn address(&self, arguments: &Argument<'_>) -> Result<(Endpoint, Principal), CallError> {
+    async fn address(
+        &self,
+        arguments: &Argument<'_>,
+        variant: Variant,
+    ) -> Result<(Endpoint, Principal), CallError> {
         let environment = &self.environment;
         let given_keys = given_keys(&arguments.get("credentials"))?;
         let profile = arguments.get("profile").nonempty_text()?;
@@ -69,14 +77,14 @@ impl Aws {
         };
         let service = arguments.get("service").required_text()?;
         let url = given_url(&arguments.get("endpoint"), "endpoint")?;
-        let endpoint = Endpoint::new(&service, &region, url.clone(), environment)?;
+        let endpoint = Endpoint::new(&service, &region, url.clone(), variant, environment)?;
 
         // The source is not told `url`: the controller's own identity never goes to an endpoint that a rule chose.
         let source = match given_keys {
             Some(keys) => Source::Keys(keys),
             None => Source::find(environment, profile.as_deref(), &region).await?,
         };
-        let mut principal = Principal { source, role: None };
+        let mut principal = Principal { source, variant, role: None };
         let role = arguments.get("assumeRole");
         if role.value().is_some() {
             let url = given_url(&role.get("endpoint"), "assumeRole.endpoint")?.or(url);
@@ -87,7 +95,7 @@ impl Aws {
                 session_name: role.get("sessionName").nonempty_text()?.map(Cow::into_owned),
                 external_id: role.get("externalId").nonempty_text()?.map(Cow::into_owned),
                 seconds: seconds.map_err(|_| duration.invalid("is out of range"))?,
-                sts: Endpoint::new("sts", &region, url, environment)?,
+                sts: Endpoint::new("sts", &region, url, variant, environment)?,
             });
         }
         Ok((endpoint, principal))
@@ -97,7 +105,10 @@ impl Aws {
 impl Connector for Aws {
     async fn call(&self, network: &Network, arguments: &Value) -> Result<Value, CallError> {
         let arguments = Argument::root(arguments);
-        let (endpoint, principal) = self.address(&arguments).await?;
+        let settings =
+            Settings::read(&self.environment, arguments.get("profile").nonempty_text()?.as_deref()).await?;
+        let network = &network.trusting(settings.authorities);
+        let (endpoint, principal) = self.address(&arguments, settings.variant).await?;
         let version = arguments.get("version").nonempty_text()?;
         let mut query = Query::new(&endpoint, &arguments.get("action").required_text()?, version.as_deref())?;
         query.set_tree(&arguments.get("parameters"))?;
@@ -110,11 +121,15 @@ impl Connector for Aws {
         };
         let keys = principal.keys(network, &self.sessions).await;
         let keys = keys.inspect_err(forget_if_stale).map_err(as_missing_credentials)?;
+        let token = query.add_token(|| self.unsettled.token(hash_of(arguments.value())))?;
         let content = if all_pages {
-            read_all_pages(network, query, &keys).await
+            pages::read_all(network, &mut query, &keys).await
         } else {
             query.send(network, &keys, REPLY_LIMIT).await.map(|page| page.content)
         };
+        if let Some(token) = token.filter(|_| content.is_ok() || query.was_refused) {
+            token.settle();
+        }
         Ok(content.inspect_err(forget_if_stale)?.fields().into())
     }
 }
@@ -126,35 +141,6 @@ fn as_missing_credentials(error: CallError) -> CallError {
         return error;
     }
     no_credentials(format!("cannot obtain AWS credentials: {}: {error}", error.code))
-}
-
-/// Fails if any page does: a rule would take a partial list to mean that the rest is gone.
-async fn read_all_pages(network: &Network, mut query: Query<'_>, keys: &Keys) -> Result<Element, CallError> {
-    let mut merged = Element::default();
-    let mut seen = HashSet::new();
-    let mut allowance = REPLY_LIMIT;
-    loop {
-        let mut page = query.send(network, keys, allowance).await.map_err(|error| {
-            if error.code != "ReplyTooLarge" {
-                return error;
-            }
-            CallError::new(error.code, format!("the pages exceed {REPLY_LIMIT} bytes: add a filter"))
-        })?;
-        allowance = allowance.saturating_sub(page.size);
-        let next = take_page_token(&mut page.content);
-        merged.append_page(page.content);
-        let Some((parameter, token)) = next else { return Ok(merged) };
-        if !seen.insert(token.clone()) {
-            return Err(CallError::new("InvalidReply", "the service repeated a page token"));
-        }
-        query.set(parameter, &token);
-    }
-}
-
-fn take_page_token(page: &mut Element) -> Option<(&'static str, String)> {
-    let is_last = page.take("IsTruncated").is_some_and(|flag| flag.text == "false");
-    let tokens = PAGE_TOKENS.map(|(name, parameter)| Some((parameter, page.take(name)?.text)));
-    tokens.into_iter().flatten().find(|(_, token)| !is_last && !token.trim().is_empty())
 }
 
 fn given_keys(credentials: &Argument<'_>) -> Result<Option<Keys>, CallError> {
@@ -188,8 +174,8 @@ async fn default_region(environment: &Environment, profile: Option<&str>) -> Res
 /// Reads any bytes as two pages of a reply.
 #[cfg(feature = "internals")]
 pub fn fuzz(bytes: &[u8]) {
-    if let (Ok(mut first), Ok(second)) = (Element::parse(bytes), Element::parse(bytes)) {
-        first.append_page(second);
+    if let (Ok(mut first), Ok(second)) = (xml::Element::parse(bytes), xml::Element::parse(bytes)) {
+        pages::append(&mut first, second, "");
         first.fields();
     }
 }

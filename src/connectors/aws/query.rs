@@ -1,4 +1,4 @@
-//! The Query protocol: parameters as a form, one page of XML in return, and resending when throttled.
+//! The Query protocol: parameters as a form, one page of XML in return, and resending where that is safe.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -9,6 +9,7 @@ use ring::rand::{SystemRandom, generate};
 use serde_json::Value;
 
 use super::endpoint::Endpoint;
+use super::idempotency::{Token, is_read_only, token_parameter};
 use super::keys::Keys;
 use super::xml::Element;
 use crate::connectors::CallError;
@@ -23,8 +24,8 @@ const SMALL_REPLY_BYTES: usize = 64 << 10;
 pub const PAUSES: [Duration; 3] =
     [Duration::from_millis(200), Duration::from_millis(400), Duration::from_millis(800)];
 
-const TRANSIENT: [&str; 10] = [
-    "ConnectionFailed",
+/// A request that is answered so has had no effect.
+const THROTTLED: [&str; 9] = [
     "EC2ThrottledException",
     "IDPCommunicationError",
     "PriorRequestNotComplete",
@@ -44,6 +45,8 @@ pub struct Query<'a> {
     action: String,
     version: String,
     parameters: BTreeMap<String, String>,
+    /// The service has turned it down, and no earlier try can have taken effect.
+    pub was_refused: bool,
 }
 
 pub struct Page {
@@ -57,7 +60,13 @@ impl<'a> Query<'a> {
         let version = version.or(endpoint.default_version()).ok_or_else(|| {
             CallError::invalid(format!("`version` is needed for the service `{}`", endpoint.service))
         })?;
-        Ok(Self { endpoint, action: action.into(), version: version.into(), parameters: BTreeMap::new() })
+        Ok(Self {
+            endpoint,
+            action: action.into(),
+            version: version.into(),
+            parameters: BTreeMap::new(),
+            was_refused: false,
+        })
     }
 
     pub fn set(&mut self, name: &str, value: &str) {
@@ -94,20 +103,52 @@ impl<'a> Query<'a> {
         }
     }
 
-    pub async fn send(&self, network: &Network, keys: &Keys, limit: usize) -> Result<Page, CallError> {
-        let mut pauses = PAUSES.into_iter();
+    pub fn service(&self) -> &str {
+        &self.endpoint.service
+    }
+
+    /// Gives the action a token if it takes one, and the rule has not.
+    pub fn add_token<'t>(
+        &mut self,
+        token: impl FnOnce() -> Result<Token<'t>, CallError>,
+    ) -> Result<Option<Token<'t>>, CallError> {
+        let Some(parameter) = token_parameter(self.service(), &self.action).filter(|_| !self.has_token())
+        else {
+            return Ok(None);
+        };
+        token().map(|token| {
+            self.set(parameter, &token.text);
+            Some(token)
+        })
+    }
+
+    fn has_token(&self) -> bool {
+        let names = ["ClientToken", "ClientRequestToken"]
+            .into_iter()
+            .chain(token_parameter(self.service(), &self.action));
+        names.filter_map(|name| self.parameters.get(name)).any(|token| !token.is_empty())
+    }
+
+    pub async fn send(&mut self, network: &Network, keys: &Keys, limit: usize) -> Result<Page, CallError> {
+        let (mut pauses, may_repeat) = (PAUSES.into_iter(), is_read_only(&self.action) || self.has_token());
+        let mut may_have_acted = false;
         loop {
             let request = self.request(keys, limit)?;
             let (status, outcome) = match request.clone().send(network).await {
                 Ok(reply) => (Some(reply.status), self.read(reply).await),
                 Err(error) => (None, Err(error)),
             };
-            match (outcome, pauses.next()) {
-                (Ok(page), _) => return Ok(page),
-                (Err(error), Some(pause)) if is_transient(status, &error) => {
-                    tokio::time::sleep(jitter(pause)).await;
-                }
-                (Err(error), _) => return Err(redact(error, &request, Some(keys))),
+            let error = match outcome {
+                Ok(page) => return Ok(page),
+                Err(error) => error,
+            };
+            let is_throttled =
+                status == Some(StatusCode::TOO_MANY_REQUESTS) || THROTTLED.contains(&error.code.as_str());
+            may_have_acted |= !is_throttled && !status.is_some_and(|status| status.is_client_error());
+            self.was_refused = !may_have_acted && !is_throttled;
+            match pauses.next().filter(|_| is_throttled || may_repeat && is_transient(status, &error)) {
+                Some(pause) => tokio::time::sleep(jitter(pause)).await,
+                None => return Err(redact(error, &request, Some(keys))),
             }
         }
     }
@@ -170,8 +211,7 @@ pub fn service_error(root: &Element) -> Option<CallError> {
 }
 
 fn is_transient(status: Option<StatusCode>, error: &CallError) -> bool {
-    matches!(status.map(|status| status.as_u16()), Some(429 | 500 | 502..=504))
-        || TRANSIENT.contains(&error.code.as_str())
+    matches!(status.map(|status| status.as_u16()), Some(500 | 502..=504)) || error.code == "ConnectionFailed"
 }
 
 /// Keeps parents that were throttled together from returning together.

@@ -20,11 +20,11 @@ pub enum XmlError {
 }
 
 /// This is not `Debug`, because it may hold a session's keys.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct Element {
     pub name: String,
     pub text: String,
-    children: Vec<Element>,
+    pub children: Vec<Element>,
 }
 
 impl Element {
@@ -60,21 +60,6 @@ impl Element {
     pub fn take(&mut self, name: &str) -> Option<Self> {
         let position = self.children.iter().position(|child| child.name == name)?;
         Some(self.children.remove(position))
-    }
-
-    /// Continues each list with the next page's. A value that the page merely repeats is kept once.
-    pub fn append_page(&mut self, page: Self) {
-        if self.children.is_empty() {
-            self.children = page.children;
-            return;
-        }
-        let known = self.children.len();
-        for field in page.children {
-            match self.children.iter_mut().take(known).find(|child| child.name == field.name) {
-                Some(earlier) if earlier.text == field.text => earlier.children.extend(field.children),
-                _ => self.children.push(field),
-            }
-        }
     }
 
     /// Returns the children by name. A name that repeats gives a list.

@@ -12,7 +12,6 @@ use serde_json::{Value, json};
 
 use super::Aws;
 use super::environment::Environment;
-use super::sessions::Sessions;
 use crate::connectors::tests::PATIENCE;
 use crate::connectors::{CallError, Connectors, Guard};
 
@@ -22,7 +21,7 @@ struct Client(Connectors);
 
 impl Client {
     fn new(variables: Vec<(&str, String)>) -> Self {
-        let aws = Aws { environment: environment(variables), sessions: Sessions::default() };
+        let aws = Aws::with(environment(variables));
         Self(Connectors { aws, ..Connectors::new(Guard::loopback_only()) })
     }
 

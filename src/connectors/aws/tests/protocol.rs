@@ -8,9 +8,9 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::{Client, action, environment, instances, with};
-use crate::connectors::aws::endpoint::Endpoint;
+use crate::connectors::aws::endpoint::{Endpoint, Variant};
 use crate::connectors::aws::keys::Keys;
-use crate::connectors::aws::take_page_token;
+use crate::connectors::aws::pages;
 use crate::connectors::aws::xml::{Element, XmlError};
 use crate::connectors::request::Request;
 use crate::connectors::tests::server::{Server, reply};
@@ -20,12 +20,16 @@ fn parse(xml: &str) -> Element {
 }
 
 fn client_of(server: &Server) -> Client {
-    Client::new(vec![
+    Client::new(variables_for(server))
+}
+
+fn variables_for(server: &Server) -> Vec<(&'static str, String)> {
+    vec![
         ("AWS_ENDPOINT_URL", server.url.clone()),
         ("AWS_REGION", "us-east-1".into()),
         ("AWS_ACCESS_KEY_ID", "dummy".into()),
         ("AWS_SECRET_ACCESS_KEY", "dummy".into()),
-    ])
+    ]
 }
 
 /// The cases post-vanilla, post-vanilla-query and post-x-www-form-urlencoded of AWS's SigV4 test suite.
@@ -69,10 +73,11 @@ fn endpoints_follow_the_region_and_the_environment() {
         ("ec2", "eu-west-1", overrides(), "http://all/ eu-west-1"),
         ("autoscaling", "eu-west-1", overrides(), "http://one/ eu-west-1"),
     ] {
-        let endpoint = Endpoint::new(service, region, None, &environment(variables)).unwrap();
+        let endpoint =
+            Endpoint::new(service, region, None, Variant::default(), &environment(variables)).unwrap();
         assert_eq!(format!("{} {}", endpoint.url, endpoint.region), expected);
     }
-    assert!(Endpoint::new("ec2", "a.example/", None, &environment(vec![])).is_err());
+    assert!(Endpoint::new("ec2", "a.example/", None, Variant::default(), &environment(vec![])).is_err());
 }
 
 #[tokio::test]
@@ -144,9 +149,137 @@ fn xml_becomes_json() {
 fn pages_merge_around_empty_ones() {
     let mut merged = Element::default();
     for list in ["", "<item>1</item>", "", "<item>2</item><item>3</item>"] {
-        merged.append_page(parse(&format!("<owner>me</owner><set>{list}</set>")));
+        pages::append(&mut merged, parse(&format!("<owner>me</owner><set>{list}</set>")), "ec2");
     }
     assert_eq!(Value::from(merged.fields()), json!({"owner": "me", "set": ["1", "2", "3"]}));
+}
+
+#[test]
+fn what_each_page_repeats_is_kept_once_and_a_nested_marker_is_followed() {
+    for (service, first, second, parameter, expected) in [
+        (
+            "iam",
+            "<Group><Id>1</Id><Name>g</Name></Group><Users><member>a</member></Users><Marker>t</Marker>",
+            "<Group><Id>1</Id><Name>h</Name></Group><Users><member>b</member></Users>",
+            "Marker",
+            json!({"Group": {"Id": "1", "Name": "g"}, "Users": ["a", "b"]}),
+        ),
+        (
+            "cloudformation",
+            "<Tags><member>t</member></Tags><Status>a</Status><Changes><member>a</member></Changes><NextToken>t</NextToken>",
+            "<Tags><member>t</member></Tags><Status>b</Status><Changes><member>b</member></Changes>",
+            "NextToken",
+            json!({"Tags": ["t"], "Status": "a", "Changes": ["a", "b"]}),
+        ),
+        (
+            "rds",
+            "<EngineDefaults><Family>f</Family><Marker>t</Marker><Parameters><P>1</P></Parameters></EngineDefaults>",
+            "<EngineDefaults><Family>f</Family><Parameters><P>2</P></Parameters></EngineDefaults>",
+            "Marker",
+            json!({"EngineDefaults": {"Family": "f", "Parameters": {"P": ["1", "2"]}}}),
+        ),
+        (
+            "rds",
+            "<LogFileData>a</LogFileData><Marker>t</Marker><AdditionalDataPending>true</AdditionalDataPending>",
+            "<LogFileData>b</LogFileData><Marker>u</Marker><AdditionalDataPending>false</AdditionalDataPending>",
+            "Marker",
+            json!({"LogFileData": "ab"}),
+        ),
+        (
+            "sns",
+            "<phoneNumbers><member>1</member></phoneNumbers><nextToken>t</nextToken>",
+            "<phoneNumbers><member>2</member></phoneNumbers>",
+            "nextToken",
+            json!({"phoneNumbers": ["1", "2"]}),
+        ),
+    ] {
+        let mut merged = Element::default();
+        for (xml, token) in [(first, Some((parameter, "t".into()))), (second, None)] {
+            let mut page = parse(xml);
+            assert_eq!(pages::take_token(&mut page, service), token, "{xml}");
+            pages::append(&mut merged, page, service);
+        }
+        assert_eq!(Value::from(merged.fields()), expected);
+    }
+}
+
+/// The expected hosts are those that botocore 1.45 chooses.
+#[test]
+fn endpoints_follow_the_partition_and_the_variant() {
+    for (service, region, is_fips, is_dual_stack, host) in [
+        ("ec2", "us-east-1", true, false, "ec2-fips.us-east-1.amazonaws.com"),
+        ("sts", "us-east-1", true, true, "sts-fips.us-east-1.api.aws"),
+        ("ec2", "us-gov-east-1", true, false, "ec2.us-gov-east-1.amazonaws.com"),
+        ("ec2", "us-gov-east-1", true, true, "ec2-fips.us-gov-east-1.api.aws"),
+        ("ec2", "us-isob-east-1", false, false, "ec2.us-isob-east-1.sc2s.sgov.gov"),
+        ("ec2", "eusc-de-east-1", false, false, "ec2.eusc-de-east-1.amazonaws.eu"),
+        ("iam", "eu-west-1", true, false, "iam-fips.amazonaws.com"),
+        ("iam", "us-east-1", true, true, "iam-fips.global.api.aws"),
+        ("iam", "us-gov-east-1", true, false, "iam.us-gov.amazonaws.com"),
+        ("iam", "cn-north-1", false, false, "iam.cn-north-1.amazonaws.com.cn"),
+        ("iam", "cn-north-1", false, true, "iam.global.api.amazonwebservices.com.cn"),
+        ("iam", "us-iso-east-1", true, false, "iam-fips.us-iso-east-1.c2s.ic.gov"),
+        ("iam", "eu-isoe-west-1", true, false, "iam-fips.cloud.adc-e.uk"),
+    ] {
+        let endpoint =
+            Endpoint::new(service, region, None, Variant { is_fips, is_dual_stack }, &environment(vec![]));
+        assert_eq!(endpoint.unwrap().url.host_str(), Some(host));
+    }
+}
+
+#[tokio::test]
+async fn settings_come_from_the_environment_or_else_the_profile() {
+    let config = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&config, "[default]\nuse_fips_endpoint = true\nuse_dualstack_endpoint = true\n").unwrap();
+    let path = config.path().display().to_string();
+    let variables = vec![("AWS_CONFIG_FILE", path), ("AWS_USE_DUALSTACK_ENDPOINT", "FALSE".into())];
+    let settings = crate::connectors::aws::Settings::read(&environment(variables), None).await.unwrap();
+    assert!(settings.variant == Variant { is_fips: true, is_dual_stack: false });
+}
+
+#[tokio::test]
+async fn a_ca_bundle_is_trusted_in_place_of_the_systems() {
+    let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let key = rustls::pki_types::PrivateKeyDer::Pkcs8(issued.signing_key.serialize_der().into());
+    let config =
+        rustls::ServerConfig::builder_with_provider(crate::connectors::tls::crypto_provider().into());
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let config = std::sync::Arc::new(config.with_single_cert(vec![issued.cert.der().clone()], key).unwrap());
+    let answer = reply(200, "text/xml", "<DescribeInstancesResponse/>");
+    let server = Server::start_with(answer.into(), Some(config.into())).await;
+    assert_eq!(client_of(&server).call(instances()).await.unwrap_err().code, "TlsFailed");
+
+    let bundle = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&bundle, issued.cert.pem()).unwrap();
+    let client = Client::new(
+        [variables_for(&server), vec![("AWS_CA_BUNDLE", bundle.path().display().to_string())]].concat(),
+    );
+    assert_eq!(client.call(instances()).await.unwrap(), json!({}));
+}
+
+#[tokio::test]
+async fn an_action_that_may_have_taken_effect_is_sent_again_only_under_the_same_token() {
+    let tokens = |server: &Server| -> Vec<Option<String>> {
+        let token = |request: &String| Some(request.split_once("ClientToken=")?.1.to_owned());
+        server.requests().iter().map(token).collect()
+    };
+    let broken = Server::start(reply(500, "text/xml", "")).await;
+    let client = client_of(&broken);
+    client.call(action("ec2", "CreateVpc", json!({}))).await.unwrap_err();
+    assert_eq!(tokens(&broken), [None]);
+    for _ in 0..2 {
+        client.call(action("ec2", "RunInstances", json!({}))).await.unwrap_err();
+    }
+    let sent = &tokens(&broken)[1..];
+    assert!(sent.len() == 8 && sent.iter().all(|token| token.is_some() && *token == sent[0]), "{sent:?}");
+
+    let working = Server::start(reply(200, "text/xml", "<RunInstancesResponse/>")).await;
+    let client = client_of(&working);
+    for parameters in [json!({}), json!({}), json!({"ClientToken": "mine"})] {
+        client.call(action("ec2", "RunInstances", parameters)).await.unwrap();
+    }
+    let sent = tokens(&working);
+    assert!(sent[0] != sent[1] && sent[2].as_deref() == Some("mine"), "{sent:?}");
 }
 
 #[test]
@@ -159,7 +292,11 @@ fn page_tokens_are_found_and_removed() {
         ("<IsTruncated>false</IsTruncated><Marker>t</Marker>", None),
     ] {
         let mut page = parse(xml);
-        assert_eq!(take_page_token(&mut page), expected.map(|parameter| (parameter, "t".into())), "{xml}");
+        assert_eq!(
+            pages::take_token(&mut page, "ec2"),
+            expected.map(|parameter| (parameter, "t".into())),
+            "{xml}"
+        );
         assert!(page.fields().is_empty(), "{xml}");
     }
 }
