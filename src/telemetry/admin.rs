@@ -1,6 +1,7 @@
 //! The HTTP routes behind `--listen`.
 
 use std::convert::Infallible;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,23 +27,32 @@ pub trait Subject: Send + Sync + 'static {
 
 pub async fn serve(engine: Arc<impl Subject>, listener: TcpListener) {
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok((stream, peer)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
         let engine = engine.clone();
-        let service =
-            service_fn(move |request| std::future::ready(Ok::<_, Infallible>(respond(&*engine, &request))));
+        let service = service_fn(move |request| {
+            std::future::ready(Ok::<_, Infallible>(respond(&*engine, &request, is_local(peer.ip()))))
+        });
         tokio::spawn(
             http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service),
         );
     }
 }
 
-fn respond(engine: &impl Subject, request: &Request<Incoming>) -> Response<String> {
+/// `kubectl port-forward` connects from one of these. A service mesh passes other pods' requests on from elsewhere in
+/// the loopback range.
+fn is_local(peer: IpAddr) -> bool {
+    [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()].contains(&peer.to_canonical())
+}
+
+/// Errors name tenants' objects and quote rules, so only a local peer is told them.
+fn respond(engine: &impl Subject, request: &Request<Incoming>, is_local: bool) -> Response<String> {
     let (status, content_type, body) = match request.uri().path() {
         "/healthz" => match engine.stall() {
             None => (StatusCode::OK, "text/plain", "ok\n".into()),
+            Some(_) if !is_local => (StatusCode::SERVICE_UNAVAILABLE, "text/plain", "stuck\n".into()),
             Some(stall) => (StatusCode::SERVICE_UNAVAILABLE, "text/plain", format!("stuck: {stall}\n")),
         },
         "/metrics" => match engine.metrics().render(&engine.status()) {
@@ -51,7 +61,10 @@ fn respond(engine: &impl Subject, request: &Request<Incoming>) -> Response<Strin
         },
         "/readyz" if engine.is_ready() => (StatusCode::OK, "text/plain", "ok\n".into()),
         "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, "text/plain", "the first sync has not ended\n".into()),
-        "/rules" => (StatusCode::OK, "application/json", format!("{:#}\n", json!(engine.status()))),
+        "/rules" => {
+            let status = if is_local { engine.status() } else { engine.status().without_details() };
+            (StatusCode::OK, "application/json", format!("{:#}\n", json!(status)))
+        }
         _ => (StatusCode::NOT_FOUND, "text/plain", "try /healthz, /readyz, /metrics or /rules\n".into()),
     };
     let mut response = Response::new(body);

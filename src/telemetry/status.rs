@@ -14,6 +14,20 @@ pub struct Status {
     pub rules: Vec<RuleStatus>,
 }
 
+impl Status {
+    /// A script can still tell that there is an error.
+    pub fn without_details(mut self) -> Self {
+        for rule in &mut self.rules {
+            rule.error = rule
+                .error
+                .take()
+                .map(|_| "the details are shown over loopback, as by `kubectl port-forward`".into());
+            rule.last_error = None;
+        }
+        self
+    }
+}
+
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RuleStatus {
