@@ -39,7 +39,7 @@ impl Rules {
     /// The templates of the children that read only their parent and params.
     pub fn render(&self, parent: &Value) -> Vec<Value> {
         let rendered = self.rules.iter().flat_map(|rule| {
-            let scope = Constants { params: &rule.params, parent };
+            let scope = Constants::new(&rule.params, parent);
             rule.children().filter_map(move |(_, child)| child.template.eval(&scope).ok().flatten())
         });
         rendered.collect()

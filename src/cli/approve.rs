@@ -127,7 +127,7 @@ async fn approve(cluster: &Cluster, mut object: Arc<Object>, hold: Hold) -> Resu
     loop {
         let operation = Operation::Patch(Purpose::Mark, hold.approval());
         let write = Write { key: object.key(), live: Some(object), operation };
-        match cluster.write(&write, tracking::MARKS_MANAGER, false).await {
+        match cluster.write(&write, tracking::MARKS_MANAGER, false, &Default::default()).await {
             Err(error) if error.class == ErrorClass::Conflict && conflicts < MAX_CONFLICTS => conflicts += 1,
             outcome => return outcome.map(|_| ()),
         }

@@ -2,10 +2,15 @@
 
 use serde_json::Value;
 
+use crate::expr::Segment;
 use crate::plan::{MASK, Secrets};
+use crate::rule::{Rule, StepId};
 
 /// kubectl keeps a copy of the whole object here.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// Its value is not a valid one, so the API server refuses an object of any kind that has this label.
+const MASKED_LABEL: &str = "krule.dev/masked";
 
 /// Takes out what the server and kubectl keep for themselves.
 pub fn tidy(object: &mut Value) {
@@ -30,5 +35,41 @@ pub fn mask(object: &mut Value, secrets: &Secrets) {
             }
             (_, value) => secrets.mask_value(value),
         }
+    }
+}
+
+/// Masks only what comes from a secret in a child of this step, or in the parent, and says whether there was any.
+/// The result can then not be stored.
+pub fn mask_by_origin(object: &mut Value, rule: &Rule, step: Option<StepId>, secrets: &Secrets) -> bool {
+    let plain = object.clone();
+    for_each_scalar(object, &mut Vec::new(), &mut |path, value| {
+        let exposure = rule.exposure_in(step, path);
+        match exposure.secret {
+            Some(_) if *value != "" => *value = MASK.into(),
+            _ if exposure.is_in_doubt => secrets.mask_value(value),
+            _ => {}
+        }
+    });
+    let is_masked = *object != plain;
+    if is_masked {
+        object["metadata"]["labels"][MASKED_LABEL] = MASK.into();
+    }
+    is_masked
+}
+
+fn for_each_scalar(
+    value: &mut Value,
+    path: &mut Vec<Segment>,
+    visit: &mut impl FnMut(&[Segment], &mut Value),
+) {
+    let members: Vec<(Segment, &mut Value)> = match value {
+        Value::Object(map) => map.iter_mut().map(|(key, value)| (Segment::Key(key.clone()), value)).collect(),
+        Value::Array(list) => (0..).map(Segment::Index).zip(list).collect(),
+        scalar => return visit(path, scalar),
+    };
+    for (segment, member) in members {
+        path.push(segment);
+        for_each_scalar(member, path, visit);
+        path.pop();
     }
 }

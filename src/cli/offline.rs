@@ -45,14 +45,17 @@ pub fn objects_in(path: &Path) -> Result<Vec<Value>, Exit> {
 }
 
 /// A cluster that holds the objects of `paths`, and knows the CRDs among them and beside the rules.
-pub fn world(rule_paths: &[PathBuf], paths: &[PathBuf], namespace: Option<&str>) -> Result<World, Exit> {
-    let mut server = Server::new(Timestamp::now());
-    server.namespace = namespace.unwrap_or("default").into();
-    // The rules have loaded, so these files can be read.
-    let beside = rule_paths.iter().filter_map(|path| files::objects_in(path).ok());
-    beside.flatten().for_each(|object| server.define(&object));
-    server.load(&read(paths)?).map_err(|error| Exit::Finding(error.message))?;
-    Ok(World::new(server, seed()?))
+pub fn world(
+    rules: &[Arc<Rule>],
+    rule_paths: &[PathBuf],
+    paths: &[PathBuf],
+    namespace: Option<&str>,
+) -> Result<World, Exit> {
+    let mut world = World::new(Server::new(Timestamp::now()), seed()?);
+    world.server.namespace = namespace.unwrap_or("default").into();
+    world.learn(rules, rule_paths);
+    world.server.load(&read(paths)?).map_err(|error| Exit::Finding(error.message))?;
+    Ok(world)
 }
 
 /// The replies in a file, written as in a test.

@@ -16,7 +16,7 @@ use crate::expr::merge;
 use crate::object::fields::is_empty;
 use crate::object::{Object, ObjectKey};
 use crate::plan::{Obstacle, Phase, Presume, State};
-use crate::rule::{Rule, Section};
+use crate::rule::{Rule, Section, StepId};
 use crate::yaml;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -63,7 +63,7 @@ pub fn run(mut args: Args) -> Result<(), Exit> {
     }
     let rules = args.rules.load()?;
     let script = offline::script(args.replies.as_deref(), &rules)?;
-    let mut world = offline::world(&args.rules.rules, &args.files, args.namespace.as_deref())?;
+    let mut world = offline::world(&rules, &args.rules.rules, &args.files, args.namespace.as_deref())?;
     world.presume = if args.assume_ready { Presume::All } else { Presume::Nothing };
     let before = world.server.clone();
     let passes = world.settle(&rules, &script).map_err(Exit::Finding)?;
@@ -75,18 +75,26 @@ pub fn run(mut args: Args) -> Result<(), Exit> {
         return Err(Exit::Finding(no_parent(&rules, &before)));
     }
 
-    let mut objects: Vec<Value> = last.values().flat_map(|passed| children(passed, &world.server)).collect();
+    let (mut objects, mut is_masked) = (Vec::new(), false);
+    let mut show = |mut object: Value, passed: &Passed, step: Option<StepId>| {
+        if !args.show_secrets {
+            is_masked |=
+                masking::mask_by_origin(&mut object, &passed.rule, step, &passed.report.verdict.secrets);
+        }
+        objects.push(object);
+    };
+    for passed in last.values() {
+        children(passed, &world.server).into_iter().for_each(|(step, child)| show(child, passed, Some(step)));
+    }
     let parents: BTreeMap<&ObjectKey, &Passed> =
         last.iter().map(|((key, _), passed)| (key, *passed)).collect();
-    objects.extend(parents.into_iter().map(|(key, passed)| parent(&passed.report.parent, before.get(key))));
-    if !args.show_secrets {
-        let plain = objects.clone();
-        for passed in last.values() {
-            objects.iter_mut().for_each(|object| masking::mask(object, &passed.report.verdict.secrets));
-        }
-        if objects != plain {
-            note("secret values are masked; add `--show-secrets` before you apply this");
-        }
+    for (key, passed) in parents {
+        show(parent(&passed.report.parent, before.get(key)), passed, None);
+    }
+    if is_masked {
+        note(
+            "secret values are masked, so the API server would refuse this; add `--show-secrets` to apply it",
+        );
     }
     print(&match args.output {
         Format::Yaml => objects.iter().map(|object| format!("---\n{}", yaml::to_string(object))).collect(),
@@ -100,9 +108,13 @@ pub fn run(mut args: Args) -> Result<(), Exit> {
 }
 
 /// What the rule applies to each child, in the rule's order.
-fn children(Passed { rule, report }: &Passed, server: &Server) -> Vec<Value> {
-    let elements = report.verdict.steps.iter().flat_map(|step| &step.elements);
-    let made = elements.filter(|element| matches!(element.state, State::Ready | State::Unready));
+fn children(Passed { rule, report }: &Passed, server: &Server) -> Vec<(StepId, Value)> {
+    let elements = report
+        .verdict
+        .steps
+        .iter()
+        .flat_map(|outcome| outcome.elements.iter().map(|element| (outcome.step, element)));
+    let made = elements.filter(|(_, element)| matches!(element.state, State::Ready | State::Unready));
     let manifest = |object: &Arc<Object>| {
         let set = object.applied_fields(&rule.field_manager()).and_then(|set| serde_json::from_str(set).ok());
         let mut manifest =
@@ -115,7 +127,7 @@ fn children(Passed { rule, report }: &Passed, server: &Server) -> Vec<Value> {
         );
         appliable(manifest)
     };
-    made.filter_map(|element| server.get(element.key.as_ref()?)).map(manifest).collect()
+    made.filter_map(|(step, element)| Some((step, manifest(server.get(element.key.as_ref()?)?)))).collect()
 }
 
 /// The parent with its status, but not with the engine's finalizer: no engine may be there to remove it.

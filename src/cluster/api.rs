@@ -1,11 +1,13 @@
 //! Single requests, each with a deadline, and their errors.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
 use tokio::time::Instant;
@@ -14,11 +16,12 @@ use super::client::Client;
 use super::coalesce::UnderWay;
 use super::transport::Body;
 use super::{Access, ApiStats, WriteFence};
-use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, items};
+use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, hash_of, items};
 
 /// Admission webhooks may take 30 seconds, and the server's own error says more than ours could.
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
 const THROTTLED_RETRIES: u32 = 3;
+const REMEMBERED_WARNINGS: usize = 256;
 
 pub(super) const JSON: &str = "application/json";
 pub const APPLY: &str = "application/apply-patch+yaml";
@@ -94,20 +97,41 @@ impl Url {
 pub struct Api {
     client: Arc<Client>,
     fence: WriteFence,
+    /// This gets the warnings in replies. With none, each goes to the log once.
+    warnings: Option<Arc<Mutex<Vec<String>>>>,
 }
 
 impl Api {
     pub fn new(access: Access, fence: WriteFence) -> Self {
-        Self { client: Arc::new(Client::new(access)), fence }
+        Self { client: Arc::new(Client::new(access)), fence, warnings: None }
     }
 
     #[cfg(test)]
     pub(super) fn over(transport: super::transport::Transport) -> Self {
-        Self { client: Arc::new(Client::over(transport)), fence: WriteFence::open() }
+        Self { client: Arc::new(Client::over(transport)), fence: WriteFence::open(), warnings: None }
     }
 
     pub(super) fn stats(&self) -> &ApiStats {
         &self.client.access.stats
+    }
+
+    pub(super) fn collecting(&self, warnings: Arc<Mutex<Vec<String>>>) -> Self {
+        Self { warnings: Some(warnings), ..self.clone() }
+    }
+
+    fn note_warnings(&self, response: &Response<Body>) {
+        for header in response.headers().get_all(header::WARNING) {
+            // It is written `299 - "text"`, with the escapes of JSON.
+            let quoted = header.as_bytes().splitn(3, |&byte| byte == b' ').last().unwrap_or_default();
+            let Ok(text) = serde_json::from_slice::<String>(quoted) else { continue };
+            match &self.warnings {
+                // A rule has such a name on purpose, to take over from another controller.
+                _ if text.contains("prefer a domain-qualified finalizer name") => {}
+                Some(heard) => heard.lock().push(text),
+                None if is_new_warning(&text) => tracing::warn!(detail = text, "the API server warns"),
+                None => {}
+            }
+        }
     }
 
     pub fn fence(&self) -> &WriteFence {
@@ -181,7 +205,10 @@ impl Api {
             let status = outcome.as_ref().ok().map(Response::status);
             self.stats().request(verb, status.map(|status| status.as_u16()), started.elapsed());
             let (error, pause) = match outcome {
-                Ok(response) if response.status().is_success() => return Ok(response.into_body()),
+                Ok(response) if response.status().is_success() => {
+                    self.note_warnings(&response);
+                    return Ok(response.into_body());
+                }
                 Ok(response) => {
                     let (code, pause) = (response.status().as_u16(), retry_after(&response));
                     let reply = collect(response.into_body()).await?;
@@ -253,6 +280,18 @@ pub(super) fn unauthorized(cause: impl Into<tower::BoxError>) -> ApiError {
     ApiError::unauthorized(format!("the credentials for the cluster do not work: {cause}"))
 }
 
+/// A whole fleet may draw the same warning, and the log needs it once.
+pub fn is_new_warning(text: &str) -> bool {
+    static LOGGED: Mutex<VecDeque<u64>> = Mutex::new(VecDeque::new());
+    let (mut logged, hash) = (LOGGED.lock(), hash_of(text));
+    let is_new = !logged.contains(&hash);
+    if is_new {
+        logged.truncate(REMEMBERED_WARNINGS - 1);
+        logged.push_front(hash);
+    }
+    is_new
+}
+
 /// Reads a `Status`.
 pub(super) fn refusal(code: u16, status: &Value) -> ApiError {
     if code == 401 {
@@ -283,11 +322,11 @@ pub(super) fn refusal(code: u16, status: &Value) -> ApiError {
     let message =
         status["message"].as_str().map_or_else(|| format!("the API server answered {code}"), Into::into);
     let mut error = ApiError { fields, ..ApiError::new(class, message) };
-    if let Some(reason) =
-        status["reason"].as_str().filter(|reason| !reason.is_empty() && class != ErrorClass::NotServed)
-    {
+    if let Some(reason) = status["reason"].as_str().filter(|reason| {
+        !reason.is_empty() && !matches!(class, ErrorClass::NotServed | ErrorClass::SchemaMismatch)
+    }) {
         error.reason = reason.into();
-    } else if code == 500 {
+    } else if code == 500 && class != ErrorClass::SchemaMismatch {
         error.reason = "InternalError".into();
     }
     error

@@ -4,21 +4,27 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
 use super::api::{APPLY, JSON_PATCH, MERGE_PATCH};
 use super::header::{Header, parse};
 use super::informer::Moment;
-use super::{Cluster, Url, ownership, repair};
+use super::{Api, Cluster, Url, ownership, repair, replacement};
+use crate::expr::merge;
 use crate::object::tracking::MARKS_MANAGER;
-use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Object, ObjectKey, once_backup};
+use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Object, ObjectKey, once_backup, quirks};
 use crate::plan::{Operation, Purpose, Write, Written};
 
 const TAKE_OVER_TRIES: u32 = 5;
 
+/// What the server has warned of, and about which object.
+pub type Warnings = Mutex<Vec<(ObjectKey, String)>>;
+
 /// One object's address, and how to write to it.
 struct Target<'a> {
     cluster: &'a Cluster,
+    api: Api,
     key: &'a ObjectKey,
     info: KindInfo,
     manager: &'a str,
@@ -29,12 +35,36 @@ struct Target<'a> {
 
 impl Cluster {
     /// With `dry_run`, the server says what it would store, and neither it nor any cache changes.
-    pub async fn write(&self, write: &Write, manager: &str, dry_run: bool) -> Result<Written, ApiError> {
+    pub async fn write(
+        &self,
+        write: &Write,
+        manager: &str,
+        dry_run: bool,
+        warnings: &Warnings,
+    ) -> Result<Written, ApiError> {
+        let heard = Arc::default();
+        let written =
+            self.write_through(self.api.collecting(Arc::clone(&heard)), write, manager, dry_run).await;
+        warnings.lock().extend(heard.lock().drain(..).map(|text| (write.key.clone(), text)));
+        if matches!(write.operation, Operation::Status(..)) && rejection(&written).is_some() {
+            self.schemas.doubt(&write.key.kind);
+        }
+        written
+    }
+
+    async fn write_through(
+        &self,
+        api: Api,
+        write: &Write,
+        manager: &str,
+        dry_run: bool,
+    ) -> Result<Written, ApiError> {
         let key = &write.key;
         self.check_confinement(key.name.namespace())?;
         let manager = if matches!(write.operation, Operation::Patch(..)) { MARKS_MANAGER } else { manager };
         let target = Target {
             cluster: self,
+            api,
             key,
             info: self.kind(&key.kind).await?,
             manager,
@@ -42,8 +72,20 @@ impl Cluster {
             began: Moment::now(),
         };
         let (live, patch, url) = match (&write.operation, &write.live) {
-            (Operation::Apply { manifest, once_backup, .. }, None) => {
-                return target.create(manifest, once_backup.as_ref()).await.map(Written::Stored);
+            (Operation::Apply { manifest, once_backup, recreate, .. }, None) => {
+                let created = target.create(manifest, once_backup.as_ref()).await;
+                if let Some(refusal) = rejection(&created).filter(|_| *recreate)
+                    && let Some(fields) = Box::pin(replacement::taken_allocations(
+                        &target.api,
+                        target.collection(),
+                        manifest,
+                        refusal,
+                    ))
+                    .await
+                {
+                    return Err(ApiError { class: ErrorClass::Immutable, fields, ..refusal.clone() });
+                }
+                return created.map(Written::Stored);
             }
             // These two are boxed, so that every other write does not carry their large futures.
             (Operation::Apply { manifest, recreate, .. }, Some(live)) => {
@@ -72,7 +114,7 @@ impl Cluster {
             (Operation::Finalizers(names), Some(live)) => {
                 (live, json!({"metadata": {"finalizers": names}}), target.url())
             }
-            (Operation::Status(status), Some(live)) => (
+            (Operation::Status(_, status), Some(live)) => (
                 live,
                 json!({"status": merge_patch(&live.value()["status"], status)}),
                 target.url().join("status"),
@@ -101,7 +143,7 @@ impl Target<'_> {
     }
 
     fn options(&self, url: Url) -> Url {
-        // By default the server parses each body a second time, for warnings that nobody would see.
+        // By default the server parses each body a second time, for unknown fields that an apply refuses anyway.
         let url = url.with("fieldValidation", "Ignore");
         url.with("fieldManager", self.manager).with("dryRun", if self.dry_run { "All" } else { "" })
     }
@@ -132,7 +174,7 @@ impl Target<'_> {
     async fn catch_up(&self, live: &Object, result: Result<Written, ApiError>) -> Result<Written, ApiError> {
         let Err(error) = &result else { return result };
         match error.class {
-            ErrorClass::Conflict => match self.cluster.api.get(&self.url()).await {
+            ErrorClass::Conflict => match self.api.get(&self.url()).await {
                 Ok(reply) => _ = self.record(&reply),
                 Err(error) if error.class == ErrorClass::NotFound => self.record_deletion(live),
                 Err(_) => {}
@@ -152,7 +194,7 @@ impl Target<'_> {
     }
 
     async fn patch(&self, url: Url, patch: &Value) -> Result<Arc<Object>, ApiError> {
-        self.record(&self.cluster.api.patch(&self.options(url), MERGE_PATCH, patch).await?)
+        self.record(&self.api.patch(&self.options(url), MERGE_PATCH, patch).await?)
     }
 
     async fn apply(&self, manifest: &Value, live: Option<&Object>) -> Result<Arc<Object>, ApiError> {
@@ -166,9 +208,7 @@ impl Target<'_> {
         let fields = manifest.as_object().into_iter().flatten();
         let body: BTreeMap<_, _> =
             fields.map(|(key, value)| (key, if key == "metadata" { &metadata } else { value })).collect();
-        self.record(
-            &self.cluster.api.patch(&self.options(self.url()).with("force", "true"), APPLY, &body).await?,
-        )
+        self.record(&self.api.patch(&self.options(self.url()).with("force", "true"), APPLY, &body).await?)
     }
 
     async fn create(
@@ -178,7 +218,7 @@ impl Target<'_> {
     ) -> Result<Arc<Object>, ApiError> {
         let created = self.apply(manifest, None).await?;
         if let Some(key) = once_backup.filter(|_| !self.dry_run)
-            && let Err(error) = self.cluster.api.delete(&backup_url(key), &json!({})).await
+            && let Err(error) = self.api.delete(&backup_url(key), &json!({})).await
             && error.class != ErrorClass::NotFound
         {
             tracing::warn!(object = %key, reason = error.reason, "left in place: it is no longer needed");
@@ -195,7 +235,7 @@ impl Target<'_> {
         if let Some(key) = once_backup {
             self.cluster.check_confinement(key.name.namespace())?;
             let url = self.options(backup_url(key)).with("force", "true");
-            self.cluster.api.patch(&url, APPLY, &once_backup::secret(key, manifest)).await?;
+            self.api.patch(&url, APPLY, &once_backup::secret(key, manifest)).await?;
         }
         match self.delete(live).await? {
             _ if self.dry_run => Ok(Written::Recreated(Arc::new(manifest.clone().into()))),
@@ -215,11 +255,20 @@ impl Target<'_> {
     ) -> Result<Arc<Object>, ApiError> {
         let is_take_over = live.applied_fields(self.manager).is_none();
         let mut live = self.set_managers(live, ownership::inherit(live, self.manager, manifest)).await?;
-        let mut applied = self.apply(manifest, Some(&live)).await;
+        let mut applied = match quirks::silent_refusal(&live, manifest, self.manager) {
+            Some(refusal) => Err(refusal),
+            None => self.apply(manifest, Some(&live)).await,
+        };
+        if applied.as_ref().is_err_and(|error| error.reason == "InternalError")
+            && let Some(entries) = self.without_dead_versions(&live).await
+        {
+            live = self.set_managers(&live, Some(entries)).await?;
+            applied = self.apply(manifest, Some(&live)).await;
+        }
         if let Some(patch) =
             rejection(&applied).and_then(|error| repair::patch(&live, manifest, &error.fields))
         {
-            match self.cluster.api.patch(&self.options(self.url()), JSON_PATCH, &patch).await {
+            match self.api.patch(&self.options(self.url()), JSON_PATCH, &patch).await {
                 Ok(reply) if self.dry_run => applied = self.record(&reply),
                 Ok(reply) => {
                     let patched = self.record(&reply)?;
@@ -232,10 +281,19 @@ impl Target<'_> {
                 Err(error) => return Err(error),
             }
         }
-        if let Some(refusal) = rejection(&applied).filter(|_| recreate)
-            && self.would_be_created(manifest).await
-        {
-            return Err(ApiError { class: ErrorClass::Immutable, ..refusal.clone() });
+        if let Some(refusal) = rejection(&applied).filter(|_| recreate).cloned() {
+            return Err(
+                match replacement::try_in_place_of(&self.api, self.collection(), manifest, &live).await {
+                    Ok(()) => ApiError { class: ErrorClass::Immutable, ..refusal },
+                    Err(other) if other.message == refusal.message => refusal,
+                    Err(other) => ApiError {
+                        message: format!(
+                            "{refusal}. It is not recreated, since a new one would be refused too: {other}"
+                        ),
+                        ..refusal
+                    },
+                },
+            );
         }
         if is_take_over { self.take_sole_ownership(applied?).await } else { applied }
     }
@@ -247,7 +305,7 @@ impl Target<'_> {
         loop {
             match self.set_managers(&object, ownership::sole_owner(&object, self.manager)).await {
                 Err(error) if error.class == ErrorClass::Conflict && tries < TAKE_OVER_TRIES => {
-                    object = parse(&self.key.kind, &self.cluster.api.get(&self.url()).await?)?;
+                    object = parse(&self.key.kind, &self.api.get(&self.url()).await?)?;
                     if object.uid() != uid {
                         return Err(error);
                     }
@@ -271,10 +329,29 @@ impl Target<'_> {
         }
     }
 
-    /// One refusal can mean "immutable" or "invalid". Only a valid manifest gets as far as "already exists".
-    async fn would_be_created(&self, manifest: &Value) -> bool {
-        let url = self.collection().with("dryRun", "All");
-        self.cluster.api.post(&url, manifest).await.is_err_and(|error| error.reason == "AlreadyExists")
+    /// An entry in `managedFields` that names a version which its CRD has dropped makes every apply fail.
+    async fn without_dead_versions(&self, live: &Object) -> Option<Vec<Value>> {
+        let (mut entries, mut is_changed) = (Vec::new(), false);
+        for mut entry in live.managed_entries() {
+            let kind = Kind::new(entry["apiVersion"].as_str().unwrap_or_default(), self.key.kind.name());
+            let is_dead = kind != self.key.kind
+                && self.cluster.rediscover(&kind).await.is_err_and(|error| error.is_not_served());
+            is_changed |= is_dead;
+            if is_dead {
+                entry["apiVersion"] = self.key.kind.api_version().into();
+            }
+            // One writer may have an entry for each version, and can have only one for this one.
+            let is_same = |other: &Value| {
+                ["manager", "operation", "subresource", "apiVersion"]
+                    .iter()
+                    .all(|key| other[key] == entry[key])
+            };
+            match entries.iter().position(is_same) {
+                Some(at) => merge(&mut entries[at], entry),
+                None => entries.push(entry),
+            }
+        }
+        is_changed.then_some(entries)
     }
 
     async fn delete(&self, live: &Object) -> Result<Written, ApiError> {
@@ -284,7 +361,7 @@ impl Target<'_> {
             "propagationPolicy": "Background",
             "dryRun": self.dry_run.then_some(["All"]),
         });
-        match self.cluster.api.delete(&self.url(), &options).await {
+        match self.api.delete(&self.url(), &options).await {
             Ok(reply) if Header::parse(&reply)?.deletion_timestamp.is_some() => {
                 return self.record(&reply).map(|_| Written::Terminating);
             }

@@ -22,6 +22,8 @@ mod ownership;
 mod proxy;
 mod read;
 mod repair;
+mod replacement;
+mod schemas;
 mod single_flight;
 mod stats;
 mod transport;
@@ -35,7 +37,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch::{Receiver, Sender};
 
 pub use accounts::Clusters;
-pub use api::{APPLY, Api, MERGE_PATCH, Url};
+pub use api::{APPLY, Api, MERGE_PATCH, Url, is_new_warning};
+pub use apply::Warnings;
 pub use backoff::back_off;
 pub use bulk_read::Answers;
 pub use coalesce::let_replies_gather;
@@ -47,7 +50,7 @@ pub use lease::{Lease, lease_name};
 pub use ownership::inherit;
 pub use stats::ApiStats;
 
-use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Selector};
+use crate::object::{ApiError, ConditionSchema, ErrorClass, Kind, KindInfo, Selector};
 use crate::rule::Rule;
 use discovery::{Discovery, Served};
 use informer::{Lookups, Role, SharedCache};
@@ -73,6 +76,7 @@ pub struct Cluster {
     api: Api,
     options: Options,
     discovery: Discovery,
+    schemas: schemas::Schemas,
     caches: Mutex<HashMap<(Kind, Role), Weak<SharedCache>>>,
     lookups: Lookups,
     changes: Sender<()>,
@@ -80,8 +84,8 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(access: Access, options: Options, fence: WriteFence) -> Arc<Self> {
-        let (discovery, caches, lookups, changes) = Default::default();
-        Arc::new(Self { api: Api::new(access, fence), options, discovery, caches, lookups, changes })
+        let (discovery, schemas, caches, lookups, changes) = Default::default();
+        Arc::new(Self { api: Api::new(access, fence), options, discovery, schemas, caches, lookups, changes })
     }
 
     pub fn api(&self) -> &Api {
@@ -99,6 +103,11 @@ impl Cluster {
 
     pub async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
         Ok(self.served(kind).await?.info)
+    }
+
+    /// Returns `None` for as long as the cluster has not published the kind's schema.
+    pub async fn conditions(&self, kind: &Kind) -> Option<Arc<ConditionSchema>> {
+        self.schemas.conditions(&self.api, kind).await
     }
 
     /// Asks the server again, for when a remembered answer will not do.

@@ -16,8 +16,9 @@ use tracing::{error, info, warn};
 use super::Services;
 use super::parent_state::ParentState;
 use super::queue::Schedule;
+use crate::cluster::is_new_warning;
 use crate::driver::backend::live::{Binding, Live};
-use crate::driver::{self, Action, Report};
+use crate::driver::{self, Action, Report, SERVER_WARNING};
 use crate::object::{ApiError, Name};
 use crate::plan::{Facts, Phase};
 use crate::rule::Rule;
@@ -147,13 +148,20 @@ fn log_changes(rule: &Rule, parent: &Name, report: &Report) {
 /// Says what is wrong when it first is, and not again on each retry.
 fn log_troubles(rule: &Rule, parent: &Name, report: &Report, logged: &mut u64) {
     let verdict = &report.verdict;
+    for warning in verdict.warnings.iter().filter(|warning| warning.reason == SERVER_WARNING) {
+        // The message starts with the name of the object.
+        if warning.message.split_once(": ").is_some_and(|(_, text)| is_new_warning(text)) {
+            warn!(rule = rule.name, %parent, detail = warning.message, "the API server warns");
+        }
+    }
+    let undone = || verdict.warnings.iter().filter(|warning| warning.reason != SERVER_WARNING);
     if verdict.stale {
         return;
     }
     let held = if let Phase::Held(reasons) = &verdict.phase { reasons.as_slice() } else { &[] };
     let mut hasher = DefaultHasher::new();
     (held, &verdict.strays).hash(&mut hasher);
-    verdict.warnings.iter().for_each(|warning| warning.message.hash(&mut hasher));
+    undone().for_each(|warning| warning.message.hash(&mut hasher));
     verdict.failures.iter().for_each(|failure| (&failure.step, &failure.message).hash(&mut hasher));
     if std::mem::replace(logged, hasher.finish()) == *logged {
         return;
@@ -162,7 +170,7 @@ fn log_troubles(rule: &Rule, parent: &Name, report: &Report, logged: &mut u64) {
         let source = Some(&failure.source).filter(|source| **source != failure.step);
         warn!(rule = rule.name, %parent, step = failure.step, source, reason = failure.reason, error = failure.message, "failed");
     }
-    for warning in &verdict.warnings {
+    for warning in undone() {
         warn!(rule = rule.name, %parent, reason = warning.reason, detail = warning.message, "left undone");
     }
     if !held.is_empty() {

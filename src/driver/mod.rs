@@ -7,8 +7,10 @@ mod offload;
 mod report;
 #[cfg(test)]
 mod simulation;
+mod warnings;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::{Either, ready};
@@ -17,8 +19,9 @@ use futures::{FutureExt, StreamExt};
 
 pub use allowance::{Allowance, is_exposed};
 pub use report::{Action, Change, Report, Timing};
+pub use warnings::SERVER_WARNING;
 
-use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, ObjectKey, Query};
+use crate::object::{ApiError, ConditionSchema, ErrorClass, Kind, KindInfo, Name, ObjectKey, Query};
 use crate::plan::{
     self, Call, Effect, Eligibility, Facts, Next, Objects, Progress, Question, Read, Reply, Write, WriteKind,
     Written,
@@ -38,6 +41,14 @@ pub trait Backend: Sync {
     fn read(&self, read: &Read) -> impl Future<Output = Result<Objects, ApiError>> + Send;
     fn write(&self, write: &Write) -> impl Future<Output = Result<Written, ApiError>> + Send;
     fn call(&self, call: &Call) -> impl Future<Output = Reply> + Send;
+    /// Returns what a custom kind's schema says of its conditions, or `None` while that is not known yet.
+    fn conditions(&self, _: &Kind) -> impl Future<Output = Option<Arc<ConditionSchema>>> + Send {
+        ready(Some(Arc::default()))
+    }
+    /// Hands over what the API server has warned of in its replies to writes.
+    fn take_warnings(&self) -> Vec<(ObjectKey, String)> {
+        Vec::new()
+    }
     /// Returns the count of what this version of the rule has destroyed. With none, there is no limit.
     fn allowance(&self) -> Option<&Allowance> {
         None
@@ -105,12 +116,10 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
             }
             Next::Effects(effects) => effects,
             Next::Done(verdict) => {
-                return Report {
-                    parent: pass.facts.parent,
-                    verdict: *verdict,
-                    changes: pass.changes,
-                    timings,
-                };
+                let mut report =
+                    Report { parent: pass.facts.parent, verdict: *verdict, changes: pass.changes, timings };
+                warnings::add(rule, &mut report, backend.take_warnings());
+                return report;
             }
         };
         for (step, effects) in pass.admit(effects) {
@@ -139,6 +148,17 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
 async fn gather(rule: &Rule, backend: &impl Backend, facts: &mut Facts) {
     for kind in rule.kinds() {
         facts.kinds.insert(kind.clone(), backend.kind(kind).await);
+    }
+    let judged = rule.children().filter(|(step, _)| step.ready.is_none()).map(|(_, child)| &child.place.kind);
+    for kind in judged.chain(rule.cases().next().map(|_| &rule.parent.kind)) {
+        let schema = match rule.parent.definition.as_ref().filter(|_| *kind == rule.parent.kind) {
+            Some(definition) => Some(Arc::new(ConditionSchema::of(&definition.schema))),
+            None if kind.is_custom() && facts.kinds.get(kind).is_some_and(Result::is_ok) => {
+                backend.conditions(kind).await
+            }
+            None => None,
+        };
+        facts.conditions.extend(schema.map(|schema| (kind.clone(), schema)));
     }
     let parent = facts.parent.name();
     for kind in rule.tracked_kinds() {
@@ -278,8 +298,10 @@ impl Ledger<'_> {
             }
             Err(_) => {}
             Ok(written) => {
-                if let (WriteKind::Finalizers | WriteKind::Status, Written::Stored(parent)) =
-                    (write_kind, written)
+                if let (
+                    WriteKind::Finalizers | WriteKind::Status | WriteKind::Conditions,
+                    Written::Stored(parent),
+                ) = (write_kind, written)
                 {
                     self.facts.parent = self.rule.with_defaults(parent);
                 }

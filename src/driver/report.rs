@@ -102,7 +102,7 @@ impl Change {
             (Operation::Patch(Purpose::Release, _), ..) => Action::Released,
             (Operation::Finalizers(_), Some(parent), _) if parent.is_deleting() => Action::RemovedFinalizer,
             (Operation::Finalizers(_), ..) => Action::AddedFinalizer,
-            (Operation::Status(_), ..) => Action::WroteStatus,
+            (Operation::Status(..), ..) => Action::WroteStatus,
         };
         let intent = hash_of((action, intent(rule, write)));
         Self { step, key: write.key.clone(), action, intent, before: write.live.clone(), after }
@@ -140,7 +140,7 @@ fn intent(rule: &Rule, write: &Write) -> u64 {
         ) => hash_of(manifest),
         (Operation::Patch(_, patch), _) => hash_of(patch),
         (Operation::Delete | Operation::Finalizers(_), _) => 0,
-        (Operation::Status(status), _) => {
+        (Operation::Status(_, status), _) => {
             let conditions: Vec<_> =
                 items(&status["conditions"]).iter().map(|each| without(each, "lastTransitionTime")).collect();
             hash_of((without(status, "conditions"), conditions))

@@ -23,6 +23,14 @@ pub struct Context<'a> {
     pub strings: bool,
 }
 
+/// The parts of an expression that a schema may show to be mistakes.
+#[derive(Debug, Default)]
+pub struct Pitfalls {
+    /// These paths stand alone in a filter, where `false` passes because it is present.
+    pub presence_tests: Vec<Path>,
+    pub comparisons: Vec<(Span, [Outline; 2])>,
+}
+
 /// The names that one `$each`, `#each` or `#with` binds.
 pub(super) struct Binding {
     pub kind: BindingKind,
@@ -70,8 +78,7 @@ pub(super) struct Compiler<'a> {
     pub context: Context<'a>,
     pub bindings: Vec<Binding>,
     pub reads: Vec<Path>,
-    /// Paths that stand alone in a filter, where they test for presence and not for truth.
-    pub presence_tests: Vec<Path>,
+    pub pitfalls: Pitfalls,
     /// What each template and query of a tree gives, by its place.
     pub outlines: Vec<(Span, Outline)>,
     /// Inside a `$once`, this tells whether it has used `random` so far.
@@ -83,17 +90,8 @@ pub(super) struct Compiler<'a> {
 
 impl<'a> Compiler<'a> {
     pub fn new(context: Context<'a>, diagnostics: &'a mut Vec<Diagnostic>) -> Self {
-        let (reads, presence_tests, outlines, once) = Default::default();
-        Compiler {
-            context,
-            bindings: Vec::new(),
-            reads,
-            presence_tests,
-            outlines,
-            draws: None,
-            once,
-            diagnostics,
-        }
+        let (reads, pitfalls, outlines, once) = Default::default();
+        Compiler { context, bindings: Vec::new(), reads, pitfalls, outlines, draws: None, once, diagnostics }
     }
 
     /// Records a mistake. It returns `None`, for the caller to pass on.

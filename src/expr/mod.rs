@@ -5,6 +5,7 @@
 //! helpers and types but no values, which may be secret.
 
 mod compiler;
+mod flow;
 mod handlebars;
 mod helpers;
 mod jsonpath;
@@ -19,7 +20,8 @@ mod tree;
 mod units;
 mod value;
 
-pub use compiler::Context;
+pub use compiler::{Context, Pitfalls};
+pub use flow::Flow;
 pub use helpers::sha256_hex;
 pub use jsonpath::{Query, Test};
 pub use outline::{Outline, Returns};

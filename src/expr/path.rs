@@ -15,6 +15,13 @@ pub enum Segment {
     Unknown,
 }
 
+impl Segment {
+    /// In a template, this counts a list or text that it stands after.
+    pub(super) fn is_length(&self) -> bool {
+        matches!(self, Segment::Key(key) if key == "length")
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Path {
     pub root: Root,

@@ -1,8 +1,12 @@
-//! Regular expressions, of bounded size, for helpers and tests.
+//! Regular expressions for helpers and tests, charged for what they can cost before they run.
 
 use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::sync::{Arc, LazyLock};
 
+use parking_lot::Mutex;
 use regex::{Regex, RegexBuilder};
+use regex_syntax::hir::{Class, Hir, HirKind, Look};
 use serde_json::Value;
 
 use super::compiler::Compiler;
@@ -13,8 +17,14 @@ use crate::yaml::Span;
 const MAX_PATTERN_BYTES: usize = 4096;
 /// The most memory that one compiled expression may take.
 const MAX_COMPILED_BYTES: usize = 4 << 20;
-/// The work that compiling an expression during a pass counts for.
-const COMPILE_WORK: usize = 2000;
+/// The work of compiling the least of expressions, and that of each byte and each range of characters in one.
+const COMPILE_WORK: (usize, usize, usize) = (2000, 50, 20);
+/// To ignore case, the parser goes through every character of a class, which may be all of Unicode.
+const FOLDING_WORK: usize = 400_000;
+/// At worst, a search tries every position of the pattern on every byte. This many tries are one unit of work.
+const TRIES_PER_WORK: usize = 8;
+/// Patterns from data are kept until they have this many ranges together, or are this many.
+const MAX_KEPT: (usize, usize) = (200_000, 64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Dialect {
@@ -25,38 +35,156 @@ pub(super) enum Dialect {
     Match,
 }
 
+#[derive(Debug)]
+pub(super) struct Pattern {
+    regex: Regex,
+    size: Size,
+    /// A search reads no further than this.
+    reach: usize,
+}
+
+/// How large an expression is once its repeats are written out.
+#[derive(Clone, Copy, Debug, Default)]
+struct Size {
+    positions: usize,
+    ranges: usize,
+    /// It has an optional part with no bound, so a search may read far past the match that it then gives.
+    overshoots: bool,
+}
+
+impl Pattern {
+    /// Pays for one search of this text.
+    pub fn for_search(&self, run: &Run, text: &str) -> Result<&Regex, Stop> {
+        // Each try copies the places of all groups.
+        let tries = self.size.positions.saturating_mul(1 + self.regex.captures_len() / 16);
+        run.work(tries.saturating_mul(text.len().min(self.reach)) / TRIES_PER_WORK)?;
+        Ok(&self.regex)
+    }
+
+    /// Pays for finding every match, which can take a search of all the rest for each.
+    pub fn for_all_matches(&self, run: &Run, text: &str) -> Result<&Regex, Stop> {
+        let regex = self.for_search(run, text)?;
+        if self.size.overshoots {
+            regex
+                .find_iter(text)
+                .try_for_each(|found| self.for_search(run, &text[found.end()..]).map(|_| ()))?;
+        }
+        Ok(regex)
+    }
+}
+
 /// Compiles a pattern that is written in the rule.
 pub(super) fn literal(
     compiler: &mut Compiler,
     pattern: &Value,
     dialect: Dialect,
     span: Span,
-) -> Option<Regex> {
-    match pattern.as_str().ok_or_else(|| "it must be text".to_owned()).and_then(|text| build(text, dialect)) {
-        Ok(regex) => Some(regex),
+) -> Option<Arc<Pattern>> {
+    let text = pattern.as_str().ok_or_else(|| "it must be text".to_owned());
+    match text.and_then(|text| parse(text, dialect)).and_then(Parsed::compile) {
+        Ok(pattern) => Some(pattern),
         Err(cause) => compiler.refuse(span, "invalid regular expression", cause),
     }
 }
 
-/// Compiles a pattern that comes from data. The cause of a failure would quote it, so none is given.
-pub(super) fn computed(run: &Run, pattern: &Value, dialect: Dialect) -> Result<Option<Regex>, Stop> {
-    run.work(COMPILE_WORK)?;
-    Ok(pattern.as_str().and_then(|text| build(text, dialect).ok()))
+struct Kept {
+    text: String,
+    dialect: Dialect,
+    pattern: Option<Arc<Pattern>>,
 }
 
-fn build(pattern: &str, dialect: Dialect) -> Result<Regex, String> {
+/// Compiles a pattern that comes from data, unless it is among the latest. The cause of a failure would quote it,
+/// so none is given.
+pub(super) fn computed(run: &Run, pattern: &Value, dialect: Dialect) -> Result<Option<Arc<Pattern>>, Stop> {
+    static KEPT: Mutex<VecDeque<Kept>> = Mutex::new(VecDeque::new());
+    let Some(text) = pattern.as_str().filter(|text| text.len() <= MAX_PATTERN_BYTES) else { return Ok(None) };
+    run.work(MAX_KEPT.1 / 4)?;
+    if let Some(kept) = KEPT.lock().iter().find(|kept| kept.dialect == dialect && kept.text == text) {
+        return Ok(kept.pattern.clone());
+    }
+    let (least, per_byte, per_range) = COMPILE_WORK;
+    run.work(least + text.len() * per_byte + folded_classes(text) * FOLDING_WORK)?;
+    let parsed = parse(text, dialect).ok();
+    // The compiler gives up at its limit of memory.
+    run.work(parsed.as_ref().map_or(0, |parsed| parsed.size.ranges.min(MAX_KEPT.0) * per_range))?;
+    let pattern = parsed.and_then(|parsed| parsed.compile().ok());
+    let mut kept = KEPT.lock();
+    let ranges = |kept: &Kept| kept.pattern.as_ref().map_or(0, |pattern| pattern.size.ranges);
+    kept.push_front(Kept { text: text.into(), dialect, pattern: pattern.clone() });
+    while kept.len() > MAX_KEPT.1 || kept.iter().skip(1).map(ranges).sum::<usize>() > MAX_KEPT.0 {
+        kept.pop_back();
+    }
+    Ok(pattern)
+}
+
+fn folded_classes(text: &str) -> usize {
+    static IGNORES_CASE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"\(\?[a-zA-Z]*i").ok());
+    let classes = ["[", "\\p", "\\P"].iter().map(|opening| text.matches(opening).count()).sum();
+    if text.contains("(?") && IGNORES_CASE.as_ref().is_none_or(|flag| flag.is_match(text)) {
+        classes
+    } else {
+        0
+    }
+}
+
+struct Parsed {
+    text: String,
+    size: Size,
+    reach: usize,
+}
+
+fn last_line(error: impl ToString) -> String {
+    error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
+}
+
+fn parse(pattern: &str, dialect: Dialect) -> Result<Parsed, String> {
     if pattern.len() > MAX_PATTERN_BYTES {
         return Err(format!("it is longer than {MAX_PATTERN_BYTES} bytes"));
     }
-    let pattern = if dialect == Dialect::Helper { Cow::Borrowed(pattern) } else { rfc_dots(pattern).into() };
-    let compile = |pattern: &str| {
-        RegexBuilder::new(pattern).size_limit(MAX_COMPILED_BYTES).build().map_err(|error| {
-            error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
+    let text = if dialect == Dialect::Helper { Cow::Borrowed(pattern) } else { rfc_dots(pattern).into() };
+    // It is parsed alone, because the anchoring group would make `a)(b` valid.
+    let tree = regex_syntax::parse(&text).map_err(last_line)?;
+    let is_anchored = dialect == Dialect::Match || tree.properties().look_set_prefix().contains(Look::Start);
+    Ok(Parsed {
+        text: if dialect == Dialect::Match { format!("^(?:{text})$") } else { text.into() },
+        size: measure(&tree),
+        reach: tree.properties().maximum_len().filter(|_| is_anchored).unwrap_or(usize::MAX),
+    })
+}
+
+impl Parsed {
+    fn compile(self) -> Result<Arc<Pattern>, String> {
+        let regex =
+            RegexBuilder::new(&self.text).size_limit(MAX_COMPILED_BYTES).build().map_err(last_line)?;
+        Ok(Arc::new(Pattern { regex, size: self.size, reach: self.reach }))
+    }
+}
+
+/// The parser bounds the depth of the tree.
+fn measure(tree: &Hir) -> Size {
+    let leaf = |positions, ranges| Size { positions, ranges, overshoots: false };
+    let is_unbounded = |part: &Hir| part.properties().maximum_len().is_none();
+    let sum = |parts: &[Hir]| {
+        parts.iter().map(measure).fold(Size::default(), |sum, part| Size {
+            positions: sum.positions.saturating_add(part.positions),
+            ranges: sum.ranges.saturating_add(part.ranges),
+            overshoots: sum.overshoots || part.overshoots,
         })
     };
-    // It is compiled alone first, because the anchoring group would make `a)(b` valid.
-    let regex = compile(&pattern)?;
-    if dialect == Dialect::Match { compile(&format!("^(?:{pattern})$")) } else { Ok(regex) }
+    match tree.kind() {
+        HirKind::Empty | HirKind::Look(_) => leaf(1, 1),
+        HirKind::Literal(bytes) => leaf(bytes.0.len(), bytes.0.len()),
+        HirKind::Class(Class::Unicode(class)) => leaf(1, class.ranges().len()),
+        HirKind::Class(Class::Bytes(class)) => leaf(1, class.ranges().len()),
+        HirKind::Capture(group) => measure(&group.sub),
+        HirKind::Concat(parts) => sum(parts),
+        HirKind::Alternation(parts) => Size { overshoots: parts.iter().any(is_unbounded), ..sum(parts) },
+        HirKind::Repetition(repeat) => {
+            let (one, times) = (measure(&repeat.sub), repeat.max.unwrap_or(repeat.min).max(1) as usize);
+            let [positions, ranges] = [one.positions, one.ranges].map(|count| count.saturating_mul(times));
+            Size { positions, ranges, overshoots: is_unbounded(&repeat.sub) }
+        }
+    }
 }
 
 /// In JSONPath a dot matches neither `\n` nor `\r`.

@@ -6,8 +6,8 @@ use std::cell::{Cell, RefCell};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::Path;
 use super::value::{NODE_BYTES, NULL, weight};
+use super::{Flow, Path};
 
 /// The most elements in one loop or range.
 pub const MAX_ELEMENTS: usize = 10_000;
@@ -24,6 +24,10 @@ pub trait Scope {
     /// Handlebars found nothing at this path, and the template has no fallback or test for that.
     fn missing(&self, _path: &Path) -> Result<(), Stop> {
         Ok(())
+    }
+    /// Returns what to show in place of a value that has just been worked out from these flows, if it is secret.
+    fn conceal(&self, _flows: &dyn Fn() -> Vec<Flow>) -> Option<&'static str> {
+        None
     }
     /// Only a pass has entropy and a clock.
     fn random(&self, _length: usize) -> String {

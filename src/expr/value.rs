@@ -1,4 +1,4 @@
-//! What both languages agree on about values: truth, order, text and merging. Null stands for missing.
+//! What the two languages make of values: truth, order, text and merging. Null stands for missing.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -9,7 +9,12 @@ pub(super) static NULL: Value = Value::Null;
 /// What a value counts for in [`weight`], besides its text.
 pub(super) const NODE_BYTES: usize = 16;
 
-/// Missing, `null`, `false` and `[]` are false. Everything else is true.
+/// This is the truth of Handlebars, in which `0` and `""` are false too.
+pub(super) fn truthy_in_templates(value: &Value) -> bool {
+    truthy(Some(value)) && value.as_str() != Some("") && value.as_f64() != Some(0.0)
+}
+
+/// In a test, missing, `null`, `false` and `[]` are false. Everything else is true.
 pub fn truthy(value: Option<&Value>) -> bool {
     match value {
         None | Some(Value::Null | Value::Bool(false)) => false,
@@ -111,4 +116,11 @@ pub(super) fn breadth(value: &Value) -> usize {
         Value::Object(map) => map.len(),
         _ => 0,
     }
+}
+
+/// Two values that differ in type or length are told apart at once.
+pub(super) fn comparison_work(left: &Value, right: &Value) -> usize {
+    let may_be_equal =
+        std::mem::discriminant(left) == std::mem::discriminant(right) && breadth(left) == breadth(right);
+    if may_be_equal { weight(right) / NODE_BYTES } else { breadth(left).min(breadth(right)) }
 }

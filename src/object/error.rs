@@ -22,7 +22,7 @@ pub enum ErrorClass {
     /// A server-side apply has a field that the kind lacks, or a value of the wrong type. This is not `Invalid`,
     /// since a create may drop such a field, and the refusal would then pass for `Immutable`.
     SchemaMismatch,
-    /// An update was refused, although the same manifest would do for a new object.
+    /// A write was refused, although the same manifest would do once an old object is gone.
     Immutable,
     /// The server could not be reached, or failed in a way that may pass by itself.
     Unavailable,
@@ -50,6 +50,7 @@ impl ApiError {
             ErrorClass::NotServed => "KindNotServed".into(),
             // Rules can test for a reason, and these three give them nothing to tell apart.
             ErrorClass::Unavailable | ErrorClass::Malformed | ErrorClass::Internal => "Unavailable".into(),
+            ErrorClass::SchemaMismatch => "Invalid".into(),
             other => format!("{other:?}"),
         };
         Self { class, reason, message: message.into(), fields: Vec::new() }

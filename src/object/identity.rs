@@ -36,6 +36,12 @@ impl Kind {
         self.group().contains('.') && !self.group().strip_suffix(".k8s.io").is_some_and(is_built_in)
     }
 
+    /// OpenAPI calls a schema `io.k8s.api.apps.v1.Deployment`, or for a CRD `com.example.v1.App`.
+    pub fn has_schema_name(&self, name: &str) -> bool {
+        let version = self.api_version().rsplit('/').next().unwrap_or_default();
+        name.ends_with(&format!(".{version}.{}", self.name())) && !name.starts_with("io.k8s.apimachinery.")
+    }
+
     pub fn is(&self, group: &str, name: &str) -> bool {
         self.name() == name && self.group() == group
     }

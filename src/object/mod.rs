@@ -1,6 +1,7 @@
 //! Kubernetes objects as plain data. The planner and the cluster client share these types, so that
 //! the planner needs no client.
 
+mod conditions;
 pub mod depth;
 pub mod drawn;
 mod error;
@@ -11,6 +12,7 @@ pub mod once_backup;
 mod packed;
 mod parse;
 pub mod provenance;
+pub mod quirks;
 mod readiness;
 mod selector;
 pub mod sentinel;
@@ -24,12 +26,13 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+pub use conditions::ConditionSchema;
 pub use error::{ApiError, ErrorClass};
 pub use identity::{Kind, KindInfo, Name, ObjectKey, Query, Target};
 pub use packed::{Packed, Packer};
 use parse::Body;
 pub use readiness::Readiness;
-pub use selector::Selector;
+pub use selector::{Selector, is_label_key, is_label_value};
 use summary::Summary;
 
 /// An object as the API server holds it.

@@ -63,8 +63,14 @@ impl Selector {
     }
 }
 
+/// Tells whether this text may be the key of a label: a name, perhaps after a domain and a slash.
+pub fn is_label_key(text: &str) -> bool {
+    let (domain, name) = text.split_once('/').unwrap_or(("a", text));
+    domain.split('.').chain([name]).all(|part| !part.is_empty() && is_label_value(part))
+}
+
 /// Tells whether this text may be the value of a label.
-pub(super) fn is_label_value(text: &str) -> bool {
+pub fn is_label_value(text: &str) -> bool {
     let alphanumeric = |c: char| c.is_ascii_alphanumeric();
     text.is_empty()
         || text.len() <= 63

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::cause::Decision;
 use super::child::{Site, terminating};
 use super::guard::Ruling;
@@ -12,7 +14,7 @@ use super::render_cache::Inputs;
 use super::{Effect, Failure, Operation, Verb, Write, WriteKind, Written, differs, secrets};
 use crate::object::hold::{Act, Cause};
 use crate::object::provenance::{self, Provenance};
-use crate::object::{ApiError, ErrorClass, Object};
+use crate::object::{ApiError, ErrorClass, Object, quirks};
 
 /// An apply that has been asked for.
 pub struct Sent {
@@ -22,6 +24,8 @@ pub struct Sent {
     fallback: Option<Fallback>,
     /// A child that refuses the apply gets this provenance. It is still wanted, and holds what it held.
     if_refused: Provenance,
+    /// The node ports and addresses that it asks for.
+    allocations: Vec<(String, Value)>,
 }
 
 impl<'a> Pass<'a> {
@@ -61,13 +65,29 @@ impl<'a> Pass<'a> {
         }
         let cause =
             live.as_ref().filter(|_| child.recreate).map(|live| self.cause_of_change(site, &wanted, live));
-        let (manifest, digest) = wanted.into_manifest(self.rule);
+        let (mut manifest, digest) = wanted.into_manifest(self.rule);
+        if let Some(applied) = live.as_ref().and_then(|live| live.applied_fields(&self.rule.field_manager()))
+            && quirks::may_restore(applied)
+        {
+            quirks::spell_out_dropped(
+                &key.kind,
+                &mut manifest,
+                &serde_json::from_str(applied).unwrap_or_default(),
+            );
+        }
         let repair = live
             .as_ref()
             .filter(|live| !self.facts.pass_cache.is_untouched_secret(live))
             .is_some_and(|live| live.annotation(&self.rule.hash_annotation) == Some(&digest.hash));
         let fallback = cause.map(|cause| Fallback { manifest: manifest.clone(), cause });
-        let sent = Sent { live: live.clone(), digest, inputs, fallback, if_refused };
+        let sent = Sent {
+            live: live.clone(),
+            digest,
+            inputs,
+            fallback,
+            if_refused,
+            allocations: quirks::allocations(&manifest),
+        };
         self.progress.sent.borrow_mut().insert(key.clone(), Arc::new(sent));
         let once_backup = once_backup.filter(|_| interrupted.is_some());
         let operation = Operation::Apply { manifest, recreate: child.recreate, repair, once_backup };
@@ -136,7 +156,10 @@ impl<'a> Pass<'a> {
 
     pub fn applied(&self, site: &Site, outcome: &'a Result<Written, ApiError>) -> Result<Arc<Object>, Halt> {
         let Some(sent) = self.progress.sent.borrow().get(site.key).cloned() else { return Err(self.stale()) };
-        let Sent { live, digest, inputs, fallback, if_refused } = &*sent;
+        let Sent { live, digest, inputs, fallback, if_refused, allocations } = &*sent;
+        if let (Err(refusal), None) = (outcome, live) {
+            self.make_way(site, allocations, refusal)?;
+        }
         let written = match (outcome, live, fallback) {
             (Err(refusal), Some(live), Some(fallback)) if refusal.class == ErrorClass::Immutable => {
                 match self.recreate(site, live, fallback, refusal).transpose() {

@@ -1,6 +1,7 @@
 //! Brings one child to its wanted state, if it is ours to write.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::cause::Decision;
 use super::ownership::Ownership;
@@ -9,10 +10,13 @@ use super::render_cache::{Hit, Inputs};
 use super::scope::Reader;
 use super::step::{Evaluated, judge};
 use super::{Element, Failure, Operation, Presume, Read, State, Verb, WriteKind, Written, nesting};
-use crate::expr::Root;
+use crate::expr::{Root, Scope};
 use crate::object::provenance::{Provenance, Stamp};
 use crate::object::{Object, ObjectKey, Query, Readiness};
 use crate::rule::{Child, ElementId, Step, StepId};
+
+/// No watch tells when a schema is published, so the parent looks again after this time.
+const SCHEMA_WAIT: Duration = Duration::from_millis(500);
 
 /// One child that a step wants.
 pub struct Site<'s> {
@@ -174,7 +178,7 @@ impl<'a> Pass<'a> {
                 _ => Ok((None, false)),
             };
         }
-        Ok((Some(object), is_ours))
+        Ok(if is_ours && self.expire(site, &object)? { (None, false) } else { (Some(object), is_ours) })
     }
 
     /// Returns where the template would have drawn the values of a child that is never updated. That child works
@@ -232,10 +236,20 @@ fn assess(reader: &Reader, step: &Step, object: Arc<Object>) -> Result<Evaluated
     if step.ready.is_some() {
         return judge(reader, step, Content::Object(object));
     }
-    let element = match object.readiness() {
-        Readiness::Ready => Element::new(State::Ready),
-        Readiness::Unready(why) => Element { why, ..Element::new(State::Unready) },
-        Readiness::Failed(message) => return Err(Failure::new(Verb::Check, "JobFailed", message).into()),
+    let (pass, unready) =
+        (reader.pass, |why: &str| Element { why: why.into(), ..Element::new(State::Unready) });
+    let element = match (object.readiness(), pass.facts.conditions.get(&object.kind())) {
+        (Readiness::Silent, Some(schema)) if schema.is_declared => unready("it has no status yet"),
+        (Readiness::Silent, None) => {
+            reader.wake_at(pass.facts.now.checked_add(SCHEMA_WAIT).unwrap_or(pass.facts.now));
+            unready("the cluster has not yet told whether its kind has conditions")
+        }
+        (Readiness::Ready | Readiness::Silent, _) => Element::new(State::Ready),
+        (Readiness::Unready(why), _) => unready(&pass.secrets().mask(&why)),
+        (Readiness::Failed { reason, cause }, _) => {
+            let failure = Failure::new(Verb::Check, &reason, format!("{} has failed: {cause}", object.key()));
+            Element { failure: Some(pass.charge(&step.id, failure)), ..Element::new(State::Failed) }
+        }
     };
     Ok((element, Content::Object(object)))
 }

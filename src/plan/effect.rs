@@ -54,7 +54,7 @@ pub struct Write {
 pub enum Operation {
     Apply {
         manifest: Value,
-        /// If the update is refused, the backend finds out whether a new object would be accepted, and then fails
+        /// If it is refused, the backend finds out whether only an old object is in the way, and then fails
         /// as [`Immutable`](crate::object::ErrorClass::Immutable).
         recreate: bool,
         /// The manifest is the one last applied, so someone else has changed the object.
@@ -73,7 +73,8 @@ pub enum Operation {
     /// This merge patch changes nothing but the engine's marks and owner reference.
     Patch(Purpose, Value),
     Finalizers(Vec<String>),
-    Status(Value),
+    /// The whole status, or as a second try the old one with new conditions.
+    Status(WriteKind, Value),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -96,6 +97,7 @@ pub enum WriteKind {
     Hold,
     Finalizers,
     Status,
+    Conditions,
 }
 
 impl Operation {
@@ -107,7 +109,7 @@ impl Operation {
             Self::Patch(Purpose::Mark | Purpose::Tally, _) => WriteKind::Mark,
             Self::Patch(Purpose::Hold, _) => WriteKind::Hold,
             Self::Finalizers(_) => WriteKind::Finalizers,
-            Self::Status(_) => WriteKind::Status,
+            Self::Status(write_kind, _) => *write_kind,
         }
     }
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::guard::{self, Case, Ruling};
 use super::{Failure, Question, Read, Reply, WriteKind, Written};
-use crate::object::{ApiError, Kind, KindInfo, Name, Object, ObjectKey};
+use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, ObjectKey};
 use crate::rule::{ElementId, StepId};
 
 pub type Objects = Vec<Arc<Object>>;
@@ -22,6 +22,8 @@ pub struct Facts {
     pub presume: Presume,
     /// This has one entry for each kind that the rule touches.
     pub kinds: HashMap<Kind, Result<KindInfo, ApiError>>,
+    /// This has the custom kinds whose conditions matter, once the backend knows their schemas.
+    pub conditions: HashMap<Kind, Arc<ConditionSchema>>,
     /// For each tracked kind, this has the objects whose labels name this rule and parent.
     pub children: HashMap<Kind, Result<BTreeMap<Name, Arc<Object>>, ApiError>>,
     pub reads: HashMap<Read, Result<Objects, ApiError>>,
@@ -62,6 +64,8 @@ pub struct PassCache {
     pub taken: Vec<ObjectKey>,
     /// Each child that has existed sets one bit, which a hash of its name chooses.
     pub existed: u64,
+    /// These are hashes of the server's warnings that have been passed on, newest first.
+    pub warned: Vec<u64>,
 }
 
 /// A memo records what a rendering came to, and what it cost.
@@ -93,6 +97,7 @@ impl Facts {
             explain: false,
             presume: Presume::Nothing,
             kinds: HashMap::new(),
+            conditions: HashMap::new(),
             children: HashMap::new(),
             reads: HashMap::new(),
             writes: HashMap::new(),

@@ -11,7 +11,7 @@ use crate::expr::{Rendered, Tree};
 use crate::object::fields::{self, ANY_VALUE};
 use crate::object::provenance::Provenance;
 use crate::object::tracking::{self, MARKS, PROVENANCE_ANNOTATION};
-use crate::object::{Object, drawn, hash_of};
+use crate::object::{Object, drawn, hash_of, quirks};
 use crate::rule::Rule;
 
 /// The API server refuses a larger request.
@@ -24,6 +24,8 @@ pub struct Wanted {
     pub digest: Digest,
     /// The addresses of the drawn values that it would drop or replace.
     pub dropped: Vec<String>,
+    /// The template is of a Job that is meant to go once it has finished.
+    pub expires: bool,
     /// The manifest with each `$once` value left open, so that whoever changes one causes no write.
     shape: Value,
     /// Those values, by pointer, in the order in which they were taken out.
@@ -53,6 +55,12 @@ impl Wanted {
         let owned = owned_keys(applied);
         live.annotation(&rule.hash_annotation) == Some(&self.digest.hash)
             && self.differing_secrets(live).all(|key| !owned.contains(key))
+    }
+
+    /// A change to the metadata alone does not count.
+    pub fn has_other_spec_than(&self, live: &Object, rule: &Rule) -> bool {
+        live.annotation(&rule.hash_annotation) != Some(&self.digest.hash)
+            && !fields::contains(&live.value()["spec"], &self.shape["spec"])
     }
 
     /// Returns the keys of a Secret's `data` whose live values are not the wanted ones.
@@ -109,7 +117,7 @@ impl Pass<'_> {
         let Rendered { value, mut once, mut drawn } =
             reader.render(&child.template, decoded.as_ref().or(previous.map(|object| object.value())))?;
         let mut manifest = into_map(Some(value), "a template")?;
-        let metadata = self.metadata(site, manifest.remove("metadata"))?;
+        let metadata = self.metadata(site, manifest.remove("metadata"), &once)?;
         manifest.insert("metadata".into(), metadata.into());
         manifest.insert("apiVersion".into(), key.kind.api_version().into());
         manifest.insert("kind".into(), key.kind.name().into());
@@ -119,7 +127,12 @@ impl Pass<'_> {
                 *pointer = pointer.replacen("/stringData", "/data", 1);
             }
         }
+        quirks::leave_to_controllers(&key.kind, &mut manifest);
+        let expires = quirks::take_time_to_live(&key.kind, &mut manifest);
         let mut shape = Value::from(manifest);
+        if child.drops_unknown_fields {
+            crate::schema::drop_unknown_fields(&key.kind, &mut shape);
+        }
         nesting::check_output(key, &shape, 0)?;
         once.retain(|pointer| shape.pointer(pointer).is_some_and(|value| !fields::is_empty(value)));
         let dropped;
@@ -145,7 +158,7 @@ impl Pass<'_> {
             .into());
         }
         let digest = Digest { hash: tracking::hash(&json), provenance, secret_data };
-        Ok(Wanted { digest, dropped, shape, once })
+        Ok(Wanted { digest, dropped, expires, shape, once })
     }
 
     /// Returns the addresses of the drawn values that a manifest holds, and of those in `previous` that it lacks.
@@ -183,7 +196,12 @@ impl Pass<'_> {
     }
 
     /// Name, owner and tracking marks are set last, so that nothing copied from a parent can choose them.
-    fn metadata(&self, site: &Site, rendered: Option<Value>) -> Result<Map<String, Value>, Halt> {
+    fn metadata(
+        &self,
+        site: &Site,
+        rendered: Option<Value>,
+        once: &[String],
+    ) -> Result<Map<String, Value>, Halt> {
         let &Site { reader, child, key, .. } = site;
         let mut rendered = into_map(rendered, "`metadata`")?;
         let map_of = |tree: Option<&Tree>, what| {
@@ -194,8 +212,14 @@ impl Pass<'_> {
         labels.extend(into_map(rendered.remove("labels"), "`labels`")?);
         annotations.extend(into_map(rendered.remove("annotations"), "`annotations`")?);
         annotations.remove(&self.rule.hash_annotation);
-        for map in [&mut labels, &mut annotations] {
-            map.retain(|key, _| !MARKS.contains(&key.as_str()));
+        for (field, map) in [("labels", &mut labels), ("annotations", &mut annotations)] {
+            // The tool that deployed the parent would take the child for its own, and prune it.
+            let is_copied_mark = |key: &str, value: &Value| {
+                quirks::is_tracking_mark(key)
+                    && self.facts.parent.value()["metadata"][field][key] == *value
+                    && !once.contains(&format!("/metadata/{field}/{}", key.replace('/', "~1")))
+            };
+            map.retain(|key, value| !MARKS.contains(&key.as_str()) && !is_copied_mark(key, value));
         }
         labels.extend(map_of(child.owns.as_ref(), "`owns`")?);
         let marks = self.tracking_marks(site);

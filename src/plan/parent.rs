@@ -19,7 +19,7 @@ pub enum Eligibility {
 
 /// Tells what a rule has to do with a parent, from the parent alone.
 pub fn eligibility(rule: &Rule, parent: &Object) -> Eligibility {
-    let scope = Constants { params: &rule.params, parent: parent.value() };
+    let scope = Constants::new(&rule.params, parent.value());
     let matching = rule.parent.selector.matches(|key| parent.label(key))
         && rule.parent.when.as_ref().is_none_or(|when| when.eval(&scope).unwrap_or(false));
     // A named finalizer may be another controller's too, so it is ours only on a parent that matches.
@@ -56,6 +56,7 @@ impl<'a> Pass<'a> {
             elements: settled.elements.clone(),
         };
         let mut pass_cache = self.progress.pass_cache.take();
+        pass_cache.warned.clone_from(&self.facts.pass_cache.warned);
         pass_cache.existed |= self.facts.pass_cache.existed;
         if phase == Phase::NamespaceTerminating {
             let secrets = Arc::unwrap_or_clone(self.secrets());
@@ -129,9 +130,13 @@ impl<'a> Pass<'a> {
         if let Some(status) = observed.status.as_ref().filter(|_| !self.progress.stale.get()) {
             self.note("status", self.write_status(status), failures)?;
         }
-        // The status cannot tell that it was refused, so the events must.
-        if failures.len() > observed.failures.len() {
-            *events = self.observe(failures.clone())?.events;
+        // The events and the conditions must tell that the status was refused.
+        if let Some(refusal) = failures.get(observed.failures.len()) {
+            let again = self.observe(failures.clone())?;
+            if let Some(status) = again.status.as_ref().filter(|_| refusal.reason == "Invalid") {
+                self.write_conditions(status)?;
+            }
+            *events = again.events;
         }
         Ok(Phase::Reconciled)
     }

@@ -88,7 +88,7 @@ impl<'a> Pass<'a> {
         without_pending(halts)
     }
 
-    fn give_up(&self, at: StepId, child: &Child, object: &Arc<Object>) -> Result<(), Halt> {
+    pub fn give_up(&self, at: StepId, child: &Child, object: &Arc<Object>) -> Result<(), Halt> {
         if is_to_stay(Some(child), object) {
             return self.release(Some(at), object, true);
         }

@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use super::call::has_survivors;
 use super::pass::{Halt, Pass, Settled};
-use super::{Element, Failure, MASK, Obstacle, State};
-use crate::expr::{Path, Query, Rendered, Root, Scope, Segment, Stop, Test, Tree};
+use super::{Element, Failure, MASK, Obstacle, State, Verb};
+use crate::expr::{Flow, Path, Query, Rendered, Root, Scope, Segment, Stop, Test, Tree};
 use crate::rule::{Section, Step, StepId};
 
 /// One pass may do this much work. A unit is one node visited, or 16 bytes made.
@@ -26,6 +26,8 @@ pub struct Reader<'a> {
     locals: Vec<(&'a Root, &'a Value)>,
     halt: RefCell<Option<Halt>>,
     tainted: Cell<bool>,
+    /// The value under way is for anyone to see.
+    is_public: Cell<bool>,
     read_uncached: Cell<bool>,
     /// An evaluation stops at the value that it cannot use, so a failure is blamed on the step that it read last.
     last_read: Cell<Option<StepId>>,
@@ -35,8 +37,8 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(pass: &'a Pass<'a>, step: Option<StepId>, uncached: bool) -> Self {
-        let (locals, halt, tainted, read_uncached, last_read, sources) = Default::default();
-        Self { pass, step, uncached, locals, halt, tainted, read_uncached, last_read, sources }
+        let (locals, halt, tainted, is_public, read_uncached, last_read, sources) = Default::default();
+        Self { pass, step, uncached, locals, halt, tainted, is_public, read_uncached, last_read, sources }
     }
 
     pub fn sources(&self) -> BTreeSet<StepId> {
@@ -106,11 +108,17 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Returns a value that anyone may see: what it took from a secret is masked.
+    /// Returns a value that anyone may see. What comes from a secret is masked, and so is a secret that a server quotes.
     pub fn public(&self, tree: &Tree) -> Result<Option<Value>, Halt> {
         self.tainted.set(false);
-        let mut value = self.value(tree)?;
-        if let Some(value) = value.as_mut().filter(|_| self.tainted.get()) {
+        self.is_public.set(true);
+        let value = self.value(tree);
+        self.is_public.set(false);
+        let mut value = value?;
+        if let Some(value) = &mut value
+            && self.tainted.get()
+            && self.pass.rule.exposure(tree.flows(&[])).is_in_doubt
+        {
             self.pass.secrets().mask_value(value);
         }
         Ok(value)
@@ -147,6 +155,11 @@ impl<'a> Reader<'a> {
             State::Ready | State::Skipped => true,
             State::Unready => observer || step.section == Section::Children,
             State::Failed if has_survivors(step, settled) => true,
+            // A child that is in a bad way exists all the same, and a status must be able to describe it.
+            State::Failed if step.section == Section::Children => settled.elements.iter().all(|element| {
+                element.state <= State::Unready
+                    || element.failure.as_ref().is_some_and(|failure| failure.verb == Verb::Check)
+            }),
             State::Failed => {
                 observer
                     && step.section == Section::Calls
@@ -261,6 +274,11 @@ impl Scope for Reader<'_> {
             }
             _ => Ok(()),
         }
+    }
+
+    fn conceal(&self, flows: &dyn Fn() -> Vec<Flow>) -> Option<&'static str> {
+        let is_secret = || self.pass.rule.exposure(flows()).secret.is_some();
+        (self.is_public.get() && self.tainted.get() && is_secret()).then_some(MASK)
     }
 
     fn random(&self, length: usize) -> String {

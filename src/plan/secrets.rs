@@ -29,7 +29,7 @@ pub struct Secrets {
 impl Secrets {
     pub(super) fn of(rule: &Rule, facts: &Facts, progress: &Progress) -> Self {
         let mut texts = progress.secrets.borrow().clone();
-        let scope = Constants { params: &rule.params, parent: facts.parent.value() };
+        let scope = Constants::new(&rule.params, facts.parent.value());
         for value in rule.parent.sensitive.iter().flat_map(|path| path.all(&scope)).flatten() {
             texts_in(&value, &mut texts);
         }

@@ -1,20 +1,18 @@
 //! Works out the parent's status and the rule's events from the settled steps.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::pass::{Halt, Pass, Pending};
 use super::scope::Reader;
 use super::{Event, Failure, MAX_WORK, Operation, WriteKind, nesting};
-use crate::expr::{Query, Root, Scope, Segment, Tree};
+use crate::expr::{Root, Tree};
 use crate::object::{hash_of, items};
-use crate::rule::{self, Case, Status};
+use crate::rule::{self, Status};
 
-/// The longest message that a standard condition may hold.
-const MAX_MESSAGE_BYTES: usize = 32_768;
 /// A field of the status lies inside the parent and its `status`.
 const FIELD_DEPTH: usize = 2;
 /// A field of a condition also lies inside the list of conditions, and one of its items.
-const CONDITION_DEPTH: usize = FIELD_DEPTH + 2;
+pub(super) const CONDITION_DEPTH: usize = FIELD_DEPTH + 2;
 
 #[derive(Clone)]
 pub struct Observed {
@@ -70,7 +68,7 @@ impl<'a> Pass<'a> {
         if self.written(&parent.key(), WriteKind::Status).is_some()
             || *status != live && !self.facts.pass_cache.accepted.contains(&fingerprint)
         {
-            self.write_parent(Operation::Status(status.clone()))?;
+            self.write_parent(Operation::Status(WriteKind::Status, status.clone()))?;
         }
         // The server may prune or respell what it is sent.
         if *status != live {
@@ -78,16 +76,32 @@ impl<'a> Pass<'a> {
         }
         Ok(())
     }
+
+    /// Writes the conditions alone, after the server has refused some other part of this status.
+    pub fn write_conditions(&self, status: &Value) -> Result<(), Pending> {
+        let mut live = self.facts.parent.value()["status"].as_object().cloned().unwrap_or_default();
+        let Some(conditions) =
+            status.get("conditions").filter(|&wanted| live.get("conditions") != Some(wanted))
+        else {
+            return Ok(());
+        };
+        live.insert("conditions".into(), conditions.clone());
+        // The first refusal is the one to report.
+        match self.write_parent(Operation::Status(WriteKind::Conditions, live.into())) {
+            Err(Halt::Pending) => Err(Pending),
+            _ => Ok(()),
+        }
+    }
 }
 
-struct Observer<'a> {
-    reader: Reader<'a>,
+pub(super) struct Observer<'a> {
+    pub reader: Reader<'a>,
     failures: &'a mut Vec<Failure>,
 }
 
 impl Observer<'_> {
     /// Returns `None` if the part read something that has no value, and so does not apply.
-    fn attempt<T>(&mut self, part: &str, result: Result<T, Halt>) -> Result<Option<T>, Pending> {
+    pub fn attempt<T>(&mut self, part: &str, result: Result<T, Halt>) -> Result<Option<T>, Pending> {
         match result {
             Ok(value) => return Ok(Some(value)),
             Err(Halt::Pending) => return Err(Pending),
@@ -119,104 +133,12 @@ impl Observer<'_> {
         }
         let mut conditions = items(&live["conditions"]).to_vec();
         for (name, cases) in &rule.conditions {
-            for case in cases {
-                if let Some(Some(wanted)) =
-                    self.attempt(&format!("status.conditions.{name}"), self.case(case))?
-                {
-                    self.set_condition(&mut conditions, name, wanted);
-                    break;
-                }
-            }
+            self.condition(&mut conditions, name, cases)?;
         }
         if conditions != items(&live["conditions"]) {
             status.insert("conditions".into(), conditions.into());
         }
         Ok(without_nulls(status.into()))
-    }
-
-    /// Returns the condition's fields, if the case applies. Without a `status`, the condition is to be removed.
-    fn case(&self, case: &Case) -> Result<Option<Map<String, Value>>, Halt> {
-        let mut fields = Map::new();
-        let found = match &case.from {
-            Some(from) => match self.current_condition(from)? {
-                Some(found) => found,
-                None => return Ok(None),
-            },
-            None => Value::Null,
-        };
-        let reader = self.reader.with(&[(&Root::Subject, &found)]);
-        if !reader.holds(case.when.as_ref())? {
-            return Ok(None);
-        }
-        if case.remove {
-            return Ok(Some(fields));
-        }
-        for key in ["status", "reason", "message"] {
-            fields.extend(
-                found[key]
-                    .as_str()
-                    .filter(|text| !text.is_empty())
-                    .map(|text| (key.into(), reader.pass.secrets().mask(text).into())),
-            );
-        }
-        for (key, tree) in &case.fields {
-            match status_value(&reader, tree, CONDITION_DEPTH)? {
-                // Only a rule that spells out an empty text gets one: some schemas require the field.
-                Some(value) if value != "" || tree.literal().is_some() => fields.insert(key.clone(), value),
-                _ => fields.remove(key),
-            };
-        }
-        let status = match fields.get("status").and_then(Value::as_str) {
-            Some("True" | "true") => "True",
-            Some("False" | "false") => "False",
-            Some("Unknown") => "Unknown",
-            _ => return Err(Failure::render("a condition's status must be True, False or Unknown").into()),
-        };
-        fields.insert("status".into(), status.into());
-        if let Some(Value::String(message)) = fields.get_mut("message") {
-            message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        }
-        Ok(Some(fields))
-    }
-
-    /// Returns the condition that `from` finds, unless it speaks of an older generation of its object.
-    fn current_condition(&self, from: &Query) -> Result<Option<Value>, Halt> {
-        let Some(found) = self.reader.all(from)?.into_iter().next() else { return Ok(None) };
-        let generation = from.reads().first().and_then(|path| {
-            let mut holder = self.reader.resolve(path, false).ok()?;
-            for segment in path.segments.iter().skip(usize::from(path.step().is_some())) {
-                holder = match segment {
-                    Segment::Key(key) if key == "status" => break,
-                    Segment::Key(key) => holder.get(key)?,
-                    Segment::Index(index) => holder.get(usize::try_from(*index).ok().or_else(|| {
-                        items(holder).len().checked_add_signed(isize::try_from(*index).ok()?)
-                    })?)?,
-                    Segment::Any | Segment::Unknown => return None,
-                };
-            }
-            holder["metadata"]["generation"].as_i64()
-        });
-        let is_stale = matches!((found["observedGeneration"].as_i64(), generation), (Some(seen), Some(current)) if seen != current);
-        Ok(Some(found).filter(|_| !is_stale))
-    }
-
-    fn set_condition(&self, conditions: &mut Vec<Value>, name: &str, mut wanted: Map<String, Value>) {
-        let Some(status) = wanted.get("status") else {
-            return conditions.retain(|condition| condition["type"] != name);
-        };
-        let old = conditions.iter_mut().find(|condition| condition["type"] == name);
-        let since = old
-            .as_ref()
-            .filter(|old| old["status"] == *status)
-            .and_then(|old| old.get("lastTransitionTime"))
-            .cloned();
-        let now = || self.reader.pass.facts.now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string().into();
-        wanted.insert("lastTransitionTime".into(), since.unwrap_or_else(now));
-        wanted.insert("type".into(), name.into());
-        match old {
-            Some(old) => *old = wanted.into(),
-            None => conditions.push(wanted.into()),
-        }
     }
 
     fn events(&mut self, events: &[rule::Event]) -> Result<Vec<Event>, Pending> {
@@ -240,7 +162,7 @@ impl Observer<'_> {
     }
 }
 
-fn status_value(reader: &Reader, tree: &Tree, depth: usize) -> Result<Option<Value>, Halt> {
+pub(super) fn status_value(reader: &Reader, tree: &Tree, depth: usize) -> Result<Option<Value>, Halt> {
     let value = reader.public(tree)?;
     value.iter().try_for_each(|value| nesting::check_output("the parent", value, depth))?;
     Ok(value)

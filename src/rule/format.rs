@@ -179,6 +179,11 @@ pub const CHILD: &[Key] = &[
         "What becomes of the object once it is not wanted.",
     ),
     Key::optional(
+        "onUnknownField",
+        OneOf(&["fail", "drop"]),
+        "What to do with a field that comes from data, and that this built-in kind lacks.",
+    ),
+    Key::optional(
         "update",
         Boolean,
         "`false` creates the object, and then keeps only krule's marks on it right. Default true.",

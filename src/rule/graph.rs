@@ -24,6 +24,7 @@ pub fn link(reader: &mut Reader, rule: &mut Rule) {
     if let Some(reached) = reachable(reader, rule) {
         settle_reach(reader, rule, &reached);
         super::basis::link(rule);
+        super::exposure::check_status_fields(reader, rule);
     }
 }
 

@@ -5,6 +5,7 @@ pub mod arguments;
 pub mod basis;
 mod compile;
 pub mod define;
+mod exposure;
 pub mod files;
 pub mod format;
 mod graph;

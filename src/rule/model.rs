@@ -150,6 +150,7 @@ pub struct Child {
     pub recreate: bool,
     pub orphan: bool,
     pub update: bool,
+    pub drops_unknown_fields: bool,
     pub replace_when: Option<Test>,
     pub protect: Option<bool>,
     pub existence: Basis,

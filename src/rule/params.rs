@@ -1,5 +1,6 @@
 //! A rule's params, and their overrides from the command line.
 
+use std::cell::Cell;
 use std::str::FromStr;
 
 use serde_json::Value;
@@ -47,8 +48,15 @@ impl Setting {
 
 /// The scope of expressions that read nothing but `params` and `parent`.
 pub struct Constants<'a> {
-    pub params: &'a Value,
-    pub parent: &'a Value,
+    params: &'a Value,
+    parent: &'a Value,
+    spent: Cell<usize>,
+}
+
+impl<'a> Constants<'a> {
+    pub fn new(params: &'a Value, parent: &'a Value) -> Self {
+        Self { params, parent, spent: Cell::new(0) }
+    }
 }
 
 impl Scope for Constants<'_> {
@@ -60,7 +68,13 @@ impl Scope for Constants<'_> {
         }
     }
 
-    fn spend(&self, _units: usize) -> Result<(), Stop> {
+    fn spend(&self, units: usize) -> Result<(), Stop> {
+        /// `parent.when` runs on the thread that all parents share, and cannot be offloaded.
+        const MAX_WORK: usize = 1_000_000;
+        self.spent.update(|spent| spent.saturating_add(units));
+        if self.spent.get() > MAX_WORK {
+            return Err(Stop::Error(format!("this needs more than {MAX_WORK} units of work")));
+        }
         Ok(())
     }
 }

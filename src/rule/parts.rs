@@ -6,7 +6,7 @@
 //! does not compile until each of them has decided on it.
 
 use super::{Call, Check, Child, Lookup, Place, Rule, Step, StepKind};
-use crate::expr::{Path, Test, Tree};
+use crate::expr::{Path, Pitfalls, Test, Tree};
 
 /// What an expression does in its step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,10 +48,10 @@ impl<'a> Expression<'a> {
         }
     }
 
-    pub fn presence_tests(self) -> &'a [Path] {
+    pub fn pitfalls(self) -> &'a Pitfalls {
         match self {
-            Self::Tree(tree) => tree.presence_tests(),
-            Self::Test(test) => test.presence_tests(),
+            Self::Tree(tree) => tree.pitfalls(),
+            Self::Test(test) => test.pitfalls(),
         }
     }
 }
@@ -127,6 +127,7 @@ impl StepKind {
                     recreate: _,
                     orphan: _,
                     update: _,
+                    drops_unknown_fields: _,
                     protect: _,
                     existence: _,
                     content: _,

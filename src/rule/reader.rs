@@ -200,7 +200,7 @@ impl Reader {
         if !self.only_reads(tree.reads(), &[Root::Params]) || self.errors.len() > before {
             return None;
         }
-        match tree.eval(&Constants { params: &self.params, parent: &Value::Null }) {
+        match tree.eval(&Constants::new(&self.params, &Value::Null)) {
             Ok(value) => {
                 self.constants.push(value.clone());
                 value

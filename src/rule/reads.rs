@@ -1,33 +1,32 @@
 //! Lists the paths that each part of a rule reads.
 
 use super::{Case, Rule, Step};
-use crate::expr::{Path, Query, Test, Tree};
+use crate::expr::{Path, Pitfalls, Query, Test, Tree};
 
 #[derive(Default)]
 pub struct Reads<'a> {
     pub paths: Vec<&'a Path>,
-    /// These paths stand alone inside `[?…]`.
-    pub presence_tests: Vec<&'a Path>,
+    pub pitfalls: Vec<&'a Pitfalls>,
 }
 
 impl<'a> Reads<'a> {
-    fn add(&mut self, paths: &'a [Path], presence_tests: &'a [Path]) {
+    fn add(&mut self, paths: &'a [Path], pitfalls: &'a Pitfalls) {
         self.paths.extend(paths);
-        self.presence_tests.extend(presence_tests);
+        self.pitfalls.push(pitfalls);
     }
 
     fn trees(&mut self, trees: impl IntoIterator<Item = &'a Tree>) -> &mut Self {
-        trees.into_iter().for_each(|tree| self.add(tree.reads(), tree.presence_tests()));
+        trees.into_iter().for_each(|tree| self.add(tree.reads(), tree.pitfalls()));
         self
     }
 
     fn tests(&mut self, tests: impl IntoIterator<Item = &'a Test>) -> &mut Self {
-        tests.into_iter().for_each(|test| self.add(test.reads(), test.presence_tests()));
+        tests.into_iter().for_each(|test| self.add(test.reads(), test.pitfalls()));
         self
     }
 
     pub fn queries(&mut self, queries: impl IntoIterator<Item = &'a Query>) -> &mut Self {
-        queries.into_iter().for_each(|query| self.add(query.reads(), query.presence_tests()));
+        queries.into_iter().for_each(|query| self.add(query.reads(), query.pitfalls()));
         self
     }
 }
@@ -74,7 +73,7 @@ impl Step {
     pub fn all_reads(&self) -> Reads<'_> {
         let mut reads = Reads::default();
         for (_, expression) in self.expressions().filter(|(part, _)| !self.repeats(*part)) {
-            reads.add(expression.reads(), expression.presence_tests());
+            reads.add(expression.reads(), expression.pitfalls());
         }
         reads
     }

@@ -149,7 +149,8 @@ fn place(
         namespace: reader.tree(namespace, Context { locals, required: true, ..Context::default() }),
         reach: match listed {
             Some(names) if names.iter().any(|name| name == "*") => Reach::Any,
-            Some(names) => Reach::Listed(names),
+            // An empty param allows nothing.
+            Some(names) => Reach::Listed(names.into_iter().filter(|name| !name.is_empty()).collect()),
             None => Reach::Own,
         },
     }
@@ -257,6 +258,7 @@ fn child(reader: &mut Reader, node: &Node, locals: &[Root], with_self: &[Root]) 
         recreate: reader.choice(node, CHILD, "onImmutable") == Some("recreate"),
         orphan: reader.choice(node, CHILD, "onDelete") == Some("orphan"),
         update: reader.flag(given(node, "update")).unwrap_or(true),
+        drops_unknown_fields: reader.choice(node, CHILD, "onUnknownField") == Some("drop"),
         replace_when: reader.test(given(node, "replaceWhen"), with_self),
         protect: reader.flag(given(node, "protect")),
         existence: Basis::default(),

@@ -156,6 +156,7 @@ impl Run<'_> {
             return Err(self.problem(document.span, "there is no rule to test: name its file under `rules`"));
         }
         self.rules = loaded.rules;
+        self.world.learn(&self.rules, &paths);
         self.names.kinds.extend(self.rules.iter().flat_map(|rule| rule.kinds()).cloned());
         Ok(())
     }
@@ -168,7 +169,7 @@ impl Run<'_> {
                 Some(path) => {
                     files::objects_in(&self.case.file.beside(path)).map_err(|problem| vec![problem])?
                 }
-                None => vec![node.to_value()],
+                None => vec![self.case.file.object(node)],
             };
             objects.extend(values.into_iter().map(|value| (node.span, value)));
         }
@@ -193,9 +194,8 @@ impl Run<'_> {
         self.put(&list(step, "apply").iter().collect::<Vec<_>>())?;
         if let Some(Data::Map(patches)) = step.get("patch").map(|patch| &patch.data) {
             for patch in patches {
-                self.change(&patch.key, patch.key_span, |server, key| {
-                    server.patch(key, &patch.value.to_value())
-                })?;
+                let value = self.case.file.object(&patch.value);
+                self.change(&patch.key, patch.key_span, |server, key| server.patch(key, &value))?;
             }
         }
         for name in list(step, "delete") {

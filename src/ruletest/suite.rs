@@ -16,6 +16,8 @@ pub struct File {
     pub source: Arc<Source>,
     /// Every document, tests or not.
     pub(super) documents: Vec<Node>,
+    /// The same documents, as kubectl would read them.
+    objects: Vec<Node>,
 }
 
 /// A case, checked against the format.
@@ -71,7 +73,9 @@ impl File {
         let bytes = std::fs::read(path).map_err(|error| whole(format!("cannot be read: {error}")))?;
         let source = Arc::new(Source::decode(&name, &bytes).map_err(whole)?);
         let documents = yaml::parse(&source).map_err(|error| vec![Problem::At(source.clone(), error)])?;
-        let file = Self { path: path.into(), source, documents };
+        let objects =
+            yaml::parse_as_kubectl(&source).map_err(|error| vec![Problem::At(source.clone(), error)])?;
+        let file = Self { path: path.into(), source, documents, objects };
         let mut reader = Reader::default();
         for document in file.tests() {
             reader.shape(document, &Shape::Fields(format::DOCUMENT));
@@ -115,6 +119,11 @@ impl File {
                 Case { name, file: self, document, node }
             })
             .collect()
+    }
+
+    /// Returns an object or a patch in this file, as kubectl would send it.
+    pub(super) fn object(&self, node: &Node) -> serde_json::Value {
+        self.objects.iter().find_map(|document| document.at(node.span)).unwrap_or(node).to_value()
     }
 
     /// Returns a path as the file names it.

@@ -6,6 +6,7 @@
 mod builtin;
 mod catalog;
 mod conflicts;
+mod conform;
 mod crd;
 mod model;
 mod openapi;
@@ -16,6 +17,7 @@ mod writes;
 
 pub use catalog::Catalog;
 pub use conflicts::clashes;
+pub use conform::{drop_unknown_fields, misfits};
 pub use crd::{DEFINED_BY_LABEL, definition};
 
 use crate::rule::Rule;
@@ -25,6 +27,7 @@ use crate::yaml::{Diagnostic, Node};
 pub fn check(rule: &Rule, catalog: &Catalog) -> Vec<Diagnostic> {
     let types = types::Types::new(rule, catalog);
     let mut mistakes = builtin::misnamed_kinds(rule, catalog);
+    mistakes.extend(conform::check(rule));
     mistakes.extend(reads::check(&types));
     mistakes.extend(writes::check(&types));
     mistakes.sort_by(|a, b| (a.span, &a.message).cmp(&(b.span, &b.message)));

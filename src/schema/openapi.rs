@@ -63,11 +63,7 @@ pub fn of_object(schema: &Value) -> Option<Schema> {
 
 impl Document<'_> {
     pub fn kind(&mut self, kind: &Kind) -> Option<Schema> {
-        // `io.k8s.api.apps.v1.Deployment`, or for a CRD its group backwards, as in `com.example.v1.App`.
-        let ending = format!(".{}.{}", kind.api_version().rsplit('/').next()?, kind.name());
-        let mut schemas = self.components.schemas.iter();
-        let (_, raw) =
-            schemas.find(|(name, _)| name.ends_with(&ending) && !name.starts_with("io.k8s.apimachinery."))?;
+        let (_, raw) = self.components.schemas.iter().find(|(name, _)| kind.has_schema_name(name))?;
         let written = serde_json::from_str(raw.get()).ok()?;
         Some(self.read(Written { embedded: true, ..written }))
     }

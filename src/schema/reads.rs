@@ -35,7 +35,28 @@ impl Checker<'_> {
                 self.report(path, &miss);
             }
         }
-        for path in &reads.presence_tests {
+        for (span, sides) in reads.pitfalls.iter().flat_map(|pitfalls| &pitfalls.comparisons) {
+            let [left, right] = sides.each_ref().map(|side| self.types.outlined(side, locals));
+            let is_text = |side: &Schema| matches!(side, Schema::Text | Schema::Word(_));
+            let help = match (&left, &right) {
+                (text, Schema::Integer | Schema::Number) | (Schema::Integer | Schema::Number, text)
+                    if is_text(text) =>
+                {
+                    "quote a number to compare it with text, and not otherwise; in a template, `int` converts text"
+                }
+                (text, Schema::Boolean) | (Schema::Boolean, text) if is_text(text) => {
+                    "write 'true' or 'True' to compare with text, and `true` to compare with a boolean"
+                }
+                _ => continue,
+            };
+            let message = format!(
+                "this compares {} with {}, and the two are never equal or in order",
+                left.describe(),
+                right.describe()
+            );
+            self.mistakes.push(Diagnostic::new(*span, message).help(help));
+        }
+        for path in reads.pitfalls.iter().flat_map(|pitfalls| &pitfalls.presence_tests) {
             if let Ok(Schema::Boolean) = self.types.follow(path, locals) {
                 let message = "inside `[?…]` a bare path tests for presence, so `false` passes too";
                 let written = Some(self.written(path)).filter(|text| !text.contains('?')).unwrap_or("PATH");

@@ -170,7 +170,7 @@ impl<'a> Types<'a> {
         tree.outline(node.span).map_or(Schema::Any, |outline| self.outlined(outline, locals))
     }
 
-    fn outlined(&self, outline: &Outline, locals: &Locals) -> Schema {
+    pub fn outlined(&self, outline: &Outline, locals: &Locals) -> Schema {
         let follow = |path| self.follow(path, locals).unwrap_or(Schema::Any);
         match outline {
             Outline::Unknown => Schema::Any,

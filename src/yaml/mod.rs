@@ -13,6 +13,6 @@ pub mod tests;
 pub use diagnostic::{Diagnostic, suggest};
 pub use node::{Data, Entry, Node};
 pub use objects::objects;
-pub use parse::{from_str, parse};
+pub use parse::{from_str, from_str_counting, parse, parse_as_kubectl};
 pub use print::to_string;
 pub use source::{MAX_FILE_BYTES, Source, Span};

@@ -49,6 +49,15 @@ impl Node {
         }
     }
 
+    /// Returns the outermost node at this place in the file.
+    pub fn at(&self, span: Span) -> Option<&Node> {
+        match &self.data {
+            _ if self.span == span => Some(self),
+            Data::List(items) => items.iter().find_map(|item| item.at(span)),
+            _ => self.entries().iter().find_map(|entry| entry.value.at(span)),
+        }
+    }
+
     /// Anything but a map has no entries.
     pub fn entries(&self) -> &[Entry] {
         match &self.data {

@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use super::{Data, Diagnostic, Node, Source, parse};
+use super::{Data, Diagnostic, Node, Source, parse_as_kubectl};
 
 /// Returns every object in the file, with the items of a `List` in its place.
 pub fn objects(source: &Source) -> Result<Vec<Value>, Diagnostic> {
     let mut found = Vec::new();
-    for document in parse(source)? {
+    for document in parse_as_kubectl(source)? {
         collect(&document, None, &mut found)?;
     }
     Ok(found)

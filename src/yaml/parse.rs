@@ -17,15 +17,34 @@ const QUOTE_TEST: &str = "YAML reads `!` as a tag; quote the whole value, as in 
 
 /// Returns one node for each document that is not empty.
 pub fn parse(source: &Source) -> Result<Vec<Node>, Diagnostic> {
-    documents(&source.text)
+    Reader::new(&source.text, Dialect::Rule).documents()
+}
+
+/// Reads as [`parse`] does, but `yes`, `no` and their like are booleans, and a key is spelt as its value is.
+pub fn parse_as_kubectl(source: &Source) -> Result<Vec<Node>, Diagnostic> {
+    Reader::new(&source.text, Dialect::Kubectl).documents()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Dialect {
+    Rule,
+    Kubectl,
 }
 
 /// Reads one document. The error gives a line but quotes nothing, since the text may be secret.
 pub fn from_str(text: &str) -> Result<Value, String> {
+    from_str_counting(text, &mut 0)
+}
+
+/// `copied` is set to the number of values that anchors and aliases have copied, whatever the outcome.
+pub fn from_str_counting(text: &str, copied: &mut usize) -> Result<Value, String> {
     if text.len() > MAX_FILE_BYTES {
         return Err(format!("the YAML is larger than {} MiB", MAX_FILE_BYTES >> 20));
     }
-    match documents(text).as_deref() {
+    let mut reader = Reader::new(text, Dialect::Rule);
+    let documents = reader.documents();
+    *copied = reader.copied;
+    match documents.as_deref() {
         Ok([]) => Ok(Value::Null),
         Ok([document]) => Ok(document.to_value()),
         Ok(several) => Err(format!("expected one YAML document, found {}", several.len())),
@@ -36,30 +55,33 @@ pub fn from_str(text: &str) -> Result<Value, String> {
     }
 }
 
-fn documents(text: &str) -> Result<Vec<Node>, Diagnostic> {
-    let options = granit::options! { emit_comments: false };
-    let events = Parser::new_from_str_with_options(text, options);
-    let mut reader = Reader { text, events, anchors: HashMap::new(), copied: 0 };
-    let mut documents = Vec::new();
-    while let Some((event, span)) = reader.next()? {
-        if event.is_node() {
-            let node = reader.node(event, span, 0)?;
-            if !matches!(node.data, Data::Null) {
-                documents.push(node);
-            }
-        }
-    }
-    Ok(documents)
-}
-
 struct Reader<'a> {
     text: &'a str,
     events: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Node>,
     copied: usize,
+    dialect: Dialect,
 }
 
 impl<'a> Reader<'a> {
+    fn new(text: &'a str, dialect: Dialect) -> Self {
+        let events = Parser::new_from_str_with_options(text, granit::options! { emit_comments: false });
+        Self { text, events, anchors: HashMap::new(), copied: 0, dialect }
+    }
+
+    fn documents(&mut self) -> Result<Vec<Node>, Diagnostic> {
+        let mut documents = Vec::new();
+        while let Some((event, span)) = self.next()? {
+            if event.is_node() {
+                let node = self.node(event, span, 0)?;
+                if !matches!(node.data, Data::Null) {
+                    documents.push(node);
+                }
+            }
+        }
+        Ok(documents)
+    }
+
     fn next(&mut self) -> Result<Option<(Event<'a>, Span)>, Diagnostic> {
         match self.events.next() {
             None => Ok(None),
@@ -97,7 +119,9 @@ impl<'a> Reader<'a> {
         }
         let data = match &event {
             Event::Alias { anchor_id, .. } => return self.alias(*anchor_id, span, depth),
-            Event::Scalar { value, style, tag, .. } => typed(value, *style, tag.as_deref(), span)?,
+            Event::Scalar { value, style, tag, .. } => {
+                typed(value, *style, tag.as_deref(), span, self.dialect)?
+            }
             Event::SequenceStart { .. } => {
                 let mut items = Vec::new();
                 while let Some((event, at)) = self.member(&mut span)? {
@@ -169,6 +193,10 @@ impl<'a> Reader<'a> {
         let written = event.scalar().map(|(text, _)| text.to_owned());
         let key = self.node(event, span, depth + 1)?;
         match (written, key.data) {
+            (_, Data::Bool(flag)) if self.dialect == Dialect::Kubectl => Ok(flag.to_string()),
+            (_, Data::Number(number)) if self.dialect == Dialect::Kubectl && !number.is_f64() => {
+                Ok(number.to_string())
+            }
             (Some(text), _) | (None, Data::Text(text)) => Ok(text),
             (None, Data::Map(_)) if self.text.get(span.start..).is_some_and(|rest| rest.starts_with('{')) => {
                 let span = Span { start: map.start, end: key.span.end + 1 };
@@ -243,12 +271,19 @@ fn is_known(tag: &Tag) -> bool {
     matches!(tag.core_suffix(), Some("str" | "int" | "float" | "bool" | "null" | "map" | "seq"))
 }
 
-fn typed(text: &str, style: ScalarStyle, tag: Option<&Tag>, span: Span) -> Result<Data, Diagnostic> {
+fn typed(
+    text: &str,
+    style: ScalarStyle,
+    tag: Option<&Tag>,
+    span: Span,
+    dialect: Dialect,
+) -> Result<Data, Diagnostic> {
     let tag = tag.and_then(Tag::core_suffix);
     if tag == Some("str") || (tag.is_none() && !matches!(style, ScalarStyle::Plain { .. })) {
         return Ok(Data::Text(text.to_owned()));
     }
-    match (tag, scalar::resolve(text)) {
+    let boolean = scalar::old_boolean(text).filter(|_| dialect == Dialect::Kubectl);
+    match (tag, boolean.map(Data::Bool).or_else(|| scalar::resolve(text))) {
         (_, None) => Err(Diagnostic::new(span, "a number must be finite").help("quote it if it is text")),
         (None, Some(data))
         | (Some("int" | "float"), Some(data @ Data::Number(_)))

@@ -1,4 +1,4 @@
-//! The type of an unquoted scalar. It is kubectl's reading, except that `yes`, `no`, `on` and `off` are text.
+//! The type of an unquoted scalar. It is kubectl's reading, in which the booleans of YAML 1.1 stand apart.
 
 use serde_json::Number;
 
@@ -14,6 +14,15 @@ pub(super) fn resolve(text: &str) -> Option<Data> {
         _ if matches!(unsigned(text), ".inf" | ".Inf" | ".INF") => return None,
         _ => number(text).map_or_else(|| Data::Text(text.to_owned()), Data::Number),
     })
+}
+
+/// These words are booleans in an object, as kubectl has it, and text in a rule.
+pub(super) fn old_boolean(text: &str) -> Option<bool> {
+    match text {
+        "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => Some(true),
+        "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => Some(false),
+        _ => None,
+    }
 }
 
 fn unsigned(text: &str) -> &str {

@@ -141,7 +141,7 @@ async fn from_cluster(rules: &[Arc<Rule>], subject: &Subject, args: Args) -> Res
 fn from_files(rules: &[Arc<Rule>], subject: &Subject, args: &Args) -> Result<Vec<Passed>, Exit> {
     let script = offline::script(args.replies.as_deref(), rules)?;
     let namespace = args.cluster.namespaces.first().map(String::as_str);
-    let mut world = offline::world(&args.rules.rules, &args.files, namespace)?;
+    let mut world = offline::world(rules, &args.rules.rules, &args.files, namespace)?;
     world.settle(rules, &script).map_err(Exit::Finding)?;
     world.explain = true;
     let mut passes = Vec::new();

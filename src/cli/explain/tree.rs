@@ -168,7 +168,7 @@ fn is_real(change: &Change) -> bool {
 
 fn why_ignored(rule: &Rule, report: &Report) -> String {
     let (parent, wanted) = (&report.parent, &rule.parent);
-    let scope = Constants { params: &rule.params, parent: parent.value() };
+    let scope = Constants::new(&rule.params, parent.value());
     match &wanted.when {
         _ if !wanted.selector.matches(|key| parent.label(key)) => {
             format!("its labels do not match `parent.selector`: {}", wanted.selector)

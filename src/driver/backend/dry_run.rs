@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::live::{Binding, make_call};
-use crate::cluster::{self, Access, Cluster, WriteFence};
+use crate::cluster::{self, Access, Cluster, Warnings, WriteFence};
 use crate::connectors::Connectors;
 use crate::driver::{self, Backend, Report};
-use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query};
+use crate::object::{ApiError, ConditionSchema, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query};
 use crate::plan::{Call, Facts, Objects, Operation, Presume, Read, Reply, Write, Written};
 use crate::rule::Rule;
 
@@ -85,7 +85,12 @@ impl DryRun {
                 explain: self.explain,
                 ..Facts::new(parent.clone(), Timestamp::now(), seed)
             };
-            let backend = Pass { preview: self, parent, new_namespaces: Mutex::default() };
+            let backend = Pass {
+                preview: self,
+                parent,
+                new_namespaces: Mutex::default(),
+                warnings: Warnings::default(),
+            };
             if !last.insert(driver::run(self.rule(), &backend, facts).await).verdict.stale {
                 break;
             }
@@ -99,6 +104,7 @@ struct Pass<'a> {
     parent: Arc<Object>,
     /// Those that this pass would create.
     new_namespaces: Mutex<Vec<String>>,
+    warnings: Warnings,
 }
 
 impl Backend for Pass<'_> {
@@ -108,6 +114,14 @@ impl Backend for Pass<'_> {
 
     async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
         self.preview.cluster.kind(kind).await
+    }
+
+    async fn conditions(&self, kind: &Kind) -> Option<Arc<ConditionSchema>> {
+        self.preview.cluster.conditions(kind).await
+    }
+
+    fn take_warnings(&self) -> Vec<(ObjectKey, String)> {
+        std::mem::take(&mut self.warnings.lock())
     }
 
     async fn children(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
@@ -129,7 +143,11 @@ impl Backend for Pass<'_> {
 
     async fn write(&self, write: &Write) -> Result<Written, ApiError> {
         let name = &write.key.name;
-        let written = self.preview.cluster.write(write, &self.preview.rule().field_manager(), true).await;
+        let written = self
+            .preview
+            .cluster
+            .write(write, &self.preview.rule().field_manager(), true, &self.warnings)
+            .await;
         let mut new_namespaces = self.new_namespaces.lock();
         match (&write.operation, &write.live, &written) {
             (Operation::Apply { .. }, None, Ok(_)) if write.key.kind.is("", "Namespace") => {

@@ -9,11 +9,11 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use crate::cluster::{
-    Cluster, EventHandler, Interest, LookupWatch, Moment, Priority, Subscription, back_off,
+    Cluster, EventHandler, Interest, LookupWatch, Moment, Priority, Subscription, Warnings, back_off,
 };
 use crate::connectors::{CallError, Connectors};
 use crate::driver::{Allowance, Backend};
-use crate::object::{ApiError, Kind, KindInfo, Name, Object, hash_of, revision};
+use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, ObjectKey, hash_of, revision};
 use crate::plan::{Call, Objects, Read, Reply, Write, Written};
 use crate::rule::{Rule, StepId};
 
@@ -108,6 +108,7 @@ pub struct Live<'a> {
     earlier: &'a HashMap<u64, Remembered>,
     time_limit: Duration,
     traces: Mutex<Traces>,
+    warnings: Warnings,
     /// Signalled when the pass starts to wait for the outside world.
     pub calling: Notify,
 }
@@ -126,6 +127,7 @@ impl<'a> Live<'a> {
             earlier,
             time_limit,
             traces: Mutex::default(),
+            warnings: Warnings::default(),
             calling: Notify::new(),
         }
     }
@@ -191,6 +193,14 @@ impl Backend for Live<'_> {
         }
     }
 
+    async fn conditions(&self, kind: &Kind) -> Option<Arc<ConditionSchema>> {
+        self.binding.cluster.conditions(kind).await
+    }
+
+    fn take_warnings(&self) -> Vec<(ObjectKey, String)> {
+        std::mem::take(&mut self.warnings.lock())
+    }
+
     async fn children(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
         let rule = &self.binding.rule;
         let mut children = self.binding.children_of(kind, parent).await?;
@@ -226,7 +236,11 @@ impl Backend for Live<'_> {
     async fn write(&self, write: &Write) -> Result<Written, ApiError> {
         // A write's own preconditions cannot tell that the parent it was planned from has been rolled back.
         self.binding.parents.confirm(self.parent, self.began).await?;
-        let written = self.binding.cluster.write(write, &self.binding.rule.field_manager(), false).await?;
+        let written = self
+            .binding
+            .cluster
+            .write(write, &self.binding.rule.field_manager(), false, &self.warnings)
+            .await?;
         if let Written::Stored(object) | Written::Recreated(object) = &written {
             self.traces.lock().revisions.push(revision(object.resource_version()));
         }

@@ -1,6 +1,7 @@
 //! The backend that acts on a [`Server`] in memory, and a loop that runs rules on it until all is quiet.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -11,11 +12,11 @@ use serde_json::Value;
 use super::server::Server;
 use crate::driver::{self, Allowance, Backend, Report};
 use crate::object::tracking::{self, PARENT_LABEL, RULE_LABEL};
-use crate::object::{ApiError, Kind, KindInfo, Name, Object, Target};
+use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, Target};
 use crate::plan::{
     self, Call, Eligibility, Facts, Objects, Operation, PassCache, Presume, Read, Reply, Verb, Write, Written,
 };
-use crate::rule::{Rule, Step};
+use crate::rule::{Rule, Step, files};
 
 /// Rules that still write after this many passes over each parent never settle.
 const MAX_ROUNDS: usize = 25;
@@ -58,6 +59,15 @@ impl World {
             parent_states: HashMap::new(),
             allowances: HashMap::new(),
         }
+    }
+
+    /// Makes the server validate, and teaches it the kinds that these rules define and the CRDs that lie among them.
+    pub fn learn(&mut self, rules: &[Arc<Rule>], paths: &[PathBuf]) {
+        self.server.is_strict = true;
+        // The rules have loaded, so their files can be read.
+        let beside = paths.iter().filter_map(|path| files::objects_in(path).ok()).flatten();
+        let defined = rules.iter().filter_map(|rule| crate::schema::definition(rule));
+        beside.chain(defined).for_each(|object| self.server.define(&object));
     }
 
     /// Passes over every parent until a whole round writes nothing, and returns all the passes in order.
@@ -131,6 +141,10 @@ impl Backend for Fixtures<'_> {
     async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
         self.outside.admit(None, kind, None)?;
         Ok(self.server.lock().kind(kind))
+    }
+
+    async fn conditions(&self, kind: &Kind) -> Option<Arc<ConditionSchema>> {
+        Some(Arc::new(self.server.lock().schema(kind).map(ConditionSchema::of).unwrap_or_default()))
     }
 
     async fn children(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {

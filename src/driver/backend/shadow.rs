@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::cluster::{Answers, Cluster};
 use crate::driver::backend::live::{Binding, Remembered, reply_key};
 use crate::driver::{self, Backend, Report};
-use crate::object::{ApiError, Kind, KindInfo, Name, Object, ObjectKey, Query, merge_patch};
+use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, ObjectKey, Query, merge_patch};
 use crate::plan::{Call, Facts, Objects, Operation, PassCache, Purpose, Read, Reply, Write, Written};
 
 /// The part of what the controller remembers of a parent that changes what a pass plans.
@@ -76,6 +76,10 @@ impl Backend for Shadow<'_> {
         self.binding.cluster.kind(kind).await
     }
 
+    async fn conditions(&self, kind: &Kind) -> Option<Arc<ConditionSchema>> {
+        self.binding.cluster.conditions(kind).await
+    }
+
     async fn children(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
         self.binding.children_of(kind, parent).await
     }
@@ -110,7 +114,7 @@ impl Backend for Shadow<'_> {
             }
             Operation::Patch(_, patch) => merge_patch(&mut value, patch),
             Operation::Finalizers(names) => value["metadata"]["finalizers"] = names.clone().into(),
-            Operation::Status(status) => value["status"] = status.clone(),
+            Operation::Status(_, status) => value["status"] = status.clone(),
         }
         let object = Arc::new(Object::from(value));
         self.written.lock().insert(write.key.clone(), object.clone());

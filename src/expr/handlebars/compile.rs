@@ -2,7 +2,7 @@
 
 use handlebars::template::{self as parsed, BlockParam, HelperTemplate, Parameter, TemplateElement};
 
-use super::{BlockKind, Call, Expr, Piece, Template, reference, syntax};
+use super::{BlockKind, Call, Expr, Piece, Template, order, reference, syntax};
 use crate::expr::compiler::{Binding, BindingKind, Compiler, Located, RAW_CURE};
 use crate::expr::helpers::{self, Body, Helper};
 use crate::expr::pattern::{self, Dialect};
@@ -16,6 +16,8 @@ impl Template {
         if !source.text.contains("{{") {
             return Some(Template::Fixed(source.text.to_owned()));
         }
+        let spelt = syntax::spell_out_dots(source.text);
+        let source = Located { text: &spelt, ..source };
         let parsed = syntax::parse(compiler, source)?;
         let mut pieces = Translator { compiler, source, cursor: 0 }.pieces(&parsed)?;
         trim_tail(&mut pieces, source.text);
@@ -230,12 +232,20 @@ impl Translator<'_, '_> {
             self.compiler.draws = Some(true);
         }
         let arguments = arguments?;
-        let regex = match (&helper.body, arguments.get(1)) {
+        if order::is_swapped(helper, &arguments) {
+            let message = format!("`{}` takes its subject first, unlike in Helm", helper.name);
+            return self.compiler.refuse(span, message, usage);
+        }
+        if let ("eq" | "ne" | "lt" | "le" | "gt" | "ge", [left, right]) = (helper.name, arguments.as_slice())
+        {
+            self.compiler.pitfalls.comparisons.push((span, [left.outline(), right.outline()]));
+        }
+        let pattern = match (&helper.body, arguments.get(1)) {
             (Body::Pattern(_), Some(Expr::Literal(text))) => {
                 Some(pattern::literal(self.compiler, text, Dialect::Helper, span)?)
             }
             _ => None,
         };
-        Some(Expr::Call(Call { helper, arguments, regex }.into()))
+        Some(Expr::Call(Call { helper, arguments, pattern }.into()))
     }
 }

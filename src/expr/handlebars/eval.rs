@@ -5,11 +5,12 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::{BlockKind, Call, Expr, Piece, Read, Template};
-use crate::expr::Segment;
+use crate::expr::flow::trace;
 use crate::expr::helpers::{Arguments, Body, Select};
 use crate::expr::pattern::{self, Dialect};
-use crate::expr::run::{Env, Stop, check_elements};
-use crate::expr::value::{NULL, as_text, breadth, describe, element, truthy, weight};
+use crate::expr::run::{Env, Origin, Stop, check_elements};
+use crate::expr::value::{NULL, as_text, breadth, describe, element, truthy_in_templates, weight};
+use crate::expr::{Path, Segment};
 
 /// The longest text that `random` draws.
 const MAX_RANDOM_LENGTH: usize = 4096;
@@ -48,12 +49,13 @@ fn write(pieces: &[Piece], env: Env, out: &mut String) -> Result<(), Stop> {
                         "{name} is {found}, which cannot be part of text; use `join` or `toJson`"
                     ))
                 })?;
-                append(out, &text, env)?;
+                let mask = env.run.scope.conceal(&|| trace(&[], |tracer| expr.trace(tracer)));
+                append(out, mask.unwrap_or(&text), env)?;
             }
             Piece::Block { kind, subject, body, otherwise } => {
                 let required = *kind == BlockKind::Each && otherwise.is_none();
                 let value = if required { subject.require(env)? } else { subject.eval(env)? };
-                let holds = truthy(Some(&value));
+                let holds = truthy_in_templates(&value) || *kind == BlockKind::With && value.is_number();
                 match (kind, holds) {
                     (BlockKind::Each, _) if repeat(subject, &value, body, env, out)? => {}
                     (BlockKind::If, true) | (BlockKind::Unless, false) => write(body, env, out)?,
@@ -89,7 +91,7 @@ impl Expr {
         env.run.work(1)?;
         match self {
             Expr::Literal(value) => Ok(Cow::Borrowed(value)),
-            Expr::Read(read) => read.eval(env).map(Cow::Borrowed),
+            Expr::Read(read) => read.eval(env),
             Expr::Call(call) => call.eval(env),
         }
     }
@@ -112,20 +114,39 @@ impl Expr {
 }
 
 impl Read {
-    fn eval<'a>(&self, env: Env<'a>) -> Result<&'a Value, Stop> {
-        let (start, used) = env.start(self.origin, &self.path)?;
-        let found =
-            self.path.segments.iter().skip(used).try_fold(start, |value, segment| match (segment, value) {
+    fn eval<'a>(&self, env: Env<'a>) -> Evaluated<'a> {
+        let is_field = |(origin, path): &&(Origin, Path)| {
+            let Some(Segment::Key(name)) = path.segments.first() else { return false };
+            env.start(*origin, path).is_ok_and(|(subject, _)| subject.get(name).is_some())
+        };
+        let (origin, path) = self
+            .shadow
+            .as_ref()
+            .filter(is_field)
+            .map_or((self.origin, &self.path), |(origin, path)| (*origin, path));
+        let (start, used) = env.start(origin, path)?;
+        let mut value = start;
+        for (at, segment) in path.segments.iter().enumerate().skip(used) {
+            let is_length = at + 1 == path.segments.len() && segment.is_length();
+            let found = match (segment, value) {
                 (Segment::Key(key), Value::Object(map)) => map.get(key),
                 (Segment::Index(index), Value::Object(map)) => map.get(&index.to_string()),
                 (Segment::Index(index), Value::Array(items)) => element(items, *index),
+                (_, Value::Array(items)) if is_length => return Ok(Cow::Owned(items.len().into())),
+                (_, Value::String(text)) if is_length => {
+                    return env
+                        .run
+                        .work(breadth(value))
+                        .map(|()| Cow::Owned(text.encode_utf16().count().into()));
+                }
                 _ => None,
-            });
-        let value = found.unwrap_or(&NULL);
+            };
+            value = found.unwrap_or(&NULL);
+        }
         if let (true, Some(source)) = (value.is_null() && !self.guarded, &self.source) {
             env.run.scope.missing(source)?;
         }
-        Ok(value)
+        Ok(Cow::Borrowed(value))
     }
 }
 
@@ -133,7 +154,7 @@ impl Call {
     fn eval<'a>(&'a self, env: Env<'a>) -> Evaluated<'a> {
         let argument =
             |at: usize| self.arguments.get(at).map_or(Ok(Cow::Borrowed(&NULL)), |each| each.eval(env));
-        let holds = |at: usize| argument(at).map(|value| truthy(Some(&value)));
+        let holds = |at: usize| argument(at).map(|value| truthy_in_templates(&value));
         let count = self.arguments.len();
         let made = match self.helper.body {
             Body::Fallback(accepts) => {
@@ -201,16 +222,24 @@ impl Call {
         if !matches!(body, Body::Total(_)) && values.iter().any(|value| value.is_null()) {
             return Ok(Value::Null);
         }
-        if !matches!(body, Body::Glance(_)) {
-            env.run.work(values.iter().map(|value| breadth(value)).sum())?;
-        }
         let arguments = Arguments::new(&values);
-        let outcome = match (body, &self.regex) {
-            (Body::Pure(run) | Body::Total(run) | Body::Glance(run), _) => run(&arguments),
-            (Body::Pattern(run), Some(regex)) => run(&arguments, regex),
-            (Body::Pattern(run), None) => {
-                match pattern::computed(env.run, arguments.get(1), Dialect::Helper)? {
-                    Some(regex) => run(&arguments, &regex),
+        if !matches!(body, Body::Glance(_)) {
+            env.run.work((self.helper.cost)(&arguments))?;
+        }
+        let outcome = match body {
+            Body::Pure(run) | Body::Total(run) | Body::Glance(run) => run(&arguments),
+            Body::Pattern(run) => {
+                let pattern = match &self.pattern {
+                    Some(pattern) => Some(pattern.clone()),
+                    None => pattern::computed(env.run, arguments.get(1), Dialect::Helper)?,
+                };
+                let text = arguments.get(0).as_str().unwrap_or_default();
+                match pattern {
+                    // Only a replacement has a third argument.
+                    Some(pattern) if values.len() > 2 => {
+                        run(&arguments, pattern.for_all_matches(env.run, text)?)
+                    }
+                    Some(pattern) => run(&arguments, pattern.for_search(env.run, text)?),
                     None => Err("the regular expression is invalid or too large".to_owned()),
                 }
             }
@@ -219,6 +248,7 @@ impl Call {
                 _ => Err(format!("the length must be from 1 to {MAX_RANDOM_LENGTH}")),
             }),
         };
+        env.run.work(arguments.charged.get())?;
         outcome.map_err(|cause| self.error(&cause))
     }
 

@@ -3,13 +3,17 @@
 
 mod compile;
 mod eval;
+mod flow;
+mod order;
 mod reference;
 mod syntax;
 
-use regex::Regex;
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::helpers::Helper;
+use super::pattern::Pattern;
 use super::run::Origin;
 use super::{Outline, Path};
 
@@ -52,6 +56,8 @@ pub(super) struct Read {
     source: Option<Path>,
     /// The template copes with a missing value here, so the scope is not told of one.
     guarded: bool,
+    /// A name such as `ready` or `item` is first looked for in the subject of the block around it, as in Handlebars.
+    shadow: Option<(Origin, Path)>,
 }
 
 #[derive(Debug)]
@@ -59,7 +65,7 @@ pub(super) struct Call {
     helper: &'static Helper,
     arguments: Vec<Expr>,
     /// The helper's pattern, when it is a literal.
-    regex: Option<Regex>,
+    pattern: Option<Arc<Pattern>>,
 }
 
 impl Template {

@@ -8,8 +8,37 @@ use crate::yaml::Span;
 
 pub(super) fn compile(compiler: &mut Compiler, written: &str, span: Span, guarded: bool) -> Option<Read> {
     let (origin, path) = locate(compiler, written, span)?;
-    compiler.read(origin, &path, |key| format!(".[{}]", restore_slash(key, written)))?;
-    Some(Read { origin, source: compiler.source(origin, &path), path, guarded })
+    // To count a list is to read it, and no schema has that as a field.
+    let mut read = path.clone();
+    let least = usize::from(matches!(origin, Origin::Scope));
+    if read.segments.len() > least {
+        read.segments.pop_if(|last| last.is_length());
+    }
+    compiler.read(origin, &read, |key| format!(".[{}]", restore_slash(key, written)))?;
+    Some(Read {
+        origin,
+        source: compiler.source(origin, &path),
+        shadow: shadow(compiler, origin, &path, written),
+        path,
+        guarded,
+    })
+}
+
+/// The names that every expression has are never shadowed, or a parent's data could stand in for them.
+fn shadow(compiler: &Compiler, origin: Origin, path: &Path, written: &str) -> Option<(Origin, Path)> {
+    let (up, binding) = compiler.bindings.iter().rev().enumerate().next()?;
+    let is_own_name = match origin {
+        Origin::Scope => !path.root.is_global(),
+        Origin::Frame { up, .. } => compiler.bindings.iter().rev().nth(up)?.kind == BindingKind::Directive,
+    };
+    let segments = [vec![Segment::Key(path.root.name().into())], path.segments.clone()].concat();
+    (is_own_name
+        && binding.kind != BindingKind::Directive
+        && binding.names.is_empty()
+        && !written.starts_with(['@', '.']))
+    .then(|| {
+        (Origin::Frame { up, slot: Slot::Value }, Path { root: Root::of("this"), segments, span: path.span })
+    })
 }
 
 /// Handlebars splits a path at `/` too, so a key is taken again from the path as written.

@@ -1,6 +1,9 @@
 //! Runs the Handlebars parser, within bounds, and words its errors for rule authors.
 
+use std::sync::LazyLock;
+
 use handlebars::{Template, TemplateError, TemplateErrorReason};
+use regex::{Captures, Regex};
 
 use crate::expr::compiler::{Compiler, Located, RAW_CURE};
 
@@ -25,6 +28,28 @@ pub(super) fn parse(compiler: &mut Compiler, source: Located) -> Option<Template
             compiler.refuse(source.part(above + before, 1), message, help)
         }
     }
+}
+
+/// Handlebars also writes `this` as `.`, and `../this` as `..`, which this parser does not know.
+pub(super) fn spell_out_dots(text: &str) -> String {
+    static TOKEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        Regex::new(r#"'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(?:\[[^\]]*\]|[^\s(){}~'"\[])+"#).ok()
+    });
+    let spell = |found: &Captures| match &found[0] {
+        dots if dots.split('/').all(|part| part == "..") => format!("{dots}/this"),
+        dots if dots.trim_start_matches("../") == "." => format!("{}this", dots.trim_end_matches('.')),
+        other => other.into(),
+    };
+    let (mut spelt, mut rest) = (String::new(), text);
+    while let Some((before, tag)) = rest.split_once("{{") {
+        let is_literal = before.ends_with('\\') && !before.ends_with("\\\\") || tag.starts_with('!');
+        rest = if is_literal { tag } else { scan_tag(tag).1 };
+        let inside = &tag[..tag.len() - rest.len()];
+        let has_dots = inside.split([' ', '\n', '(', ')', '{', '}', '~']).any(|word| word.ends_with('.'));
+        let token = has_dots.then(|| TOKEN.as_ref()).flatten();
+        spelt.extend([before, "{{", &token.map_or(inside.into(), |token| token.replace_all(inside, spell))]);
+    }
+    spelt + rest
 }
 
 pub(super) fn too_deep<T>(compiler: &mut Compiler, source: Located) -> Option<T> {

@@ -1,6 +1,7 @@
 //! Typed access to a helper's arguments.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 
 use serde_json::{Map, Value};
 
@@ -9,11 +10,17 @@ use crate::expr::value::{NULL, as_text, describe, element};
 
 pub(in crate::expr) struct Arguments<'a> {
     values: &'a [Cow<'a, Value>],
+    /// This is the work that only running the helper could tell.
+    pub charged: Cell<usize>,
 }
 
 impl<'a> Arguments<'a> {
     pub fn new(values: &'a [Cow<'a, Value>]) -> Self {
-        Arguments { values }
+        Arguments { values, charged: Cell::new(0) }
+    }
+
+    pub fn charge(&self, units: usize) {
+        self.charged.update(|charged| charged.saturating_add(units));
     }
 
     pub fn len(&self) -> usize {

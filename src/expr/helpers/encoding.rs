@@ -17,11 +17,11 @@ pub(super) static HELPERS: &[Helper] = &[
     helper("b64dec text", (1, 1), Returns::Text, "The UTF-8 text that standard base64 encodes.", Pure(b64dec)),
     helper("urlEncode text", (1, 1), Returns::Text, "Percent-encoded, for one path segment or query value.", Pure(url_encode)),
     helper("toJson value", (1, 1), Returns::Text, "As JSON on one line, with sorted keys.", Pure(|given| Ok(given.get(0).to_string().into()))),
-    helper("fromJson text", (1, 1), Returns::Any, "The value that JSON text holds.", Pure(from_json)),
-    helper("toYaml value", (1, 1), Returns::Text, "As YAML, with sorted keys and a final line break.", Pure(|given| Ok(yaml::to_string(given.get(0)).into()))),
-    helper("fromYaml text", (1, 1), Returns::Any, "The value that one YAML document holds.", Pure(from_yaml)),
-    helper("isYaml text", (1, 1), Returns::Boolean, "Whether `fromYaml` can read the text.", Pure(|given| Ok(yaml::from_str(&given.text(0)?).is_ok().into()))),
-    helper("sha256 value", (1, 1), Returns::Text, "The SHA-256 of text, or of the JSON of a list or a map, in hexadecimal.", Pure(sha256)),
+    helper("fromJson text", (1, 1), Returns::Any, "The value that JSON text holds.", Pure(from_json)).costing(|given| 4 * super::walk(given)),
+    helper("toYaml value", (1, 1), Returns::Text, "As YAML, with sorted keys and a final line break.", Pure(|given| Ok(yaml::to_string(given.get(0)).into()))).costing(|given| 32 * super::walk(given)),
+    helper("fromYaml text", (1, 1), Returns::Any, "The value that one YAML document holds.", Pure(from_yaml)).costing(yaml_cost),
+    helper("isYaml text", (1, 1), Returns::Boolean, "Whether `fromYaml` can read the text.", Pure(|given| Ok(parse_yaml(given, &given.text(0)?).is_ok().into()))).costing(yaml_cost),
+    helper("sha256 value", (1, 1), Returns::Text, "The SHA-256 of text, or of the JSON of a list or a map, in hexadecimal.", Pure(sha256)).costing(|given| 2 * super::walk(given)),
     helper("adler32 text", (1, 1), Returns::Integer, "The Adler-32 checksum, as a number.", Pure(|given| Ok(adler2::adler32_slice(given.text(0)?.as_bytes()).into()))),
     helper("shorten name [bytes]", (1, 2), Returns::Text, "The name if it fits in that many bytes (or 63); or else its start, `-` and 8 digits of its SHA-256.", Pure(shorten_name)),
     helper("random length", (1, 1), Returns::Text, "That many random letters and digits. Only inside `$once`.", Random),
@@ -29,6 +29,10 @@ pub(super) static HELPERS: &[Helper] = &[
 
 const HASH_DIGITS: usize = 8;
 const REMEMBERED_BYTES: usize = 64 << 10;
+const YAML_BYTE_WORK: usize = 2;
+const ALIAS_NODE_WORK: usize = 10;
+/// Only a parse tells what aliases cost. This much is charged first, so that the parse is not done inline.
+const ALIAS_DEPOSIT: usize = 64_000;
 const LABEL_BYTES: usize = 63;
 
 pub fn sha256_hex(bytes: &[u8]) -> String {
@@ -73,13 +77,25 @@ fn url_encode(given: &Arguments) -> Outcome {
     Ok(encoded.replace('+', "%20").replace('*', "%2A").replace("%7E", "~").into())
 }
 
+fn yaml_cost(given: &Arguments) -> usize {
+    let text = given.get(0).as_str().unwrap_or_default();
+    text.len() * YAML_BYTE_WORK + if text.contains('&') && text.contains('*') { ALIAS_DEPOSIT } else { 0 }
+}
+
+fn parse_yaml(given: &Arguments, text: &str) -> Outcome {
+    let mut copied = 0;
+    let value = yaml::from_str_counting(text, &mut copied);
+    given.charge(copied * ALIAS_NODE_WORK);
+    value
+}
+
 /// Every parent of a rule tends to read the same configuration, so the last small text is remembered.
 fn from_yaml(given: &Arguments) -> Outcome {
     thread_local!(static LAST: RefCell<Option<(String, Value)>> = const { RefCell::new(None) });
     let text = given.text(0)?;
     LAST.with_borrow_mut(|last| match last {
         Some((known, value)) if *known == text => Ok(value.clone()),
-        _ => yaml::from_str(&text).inspect(|value| {
+        _ => parse_yaml(given, &text).inspect(|value| {
             *last =
                 (text.len() + weight(value) <= REMEMBERED_BYTES).then(|| (text.to_string(), value.clone()));
         }),

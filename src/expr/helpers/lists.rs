@@ -19,11 +19,11 @@ pub(super) static HELPERS: &[Helper] = &[
     helper("slice list start [end]", (2, 3), Returns::Any, "The elements, or the characters of text, from `start` up to `end`. Negative counts from the end.", Glance(slice)),
     helper("sort list [path]", (1, 2), Returns::Subject, "Texts or numbers in order; or elements in the order of a field, those without it first.", Pure(sort)),
     helper("reverse list", (1, 1), Returns::Subject, "Last to first.", Pure(|given| Ok(given.list(0)?.iter().rev().cloned().collect()))),
-    helper("unique list", (1, 1), Returns::Subject, "Without repeats, keeping the first of each.", Pure(unique)),
+    helper("unique list", (1, 1), Returns::Subject, "Without repeats, keeping the first of each.", Pure(unique)).costing(super::walk),
     helper("flatten list", (1, 1), Returns::List, "With the elements of inner lists in their place, at any depth.", Pure(flatten)),
     helper("compact list", (1, 1), Returns::List, "Without null and `\"\"`.", Pure(compact)),
     helper("pluck list path", (2, 2), Returns::List, "That field of each element that has it.", Pure(pluck)),
-    helper("where list path value", (3, 3), Returns::Subject, "The elements whose field equals the value.", Pure(select_where)),
+    helper("where list path value", (3, 3), Returns::Subject, "The elements whose field equals the value.", Pure(select_where)).costing(super::search),
     helper("groupBy list path", (2, 2), Returns::Map, "A map from each value of the field to the list of elements that have it.", Pure(group_by)),
     helper("indexBy list path", (2, 2), Returns::Map, "A map from each value of the field to the last element that has it.", Pure(index_by)),
 ];

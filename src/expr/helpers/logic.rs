@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Body::{Fail, Fallback, Logic, Pure, Required, Ternary, Total};
 use super::{Arguments, Helper, MANY, Outcome, Returns, helper};
-use crate::expr::value::{describe, equal, order};
+use crate::expr::value::{comparison_work, describe, equal, order};
 
 #[rustfmt::skip]
 pub(super) static HELPERS: &[Helper] = &[
@@ -16,13 +16,14 @@ pub(super) static HELPERS: &[Helper] = &[
     helper("and a b…", (2, MANY), Returns::Boolean, "Whether every argument is true.", Logic { stop_at: false, gives: false }),
     helper("or a b…", (2, MANY), Returns::Boolean, "Whether any argument is true.", Logic { stop_at: true, gives: true }),
     helper("not a", (1, 1), Returns::Boolean, "Whether the argument is false.", Logic { stop_at: true, gives: false }),
-    helper("eq a b", (2, 2), Returns::Boolean, "Whether two values are equal. Missing equals null.", Total(|given| Ok(equal(given.get(0), given.get(1)).into()))),
-    helper("ne a b", (2, 2), Returns::Boolean, "Whether two values differ.", Total(|given| Ok((!equal(given.get(0), given.get(1))).into()))),
+    helper("eq a b", (2, 2), Returns::Boolean, "Whether two values are equal. Missing equals null.", Total(|given| Ok(equal(given.get(0), given.get(1)).into()))).costing(|given| comparison_work(given.get(0), given.get(1))),
+    helper("ne a b", (2, 2), Returns::Boolean, "Whether two values differ.", Total(|given| Ok((!equal(given.get(0), given.get(1))).into()))).costing(|given| comparison_work(given.get(0), given.get(1))),
     helper("lt a b", (2, 2), Returns::Boolean, "`a < b`, for two numbers or two texts.", Pure(|given| compare(given, Ordering::is_lt))),
     helper("le a b", (2, 2), Returns::Boolean, "`a <= b`.", Pure(|given| compare(given, Ordering::is_le))),
     helper("gt a b", (2, 2), Returns::Boolean, "`a > b`.", Pure(|given| compare(given, Ordering::is_gt))),
     helper("ge a b", (2, 2), Returns::Boolean, "`a >= b`.", Pure(|given| compare(given, Ordering::is_ge))),
     helper("typeOf value", (1, 1), Returns::Text, "`null`, `boolean`, `number`, `string`, `list` or `map`.", Total(type_of)),
+    helper("reveal value", (1, 1), Returns::Subject, "The value, which is then shown in a status or an event even if it comes from a secret.", Fallback(|_| true)),
     helper("required value message", (2, 2), Returns::Subject, "The value; if it is missing, fails with the message.", Required),
     helper("fail message", (1, 1), Returns::Any, "Fails with the message.", Fail),
 ];

@@ -12,6 +12,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::Returns;
+use super::value::{NODE_BYTES, breadth, weight};
 
 pub(super) use arguments::Arguments;
 pub use encoding::sha256_hex;
@@ -32,6 +33,8 @@ pub(super) struct Helper {
     pub usage: &'static str,
     pub doc: &'static str,
     pub body: Body,
+    /// The work that it is charged before it runs. What it makes is charged afterwards.
+    pub cost: fn(&Arguments) -> usize,
 }
 
 #[derive(Debug)]
@@ -71,7 +74,23 @@ const fn helper(
     while length < usage.len() && usage.as_bytes()[length] != b' ' {
         length += 1;
     }
-    Helper { name: usage.split_at(length).0, arity, returns, usage, doc, body }
+    Helper { name: usage.split_at(length).0, arity, returns, usage, doc, body, cost: scan }
+}
+
+fn scan(given: &Arguments) -> usize {
+    given.iter().map(breadth).sum()
+}
+
+/// The cost of a helper that goes through all of its arguments, at every depth.
+fn walk(given: &Arguments) -> usize {
+    given.iter().map(weight).sum::<usize>() / NODE_BYTES
+}
+
+/// The cost of a helper that compares each element of its subject with its last argument.
+fn search(given: &Arguments) -> usize {
+    let (elements, wanted) =
+        (given.get(0).as_array().map_or(0, Vec::len), given.get(given.len().saturating_sub(1)));
+    scan(given).saturating_add(elements.saturating_mul(weight(wanted) / (NODE_BYTES * 8)))
 }
 
 pub(super) fn all() -> impl Iterator<Item = &'static Helper> {
@@ -85,6 +104,10 @@ pub(super) fn find(name: &str) -> Option<&'static Helper> {
 }
 
 impl Helper {
+    const fn costing(self, cost: fn(&Arguments) -> usize) -> Self {
+        Self { cost, ..self }
+    }
+
     /// Tells whether the helper exists to cope with this argument being missing.
     pub fn guards(&self, position: usize, count: usize) -> bool {
         match self.body {

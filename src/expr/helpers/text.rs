@@ -23,7 +23,7 @@ pub(super) static HELPERS: &[Helper] = &[
     helper("startsWith text prefix", (2, 2), Returns::Boolean, "Whether the text starts so.", Pure(|given| pair(given, |text, start| text.starts_with(start).into()))),
     helper("endsWith text suffix", (2, 2), Returns::Boolean, "Whether the text ends so.", Pure(|given| pair(given, |text, end| text.ends_with(end).into()))),
     helper("isIP text", (1, 1), Returns::Boolean, "Whether the text is an IPv4 or IPv6 address.", Pure(|given| Ok(given.text(0)?.parse::<IpAddr>().is_ok().into()))),
-    helper("contains whole part", (2, 2), Returns::Boolean, "Whether text holds that text, or a list that element.", Pure(contains)),
+    helper("contains whole part", (2, 2), Returns::Boolean, "Whether text holds that text, or a list that element.", Pure(contains)).costing(super::search),
     helper("replace text old new", (3, 3), Returns::Text, "With every `old` replaced.", Pure(replace)),
     helper("split text separator", (2, 2), Returns::TextList, "The list of parts. Empty text gives `[]`.", Pure(split)),
     helper("join list separator", (2, 2), Returns::Text, "The elements as one text.", Pure(join)),

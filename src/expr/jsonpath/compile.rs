@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{Condition, Operand, Operator, Selection, Selector, Step, syntax};
 use crate::expr::compiler::{Compiler, Located};
 use crate::expr::pattern::{self, Dialect};
-use crate::expr::{Path, Root, Segment};
+use crate::expr::{Outline, Path, Returns, Root, Segment};
 use crate::yaml::{Data, Node, Span};
 
 impl Condition {
@@ -115,7 +115,7 @@ impl<'a, 'c> Translator<'a, 'c> {
                     format!("write `{} == true`", selection.text),
                 );
             }
-            self.compiler.presence_tests.push(path.clone());
+            self.compiler.pitfalls.presence_tests.push(path.clone());
         }
         Some(Condition::Present(selection))
     }
@@ -128,11 +128,14 @@ impl<'a, 'c> Translator<'a, 'c> {
 
     fn matches(&mut self, subject: &FnArg, pattern: &FnArg, dialect: Dialect) -> Option<Condition> {
         let (subject, pattern) = (self.argument(subject), self.argument(pattern)?);
-        let regex = match &pattern {
-            Operand::Literal(text) => Some(pattern::literal(self.compiler, text, dialect, self.source.span)?),
+        let compiled = match &pattern {
+            // The RFC has a pattern that is no text match nothing.
+            Operand::Literal(text) if text.is_string() => {
+                Some(pattern::literal(self.compiler, text, dialect, self.source.span)?)
+            }
             _ => None,
         };
-        Some(Condition::Matches { subject: subject?, pattern, dialect, regex })
+        Some(Condition::Matches { subject: subject?, pattern, dialect, compiled })
     }
 
     fn comparison(&mut self, comparison: &Comparison) -> Option<Condition> {
@@ -153,8 +156,9 @@ impl<'a, 'c> Translator<'a, 'c> {
         if self.take_now(right) {
             return self.clock(mirrored, left?);
         }
-        let right = self.operand(right);
-        Some(Condition::Compare(left?, operator, right?))
+        let (right, left) = (self.operand(right)?, left?);
+        self.compiler.pitfalls.comparisons.push((self.source.span, [left.outline(), right.outline()]));
+        Some(Condition::Compare(left, operator, right))
     }
 
     /// Consumes `$.now`, if that is what this is.
@@ -310,6 +314,16 @@ impl<'a, 'c> Translator<'a, 'c> {
             steps.push(selectors.collect::<Option<_>>().map(|selectors| Step { descends, selectors }));
         }
         steps.into_iter().collect()
+    }
+}
+
+impl Operand {
+    fn outline(&self) -> Outline {
+        match self {
+            Operand::Literal(value) => Outline::Literal(value.clone()),
+            Operand::Only(selection) => selection.source.clone().map_or(Outline::Unknown, Outline::Path),
+            Operand::Count(_) | Operand::Length(_) => Outline::Call(Returns::Integer, Vec::new()),
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{Condition, Operand, Operator, Selection, Selector, Step};
 use crate::expr::pattern;
 use crate::expr::run::{Env, Stop};
-use crate::expr::value::{NULL, breadth, element, equal, order, truthy};
+use crate::expr::value::{NULL, breadth, comparison_work, element, equal, order, truthy};
 
 /// The most levels that a walk may go down, which bounds its use of the stack.
 const MAX_WALK_DEPTH: usize = 256;
@@ -43,7 +43,7 @@ impl Condition {
                 operator.holds(match (left.eval(env, current)?, right.eval(env, current)?) {
                     (None, None) => Some(Ordering::Equal),
                     (Some(left), Some(right)) => {
-                        env.run.work(breadth(&left).min(breadth(&right)))?;
+                        env.run.work(comparison_work(&left, &right))?;
                         order(&left, &right).or_else(|| equal(&left, &right).then_some(Ordering::Equal))
                     }
                     _ => None,
@@ -53,15 +53,20 @@ impl Condition {
                 let time = time.eval(env, current)?.and_then(|time| time.as_str()?.parse().ok());
                 time.map_or(operator.holds(None), |time| compare_now(*operator, time, env))
             }
-            Condition::Matches { subject, pattern, dialect, regex } => {
+            Condition::Matches { subject, pattern, dialect, compiled } => {
                 let subject = subject.eval(env, current)?.unwrap_or_default();
                 let Some(text) = subject.as_str() else { return Ok(false) };
                 env.run.work(breadth(&subject))?;
-                if let Some(regex) = regex {
-                    return Ok(regex.is_match(text));
-                }
-                let pattern = pattern.eval(env, current)?.unwrap_or_default();
-                pattern::computed(env.run, &pattern, *dialect)?.is_some_and(|regex| regex.is_match(text))
+                let compiled = match compiled {
+                    Some(compiled) => Some(compiled.clone()),
+                    None => pattern::computed(
+                        env.run,
+                        &pattern.eval(env, current)?.unwrap_or_default(),
+                        *dialect,
+                    )?,
+                };
+                let Some(compiled) = compiled else { return Ok(false) };
+                compiled.for_search(env.run, text)?.is_match(text)
             }
         })
     }

@@ -8,15 +8,15 @@ mod eval;
 mod syntax;
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
-use regex::Regex;
 use serde_json::Value;
 
 use super::compiler::Compiler;
-use super::pattern::Dialect;
+use super::pattern::{Dialect, Pattern};
 use super::run::{Origin, Run, Sighting};
 use super::value::NULL;
-use super::{Context, Path, Scope, Stop};
+use super::{Context, Path, Pitfalls, Scope, Stop};
 use crate::yaml::{Diagnostic, Node};
 
 /// `true`, `false` or a filter expression.
@@ -25,7 +25,7 @@ pub struct Test {
     condition: Condition,
     text: String,
     reads: Vec<Path>,
-    presence_tests: Vec<Path>,
+    pitfalls: Pitfalls,
 }
 
 impl Test {
@@ -34,7 +34,7 @@ impl Test {
         let mut compiler = Compiler::new(context, diagnostics);
         let condition = Condition::compile(&mut compiler, node).unwrap_or(Condition::Fixed(false));
         let text = node.as_str().map_or_else(|| node.to_value().to_string(), |text| text.trim().to_owned());
-        Test { condition, text, reads: compiler.reads, presence_tests: compiler.presence_tests }
+        Test { condition, text, reads: compiler.reads, pitfalls: compiler.pitfalls }
     }
 
     pub fn eval(&self, scope: &dyn Scope) -> Result<bool, Stop> {
@@ -55,9 +55,8 @@ impl Test {
         &self.reads
     }
 
-    /// Returns the paths that stand alone inside `[?…]`, where `false` passes because it is present.
-    pub fn presence_tests(&self) -> &[Path] {
-        &self.presence_tests
+    pub fn pitfalls(&self) -> &Pitfalls {
+        &self.pitfalls
     }
 
     pub fn text(&self) -> &str {
@@ -70,7 +69,7 @@ impl Test {
 pub struct Query {
     selection: Option<Selection>,
     reads: Vec<Path>,
-    presence_tests: Vec<Path>,
+    pitfalls: Pitfalls,
 }
 
 impl Query {
@@ -78,7 +77,7 @@ impl Query {
     pub fn compile(node: &Node, context: Context, diagnostics: &mut Vec<Diagnostic>) -> Query {
         let mut compiler = Compiler::new(context, diagnostics);
         let selection = Selection::compile(&mut compiler, node);
-        Query { selection, reads: compiler.reads, presence_tests: compiler.presence_tests }
+        Query { selection, reads: compiler.reads, pitfalls: compiler.pitfalls }
     }
 
     pub fn all(&self, scope: &dyn Scope) -> Result<Vec<Value>, Stop> {
@@ -91,9 +90,8 @@ impl Query {
         &self.reads
     }
 
-    /// Lists the same kind of paths as [`Test::presence_tests`].
-    pub fn presence_tests(&self) -> &[Path] {
-        &self.presence_tests
+    pub fn pitfalls(&self) -> &Pitfalls {
+        &self.pitfalls
     }
 }
 
@@ -114,7 +112,7 @@ pub(super) enum Condition {
         subject: Operand,
         pattern: Operand,
         dialect: Dialect,
-        regex: Option<Regex>,
+        compiled: Option<Arc<Pattern>>,
     },
 }
 

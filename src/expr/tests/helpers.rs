@@ -12,7 +12,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("coalesce parent.spec.zero parent.spec.blank parent.spec.off 1", "false"),
     ("coalesce parent.spec.absent 0", "0"),
     ("ternary parent.spec.empty 1 2", "2"),
-    ("and parent.spec.zero parent.spec.blank parent.spec.bare", "true"),
+    ("and parent.spec.bare 1", "true"), ("or parent.spec.zero parent.spec.blank", "false"), ("reveal 1", "1"),
     ("or parent.spec.off parent.spec.empty parent.spec.absent", "false"),
     ("not parent.spec.none", "true"),
     ("eq [1] [1.0]", "true"), ("eq parent.spec.big 9007199254740992", "false"), ("ne 1 '1'", "true"),

@@ -7,14 +7,14 @@ fn test(text: &str) -> Test {
 }
 
 #[test]
-fn a_bare_path_has_the_same_truth_in_both_languages() {
+fn zero_and_empty_text_are_true_in_a_test_and_false_in_a_template() {
     let fields =
         [("zero", true), ("blank", true), ("bare", true), ("off", false), ("none", false), ("empty", false)];
     for (field, expected) in fields.into_iter().chain([("absent", false)]) {
         let world = World::sample();
         assert_eq!(test(&format!("$.parent.spec.{field}")).eval(&world).unwrap(), expected, "{field}");
         let negated = string(&format!("{{{{not parent.spec.{field}}}}}"));
-        assert_eq!(outcome(&negated, Context::default(), &world), !expected, "{field}");
+        assert_eq!(outcome(&negated, Context::default(), &world), field != "bare", "{field}");
     }
 }
 

@@ -32,6 +32,8 @@ fn in_templates() {
         "{{random 8}}", "{{matches parent.a '('}}", "{{matches parent.a '(a{999}){999}'}}", r"{{matches parent.a '\d'}}",
         "{{> partial}}", "{{#eq 1 2}}{{/eq}}", "{{#if eq 1 2}}{{/if}}", "{{#if parent.a}}", "{{#if parent.a}}{{/each}}",
         "{{len ['a']}}", "{{if parent.a}}", "{{parent.a", "{{parent.a | upper}}", "{{#if parent.a == 1}}{{/if}}",
+        "{{default 'latest' parent.a}}", "{{ternary 'a' 'b' parent.a}}", "{{required 'why' parent.a}}", "{{join ',' parent.a}}",
+        "{{indent 4 parent.a}}", "{{trimPrefix 'v' parent.a}}", "{{replace '.' '-' parent.a}}",
     ]));
 }
 

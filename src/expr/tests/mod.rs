@@ -1,5 +1,6 @@
 //! Both languages, through the module's own interface, against a scope that notes what it is asked.
 
+mod compliance;
 mod helpers;
 mod jsonpath;
 mod mistakes;

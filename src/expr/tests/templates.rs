@@ -26,7 +26,12 @@ fn paths_keep_their_type_alone_and_become_text_otherwise() {
 #[rustfmt::skip]
 fn blocks_branch_and_repeat() {
     check(string, Context::default(), &[
-        ("{{#if parent.spec.off}}a{{else if parent.spec.empty}}b{{else if parent.spec.zero}}c{{else}}d{{/if}}", json!("c")),
+        ("{{#if parent.spec.off}}a{{else if parent.spec.empty}}b{{else if parent.spec.zero}}c{{else}}d{{/if}}", json!("d")),
+        ("{{#if parent.spec.blank}}a{{/if}}{{#if parent.spec.bare}}b{{/if}}{{#with parent.spec.zero}}{{.}}{{/with}}", json!("b0")),
+        ("{{#if parent.spec.names.length}}{{parent.spec.names.length}}{{/if}}{{#if parent.spec.empty.length}}x{{/if}}", json!("2")),
+        ("{{#each parent.spec.names}}{{.}}{{ upper . }}{{length}}{{join (list . ' . ') '.'}}{{/each}}", json!("aA1a. . bB1b. . ")),
+        ("{{#each parent.spec.names}}{{#with vars.port}}{{..}}{{../.}}{{/with}}{{/each}}", json!("aabb")),
+        ("{{#with (dict 'vars' (dict 'port' 1))}}{{vars.port}}{{/with}}", json!("53")),
         ("{{#unless parent.spec.absent}}a{{else}}b{{/unless}}", json!("a")),
         ("{{#each parent.spec.names}}{{@index}}{{this}}{{#unless @last}},{{/unless}}{{/each}}", json!("0a,1b")),
         ("{{#each parent.spec.sizes}}{{#if @first}}>{{/if}}{{@key}}={{this}} {{/each}}", json!(">m=2 s=1 ")),
@@ -83,6 +88,16 @@ fn the_scope_hears_of_missing_values_that_nothing_copes_with() {
         outcome(&string(text), Context::default(), &world);
         assert_eq!(world.notes.take().join(", "), expected, "{text}");
     }
+}
+
+#[test]
+fn a_field_of_the_blocks_subject_comes_before_a_local_name() {
+    let world = World::new(json!({"parent": [{"ready": "own"}, {}], "ready": "outer"}));
+    let context = Context { locals: &[Root::Ready], ..Context::default() };
+    assert_eq!(
+        outcome(&string("{{#each parent}}{{ready}} {{@root.ready}} {{/each}}"), context, &world),
+        "own outer outer outer "
+    );
 }
 
 #[test]

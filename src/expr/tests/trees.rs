@@ -132,7 +132,7 @@ fn reads_follow_loops_and_filters_and_know_their_place() {
         "parent.spec.ports[*].hosts[*].ip at host.ip",
     ];
     assert_eq!(reads.collect::<Vec<_>>(), expected);
-    assert_eq!(listed(tree.presence_tests()), ["parent.spec.ports[*].hosts[*].up"]);
+    assert_eq!(listed(&tree.pitfalls().presence_tests), ["parent.spec.ports[*].hosts[*].up"]);
 }
 
 #[test]

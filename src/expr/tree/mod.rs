@@ -1,6 +1,7 @@
 //! A YAML tree whose strings and keys are Handlebars, and whose `$` keys are directives.
 
 mod compile;
+mod flow;
 mod place;
 mod render;
 mod strings;
@@ -11,7 +12,7 @@ use super::compiler::Compiler;
 use super::handlebars::Template;
 use super::jsonpath::{Condition, Selection};
 use super::run::Run;
-use super::{Context, Outline, Path, Scope, Stop};
+use super::{Context, Flow, Outline, Path, Pitfalls, Scope, Segment, Stop};
 use crate::yaml::{Diagnostic, Node, Span};
 use place::Place;
 use strings::Strings;
@@ -23,7 +24,7 @@ pub struct Tree {
     reads: Vec<Path>,
     /// For each `$once`, this has the stretch of `reads` that is inside it, and whether it draws.
     once: Vec<(std::ops::Range<usize>, bool)>,
-    presence_tests: Vec<Path>,
+    pitfalls: Pitfalls,
     outlines: Vec<(Span, Outline)>,
     span: Span,
 }
@@ -52,7 +53,7 @@ impl Tree {
             strings,
             reads: compiler.reads,
             once: compiler.once,
-            presence_tests: compiler.presence_tests,
+            pitfalls: compiler.pitfalls,
             outlines: compiler.outlines,
             span: node.span,
         }
@@ -82,6 +83,11 @@ impl Tree {
         &self.reads
     }
 
+    /// Returns what can end up in this part of the tree's value.
+    pub fn flows(&self, part: &[Segment]) -> Vec<Flow> {
+        super::flow::trace(part, |tracer| self.root.trace(tracer))
+    }
+
     /// Returns those of [`reads`](Self::reads) that stand in a `$once` that draws a random value.
     pub fn uncached_reads(&self) -> impl Iterator<Item = &Path> {
         let drawing = self.once.iter().filter(|(_, draws)| *draws);
@@ -99,9 +105,8 @@ impl Tree {
         self.once.iter().any(|(_, draws)| *draws)
     }
 
-    /// Lists the same kind of paths as [`Test::presence_tests`](super::Test::presence_tests).
-    pub fn presence_tests(&self) -> &[Path] {
-        &self.presence_tests
+    pub fn pitfalls(&self) -> &Pitfalls {
+        &self.pitfalls
     }
 
     /// Returns what the template or query at this place gives. One that an alias repeats may give several things.

@@ -6,12 +6,24 @@ use serde_json::{Map, Value, json};
 
 use super::place::Place;
 use super::{Field, Fields, Part, Yields};
+use crate::expr::flow::trace;
 use crate::expr::handlebars::Template;
 use crate::expr::run::{Env, Stop, check_elements};
 use crate::expr::value::{NODE_BYTES, NULL, as_text, describe, merge, weight};
 
 impl Part {
     pub(super) fn value(&self, env: Env, place: &Place) -> Result<Value, Stop> {
+        let value = self.plain_value(env, place)?;
+        let is_one_value = matches!(
+            self,
+            Part::Template { template: Template::Lone(_), .. } | Part::First { .. } | Part::All(_)
+        );
+        let flows = || trace(&[], |tracer| self.trace(tracer));
+        let mask = (is_one_value && !value.is_null()).then(|| env.run.scope.conceal(&flows)).flatten();
+        Ok(mask.map_or(value, Value::from))
+    }
+
+    fn plain_value(&self, env: Env, place: &Place) -> Result<Value, Stop> {
         env.run.work(1)?;
         match self {
             Part::Broken => Ok(Value::Null),
@@ -86,7 +98,7 @@ fn repeat(subject: &Part, env: Env, turn: &mut dyn FnMut(Env) -> Result<(), Stop
     let value = match subject {
         Part::Fixed(value, _) => Cow::Borrowed(value),
         Part::Template { template, .. } => template.eval(env, true)?,
-        _ => Cow::Owned(subject.value(env, &Place::root(None))?),
+        _ => Cow::Owned(subject.plain_value(env, &Place::root(None))?),
     };
     let name = || match subject {
         Part::Template { template: Template::Lone(expr), .. } => expr.name(),

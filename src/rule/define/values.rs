@@ -1,6 +1,7 @@
 //! Does to a value what the API server does with a CRD's schema: fills in defaults, and finds what does not fit.
-//! Formats and CEL rules are left to the server.
+//! CEL rules, and formats other than `date-time`, are left to the server.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use regex::Regex;
@@ -45,6 +46,24 @@ pub fn fill_defaults(schema: &Value, value: &mut Value) {
     }
 }
 
+/// Drops the fields that the schema lacks.
+pub fn prune(schema: &Value, value: &mut Value) {
+    match value {
+        _ if !schema.is_object() => {}
+        Value::Object(map) => {
+            map.retain(|name, _| is_open(schema) || field_of(schema, name).is_object());
+            map.iter_mut().for_each(|(name, value)| prune(field_of(schema, name), value));
+        }
+        Value::Array(list) => list.iter_mut().for_each(|item| prune(&schema["items"], item)),
+        _ => {}
+    }
+}
+
+/// A schema with no type is a branch of `anyOf` or the like, which says nothing of the other fields.
+fn is_open(schema: &Value) -> bool {
+    schema[PRESERVE] == true || schema["additionalProperties"] == true || schema["type"].is_null()
+}
+
 fn field_of<'a>(schema: &'a Value, name: &str) -> &'a Value {
     schema["properties"].get(name).unwrap_or(&schema["additionalProperties"])
 }
@@ -69,13 +88,16 @@ fn visit(schema: &Value, earlier: &Value, value: &Value, path: &str, found: &mut
     {
         found.push(Violation { path: format!("{path}.{name}"), cause: "is required".into() });
     }
-    let is_open = schema[PRESERVE] == true || schema["additionalProperties"] == true;
-    for (name, value) in map {
+    // The server handles the envelope of an object itself, whatever a CRD says of it.
+    let is_object =
+        path.is_empty() && map.contains_key("kind") || schema["x-kubernetes-embedded-resource"] == true;
+    let is_envelope = |name: &str| is_object && ["apiVersion", "kind", "metadata"].contains(&name);
+    for (name, value) in map.iter().filter(|(name, _)| !is_envelope(name)) {
         let (field, earlier, path) =
             (field_of(schema, name), field_of(earlier, name), format!("{path}.{name}"));
         if field.is_object() {
             visit(field, earlier, value, &path, found);
-        } else if !is_open && !is_default(earlier, value) {
+        } else if !is_open(schema) && !is_default(earlier, value) {
             found.push(Violation { path, cause: "is not in the schema, and would be dropped".into() });
         }
     }
@@ -86,6 +108,43 @@ fn is_default(schema: &Value, value: &Value) -> bool {
         fill_defaults(schema, &mut default);
         default == *value
     })
+}
+
+fn misfit_in_branches(schema: &Value, value: &Value) -> Option<&'static str> {
+    let fits = |branch: &&Value| violations(branch, &Value::Null, value).is_empty();
+    let fitting = |key: &str| {
+        schema[key].as_array().map(|branches| (branches.iter().filter(fits).count(), branches.len()))
+    };
+    [
+        (fitting("allOf").is_some_and(|(fitting, all)| fitting < all), "does not fit `allOf`"),
+        (fitting("anyOf").is_some_and(|(fitting, _)| fitting == 0), "fits nothing in `anyOf`"),
+        (fitting("oneOf").is_some_and(|(fitting, _)| fitting != 1), "does not fit exactly one of `oneOf`"),
+        (schema.get("not").filter(fits).is_some(), "is ruled out by `not`"),
+    ]
+    .into_iter()
+    .find_map(|(fails, cause)| fails.then_some(cause))
+}
+
+fn misfit_in_form(schema: &Value, value: &Value) -> Option<&'static str> {
+    match value {
+        Value::String(text) if schema["format"] == "date-time" => {
+            text.parse::<jiff::Timestamp>().is_err().then_some("is not a time such as 2030-01-02T03:04:05Z")
+        }
+        Value::Number(number) => {
+            let quotient = number.as_f64()? / schema["multipleOf"].as_f64()?;
+            ((quotient - quotient.round()).abs() > 1e-9).then_some("does not fit `multipleOf`")
+        }
+        Value::Array(list) if matches!(schema["x-kubernetes-list-type"].as_str(), Some("set" | "map")) => {
+            let keys = items(&schema["x-kubernetes-list-map-keys"]);
+            let identity = |item: &'_ Value| match keys {
+                [] => item.clone(),
+                _ => keys.iter().filter_map(Value::as_str).map(|key| item[key].clone()).collect(),
+            };
+            (list.iter().map(identity).collect::<HashSet<Value>>().len() < list.len())
+                .then_some("holds an item twice")
+        }
+        _ => None,
+    }
 }
 
 /// Returns what is wrong with the value itself, whatever it holds.
@@ -110,6 +169,9 @@ fn misfit(schema: &Value, value: &Value) -> Option<String> {
     let is_same = |choice: &Value| choice == value || value.is_number() && choice.as_f64() == value.as_f64();
     if schema["enum"].as_array().is_some_and(|choices| !choices.iter().any(is_same)) {
         return Some("is not in `enum`".into());
+    }
+    if let Some(cause) = misfit_in_branches(schema, value).or_else(|| misfit_in_form(schema, value)) {
+        return Some(cause.into());
     }
     let (size, [least, most]) = match value {
         Value::Number(number) => (number.as_f64()?, ["minimum", "maximum"]),

@@ -1,4 +1,4 @@
-//! What the in-memory server knows of kinds. Every kind is served; a CRD gives its scope and defaults.
+//! What the in-memory server knows of kinds. Every kind is served; a CRD gives its scope and schema.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -79,8 +79,12 @@ impl Kinds {
         }
     }
 
+    pub fn schema(&self, kind: &Kind) -> Option<&Value> {
+        self.defined.get(kind).map(|(_, schema)| &**schema).filter(|schema| schema.is_object())
+    }
+
     pub fn apply_defaults(&self, kind: &Kind, object: &mut Value) {
-        if let Some((_, schema)) = self.defined.get(kind) {
+        if let Some(schema) = self.schema(kind) {
             fill_defaults(schema, object);
         }
     }

@@ -1,14 +1,15 @@
 //! A small API server in memory, for rule tests, `render` and simulations.
 //!
 //! It keeps what the engine's safety rests on: UIDs, versions, generations, guarded writes, field
-//! ownership, finalizers and garbage collection. It applies the defaults of the CRDs that it holds. It does
-//! not validate, knows no defaults of built-in kinds and runs no controllers. The same calls always give
+//! ownership, finalizers and garbage collection. It applies the defaults of the CRDs that it holds, and can
+//! [validate](validation). It knows no defaults of built-in kinds and runs no controllers. The same calls always give
 //! the same state.
 
 mod field_set;
 mod kinds;
 #[cfg(test)]
 mod tests;
+mod validation;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use crate::object::{
     ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query, items, merge_patch, tracking,
 };
 use crate::plan::{Objects, Operation, Purpose, Write, Written};
+use crate::rule::define::values::prune;
 use kinds::Kinds;
 
 /// The UIDs that this server makes up start so.
@@ -39,6 +41,8 @@ pub struct Server {
     pub now: Timestamp,
     /// Where an object that names no namespace goes.
     pub namespace: String,
+    /// It refuses what does not fit a known schema. That takes time which a simulation cannot spare.
+    pub is_strict: bool,
     objects: BTreeMap<ObjectKey, Arc<Object>>,
     kinds: Kinds,
     revision: u64,
@@ -49,6 +53,7 @@ impl Server {
         Self {
             now,
             namespace: "default".into(),
+            is_strict: false,
             objects: BTreeMap::new(),
             kinds: Kinds::default(),
             revision: 1,
@@ -64,7 +69,12 @@ impl Server {
         self.kinds.info(kind)
     }
 
-    /// Learns a kind's scope and defaults, without storing the CRD.
+    /// Returns the `openAPIV3Schema` of a kind whose CRD is known.
+    pub fn schema(&self, kind: &Kind) -> Option<&Value> {
+        self.kinds.schema(kind)
+    }
+
+    /// Learns a kind's scope and schema, without storing the CRD.
     pub fn define(&mut self, crd: &Value) {
         self.kinds.define(crd);
     }
@@ -191,12 +201,16 @@ impl Server {
             }
             (Operation::Patch(_, patch), _) => self.patch(key, patch),
             (Operation::Finalizers(names), _) => self.patch(key, &json!({"metadata": {"finalizers": names}})),
-            (Operation::Status(_), _) if !has_status => {
+            (Operation::Status(..), _) if !has_status => {
                 Err(ApiError::new(ErrorClass::NotFound, format!("{} has no status subresource", key.kind)))
             }
-            (Operation::Status(status), Some(live)) => {
+            (Operation::Status(_, status), Some(live)) => {
                 let mut value = live.value().clone();
                 value["status"] = status.clone();
+                // The engine's patch asks for no strict validation.
+                if let Some(schema) = self.schema(&key.kind) {
+                    prune(&schema["properties"]["status"], &mut value["status"]);
+                }
                 self.commit(Some(&live), value, managers_of(&live), None)
             }
         };
@@ -237,6 +251,9 @@ impl Server {
         author: Option<&str>,
     ) -> Result<Arc<Object>, ApiError> {
         let kind = self.normalise(&mut value)?;
+        if self.is_strict {
+            self.validate(&kind, live.map(|live| live.value()), &value, author.is_some())?;
+        }
         let Some(live) = live else {
             let uid = format!("{UID_PREFIX}{:012}", self.revision + 1).into();
             let generation = kinds::has_generation(&kind).then_some(1).into();
@@ -273,6 +290,29 @@ impl Server {
             self.remove(&stored);
         }
         Ok(stored)
+    }
+
+    /// As on a cluster, a fault that the object had already does not stand in the way of a change.
+    fn validate(
+        &self,
+        kind: &Kind,
+        live: Option<&Value>,
+        value: &Value,
+        is_applied: bool,
+    ) -> Result<(), ApiError> {
+        // A cluster has stored it, and may know fields that the embedded schemas lack.
+        if live.is_none() && !kind.is_custom() && value["metadata"]["resourceVersion"].is_string() {
+            return Ok(());
+        }
+        let faults_of = |object| validation::faults(kind, self.schema(kind), object, is_applied);
+        let mut faults = faults_of(value);
+        if let Some(known) = live.filter(|_| !faults.is_empty()).map(faults_of) {
+            faults.retain(|fault| !known.contains(fault));
+        }
+        if faults.is_empty() {
+            return Ok(());
+        }
+        Err(invalid(format!("{} is invalid: {}", Object::from(value.clone()).key(), faults.join("; "))))
     }
 
     fn normalise(&self, value: &mut Value) -> Result<Kind, ApiError> {

@@ -226,20 +226,22 @@ fn no_other_change_renders_it() {
     assert!(!case.renders_after(&Change::Time), "the reply to a write is remembered too");
 }
 
+const QUOTING_STATUS: &str =
+    "  status: {conditions: {A: [{status: 'True', message: '{{children.child.data.a}}'}]}}\n";
+
 #[test]
 fn a_secret_in_an_unchanged_child_stays_masked() {
-    let rule = format!("{RULE}  status: {{fields: {{a: '{{{{children.child.data.a}}}}'}}}}\n")
-        .replace("$.lookups.early", "$.lookups.secret");
+    let rule = format!("{RULE}{QUOTING_STATUS}").replace("$.lookups.early", "$.lookups.secret");
     let mut case = Case::settled(&rule, "'{{b64dec lookups.secret.data.a}}'");
-    assert_eq!(case.pass_after(&Change::Time).parent.value()["status"]["a"], "***");
+    assert_eq!(case.pass_after(&Change::Time).parent.value()["status"]["conditions"][0]["message"], "***");
 }
 
 #[test]
 fn a_value_that_a_rule_edit_calls_sensitive_is_masked() {
-    let rule = format!("{RULE}  status: {{fields: {{a: '{{{{children.child.data.a}}}}'}}}}\n");
+    let rule = format!("{RULE}{QUOTING_STATUS}");
     let mut case = Case::settled(&rule, "'{{parent.spec.due}}'");
     let report = case.pass_after(&Change::Rule("kind: A}", "kind: A, sensitive: [$.parent.spec.due]}"));
-    assert_eq!(report.parent.value()["status"]["a"], "***");
+    assert_eq!(report.parent.value()["status"]["conditions"][0]["message"], "***");
 }
 
 #[test]

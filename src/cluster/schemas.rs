@@ -1,0 +1,117 @@
+//! Reads what custom kinds say of their conditions, from the OpenAPI documents that any user may read.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tokio::time::Instant;
+
+use super::api::{malformed, within};
+use super::single_flight::SingleFlight;
+use super::{Api, Url, back_off};
+use crate::object::{ApiError, ConditionSchema, Kind};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// A CRD may be upgraded at any time, and no role is needed to notice that.
+const LIFETIME: Duration = Duration::from_secs(300);
+/// A new CRD's schema is published a moment after its kind is served. One that takes this long has none.
+const PUBLICATION: Duration = Duration::from_secs(15);
+
+type Found = Result<Option<Arc<ConditionSchema>>, ApiError>;
+
+struct Entry {
+    known: Option<Arc<ConditionSchema>>,
+    first_asked: Instant,
+    ask_again: Instant,
+    failures: u32,
+    asking: SingleFlight<Found>,
+}
+
+#[derive(Default)]
+pub struct Schemas(Mutex<HashMap<Kind, Entry>>);
+
+impl Schemas {
+    /// Returns `None` for as long as the cluster has not told.
+    pub async fn conditions(&self, api: &Api, kind: &Kind) -> Option<Arc<ConditionSchema>> {
+        let now = Instant::now();
+        let asking = {
+            let mut entries = self.0.lock();
+            let new = || Entry {
+                known: None,
+                first_asked: now,
+                ask_again: now,
+                failures: 0,
+                asking: Default::default(),
+            };
+            let entry = entries.entry(kind.clone()).or_insert_with(new);
+            if now < entry.ask_again {
+                return entry.known.clone();
+            }
+            let (api, kind) = (api.clone(), kind.clone());
+            entry.asking.join(async move { within(TIMEOUT, fetch(&api, &kind)).await })
+        };
+        let (found, mut entries, now) = (asking.await, self.0.lock(), Instant::now());
+        let entry = entries.get_mut(kind)?;
+        match found {
+            // Another pass has waited for the same answer, and has taken it in.
+            _ if now < entry.ask_again => {}
+            Ok(Some(schema)) => {
+                (entry.known, entry.ask_again, entry.failures) = (Some(schema), now + LIFETIME, 0)
+            }
+            failed => {
+                entry.failures = entry.failures.saturating_add(1);
+                entry.ask_again =
+                    now + back_off(entry.failures, Duration::from_millis(100), Duration::from_secs(30));
+                if failed.is_ok() && now >= entry.first_asked + PUBLICATION {
+                    entry.known.get_or_insert_default();
+                }
+            }
+        }
+        entry.known.clone()
+    }
+
+    /// Makes the next pass ask again, for when the server has refused what the known schema allows.
+    pub fn doubt(&self, kind: &Kind) {
+        if let Some(entry) = self.0.lock().get_mut(kind) {
+            entry.ask_again = entry.ask_again.min(Instant::now() + Duration::from_secs(1));
+        }
+    }
+}
+
+async fn fetch(api: &Api, kind: &Kind) -> Found {
+    #[derive(Deserialize)]
+    struct Document<'a> {
+        #[serde(borrow)]
+        components: Components<'a>,
+    }
+    #[derive(Deserialize)]
+    struct Components<'a> {
+        #[serde(borrow)]
+        schemas: HashMap<String, &'a RawValue>,
+    }
+    /// A kind's `spec` can run to megabytes, and is skipped.
+    #[derive(Deserialize)]
+    struct Schema {
+        #[serde(default)]
+        properties: Properties,
+    }
+    #[derive(Default, Deserialize)]
+    struct Properties {
+        #[serde(default)]
+        status: Value,
+    }
+    let reply = match api.get(&Url::path(&format!("/openapi/v3/apis/{}", kind.api_version()))).await {
+        Err(error) if !error.is_inconclusive() => return Ok(None),
+        reply => reply?,
+    };
+    let schemas = serde_json::from_slice::<Document>(&reply).map_err(malformed)?.components.schemas;
+    let Some(raw) = schemas.iter().find_map(|(name, raw)| kind.has_schema_name(name).then_some(raw)) else {
+        return Ok(None);
+    };
+    let status = serde_json::from_str::<Schema>(raw.get()).map_err(malformed)?.properties.status;
+    Ok(Some(Arc::new(ConditionSchema::of(&serde_json::json!({"properties": {"status": status}})))))
+}

@@ -1,0 +1,58 @@
+//! Finds what a real API server would refuse in an object, as far as a schema says.
+
+use base64::prelude::*;
+use serde_json::Value;
+
+use crate::object::{Kind, is_label_key, is_label_value};
+use crate::rule::define::values::violations;
+use crate::schema::misfits;
+
+/// `schema` is that of the kind's CRD, if one is known.
+pub fn faults(kind: &Kind, schema: Option<&Value>, object: &Value, is_applied: bool) -> Vec<String> {
+    let mut found = misfits(kind, object, is_applied);
+    found.extend(
+        schema
+            .iter()
+            .flat_map(|schema| violations(schema, &Value::Null, object))
+            .map(|each| each.to_string()),
+    );
+    let entries = |map: &'static str| object.pointer(map).and_then(Value::as_object).into_iter().flatten();
+    if let Some(form) = name_fault(kind, object["metadata"]["name"].as_str().unwrap_or_default()) {
+        found.push(format!("`metadata.name` must be {form}"));
+    }
+    for (key, _) in entries("/metadata/labels").chain(entries("/metadata/annotations")) {
+        if !is_label_key(&key.to_lowercase()) {
+            found.push(format!("`{key}` is not a valid key for a label or an annotation"));
+        }
+    }
+    let labels = entries("/metadata/labels").filter(|(_, value)| !value.as_str().is_some_and(is_label_value));
+    found.extend(labels.map(|(key, _)| {
+        format!("the label `{key}` must be up to 63 letters, digits and inner `-`, `_` or `.`")
+    }));
+    let is_garbled = |value: &Value| {
+        value.as_str().is_some_and(|text| BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).is_err())
+    };
+    let garbled = entries("/data").filter(|(_, value)| kind.is("", "Secret") && is_garbled(value));
+    found.extend(
+        garbled.map(|(key, _)| format!("`data.{key}` is not base64: put plain text under `stringData`")),
+    );
+    found
+}
+
+/// Returns the form that the name lacks.
+fn name_fault(kind: &Kind, name: &str) -> Option<&'static str> {
+    let is_label = |part: &str| {
+        !part.is_empty()
+            && !part.starts_with('-')
+            && !part.ends_with('-')
+            && part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    };
+    match (kind.group(), kind.name()) {
+        ("rbac.authorization.k8s.io" | "certificates.k8s.io" | "policy", _) | (_, "Event" | "IPAddress") => {
+            None
+        }
+        ("", "Namespace" | "Service") | ("apps", "StatefulSet") => (name.len() > 63 || !is_label(name))
+            .then_some("up to 63 lower-case letters, digits and inner `-`"),
+        _ => (!name.split('.').all(is_label)).then_some("lower-case letters, digits, and inner `-` or `.`"),
+    }
+}

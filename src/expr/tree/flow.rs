@@ -1,0 +1,69 @@
+//! Traces the values that flow into a tree.
+
+use super::{Fields, Part};
+use crate::expr::Segment;
+use crate::expr::flow::Tracer;
+use crate::expr::handlebars::Template;
+
+impl Part {
+    pub(super) fn trace(&self, tracer: &mut Tracer) {
+        match self {
+            Part::Fixed(..) | Part::Broken => {}
+            Part::Template { template, .. } => template.trace(tracer),
+            Part::First { selection, .. } => selection.source.iter().for_each(|path| tracer.add(path)),
+            Part::All(selection) => {
+                let part = tracer
+                    .part
+                    .get(1..)
+                    .filter(|_| tracer.part[0] != Segment::Unknown)
+                    .unwrap_or(tracer.part);
+                selection.source.iter().for_each(|path| tracer.with(part).add(path));
+            }
+            Part::Once { tree, .. } => tree.trace(tracer),
+            Part::If { then, otherwise, .. } => {
+                [then].into_iter().chain(otherwise).for_each(|part| part.trace(tracer))
+            }
+            Part::Map(fields) => fields.trace(tracer),
+            Part::List(items) => match item_at(items, tracer.part) {
+                Some((item, rest)) => item.trace(&mut tracer.with(rest)),
+                None => items.iter().for_each(|item| item.trace(&mut tracer.inside())),
+            },
+            Part::Each { subject, body, .. } => {
+                // What the body reads of a plain path is traced there.
+                if !matches!(&**subject, Part::Template { template: Template::Lone(expr), .. } if expr.source().is_some())
+                {
+                    subject.trace(&mut tracer.in_doubt());
+                }
+                body.trace(&mut tracer.inside());
+            }
+        }
+    }
+}
+
+/// An item's place is known only if each one up to it always yields one value.
+fn item_at<'a, 'p>(items: &'a [Part], part: &'p [Segment]) -> Option<(&'a Part, &'p [Segment])> {
+    let [Segment::Index(index), rest @ ..] = part else { return None };
+    let so_far = items.get(..=usize::try_from(*index).ok()?)?;
+    let is_single = |item: &Part| {
+        matches!(item, Part::Fixed(..) | Part::Map(_) | Part::Template { template: Template::Text(_), .. })
+    };
+    Some((so_far.last().filter(|_| so_far.iter().all(is_single))?, rest))
+}
+
+impl Fields {
+    fn trace(&self, tracer: &mut Tracer) {
+        if let Some(Part::List(maps)) = &self.base {
+            maps.iter().for_each(|map| map.trace(tracer));
+        }
+        for field in &self.entries {
+            field.key.trace(&mut tracer.in_doubt());
+            match (&field.key, tracer.part) {
+                (Template::Fixed(key), [Segment::Key(wanted), rest @ ..]) if key == wanted => {
+                    field.value.trace(&mut tracer.with(rest));
+                }
+                (Template::Fixed(_), [Segment::Key(_), ..]) => {}
+                _ => field.value.trace(&mut tracer.inside()),
+            }
+        }
+    }
+}
