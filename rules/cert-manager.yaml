@@ -25,7 +25,8 @@ spec:
         kind: Certificate
         metadata:
           name: "{{parent.metadata.name}}"
-          labels: "{{parent.metadata.labels}}"
+          # Argo CD may track its objects by this label. The engine leaves out the other tools' marks.
+          labels: "{{omit parent.metadata.labels 'app.kubernetes.io/instance'}}"
           annotations:
             $merge: "{{omit parent.metadata.annotations 'kubectl.kubernetes.io/last-applied-configuration'}}"
             # Knative copied this one too. Removing it would turn a take-over into an update.
@@ -129,6 +130,7 @@ spec:
       Renewing:
         - {when: $.vars.isRenewing, status: "True"}
         - {when: $.vars.isIssued, status: null}
+        - from: $.parent.status.conditions[?@.type == 'Renewing'] # a failed pass leaves it as it was
 
   events:
     - when: $.wrote.certificate == 'created'

@@ -21,7 +21,7 @@ spec:
     region: "" # by default AWS_REGION
     endpoint: "" # by default AWS's own
     poll: 2m
-    secretNamespace: "*" # where a credentialSecret may be
+    secretNamespace: "" # the namespace besides its own that a credentialSecret may name, or * for any
 
   resync: "{{params.poll}}"
 

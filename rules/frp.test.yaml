@@ -48,6 +48,7 @@ cases:
           invalid transport.protocol, optional values are [tcp kcp quic websocket wss]
 
   - name: a secretRef turns TLS on once its Secret is whole
+    set: [frp.secretNamespace=default]
     patch:
       FrpServer/edge: {spec: {transport: {tls: {secretRef: {namespace: default, name: client}}}}}
     expect:

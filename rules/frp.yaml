@@ -15,7 +15,7 @@ spec:
   params:
     interval: 1m # between checks of a healthy server
     httpProxy: "" # for servers that name no proxy
-    secretNamespace: "*" # where a secretRef may point
+    secretNamespace: "" # the namespace that a secretRef may name, or * for any
     selector: {} # check only the FrpServers with these labels
 
   vars:

@@ -30,7 +30,7 @@ spec:
         kind: Service
         metadata:
           name: "{{vars.bus}}-stan-svc"
-          labels: {$merge: ["{{parent.metadata.labels}}", {stan: "yes"}, "{{vars.labels}}"]}
+          labels: {$merge: ["{{vars.busLabels}}", {stan: "yes"}, "{{vars.labels}}"]}
           # argo-events leaves a child alone while its own hash is here, so `$once` keeps what is live.
           annotations: &keepHash
             resource-spec-hash: {$once: "0"}
@@ -51,7 +51,7 @@ spec:
         kind: ConfigMap
         metadata:
           name: "{{vars.bus}}-stan-configmap"
-          labels: {$merge: ["{{parent.metadata.labels}}", "{{vars.labels}}"]}
+          labels: {$merge: ["{{vars.busLabels}}", "{{vars.labels}}"]}
           annotations: *keepHash
         data:
           # Byte for byte what argo-events writes, its tabs included.
@@ -128,13 +128,14 @@ spec:
     statefulSet:
       after: [checks.images]
       when: $.vars.native
+      onUnknownField: drop # the CRD keeps whatever a bus says, and argo-events ignores what a pod lacks
       ready: true # the bus's status does not follow its pods
       template:
         apiVersion: apps/v1
         kind: StatefulSet
         metadata:
           name: "{{vars.bus}}-stan"
-          labels: {$merge: ["{{parent.metadata.labels}}", "{{vars.labels}}"]}
+          labels: {$merge: ["{{vars.busLabels}}", "{{vars.labels}}"]}
           annotations: *keepHash
         spec:
           replicas: "{{vars.replicas}}"
@@ -154,8 +155,6 @@ spec:
               priorityClassName: "{{vars.native.priorityClassName}}"
               priority: "{{vars.native.priority}}"
               serviceAccountName: "{{vars.native.serviceAccountName}}"
-              # The API server copies the name into this old field, and would restore it from there.
-              serviceAccount: "{{vars.native.serviceAccountName}}"
               volumes:
                 - name: config-volume
                   projected:
@@ -313,6 +312,8 @@ spec:
     bus: eventbus-{{parent.metadata.name}}
     auth: "{{default vars.native.auth 'none'}}"
     replicas: "{{max 3 (default vars.native.replicas 3)}}"
+    # Argo CD may track its objects by this label. The engine leaves out the other tools' marks.
+    busLabels: "{{omit parent.metadata.labels 'app.kubernetes.io/instance'}}"
     labels:
       controller: eventbus-controller
       eventbus-name: "{{parent.metadata.name}}"

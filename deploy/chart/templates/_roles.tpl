@@ -47,7 +47,8 @@ subjects:
 {{- $text := .root.Files.Get (printf "roles/%s.yaml" .rule) | fromYaml | toRawJson -}}
 {{- range $param, $default := $defaults -}}
   {{- $value := ternary (get $given $param) $default (hasKey $given $param) | toString | toRawJson -}}
-  {{- $text = replace (printf "<params.%s>" $param) ($value | trimPrefix "\"" | trimSuffix "\"") $text -}}
+  {{- /* An empty namespace would stand for the whole cluster. */ -}}
+  {{- $text = replace (printf "<params.%s>" $param) ($value | trimPrefix "\"" | trimSuffix "\"" | default "<none>") $text -}}
 {{- end -}}
 {{- $roles := fromJson $text -}}
 {{- $entries := list -}}
@@ -66,5 +67,7 @@ subjects:
     {{- $entries = append $entries (dict "namespace" (ternary "" .namespace (eq .namespace "*")) "rules" .rules) -}}
   {{- end -}}
 {{- end -}}
-{{- toJson $entries -}}
+{{- $kept := list -}}
+{{- range $entries }}{{ if ne .namespace "<none>" }}{{ $kept = append $kept . }}{{ end }}{{ end -}}
+{{- toJson $kept -}}
 {{- end }}
