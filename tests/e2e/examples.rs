@@ -119,9 +119,7 @@ fn an_app_migrates_then_deploys_scales_and_restarts() {
     end_migration(&t, &engine, &first, true);
     let deployment = t.wait_match("Deployment", "shop", "spec: {replicas: 2}");
     t.wait_match("HorizontalPodAutoscaler", "shop", "spec: {minReplicas: 2, maxReplicas: 10}");
-    let available =
-        "{observedGeneration: 1, replicas: 2, updatedReplicas: 2, readyReplicas: 2, availableReplicas: 2}";
-    t.patch_status("Deployment", "shop", available);
+    t.patch_status("Deployment", "shop", rolled_out(2));
     t.wait_condition("App", "shop", "{type: Ready, status: 'True'}");
 
     let scale = t.path("Deployment", "shop") + "/scale";

@@ -22,6 +22,7 @@ mod operations;
 mod promises;
 mod rbac;
 mod reload;
+mod results;
 mod sandbox;
 mod sandbox_command;
 mod soak;

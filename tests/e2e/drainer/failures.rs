@@ -160,3 +160,10 @@ fn an_unreadable_list_of_drains_releases_nothing() {
     pool.t.wait_gone(POOL, "wk4np");
     pool.assert_drains(&[]);
 }
+
+#[test]
+fn a_secret_in_another_namespace_is_refused_by_default() {
+    let pool = Pool::new();
+    pool.t.patch("AWSCluster", "al9qy", "spec: {provider: {credentialSecret: {namespace: kube-system}}}");
+    pool.watching().wait_log("namespace `kube-system` is not");
+}

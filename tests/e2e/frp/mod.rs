@@ -12,6 +12,10 @@ const WRONG_TOKEN: &str = "token in login doesn't match token from configuration
 
 /// FrpServers are cluster-scoped, so each test's engine is kept to those with its label.
 fn engine(t: &Test) -> EngineBuilder<'_> {
+    with_defaults(t).set("frp.secretNamespace=$NS")
+}
+
+fn with_defaults(t: &Test) -> EngineBuilder<'_> {
     t.engine()
         .rule_file("rules/frp.yaml")
         .set("frp.selector={test: $NS}")

@@ -35,9 +35,19 @@ fn an_invalid_spec_is_reported_without_a_connection() {
 }
 
 #[test]
+fn no_secret_is_used_until_its_namespace_is_allowed() {
+    let (t, server, pki) = (Test::new(), Frps::start(Config::default()), Pki::generate());
+    let _engine = with_defaults(&t).start();
+    tls_secret(&t, "test", &pki.client, None);
+    point_at(&t, "a", &server, "transport: {tls: {secretRef: {name: test, namespace: $NS}}}");
+    unhealthy_about(&t, "a", &t.expand("namespace `$NS` is not"));
+    assert!(server.connections().is_empty());
+}
+
+#[test]
 fn the_secret_is_checked_and_followed() {
     let (t, server, pki) = (Test::new(), Frps::start(Config::default()), Pki::generate());
-    let _engine = engine(&t).set("frp.secretNamespace=$NS").start();
+    let _engine = engine(&t).start();
     point_at(&t, "elsewhere", &server, "transport: {tls: {secretRef: {name: s, namespace: kube-system}}}");
     unhealthy_about(
         &t,

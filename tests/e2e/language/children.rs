@@ -55,11 +55,7 @@ fn a_web_app_gets_a_deployment_a_service_and_a_status() {
     let container = &pods["spec"]["template"]["spec"]["containers"][0];
     assert_match(container, "{ports: [{containerPort: 8080}], env: [{value: '8080'}]}");
 
-    t.patch_status(
-        "Deployment",
-        "a",
-        "{observedGeneration: 1, replicas: 1, updatedReplicas: 1, readyReplicas: 1, availableReplicas: 1}",
-    );
+    t.patch_status("Deployment", "a", rolled_out(1));
     wait_status(&t, "conditions: [{status: 'True', reason: Available, message: null}]");
 
     // `replicas` was left out, so it is an autoscaler's to set.

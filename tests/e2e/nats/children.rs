@@ -162,3 +162,21 @@ fn an_exotic_bus_gets_a_status_and_other_types_get_nothing() {
     let others = ["jetstream", "jetstreamExotic", "kafka"];
     engine.assert_quiet(|| others.map(|other| apply_bus(&t, &other.to_lowercase(), json!({other: {}}))));
 }
+
+#[test]
+fn a_stray_key_is_ignored_and_no_tracking_label_is_copied() {
+    let t = Test::new();
+    let _engine = start(&t);
+    t.apply(
+        "{apiVersion: argoproj.io/v1alpha1, kind: EventBus,
+          metadata: {name: a, labels: {team: x, app.kubernetes.io/instance: x, kustomize.toolkit.fluxcd.io/name: x}},
+          spec: {nats: {native: {securityContext: {runAsNonRoot: true, readOnlyRootFilesystem: true}}}}}",
+    );
+    wait_reason(&t, "a", "Succeeded");
+    let pod = t.get("StatefulSet", STATEFUL_SET)["spec"]["template"]["spec"].clone();
+    assert_eq!(pod["securityContext"], json!({"runAsNonRoot": true}));
+    for (kind, name) in [CHILDREN[0], CHILDREN[1], CHILDREN[4]] {
+        let labels = "{team: x, app.kubernetes.io/instance: null, kustomize.toolkit.fluxcd.io/name: null}";
+        assert_match(&t.get(kind, name)["metadata"]["labels"], labels);
+    }
+}

@@ -56,7 +56,7 @@ fn manifests_that_the_server_answers_with_500_are_reported_and_backed_off() {
         ("repeated", "ports: [{port: 80}, {port: 80}]", "duplicate"),
     ] {
         widget(&t, name, spec);
-        assert_contains(&wait_reason(&t, name, "InternalError"), cause);
+        assert_contains(&wait_reason(&t, name, "Invalid"), cause);
     }
     let tries =
         wait_until("four tries", || engine.proxy.find("WRITE", "/services/undeclared"), |all| all.len() >= 4);

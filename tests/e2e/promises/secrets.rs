@@ -43,7 +43,7 @@ fn updates_template_errors_and_rejections_show_no_secret() {
     let t = Test::new();
     t.define("Widget");
     let mut demo = rule("demo", SPEC);
-    demo["spec"]["status"]["fields"] = json!({"echo": "{{vars.forms}}"});
+    demo["spec"]["status"]["conditions"]["Told"] = json!([{"status": "True", "message": "{{vars.forms}}"}]);
     let engine = t.engine().rule("demo", demo).trace().start();
     t.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "source"}, "stringData": {"k": LOOKED_UP}}));
 
@@ -54,13 +54,14 @@ fn updates_template_errors_and_rejections_show_no_secret() {
         ("failed", "RenderFailed"),
         ("parsed", "RenderFailed"),
         ("invalid", "Invalid"),
-        ("mistyped", "InternalError"),
+        ("mistyped", "Invalid"),
     ] {
         widget(&t, "a", json!({"mode": mode, "password": SENSITIVE}));
+        engine.settle();
         wait_reason(&t, "a", reason);
         shown += &t.get("Widget", "a")["status"].to_string();
     }
-    t.wait_event("Widget", "a", "InternalError");
+    t.wait_event("Widget", "a", "Invalid");
     shown += &(engine.log_text() + &json!(t.list("Event")).to_string());
     for path in ["/rules", "/metrics"] {
         shown += &engine.get(path).body.to_string();

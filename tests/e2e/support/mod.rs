@@ -44,6 +44,7 @@ pub use engine::Engine;
 pub use fault::{Fault, Trigger};
 pub use krule::sandbox::{Controllers, Options};
 pub use launch::{EngineBuilder, Output, krule, output};
+pub use objects::rolled_out;
 pub use process::{Process, Signal};
 pub use proxy::Proxy;
 pub use request::Request;

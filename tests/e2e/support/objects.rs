@@ -274,3 +274,15 @@ impl Test {
         collection
     }
 }
+
+/// What the Deployment controller writes once the first roll-out of this many replicas is complete.
+pub fn rolled_out(replicas: u32) -> Value {
+    let conditions = json!([
+        {"type": "Available", "status": "True"},
+        {"type": "Progressing", "status": "True", "reason": "NewReplicaSetAvailable"},
+    ]);
+    json!({
+        "observedGeneration": 1, "conditions": conditions,
+        "replicas": replicas, "updatedReplicas": replicas, "readyReplicas": replicas, "availableReplicas": replicas,
+    })
+}
