@@ -1,6 +1,7 @@
 //! What the first release left in a cluster, made by its own binary. `.ci/first-release` builds that.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use crate::support::*;
 
@@ -60,9 +61,12 @@ fn engine<'t>(t: &'t Test, rule: &str) -> EngineBuilder<'t> {
 }
 
 fn first_release(engine: EngineBuilder<'_>) -> Engine<'_> {
-    engine
-        .program(std::env::var_os("KRULE_FIRST_RELEASE").expect("this test needs KRULE_FIRST_RELEASE"))
-        .start()
+    engine.program(first_binary()).start()
+}
+
+/// That release's NATS rule lies beside it.
+fn first_binary() -> PathBuf {
+    std::env::var_os("KRULE_FIRST_RELEASE").expect("this test needs KRULE_FIRST_RELEASE").into()
 }
 
 fn open_shop(t: &Test, engine: &Engine) {
@@ -158,17 +162,17 @@ fn each_child_is_upgraded_with_one_write_and_the_first_release_can_take_it_back(
 fn a_bus_keeps_its_token_and_its_pods() {
     let t = Test::new();
     t.make_namespace("$NS-far");
-    let nats = || t.engine().rule_file("rules/nats.yaml").set("nats.namespace=$NS");
+    let nats = |file: &Path| t.engine().rule_file(file).set("nats.namespace=$NS");
     for mut object in read_yaml("examples/nats") {
         object["metadata"]["namespace"] = json!("$NS");
         if object["kind"] != "Namespace" {
             t.apply(object);
         }
     }
-    first_release(nats()).settle();
+    first_release(nats(&first_binary().with_file_name("nats.yaml"))).settle();
     let before = children(&t);
     assert_eq!(before.len(), 5);
-    let new = nats().start();
+    let new = nats(Path::new("rules/nats.yaml")).start();
     new.settle();
     assert_upgraded(&t, &new, &before);
 }
