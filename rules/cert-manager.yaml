@@ -30,7 +30,7 @@ spec:
           annotations:
             $merge: "{{omit parent.metadata.annotations 'kubectl.kubernetes.io/last-applied-configuration'}}"
             # Knative copied this one too. Removing it would turn a take-over into an update.
-            kubectl.kubernetes.io/last-applied-configuration: {$once: null}
+            kubectl.kubernetes.io/last-applied-configuration: {$once: "{{null}}"}
         spec:
           commonName: "{{first vars.dnsNames}}"
           dnsNames: {$if: $.vars.dnsNames, $value: "{{vars.dnsNames}}"}
@@ -122,14 +122,14 @@ spec:
           status: Unknown
           reason: ReconcileFailed
           message: Cert-Manager certificate has not yet been reconciled.
-        - {from: *childReady, when: $.self.status == 'True', reason: null, message: null}
+        - {from: *childReady, when: $.self.status == 'True', reason: "{{null}}", message: "{{null}}"}
         - {from: *childReady, status: Unknown}
         - status: Unknown
           reason: NoCertManagerCertCondition
           message: The ready condition of Cert Manager Certificate does not exist.
       Renewing:
         - {when: $.vars.isRenewing, status: "True"}
-        - {when: $.vars.isIssued, status: null}
+        - {when: $.vars.isIssued, status: "{{null}}"}
         - from: $.parent.status.conditions[?@.type == 'Renewing'] # a failed pass leaves it as it was
 
   events:

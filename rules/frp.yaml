@@ -18,6 +18,9 @@ spec:
     secretNamespace: "" # the namespace that a secretRef may name, or * for any
     selector: {} # check only the FrpServers with these labels
 
+  rollout:
+    healthy: $.parent.status.phase == 'Healthy' # a refused login fails no step
+
   vars:
     pending: "{{eq (coalesce parent.status.phase 'Unknown') 'Unknown'}}"
     auth: "{{parent.spec.auth}}"

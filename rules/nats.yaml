@@ -222,12 +222,12 @@ spec:
       reason: InvalidSpec
       message: either "native" or "exotic" must be defined
     hasClusterID:
-      when: $.vars.exotic
+      when: $.vars.exotic && !$.vars.native
       require: $.vars.exotic.clusterID
       reason: InvalidSpec
       message: '"spec.nats.exotic.clusterID" is missing'
     hasURL:
-      when: $.vars.exotic && $.vars.exotic.clusterID
+      when: $.vars.exotic.clusterID && !$.vars.native
       require: length($.vars.exotic.url) > 0
       reason: InvalidSpec
       message: '"spec.nats.exotic.url" is missing'

@@ -17,6 +17,7 @@ mod lifecycle;
 mod object;
 mod plan;
 mod rbac;
+mod rollout;
 mod rule;
 mod ruletest;
 pub mod sandbox;

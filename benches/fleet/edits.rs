@@ -53,7 +53,11 @@ async fn edit_rule(mut fleets: Vec<&mut Fleet<'_>>) -> Result<()> {
     for edit in 1..=RULE_EDITS {
         for turn in in_turn(fleets.len(), edit) {
             let Fleet { process, run, samples } = &mut *fleets[turn];
-            samples.push(roll_out::time(run, process, roll_out::RETRIES + edit).await?);
+            let retries = roll_out::RETRIES + 2 * edit;
+            samples.push(roll_out::time(run, process, retries, true).await?);
+            if run.name() == KRULE {
+                samples.push(roll_out::time(run, process, retries + 1, false).await?);
+            }
         }
     }
     Ok(())

@@ -33,15 +33,17 @@ pub async fn watch(
     Ok(changes.filter(move |map| std::future::ready(map.as_ref().map_or(true, &is_rolled))))
 }
 
-pub async fn time(run: &mut Run<'_>, process: &Process, retries: usize) -> Result<Figures> {
+pub async fn time(run: &mut Run<'_>, process: &Process, retries: usize, is_staged: bool) -> Result<Figures> {
     let mut rolled = watch(run, retries).await?;
     run.audit.take()?;
     process.rest().await?;
+    let rule =
+        if is_staged { RULE.into() } else { RULE.replace("\n  vars:\n", "\n  rollout: false\n  vars:\n") };
     let started = Instant::now();
     let written = async {
         match run.name() {
             FLOOR => apply_all(run, retries).await,
-            _ => run.write_rule("nats", &with_retries(RULE, retries)),
+            _ => run.write_rule("nats", &with_retries(&rule, retries)),
         }
     };
     let seen = async {
@@ -53,7 +55,7 @@ pub async fn time(run: &mut Run<'_>, process: &Process, retries: usize) -> Resul
     };
     let mut figures = Figures::from(tokio::try_join!(written, seen)?.1);
     figures.insert(Figure::RollOutWritesAtOnce, run.audit.patches_at_once()?);
-    Ok(figures)
+    Ok(if is_staged { figures } else { [(Figure::RollOutAtOnce, figures[&Figure::RollOut])].into() })
 }
 
 async fn apply_all(run: &Run<'_>, retries: usize) -> Result<()> {

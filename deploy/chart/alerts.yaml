@@ -37,7 +37,14 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The file of the rule {{ $labels.rule }} is broken or was refused, and is not what runs.
+          summary: The latest edit of the rule {{ $labels.rule }} is broken or was refused, and is not what runs.
+
+      - alert: KruleRolloutHalted
+        expr: max by (namespace, job, rule) (krule_rollout_halted) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: An edit of the rule {{ $labels.rule }} has harmed a parent, and goes no further.
 
       - alert: KruleStepFailing
         expr: sum by (namespace, job, rule, step, verb) (rate(krule_step_errors_total{verb!="check"}[10m])) > 0

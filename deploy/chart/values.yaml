@@ -17,6 +17,10 @@ rules: {}
 # ConfigMaps in the release's namespace whose *.yaml keys are rules. They reload in the same way.
 ruleConfigMaps: []
 
+# Install the kind Rule and run its objects. Whoever can write one has all of this release's rights, and only one
+# release or one set of shards in a cluster may have it on. Default: on, unless `namespaces` is set.
+ruleObjects: null
+
 # Params by rule, bundled or your own. A change restarts the pods.
 #   nats: {namespace: events}
 params: {}

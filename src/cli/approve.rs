@@ -45,7 +45,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<(), Exit> {
     let options = cluster::Options { namespaces: args.cluster.namespaces.clone(), ..Default::default() };
     let cluster = Cluster::new(args.cluster.access()?, options, WriteFence::open());
-    let held = find(&cluster, &args).await?;
+    let held = find(&cluster, &args.rule, args.kind.as_deref(), &args.cluster.namespaces).await?;
     if held.is_empty() {
         say(format_args!("Nothing is held for rule `{}`.", args.rule));
         return Ok(());
@@ -73,10 +73,14 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     Ok(())
 }
 
-async fn find(cluster: &Cluster, args: &Args) -> Result<Vec<(Arc<Object>, Hold)>, Exit> {
-    let (kinds, mut unsearched) =
-        search::kinds(cluster, args.kind.as_deref(), &args.cluster.namespaces).await?;
-    let (selector, mut held) = (format!("{}={}", tracking::HELD, args.rule), Vec::new());
+pub async fn find(
+    cluster: &Cluster,
+    rule: &str,
+    kind: Option<&str>,
+    namespaces: &[String],
+) -> Result<Vec<(Arc<Object>, Hold)>, Exit> {
+    let (kinds, mut unsearched) = search::kinds(cluster, kind, namespaces).await?;
+    let (selector, mut held) = (format!("{}={rule}", tracking::HELD), Vec::new());
     for (kind, info) in &kinds {
         match cluster.metadata(kind, info, &selector, |object| !object.is_deleting()).await {
             Ok(found) => {

@@ -12,8 +12,10 @@ use super::offline::objects_in;
 use super::terminal::{self, counted, note, print, say};
 use crate::cluster::Api;
 use crate::object::Kind;
+use crate::rule::changed_by_kubectl;
 use crate::rule::files::{self, Loaded, Problem};
 use crate::schema::{self, Catalog};
+use crate::yaml::Diagnostic;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
@@ -26,7 +28,8 @@ enum Format {
 #[command(after_help = "Examples:
   krule check --rules rules --crds schemas/crds
   krule check --rules app.yaml --cluster
-  krule check --rules app.yaml -o json")]
+  krule check --rules app.yaml -o json
+  helm template krule deploy/chart -f values.yaml | krule check --rules /dev/stdin")]
 pub struct Args {
     #[command(flatten)]
     rules: RuleFlags,
@@ -44,7 +47,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<(), Exit> {
-    let Loaded { rules, drafts, mut problems, broken } = files::load(&args.rules.rules, &args.rules.settings);
+    let Loaded { rules, drafts, mut problems, broken } =
+        files::load_with_config_maps(&args.rules.rules, &args.rules.settings);
     let names: Vec<&String> = rules.iter().map(|rule| &rule.name).chain(&broken).collect();
     if let Some(setting) = args.rules.settings.iter().find(|setting| !names.contains(&&setting.rule))
         && problems.is_empty()
@@ -79,13 +83,28 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     });
     let unchecked: BTreeSet<&Kind> =
         rules.iter().flat_map(|rule| rule.kinds()).filter(|kind| !catalog.knows(kind)).collect();
+    let notes: Vec<_> = all()
+        .flat_map(|rule| changed_by_kubectl(rule).into_iter().map(|change| (rule.source.clone(), change)))
+        .collect();
     match args.output {
-        Format::Text => report(names.len(), &problems, &unchecked)?,
+        Format::Text => {
+            for (source, Diagnostic { span, message, help }) in &notes {
+                let (line, column) = source.line_col(span.start);
+                note(format_args!(
+                    "{}:{line}:{column}: {message}; {}",
+                    source.name,
+                    help.as_deref().unwrap_or_default()
+                ));
+            }
+            report(names.len(), &problems, &unchecked)?;
+        }
         Format::Json => {
             let kinds =
                 unchecked.iter().map(|kind| json!({"apiVersion": kind.api_version(), "kind": kind.name()}));
             let errors: Value = problems.iter().map(to_json).collect();
-            let report = json!({"rules": names, "errors": errors, "unchecked": kinds.collect::<Value>()});
+            let notes: Value =
+                notes.into_iter().map(|(source, change)| to_json(&Problem::At(source, change))).collect();
+            let report = json!({"rules": names, "errors": errors, "notes": notes, "unchecked": kinds.collect::<Value>()});
             print(&format!("{report:#}\n"))?;
         }
     }

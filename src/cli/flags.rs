@@ -21,6 +21,11 @@ pub struct RuleFlags {
 }
 
 impl RuleFlags {
+    /// Makes `--rules` optional in a command that has `--rule-objects`.
+    pub fn unless_objects(rules: clap::Arg) -> clap::Arg {
+        rules.required(false).required_unless_present("rule_objects")
+    }
+
     /// Every rule, or none if any has a mistake.
     pub fn load(&self) -> Result<Vec<Arc<Rule>>, Exit> {
         for path in &self.rules {
@@ -30,7 +35,7 @@ impl RuleFlags {
         if !loaded.problems.is_empty() {
             return Err(super::terminal::report(&loaded.problems));
         }
-        if loaded.rules.is_empty() {
+        if loaded.rules.is_empty() && !self.rules.is_empty() {
             return Err(Exit::Finding("`--rules` holds no document of kind Rule".into()));
         }
         match self.settings.iter().find(|setting| loaded.rules.iter().all(|rule| rule.name != setting.rule)) {

@@ -14,10 +14,12 @@ mod preview;
 mod rbac;
 mod release;
 mod render;
+mod resume;
 mod run;
 mod sandbox;
 mod schema;
 mod search;
+mod status;
 mod terminal;
 mod test;
 
@@ -48,6 +50,8 @@ enum Command {
     Diff(diff::Args),
     Explain(explain::Args),
     Rbac(rbac::Args),
+    Status(status::Args),
+    Resume(resume::Args),
     Approve(approve::Args),
     Release(release::Args),
     Schema(schema::Args),
@@ -86,6 +90,8 @@ async fn dispatch(command: Command) -> Result<(), Exit> {
         Command::Test(args) => test::run(&args),
         Command::Diff(args) => diff::run(args).await,
         Command::Explain(args) => explain::run(args).await,
+        Command::Status(args) => status::run(args).await,
+        Command::Resume(args) => resume::run(args).await,
         Command::Approve(args) => approve::run(args).await,
         Command::Release(args) => release::run(args).await,
         Command::Check(args) => check::run(args).await,

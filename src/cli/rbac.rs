@@ -6,8 +6,11 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::flags::{ClusterFlags, RuleFlags};
+use super::run::{NO_STATE, default_state};
 use super::{Exit, bundled, terminal};
 use crate::cluster::{self, Cluster, WriteFence, lease_name};
+use crate::lifecycle::source::OBJECTS;
+use crate::lifecycle::store::INLINE_BYTES;
 use crate::object::Kind;
 use crate::rbac::{self, Account, Catalog, Extent, Grants};
 use crate::rule::Rule;
@@ -15,12 +18,13 @@ use crate::yaml;
 
 /// Print the least permissions that rules need, as roles and bindings
 #[derive(clap::Args)]
-#[command(after_help = "Give it the --set, -n and high-availability flags that you give `krule run`.
+#[command(after_help = "Give it the --set, -n and engine's flags that you give `krule run`.
 It asks the cluster only about kinds that it does not know and that --crds does not define.
 
 Examples:
   krule rbac --rules rules/nats.yaml | kubectl apply -f -
   krule rbac --rules webapp.yaml --crds crds/ -n team-a --service-account platform/krule")]
+#[command(mut_arg("rules", RuleFlags::unless_objects))]
 pub struct Args {
     #[command(flatten)]
     rules: RuleFlags,
@@ -48,7 +52,7 @@ enum Format {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "High availability")]
+#[command(next_help_heading = "The engine")]
 struct EngineFlags {
     /// Include the Lease
     #[arg(long)]
@@ -59,10 +63,13 @@ struct EngineFlags {
     /// The shard, which has a Lease of its own
     #[arg(long, value_name = "SELECTOR")]
     shard_selector: Option<String>,
-    /// Include this ConfigMap
+    /// Include what it takes to install the kind Rule and to run its objects, but not what those rules need
+    #[arg(long)]
+    rule_objects: bool,
+    /// The ConfigMap of the state, or none. Default: LEASE_NAME-state
     #[arg(long, value_name = "CONFIGMAP")]
     state: Option<String>,
-    /// Where those two are. Default: the ServiceAccount's namespace
+    /// Where the Lease and the state are. Default: the ServiceAccount's namespace
     #[arg(long, value_name = "NAME")]
     system_namespace: Option<String>,
 }
@@ -72,7 +79,7 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     let catalog = catalog(&args, &rules).await?;
     let engine = &args.service_account;
     let prefix = args.prefix.clone().unwrap_or_else(|| format!("{}:{}", engine.namespace, engine.name));
-    let mut objects = args.engine.grants(engine).objects(&prefix, engine);
+    let mut objects = Vec::new();
     for rule in &rules {
         let needs = rbac::needs(rule, &catalog, &args.cluster.namespaces)
             .map_err(|kind| unknown(&kind, "nothing defines it"))?;
@@ -95,21 +102,39 @@ pub async fn run(args: Args) -> Result<(), Exit> {
         objects.extend(acting.objects(&format!("{name}:impersonate"), engine));
         objects.extend(needs.grants.objects(&name, &Account { namespace, name: account }));
     }
+    objects.extend(args.engine.grants(engine, &rules).objects(&prefix, engine));
     print(&objects, args.output)
 }
 
 impl EngineFlags {
-    fn grants(&self, engine: &Account) -> Grants {
+    fn grants(&self, engine: &Account, rules: &[Arc<Rule>]) -> Grants {
+        const OWN: &[&str] = &["get", "create", "patch"];
         let home = self.system_namespace.as_ref().unwrap_or(&engine.namespace).as_str();
-        let lease = self.leader_elect.then(|| lease_name(&self.lease_name, self.shard_selector.as_deref()));
-        let mut grants = Grants::default();
-        for (resource, name) in
-            [(("coordination.k8s.io", "leases"), &lease), (("", "configmaps"), &self.state)]
-        {
-            let Some(name) = name else { continue };
-            let (namespace, name) = name.split_once('/').unwrap_or((home, name));
-            let extent = [Extent::Namespace(namespace.into())];
-            grants.allow_named(&extent, resource, Some(&[name.into()]), &["get", "create", "patch"]);
+        let (within, mut grants) =
+            (|namespace: &str| [Extent::Namespace(namespace.into())], Grants::default());
+        if self.leader_elect {
+            let lease = [lease_name(&self.lease_name, self.shard_selector.as_deref())];
+            grants.allow_named(&within(home), ("coordination.k8s.io", "leases"), Some(&lease), OWN);
+        }
+        let state = self.state.clone().unwrap_or_else(|| default_state(&self.lease_name));
+        if state != NO_STATE {
+            let (namespace, name) = state.split_once('/').unwrap_or((home, &state));
+            grants.allow_named(&within(namespace), ("", "configmaps"), Some(&[name.into()]), OWN);
+            grants.allow(&within(namespace), ("", "events"), &["create", "patch"]);
+            // A halted roll-out and a further edit make three texts of a rule.
+            if self.rule_objects
+                || rules.iter().map(|rule| 3 * rule.source.text.len()).sum::<usize>() > INLINE_BYTES
+            {
+                grants.allow(&within(namespace), ("", "configmaps"), &["get", "create", "patch", "delete"]);
+            }
+        }
+        if self.rule_objects {
+            let (everywhere, crds) =
+                ([Extent::Cluster], ("apiextensions.k8s.io", "customresourcedefinitions"));
+            grants.allow_named(&everywhere, crds, Some(&[OBJECTS.into()]), OWN);
+            grants.allow(&everywhere, ("krule.dev", "rules"), &["list", "watch", "patch"]);
+            grants.allow(&everywhere, ("krule.dev", "rules/status"), &["patch"]);
+            grants.allow(&within("default"), ("", "events"), &["create", "patch"]);
         }
         grants
     }

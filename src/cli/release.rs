@@ -4,17 +4,12 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
-use serde_json::{Value, json};
-
 use super::flags::ClusterFlags;
 use super::{Exit, search};
-use crate::cluster::{self, Cluster, MERGE_PATCH, Url, WriteFence};
-use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Object, ObjectKey, items, tracking};
+use crate::cluster::{self, Cluster, WriteFence};
+use crate::lifecycle::release::Release;
+use crate::object::tracking;
 use crate::rule::{Rule, Setting, files};
-
-const CONCURRENCY: usize = 8;
-const MAX_CONFLICTS: usize = 5;
 
 /// Remove a retired rule's finalizers, so that its parents can be deleted
 ///
@@ -43,13 +38,6 @@ pub struct Args {
     cluster: ClusterFlags,
 }
 
-struct Release {
-    cluster: Arc<Cluster>,
-    name: String,
-    rule: Option<Arc<Rule>>,
-    dry_run: bool,
-}
-
 pub async fn run(args: Args) -> Result<(), Exit> {
     let rule = load(&args)?;
     let options = cluster::Options { namespaces: args.cluster.namespaces.clone(), ..Default::default() };
@@ -65,21 +53,15 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     let release = Release { cluster, name: args.rule, rule, dry_run: args.dry_run };
     let (mut freed, mut failed) = (0, 0);
     for (kind, info) in &kinds {
-        let found = match release
-            .cluster
-            .metadata(kind, info, "", |object| object.finalizers().next().is_some())
-            .await
-        {
-            Ok(found) => found,
+        let outcomes = match release.free_each(kind, info, "").await {
+            Ok(outcomes) => outcomes,
             Err(error) if kinds.len() == 1 => return Err(Exit::trouble(error)),
             Err(_) => {
                 unsearched.push(kind.name().into());
                 continue;
             }
         };
-        let outcomes = stream::iter(found).map(|object| release.free(kind, info, object));
-        let mut outcomes = outcomes.buffered(CONCURRENCY);
-        while let Some((key, outcome)) = outcomes.next().await {
+        for (key, outcome) in outcomes {
             match outcome {
                 Ok(removed) if removed.is_empty() => {}
                 Ok(removed) => {
@@ -131,64 +113,4 @@ fn conclude(release: &Release, freed: usize, failed: usize, unsearched: &[String
         _ => return Err(Exit::Finding(format!("released {freed}, and could not release {failed}"))),
     }
     Ok(())
-}
-
-impl Release {
-    /// Gives the finalizers that it removed.
-    async fn free(
-        &self,
-        kind: &Kind,
-        info: &KindInfo,
-        object: Arc<Object>,
-    ) -> (ObjectKey, Result<Vec<String>, ApiError>) {
-        let mut metadata = object.value()["metadata"].clone();
-        metadata["managedFields"] = object.managed_entries().into();
-        let outcome = match self.remove_ours(&Url::object(kind, info, &object.name()), metadata).await {
-            Err(error) if error.class == ErrorClass::NotFound => Ok(Vec::new()),
-            outcome => outcome,
-        };
-        (object.key(), outcome)
-    }
-
-    async fn remove_ours(&self, url: &Url, mut metadata: Value) -> Result<Vec<String>, ApiError> {
-        let (api, mut conflicts) = (self.cluster.api(), 0);
-        loop {
-            let names = items(&metadata["finalizers"]).iter().filter_map(Value::as_str).map(String::from);
-            let (ours, kept): (Vec<String>, Vec<String>) =
-                names.partition(|name| self.is_ours(name, &metadata));
-            if ours.is_empty() || self.dry_run {
-                return Ok(ours);
-            }
-            let patch =
-                json!({"metadata": {"finalizers": kept, "resourceVersion": metadata["resourceVersion"]}});
-            match api.patch(url, MERGE_PATCH, &patch).await {
-                Err(error) if error.class == ErrorClass::Conflict && conflicts < MAX_CONFLICTS => {
-                    conflicts += 1
-                }
-                outcome => return outcome.map(|_| ours),
-            }
-            let object: Value =
-                serde_json::from_slice(&api.get(url).await?).map_err(ApiError::unavailable)?;
-            metadata = object["metadata"].clone();
-        }
-    }
-
-    fn is_ours(&self, finalizer: &str, metadata: &Value) -> bool {
-        // What the rule holds by apply is in a child's template, and no hold on a parent.
-        let was_added_by_rule = |entry: &Value| {
-            entry["manager"] == tracking::field_manager(&self.name)
-                && entry["operation"] == "Update"
-                && entry["fieldsV1"]["f:metadata"]["f:finalizers"][format!("v:{}", json!(finalizer))]
-                    .is_object()
-        };
-        let is_named_by_rule = |rule: &Arc<Rule>| {
-            rule.finalizer_name() == finalizer
-                && rule.parent.selector.matches(|key| metadata["labels"][key].as_str())
-        };
-        finalizer == tracking::finalizer(&self.name)
-            || self.rule.as_ref().is_some_and(|rule| rule.owns_finalizer(finalizer))
-            || items(&metadata["managedFields"]).iter().any(was_added_by_rule)
-            // `when` reads more than metadata, and a parent that it leaves out is another controller's.
-            || self.rule.as_ref().filter(|rule| rule.parent.when.is_none()).is_some_and(is_named_by_rule)
-    }
 }

@@ -9,21 +9,27 @@ use super::Exit;
 use super::flags::{CallFlags, ClusterFlags, RuleFlags, duration};
 use super::logging::LogFlags;
 use crate::engine::DEFAULT_WORKERS;
+use crate::lifecycle::source::RuleFiles;
 use crate::object::{Name, Selector};
 use crate::{cluster, engine};
 
+pub const NO_STATE: &str = "none";
 const SHORTEST_LEASE: Duration = Duration::from_secs(2);
 const LONGEST_LEASE: Duration = Duration::from_secs(3600);
 
-/// Run rules as a controller, and reload them when their files change
+/// Run rules as a controller, and roll out each edit to them
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   krule run --rules rules/nats.yaml
   krule run --rules /etc/krule --set nats.namespace=events --listen :8080
-  krule run --rules /etc/krule --leader-elect --state krule-state")]
+  krule run --rule-objects --leader-elect")]
+#[command(mut_arg("rules", RuleFlags::unless_objects))]
 pub struct Args {
     #[command(flatten)]
     rules: RuleFlags,
+    /// Install the kind Rule, and run its objects too. Whoever can write one has all of krule's rights
+    #[arg(long)]
+    rule_objects: bool,
     /// Serve /healthz, /readyz, /metrics and /rules here, as in 127.0.0.1:8080 or :8080
     #[arg(long, value_name = "ADDR", value_parser = address)]
     listen: Option<SocketAddr>,
@@ -64,7 +70,7 @@ struct FleetFlags {
     /// The longest that a dead leader goes unreplaced
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = lease_duration)]
     lease_duration: Duration,
-    /// Keep each rule's last good version in this ConfigMap, given as NAME or NAMESPACE/NAME
+    /// Keep rules' versions and roll-outs in this ConfigMap: NAME, NAMESPACE/NAME or none. Default: LEASE_NAME-state
     #[arg(long, value_name = "CONFIGMAP", value_parser = qualified_name)]
     state: Option<Name>,
     /// Where the Lease and the ConfigMap are. Default: the kubeconfig's or the pod's namespace
@@ -73,6 +79,10 @@ struct FleetFlags {
     /// See only the parents with these labels, as in shard=a or '!shard'
     #[arg(long, value_name = "SELECTOR", value_parser = selector)]
     shard_selector: Option<String>,
+}
+
+pub fn default_state(lease_name: &str) -> String {
+    format!("{lease_name}-state")
 }
 
 pub fn name(text: &str) -> Result<String, &'static str> {
@@ -110,18 +120,30 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     args.log.install();
     let shutdown = shutdown()?;
     let (RuleFlags { rules, settings }, fleet) = (args.rules, args.fleet);
-    let rules = match fleet.state {
-        Some(_) => engine::read(rules, settings),
-        None => engine::load(rules, settings)?,
-    };
-    let access = args.cluster.access()?;
+    let rules = RuleFiles::read(rules, settings);
+    let has_no_state = fleet.state.as_ref().is_some_and(|name| name.as_str() == NO_STATE);
+    let access = args.cluster.access();
+    if !args.rule_objects {
+        engine::warn_of_stray_settings(&rules);
+        // Only a saved version could run in place of files that are all broken.
+        if has_no_state || access.is_err() {
+            engine::insist(&rules)?;
+        }
+    }
+    let access = access?;
     let home = fleet.system_namespace.unwrap_or_else(|| access.namespace().into());
     let lease = Name::new(&home, &cluster::lease_name(&fleet.lease_name, fleet.shard_selector.as_deref()));
     let at_home = |name: Name| if name.namespace().is_empty() { Name::new(&home, name.name()) } else { name };
     let options = engine::Options {
         access,
         lease: fleet.leader_elect.then_some((lease, fleet.lease_duration)),
-        state: fleet.state.map(at_home),
+        state: match fleet.state {
+            _ if has_no_state => engine::State::None,
+            Some(name) => engine::State::Chosen(at_home(name)),
+            None => engine::State::Default(Name::new(&home, &default_state(&fleet.lease_name))),
+        },
+        rule_objects: args.rule_objects,
+        may_be_empty: args.rule_objects,
         otlp_endpoint: args.otlp_endpoint,
         stuck_after: args.stuck_after,
         cluster: cluster::Options {

@@ -8,10 +8,11 @@ use super::Exit;
 use super::bundled::{CRDS, EXAMPLE_CRDS, EXAMPLE_OBJECTS, EXAMPLE_RULE, embedded};
 use super::logging::LogFlags;
 use super::offline::objects_in;
-use super::run::{address, shutdown};
+use super::run::{address, default_state, shutdown};
 use crate::cluster::Access;
 use crate::connectors::Guard;
 use crate::engine;
+use crate::object::Name;
 use crate::rule::Setting;
 use crate::sandbox::{ControlPlane, Options};
 
@@ -55,7 +56,7 @@ pub async fn run(args: Args) -> Result<(), Exit> {
         objects.extend(objects_in(path)?);
     }
     let start = async {
-        let plane = ControlPlane::start(Options::default()).await?;
+        let plane = ControlPlane::start(Options { has_node: true, ..Options::default() }).await?;
         plane.apply(&objects).await.map(|()| plane)
     };
     let plane = tokio::select! {
@@ -75,7 +76,11 @@ pub async fn run(args: Args) -> Result<(), Exit> {
         }
     };
     let access = Access::load(Some(plane.kubeconfig()), None).map_err(Exit::trouble)?;
-    let options = engine::Options::new(access, Guard::loopback_only(), args.listen);
+    let options = engine::Options {
+        state: engine::State::Default(Name::new("kube-system", &default_state("krule"))),
+        rule_objects: true,
+        ..engine::Options::new(access, Guard::loopback_only(), args.listen)
+    };
     Ok(engine::run(rules, options, shutdown).await?)
 }
 
@@ -98,6 +103,7 @@ fn greet(plane: &ControlPlane, example: Option<&PathBuf>) {
   kubectl get eventbus,service,configmap,secret,statefulset      # what the rule made
   kubectl delete secret eventbus-default-client                  # it comes back, with the same token
   kubectl scale statefulset eventbus-default-stan --replicas=1   # it is put back
+  krule status                                                   # which version runs
   $EDITOR +{line} {}   # change initialDelaySeconds, save, and watch this log\n",
                 rule.display()
             )
@@ -106,6 +112,6 @@ fn greet(plane: &ControlPlane, example: Option<&PathBuf>) {
     };
     _ = writeln!(
         std::io::stdout(),
-        "{text}\nNo pod runs here, since there is no node. Ctrl-C stops everything and removes it.\n"
+        "{text}\nPods only pretend to run here, and an image with `broken` in its name never starts.\nCtrl-C stops everything and removes it.\n"
     );
 }

@@ -37,14 +37,14 @@ use parking_lot::Mutex;
 use tokio::sync::watch::{Receiver, Sender};
 
 pub use accounts::Clusters;
-pub use api::{APPLY, Api, MERGE_PATCH, Url, is_new_warning};
+pub use api::{APPLY, Api, JSON_PATCH, MERGE_PATCH, Url, is_new_warning};
 pub use apply::Warnings;
 pub use backoff::back_off;
 pub use bulk_read::Answers;
 pub use coalesce::let_replies_gather;
 pub use events::Recorder;
 pub use fence::WriteFence;
-pub use informer::{EventHandler, Interest, LookupWatch, Moment, Priority, Subscription, WatchState};
+pub use informer::{Bell, EventHandler, Interest, LookupWatch, Moment, Priority, Subscription, WatchState};
 pub use kubeconfig::Access;
 pub use lease::{Lease, lease_name};
 pub use ownership::inherit;
@@ -130,7 +130,16 @@ impl Cluster {
 
     /// Follows the parents that match, and those that still hold one of the rule's own finalizers.
     pub fn parents(self: &Arc<Self>, rule: &Rule, handler: Weak<dyn EventHandler>) -> Subscription {
-        self.cache(&rule.parent.kind, Role::Parents).subscribe(rule, rule.parent.selector.clone(), handler)
+        self.cache(&rule.parent.kind, Role::Parents).subscribe(
+            Some(rule),
+            rule.parent.selector.clone(),
+            handler,
+        )
+    }
+
+    /// Follows every object of a kind, on behalf of no rule.
+    pub fn follow(self: &Arc<Self>, kind: &Kind, handler: Weak<dyn EventHandler>) -> Subscription {
+        self.cache(kind, Role::Parents).subscribe(None, Selector::default(), handler)
     }
 
     /// Follows the objects that carry tracking labels.
@@ -140,7 +149,7 @@ impl Cluster {
         rule: &Rule,
         handler: Weak<dyn EventHandler>,
     ) -> Subscription {
-        self.cache(kind, Role::Children).subscribe(rule, Selector::default(), handler)
+        self.cache(kind, Role::Children).subscribe(Some(rule), Selector::default(), handler)
     }
 
     fn cache(self: &Arc<Self>, kind: &Kind, role: Role) -> Arc<SharedCache> {

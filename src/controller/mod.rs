@@ -3,6 +3,8 @@
 mod fight;
 mod health;
 mod leader;
+mod lineup;
+mod pacing;
 mod parent_state;
 mod queue;
 mod reconcile;
@@ -16,6 +18,7 @@ use tokio_util::task::TaskTracker;
 
 pub use health::{Health, objection};
 pub use leader::{Leadership, Term};
+pub use pacing::Proposal;
 pub use queue::Queue;
 pub use reconcile::LEFT_IN_PLACE;
 pub use runner::{Runner, Worksite};

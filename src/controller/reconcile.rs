@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use tracing::{error, info, warn};
 
 use super::Services;
+use super::pacing::Pacemaker;
 use super::parent_state::ParentState;
 use super::queue::Schedule;
 use crate::cluster::is_new_warning;
@@ -36,6 +37,7 @@ pub const LEFT_IN_PLACE: &str =
 pub struct RuleStats {
     pub counts: Arc<ParentCounts>,
     pub last_error: Mutex<Option<LastError>>,
+    pub pacemaker: Pacemaker,
 }
 
 impl RuleStats {
@@ -63,6 +65,7 @@ pub async fn run(
     };
     error!(rule = binding.rule.name, parent = %name, error = cause, "failed");
     services.metrics.defect(&binding.rule.name);
+    stats.pacemaker.see_defect(binding, name, &cause);
     stats.note(name, cause);
     (
         Some(ParentState::default()),
@@ -110,6 +113,7 @@ async fn reconcile(
         services.metrics.pass(rule, &report, &traces.calls, started.elapsed());
         services.tracer.iter().for_each(|tracer| tracer.record(rule, &report, started));
     }
+    stats.pacemaker.see(rule, &report, !traces.calls.is_empty());
     if !report.verdict.stale {
         state.counted = stats.counts.count(&report);
     }

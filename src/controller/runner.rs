@@ -5,18 +5,20 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use super::health::{Discovered, Health, Trouble, objection};
+use super::lineup::Lineup;
+use super::pacing::Proposal;
 use super::queue::{Queue, Schedule, Work};
 use super::reconcile::{self, RuleStats};
 use super::{Services, Term};
 use crate::cluster::{EventHandler, Priority, WatchState};
 use crate::driver::backend::live::Binding;
-use crate::object::Name;
+use crate::rollout::{Forecast, Plan};
 use crate::rule::Rule;
 use crate::telemetry::status::{Cause, RuleStatus, RunState};
 
@@ -33,6 +35,8 @@ pub struct Runner {
 /// What a runner shares with its passes, and with those who ask how it is doing.
 pub struct Worksite {
     pub queue: Arc<Queue>,
+    lineup: watch::Sender<Arc<Lineup>>,
+    /// This is the lineup's newest version, for those who need not hear of each batch.
     binding: watch::Sender<Arc<Binding>>,
     services: Arc<Services>,
     stats: RuleStats,
@@ -43,16 +47,26 @@ pub struct Worksite {
     is_queue_whole: AtomicBool,
     is_stopped: AtomicBool,
     passes: AtomicU64,
+    /// At this count of passes, there have been as many as there were parents when all were last woken.
+    sweep_ends: AtomicU64,
 }
 
 impl Runner {
     /// The queue may still have passes of an earlier runner under way.
-    pub fn start(rule: Arc<Rule>, queue: Arc<Queue>, services: Arc<Services>) -> Self {
-        let binding = watch::Sender::new(bind(rule, &services, &queue));
-        let (stats, discovered, needs_restart_since, is_queue_whole, is_stopped, passes) = Default::default();
+    pub fn start(
+        plan: Arc<Plan>,
+        forecast: Option<Forecast>,
+        queue: Arc<Queue>,
+        services: Arc<Services>,
+        proposals: mpsc::UnboundedSender<Proposal>,
+    ) -> Self {
+        let lineup = Arc::new(Lineup::new(plan, forecast, None, |rule| bind(rule, &services, &queue)));
+        let (stats, discovered, needs_restart_since, is_queue_whole, is_stopped, passes, sweep_ends) =
+            Default::default();
         let worksite = Arc::new(Worksite {
             queue,
-            binding,
+            binding: watch::Sender::new(lineup.newest.clone()),
+            lineup: watch::Sender::new(lineup),
             services,
             stats,
             discovered,
@@ -60,17 +74,31 @@ impl Runner {
             is_queue_whole,
             is_stopped,
             passes,
+            sweep_ends,
         });
-        let tasks = [tokio::spawn(worksite.clone().dispatch()), tokio::spawn(worksite.clone().monitor())];
+        let tasks =
+            [tokio::spawn(worksite.clone().dispatch(proposals)), tokio::spawn(worksite.clone().monitor())];
         Self { worksite, _tasks: tasks.map(AbortOnDropHandle::new) }
     }
 
-    /// Passes that have begun finish with the old version. Watches that both versions need never stop.
-    pub fn replace(&self, rule: Arc<Rule>) {
-        let worksite = &self.worksite;
-        *worksite.discovered.lock() = None;
-        worksite.binding.send_replace(bind(rule, &worksite.services, &worksite.queue));
-        worksite.wake_all();
+    /// Passes that have begun finish with the version that they have. Watches that both plans need never stop.
+    pub fn replace(&self, plan: Arc<Plan>, forecast: Option<Forecast>) {
+        let (worksite, before) = (&self.worksite, self.worksite.lineup());
+        let lineup = Lineup::new(plan, forecast, Some(&before), |rule| {
+            bind(rule, &worksite.services, &worksite.queue)
+        });
+        if !Arc::ptr_eq(&lineup.newest, &before.newest) {
+            *worksite.discovered.lock() = None;
+            worksite.binding.send_replace(lineup.newest.clone());
+        }
+        // The pacer wakes the parents that its cursor moves.
+        let is_rolled_back = lineup.plan.progress.halt.as_ref().is_some_and(|halt| halt.is_rolled_back);
+        let moves_all = !lineup.plan.is_staged() || is_rolled_back;
+        worksite.stats.pacemaker.stir();
+        worksite.lineup.send_replace(Arc::new(lineup));
+        if moves_all {
+            worksite.wake_all();
+        }
     }
 
     pub fn worksite(&self) -> &Arc<Worksite> {
@@ -90,12 +118,6 @@ fn bind(rule: Arc<Rule>, services: &Services, queue: &Arc<Queue>) -> Arc<Binding
     Arc::new(Binding::new(rule, cluster, services.connectors.clone(), Arc::<Queue>::downgrade(queue)))
 }
 
-/// Whether a pass would find its parent and its children as they are, or else know that it cannot.
-fn is_synced(binding: &Binding) -> bool {
-    binding.parents.state() == WatchState::Synced
-        && binding.children.values().all(|children| children.state() != WatchState::Syncing)
-}
-
 impl Worksite {
     /// The newest version.
     pub fn binding(&self) -> Arc<Binding> {
@@ -106,18 +128,34 @@ impl Worksite {
         self.binding.subscribe()
     }
 
-    /// Every pass gets its version here. A reload takes all parents to the newest at once.
-    fn version_for(&self, _parent: &Name) -> Arc<Binding> {
-        self.binding()
+    fn lineup(&self) -> Arc<Lineup> {
+        self.lineup.borrow().clone()
+    }
+
+    fn is_synced(&self) -> bool {
+        self.lineup().unsynced().is_none()
     }
 
     fn wake_all(&self) {
-        let names = self.binding().parents.names();
+        let mut names = Vec::from_iter(self.lineup().names());
+        names.sort();
         names.iter().for_each(|name| self.queue.wake(name, Priority::Backlog, 0));
         self.queue.wake_all();
+        self.sweep_ends.store(self.passes.load(Ordering::Relaxed) + names.len() as u64, Ordering::Relaxed);
     }
 
-    async fn dispatch(self: Arc<Self>) {
+    /// Whether the parents have had their passes since all were last woken, so that the counts of them are whole.
+    pub fn has_swept(&self) -> bool {
+        let (passes, (queued, running)) = (self.passes.load(Ordering::Relaxed), self.queue.load());
+        if (queued, running) == (0, 0) {
+            self.sweep_ends.store(0, Ordering::Relaxed);
+        }
+        passes >= self.sweep_ends.load(Ordering::Relaxed)
+            && self.is_queue_whole.load(Ordering::Relaxed)
+            && !self.is_stopped.load(Ordering::Relaxed)
+    }
+
+    async fn dispatch(self: Arc<Self>, proposals: mpsc::UnboundedSender<Proposal>) {
         let workers = self.services.workers;
         let (workers, places) =
             (Arc::new(Semaphore::new(workers)), Arc::new(Semaphore::new(workers + MAX_SLOW_PASSES)));
@@ -129,7 +167,7 @@ impl Worksite {
                 never = self.stand_by() => match never {},
             };
             if last_term.replace(term) != Some(term) {
-                self.binding().allowance.count_again();
+                self.lineup().bindings().for_each(|binding| binding.allowance.count_again());
             }
             self.wake_all();
             self.queue.note_progress();
@@ -139,6 +177,7 @@ impl Worksite {
             tokio::select! {
                 _ = elections.changed() => {}
                 _ = self.lead(term, &workers, &places) => {}
+                never = self.stats.pacemaker.run(self.lineup.subscribe(), &self.queue, &proposals) => match never {},
             }
             self.is_queue_whole.store(false, Ordering::Relaxed);
         }
@@ -167,8 +206,8 @@ impl Worksite {
             let work = self.queue.next().await;
             let turn = services.shared_workers.clone().acquire_owned().await.ok()?;
             services.leadership.term().filter(|now| *now == term)?;
-            let (this, binding) = (self.clone(), self.version_for(&work.parent));
-            if is_synced(&binding) {
+            let (this, binding) = (self.clone(), self.lineup().version_for(&work.parent).clone());
+            if self.is_synced() {
                 services.passes.spawn(async move {
                     this.services.leadership.during(term, this.pass(&binding, work, [worker, turn])).await;
                     drop(place);
@@ -178,13 +217,11 @@ impl Worksite {
     }
 
     async fn synced(&self) {
-        while !is_synced(&self.binding()) {
-            let mut versions = self.versions();
-            let binding = versions.borrow_and_update().clone();
-            let mut states = binding.cluster.watch_states();
-            if !is_synced(&binding) {
+        while let Some(binding) = self.lineup().unsynced().cloned() {
+            let (mut lineups, mut states) = (self.lineup.subscribe(), binding.cluster.watch_states());
+            if self.lineup().unsynced().is_some_and(|still| Arc::ptr_eq(still, &binding)) {
                 tokio::select! {
-                    _ = versions.changed() => {}
+                    _ = lineups.changed() => {}
                     _ = states.changed() => {}
                 }
             }
@@ -196,7 +233,10 @@ impl Worksite {
         let rule = &binding.rule;
         let (state, schedule) = match binding.cluster.kind(&rule.parent.kind).await {
             // The monitor reports this, and wakes every parent once it is cured.
-            Ok(info) if !info.has_status && objection(rule, &info).is_some() => (None, Schedule::default()),
+            Ok(info) if !info.has_status && objection(rule, &info).is_some() => {
+                self.stats.pacemaker.see_defect(binding, &work.parent, "its kind has no status subresource");
+                (None, Schedule::default())
+            }
             _ => {
                 let state = work.take_state();
                 reconcile::run(binding, &self.services, &self.stats, &work.parent, state, worker).await
@@ -262,8 +302,12 @@ impl Worksite {
         match self.health() {
             Health::Starting => false,
             _ if !is_leader => true,
-            Health::Waiting(_) if !is_synced(&self.binding()) => running == 0,
-            _ => self.is_queue_whole.load(Ordering::Relaxed) && (queued, running) == (0, 0),
+            Health::Waiting(_) if !self.is_synced() => running == 0,
+            _ => {
+                self.is_queue_whole.load(Ordering::Relaxed)
+                    && (queued, running) == (0, 0)
+                    && self.stats.pacemaker.is_waiting()
+            }
         }
     }
 
@@ -281,7 +325,7 @@ impl Worksite {
             ));
         }
         let time = self.queue.stall();
-        (time > limit && self.services.leadership.term().is_some() && is_synced(&binding)).then(|| {
+        (time > limit && self.services.leadership.term().is_some() && self.is_synced()).then(|| {
             format!("parents of rule {name} are waiting, and no pass has ended for {} s", time.as_secs())
         })
     }
@@ -308,6 +352,7 @@ impl Worksite {
             queue_depth: if is_leading { self.queue.load().0 } else { 0 },
             parents: counts.map(|counts| counts.read()).unwrap_or_default(),
             held: counts.map_or(0, |counts| counts.held()),
+            holders: counts.map_or(0, |counts| counts.holders()),
             ..RuleStatus::default()
         }
     }

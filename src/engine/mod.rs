@@ -11,17 +11,20 @@ use std::time::Duration;
 
 use futures::future::OptionFuture;
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::timeout;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tracing::{error, info, warn};
 
-use crate::cluster::{self, Access, Api, Clusters, Lease, Recorder, Url, WriteFence};
+use crate::cluster::{self, Access, Api, Cluster, Clusters, Lease, Recorder, Url, WriteFence};
 use crate::connectors::{Connectors, Guard};
 use crate::controller::{Leadership, Services};
-use crate::lifecycle::source::{Archive, Listing, RuleFiles, RuleSource, Saved};
+use crate::lifecycle::objects::Steward;
+use crate::lifecycle::source::{Listing, OBJECTS, RuleFiles, RuleObjects, RuleSource, Sources};
+use crate::lifecycle::store::{self, Scope, Store};
 use crate::lifecycle::{Ending, Snapshot, Supervisor};
 use crate::object::{ApiError, Name};
+use crate::rollout::Plan;
 use crate::rule::Setting;
 use crate::telemetry::admin;
 use crate::telemetry::metrics::Metrics;
@@ -49,11 +52,20 @@ pub struct Options {
     pub pass_timeout: Duration,
     /// The Lease to contend for, and its duration.
     pub lease: Option<(Name, Duration)>,
-    /// The ConfigMap for last good versions.
-    pub state: Option<Name>,
+    pub state: State,
+    pub rule_objects: bool,
+    /// It goes on although no rule runs.
+    pub may_be_empty: bool,
     pub otlp_endpoint: Option<url::Url>,
     /// How long work may stand still before `/healthz` fails.
     pub stuck_after: Duration,
+}
+
+/// The ConfigMap for the rules' plans.
+pub enum State {
+    None,
+    Default(Name),
+    Chosen(Name),
 }
 
 impl Options {
@@ -67,7 +79,9 @@ impl Options {
             workers: DEFAULT_WORKERS.into(),
             pass_timeout: Duration::MAX,
             lease: None,
-            state: None,
+            state: State::None,
+            rule_objects: false,
+            may_be_empty: false,
             otlp_endpoint: None,
             stuck_after: Duration::MAX,
         }
@@ -100,38 +114,49 @@ pub async fn run(
 ) -> Result<(), Error> {
     let services = Arc::new(services(&options)?);
     let leadership = &services.leadership;
-    let connect = || Api::new(options.access.clone(), leadership.fence.clone());
-    let (shard, settings) = (options.cluster.shard.as_deref(), &files.settings);
-    let mut saved = options.state.clone().map(|name| Saved::new(connect(), name, shard, settings.clone()));
-    let (unsaved, archives) = watch::channel(Archive::default());
-    let saver = saved.clone().map(|saved| tokio::spawn(saved.keep(archives, leadership.clone())));
-    let ((publish, snapshot), (listing, listing_since)) =
-        (watch::channel(Snapshot::default()), watch::channel(None));
+    // The engine's own objects are the same for every shard and namespace.
+    let everywhere = cluster::Options { watch_timeout: options.cluster.watch_timeout, ..Default::default() };
+    let home = Cluster::new(options.access.clone(), everywhere, leadership.fence.clone());
+    let scope =
+        Scope { shard: options.cluster.shard.clone(), namespaces: options.cluster.namespaces.clone() };
+    let store = store(&options, &home, &scope, &files);
+    let ((publish, snapshot), (listing, listing_since), (tell, news)) =
+        (watch::channel(Snapshot::default()), watch::channel(None), mpsc::unbounded_channel());
+    let saver = tokio::spawn(store::keep(store.clone(), services.clone(), snapshot.clone(), tell));
     let (stuck_after, has_synced) = (options.stuck_after, false.into());
-    let probes = Probes { services: services.clone(), snapshot, listing_since, stuck_after, has_synced };
+    let probes = Probes {
+        services: services.clone(),
+        snapshot: snapshot.clone(),
+        listing_since,
+        stuck_after,
+        has_synced,
+    };
 
     let mut election = None;
     let work = async {
         let _admin =
             OptionFuture::from(options.listen.map(|address| listen(probes, address))).await.transpose()?;
-        reach(&connect()).await?;
-        let last_good = match &mut saved {
-            Some(saved) => saved
-                .list()
-                .await
-                .map_err(|error| Error::Own("ConfigMap", saved.name.clone(), error.into()))?,
-            None => Listing::default(),
-        };
+        if let Err(error) = reach(home.api()).await {
+            // A mistake in the only rule is the first thing to mend.
+            return Err(insist(&files).err().filter(|_| !options.rule_objects).unwrap_or(error.into()));
+        }
+        let objects = options.rule_objects.then(|| RuleObjects::new(home.clone(), files.settings.clone()));
+        let _steward = options.rule_objects.then(|| {
+            let steward = Steward::new(home.clone(), services.clone(), scope, files.settings.clone());
+            AbortOnDropHandle::new(tokio::spawn(steward.run(snapshot)))
+        });
+        let mut sources = Sources::new(files, objects);
+        let first = sources.list().await?;
+        let saved = saved_plans(store.as_deref(), &first).await?;
         let campaign = async {
             let Some((name, duration)) = options.lease.clone() else { return std::future::pending().await };
             let lease = Lease::new(options.access.clone(), name.clone(), duration, leadership.fence.clone())?;
             Err(Error::Own("Lease", name, election.insert(leadership.campaign(lease)).failure().await.into()))
         };
-        let (supervisor, first) =
-            (Supervisor::new(services.clone(), saved, unsaved, publish), files.listing());
+        let supervisor = Supervisor::new(services.clone(), store, publish, options.may_be_empty);
         tokio::select! {
             biased;
-            ending = supervisor.run(last_good, (files, first), listing) => Err(match ending {
+            ending = supervisor.run(saved, (sources, first), listing, news) => Err(match ending {
                 Ending::NoRules => Error::NoRules,
                 Ending::Defect => Error::Defect,
             }),
@@ -145,7 +170,7 @@ pub async fn run(
 
     // The supervisor is gone, so no pass begins, and the saver ends once it has nothing left to save.
     services.passes.close();
-    let saved = OptionFuture::from(saver.filter(|_| leadership.term().is_some()));
+    let saved = OptionFuture::from(leadership.term().map(|_| saver));
     _ = timeout(DRAIN, async { tokio::join!(services.passes.wait(), saved) }).await;
     let traced = OptionFuture::from(services.tracer.as_ref().map(Tracer::flush));
     _ = timeout(FLUSH, async { tokio::join!(services.recorder.flush(), traced) }).await;
@@ -170,29 +195,49 @@ fn services(options: &Options) -> Result<Services, Error> {
     })
 }
 
-/// Reads the rule files for the first time, and insists that some rule loads.
-pub fn load(paths: Vec<PathBuf>, settings: Vec<Setting>) -> Result<RuleFiles, Error> {
-    let files = read(paths, settings);
-    let listing = files.listing();
-    if listing.rules().next().is_none() && !listing.awaits_writer() {
-        listing
-            .problems()
-            .for_each(|problem| error!(error = problem.render(false), "rule file has a mistake"));
-        return Err(Error::NoRules);
-    }
-    Ok(files)
+fn store(options: &Options, home: &Arc<Cluster>, scope: &Scope, files: &RuleFiles) -> Option<Arc<Store>> {
+    let places = files.paths.iter().cloned().chain(options.rule_objects.then(|| OBJECTS.into()));
+    let (name, places) = match &options.state {
+        State::None => return None,
+        State::Default(name) => (name, Some(places.collect())),
+        State::Chosen(name) => (name, None),
+    };
+    Some(Arc::new(Store::new(home.clone(), name.clone(), scope.clone(), files.settings.clone(), places)))
 }
 
-/// Does the same for an engine with `--state`, which may have good versions of files that are all broken.
-pub fn read(paths: Vec<PathBuf>, settings: Vec<Setting>) -> RuleFiles {
+/// A state that was asked for by name must be readable.
+async fn saved_plans(store: Option<&Store>, first: &Listing) -> Result<Vec<Plan>, Error> {
+    let Some(store) = store else { return Ok(Vec::new()) };
+    match store.load(&first.names()).await {
+        Err(error) if store.is_chosen() => Err(Error::Own("ConfigMap", store.name.clone(), error.into())),
+        plans => Ok(plans.inspect_err(|error| store.warn_once(error)).unwrap_or_default()),
+    }
+}
+
+/// Fails unless some rule loads.
+pub fn insist(files: &RuleFiles) -> Result<(), Error> {
+    let listing = files.listing();
+    if listing.rules().next().is_some() || listing.awaits_writer() {
+        return Ok(());
+    }
+    listing.problems().for_each(|problem| error!(error = problem.render(false), "rule file has a mistake"));
+    Err(Error::NoRules)
+}
+
+/// Reads the rule files for the first time, and insists that some rule loads.
+pub fn load(paths: Vec<PathBuf>, settings: Vec<Setting>) -> Result<RuleFiles, Error> {
     let files = RuleFiles::read(paths, settings);
+    warn_of_stray_settings(&files);
+    insist(&files).map(|()| files)
+}
+
+pub fn warn_of_stray_settings(files: &RuleFiles) {
     let listing = files.listing();
     for Setting { rule, param, .. } in files.settings.iter().filter(|_| !listing.awaits_writer()) {
         if listing.rules().all(|known| known.name != *rule) && listing.fault_of(rule, None).is_none() {
             warn!(rule, param, "`--set` names a rule that is not loaded");
         }
     }
-    files
 }
 
 async fn listen(probes: Probes, address: SocketAddr) -> Result<AbortOnDropHandle<()>, Error> {

@@ -18,7 +18,7 @@ use crate::rule::define::values::{Violation, fill_defaults, violations};
 use crate::schema::{self, DEFINED_BY_LABEL};
 use crate::yaml::{Diagnostic, Span};
 
-const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const PAGE: &str = "200";
 const SERVING_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -99,7 +99,7 @@ pub async fn establish(cluster: &Cluster, rule: &Rule, mode: Mode) -> Result<(),
 }
 
 /// Whether the live value has all of the wanted one. The server leaves out what is empty, and respells numbers.
-fn covers(live: &Value, wanted: &Value) -> bool {
+pub fn covers(live: &Value, wanted: &Value) -> bool {
     match wanted {
         Value::Object(map) => map.iter().all(|(key, wanted)| covers(&live[key], wanted)),
         Value::Array(list) => {

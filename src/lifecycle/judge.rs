@@ -7,12 +7,15 @@ use tracing::warn;
 
 use super::preflight::{AffectedParents, Preflight};
 use super::refusal::{Refusal, examples};
-use super::state::Case;
+use super::state::{Approval, Case, Verdict};
 use super::validate::validate;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, WatchState};
 use crate::controller::{LEFT_IN_PLACE, Queue, Services, objection};
 use crate::driver::backend::live::Binding;
 use crate::object::ObjectKey;
+use crate::rollout::{Forecast, Plan};
+use crate::schema::{Catalog, check_writes};
+use crate::yaml::Diagnostic;
 
 /// What an attempt leaves for the next one, or for the runner.
 #[derive(Default)]
@@ -23,6 +26,7 @@ pub struct Evidence {
     _bindings: Vec<Arc<Binding>>,
     /// The UIDs of the children that the version before was about to delete anyway.
     doomed: Vec<String>,
+    pub forecast: Option<Forecast>,
     /// By step, the children that the candidate will no longer see.
     left_behind: BTreeMap<String, Vec<ObjectKey>>,
 }
@@ -33,16 +37,20 @@ pub async fn judge(
     services: &Services,
     queue: Option<Arc<Queue>>,
     evidence: &mut Evidence,
-) -> Result<(), Refusal> {
+) -> Verdict {
     let (rule, cluster) = (&case.rule, services.clusters.of(&case.rule));
     (evidence._cluster, evidence.doomed, evidence.left_behind) =
         (Some(cluster.clone()), Vec::new(), BTreeMap::new());
+    evidence.forecast = None;
     if case.is_fresh {
         evidence.affected = AffectedParents::default();
     }
     validate(&case, &cluster).await?;
-    let Some(current) = case.predecessor.filter(|current| current.version != rule.version) else {
-        return Ok(());
+    // The way back to the stable version must be open, whatever the roll-out has made. The guard still applies.
+    let is_return = case.plan.as_ref().is_some_and(|plan| plan.stable().version == rule.version);
+    let Some(current) = case.predecessor.filter(|current| current.version != rule.version && !is_return)
+    else {
+        return Ok(Approval::default());
     };
     // A new rule waits for its CRD to be put right. One that works is not replaced by one that would wait.
     if let Some(objection) =
@@ -56,9 +64,30 @@ pub async fn judge(
     });
     evidence._bindings = vec![old.clone(), new.clone()];
     let preflight = Arc::new(Preflight { old, new, queue });
-    evidence.doomed = preflight.judge(&mut evidence.affected).await?;
+    let (doomed, forecast) = preflight.judge(&mut evidence.affected).await?;
+    let is_served = !matches!(preflight.old.parents.state(), WatchState::Failed(_));
+    let is_noticeable = is_served && forecast.values().any(|parts| !parts.is_empty());
+    if let Some(plan) = &case.plan {
+        check_definition(&plan.after_edit(rule.clone(), is_noticeable))?;
+    }
+    (evidence.doomed, evidence.forecast) = (doomed, Some(forecast));
     evidence.left_behind = preflight.left_behind().await;
-    Ok(())
+    Ok(Approval { is_noticeable })
+}
+
+/// A defined kind changes for all parents at once, so it must suit the versions that some of them stay on.
+fn check_definition(Plan { newest, older, .. }: &Plan) -> Result<(), Refusal> {
+    let Some(definition) = &newest.parent.definition else { return Ok(()) };
+    let catalog = Catalog::of_rules([&**newest]);
+    let Some(mistake) = older.iter().flat_map(|old| check_writes(old, &catalog)).next() else {
+        return Ok(());
+    };
+    let message = format!(
+        "this kind does not suit the version that parents keep during the roll-out: {}",
+        mistake.message
+    );
+    let help = "take the field out in one edit and put it back in another, or write `rollout: false`";
+    Err(Refusal::invalid(newest, [Diagnostic::new(definition.span, message).help(help)]))
 }
 
 impl Evidence {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use tracing::{error, info};
 
 use super::refusal::Refusal;
+use super::summary::Rollout;
 use crate::object::tracking;
+use crate::rollout::Plan;
 use crate::rule::Rule;
 use crate::rule::files::Problem;
 use crate::telemetry::metrics::{Metrics, Reload};
@@ -28,6 +30,8 @@ pub enum Notice {
         rule: Arc<Rule>,
         is_reload: bool,
     },
+    /// A roll-out has gone from the first plan to the second.
+    Paced(Arc<Plan>, Arc<Plan>),
     /// `heir` is the rule that has this one's name among its former names.
     Removed {
         rule: Arc<Rule>,
@@ -59,6 +63,17 @@ impl Notice {
                 }
                 let message = if is_reload { "rule reloaded" } else { "rule loaded" };
                 info!(rule = rule.name, version = rule.version, file = rule.source.name, "{message}");
+            }
+            Self::Paced(before, plan) => {
+                let (rule, version) = (&plan.newest.name, &plan.newest.version);
+                match Rollout::of(&plan) {
+                    None => info!(rule, version, "roll-out complete"),
+                    Some(now) if now.halt.is_some() => {
+                        error!(rule, version, error = now.describe(rule), "roll-out halted")
+                    }
+                    Some(_) if before.progress.halt.is_some() => info!(rule, version, "roll-out resumed"),
+                    Some(now) => info!(rule, version, progress = now.describe(rule), "rolling out"),
+                }
             }
             Self::Removed { rule, heir: Some(heir) } => info!(rule = rule.name, to = heir, "rule renamed"),
             Self::Removed { rule, heir: None } => {

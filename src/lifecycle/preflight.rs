@@ -20,6 +20,7 @@ use crate::driver::{Action, Report, is_exposed};
 use crate::object::hold::Act;
 use crate::object::{ApiError, Name, ObjectKey};
 use crate::plan::{self, Eligibility, Failure, Phase, State, Verb};
+use crate::rollout::{Forecast, changed_parts};
 use crate::rule::Rule;
 
 /// Each round gets one level further into lookups that depend on lookups.
@@ -51,13 +52,17 @@ struct Findings {
     /// The UIDs of the children that the old version deletes too, and not for an edit of the rule.
     doomed: Vec<String>,
     affected: HashSet<Name>,
+    forecast: Forecast,
     /// An affected parent that now fails under either version, and so can no longer tell.
     silenced: Option<Name>,
 }
 
 impl Preflight {
-    /// Gives the UIDs of the children that both versions delete.
-    pub async fn judge(self: &Arc<Self>, affected: &mut AffectedParents) -> Result<Vec<String>, Refusal> {
+    /// Gives the UIDs of the children that both versions delete, and what the new one would change.
+    pub async fn judge(
+        self: &Arc<Self>,
+        affected: &mut AffectedParents,
+    ) -> Result<(Vec<String>, Forecast), Refusal> {
         wait_for_caches(&self.old).await?;
         wait_for_caches(&self.new).await?;
         if let WatchState::Failed(error) = self.new.parents.state()
@@ -68,8 +73,8 @@ impl Preflight {
         super::rename::check(&self.old, &self.new.rule).await?;
         let mut findings = self.examine_all(affected).await?;
         affected.0.extend(findings.affected.iter().cloned());
-        let doomed = std::mem::take(&mut findings.doomed);
-        findings.refusal(&self.new.rule).map_or(Ok(doomed), Err)
+        let found = (std::mem::take(&mut findings.doomed), std::mem::take(&mut findings.forecast));
+        findings.refusal(&self.new.rule).map_or(Ok(found), Err)
     }
 
     async fn examine_all(self: &Arc<Self>, affected: &AffectedParents) -> Result<Findings, ApiError> {
@@ -136,6 +141,7 @@ impl Preflight {
         let Some(mut new) = shadow_pass(&self.new, &parent, &snapshot, new_prefetch).await else {
             return Ok(false);
         };
+        findings.forecast.insert(name.clone(), changed_parts(&self.new.rule, &new));
         new.verdict.failures.retain(|failure| !failure.is_hold());
         let is_affected = affected.0.contains(name);
         if new.verdict.failures.is_empty() && losses(&new).is_empty() && !is_affected {
@@ -263,6 +269,7 @@ impl Findings {
         self.has_holds |= more.has_holds;
         self.doomed.extend(more.doomed);
         self.affected.extend(more.affected);
+        self.forecast.extend(more.forecast);
         // The same one each time, whichever thread was last.
         self.silenced = self.silenced.take().max(more.silenced);
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Rules;
 use super::refusal::Refusal;
+use super::source::is_object;
 use crate::driver::backend::live::Binding;
 use crate::object::{ObjectKey, tracking};
 use crate::rule::Rule;
@@ -24,7 +25,8 @@ pub fn predecessor<'a>(rule: &Rule, last_good: &'a Rules, listed: &Rules) -> Opt
     last_good
         .get(&rule.name)
         .or_else(|| gone().find(|old| rule.is_named(&old.name)))
-        .or_else(|| gone().find(|old| !is_claimed(old) && resembles(old)))
+        // To delete an object is no slip of an editor.
+        .or_else(|| gone().find(|old| !is_object(&old.source.name) && !is_claimed(old) && resembles(old)))
 }
 
 fn has_same_parents(one: &Rule, other: &Rule) -> bool {

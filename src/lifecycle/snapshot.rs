@@ -4,20 +4,36 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::refusal::Refusal;
+use super::store::Archive;
+use super::summary::{Counts, Phase, Rollout, Summary};
 use crate::controller::{Health, Leadership, Worksite};
-use crate::telemetry::status::{Cause, RuleStatus, Status};
+use crate::object::Object;
+use crate::rollout::Plan;
+use crate::telemetry::status::{Cause, RolloutStatus, RuleStatus, RunState, Status};
 
 #[derive(Default)]
 pub struct Snapshot {
-    /// The rules that run, and those whose sources are known to be wrong.
     pub(super) rules: Vec<RuleView>,
+    /// Each Rule object is as it was listed, and comes with the file that shadows it, if one does.
+    pub(super) objects: Vec<(Arc<Object>, Option<String>)>,
+    /// There is none until some rule has run.
+    pub(super) archive: Option<Arc<Archive>>,
     pub(super) is_settled: bool,
+    pub(super) may_be_empty: bool,
 }
 
 pub(super) struct RuleView {
     pub name: String,
+    pub source: String,
     pub is_current: bool,
+    /// This is the version that the source holds, if it loads.
+    pub offered: Option<String>,
+    /// The offered version awaits its first verdict.
+    pub is_unjudged: bool,
     pub refusal: Option<Arc<Refusal>>,
+    /// This plan is in effect, or will be once it has been saved.
+    pub plan: Option<Arc<Plan>>,
+    pub is_unsaved: bool,
     pub worksite: Option<Arc<Worksite>>,
 }
 
@@ -28,19 +44,21 @@ impl Snapshot {
 
     pub fn status(&self, leadership: &Leadership) -> Status {
         let (is_leader, is_leading) = (leadership.fence.is_open(), leadership.term().is_some());
+        let is_known = |rule: &&RuleView| rule.worksite.is_some() || rule.refusal.is_some();
         Status {
             is_leader,
             is_idle: self.is_settled
                 && is_leader == is_leading
+                && !(is_leading && self.rules.iter().any(|rule| rule.is_unsaved))
                 && self.worksites().all(|worksite| worksite.is_idle(is_leader)),
-            rules: self.rules.iter().map(|rule| rule.status(is_leading)).collect(),
+            rules: self.rules.iter().filter(is_known).map(|rule| rule.status(is_leading)).collect(),
         }
     }
 
     /// Whether some rule runs, and none waits for a list.
     pub fn is_synced(&self) -> bool {
         self.is_settled
-            && self.worksites().next().is_some()
+            && (self.may_be_empty || self.worksites().next().is_some())
             && self.worksites().all(|worksite| worksite.health() != Health::Starting)
     }
 
@@ -60,9 +78,62 @@ impl RuleView {
                 RuleStatus { causes: self.refusal.iter().map(cause).collect(), ..RuleStatus::default() }
             }
         };
+        // A standby's roll-outs stand still, and say nothing of the leader's.
+        let rollout =
+            self.plan.as_ref().filter(|_| is_leading).and_then(|plan| Some((plan, Rollout::of(plan)?)));
+        let halt = rollout
+            .iter()
+            .filter(|(_, rollout)| rollout.halt.is_some())
+            .map(|(_, rollout)| rollout.describe(&self.name));
         // A refused edit must not hide that the running version is in trouble too.
-        let errors = self.refusal.iter().map(ToString::to_string).chain(status.error.take());
+        let errors = self.refusal.iter().map(ToString::to_string).chain(halt).chain(status.error.take());
         status.error = errors.reduce(|refusal, trouble| format!("{refusal}\n{trouble}"));
+        status.rollout = rollout.map(|(plan, rollout)| {
+            let (moved, parents) = rollout.progress();
+            RolloutStatus {
+                stable: plan.stable().version.clone(),
+                moved,
+                parents,
+                is_halted: rollout.halt.is_some(),
+            }
+        });
         RuleStatus { name: self.name.clone(), is_current: self.is_current, ..status }
+    }
+
+    /// It has counts of parents only while those are whole.
+    pub(super) fn summary(&self) -> Summary {
+        let status = self.worksite.as_ref().map(|worksite| worksite.status(true)).unwrap_or_default();
+        let has_swept = self.worksite.as_ref().is_some_and(|worksite| worksite.has_swept())
+            && status.state != RunState::Starting;
+        let summary = Summary {
+            source: self.source.clone(),
+            running_version: self.plan.as_ref().map(|plan| plan.stable().text_version.clone()),
+            offered_version: self.offered.clone(),
+            rollout: self.plan.as_deref().and_then(Rollout::of),
+            held: if has_swept { status.held } else { 0 },
+            parents: has_swept.then(|| Counts {
+                total: status.parents.iter().sum(),
+                ready: status.parents_that_are("ready"),
+                failed: status.parents_that_are("failed"),
+                held: status.holders,
+            }),
+            ..Summary::default()
+        };
+        let (state, message) = match (self.refusal.as_deref(), &summary.rollout) {
+            _ if self.is_unjudged => (Phase::Pending, "the offered version is being judged".into()),
+            (Some(refusal @ Refusal::Undecided(_)), _) => (Phase::Waiting, refusal.to_string()),
+            (Some(refusal @ (Refusal::Broken(_) | Refusal::Invalid(_))), _) => {
+                (Phase::Broken, refusal.to_string())
+            }
+            (Some(refusal), _) => (Phase::Refused, refusal.to_string()),
+            (_, Some(rollout)) if rollout.halt.is_some() => (Phase::Halted, rollout.describe(&self.name)),
+            _ if matches!(status.state, RunState::Waiting | RunState::Degraded) => {
+                (Phase::Waiting, status.error.unwrap_or_default())
+            }
+            (_, Some(rollout)) => (Phase::RollingOut, rollout.describe(&self.name)),
+            _ if !has_swept || self.is_unsaved => (Phase::Pending, "its parents are being reconciled".into()),
+            _ => (Phase::Running, status.error.unwrap_or_default()),
+        };
+        summary.with(state, message)
     }
 }

@@ -1,7 +1,7 @@
 //! The one task that owns the state of the rules, and carries out its commands.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Weak};
 
@@ -11,18 +11,17 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
-use tracing::warn;
 
 use super::crd;
 use super::judge::{Evidence, judge};
-use super::refusal::Refusal;
 use super::snapshot::{RuleView, Snapshot};
-use super::source::{Archive, Listing, RuleSource, Saved};
-use super::state::{Attempt, Case, Command, Event, RuleState, State};
-use crate::controller::{Queue, Runner, Services, Term};
+use super::source::{Listing, RuleSource};
+use super::state::{Attempt, Case, Command, Event, RuleState, State, Verdict};
+use super::store::{Archive, Store};
+use crate::controller::{Proposal, Queue, Runner, Services, Term};
 use crate::driver::backend::live::Binding;
-use crate::object::ApiError;
-use crate::rule::Rule;
+use crate::object::{ApiError, Object};
+use crate::rollout::Plan;
 
 /// Why the supervisor cannot go on.
 pub enum Ending {
@@ -34,7 +33,7 @@ pub enum Ending {
 /// Dropping it stops every rule. Passes that have begun run on.
 pub struct Supervisor {
     services: Arc<Services>,
-    saved: Option<Saved>,
+    store: Option<Arc<Store>>,
     running: BTreeMap<String, Running>,
     /// A suspended rule's caches are kept for its next version.
     suspended: HashMap<String, Arc<Binding>>,
@@ -43,8 +42,10 @@ pub struct Supervisor {
     candidates: HashMap<String, Hearing>,
     tasks: JoinSet<Done>,
     relist: Arc<Notify>,
-    unsaved: watch::Sender<Archive>,
+    proposals: (mpsc::UnboundedSender<Proposal>, mpsc::UnboundedReceiver<Proposal>),
+    archive: Option<Arc<Archive>>,
     snapshot: watch::Sender<Snapshot>,
+    may_be_empty: bool,
 }
 
 struct Running {
@@ -58,35 +59,50 @@ enum Hearing {
 }
 
 enum Done {
-    Judged { name: String, attempt: Attempt, verdict: Result<(), Refusal>, evidence: Box<Evidence> },
-    Restored(Term, Listing),
+    Judged { name: String, attempt: Attempt, verdict: Verdict, evidence: Box<Evidence> },
+    Restored(Term, Vec<Plan>),
     SourceFailed,
 }
 
 impl Supervisor {
-    /// It hands what is to be saved to `unsaved`, and publishes to `snapshot`.
+    /// It publishes to `snapshot`. With `may_be_empty`, it goes on although no rule runs.
     pub fn new(
         services: Arc<Services>,
-        saved: Option<Saved>,
-        unsaved: watch::Sender<Archive>,
+        store: Option<Arc<Store>>,
         snapshot: watch::Sender<Snapshot>,
+        may_be_empty: bool,
     ) -> Self {
-        let (running, suspended, queues, candidates, tasks, relist) = Default::default();
-        Self { services, saved, running, suspended, queues, candidates, tasks, relist, unsaved, snapshot }
+        let (running, suspended, queues, candidates, tasks, relist, archive) = Default::default();
+        let proposals = mpsc::unbounded_channel();
+        Self {
+            services,
+            store,
+            running,
+            suspended,
+            queues,
+            candidates,
+            tasks,
+            relist,
+            proposals,
+            archive,
+            snapshot,
+            may_be_empty,
+        }
     }
 
-    /// Starts from the versions that were `saved`, and from a `first` listing of the source. While a later one
-    /// is under way, `listing_since` says when it began.
+    /// Starts from the plans that were `saved`, and from a `first` listing of the source. While a later one
+    /// is under way, `listing_since` says when it began. `news` comes from the keeper of the state.
     pub async fn run(
         mut self,
-        saved: Listing,
+        saved: Vec<Plan>,
         (source, first): (impl RuleSource, Listing),
         listing_since: watch::Sender<Option<Instant>>,
+        mut news: mpsc::UnboundedReceiver<Event>,
     ) -> Ending {
         let (sender, mut listings) = mpsc::channel(1);
         self.tasks.spawn(follow(source, self.relist.clone(), listing_since, sender));
         let mut terms = self.services.leadership.elections();
-        let mut state = State::new(&saved, Instant::now());
+        let mut state = State::new(saved, Instant::now());
         let mut event = Event::Listed { listing: first, began: Instant::now() };
         loop {
             let commands = state.step(event, Instant::now());
@@ -97,6 +113,8 @@ impl Supervisor {
             event = tokio::select! {
                 Some(listed) = listings.recv() => listed,
                 Ok(()) = terms.changed() => Event::Elected(*terms.borrow_and_update()),
+                Some(proposal) = self.proposals.1.recv() => Event::Proposed(proposal),
+                Some(event) = news.recv() => event,
                 Some(()) = deadline => Event::Tick,
                 Some(done) = self.tasks.join_next() => match done {
                     Ok(Done::Judged { name, attempt, verdict, evidence }) => {
@@ -112,7 +130,7 @@ impl Supervisor {
     }
 
     fn carry_out(&mut self, commands: Vec<Command>, state: &State) -> Result<(), Ending> {
-        let (mut notices, mut outcome) = (Vec::new(), Ok(()));
+        let (mut notices, mut outcome, mut prepared) = (Vec::new(), Ok(()), None);
         // A successor subscribes to the caches and takes over the queue before these let go of them.
         let mut stopped = Vec::new();
         for command in commands {
@@ -124,21 +142,33 @@ impl Supervisor {
                         task.abort();
                     }
                 }
-                Command::Start(rule) => self.start(rule, state),
+                Command::Start(plan) => self.start(plan, state),
+                Command::Pace(plan) => {
+                    self.running
+                        .get(&plan.newest.name)
+                        .into_iter()
+                        .for_each(|running| running.runner.replace(plan.clone(), None));
+                }
                 Command::Stop(name) => stopped.extend(self.stop(&name)),
                 Command::Suspend(name) => {
                     let caches = self.stop(&name);
                     self.suspended.extend(caches.map(|caches| (name, caches)));
                 }
-                Command::Restore(term) => _ = self.tasks.spawn(restore(self.saved.clone(), term)),
-                Command::Save(archive) => _ = self.unsaved.send_replace(archive),
-                Command::Lead(term) => self.services.leadership.prepare(term),
+                Command::Restore(term) => {
+                    let names = state.listing().names().into_iter().chain(state.rules().keys().cloned());
+                    self.tasks.spawn(restore(self.store.clone(), term, names.collect()));
+                }
+                Command::Save(archive) => self.archive = Some(archive),
+                Command::Lead(term) => prepared = Some(term),
                 Command::Report(notice) => notices.push(notice),
+                Command::GiveUp if self.may_be_empty => {}
                 Command::GiveUp => outcome = Err(Ending::NoRules),
             }
         }
         // Whoever reads a line in the log must find the same at `/rules`.
         self.publish(state);
+        // Whoever finds that this process leads must find the plans of this term.
+        prepared.into_iter().for_each(|term| self.services.leadership.prepare(term));
         notices.into_iter().for_each(|notice| notice.give(&self.services.metrics));
         outcome
     }
@@ -170,29 +200,35 @@ impl Supervisor {
         }
     }
 
-    fn start(&mut self, rule: Arc<Rule>, state: &State) {
-        let name = rule.name.clone();
+    fn start(&mut self, plan: Arc<Plan>, state: &State) {
+        let name = plan.newest.name.clone();
+        // A saved version that starts in place of a refused one has nothing to learn from the evidence.
+        let is_approved = state.rules().get(&name).is_some_and(RuleState::is_current);
+        let mut evidence = match is_approved.then(|| self.candidates.remove(&name)).flatten() {
+            Some(Hearing::Over(evidence)) => Some(evidence),
+            _ => None,
+        };
+        let forecast = evidence.as_mut().and_then(|evidence| evidence.forecast.take());
         let running = match self.running.entry(name.clone()) {
             Entry::Occupied(running) => {
-                running.get().runner.replace(rule);
+                running.get().runner.replace(plan, forecast);
                 running.into_mut()
             }
             Entry::Vacant(place) => {
                 self.queues.retain(|_, queue| queue.strong_count() > 0);
-                let queue =
-                    rule.names().find_map(|name| self.queues.remove(name)?.upgrade()).unwrap_or_default();
-                let runner = Runner::start(rule, queue, self.services.clone());
+                let queue = plan
+                    .newest
+                    .names()
+                    .find_map(|name| self.queues.remove(name)?.upgrade())
+                    .unwrap_or_default();
+                let runner =
+                    Runner::start(plan, forecast, queue, self.services.clone(), self.proposals.0.clone());
                 let keeper = tokio::spawn(crd::keep(runner.worksite().versions()));
                 place.insert(Running { runner, _crd_keeper: AbortOnDropHandle::new(keeper) })
             }
         };
         self.suspended.remove(&name);
-        // A saved version that starts in place of a refused one has nothing to learn from the evidence.
-        if state.rules().get(&name).is_some_and(RuleState::is_current)
-            && let Some(Hearing::Over(evidence)) = self.candidates.remove(&name)
-        {
-            evidence.hand_over(&running.runner.worksite().binding());
-        }
+        evidence.into_iter().for_each(|evidence| evidence.hand_over(&running.runner.worksite().binding()));
     }
 
     /// Gives the rule's subscriptions to the caches.
@@ -205,15 +241,39 @@ impl Supervisor {
     }
 
     fn publish(&self, state: &State) {
-        let view = |(name, rule): (&String, &RuleState)| RuleView {
-            name: name.clone(),
-            is_current: rule.is_current(),
-            refusal: rule.refusal().cloned(),
-            worksite: self.running.get(name).map(|running| running.runner.worksite().clone()),
+        let origin = |name: &str| Some(state.rules().get(name)?.plan()?.newest.source.name.as_str());
+        let view = |(name, rule): (&String, &RuleState)| {
+            let faulty = || Some(state.listing().fault_of(name, origin(name))?.first()?.file().to_owned());
+            let offering = rule.offered().map(|offered| offered.source.name.clone()).or_else(faulty);
+            RuleView {
+                name: name.clone(),
+                source: offering.or_else(|| origin(name).map(Into::into)).unwrap_or_default(),
+                is_current: rule.is_current(),
+                offered: rule.offered().map(|offered| offered.text_version.clone()),
+                is_unjudged: !rule.is_settled(),
+                refusal: rule.refusal().cloned(),
+                plan: rule.next_plan().or(rule.plan()).cloned(),
+                is_unsaved: rule.next_plan().is_some(),
+                worksite: self.running.get(name).map(|running| running.runner.worksite().clone()),
+            }
         };
-        let rules =
-            state.rules().iter().map(view).filter(|view| view.worksite.is_some() || view.refusal.is_some());
-        self.snapshot.send_replace(Snapshot { rules: rules.collect(), is_settled: state.is_settled() });
+        let with_file = |object: Arc<Object>| {
+            let file = state.listing().file_of(object.name().as_str(), origin(object.name().as_str()));
+            (object, file)
+        };
+        self.snapshot.send_replace(Snapshot {
+            rules: state.rules().iter().map(view).collect(),
+            objects: state
+                .listing()
+                .0
+                .iter()
+                .filter_map(|entry| entry.object.clone())
+                .map(with_file)
+                .collect(),
+            archive: self.archive.clone(),
+            is_settled: state.is_settled(),
+            may_be_empty: self.may_be_empty,
+        });
     }
 }
 
@@ -237,8 +297,10 @@ async fn follow(
     }
 }
 
-async fn restore(saved: Option<Saved>, term: Term) -> Done {
-    let listing = OptionFuture::from(saved.map(async |mut saved| saved.list().await)).await.transpose();
-    let listing = listing.inspect_err(|error| warn!(%error, "saved rules ignored"));
-    Done::Restored(term, listing.ok().flatten().unwrap_or_default())
+async fn restore(store: Option<Arc<Store>>, term: Term, names: BTreeSet<String>) -> Done {
+    let Some(store) = store else { return Done::Restored(term, Vec::new()) };
+    Done::Restored(
+        term,
+        store.load(&names).await.inspect_err(|error| store.warn_once(error)).unwrap_or_default(),
+    )
 }

@@ -45,6 +45,7 @@ impl<'a> Pass<'a> {
         let ran = self.claim(&key, id).and_then(|()| self.converge(&site, id));
         // Admission may have deepened the reply to a write.
         let ran = ran.and_then(|object| Ok(nesting::check_object(&object).map(|()| object)?));
+        let live = ran.as_ref().ok().cloned();
         let ran = ran.inspect(|_| self.note_existing(&key)).and_then(|object| match self.facts.presume {
             Presume::Nothing => assess(reader, step, object),
             Presume::Changed => match self.before_apply(&key, &object) {
@@ -54,7 +55,7 @@ impl<'a> Pass<'a> {
             Presume::All => Ok((Element::new(State::Ready), Content::Object(object))),
         });
         let (element, content) = ran.or_else(|halt| self.halted(step, halt))?;
-        Ok((Element { key: Some(key), ..element }, content))
+        Ok((Element { key: Some(key), child: live, ..element }, content))
     }
 
     /// Returns the child as this pass found it, or `None` if this pass made it.

@@ -1,11 +1,13 @@
 //! What the planner concluded. Every text here has had its secrets masked.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{PassCache, Secrets};
 use crate::object::hold::Hold;
-use crate::object::{ApiError, ObjectKey};
+use crate::object::{ApiError, Object, ObjectKey};
 use crate::rule::StepId;
 
 /// The reason of the failure that reports the children which the guard holds.
@@ -64,6 +66,8 @@ pub struct Element {
     pub state: State,
     /// The child that it stands for, once that is known.
     pub key: Option<ObjectKey>,
+    /// This is that child as the pass left it, if it exists.
+    pub child: Option<Arc<Object>>,
     /// This names the test that decided the state, or what the element waits for. It is empty when there is
     /// nothing to say.
     pub why: String,
@@ -214,6 +218,14 @@ impl std::fmt::Display for Failure {
 
 impl Element {
     pub(super) fn new(state: State) -> Self {
-        Self { state, key: None, why: String::new(), obstacle: None, saw: Vec::new(), failure: None }
+        Self {
+            state,
+            key: None,
+            child: None,
+            why: String::new(),
+            obstacle: None,
+            saw: Vec::new(),
+            failure: None,
+        }
     }
 }

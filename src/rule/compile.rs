@@ -7,9 +7,11 @@ use serde_json::{Value, json};
 
 use super::format::{self, DOCUMENT, METADATA, PARENT, SPEC};
 use super::reader::{Reader, given};
-use super::{Parent, Retired, Rule, Section, Setting, StepId, define, graph, status, steps};
+use super::{
+    Parent, Retired, Rule, Section, Setting, StepId, as_object, define, graph, pacing, status, steps,
+};
 use crate::expr::{Context, Path, Query, Root};
-use crate::object::{Name, Selector, hash_of, tracking};
+use crate::object::{Name, hash_of, tracking};
 use crate::yaml::{self, Data, Diagnostic, Node, Source};
 
 #[derive(Default)]
@@ -35,9 +37,10 @@ pub fn compile(source: &Arc<Source>, settings: &[Setting]) -> Compiled {
             compiled.others += 1;
             continue;
         }
-        let mut reader = Reader::default();
+        let is_alone = matches!(documents.as_slice(), [only] if only.span == document.span);
+        let (mut reader, document) = (Reader::default(), &as_object::normalise(document));
         let (rule, constants) = reader.recording(|reader| rule(reader, source, document, settings));
-        match rule.map(|rule| Rule { shared_digest: shared_digest(&rule, &constants), ..rule }) {
+        match rule.map(|rule| Rule { shared_digest: shared_digest(&rule, &constants), is_alone, ..rule }) {
             Some(rule) if reader.errors.is_empty() => compiled.rules.push(Arc::new(rule)),
             Some(rule) => {
                 compiled.broken.push(rule.name.clone());
@@ -83,11 +86,13 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
     let texts = Context { strings: true, ..Context::default() };
     // The order of keys has one meaning: of several failed steps, the first is the `error`.
     let order: Vec<_> = steps.iter().map(|step| &step.id).collect();
+    let version = |params: &Value| -> String {
+        tracking::hash(&json!([document.to_value(), order, params]).to_string()).chars().take(12).collect()
+    };
     let mut rule = Rule {
-        version: tracking::hash(&json!([document.to_value(), order, reader.params]).to_string())
-            .chars()
-            .take(12)
-            .collect(),
+        version: version(&reader.params),
+        text_version: version(&given(spec, "params").map_or_else(|| json!({}), Node::to_value)),
+        is_alone: false,
         source: source.clone(),
         document: document.clone(),
         params: reader.params.clone(),
@@ -103,6 +108,7 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
         finalizer: given(spec, "finalizer").map(|node| status::finalizer(reader, node)),
         retired: retired(reader, given(spec, "retired"), positions.get(&Section::Children)),
         resync: reader.duration(given(spec, "resync")),
+        pacing: pacing::compile(reader, given(spec, "rollout")),
         max_reload_deletions: max_reload_deletions(reader, given(spec, "maxReloadDeletions")),
         service_account: given(spec, "serviceAccount").and_then(|node| service_account(reader, node)),
         reads_parent_status: false,
@@ -120,10 +126,10 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
 /// Hashes all of a rule that could reach a child by another way than its step. A key counts unless it is named
 /// here, so a new key costs a rendering at worst.
 fn shared_digest(rule: &Rule, constants: &[Option<Value>]) -> u64 {
-    // Steps and params count where they are read, and the other two keys only observe the children.
+    // Steps and params count where they are read, and the other three keys only observe the children.
     let is_apart = |key: &str| {
         Section::ALL.iter().any(|section| section.key() == key)
-            || ["params", "status", "events"].contains(&key)
+            || ["params", "status", "events", "rollout"].contains(&key)
     };
     let entries = given(&rule.document, "spec").map_or(&[][..], Node::entries).iter();
     let texts: BTreeMap<_, _> = entries
@@ -181,10 +187,7 @@ fn parent(reader: &mut Reader, node: &Node) -> Parent {
     reader.keys(node, PARENT);
     let api_version = reader.constant_text(given(node, "apiVersion"));
     let kind = reader.constant_text(given(node, "kind"));
-    let selector = given(node, "selector").and_then(|node| {
-        let parsed = Selector::from_value(&reader.constant(node)?);
-        parsed.map_err(|message| reader.error(node.span, message, "write labels, as in `{team: a}`")).ok()
-    });
+    let selector = given(node, "selector").and_then(|node| reader.selector(node));
     let when = reader.test(given(node, "when"), &[]);
     if let Some(when) = &when {
         reader.only_reads(when.reads(), &[Root::Parent, Root::Params]);

@@ -26,6 +26,13 @@ impl Problem {
         Self::At(rule.source.clone(), diagnostic)
     }
 
+    pub fn file(&self) -> &str {
+        match self {
+            Self::File { name, .. } => name,
+            Self::At(source, _) => &source.name,
+        }
+    }
+
     pub fn render(&self, colour: bool) -> String {
         match self {
             Self::File { name, message } => format!("error: {name}: {message}"),
@@ -67,10 +74,12 @@ pub fn manifests_in(path: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+fn is_test(file: &Path) -> bool {
+    file.file_stem().is_some_and(|stem| stem.to_string_lossy().ends_with(".test"))
+}
+
 /// Lists what [`manifests_in`] does, without the rule tests that a folder holds.
 pub fn rule_files_in(path: &Path) -> io::Result<Vec<PathBuf>> {
-    let is_test =
-        |file: &Path| file.file_stem().is_some_and(|stem| stem.to_string_lossy().ends_with(".test"));
     Ok(manifests_in(path)?.into_iter().filter(|file| file == path || !is_test(file)).collect())
 }
 
@@ -130,15 +139,52 @@ pub fn duplicate(rule: &Rule, first: &Rule) -> Problem {
 
 /// Loads everything once, for commands that do not follow changes.
 pub fn load(paths: &[PathBuf], settings: &[Setting]) -> Loaded {
+    gather(paths, |name, bytes| vec![load_bytes(name, bytes, settings)])
+}
+
+/// Also loads each key of a ConfigMap that would be a rule file if the ConfigMap were mounted.
+pub fn load_with_config_maps(paths: &[PathBuf], settings: &[Setting]) -> Loaded {
+    gather(paths, |name, bytes| {
+        let mut found = vec![load_bytes(name, bytes, settings)];
+        let objects = objects_from(name, bytes).unwrap_or_default();
+        for map in
+            objects.iter().filter(|object| object["apiVersion"] == "v1" && object["kind"] == "ConfigMap")
+        {
+            let files = map["data"]
+                .as_object()
+                .into_iter()
+                .flatten()
+                .filter_map(|(key, text)| Some((key, text.as_str()?)));
+            let files: Vec<_> = files
+                .filter(|(key, _)| has_manifest_name(Path::new(key)) && !is_test(Path::new(key)))
+                .collect();
+            // Beside one rule, a file that is cut short or mistyped would be read too.
+            if files.iter().any(|(_, text)| text.contains(super::format::API_VERSION)) {
+                let place =
+                    format!("{name}[ConfigMap {}]", map["metadata"]["name"].as_str().unwrap_or_default());
+                found.extend(
+                    files
+                        .iter()
+                        .map(|(key, text)| load_bytes(&format!("{place}/{key}"), text.as_bytes(), settings)),
+                );
+            }
+        }
+        found
+    })
+}
+
+fn gather(paths: &[PathBuf], load: impl Fn(&str, &[u8]) -> Vec<Loaded>) -> Loaded {
     let mut all = Loaded::default();
     let mut by_name: BTreeMap<String, Arc<Rule>> = BTreeMap::new();
     let read = |file: &PathBuf| match std::fs::read(file) {
-        Ok(bytes) => load_bytes(&file.display().to_string(), &bytes, settings),
-        Err(error) => unreadable(file, &error),
+        Ok(bytes) => load(&file.display().to_string(), &bytes),
+        Err(error) => vec![unreadable(file, &error)],
     };
     for path in paths {
-        let files = rule_files_in(path)
-            .map_or_else(|error| vec![unreadable(path, &error)], |files| files.iter().map(read).collect());
+        let files = rule_files_in(path).map_or_else(
+            |error| vec![unreadable(path, &error)],
+            |files| files.iter().flat_map(read).collect(),
+        );
         for mut file in files {
             all.problems.append(&mut file.problems);
             all.broken.append(&mut file.broken);

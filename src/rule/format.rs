@@ -66,6 +66,11 @@ pub const SPEC: &[Key] = &[
         "How many children an edit of the rule may destroy. Default: 10, and none that holds data or is of a custom kind.",
     ),
     Key::optional(
+        "rollout",
+        Fields(ROLLOUT),
+        "How an edit reaches the parents. `false` sends it to all at once.",
+    ),
+    Key::optional(
         "formerNames",
         List(&Text),
         "Earlier names of this rule, whose children, finalizers and CRD it takes over.",
@@ -249,6 +254,23 @@ pub const CLEAN_UP: &[Key] = &[
     NAMESPACE,
     NAMESPACES,
     Key::required("selector", SELECTOR, "The labels of the objects to delete. It may not be empty."),
+];
+
+pub const ROLLOUT: &[Key] = &[
+    Key::optional("first", List(&SELECTOR), "The parents with these labels go first, in this order."),
+    Key::optional(
+        "maxBatch",
+        Any,
+        "The largest batch, as a number or a share of the parents. Default `25%`.",
+    ),
+    Key::optional("soak", Duration, "How long a batch must stay healthy. Default `0s`."),
+    Key::optional("deadline", Duration, "How long a parent may take to be healthy again. Default `10m`."),
+    Key::optional("healthy", Test, "A further test of health, which can read `parent` and `params`."),
+    Key::optional(
+        "onFailure",
+        OneOf(&["halt", "rollBack"]),
+        "Whether the parents that have the edit keep it after a regression.",
+    ),
 ];
 
 pub const RETIRED: &[Key] = &[API_VERSION_KEY, KIND];

@@ -21,6 +21,7 @@ pub fn json_schema() -> Value {
     described["properties"]["fields"]["additionalProperties"] = field.clone();
     let spec = &mut schema["properties"]["spec"]["properties"];
     spec["parent"]["properties"]["define"]["properties"]["spec"]["additionalProperties"] = field.clone();
+    spec["rollout"]["type"] = json!(["object", "boolean", "string"]);
     spec["retired"]["type"] = json!(["object", "array"]);
     spec["retired"]["items"] = fields(RETIRED_ITEM, false);
     schema["definitions"] = json!({

@@ -2,6 +2,7 @@
 //! and a rule with any mistake is not returned.
 
 pub mod arguments;
+mod as_object;
 pub mod basis;
 mod compile;
 pub mod define;
@@ -13,6 +14,7 @@ mod ids;
 mod json_schema;
 pub mod keys;
 mod model;
+mod pacing;
 mod params;
 mod parts;
 pub mod reader;
@@ -20,10 +22,12 @@ mod reads;
 mod status;
 mod steps;
 
+pub use as_object::changed_by_kubectl;
 pub use compile::compile;
 pub use ids::{ElementId, PerStep, StepId};
 pub use json_schema::json_schema;
 pub use model::*;
+pub use pacing::Pacing;
 pub use params::{Constants, Setting};
 pub use parts::Part;
 pub use reads::Reads;

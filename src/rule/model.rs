@@ -10,7 +10,7 @@ use super::basis::Basis;
 use super::define::Definition;
 use super::define::values::fill_defaults;
 use super::keys::Key;
-use super::{PerStep, StepId};
+use super::{Pacing, PerStep, StepId};
 use crate::expr::{Path, Query, Root, Test, Tree};
 use crate::object::{Kind, Object, Selector, tracking};
 use crate::yaml::{Node, Source, Span};
@@ -22,7 +22,11 @@ pub struct Rule {
     pub former_names: Vec<String>,
     /// A hash of the document and its params. Comments and layout do not count.
     pub version: String,
+    /// This is the same hash without what `--set` gave, which may be secret. Only this one is written to a cluster.
+    pub text_version: String,
     pub source: Arc<Source>,
+    /// Its file holds no other document.
+    pub is_alone: bool,
     pub document: Node,
     pub parent: Parent,
     pub params: Value,
@@ -40,6 +44,8 @@ pub struct Rule {
     pub finalizer: Option<Finalizer>,
     pub retired: Vec<Retired>,
     pub resync: Option<Duration>,
+    /// With none, this version reaches all parents at once.
+    pub pacing: Option<Pacing>,
     /// Only a limit that is written counts as consent. See [`Rule::deletion_limit`].
     pub max_reload_deletions: Option<usize>,
     /// The rule acts as the ServiceAccount with this namespace and name.

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::keys::{Key, Shape};
 use super::params::Constants;
 use crate::expr::{Context, Path, Root, Stop, Test, Tree, parse_duration};
-use crate::object::Kind;
+use crate::object::{Kind, Selector};
 use crate::yaml::{Data, Diagnostic, Entry, Node, Span, suggest};
 
 #[derive(Default)]
@@ -227,6 +227,11 @@ impl Reader {
             _ => self.mistyped(node, "text"),
         }
         None
+    }
+
+    pub fn selector(&mut self, node: &Node) -> Option<Selector> {
+        let parsed = Selector::from_value(&self.constant(node)?);
+        parsed.map_err(|message| self.error(node.span, message, "write labels, as in `{team: a}`")).ok()
     }
 
     pub fn duration(&mut self, node: Option<&Node>) -> Option<Duration> {

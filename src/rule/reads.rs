@@ -43,6 +43,7 @@ impl Rule {
         let mut reads = Reads::default();
         reads.trees(&self.labels).trees(&self.annotations).tests(&self.parent.when);
         reads.trees(self.status.iter().flat_map(|status| status.fields.values()));
+        reads.tests(self.pacing.iter().flat_map(|pacing| &pacing.healthy));
         for event in self.events.iter().flatten() {
             reads.tests(&event.when).trees([&event.reason]).trees(&event.message);
         }

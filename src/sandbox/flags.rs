@@ -55,6 +55,8 @@ pub fn api_server(port: u16, options: &Options, etcd_version: &str) -> Vec<Strin
     if options.controllers != Controllers::All {
         // They make pods wait for an account, and nodes for a controller that lifts their taint.
         flags.push("--disable-admission-plugins=ServiceAccount,TaintNodesByCondition".into());
+    } else if options.has_node {
+        flags.push("--disable-admission-plugins=TaintNodesByCondition".into());
     }
     if lacks_watch_progress(etcd_version) {
         // Otherwise every watch that names no resource version ends in an error.
@@ -77,8 +79,10 @@ fn lacks_watch_progress(etcd_version: &str) -> bool {
     matches!(parts.as_slice(), [3, 4, ..31] | [3, 5, ..13])
 }
 
-pub fn controller_manager(controllers: Controllers, directory: &Path) -> Option<Vec<String>> {
-    let controllers = match controllers {
+pub fn controller_manager(options: &Options, directory: &Path) -> Option<Vec<String>> {
+    let controllers = match options.controllers {
+        // The simulated node sends no heartbeats, and its pods would be evicted for that.
+        Controllers::All if options.has_node => "*,-nodelifecycle",
         Controllers::All => "*",
         Controllers::Housekeeping => HOUSEKEEPING,
         Controllers::None => return None,

@@ -1,6 +1,6 @@
 //! A throw-away Kubernetes control plane on this machine, for `krule sandbox` and for tests.
 //!
-//! It is etcd, kube-apiserver and kube-controller-manager, with RBAC on and no kubelet, so no pod runs.
+//! It is etcd, kube-apiserver and kube-controller-manager, with RBAC on and no kubelet. A simulated node can stand in.
 //! The API server listens on loopback; everything else lives in a private temporary folder.
 //! The processes and the folder go when the [`ControlPlane`] does, however its owner ends.
 
@@ -8,6 +8,7 @@ mod apply;
 mod credentials;
 mod error;
 mod flags;
+mod node;
 mod programs;
 mod releases;
 mod supervisor;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
+use tokio_util::task::AbortOnDropHandle;
 
 use credentials::Credentials;
 pub use error::Error;
@@ -37,6 +39,8 @@ pub struct Options {
     pub audit_log: Option<PathBuf>,
     /// Which of Kubernetes' own controllers run.
     pub controllers: Controllers,
+    /// Whether a simulated node makes pods ready and binds claims. It needs [`Controllers::All`].
+    pub has_node: bool,
     /// More flags for kube-apiserver. They come last, so they win.
     pub api_server_flags: Vec<String>,
 }
@@ -63,6 +67,7 @@ pub(crate) async fn kubectl() -> Result<PathBuf> {
 
 /// A running control plane. Dropping it stops it.
 pub struct ControlPlane {
+    node: Option<AbortOnDropHandle<()>>,
     supervisor: Supervisor,
     programs: Programs,
     options: Options,
@@ -98,7 +103,7 @@ impl ControlPlane {
         // A proxy named by the environment cannot reach our loopback address.
         config.proxy_url = None;
 
-        let plane = Self { supervisor, programs, options, port, kubeconfig, config };
+        let mut plane = Self { node: None, supervisor, programs, options, port, kubeconfig, config };
         plane.launch_etcd().await?;
         plane.restart_api_server().await?;
         plane.wait_for(Program::ApiServer, "/api/v1/namespaces/default").await?;
@@ -106,6 +111,9 @@ impl ControlPlane {
             plane.restart_controller_manager()?;
             let first_work = "/api/v1/namespaces/default/serviceaccounts/default";
             plane.wait_for(Program::ControllerManager, first_work).await?;
+        }
+        if plane.options.has_node {
+            plane.node = Some(node::start(plane.kubeconfig()).await?);
         }
         Ok(plane)
     }
@@ -170,7 +178,7 @@ impl ControlPlane {
     /// Starts kube-controller-manager anew, if the options ask for one. Its garbage collector then knows
     /// every kind; left alone, it looks for new kinds twice a minute.
     pub fn restart_controller_manager(&self) -> Result<()> {
-        match flags::controller_manager(self.options.controllers, self.directory()) {
+        match flags::controller_manager(&self.options, self.directory()) {
             Some(flags) => self.launch(Program::ControllerManager, &flags),
             None => Ok(()),
         }

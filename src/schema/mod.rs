@@ -35,6 +35,11 @@ pub fn check(rule: &Rule, catalog: &Catalog) -> Vec<Diagnostic> {
     mistakes
 }
 
+/// Returns the mistakes in what a rule writes. To read a field that is gone only gives a missing value.
+pub fn check_writes(rule: &Rule, catalog: &Catalog) -> Vec<Diagnostic> {
+    writes::check(&types::Types::new(rule, catalog))
+}
+
 /// Returns what the rule's file has under these keys of `spec`.
 fn in_spec<'a>(rule: &'a Rule, keys: &[&str]) -> Option<&'a Node> {
     keys.iter().try_fold(rule.document.get("spec")?, |node, key| node.get(key))

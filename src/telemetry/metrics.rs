@@ -49,6 +49,8 @@ pub enum Reload {
 pub struct ParentCounts {
     parents: [AtomicI64; PARENT_STATES.len()],
     held: AtomicI64,
+    /// So many parents have such children.
+    holders: AtomicI64,
 }
 
 /// Keeps one parent in the counts until it is dropped.
@@ -72,11 +74,16 @@ impl ParentCounts {
         let held = report.verdict.holds.len().try_into().unwrap_or_default();
         self.parents[state].fetch_add(1, Ordering::Relaxed);
         self.held.fetch_add(held, Ordering::Relaxed);
+        self.holders.fetch_add(held.min(1), Ordering::Relaxed);
         Some(Counted { counts: self.clone(), state, held })
     }
 
     pub fn held(&self) -> i64 {
         self.held.load(Ordering::Relaxed)
+    }
+
+    pub fn holders(&self) -> i64 {
+        self.holders.load(Ordering::Relaxed)
     }
 
     pub fn read(&self) -> [i64; PARENT_STATES.len()] {
@@ -88,6 +95,7 @@ impl Drop for Counted {
     fn drop(&mut self) {
         self.counts.parents[self.state].fetch_sub(1, Ordering::Relaxed);
         self.counts.held.fetch_sub(self.held, Ordering::Relaxed);
+        self.counts.holders.fetch_sub(self.held.min(1), Ordering::Relaxed);
     }
 }
 
@@ -217,6 +225,9 @@ impl Metrics {
         let parents = add(&mut now, "parents", "Parents, by the outcome of their last pass", gauges());
         let held =
             add(&mut now, "held_children", "Children that the guard keeps from being destroyed", gauges());
+        let halted = add(&mut now, "rollout_halted", "Whether a regression has halted a roll-out", gauges());
+        let behind =
+            add(&mut now, "rollout_remaining_parents", "Parents that a roll-out has yet to reach", gauges());
         for reading in &status.rules {
             let rule = ("rule", reading.name.as_str());
             if let Some(version) = &reading.version {
@@ -231,6 +242,12 @@ impl Metrics {
             }
             depth.get_or_create(&labels([rule])).set(reading.queue_depth.try_into().unwrap_or(i64::MAX));
             held.get_or_create(&labels([rule])).set(reading.held);
+            let rollout = reading.rollout.as_ref();
+            halted
+                .get_or_create(&labels([rule]))
+                .set(rollout.is_some_and(|rollout| rollout.is_halted).into());
+            let remaining = rollout.map_or(0, |rollout| rollout.parents - rollout.moved);
+            behind.get_or_create(&labels([rule])).set(remaining.try_into().unwrap_or(i64::MAX));
             for (state, count) in PARENT_STATES.into_iter().zip(reading.parents) {
                 parents.get_or_create(&labels([rule, ("state", state)])).set(count);
             }

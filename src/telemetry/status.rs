@@ -39,6 +39,7 @@ pub struct RuleStatus {
     pub error: Option<String>,
     pub last_error: Option<LastError>,
     pub passes: u64,
+    pub rollout: Option<RolloutStatus>,
     #[serde(skip)]
     pub causes: Vec<Cause>,
     #[serde(skip)]
@@ -47,6 +48,28 @@ pub struct RuleStatus {
     pub parents: [i64; PARENT_STATES.len()],
     #[serde(skip)]
     pub held: i64,
+    #[serde(skip)]
+    pub holders: i64,
+}
+
+#[derive(Serialize)]
+pub struct RolloutStatus {
+    pub stable: String,
+    pub moved: usize,
+    pub parents: usize,
+    #[serde(rename = "halted")]
+    pub is_halted: bool,
+}
+
+impl RuleStatus {
+    pub fn parents_that_are(&self, state: &str) -> i64 {
+        PARENT_STATES
+            .iter()
+            .zip(self.parents)
+            .filter(|(each, _)| **each == state)
+            .map(|(_, count)| count)
+            .sum()
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]

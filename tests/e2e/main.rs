@@ -23,6 +23,7 @@ mod promises;
 mod rbac;
 mod reload;
 mod results;
+mod rollouts;
 mod sandbox;
 mod sandbox_command;
 mod soak;

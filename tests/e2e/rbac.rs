@@ -41,9 +41,10 @@ fn expected(lines: &str) -> BTreeSet<String> {
     all
 }
 
-/// Runs `krule rbac` with no cluster to ask.
+/// Runs `krule rbac` with no cluster to ask, and for the rules alone unless the arguments name a state.
 pub fn offline(arguments: &[&str]) -> Output {
-    output(krule().arg("rbac").args(arguments))
+    let has_state = arguments.iter().any(|argument| argument.starts_with("--state"));
+    output(krule().arg("rbac").args(arguments).args((!has_state).then_some("--state=none")))
 }
 
 #[track_caller]
@@ -79,6 +80,21 @@ fn the_nats_rule_gets_exactly_what_it_uses() {
         * get,list,delete persistentvolumeclaims";
     assert_eq!(permissions(&objects_of(&printed)), expected(wanted));
     assert_eq!(printed.stderr, "");
+}
+
+#[test]
+fn the_engine_gets_its_state_by_default_and_what_rule_objects_need_if_asked() {
+    let state = "krule get,create,patch configmaps#krule-state\nkrule create,patch events";
+    let printed = objects_of(&output(krule().args(["rbac", "--rules", "examples/hello"])));
+    assert!(permissions(&printed).into_iter().filter(|line| line.starts_with("krule ")).eq(expected(state)));
+    let wanted = "
+        * get,create,patch customresourcedefinitions.apiextensions.k8s.io#rules.krule.dev
+        * list,watch,patch rules.krule.dev
+        * patch rules/status.krule.dev
+        default create,patch events
+        krule create,patch events
+        krule get,create,patch,delete configmaps";
+    assert_eq!(permissions(&objects_of(&output(krule().args(["rbac", "--rule-objects"])))), expected(wanted));
 }
 
 #[test]
@@ -148,7 +164,7 @@ fn each_part_of_a_rule_asks_for_no_more_than_it_needs() {
             "* list,watch nodes",
             "needs a ClusterRole despite `-n`",
         ),
-        ("{}", &["--leader-elect", "--state", "s"], "krule get,create,patch leases.coordination.k8s.io#krule\n krule get,create,patch configmaps#s", ""),
+        ("{}", &["--leader-elect", "--state", "s"], "krule get,create,patch leases.coordination.k8s.io#krule\n krule get,create,patch configmaps#s\n krule create,patch events", ""),
     ];
     for (part, arguments, added, warning) in cases {
         let mut spec = yaml(format!("             {part}"));
@@ -220,7 +236,7 @@ fn plurals_come_from_a_crd_or_the_cluster_and_are_never_guessed() {
     assert_eq!((unknown.code, unknown.stdout.as_str()), (Some(2), ""));
     assert!(unknown.stderr.contains("Mouse") && unknown.stderr.contains("--crds"), "{}", unknown.stderr);
 
-    assert_eq!(permissions(&objects_of(&t.krule(&["rbac", "--rules", file]))), wanted);
+    assert_eq!(permissions(&objects_of(&t.krule(&["rbac", "--state=none", "--rules", file]))), wanted);
     let crd = t.write("crd.yaml", t.get("CustomResourceDefinition", "mice.$GROUP"));
     let listed = objects_of(&offline(&["--rules", file, "--crds", crd.to_str().unwrap(), "-o", "json"]));
     assert_eq!(permissions(listed[0]["items"].as_array().unwrap()), wanted);
@@ -265,7 +281,9 @@ fn built_in_plurals_and_scopes_agree_with_the_server() {
 /// Applies what `krule rbac` prints, bindings and all, and returns a token for the engine's account.
 fn install(t: &Test, arguments: &[&str]) -> (Vec<Value>, String) {
     t.apply("{apiVersion: v1, kind: ServiceAccount, metadata: {name: engine}}");
-    let objects = objects_of(&t.krule(&[&["rbac", "--service-account", "$NS/engine"], arguments].concat()));
+    let objects = objects_of(
+        &t.krule(&[&["rbac", "--state=none", "--service-account", "$NS/engine"], arguments].concat()),
+    );
     objects.iter().for_each(|object| _ = t.apply(object));
     t.wait_for_roles();
     (objects, t.token("engine"))

@@ -20,7 +20,8 @@ impl Sandbox {
         process.wait_line("Ctrl-C");
         let greeting = process.stdout();
         let exports: Vec<_> = greeting.lines().filter(|line| line.starts_with("  export ")).collect();
-        Self { exports: exports.join("\n"), process, home }
+        let folder = Path::new(env!("CARGO_BIN_EXE_krule")).parent().unwrap().display();
+        Self { exports: format!("{}\nPATH={folder}:$PATH", exports.join("\n")), process, home }
     }
 
     #[track_caller]
@@ -72,6 +73,14 @@ fn the_things_to_try_work_and_ctrl_c_leaves_nothing() {
     sandbox.shell(&format!("{editor}\n{}", suggested("EDITOR")));
     sandbox.wait_field(PODS, ".spec.template.spec.containers[0].livenessProbe.initialDelaySeconds", "42");
 
+    sandbox.wait_field(PODS, ".status.updatedReplicas", "3");
+    sandbox.wait_field(PODS, ".status.readyReplicas", "3");
+    assert!(
+        sandbox
+            .shell(&(suggested("krule status").replace("status", "status --watch")))
+            .contains("nats: Running")
+    );
+
     let directory = sandbox.directory();
     assert_eq!(processes_in(&directory), 3);
     sandbox.process.interrupt();
@@ -88,6 +97,22 @@ fn it_runs_the_smallest_example() {
     let example = example.to_str().unwrap();
     let sandbox = Sandbox::start(&["--rules", example, "--apply", example]);
     sandbox.wait_field("configmap world-greeting", ".data.text", "Hello, world!");
+}
+
+#[test]
+fn on_its_node_pods_get_ready_jobs_complete_and_claims_bind_but_a_broken_image_never_starts() {
+    let sandbox = Sandbox::start(&[]);
+    let claim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
+        spec: {storageClassName: any, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}";
+    sandbox.shell(&format!(
+        "kubectl create deployment bad --image=web:broken; kubectl create deployment web --image=web --replicas=2
+         kubectl create job task --image=task; printf -- '---\\n%s' '{claim}' | kubectl create -f -"
+    ));
+    sandbox.wait_field("deployment web", ".status.availableReplicas", "2");
+    sandbox.wait_field("job task", ".status.succeeded", "1");
+    sandbox.wait_field("pvc data", ".status.phase", "Bound");
+    sandbox.wait_field("pods -l app=bad", "..waiting.reason", "ImagePullBackOff");
+    sandbox.shell("kubectl delete deployment web --cascade=foreground --timeout=50s");
 }
 
 #[test]

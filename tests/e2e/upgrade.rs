@@ -133,12 +133,8 @@ fn each_child_is_upgraded_with_one_write_and_the_first_release_can_take_it_back(
     t.wait_for("Deployment", "a", |web| web["metadata"]["annotations"]["krule.dev/provenance"].is_string());
     new.settle();
     assert_upgraded(&t, &new, &before);
-    for key in ["format", "shop.yaml"] {
-        assert_eq!(
-            t.wait("ConfigMap", "state")["data"][key].as_str(),
-            Some(saved["data"][key].as_str().unwrap())
-        );
-    }
+    let state = t.wait_match("ConfigMap", "state", "data: {format: '1', shop.yaml: null}");
+    assert!(state["data"].as_object().unwrap().values().any(|text| *text == saved["data"]["shop.yaml"]));
     let upgraded = children(&t);
     new.restart();
     new.settle();

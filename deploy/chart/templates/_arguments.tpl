@@ -1,9 +1,17 @@
+{{/* "true" if the engine runs Rule objects, and otherwise nothing. */}}
+{{- define "krule.ruleObjects" -}}
+{{- if ternary (not .Values.namespaces) .Values.ruleObjects (kindIs "invalid" .Values.ruleObjects) }}true{{ end -}}
+{{- end }}
+
 {{/* The engine's command line, as a YAML list. */}}
 {{- define "krule.arguments" -}}
 {{- $name := include "krule.fullname" . -}}
 {{- $args := list "run" "--rules=/etc/krule/rules" -}}
 {{- range .Values.ruleConfigMaps -}}
   {{- $args = append $args (printf "--rules=/etc/krule/configmaps/%s" .) -}}
+{{- end -}}
+{{- if include "krule.ruleObjects" . -}}
+  {{- $args = append $args "--rule-objects" -}}
 {{- end -}}
 {{- range $rule, $params := .Values.params -}}
   {{- range $param, $value := $params -}}

@@ -3,10 +3,25 @@
 {{- $lease := $name }}
 {{- with .Values.shardSelector }}{{ $lease = printf "%s-%s" $name (sha256sum . | trunc 8) }}{{ end }}
 {{- $verbs := list "create" "get" "patch" }}
+{{- $events := dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "create" "patch") }}
 {{- $engine := list (dict "namespace" .Release.Namespace "rules" (list
   (dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" $verbs "resourceNames" (list $lease))
   (dict "apiGroups" (list "") "resources" (list "configmaps") "verbs" $verbs "resourceNames" (list (printf "%s-state" $name)))
+  $events
 )) }}
+{{- /* A text that the state has no room for gets a ConfigMap of its own, and these rules may be of any size. */}}
+{{- if or (include "krule.ruleObjects" .) .Values.rules .Values.ruleConfigMaps }}
+  {{- $rule := dict "apiGroups" (list "") "resources" (list "configmaps") "verbs" (append $verbs "delete") }}
+  {{- $engine = append $engine (dict "namespace" .Release.Namespace "rules" (list $rule)) }}
+{{- end }}
+{{- if include "krule.ruleObjects" . }}
+  {{- $engine = append $engine (dict "namespace" "default" "rules" (list $events)) }}
+  {{- $engine = append $engine (dict "namespace" "" "rules" (list
+    (dict "apiGroups" (list "apiextensions.k8s.io") "resources" (list "customresourcedefinitions") "verbs" $verbs "resourceNames" (list "rules.krule.dev"))
+    (dict "apiGroups" (list "krule.dev") "resources" (list "rules") "verbs" (list "list" "patch" "watch"))
+    (dict "apiGroups" (list "krule.dev") "resources" (list "rules/status") "verbs" (list "patch"))
+  )) }}
+{{- end }}
 {{- range .Values.rbac.impersonate }}
   {{- $rule := dict "apiGroups" (list "") "resources" (list "serviceaccounts") "resourceNames" (list (base .)) "verbs" (list "impersonate") }}
   {{- $engine = append $engine (dict "namespace" (dir .) "rules" (list $rule)) }}

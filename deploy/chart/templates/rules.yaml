@@ -1,5 +1,5 @@
-{{- if not (or .Values.bundled .Values.rules .Values.ruleConfigMaps) }}
-{{- fail "there is no rule to run: set bundled, rules or ruleConfigMaps" }}
+{{- if not (or .Values.bundled .Values.rules .Values.ruleConfigMaps (include "krule.ruleObjects" .)) }}
+{{- fail "there is no rule to run: set bundled, rules, ruleConfigMaps or ruleObjects" }}
 {{- end }}
 {{- $known := list }}
 {{- range $path, $_ := .Files.Glob "roles/*.yaml" }}

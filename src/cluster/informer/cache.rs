@@ -112,6 +112,7 @@ impl Store for Mutex<Cache> {
                 cache.remove_where(|_, _, _| true);
                 cache.wake_all();
             }
+            Event::StillNotServed => cache.remove_where(|_, _, _| true),
             // Passes fail for as long as the informer does, and each must say so, and then that it is over.
             Event::StateChanged(WatchState::Failed(_), WatchState::Failed(_)) => {}
             Event::StateChanged(WatchState::Failed(_), _) | Event::StateChanged(_, WatchState::Failed(_)) => {
@@ -161,6 +162,13 @@ impl Cache {
 
     fn covers(&self, subscriber: &Subscriber) -> bool {
         self.subscribers.values().any(|known| known.covers(subscriber))
+    }
+
+    /// The versions of a rule share a handler during a roll-out, and may differ in their selectors.
+    fn is_wanted_for(&self, subscriber: &Subscriber, header: &Header) -> bool {
+        self.subscribers
+            .values()
+            .any(|other| other.handler.ptr_eq(&subscriber.handler) && other.wants(header))
     }
 
     fn wants(&self, header: &Header) -> bool {
@@ -296,6 +304,7 @@ impl Cache {
         for subscriber in self.subscribers.values().filter(|_| self.role == Role::Parents) {
             subscriber.tell(|handler| match subscriber.wants(header) {
                 true => handler.wake(&name, priority, revision),
+                false if self.is_wanted_for(subscriber, header) => {}
                 false => handler.lose(&name),
             });
         }

@@ -125,7 +125,7 @@ impl Store for Index {
             Event::StateChanged(_, WatchState::Syncing)
             | Event::StateChanged(WatchState::Failed(_), WatchState::Failed(_)) => {}
             Event::StateChanged(..) => self.invalidate_all(),
-            Event::ListBegan | Event::Listed(..) | Event::ListEnded(_) => {}
+            Event::ListBegan | Event::Listed(..) | Event::ListEnded(_) | Event::StillNotServed => {}
         }
     }
 }

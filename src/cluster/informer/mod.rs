@@ -85,6 +85,24 @@ pub trait EventHandler: Send + Sync {
     fn wake_all(&self);
 }
 
+/// This handler only tells that something has changed.
+#[derive(Default)]
+pub struct Bell(pub tokio::sync::Notify);
+
+impl EventHandler for Bell {
+    fn wake(&self, _: &Name, _: Priority, _: u64) {
+        self.0.notify_one();
+    }
+
+    fn lose(&self, _: &Name) {
+        self.0.notify_one();
+    }
+
+    fn wake_all(&self) {
+        self.0.notify_one();
+    }
+}
+
 /// Where an informer gets its objects. A scope is a namespace, or `""` for the whole cluster.
 pub trait ListWatch: Send + Sync + 'static {
     /// The scopes that together hold all that is wanted.
@@ -130,6 +148,8 @@ pub enum Event<'a> {
     },
     /// The state has changed from the first of these to the second.
     StateChanged(&'a WatchState, &'a WatchState),
+    /// The kind is missing as before. It may have come and gone between two tries, and been written to meanwhile.
+    StillNotServed,
 }
 
 pub trait Store: Send + Sync + 'static {
@@ -212,6 +232,8 @@ impl<S: Store> Shared<S> {
             self.store.handle(Event::StateChanged(&before, &state));
             self.state.send_replace(state);
             self.changes.send_replace(());
+        } else if matches!(&state, WatchState::Failed(error) if error.is_not_served()) {
+            self.store.handle(Event::StillNotServed);
         }
     }
 

@@ -39,11 +39,15 @@ impl SharedCache {
 
     pub fn subscribe(
         self: Arc<Self>,
-        rule: &Rule,
+        rule: Option<&Rule>,
         selector: Selector,
         handler: std::sync::Weak<dyn EventHandler>,
     ) -> Subscription {
-        let subscriber = Subscriber::new(rule.names().map(Into::into).collect(), selector, handler);
+        let subscriber = Subscriber::new(
+            rule.into_iter().flat_map(Rule::names).map(Into::into).collect(),
+            selector,
+            handler,
+        );
         let (id, needs_list) = self.informer.store().lock().subscribe(subscriber);
         if needs_list {
             self.informer.relist();

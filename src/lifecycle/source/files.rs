@@ -39,7 +39,7 @@ struct File {
 
 #[derive(Default)]
 pub struct RuleFiles {
-    paths: Vec<PathBuf>,
+    pub paths: Vec<PathBuf>,
     pub settings: Vec<Setting>,
     files: BTreeMap<PathBuf, File>,
     watcher: Option<RecommendedWatcher>,
@@ -111,6 +111,7 @@ impl RuleFiles {
             loaded: file.loaded.clone(),
             is_unread: file.is_unread(),
             saved_at: file.saved_at,
+            object: None,
         };
         Listing(self.files.iter().map(entry).collect())
     }

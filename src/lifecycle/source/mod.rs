@@ -1,19 +1,29 @@
 //! Where rules come from.
 
+mod both;
 mod files;
-mod saved;
+mod objects;
 mod writers;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+pub use both::Sources;
 pub use files::RuleFiles;
-pub use saved::{Archive, Saved};
+pub use objects::{RuleObjects, load as load_object};
 
-use crate::object::ApiError;
+use crate::object::{ApiError, Object};
 use crate::rule::Rule;
 use crate::rule::files::{Loaded, Problem};
+
+/// The Rule objects are listed as if they were the files of a folder of this name.
+pub const OBJECTS: &str = "rules.krule.dev";
+
+pub fn is_object(origin: impl AsRef<Path>) -> bool {
+    origin.as_ref().starts_with(OBJECTS)
+}
 
 pub trait RuleSource: Send + 'static {
     /// Waits until the source may hold something else.
@@ -26,8 +36,8 @@ pub trait RuleSource: Send + 'static {
 #[derive(Clone, Default)]
 pub struct Listing(pub Vec<Entry>);
 
-/// One file, or whatever else a source keeps rules in.
-#[derive(Clone)]
+/// One file or one Rule object.
+#[derive(Clone, Default)]
 pub struct Entry {
     /// This is what its rules have as the name of their source, or a folder that could not be read.
     pub origin: PathBuf,
@@ -37,18 +47,21 @@ pub struct Entry {
     pub is_unread: bool,
     /// When its author last saved it, with or without a change.
     pub saved_at: Option<SystemTime>,
+    pub object: Option<Arc<Object>>,
 }
 
 impl Listing {
-    /// Lists rules that are kept one by one.
-    pub fn of(rules: impl Iterator<Item = Arc<Rule>>) -> Self {
-        let entry = |rule: Arc<Rule>| Entry {
-            origin: rule.source.name.as_str().into(),
-            loaded: Arc::new(Loaded { rules: vec![rule], ..Loaded::default() }),
-            is_unread: false,
-            saved_at: None,
-        };
-        Self(rules.map(entry).collect())
+    /// Lists every name that it speaks of, former ones and those of broken rules included.
+    pub fn names(&self) -> BTreeSet<String> {
+        let broken = self.0.iter().flat_map(|entry| &entry.loaded.broken).cloned();
+        self.rules().flat_map(|rule| rule.names()).map(Into::into).chain(broken).collect()
+    }
+
+    /// Returns the file that holds a rule of this name, or did until it broke. `origin` is where the rule last came from.
+    pub fn file_of(&self, name: &str, origin: Option<&str>) -> Option<String> {
+        let files = Self(self.0.iter().filter(|entry| !is_object(&entry.origin)).cloned().collect());
+        let listed = files.rules().find(|rule| rule.name == name).map(|rule| rule.source.name.clone());
+        listed.or_else(|| Some(files.fault_of(name, origin)?.first()?.file().into()))
     }
 
     pub fn rules(&self) -> impl Iterator<Item = &Arc<Rule>> {

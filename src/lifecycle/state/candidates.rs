@@ -5,11 +5,12 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
-use super::{Attempt, Case, Command, Edit, RuleState, State};
+use super::{Approval, Attempt, Case, Command, Edit, RuleState, State, Verdict};
 use crate::lifecycle::notice::Notice;
 use crate::lifecycle::refusal::Refusal;
 use crate::lifecycle::rename::predecessor;
 use crate::lifecycle::source::Listing;
+use crate::rollout::Plan;
 use crate::rule::Rule;
 use crate::schema::clashes;
 use crate::yaml::Diagnostic;
@@ -111,6 +112,7 @@ impl State {
         let predecessor = predecessor(&rule, &self.last_good(), &self.listed).cloned();
         let case = Case {
             attempt,
+            plan: self.rules.get(name).and_then(RuleState::plan).cloned(),
             listed: self.listed.clone(),
             clashes: self.clashes(&rule, predecessor.as_deref()),
             is_running: rule.names().any(|name| self.rules.get(name).is_some_and(RuleState::is_running)),
@@ -125,7 +127,7 @@ impl State {
         self.commands.push(Command::Judge(case));
     }
 
-    pub(super) fn take_verdict(&mut self, attempt: Attempt, verdict: Result<(), Refusal>, now: Instant) {
+    pub(super) fn take_verdict(&mut self, attempt: Attempt, verdict: Verdict, now: Instant) {
         let found = self.rules.values_mut().filter_map(RuleState::candidate_mut).find_map(|candidate| {
             Some((candidate.awaited.take_if(|awaited| awaited.attempt == attempt)?, candidate.rule.clone()))
         });
@@ -139,8 +141,8 @@ impl State {
         };
         let refusal = match verdict {
             _ if version(&predecessor) != version(&awaited.predecessor) => return candidate.due = Some(now),
-            Ok(()) if clashes.is_empty() => return self.approve(rule, predecessor),
-            Ok(()) => Arc::new(Refusal::invalid(&rule, clashes)),
+            Ok(approval) if clashes.is_empty() => return self.approve(rule, predecessor, &approval),
+            Ok(_) => Arc::new(Refusal::invalid(&rule, clashes)),
             Err(refusal) => Arc::new(refusal),
         };
         let is_first = candidate.refusals == 0;
@@ -153,11 +155,15 @@ impl State {
         }
     }
 
-    fn approve(&mut self, rule: Arc<Rule>, predecessor: Option<Arc<Rule>>) {
+    fn approve(&mut self, rule: Arc<Rule>, predecessor: Option<Arc<Rule>>, approval: &Approval) {
         if let Some(renamed) = predecessor.filter(|old| old.name != rule.name) {
             self.remove(renamed);
         }
-        self.start(rule.clone());
+        let plan = match self.rules.get(&rule.name).and_then(RuleState::plan) {
+            Some(before) => before.after_edit(rule.clone(), approval.is_noticeable),
+            None => Plan::at_once(rule.clone()),
+        };
+        self.start(Arc::new(plan));
         self.set_edit(&rule.name, Edit::None);
     }
 

@@ -11,7 +11,7 @@ use crate::lifecycle::Rules;
 use crate::lifecycle::notice::Notice;
 use crate::lifecycle::refusal::Refusal;
 use crate::lifecycle::rename::predecessor;
-use crate::lifecycle::source::Listing;
+use crate::lifecycle::source::{Listing, is_object};
 use crate::rule::Rule;
 use crate::rule::files::{Problem, duplicate};
 
@@ -115,9 +115,14 @@ impl State {
     }
 }
 
-/// Of two rules with one name, the one in the file of the last good version wins. The other is a problem.
+/// Of two files with one rule's name, that of the last good version wins, and the other is a problem. Any file wins
+/// over an object.
 fn choose(listing: &Listing, last_good: &Rules) -> (Rules, Vec<Problem>) {
-    let mut rules: Vec<&Arc<Rule>> = listing.rules().collect();
+    let is_shadowed = |rule: &Rule| {
+        let origin = last_good.get(&rule.name).map(|known| known.source.name.as_str());
+        is_object(&rule.source.name) && listing.file_of(&rule.name, origin).is_some()
+    };
+    let mut rules: Vec<&Arc<Rule>> = listing.rules().filter(|rule| !is_shadowed(rule)).collect();
     rules.sort_by_key(|rule| {
         last_good.get(&rule.name).is_none_or(|known| known.source.name != rule.source.name)
     });

@@ -4,13 +4,23 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use crate::controller::Term;
+use crate::controller::{Proposal, Term};
 use crate::lifecycle::Rules;
 use crate::lifecycle::notice::Notice;
 use crate::lifecycle::refusal::Refusal;
-use crate::lifecycle::source::{Archive, Listing};
+use crate::lifecycle::source::Listing;
+use crate::lifecycle::store::Archive;
+use crate::rollout::Plan;
 use crate::rule::Rule;
 use crate::yaml::Diagnostic;
+
+pub type Verdict = Result<Approval, Refusal>;
+
+#[derive(Default)]
+pub struct Approval {
+    /// It changes some parent that the version before can serve meanwhile.
+    pub is_noticeable: bool,
+}
 
 pub enum Event {
     /// The source held this at some time after `began`.
@@ -20,11 +30,19 @@ pub enum Event {
     },
     Judged {
         attempt: Attempt,
-        verdict: Result<(), Refusal>,
+        verdict: Verdict,
+    },
+    Proposed(Proposal),
+    /// The cluster holds this, or never will.
+    Saved(Arc<Archive>),
+    /// `krule resume` has asked to go on past the halt of this number.
+    Resumed {
+        rule: String,
+        halt: u64,
     },
     Elected(Term),
-    /// These are the versions that the leaders before this term have saved.
-    Restored(Term, Listing),
+    /// These are the plans that the leaders before this term have saved.
+    Restored(Term, Vec<Plan>),
     /// The [deadline](super::State::deadline) has come.
     Tick,
 }
@@ -36,15 +54,17 @@ pub enum Command {
     Judge(Case),
     /// End the attempt on this rule's candidate, and drop what was kept of the earlier ones.
     Withdraw(String),
-    /// Run this version, in place of the one of its name if there is one.
-    Start(Arc<Rule>),
+    /// Run this plan, in place of the one of its name if there is one.
+    Start(Arc<Plan>),
+    /// Go on to this plan, whose newest version runs already.
+    Pace(Arc<Plan>),
     Stop(String),
     /// Stop this rule and keep its caches, since another version of it is about to start.
     Suspend(String),
     /// Read the saved versions.
     Restore(Term),
     /// Save this as soon as the process leads, in place of all that is still unsaved.
-    Save(Archive),
+    Save(Arc<Archive>),
     /// Let passes run in this term.
     Lead(Term),
     Report(Notice),
@@ -62,6 +82,8 @@ pub struct Case {
     pub rule: Arc<Rule>,
     /// The last good version that it would replace, which may have another name.
     pub predecessor: Option<Arc<Rule>>,
+    /// This is the present plan of its own name.
+    pub plan: Option<Arc<Plan>>,
     /// The rules that are meant to run beside it.
     pub listed: Arc<Rules>,
     /// What it writes that another rule writes already.

@@ -6,6 +6,7 @@
 mod candidates;
 mod edits;
 mod messages;
+mod rollouts;
 #[cfg(test)]
 mod tests;
 
@@ -15,13 +16,15 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use candidates::Candidate;
-pub use messages::{Attempt, Case, Command, Event};
+pub use messages::{Approval, Attempt, Case, Command, Event, Verdict};
 
 use super::Rules;
 use super::notice::Notice;
 use super::refusal::Refusal;
-use super::source::{Archive, Listing};
+use super::source::Listing;
+use super::store::Archive;
 use crate::controller::Term;
+use crate::rollout::Plan;
 use crate::rule::Rule;
 
 pub struct State {
@@ -45,13 +48,15 @@ pub struct State {
 #[derive(Default)]
 pub struct RuleState {
     last_good: Option<LastGood>,
+    /// This plan follows that one as soon as it has been saved.
+    next: Option<Arc<Plan>>,
     edit: Edit,
 }
 
 enum LastGood {
-    Running(Arc<Rule>),
+    Running(Arc<Plan>),
     /// It comes from `--state`, and runs only once the source has proved to hold nothing better.
-    Saved(Arc<Rule>),
+    Saved(Arc<Plan>),
 }
 
 /// How the source differs from the last good version.
@@ -73,21 +78,22 @@ enum Takeover {
     /// The listing must be later than the saved versions, or it could undo an edit that the last leader applied.
     Listing {
         term: Term,
-        saved: Listing,
+        saved: Vec<Plan>,
         since: Instant,
     },
 }
 
-impl LastGood {
-    fn rule(&self) -> &Arc<Rule> {
-        let (Self::Running(rule) | Self::Saved(rule)) = self;
-        rule
-    }
-}
-
 impl RuleState {
+    pub fn plan(&self) -> Option<&Arc<Plan>> {
+        self.last_good.as_ref().map(|(LastGood::Running(plan) | LastGood::Saved(plan))| plan)
+    }
+
+    pub fn next_plan(&self) -> Option<&Arc<Plan>> {
+        self.next.as_ref()
+    }
+
     fn last_good(&self) -> Option<&Arc<Rule>> {
-        self.last_good.as_ref().map(LastGood::rule)
+        self.plan().map(|plan| &plan.newest)
     }
 
     fn is_running(&self) -> bool {
@@ -108,7 +114,16 @@ impl RuleState {
         }
     }
 
-    fn is_settled(&self) -> bool {
+    /// Returns the version that the source holds, if it loads.
+    pub fn offered(&self) -> Option<&Arc<Rule>> {
+        match &self.edit {
+            Edit::Candidate(candidate) => Some(&candidate.rule),
+            Edit::None => self.last_good(),
+            Edit::Broken(_) | Edit::Renamed(_) | Edit::Gone(_) => None,
+        }
+    }
+
+    pub fn is_settled(&self) -> bool {
         match &self.edit {
             Edit::Candidate(candidate) => candidate.is_judged,
             Edit::Gone(_) => false,
@@ -119,7 +134,7 @@ impl RuleState {
 
 impl State {
     /// The first event must be a listing.
-    pub fn new(saved: &Listing, now: Instant) -> Self {
+    pub fn new(saved: Vec<Plan>, now: Instant) -> Self {
         let (rules, listing, listed, asked_at, takeover, last_attempt, has_run, is_unsaved, commands) =
             Default::default();
         let mut state = Self {
@@ -147,7 +162,7 @@ impl State {
                 if let Some(Takeover::Listing { term: prepared, saved, .. }) =
                     self.takeover.take_if(is_answered)
                 {
-                    self.restore(&saved);
+                    self.restore(saved);
                     (term, self.is_unsaved) = (Some(prepared), true);
                 }
                 self.take_listing(listing, began, now);
@@ -163,6 +178,9 @@ impl State {
                     self.ask_for_listing(now);
                 }
             }
+            Event::Proposed(proposal) => self.take_proposal(proposal),
+            Event::Saved(archive) => self.follow_saved(&archive),
+            Event::Resumed { rule, halt } => self.resume(&rule, halt),
             Event::Tick => {}
         }
         self.compare_with_listing(now);
@@ -172,7 +190,7 @@ impl State {
             self.ask_for_listing(now);
         }
         if std::mem::take(&mut self.is_unsaved) {
-            self.commands.push(Command::Save(self.archive()));
+            self.commands.push(Command::Save(Arc::new(self.archive())));
         }
         self.commands.extend(term.map(Command::Lead));
         if !self.has_run && self.is_settled() && !self.listing.awaits_writer() {
@@ -184,6 +202,10 @@ impl State {
     /// When the next [`Event::Tick`] is due.
     pub fn deadline(&self, now: Instant) -> Option<Instant> {
         self.next_attempt(now).into_iter().chain(self.next_listing()).min()
+    }
+
+    pub fn listing(&self) -> &Listing {
+        &self.listing
     }
 
     pub fn rules(&self) -> &BTreeMap<String, RuleState> {
@@ -211,19 +233,24 @@ impl State {
         self.commands.push(Command::List);
     }
 
-    /// Makes the saved versions the ones that the source is judged against.
-    fn restore(&mut self, saved: &Listing) {
+    /// Makes the saved plans the ones that the source is judged against.
+    fn restore(&mut self, saved: Vec<Plan>) {
         self.removed.clear();
-        for rule in saved.rules() {
-            let state = self.rules.entry(rule.name.clone()).or_default();
-            if state.last_good().is_some_and(|known| known.version == rule.version) {
-                continue;
+        self.abandon_unsaved(&saved);
+        for plan in saved {
+            let name = plan.newest.name.clone();
+            let state = self.rules.entry(name.clone()).or_default();
+            match state.last_good().filter(|known| known.version == plan.newest.version).cloned() {
+                Some(newest) if state.is_running() => self.pace(Arc::new(Plan { newest, ..plan })),
+                Some(_) => state.last_good = Some(LastGood::Saved(Arc::new(plan))),
+                None => {
+                    if state.is_running() {
+                        self.commands.push(Command::Suspend(name.clone()));
+                    }
+                    state.last_good = Some(LastGood::Saved(Arc::new(plan)));
+                    self.set_edit(&name, Edit::None);
+                }
             }
-            if state.is_running() {
-                self.commands.push(Command::Suspend(rule.name.clone()));
-            }
-            state.last_good = Some(LastGood::Saved(rule.clone()));
-            self.set_edit(&rule.name, Edit::None);
         }
     }
 
@@ -233,19 +260,20 @@ impl State {
             _ => state.is_settled(),
         };
         let due = self.rules.values().filter(|state| !state.is_running() && is_due(state));
-        for rule in due.filter_map(RuleState::last_good).cloned().collect::<Vec<_>>() {
-            self.report(Notice::FellBack(rule.clone()));
-            self.start(rule);
+        for plan in due.filter_map(RuleState::plan).cloned().collect::<Vec<_>>() {
+            self.report(Notice::FellBack(plan.newest.clone()));
+            self.start(plan);
         }
     }
 
-    fn start(&mut self, rule: Arc<Rule>) {
+    fn start(&mut self, plan: Arc<Plan>) {
+        let rule = plan.newest.clone();
         let state = self.rules.entry(rule.name.clone()).or_default();
         let is_reload =
             state.is_running() || state.last_good().is_some_and(|saved| saved.version != rule.version);
-        state.last_good = Some(LastGood::Running(rule.clone()));
+        (state.last_good, state.next) = (Some(LastGood::Running(plan.clone())), None);
         (self.has_run, self.is_unsaved) = (true, true);
-        self.commands.push(Command::Start(rule.clone()));
+        self.commands.push(Command::Start(plan));
         self.report(Notice::Started { rule, is_reload });
     }
 
@@ -262,7 +290,12 @@ impl State {
         // A saved version that this process cannot use may be of use to the next. That of a removed rule must go,
         // even if a faulty file has its name again, or the next process would bring it back.
         Archive {
-            rules: self.last_good().into_values().collect(),
+            plans: self
+                .rules
+                .values()
+                .filter_map(|state| state.next_plan().or(state.plan()))
+                .cloned()
+                .collect(),
             spared: self.rules.keys().filter(|name| !self.removed.contains(*name)).cloned().collect(),
         }
     }

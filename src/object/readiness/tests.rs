@@ -33,6 +33,7 @@ fn a_deployment_needs_its_counts_and_its_conditions() {
         ("status: {observedGeneration: 3}", "behind"),
         ("status: {observedGeneration: 2, replicas: 1, updatedReplicas: 1}", "availableReplicas is 0, not 1"),
         ("status: {observedGeneration: 2, replicas: 2, updatedReplicas: 2, availableReplicas: 2}", "old replicas"),
+        ("status: {observedGeneration: 2, replicas: 2, updatedReplicas: 1, unavailableReplicas: 1}", "new pods"),
         ("status: {observedGeneration: 2, replicas: 1, updatedReplicas: 1, availableReplicas: 1}", "READY"),
         ("spec: {replicas: 0}, status: {observedGeneration: 2}", "READY"),
         (&counted(""), "roll-out"),

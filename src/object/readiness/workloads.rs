@@ -57,6 +57,9 @@ pub(super) fn deployment(status: &Status) -> Test {
     status.fail_on(progress.filter(|found| found.reason() == "ProgressDeadlineExceeded"), "is False")?;
     status.forbid("ReplicaFailure")?;
     status.at_least("updatedReplicas", status.replicas())?;
+    // Old pods stay for as long as new ones are not available, so those are the cause to name.
+    let is_surging = status.count("replicas") > status.replicas();
+    ensure(!is_surging || status.count("unavailableReplicas") == 0, "its new pods are not available")?;
     status.require_no_extra_pods()?;
     status.at_least("availableReplicas", status.replicas())?;
     status.at_least_if_stated(&["replicas", "readyReplicas"], status.replicas())?;

@@ -51,6 +51,7 @@ fn the_chart_grants_what_krule_rbac_derives_for_its_arguments() {
         let moved: Value = moved.map(|param| (param.clone(), json!("moved"))).collect();
         for mut values in [
             json!({}),
+            json!({"ruleObjects": false}),
             json!({"params": {&name: moved}, "shardSelector": "example.com/shard in (a, b)"}),
             json!({"params": {&name: moved}, "namespaces": ["a", "moved"]}),
             json!({"namespaces": ["a", "b"]}),
@@ -67,8 +68,16 @@ fn the_chart_grants_what_krule_rbac_derives_for_its_arguments() {
             let arguments = of_kind("Deployment")["spec"]["template"]["spec"]["containers"][0]["args"]
                 .as_array()
                 .unwrap();
-            let shared =
-                ["--set", "--namespace", "--leader", "--lease-name", "--state", "--system", "--shard"];
+            let shared = [
+                "--set",
+                "--namespace",
+                "--leader",
+                "--lease-name",
+                "--state",
+                "--system",
+                "--shard",
+                "--rule-objects",
+            ];
             let arguments = arguments.iter().filter_map(Value::as_str);
             let arguments = arguments.filter(|argument| shared.iter().any(|flag| argument.starts_with(flag)));
             let derived = objects_of(&offline(&arguments.chain(["--rules", &file]).collect::<Vec<_>>()));
@@ -83,7 +92,7 @@ fn the_chart_grants_what_krule_rbac_derives_for_its_arguments() {
 fn mistakes_in_values_stop_the_install() {
     let t = Test::new();
     for (values, complaint) in [
-        ("{}", "there is no rule to run"),
+        ("ruleObjects: false", "there is no rule to run"),
         ("bundled: [nat]", "no bundled rule is named \"nat\""),
         ("{bundled: [nats], rules: {nats: text}}", "in both bundled and rules"),
         ("{bundled: [nats], replicaCount: 3}", "replicaCount"),
@@ -216,6 +225,11 @@ fn the_installed_chart_runs_reloads_fails_over_and_uninstalls() {
     t.wait_match("ConfigMap", "a-own", "data: {text: 'Hello $$(you), all 2000001'}");
     t.wait_match("ConfigMap", "a-team", "data: {text: Hi nobody 1}");
     t.wait("ConfigMap", "krule-state");
+    t.apply(greeter("object", "Hey"));
+    t.wait_condition("Rule.krule.dev", "object", "{type: Ready, status: 'True'}");
+    t.wait_match("ConfigMap", "a-object", "data: {text: Hey nobody 1}");
+    t.delete("Rule.krule.dev", "object");
+    t.wait_gone("Rule.krule.dev", "object");
     let standby = pod.start(&proxy);
 
     values["rules"]["own"] = greeter("own", "Goodbye").into();

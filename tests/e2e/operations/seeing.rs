@@ -5,7 +5,7 @@ use crate::standins::sink::{Received, Sink};
 
 #[test]
 fn metrics_count_what_happened_and_name_no_parent() {
-    let (t, sink) = (with_widgets(&["fine", "halted", "leaving"]), Sink::start());
+    let (t, sink) = (with_widgets(&["fine", "resting", "leaving"]), Sink::start());
     widget(&t, "wrong", json!({}));
     widget(&t, "slow", json!({"size": 0}));
     let keys = format!(
@@ -16,7 +16,7 @@ fn metrics_count_what_happened_and_name_no_parent() {
         rule_with(&keys).replace("    main:\n", "    main:\n      ready: $.self.data.size != 'is 0'\n");
     let engine = t.engine().rule("widget", rule).args(&["--allow-calls", "127.0.0.1"]).start();
     engine.settle();
-    t.patch("Widget", "halted", "metadata: {annotations: {krule.dev/paused: 'true'}}");
+    t.patch("Widget", "resting", "metadata: {annotations: {krule.dev/paused: 'true'}}");
     t.delete("Widget", "leaving");
     for state in ["ready", "unready", "failed", "deleting", "paused"] {
         engine.wait_metric(&format!(r#"krule_parents{{rule="widget",state="{state}"}}"#), 1.0);
@@ -41,7 +41,7 @@ fn metrics_count_what_happened_and_name_no_parent() {
         assert!(read(name, labels) > Some(0.0), "{name}{labels}");
     }
     let text = engine.get("/metrics").ok().as_str().unwrap().to_owned();
-    assert!(text.ends_with("# EOF\n") && !text.contains("halted") && !text.contains(&t.namespace), "{text}");
+    assert!(text.ends_with("# EOF\n") && !text.contains("resting") && !text.contains(&t.namespace), "{text}");
     assert_eq!(engine.rule("widget")["lastError"]["parent"], t.expand("$NS/wrong"));
 
     eventually("a fight", || {

@@ -2,10 +2,20 @@
 
 use super::*;
 
+/// Returns the entries of the rule that have this ending, whatever their tags.
+fn entries<'a>(state: &'a Value, ending: &str) -> Vec<&'a str> {
+    let all = state["data"].as_object().unwrap().iter();
+    all.filter(|(key, _)| key.starts_with("widget.") && key.ends_with(ending))
+        .map(|(_, text)| text.as_str().unwrap())
+        .collect()
+}
+
 fn saved(t: &Test, text: &str) -> Value {
-    t.wait_for("ConfigMap", "state", |state| {
-        state["data"]["widget.yaml"].as_str().is_some_and(|rule| rule.contains(text))
-    })
+    t.wait_for(
+        "ConfigMap",
+        "state",
+        |state| matches!(entries(state, ".yaml")[..], [only] if only.contains(text)),
+    )
 }
 
 #[test]
@@ -33,7 +43,13 @@ fn the_last_good_version_outlives_a_restart() {
         engine.settle();
         assert_has(&refusal(&engine), &[why]);
         assert_eq!(engine.rule("widget")["version"], version);
-        assert!(engine.proxy.writes().is_empty());
+        assert!(
+            engine
+                .proxy
+                .writes()
+                .iter()
+                .all(|write| write.path.ends_with("/state") || write.path.contains("/events"))
+        );
         t.patch("Widget", "a", json!({"spec": {"size": size + 2}}));
         t.wait_match(
             "ConfigMap",
@@ -48,7 +64,7 @@ fn the_last_good_version_outlives_a_restart() {
     t.wait_match("ConfigMap", "a", "data: {edition: second}");
     saved(&t, "# a comment");
     engine.remove_rule("widget");
-    t.wait_match("ConfigMap", "state", "data: {widget.yaml: null, widget.origin: null}");
+    t.wait_for("ConfigMap", "state", |state| entries(state, "").is_empty());
 }
 
 #[test]
@@ -83,7 +99,9 @@ fn a_new_leader_judges_its_files_against_what_the_last_one_ran() {
     second.settle();
     assert_has(&refusal(&second), &["would delete 3 children"]);
     assert_eq!(second.rule("widget")["version"], version);
-    assert_eq!(work(&second).len(), 0);
+    assert!(
+        work(&second).iter().all(|write| write.path.ends_with("/state") || write.path.contains("/events"))
+    );
 }
 
 #[test]

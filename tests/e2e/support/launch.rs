@@ -58,6 +58,7 @@ pub struct EngineBuilder<'t> {
     token: String,
     kubeconfig: Option<PathBuf>,
     pub(super) is_least_privileged: bool,
+    has_default_state: bool,
 }
 
 impl Test {
@@ -75,6 +76,7 @@ impl Test {
             token: self.cluster.admin.token.clone(),
             kubeconfig: None,
             is_least_privileged: false,
+            has_default_state: false,
         }
     }
 
@@ -86,6 +88,28 @@ impl Test {
     }
 }
 
+impl Test {
+    /// Runs kubectl as the administrator, and returns what it has printed.
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &[&str]) -> String {
+        let mut command = Command::new(self.plane().kubectl().expect("this test needs kubectl"));
+        command.args(arguments.iter().map(|argument| self.expand(argument)));
+        let ended = output(command.env("HOME", self.directory()).env("KUBECONFIG", self.kubeconfig()));
+        assert_eq!(ended.code, Some(0), "kubectl {arguments:?}: {}", ended.stderr);
+        ended.stdout
+    }
+
+    fn as_rule_object(&self, file: &Path) -> String {
+        self.kubectl(&["apply", "--server-side", "-f", "src/lifecycle/objects/definition.yaml"]);
+        self.wait_condition(
+            "CustomResourceDefinition",
+            "rules.krule.dev",
+            "{type: Established, status: 'True'}",
+        );
+        self.kubectl(&["apply", "--dry-run=server", "-o", "yaml", "-f", file.to_str().unwrap()])
+    }
+}
+
 impl<'t> EngineBuilder<'t> {
     /// Adds the rule file `NAME.yaml`.
     pub fn rule(self, name: &str, text: impl Document) -> Self {
@@ -93,17 +117,28 @@ impl<'t> EngineBuilder<'t> {
         self
     }
 
-    /// Adds a copy of a rule file of the project, such as `rules/nats.yaml`.
+    /// Adds a copy of a rule file of the project, such as `rules/nats.yaml`. With `KRULE_AS_OBJECTS`, the copy is what
+    /// the API server makes of that file when kubectl applies it on the client side.
     pub fn rule_file(self, path: impl AsRef<Path>) -> Self {
         let path = project_path(path);
-        let copied = std::fs::copy(&path, self.rules.join(path.file_name().unwrap()));
-        copied.unwrap_or_else(|error| panic!("{path:?}: {error}"));
+        let text = match std::env::var_os("KRULE_AS_OBJECTS") {
+            Some(_) => self.test.as_rule_object(&path),
+            None => std::fs::read_to_string(&path).unwrap_or_else(|error| panic!("{path:?}: {error}")),
+        };
+        std::fs::write(self.rules.join(path.file_name().unwrap()), text).unwrap();
         self
     }
 
     /// Runs another build of krule.
     pub fn program(mut self, path: impl Into<PathBuf>) -> Self {
         self.program = path.into();
+        self.with_state()
+    }
+
+    /// Keeps the default state. Other engines have `--state none` unless they name one, so that a test need not tell
+    /// that ConfigMap from its children.
+    pub fn with_state(mut self) -> Self {
+        self.has_default_state = true;
         self
     }
 
@@ -182,6 +217,9 @@ impl<'t> EngineBuilder<'t> {
         command.arg("run").arg("--kubeconfig").arg(kubeconfig).arg("--rules").arg(&self.rules);
         command.args(["--listen", "127.0.0.1:0", "--log-format", "json"]);
         command.args(self.namespaces.iter().flat_map(|namespace| ["-n", namespace]));
+        if !self.has_default_state && !self.arguments.iter().any(|argument| argument == "--state") {
+            command.args(["--state", "none"]);
+        }
         command.args(&self.arguments).envs(self.variables.iter().cloned());
         command
     }

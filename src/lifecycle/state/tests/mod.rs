@@ -1,3 +1,4 @@
+mod rollouts;
 mod simulation;
 
 use std::time::{Duration, SystemTime};
@@ -18,7 +19,7 @@ fn file(name: &str, field: &str, text: &str, more: &str) -> Entry {
     );
     let origin = format!("{name}.yaml");
     let loaded = Arc::new(files::load_bytes(&origin, text.as_bytes(), &[]));
-    Entry { origin: origin.into(), loaded, is_unread: false, saved_at: None }
+    Entry { origin: origin.into(), loaded, ..Entry::default() }
 }
 
 fn version(name: &str, text: &str) -> Entry {
@@ -35,7 +36,15 @@ fn text(rule: &Rule) -> String {
     fields.as_object().unwrap().values().next().unwrap().as_str().unwrap().into()
 }
 
-fn refused() -> Result<(), Refusal> {
+fn approved() -> Verdict {
+    Ok(Approval::default())
+}
+
+fn plans(files: &[Entry]) -> Vec<Plan> {
+    Listing(files.into()).rules().cloned().map(Plan::at_once).collect()
+}
+
+fn refused() -> Verdict {
     Err(ApiError::unavailable("no").into())
 }
 
@@ -48,7 +57,7 @@ struct Script {
 impl Script {
     fn new(saved: &[Entry]) -> Self {
         let now = Instant::now();
-        Self { state: State::new(&Listing(saved.into()), now), now, attempts: BTreeMap::new() }
+        Self { state: State::new(plans(saved), now), now, attempts: BTreeMap::new() }
     }
 
     /// Gives a script in which these run.
@@ -56,7 +65,7 @@ impl Script {
         let mut script = Self::new(&[]);
         script.list(files);
         for rule in Listing(files.into()).rules() {
-            assert!(script.judge(&rule.name, Ok(())).starts_with("start"));
+            assert!(script.judge(&rule.name, approved()).starts_with("start"));
         }
         script
     }
@@ -74,7 +83,11 @@ impl Script {
                     if case.is_fresh { "" } else { " again" }
                 ))
             }
-            Command::Start(rule) => Some(format!("start {}", text(&rule))),
+            Command::Start(plan) => Some(format!("start {}", text(&plan.newest))),
+            Command::Pace(plan) => Some(format!(
+                "pace {}",
+                plan.versions().map(|rule| text(rule)).collect::<Vec<_>>().join(" to ")
+            )),
             Command::Stop(name) => Some(format!("stop {name}")),
             Command::Suspend(name) => Some(format!("suspend {name}")),
             Command::List => Some("list".into()),
@@ -90,7 +103,7 @@ impl Script {
         self.step(Event::Listed { listing: Listing(files.into()), began: self.now })
     }
 
-    fn judge(&mut self, name: &str, verdict: Result<(), Refusal>) -> String {
+    fn judge(&mut self, name: &str, verdict: Verdict) -> String {
         self.step(Event::Judged { attempt: self.attempts[name], verdict })
     }
 
@@ -113,8 +126,8 @@ fn an_edit_starts_once_it_is_approved_and_a_verdict_on_an_earlier_one_is_dropped
     assert_eq!(script.list(&[version("a", "two")]), "judge two against one");
     let attempt = script.attempts["a"];
     assert_eq!(script.list(&[version("a", "three")]), "judge three against one");
-    assert_eq!(script.step(Event::Judged { attempt, verdict: Ok(()) }), "");
-    assert_eq!(script.judge("a", Ok(())), "start three");
+    assert_eq!(script.step(Event::Judged { attempt, verdict: approved() }), "");
+    assert_eq!(script.judge("a", approved()), "start three");
     assert_eq!(script.state.deadline(script.now), None);
 }
 
@@ -148,7 +161,7 @@ fn a_rule_stops_only_if_a_later_listing_lacks_it_too() {
 fn a_rule_whose_file_is_broken_runs_on_and_keeps_what_it_writes() {
     let mut script = Script::running(&[version("a", "one")]);
     assert_eq!(script.list(&[broken("a"), file("b", "a", "rival", "")]), "judge rival");
-    assert_eq!(script.judge("b", Ok(())), "");
+    assert_eq!(script.judge("b", approved()), "");
     assert_eq!([script.reason("a"), script.reason("b")], [Some("Broken"), Some("Invalid")]);
 }
 
@@ -158,14 +171,14 @@ fn a_renamed_rule_runs_until_its_successor_does() {
     assert_eq!(script.list(&[file("b", "a", "two", "formerNames: [a]")]), "judge two against one");
     assert_eq!(script.judge("b", refused()), "");
     script.wait();
-    assert_eq!(script.judge("b", Ok(())), "stop a, start two");
+    assert_eq!(script.judge("b", approved()), "stop a, start two");
 }
 
 #[test]
 fn the_saved_version_of_a_renamed_rule_goes_even_if_a_broken_file_has_its_name() {
     let mut script = Script::running(&[version("a", "one")]);
     script.list(&[broken("a"), broken("c"), file("b", "a", "two", "formerNames: [a]")]);
-    assert_eq!(script.judge("b", Ok(())), "stop a, start two");
+    assert_eq!(script.judge("b", approved()), "stop a, start two");
     assert_eq!(Vec::from_iter(script.state.archive().spared), ["b", "c"]);
 }
 
@@ -177,17 +190,17 @@ fn new_rules_take_turns_and_of_two_that_clash_the_first_by_name_wins() {
         "judge slow"
     );
     assert_eq!(script.wait(), (SECOND * 2, "judge other".into()));
-    assert_eq!(script.judge("b", Ok(())), "start other");
+    assert_eq!(script.judge("b", approved()), "start other");
     assert_eq!(script.state.deadline(script.now), None);
-    assert_eq!(script.judge("a", Ok(())), "start slow, judge rival");
-    assert_eq!(script.judge("c", Ok(())), "");
+    assert_eq!(script.judge("a", approved()), "start slow, judge rival");
+    assert_eq!(script.judge("c", approved()), "");
 }
 
 #[test]
 fn a_saved_version_runs_only_once_its_file_has_proved_broken_or_been_refused() {
     let saved = [version("a", "saved")];
     assert_eq!(Script::new(&saved).list(&[broken("a")]), "start saved");
-    for (verdict, expected) in [(Ok(()), "start edited"), (refused(), "start saved")] {
+    for (verdict, expected) in [(approved(), "start edited"), (refused(), "start saved")] {
         let mut script = Script::new(&saved);
         assert_eq!(script.list(&[version("a", "edited")]), "judge edited against saved");
         assert_eq!(script.judge("a", verdict), expected);
@@ -209,8 +222,34 @@ fn a_new_leader_reads_the_saved_versions_and_then_its_files_before_it_leads() {
     assert_eq!(script.step(Event::Elected(term)), "restore");
     let began = script.now;
     script.now += SECOND;
-    assert_eq!(script.step(Event::Restored(term, Listing(vec![version("a", "theirs")]))), "list");
+    assert_eq!(script.step(Event::Restored(term, plans(&[version("a", "theirs")]))), "list");
     assert_eq!(script.step(Event::Listed { listing: Listing(files.to_vec()), began }), "");
     assert_eq!(script.list(&files), "suspend a, judge mine against theirs, lead");
     assert_eq!(script.judge("a", refused()), "start theirs");
+}
+
+#[test]
+fn with_nothing_saved_a_new_leader_does_not_take_parents_back_to_begin_a_roll_out() {
+    let (mut script, files, term) =
+        (Script::running(&[version("a", "one")]), [version("a", "two")], Term::default().next());
+    script.list(&files);
+    script.judge("a", Ok(Approval { is_noticeable: true }));
+    assert!(script.state.rules["a"].plan().unwrap().is_staged());
+    script.step(Event::Elected(term));
+    script.step(Event::Restored(term, Vec::new()));
+    assert_eq!(script.list(&files), "pace two, lead");
+}
+
+#[test]
+fn a_file_wins_over_an_object_even_while_it_is_broken() {
+    let origin = "rules.krule.dev/a";
+    let loaded =
+        files::load_bytes(origin, version("a", "object").loaded.rules[0].source.text.as_bytes(), &[]);
+    let object = Entry { origin: origin.into(), loaded: Arc::new(loaded), ..Entry::default() };
+    let garbled = Entry { loaded: Arc::new(files::load_bytes("a.yaml", b"spec: [", &[])), ..broken("a") };
+    let mut script = Script::running(std::slice::from_ref(&object));
+    assert_eq!(script.list(&[object.clone(), version("a", "file")]), "judge file against object");
+    assert_eq!(script.judge("a", approved()), "start file");
+    assert_eq!(script.list(&[object.clone(), garbled]), "");
+    assert_eq!(script.list(&[object]), "judge object against file");
 }

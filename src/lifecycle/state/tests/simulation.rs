@@ -12,10 +12,14 @@ const STEPS: usize = 120;
 const NAMES: [&str; 3] = ["a", "b", "heir"];
 
 /// The cluster's opinion. A harmful version passes as a new rule, as it does when nothing is there to compare.
-fn verdict(case: &Case) -> Result<(), Refusal> {
+fn verdict(case: &Case) -> Verdict {
     let is_harmless =
         text(&case.rule) != "harmful" || case.predecessor.as_ref().is_none_or(|old| text(old) == "harmful");
-    if is_harmless && text(&case.rule) != "invalid" && case.clashes.is_empty() { Ok(()) } else { refused() }
+    if is_harmless && text(&case.rule) != "invalid" && case.clashes.is_empty() {
+        approved()
+    } else {
+        refused()
+    }
 }
 
 /// All that each file may come to hold.
@@ -41,8 +45,8 @@ struct Replica {
     is_listing_due: bool,
     last_listed: Listing,
     restoring: Option<Term>,
-    restored: Listing,
-    unsaved: Option<Archive>,
+    restored: Rules,
+    unsaved: Option<Arc<Archive>>,
     term: Term,
     prepared: Term,
 }
@@ -75,7 +79,7 @@ impl Replica {
         };
         let commands = self.state.step(event, now);
         if commands.iter().any(|command| matches!(command, Command::Lead(_))) {
-            self.trusted.extend(self.restored.rules().map(|rule| (rule.name.clone(), rule.clone())));
+            self.trusted.extend(self.restored.clone());
         }
         let before = self.trusted.clone();
         for command in commands {
@@ -83,7 +87,8 @@ impl Replica {
                 Command::List => self.is_listing_due = true,
                 Command::Judge(case) => assert!(self.cases.insert(case.rule.name.clone(), case).is_none()),
                 Command::Withdraw(name) => _ = self.cases.remove(&name),
-                Command::Start(rule) => {
+                Command::Start(plan) | Command::Pace(plan) => {
+                    let rule = plan.newest.clone();
                     check_start(&rule, approved.as_ref(), &before);
                     self.trusted.insert(rule.name.clone(), rule.clone());
                     self.running.insert(rule.name.clone(), rule);
@@ -138,8 +143,8 @@ impl World {
         Event::Listed { listing: Listing(self.files.values().cloned().collect()), began: self.now }
     }
 
-    fn saved(&self) -> Listing {
-        Listing::of(self.config_map.values().cloned())
+    fn saved(&self) -> Vec<Plan> {
+        self.config_map.values().cloned().map(Plan::at_once).collect()
     }
 
     fn send(&mut self, at: usize, event: Event) {
@@ -156,7 +161,7 @@ impl World {
     fn boot(&mut self, at: usize) {
         self.crash(at);
         self.replicas[at] = Some(Replica {
-            state: State::new(&self.saved(), self.now),
+            state: State::new(self.saved(), self.now),
             running: Rules::new(),
             trusted: self.config_map.clone(),
             cases: BTreeMap::new(),
@@ -164,7 +169,7 @@ impl World {
             is_listing_due: false,
             last_listed: Listing::default(),
             restoring: None,
-            restored: Listing::default(),
+            restored: Rules::new(),
             unsaved: None,
             term: Term::default(),
             prepared: Term::default(),
@@ -216,13 +221,14 @@ impl World {
                 }
             }),
             3 => replica.restoring.take().map(|term| {
-                replica.restored = saved.clone();
+                replica.restored = self.config_map.clone();
                 Event::Restored(term, saved)
             }),
             4 if is_leading => {
-                let Some(Archive { rules, spared }) = replica.unsaved.take() else { return false };
-                self.config_map.retain(|name, _| spared.contains(name));
-                self.config_map.extend(rules.into_iter().map(|rule| (rule.name.clone(), rule)));
+                let Some(archive) = replica.unsaved.take() else { return false };
+                self.config_map.retain(|name, _| archive.spared.contains(name));
+                self.config_map
+                    .extend(archive.plans.iter().map(|plan| (plan.newest.name.clone(), plan.newest.clone())));
                 return true;
             }
             5 => replica.state.deadline(now).filter(|deadline| *deadline <= now).map(|_| Event::Tick),

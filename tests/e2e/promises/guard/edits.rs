@@ -60,7 +60,11 @@ fn a_rename_behind_a_new_job_is_held_when_the_job_ends() {
           spec: {template: {spec: {restartPolicy: Never, containers: [{name: c, image: c}]}}}
 "#;
     reload(&engine, &(renamed(&with_key(CLAIM, "after: [children.job]")) + job));
-    for name in ["w0", "w1"] {
+    let mut waiting = vec!["w0", "w1"];
+    while !waiting.is_empty() {
+        // The edit reaches one parent at a time.
+        let next = wait_some("the next Job", || waiting.iter().position(|name| t.exists("Job", name)));
+        let name = waiting.remove(next);
         let conditions =
             ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"}));
         let time = "2030-01-01T00:00:00Z";

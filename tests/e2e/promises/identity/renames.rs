@@ -15,12 +15,16 @@ const SPEC: &str = r#"
         template: {apiVersion: v1, kind: ConfigMap, metadata: {name: "{{parent.metadata.name}}"}, data: {a: b, c: d}}
 "#;
 
+fn is_saved(state: &Value, prefix: &str) -> bool {
+    state["data"].as_object().unwrap().keys().any(|key| key.starts_with(prefix) && key.ends_with(".yaml"))
+}
+
 fn started(t: &Test) -> Engine<'_> {
     let engine = t.engine().rule("demo", rule("old", SPEC)).namespace(&t.make_namespace("$NS-far"));
     let engine = engine.args(&["--state", "$NS/state"]).start();
     widget(t, "a", "{}");
     wait_done(t, "a");
-    t.wait_for("ConfigMap", "state", |state| state["data"]["old.yaml"].is_string());
+    t.wait_for("ConfigMap", "state", |state| is_saved(state, "old."));
     engine.settle();
     engine
 }
@@ -58,9 +62,7 @@ fn a_rename_is_refused_until_former_names_takes_everything_over() {
             "widgets.$GROUP",
             "metadata: {labels: {krule.dev/defined-by: new}}",
         );
-        t.wait_for("ConfigMap", "state", |state| {
-            state["data"]["new.yaml"].is_string() && state["data"]["old.yaml"].is_null()
-        });
+        t.wait_for("ConfigMap", "state", |state| is_saved(state, "new.") && !is_saved(state, "old."));
         assert_quiet_restart(&mut engine);
 
         t.delete("Widget", "a");

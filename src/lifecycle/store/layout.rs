@@ -1,0 +1,159 @@
+//! The keys of the state ConfigMap. It outlives releases, so a key keeps its meaning for as long as `format` stays.
+//!
+//! Each key is a *stem*, which is a rule's name and the tag of a [`Scope`], and then an ending.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::cluster::lease_name;
+use crate::lifecycle::Summary;
+use crate::object::{ApiError, ErrorClass};
+use crate::rollout::Progress;
+use crate::rule::Rule;
+use crate::yaml::{Data, Node};
+
+/// Every ConfigMap of the state has this label, whose value is `state` or `text`.
+pub const LABEL: &str = "krule.dev/stored";
+pub const FORMAT_KEY: &str = "format";
+pub const FORMAT: &str = "1";
+
+pub const ORIGIN: &str = "origin";
+pub const ROLLOUT: &str = "rollout";
+pub const STATUS: &str = "status";
+/// `krule resume` writes the number of a halt under this ending.
+pub const RESUME: &str = "resume";
+
+pub type Entries = BTreeMap<String, String>;
+
+/// The parents that a process sees. Processes of different scopes share no record.
+#[derive(Clone)]
+pub struct Scope {
+    pub shard: Option<String>,
+    pub namespaces: Vec<String>,
+}
+
+/// Where the text of one version came from, and where it is kept.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Origin {
+    pub file: String,
+    /// These are the params that `--set` gave. Their values may be secret, and so are not stored, even as a hash.
+    pub set: BTreeSet<String>,
+    /// The first release wrote none, and left the namespaces out of its tags.
+    pub scope: Option<String>,
+    /// The text is in this ConfigMap, since the state's own had no room for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stored_in: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedRollout {
+    /// This hash of the stable text shows whether a release that knows no roll-outs has replaced that since.
+    pub stable: String,
+    /// There is one for each version after the stable one.
+    pub later: Vec<Origin>,
+    pub progress: Progress,
+}
+
+/// What `krule status` finds of one rule in one scope.
+pub struct Reported {
+    pub rule: String,
+    pub scope: String,
+    pub summary: Summary,
+    pub resume_key: String,
+}
+
+impl Scope {
+    fn namespaces(&self) -> Option<String> {
+        let sorted: BTreeSet<&str> = self.namespaces.iter().map(String::as_str).collect();
+        (!sorted.is_empty()).then(|| Vec::from_iter(sorted).join(","))
+    }
+
+    pub fn shard_tag(&self) -> String {
+        tag(".shard", self.shard.as_deref())
+    }
+
+    /// It is empty for a process that sees everything.
+    pub fn tag(&self) -> String {
+        self.shard_tag() + &tag(".in", self.namespaces().as_deref())
+    }
+
+    pub fn describe(&self) -> String {
+        let parts = [
+            self.shard.as_ref().map(|shard| format!("shard {shard}")),
+            self.namespaces().map(|all| format!("in {all}")),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+}
+
+fn tag(word: &str, text: Option<&str>) -> String {
+    text.map(|_| lease_name(word, text)).unwrap_or_default()
+}
+
+/// The stable version is number 0.
+pub fn text_key(stem: &str, number: usize) -> String {
+    if number == 0 { format!("{stem}.yaml") } else { format!("{stem}.{number}.yaml") }
+}
+
+/// Returns the rule that a key belongs to, if it has this tag.
+pub fn rule_of<'a>(key: &'a str, tag: &str) -> Option<&'a str> {
+    let (rule, _) = key.split_once('.')?;
+    let ending = key.strip_prefix(rule)?.strip_prefix(tag)?.strip_prefix('.')?;
+    let is_later_text = ending.strip_suffix(".yaml").is_some_and(|number| number.parse::<usize>().is_ok());
+    (is_later_text || ["yaml", ORIGIN, ROLLOUT, STATUS, RESUME].contains(&ending)).then_some(rule)
+}
+
+pub fn read<T: for<'a> Deserialize<'a>>(entries: &Entries, stem: &str, ending: &str) -> Option<T> {
+    serde_json::from_str(entries.get(&format!("{stem}.{ending}"))?).ok()
+}
+
+/// Lists the origins of all versions under a stem.
+pub fn origins(entries: &Entries, stem: &str) -> impl Iterator<Item = Origin> + use<> {
+    let later = read::<SavedRollout>(entries, stem, ROLLOUT).into_iter().flat_map(|rollout| rollout.later);
+    read(entries, stem, ORIGIN).into_iter().chain(later)
+}
+
+pub fn reported(entries: &Entries) -> impl Iterator<Item = Reported> {
+    entries.keys().filter_map(|key| {
+        let stem = key.strip_suffix(STATUS)?.strip_suffix('.')?;
+        Some(Reported {
+            rule: stem.split('.').next()?.into(),
+            scope: read::<Origin>(entries, stem, ORIGIN).and_then(|origin| origin.scope).unwrap_or_default(),
+            summary: read(entries, stem, STATUS)?,
+            resume_key: format!("{stem}.{RESUME}"),
+        })
+    })
+}
+
+pub fn check_format(entries: &Entries) -> Result<(), ApiError> {
+    let Some(format) = entries.get(FORMAT_KEY).filter(|format| *format != FORMAT) else { return Ok(()) };
+    let message =
+        format!("its format is {format}, and this krule knows only {FORMAT}: upgrade krule, or delete it");
+    Err(ApiError::new(ErrorClass::Invalid, message))
+}
+
+/// Gives the file as it was written, unless that holds more than the rule, which might be a Secret.
+pub fn text_of(rule: &Rule) -> String {
+    if rule.is_alone {
+        rule.source.text.clone()
+    } else {
+        serde_json::to_string(&InOrder(&rule.document)).unwrap_or_default()
+    }
+}
+
+/// Keeps the order of keys, which decides the failure that a status reports.
+struct InOrder<'a>(&'a Node);
+
+impl Serialize for InOrder<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.0.data {
+            Data::List(items) => serializer.collect_seq(items.iter().map(InOrder)),
+            Data::Map(entries) => {
+                serializer.collect_map(entries.iter().map(|entry| (&entry.key, InOrder(&entry.value))))
+            }
+            _ => self.0.to_value().serialize(serializer),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Reads the saved plans.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+use tracing::warn;
+
+use super::Store;
+use super::layout::{self, Entries, ORIGIN, Origin, ROLLOUT, STATUS, SavedRollout};
+use crate::cluster::back_off;
+use crate::lifecycle::Summary;
+use crate::object::{ApiError, tracking};
+use crate::rollout::Plan;
+use crate::rule::{Rule, Setting, files};
+
+impl Store {
+    /// `names` are those that the sources hold. This waits out a fault that may pass, since running them unjudged
+    /// could do harm.
+    pub async fn load(&self, names: &BTreeSet<String>) -> Result<Vec<Plan>, ApiError> {
+        let mut failures = 0;
+        loop {
+            match self.try_to_load(names).await {
+                Err(error) if error.is_inconclusive() => {
+                    failures += 1;
+                    if failures == 1 {
+                        warn!(state = %self.name, %error, "waiting for the saved rules");
+                    }
+                    sleep(back_off(failures, Duration::from_millis(100), Duration::from_secs(4))).await;
+                }
+                plans => return plans,
+            }
+        }
+    }
+
+    async fn try_to_load(&self, names: &BTreeSet<String>) -> Result<Vec<Plan>, ApiError> {
+        let entries = self.read(self.name.name()).await?.unwrap_or_default();
+        if let Err(error) = layout::check_format(&entries) {
+            warn!(state = %self.name, %error, "saved rules ignored");
+            return Ok(Vec::new());
+        }
+        let rules: BTreeSet<&str> = entries.keys().filter_map(|key| Some(key.split_once('.')?.0)).collect();
+        let mut plans = Vec::new();
+        for rule in rules {
+            let stem = self.first_release_stem(rule, &entries).unwrap_or_else(|| self.stem(rule));
+            let origin = layout::read::<Origin>(&entries, &stem, ORIGIN);
+            let place = origin.as_ref().map(|origin| origin.file.clone());
+            let Some(place) =
+                place.or_else(|| Some(layout::read::<Summary>(&entries, &stem, STATUS)?.source))
+            else {
+                continue;
+            };
+            let is_near = |places: &Vec<_>| places.iter().any(|own| Path::new(&place).starts_with(own));
+            if !names.contains(rule) && !self.places.as_ref().is_none_or(is_near) {
+                continue;
+            }
+            self.owned.lock().insert(rule.into());
+            if let Some(origin) = origin {
+                plans.extend(self.plan(rule, &stem, origin, &entries).await?);
+            }
+        }
+        Ok(plans)
+    }
+
+    async fn plan(
+        &self,
+        rule: &str,
+        stem: &str,
+        origin: Origin,
+        entries: &Entries,
+    ) -> Result<Option<Plan>, ApiError> {
+        let version = async |number: usize, origin: &Origin| {
+            let text = match &origin.stored_in {
+                Some(name) => self.read(name).await?.and_then(|entries| entries.into_values().next()),
+                None => entries.get(&layout::text_key(stem, number)).cloned(),
+            };
+            let text = text.unwrap_or_default();
+            let revived = self
+                .revive(rule, origin, &text)
+                .inspect_err(|error| warn!(rule, error, "saved version ignored"));
+            Ok::<_, ApiError>(revived.ok().map(|revived| (revived, tracking::hash(&text))))
+        };
+        let Some((stable, hash)) = version(0, &origin).await? else { return Ok(None) };
+        let rollout =
+            layout::read::<SavedRollout>(entries, stem, ROLLOUT).filter(|rollout| rollout.stable == hash);
+        let Some(SavedRollout { later, progress, .. }) = rollout else {
+            return Ok(Some(Plan::at_once(stable)));
+        };
+        let mut versions = vec![stable.clone()];
+        for (number, origin) in (1..).zip(&later) {
+            versions.extend(version(number, origin).await?.map(|(revived, _)| revived));
+        }
+        let plan = versions.pop().and_then(|newest| Plan::resumed_from(versions, newest, progress));
+        Ok(plan.or_else(|| Some(Plan::at_once(stable))))
+    }
+
+    fn revive(&self, name: &str, origin: &Origin, text: &str) -> Result<Arc<Rule>, String> {
+        let given = |param: &&String| self.settings_of(name).any(|setting| setting.param == **param);
+        if let Some(param) = origin.set.iter().find(|param| !given(param)) {
+            return Err(format!("it ran with `--set {name}.{param}`, which is no longer given"));
+        }
+        let load = |settings: &[Setting]| {
+            let loaded = files::load_bytes(&origin.file, text.as_bytes(), settings);
+            let problem =
+                || loaded.problems.first().map_or("it is not a rule".into(), |problem| problem.render(false));
+            loaded.rules.iter().find(|rule| rule.name == name).cloned().ok_or_else(problem)
+        };
+        // A `--set` that has been added since may name a param that only the new version has.
+        let earlier = self.settings.iter().filter(|setting| origin.set.contains(&setting.param));
+        load(&self.settings).or_else(|_| load(&earlier.cloned().collect::<Vec<_>>()))
+    }
+}

@@ -1,0 +1,79 @@
+//! Keeps a rule's meaning on its way through kubectl and the API server.
+
+use super::Rule;
+use crate::yaml::{self, Data, Diagnostic, Node};
+
+/// Client-side `kubectl apply` drops each key whose value is null, so this text says the same.
+const NULL: &str = "{{null}}";
+
+/// Returns the document as its author meant it, whether it comes from a file or from `kubectl get`.
+pub(super) fn normalise(document: &Node) -> Node {
+    let mut document = document.clone();
+    let is_stored = document.get("metadata").is_some_and(|metadata| metadata.get("uid").is_some());
+    if let (true, Data::Map(entries)) = (is_stored, &mut document.data) {
+        entries.retain(|entry| entry.key != "status");
+        for metadata in entries.iter_mut().filter(|entry| entry.key == "metadata") {
+            if let Data::Map(fields) = &mut metadata.value.data {
+                fields.retain(|field| field.key == "name");
+            }
+        }
+    }
+    read_nulls(&mut document);
+    document
+}
+
+fn read_nulls(node: &mut Node) {
+    match &mut node.data {
+        Data::Text(text) if text == NULL => node.data = Data::Null,
+        Data::List(items) => items.iter_mut().for_each(read_nulls),
+        Data::Map(entries) => {
+            entries
+                .iter_mut()
+                .filter(|entry| entry.key != "$raw")
+                .for_each(|entry| read_nulls(&mut entry.value));
+        }
+        _ => {}
+    }
+}
+
+/// Finds what `kubectl apply` would change in a rule. None of it is a mistake in a file.
+pub fn changed_by_kubectl(rule: &Rule) -> Vec<Diagnostic> {
+    let read = |documents: Result<Vec<Node>, _>| {
+        documents.ok()?.iter().find_map(|document| document.at(rule.document.span)?.get("spec").cloned())
+    };
+    let mut found = Vec::new();
+    if let (Some(ours), Some(theirs)) =
+        (read(yaml::parse(&rule.source)), read(yaml::parse_as_kubectl(&rule.source)))
+    {
+        compare(&ours, &theirs, &mut found);
+    }
+    found.sort_by_key(|change| change.span);
+    found.dedup_by_key(|change| change.span);
+    found
+}
+
+fn compare(ours: &Node, theirs: &Node, found: &mut Vec<Diagnostic>) {
+    let boolean = |span, word: &str| {
+        Diagnostic::new(span, format!("`kubectl apply` would read `{word}` as a boolean"))
+            .help("put it in quotes")
+    };
+    match (&ours.data, &theirs.data) {
+        (Data::Text(word), Data::Bool(_)) => found.push(boolean(ours.span, word)),
+        (Data::List(ours), Data::List(theirs)) => {
+            ours.iter().zip(theirs).for_each(|(ours, theirs)| compare(ours, theirs, found));
+        }
+        (Data::Map(ours), Data::Map(theirs)) => {
+            for (ours, theirs) in ours.iter().zip(theirs) {
+                if ours.key != theirs.key && ["true", "false"].contains(&theirs.key.as_str()) {
+                    found.push(boolean(ours.key_span, &ours.key));
+                }
+                if matches!(ours.value.data, Data::Null) {
+                    let message = format!("`kubectl apply` would drop `{}`, since it is null", ours.key);
+                    found.push(Diagnostic::new(ours.key_span, message).help(format!("write \"{NULL}\"")));
+                }
+                compare(&ours.value, &theirs.value, found);
+            }
+        }
+        _ => {}
+    }
+}

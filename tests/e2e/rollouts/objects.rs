@@ -1,0 +1,120 @@
+//! Rules as objects. Every engine with `--rule-objects` runs all of them, so each test has a cluster of its own.
+
+use super::*;
+
+const KIND: &str = "Rule.krule.dev";
+
+fn apply(t: &Test, rule: impl Document) {
+    t.kubectl(&["apply", "-f", t.write("rule.yaml", rule).to_str().unwrap()]);
+}
+
+fn wait_kind(t: &Test) {
+    t.wait_condition("CustomResourceDefinition", "rules.krule.dev", "{type: Established, status: 'True'}");
+}
+
+/// Waits for the status of the present generation, and asserts which condition is true in it.
+#[track_caller]
+fn wait_rule(t: &Test, state: &str, holds: &str) -> Value {
+    let is_due = |rule: &Value| {
+        rule["status"]["state"] == state
+            && rule["status"]["observedGeneration"] == rule["metadata"]["generation"]
+    };
+    let rule = t.wait_for(KIND, "$NS", is_due);
+    for name in ["Ready", "Reconciling", "Stalled"] {
+        assert_eq!(condition(&rule, name)["status"] == "True", name == holds, "{rule}");
+    }
+    rule["status"].clone()
+}
+
+#[test]
+fn a_rule_object_runs_tells_of_each_edit_and_frees_its_parents_when_it_goes() {
+    let t = with_widgets(Test::private(), 4);
+    let finalizing = |rule: &str| rule.replace("events: []", "events: []\n  finalizer: {}");
+    let file = t.write("rule.yaml", finalizing(RULE));
+    let roles =
+        t.krule(&["rbac", "--rules", file.to_str().unwrap(), "--rule-objects", "--system-namespace", "$NS"]);
+    let mut engine =
+        t.engine().all_namespaces().rbac(roles.stdout).with_state().args(&["--rule-objects"]).start();
+    wait_kind(&t);
+    apply(&t, finalizing(RULE));
+    t.kubectl(&["wait", "--for=condition=Ready", "rule/$NS"]);
+    assert_eq!(lamps(&t, "red").len(), 4);
+    assert!(t.kubectl(&["get", "rules"]).contains("Running"));
+    light(&t, &engine);
+    let good =
+        t.wait_match(KIND, "$NS", "status: {parents: {total: 4, ready: 4, failed: 0}}")["status"].take();
+
+    apply(&t, finalizing(RULE).replace("events:", "evnets:"));
+    let broken = wait_rule(&t, "Broken", "Stalled");
+    assert!(broken["message"].as_str().unwrap().contains("did you mean `events`?"), "{broken}");
+    assert_eq!((&broken["runningVersion"], status(&t).0), (&good["runningVersion"], Some(1)));
+    engine.restart();
+    t.delete("Lamp", "w0");
+    t.wait("Lamp", "w0");
+    light(&t, &engine);
+
+    apply(&t, finalizing(&coloured("broken")));
+    wait_rule(&t, "RollingOut", "Reconciling");
+    light(&t, &engine);
+    assert_match(&wait_rule(&t, "Halted", "Stalled"), "rollout: {versions: [{parents: 3}, {parents: 1}]}");
+    assert!(t.kubectl(&["get", "events", "-n", "default"]).contains("Halted"));
+    assert_eq!(t.krule(&["resume", "$NS"]).code, Some(0));
+    apply(&t, finalizing(&coloured("green")));
+    finish(&t, "green", 4);
+    wait_rule(&t, "Running", "Ready");
+
+    engine.settle();
+    let before = t.get(KIND, "$NS");
+    engine.restart();
+    engine.settle();
+    assert_eq!(t.get(KIND, "$NS"), before);
+    engine.terminate();
+    t.delete(KIND, "$NS");
+    engine.start();
+    t.wait_gone(KIND, "$NS");
+    assert!(t.list("Widget").iter().all(|widget| widget["metadata"]["finalizers"].is_null()));
+    assert_eq!(lamps(&t, "green").len(), 4);
+    engine.assert_never_forbidden();
+}
+
+#[test]
+fn shards_share_an_objects_status_and_a_file_wins_over_it() {
+    let t = with_widgets(Test::private(), 4);
+    t.patch("Widget", "w0", "metadata: {labels: {shard: a}}");
+    let [a, _rest] = ["shard=a", "!shard"]
+        .map(|shard| t.engine().args(&["--rule-objects", "--shard-selector", shard]).start());
+    wait_kind(&t);
+    apply(&t, RULE);
+    t.wait_match(KIND, "$NS", "status: {state: Running, parents: {total: 4}}");
+
+    a.write_rule("rule", coloured("green"));
+    assert!(wait_rule(&t, "Shadowed", "Stalled")["message"].as_str().unwrap().contains("rule.yaml"));
+    t.wait_match("Lamp", "w0", "spec: {colour: green}");
+    a.remove_rule("rule");
+    t.wait_match("Lamp", "w0", "spec: {colour: red}");
+    wait_rule(&t, "Running", "Ready");
+}
+
+#[test]
+fn check_reads_rules_in_a_config_map_and_points_out_what_kubectl_would_change() {
+    let t = Test::new();
+    let check = |rule: String| {
+        let data = json!({"rule.yaml": rule, "notes.txt": "apiVersion: krule.dev/v1"});
+        t.write(
+            "printed.yaml",
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "rules"}, "data": data}),
+        );
+        t.krule(&["check", "--rules", "printed.yaml"])
+    };
+    let ended = check(RULE.replace("events:", "evnets:"));
+    assert!(
+        ended.code == Some(1) && ended.stderr.contains("printed.yaml[ConfigMap rules]/rule.yaml:7:3"),
+        "{ended:?}"
+    );
+    let ended = check(coloured("no, on: 1, gone: null, also: '{{null}}'"));
+    assert_eq!(
+        (ended.code, ended.stderr.matches("`kubectl apply` would").count()),
+        (Some(0), 3),
+        "{ended:?}"
+    );
+}
