@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 pub use crate::connectors::{fuzz_aws, fuzz_frp};
 use crate::driver::backend::memory::World;
 use crate::driver::backend::server::Server;
+use crate::rule::files::Problem;
 use crate::rule::{Constants, Rule, files};
 use crate::ruletest::Script;
 use crate::schema::{self, Catalog};
@@ -31,7 +32,9 @@ impl Rules {
     pub fn check(&self) -> Vec<String> {
         let catalog = Catalog::of_rules(self.rules.iter().map(Arc::as_ref));
         let found = self.rules.iter().flat_map(|rule| {
-            schema::check(rule, &catalog).into_iter().map(|mistake| mistake.render(&rule.source, false))
+            schema::check(rule, &catalog)
+                .into_iter()
+                .map(|mistake| Problem::in_rule(rule, mistake).render(false))
         });
         found.collect()
     }

@@ -106,7 +106,8 @@ fn describe(object: &Object, hold: &Hold) -> String {
     let provenance = Provenance::of(object);
     let owner = provenance::owner(object, provenance.as_ref());
     let origin =
-        owner.map(|owner| paint(DIM, format_args!(" (children.{} of {})", owner.step, owner.parent)));
+        hold.by.clone().or(owner.map(|owner| format!("children.{} of {}", owner.step, owner.parent)));
+    let origin = origin.map(|origin| paint(DIM, format_args!(" ({origin})")));
     let approved = if Hold::is_approved(object, hold.act) { "; approved already" } else { "" };
     format!("{}{}: {hold}{approved}\n", paint(BOLD, object.key()), origin.unwrap_or_default())
 }

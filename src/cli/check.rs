@@ -47,7 +47,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<(), Exit> {
-    let Loaded { rules, drafts, mut problems, broken } =
+    let Loaded { rules, drafts, mut problems, broken, .. } =
         files::load_with_config_maps(&args.rules.rules, &args.rules.settings);
     let names: Vec<&String> = rules.iter().map(|rule| &rule.name).chain(&broken).collect();
     if let Some(setting) = args.rules.settings.iter().find(|setting| !names.contains(&&setting.rule))

@@ -9,8 +9,8 @@ use super::flags::{ClusterFlags, RuleFlags};
 use super::run::{NO_STATE, default_state};
 use super::{Exit, bundled, terminal};
 use crate::cluster::{self, Cluster, WriteFence, lease_name};
-use crate::lifecycle::source::OBJECTS;
-use crate::lifecycle::store::INLINE_BYTES;
+use crate::lifecycle::source::{LIBRARIES, OBJECTS};
+use crate::lifecycle::store::{INLINE_BYTES, text_of};
 use crate::object::Kind;
 use crate::rbac::{self, Account, Catalog, Extent, Grants};
 use crate::rule::Rule;
@@ -123,7 +123,7 @@ impl EngineFlags {
             grants.allow(&within(namespace), ("", "events"), &["create", "patch"]);
             // A halted roll-out and a further edit make three texts of a rule.
             if self.rule_objects
-                || rules.iter().map(|rule| 3 * rule.source.text.len()).sum::<usize>() > INLINE_BYTES
+                || rules.iter().map(|rule| 3 * text_of(rule).len()).sum::<usize>() > INLINE_BYTES
             {
                 grants.allow(&within(namespace), ("", "configmaps"), &["get", "create", "patch", "delete"]);
             }
@@ -131,7 +131,8 @@ impl EngineFlags {
         if self.rule_objects {
             let (everywhere, crds) =
                 ([Extent::Cluster], ("apiextensions.k8s.io", "customresourcedefinitions"));
-            grants.allow_named(&everywhere, crds, Some(&[OBJECTS.into()]), OWN);
+            grants.allow_named(&everywhere, crds, Some(&[LIBRARIES.into(), OBJECTS.into()]), OWN);
+            grants.allow(&everywhere, ("krule.dev", "libraries"), &["list", "watch"]);
             grants.allow(&everywhere, ("krule.dev", "rules"), &["list", "watch", "patch"]);
             grants.allow(&everywhere, ("krule.dev", "rules/status"), &["patch"]);
             grants.allow(&within("default"), ("", "events"), &["create", "patch"]);

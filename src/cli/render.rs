@@ -10,11 +10,13 @@ use serde_json::{Value, json};
 use super::flags::RuleFlags;
 use super::terminal::{BAD, note, paint, print, say};
 use super::{Exit, masking, offline};
+use crate::driver::Change;
 use crate::driver::backend::memory::Passed;
-use crate::driver::backend::server::{self, Server, UID_PREFIX};
+use crate::driver::backend::server::{Server, UID_PREFIX};
 use crate::expr::merge;
+use crate::object::field_set::extract;
 use crate::object::fields::is_empty;
-use crate::object::{Object, ObjectKey};
+use crate::object::{Object, ObjectKey, tracking};
 use crate::plan::{Obstacle, Phase, Presume, State};
 use crate::rule::{Rule, Section, StepId};
 use crate::yaml;
@@ -37,7 +39,7 @@ pub struct Args {
     /// Files or folders of parents. Their other objects stand in for the cluster. Default, and `-`: standard input
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The children, then the parents: as YAML documents, or as one JSON List
+    /// The children, the patched objects and the parents: as YAML documents, or as one JSON List
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
     output: Format,
     /// The namespace of objects that name none. Default: default
@@ -88,8 +90,29 @@ pub fn run(mut args: Args) -> Result<(), Exit> {
     }
     let parents: BTreeMap<&ObjectKey, &Passed> =
         last.iter().map(|((key, _), passed)| (key, *passed)).collect();
-    for (key, passed) in parents {
-        show(parent(&passed.report.parent, before.get(key)), passed, None);
+    let mut targets = BTreeMap::new();
+    for passed in &passes {
+        let section = |change: &Change| change.step.map(|at| passed.rule.steps[at].section);
+        for change in passed.report.changes.iter().filter(|change| section(change) == Some(Section::Patches))
+        {
+            targets.insert(&change.key, (passed, change.step));
+        }
+        for change in passed.report.changes.iter().filter(|change| section(change) == Some(Section::Deletes))
+        {
+            note(format_args!("{} would be {}", change.key, change.action.as_str()));
+        }
+    }
+    for (key, (passed, step)) in &targets {
+        world
+            .server
+            .get(key)
+            .into_iter()
+            .for_each(|target| show(as_given(target, before.get(key)), passed, *step));
+    }
+    for (key, passed) in parents.into_iter().filter(|(key, _)| !targets.contains_key(key)) {
+        if world.server.get(key).is_some() || passed.report.parent.is_deleting() {
+            show(parent(&passed.report.parent, before.get(key)), passed, None);
+        }
     }
     if is_masked {
         note(
@@ -113,12 +136,12 @@ fn children(Passed { rule, report }: &Passed, server: &Server) -> Vec<(StepId, V
         .verdict
         .steps
         .iter()
+        .filter(|outcome| rule.steps[outcome.step].section == Section::Children)
         .flat_map(|outcome| outcome.elements.iter().map(|element| (outcome.step, element)));
     let made = elements.filter(|(_, element)| matches!(element.state, State::Ready | State::Unready));
     let manifest = |object: &Arc<Object>| {
         let set = object.applied_fields(&rule.field_manager()).and_then(|set| serde_json::from_str(set).ok());
-        let mut manifest =
-            set.map_or_else(|| object.value().clone(), |set| server::extract(object.value(), &set));
+        let mut manifest = set.map_or_else(|| object.value().clone(), |set| extract(object.value(), &set));
         let (value, metadata) = (object.value(), &object.value()["metadata"]);
         let identity = json!({"name": metadata["name"], "namespace": metadata["namespace"]});
         merge(
@@ -128,6 +151,18 @@ fn children(Passed { rule, report }: &Passed, server: &Server) -> Vec<(StepId, V
         appliable(manifest)
     };
     made.filter_map(|(step, element)| Some((step, manifest(server.get(element.key.as_ref()?)?)))).collect()
+}
+
+/// A patched object, whole but for the engine's finalizer.
+fn as_given(patched: &Object, given: Option<&Arc<Object>>) -> Value {
+    let mut value = patched.value().clone();
+    if let Some(Value::Array(names)) = value.pointer_mut("/metadata/finalizers") {
+        let is_given = |name: &str| given.is_some_and(|given| given.finalizers().any(|held| held == name));
+        names.retain(|name| {
+            name.as_str().is_some_and(|name| is_given(name) || !name.starts_with(tracking::PREFIX))
+        });
+    }
+    appliable(value)
 }
 
 /// The parent with its status, but not with the engine's finalizer: no engine may be there to remove it.
@@ -156,6 +191,7 @@ fn remark(Passed { rule, report }: &Passed) {
     let (parent, verdict) = (report.parent.key(), &report.verdict);
     match &verdict.phase {
         Phase::Paused => note(format_args!("{parent} is paused")),
+        Phase::Released if !report.parent.is_deleting() => note(format_args!("{parent} no longer matches")),
         Phase::Held(_) | Phase::Released | Phase::NamespaceTerminating => {
             note(format_args!("{parent} is being deleted"))
         }
@@ -175,7 +211,9 @@ fn remark(Passed { rule, report }: &Passed) {
             Section::Children if element.obstacle == Some(Obstacle::UnreadyChild) => {
                 note(format_args!("{parent}: {} is left out, since {why}; try `--assume-ready`", step.id));
             }
-            Section::Children => note(format_args!("{parent}: {} is left out, since {why}", step.id)),
+            Section::Children | Section::Patches | Section::Deletes => {
+                note(format_args!("{parent}: {} is left out, since {why}", step.id))
+            }
             _ => {}
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::api::{APPLY, JSON_PATCH, MERGE_PATCH};
 use super::header::{Header, parse};
@@ -13,8 +13,10 @@ use super::informer::Moment;
 use super::{Api, Cluster, Url, ownership, repair, replacement};
 use crate::expr::merge;
 use crate::object::tracking::MARKS_MANAGER;
-use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Object, ObjectKey, once_backup, quirks};
-use crate::plan::{Operation, Purpose, Write, Written};
+use crate::object::{
+    ApiError, ErrorClass, Kind, KindInfo, Object, ObjectKey, merge_patch_between, once_backup, quirks,
+};
+use crate::plan::{Operation, Purpose, Stage, Write, Written};
 
 const TAKE_OVER_TRIES: u32 = 5;
 
@@ -61,7 +63,12 @@ impl Cluster {
     ) -> Result<Written, ApiError> {
         let key = &write.key;
         self.check_confinement(key.name.namespace())?;
-        let manager = if matches!(write.operation, Operation::Patch(..)) { MARKS_MANAGER } else { manager };
+        let manager = match &write.operation {
+            Operation::Patch(..) => MARKS_MANAGER,
+            Operation::Fields { manager, .. } => manager,
+            _ => manager,
+        };
+        let dry_run = dry_run || write.operation.is_rehearsal();
         let target = Target {
             cluster: self,
             api,
@@ -109,14 +116,22 @@ impl Cluster {
                     .catch_up(live, target.patch(target.url(), &patch).await.map(Written::Stored))
                     .await;
             }
-            (Operation::Patch(_, patch), Some(live)) => (live, patch.clone(), target.url()),
+            (Operation::Fields { stage: Stage::Rehearse | Stage::Apply, body, .. }, Some(live)) => {
+                let applied =
+                    Box::pin(target.apply(&key.manifest(body), Some(live))).await.map(Written::Stored);
+                // Even a rehearsal's conflict shows that the caches are behind.
+                return Target { dry_run: false, ..target }.catch_up(live, applied).await;
+            }
+            (Operation::Patch(_, patch) | Operation::Fields { body: patch, .. }, Some(live)) => {
+                (live, patch.clone(), target.url())
+            }
             // An apply would create a parent that has just been deleted.
             (Operation::Finalizers(names), Some(live)) => {
                 (live, json!({"metadata": {"finalizers": names}}), target.url())
             }
             (Operation::Status(_, status), Some(live)) => (
                 live,
-                json!({"status": merge_patch(&live.value()["status"], status)}),
+                json!({"status": merge_patch_between(&live.value()["status"], status)}),
                 target.url().join("status"),
             ),
         };
@@ -378,14 +393,4 @@ fn backup_url(key: &ObjectKey) -> Url {
 
 fn rejection<T>(result: &Result<T, ApiError>) -> Option<&ApiError> {
     result.as_ref().err().filter(|error| error.class == ErrorClass::Invalid)
-}
-
-/// The JSON merge patch that turns `old` into `new`.
-fn merge_patch(old: &Value, new: &Value) -> Value {
-    let (Some(old), Some(new)) = (old.as_object(), new.as_object()) else { return new.clone() };
-    let removed = old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), Value::Null));
-    let changed = new.iter().filter(|(key, value)| old.get(*key) != Some(value));
-    let changed =
-        changed.map(|(key, value)| (key.clone(), merge_patch(old.get(key).unwrap_or(&Value::Null), value)));
-    removed.chain(changed).collect::<Map<_, _>>().into()
 }

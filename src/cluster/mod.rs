@@ -50,7 +50,7 @@ pub use lease::{Lease, lease_name};
 pub use ownership::inherit;
 pub use stats::ApiStats;
 
-use crate::object::{ApiError, ConditionSchema, ErrorClass, Kind, KindInfo, Selector};
+use crate::object::{ApiError, ConditionSchema, ErrorClass, Kind, KindInfo, Selector, once_backup};
 use crate::rule::Rule;
 use discovery::{Discovery, Served};
 use informer::{Lookups, Role, SharedCache};
@@ -69,6 +69,11 @@ impl Default for Options {
     fn default() -> Self {
         Self { namespaces: Vec::new(), shard: None, watch_timeout: Duration::from_secs(30) }
     }
+}
+
+/// Returns the first of the namespaces that an engine is confined to, or `default`.
+pub fn home(namespaces: &[String]) -> &str {
+    namespaces.iter().min().map_or(once_backup::FALLBACK_NAMESPACE, String::as_str)
 }
 
 /// One identity's view of a cluster. Rules that share it share its informers.
@@ -176,6 +181,11 @@ impl Cluster {
         } else {
             vec![String::new()]
         }
+    }
+
+    /// Returns the namespace for a record that belongs to no parent.
+    pub fn home(&self) -> &str {
+        home(&self.options.namespaces)
     }
 
     fn check_confinement(&self, namespace: &str) -> Result<(), ApiError> {

@@ -2,14 +2,16 @@
 //!
 //! The count must outlive the process, and the children that it counts are gone. So before each goes, the new
 //! count is written to another child that this version could still destroy. If there are too few of those to
-//! pass the limit, nothing needs to be written.
+//! pass the limit, nothing needs to be written. A rule that has deletes keeps the count on its record of them.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::lock::Mutex;
+use jiff::Timestamp;
 
-use super::Backend;
+use super::{Backend, edition};
 use crate::object::hold::{Hold, Tally};
 use crate::object::provenance::{self, Provenance};
 use crate::object::tracking::Owner;
@@ -24,12 +26,16 @@ pub struct Allowance {
     /// The UIDs that may go without a further count.
     granted: parking_lot::Mutex<HashSet<String>>,
     is_outdated: AtomicBool,
+    /// This remembers the answer of [`edition::edited_at`], which never changes.
+    pub(super) edited_at: Mutex<Option<Option<Timestamp>>>,
 }
 
 struct Account {
     spent: usize,
     /// The children that were last wanted under another version, or are held. The last one carries the count.
     exposed: Objects,
+    /// Nothing tells how many more objects its deletes could destroy, so this gets every count.
+    record: Option<Arc<Object>>,
 }
 
 impl Allowance {
@@ -61,11 +67,13 @@ impl Allowance {
             return Ok(false);
         }
         account.exposed.retain(|child| child.uid() != uid);
+        if let Some(record) = &account.record {
+            backend.write(&tally(rule, count, record)).await?;
+        }
         while let Some(carrier) = account.exposed.last()
             && count.saturating_add(account.exposed.len()) > rule.deletion_limit()
         {
-            let operation = Operation::Patch(Purpose::Tally, Tally { version: &rule.version, count }.patch());
-            match backend.write(&Write { key: carrier.key(), live: Some(carrier.clone()), operation }).await {
+            match backend.write(&tally(rule, count, carrier)).await {
                 Err(error) if error.class != ErrorClass::Conflict => return Err(error),
                 Err(_) => _ = account.exposed.pop(),
                 Ok(_) => break,
@@ -77,9 +85,19 @@ impl Allowance {
     }
 }
 
+fn tally(rule: &Rule, count: usize, carrier: &Arc<Object>) -> Write {
+    let operation = Operation::Patch(Purpose::Tally, Tally { version: &rule.version, count }.patch());
+    Write { key: carrier.key(), live: Some(carrier.clone()), operation }
+}
+
 impl Account {
     async fn read(rule: &Rule, backend: &impl Backend) -> Result<Self, ApiError> {
-        let mut account = Self { spent: 0, exposed: Objects::new() };
+        let count = |object: &Object| {
+            Tally::of(object).filter(|tally| tally.version == rule.version).map_or(0, |tally| tally.count)
+        };
+        let record =
+            if rule.deletes().next().is_some() { edition::record(&rule.name, backend).await? } else { None };
+        let mut account = Self { spent: record.as_deref().map_or(0, count), exposed: Objects::new(), record };
         let kinds = rule
             .kinds()
             .into_iter()
@@ -91,8 +109,7 @@ impl Account {
                 children => children?,
             };
             for child in children {
-                let tally = Tally::of(&child).filter(|tally| tally.version == rule.version);
-                account.spent = account.spent.max(tally.map_or(0, |tally| tally.count));
+                account.spent = account.spent.max(count(&child));
                 account.exposed.extend(is_exposed(rule, &child).then_some(child));
             }
         }

@@ -3,6 +3,7 @@
 
 mod allowance;
 pub mod backend;
+mod edition;
 mod offload;
 mod report;
 #[cfg(test)]
@@ -52,6 +53,10 @@ pub trait Backend: Sync {
     /// Returns the count of what this version of the rule has destroyed. With none, there is no limit.
     fn allowance(&self) -> Option<&Allowance> {
         None
+    }
+    /// Returns the namespace for a record that belongs to no parent.
+    fn home(&self) -> &str {
+        crate::cluster::home(&[])
     }
     /// Returns at least the metadata of every object of this kind that the rule has made for any parent, from no
     /// cache.
@@ -160,6 +165,9 @@ async fn gather(rule: &Rule, backend: &impl Backend, facts: &mut Facts) {
         };
         facts.conditions.extend(schema.map(|schema| (kind.clone(), schema)));
     }
+    if rule.deletes().next().is_some() {
+        facts.edited_at = Box::pin(edition::edited_at(rule, backend, facts.now)).await;
+    }
     let parent = facts.parent.name();
     for kind in rule.tracked_kinds() {
         let children = backend.children(kind, &parent).await;
@@ -190,7 +198,7 @@ async fn perform(rule: &Rule, backend: &impl Backend, effect: Effect) -> Outcome
 async fn answer(rule: &Rule, backend: &impl Backend, question: &Question) -> Result<bool, ApiError> {
     match (question, backend.allowance()) {
         (Question::MayDestroy { uid, .. }, Some(allowance)) => allowance.spend(rule, backend, uid).await,
-        (Question::MayDestroy { .. }, None) => Ok(true),
+        (Question::MayDestroy { .. }, None) | (Question::Turn(_), _) => Ok(true),
         (Question::IsTerminating { kind, namespace }, _) => Ok(backend.is_terminating(kind, namespace).await),
     }
 }
@@ -297,7 +305,11 @@ impl Ledger<'_> {
                 }
             }
             Err(_) => {}
+            Ok(_) if write.operation.is_rehearsal() => {}
             Ok(written) => {
+                if let Written::Stored(object) = written {
+                    self.facts.newest.insert(write.key.clone(), object.clone());
+                }
                 if let (
                     WriteKind::Finalizers | WriteKind::Status | WriteKind::Conditions,
                     Written::Stored(parent),

@@ -96,11 +96,21 @@ impl Change {
                     (true, false) => Action::Updated,
                 }
             }
+            (Operation::Fields { .. }, Some(before), Written::Stored(after))
+                if plan::differs(before, after, "") =>
+            {
+                Action::Updated
+            }
+            (Operation::Fields { .. }, ..) => Action::Marked,
             (_, _, Written::Recreated(_)) => Action::Recreated,
             (Operation::Apply { .. } | Operation::Recreate { .. } | Operation::Delete, ..) => Action::Deleted,
             (Operation::Patch(Purpose::Hold, _), ..) => Action::Held,
             (Operation::Patch(Purpose::Release, _), ..) => Action::Released,
-            (Operation::Finalizers(_), Some(parent), _) if parent.is_deleting() => Action::RemovedFinalizer,
+            (Operation::Finalizers(names), Some(parent), _)
+                if parent.is_deleting() || !names.contains(&rule.finalizer_name()) =>
+            {
+                Action::RemovedFinalizer
+            }
             (Operation::Finalizers(_), ..) => Action::AddedFinalizer,
             (Operation::Status(..), ..) => Action::WroteStatus,
         };
@@ -138,7 +148,7 @@ fn intent(rule: &Rule, write: &Write) -> u64 {
             | Operation::Create(manifest),
             _,
         ) => hash_of(manifest),
-        (Operation::Patch(_, patch), _) => hash_of(patch),
+        (Operation::Patch(_, patch) | Operation::Fields { body: patch, .. }, _) => hash_of(patch),
         (Operation::Delete | Operation::Finalizers(_), _) => 0,
         (Operation::Status(_, status), _) => {
             let conditions: Vec<_> =

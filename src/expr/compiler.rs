@@ -1,7 +1,9 @@
 //! What compiling either language shares: the names in reach, the paths read and the mistakes found.
 
+use std::collections::HashSet;
+
 use super::run::{Origin, Slot};
-use super::{Outline, Path, Root, Segment};
+use super::{Flow, Outline, Path, Root, Segment};
 use crate::yaml::{Diagnostic, Span, suggest};
 
 pub(super) const RAW_CURE: &str =
@@ -21,6 +23,8 @@ pub struct Context<'a> {
     pub manifest: bool,
     /// Numbers and booleans become strings everywhere.
     pub strings: bool,
+    /// The rule has patches, and so `patches` is a root.
+    pub has_patches: bool,
 }
 
 /// The parts of an expression that a schema may show to be mistakes.
@@ -31,20 +35,43 @@ pub struct Pitfalls {
     pub comparisons: Vec<(Span, [Outline; 2])>,
 }
 
-/// The names that one `$each`, `#each` or `#with` binds.
+/// The names that one `$each`, `#each` or `#with` binds, or one local name.
 pub(super) struct Binding {
     pub kind: BindingKind,
     pub names: Vec<(String, Slot)>,
     /// The path of the bound value, when the subject is a plain path.
     pub source: Option<Path>,
+    /// For a local name that is no plain path, this tells what flows into each part of its value.
+    pub flows: Option<Flows>,
     pub is_read: bool,
 }
+
+pub(super) type Flows = Box<dyn Fn(&[Segment]) -> Vec<Flow>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum BindingKind {
     Directive,
     Each,
     With,
+    Local { draws: bool },
+}
+
+/// A place in which a value may be drawn.
+#[derive(Clone, Copy)]
+pub(super) enum Once {
+    Field {
+        draws: bool,
+    },
+    /// A local name that draws can in turn be read only in such a place.
+    Name {
+        draws: bool,
+    },
+}
+
+impl Once {
+    pub fn draws(self) -> bool {
+        matches!(self, Once::Field { draws: true } | Once::Name { draws: true })
+    }
 }
 
 /// Text that is being compiled, and its place in the file.
@@ -81,8 +108,12 @@ pub(super) struct Compiler<'a> {
     pub pitfalls: Pitfalls,
     /// What each template and query of a tree gives, by its place.
     pub outlines: Vec<(Span, Outline)>,
-    /// Inside a `$once`, this tells whether it has used `random` so far.
-    pub draws: Option<bool>,
+    /// This is the innermost `$once` or local name, with whether it has drawn so far.
+    pub once_here: Option<Once>,
+    /// This many of the bindings, from the outermost on, are out of a template's sight.
+    pub hidden: usize,
+    /// It only finds out which names are read, and its result is thrown away.
+    pub is_scouting: bool,
     /// For each `$once`, this has the stretch of `reads` that is inside it, and whether it draws.
     pub once: Vec<(std::ops::Range<usize>, bool)>,
     pub diagnostics: &'a mut Vec<Diagnostic>,
@@ -90,8 +121,40 @@ pub(super) struct Compiler<'a> {
 
 impl<'a> Compiler<'a> {
     pub fn new(context: Context<'a>, diagnostics: &'a mut Vec<Diagnostic>) -> Self {
-        let (reads, pitfalls, outlines, once) = Default::default();
-        Compiler { context, bindings: Vec::new(), reads, pitfalls, outlines, draws: None, once, diagnostics }
+        let (bindings, reads, pitfalls, outlines, once_here, hidden, is_scouting, once) = Default::default();
+        Compiler {
+            context,
+            bindings,
+            reads,
+            pitfalls,
+            outlines,
+            once_here,
+            hidden,
+            is_scouting,
+            once,
+            diagnostics,
+        }
+    }
+
+    /// Refuses what would change on every pass, unless a `$once` will keep it.
+    pub fn require_once(&mut self, name: &str, is_draw: bool, span: Span) -> Option<()> {
+        match &mut self.once_here {
+            Some(Once::Field { draws }) => *draws |= is_draw,
+            Some(Once::Name { draws }) if is_draw && self.context.once => *draws = true,
+            _ => {
+                let help = "put it under `$once` in a child or a patch, or it would change on every pass";
+                return self.refuse(span, format!("`{name}` is outside `$once`"), help);
+            }
+        }
+        Some(())
+    }
+
+    fn visible(&self) -> &[Binding] {
+        self.bindings.get(self.hidden..).unwrap_or_default()
+    }
+
+    pub fn root(&self, name: &str) -> Root {
+        if self.context.has_patches && name == Root::Patches.name() { Root::Patches } else { Root::of(name) }
     }
 
     /// Records a mistake. It returns `None`, for the caller to pass on.
@@ -107,7 +170,7 @@ impl<'a> Compiler<'a> {
 
     /// Returns where a root name is found: the innermost binding first, then the scope.
     pub fn origin(&self, name: &str) -> Option<Origin> {
-        let bound = self.bindings.iter().rev().enumerate().find_map(|(up, binding)| {
+        let bound = self.visible().iter().rev().enumerate().find_map(|(up, binding)| {
             let (_, slot) = binding.names.iter().find(|(bound, _)| bound == name)?;
             Some(Origin::Frame { up, slot: *slot })
         });
@@ -115,16 +178,19 @@ impl<'a> Compiler<'a> {
     }
 
     pub fn is_root(&self, name: &str) -> bool {
-        let root = Root::of(name);
+        let root = self.root(name);
         root.is_global() || self.context.locals.contains(&root)
     }
 
     pub fn unknown_root<T>(&mut self, path: &Path, cure: &str) -> Option<T> {
-        let bound = self.bindings.iter().flat_map(|binding| &binding.names).map(|(name, _)| name.as_str());
+        let bound = self.visible().iter().flat_map(|binding| &binding.names).map(|(name, _)| name.as_str());
         let known: Vec<&str> =
             Root::globals().chain(self.context.locals).map(Root::name).chain(bound).collect();
         let help = match path.root.name() {
-            _ if path.root == Root::Now => "`$.now` can only be compared with a time, in a test".to_owned(),
+            _ if path.root == Root::Now => {
+                "a test can compare `$.now` with a time, and inside `$once`, `(now)` gives the time"
+                    .to_owned()
+            }
             "spec" | "metadata" | "status" => format!("did you mean `parent.{}`?", path.root),
             name if name.starts_with('$') => RAW_CURE.to_owned(),
             name => suggest(name, known.iter().copied())
@@ -152,9 +218,23 @@ impl<'a> Compiler<'a> {
             && let Some(binding) = self.bindings.iter_mut().rev().nth(up)
         {
             binding.is_read = true;
+            if binding.kind == (BindingKind::Local { draws: true }) {
+                self.require_once(root.name(), true, path.span)?;
+            }
         }
         self.reads.extend(self.source(origin, path));
         Some(())
+    }
+
+    /// Returns what flows into a path that starts at a local name.
+    pub fn flows(&self, origin: Origin, path: &Path) -> Vec<Flow> {
+        let Origin::Frame { up, .. } = origin else { return Vec::new() };
+        let flows = self.bindings.iter().rev().nth(up).and_then(|binding| binding.flows.as_ref());
+        let mut flows = flows.map_or_else(Vec::new, |flows| flows(&path.segments));
+        // Names that each read the one before twice would double these each time.
+        let mut seen = HashSet::new();
+        flows.retain(|flow| seen.insert((flow.path.to_string(), flow.is_certain)));
+        flows
     }
 
     /// Returns the path from a root of the scope to the same value, if there is one.

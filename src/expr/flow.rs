@@ -24,6 +24,14 @@ impl Tracer<'_> {
         self.found.push(Flow { path: path.join(self.part, path.span), is_certain: self.is_certain });
     }
 
+    /// Adds what flows into a value that was traced whole.
+    pub fn add_all(&mut self, flows: &[Flow]) {
+        let is_certain = self.is_certain && self.part.is_empty();
+        self.found.extend(
+            flows.iter().map(|flow| Flow { is_certain: is_certain && flow.is_certain, ..flow.clone() }),
+        );
+    }
+
     /// Follows a value of which this part is wanted.
     pub fn with<'b>(&'b mut self, part: &'b [Segment]) -> Tracer<'b> {
         Tracer { part, is_certain: self.is_certain, found: self.found }

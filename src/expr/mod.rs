@@ -14,6 +14,7 @@ mod path;
 mod pattern;
 mod root;
 mod run;
+mod schedule;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -22,7 +23,7 @@ mod value;
 
 pub use compiler::{Context, Pitfalls};
 pub use flow::Flow;
-pub use helpers::sha256_hex;
+pub use helpers::{sha256_hex, shorten};
 pub use jsonpath::{Query, Test};
 pub use outline::{Outline, Returns};
 pub use path::{Path, Segment};

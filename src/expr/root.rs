@@ -13,12 +13,14 @@ pub enum Root {
     Lookups,
     Children,
     Calls,
+    /// Only a rule that has patches knows this name. Others may use it for their own elements.
+    Patches,
     Deleting,
-    /// No expression can read a check, but `after` can name one.
+    /// No expression can read a check.
     Checks,
     /// A test can compare the clock with a time, and nothing else can read it.
     Now,
-    /// This is `self`, the value that a test is about.
+    /// This is `self`: the value that a test is about, or the live object that a template is for.
     Subject,
     Index,
     Ready,
@@ -61,6 +63,7 @@ impl Root {
             Self::Lookups => "lookups",
             Self::Children => "children",
             Self::Calls => "calls",
+            Self::Patches => "patches",
             Self::Deleting => "deleting",
             Self::Checks => "checks",
             Self::Now => "now",
@@ -77,7 +80,7 @@ impl Root {
     fn extent(&self) -> Extent {
         use Root::*;
         match self {
-            Parent | Params | Vars | Lookups | Children | Calls | Deleting => Extent::Everywhere,
+            Parent | Params | Vars | Lookups | Children | Calls | Patches | Deleting => Extent::Everywhere,
             Checks | Now | Subject | Index => Extent::Steps,
             Ready | Waiting | Error | Wrote | Named(_) => Extent::Local,
         }
@@ -101,7 +104,7 @@ impl Root {
     pub(super) fn holds_steps(&self) -> bool {
         use Root::*;
         match self {
-            Vars | Lookups | Children | Calls | Checks | Wrote => true,
+            Vars | Lookups | Children | Calls | Patches | Checks | Wrote => true,
             Parent | Params | Deleting | Now | Subject | Index | Ready | Waiting | Error | Named(_) => false,
         }
     }

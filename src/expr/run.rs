@@ -33,11 +33,15 @@ pub trait Scope {
     fn random(&self, _length: usize) -> String {
         String::new()
     }
+    /// A generator has made this secret.
+    fn drew(&self, _secret: &str) {}
     fn now(&self) -> Timestamp {
         Timestamp::UNIX_EPOCH
     }
     /// A test may give another answer at this time.
     fn wake_at(&self, _time: Timestamp) {}
+    /// A test has compared the clock with this time, which has passed.
+    fn passed(&self, _time: Timestamp) {}
     /// Accounts for work done: values visited, plus bytes made divided by 16.
     fn spend(&self, units: usize) -> Result<(), Stop>;
 }
@@ -69,7 +73,7 @@ impl<'a> Run<'a> {
     }
 
     pub fn env(&self) -> Env<'_> {
-        Env { run: self, frame: None, uncached: false }
+        Env { run: self, frame: None, current: &NULL, uncached: false }
     }
 
     /// Reports the last of the work. The evaluation's own failure comes first.
@@ -111,9 +115,17 @@ pub(super) fn check_elements(count: usize, what: &str) -> Result<(), Stop> {
     Err(Stop::Error(format!("{what} has more than {MAX_ELEMENTS} elements")))
 }
 
-/// One turn of a loop, or the subject of a `#with`.
+/// A value that is worked out when it is first read.
+pub(super) trait Deferred {
+    /// `env` has the names that were in reach where the value is written.
+    fn value(&self, env: Env) -> Result<&Value, Stop>;
+}
+
+/// One turn of a loop, the subject of a `#with`, or a local name.
 pub(super) struct Frame<'a> {
     pub value: &'a Value,
+    /// This stands in for the value.
+    pub deferred: Option<&'a dyn Deferred>,
     /// This is the key in a map, or the index in a list.
     pub key: Value,
     pub index: Value,
@@ -143,6 +155,8 @@ pub(super) enum Origin {
 pub(super) struct Env<'a> {
     pub run: &'a Run<'a>,
     pub frame: Option<&'a Frame<'a>>,
+    /// This is `@`, for the arguments of a helper in a filter.
+    pub current: &'a Value,
     pub uncached: bool,
 }
 
@@ -152,6 +166,7 @@ impl<'a> Env<'a> {
         let key = key.map_or(index.into(), Value::from);
         Frame {
             value,
+            deferred: None,
             key,
             index: index.into(),
             first: index == 0,
@@ -171,6 +186,9 @@ impl<'a> Env<'a> {
             return Ok((self.run.scope.resolve(path, self.uncached)?, usize::from(path.step().is_some())));
         };
         let frame = std::iter::successors(self.frame, |frame| frame.outer).nth(up);
+        if let Some(&Frame { deferred: Some(deferred), outer, .. }) = frame {
+            return Ok((deferred.value(Env { frame: outer, ..self })?, 0));
+        }
         let value = frame.map_or(&NULL, |frame| match slot {
             Slot::Value => frame.value,
             Slot::Key => &frame.key,

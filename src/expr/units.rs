@@ -1,4 +1,4 @@
-//! Durations as Go writes them, and quantities as Kubernetes does.
+//! Durations as Go writes them and in days, and quantities as Kubernetes does.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
     u64::try_from(nanoseconds(text)?).ok().map(Duration::from_nanos)
 }
 
-/// Accepts what Go's `time.ParseDuration` does: a sign, then `0` or numbers with units.
+/// Accepts what Go's `time.ParseDuration` does, which is a sign and then `0` or numbers with units; and days of 24 hours.
 pub(super) fn nanoseconds(text: &str) -> Option<i64> {
     let mut rest = text.strip_prefix(['-', '+']).unwrap_or(text);
     if rest == "0" {
@@ -24,6 +24,7 @@ pub(super) fn nanoseconds(text: &str) -> Option<i64> {
             "s" => 1_000_000_000,
             "m" => 60_000_000_000,
             "h" => 3_600_000_000_000,
+            "d" => 86_400_000_000_000,
             _ => return None,
         };
         total = total.checked_add(scale(number, unit)?)?;

@@ -132,9 +132,9 @@ impl Preflight {
         findings: &mut Findings,
     ) -> Result<bool, ApiError> {
         let parent = self.new.parents.get(name)?;
-        let Some(parent) =
-            parent.filter(|parent| plan::eligibility(&self.new.rule, parent) == Eligibility::Live)
-        else {
+        let Some(parent) = parent.filter(|parent| {
+            matches!(plan::eligibility(&self.new.rule, parent), Eligibility::Live | Eligibility::Unmatched)
+        }) else {
             return Ok(true);
         };
         let snapshot = self.queue.as_ref().map(|queue| queue.recall(name)).unwrap_or_default();
@@ -247,8 +247,12 @@ fn worked(rule: &Rule, old: &Report, failure: &Failure) -> bool {
         })
 }
 
-/// Whether the failure may be only that a pretended child lacks what the server would fill in.
+/// Whether the failure may be only that a pretended child lacks what the server would fill in, or that a pretended
+/// patch was merged without a schema.
 fn is_artefact(rule: &Rule, report: &Report, failure: &Failure) -> bool {
+    if failure.verb == Verb::Update && failure.reason == plan::FIELD_CONFLICT {
+        return true;
+    }
     let mut created = report
         .changes
         .iter()

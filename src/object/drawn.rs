@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::fields::is_empty;
 
-fn unescape(segment: &str) -> String {
+pub fn unescape(segment: &str) -> String {
     segment.replace("~1", "/").replace("~0", "~")
 }
 

@@ -43,6 +43,9 @@ pub struct Hold {
     /// The `maxReloadDeletions` that the rule had written, and that did not reach this far.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<usize>,
+    /// On the target of a patch or a delete, this names the step and the parent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
 }
 
 impl Hold {
@@ -114,7 +117,8 @@ mod tests {
 
     #[test]
     fn the_stored_forms_are_fixed() {
-        let hold = Hold { uid: "u".into(), act: Act::DropValue, cause: Cause::Rule, limit: Some(3) };
+        let hold =
+            Hold { uid: "u".into(), act: Act::DropValue, cause: Cause::Rule, limit: Some(3), by: None };
         assert_eq!(hold.to_json(), r#"{"uid":"u","act":"dropValue","cause":"rule","limit":3}"#);
         let tally = patched("u", Tally { version: "abc", count: 7 }.patch());
         assert_eq!(tally.annotation("krule.dev/tally"), Some("abc/7"));
@@ -124,7 +128,8 @@ mod tests {
     #[test]
     fn an_approval_covers_one_object_and_no_worse_act() {
         let approval =
-            Hold { uid: "u".into(), act: Act::Recreate, cause: Cause::Rule, limit: None }.approval();
+            Hold { uid: "u".into(), act: Act::Recreate, cause: Cause::Rule, limit: None, by: None }
+                .approval();
         for (uid, act, expected) in [
             ("u", Act::DropValue, true),
             ("u", Act::Recreate, true),

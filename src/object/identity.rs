@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde_json::{Value, json};
+
 use super::{Object, Selector};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -105,6 +107,19 @@ impl fmt::Display for Name {
 pub struct ObjectKey {
     pub kind: Kind,
     pub name: Name,
+}
+
+impl ObjectKey {
+    /// Returns a manifest for this object that has these fields too.
+    pub fn manifest(&self, fields: &Value) -> Value {
+        let namespace = Some(self.name.namespace()).filter(|namespace| !namespace.is_empty());
+        let metadata = json!({"name": self.name.name(), "namespace": namespace});
+        let mut manifest = fields.clone();
+        let identity =
+            json!({"apiVersion": self.kind.api_version(), "kind": self.kind.name(), "metadata": metadata});
+        super::merge_patch(&mut manifest, &identity);
+        manifest
+    }
 }
 
 impl fmt::Display for ObjectKey {

@@ -4,13 +4,17 @@
 mod conditions;
 pub mod depth;
 pub mod drawn;
+pub mod edition;
 mod error;
+pub mod field_path;
+pub mod field_set;
 pub mod fields;
 pub mod hold;
 mod identity;
 pub mod once_backup;
 mod packed;
 mod parse;
+pub mod patch;
 pub mod provenance;
 pub mod quirks;
 mod readiness;
@@ -265,6 +269,16 @@ pub fn merge_patch(value: &mut Value, patch: &Value) {
         }
     }
     *value = map.into();
+}
+
+/// Returns the JSON merge patch that turns `old` into `new`.
+pub fn merge_patch_between(old: &Value, new: &Value) -> Value {
+    let (Some(old), Some(new)) = (old.as_object(), new.as_object()) else { return new.clone() };
+    let removed = old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), Value::Null));
+    let changed = new.iter().filter(|(key, value)| old.get(*key) != Some(value));
+    let changed = changed
+        .map(|(key, value)| (key.clone(), merge_patch_between(old.get(key).unwrap_or(&Value::Null), value)));
+    removed.chain(changed).collect::<serde_json::Map<_, _>>().into()
 }
 
 /// Returns a `resourceVersion` as a number that orders writes, or 0 from a server that does not count.

@@ -25,7 +25,7 @@ pub const APPROVED_ANNOTATION: &str = "krule.dev/approved";
 pub const TALLY_ANNOTATION: &str = "krule.dev/tally";
 
 /// The labels and annotations that only the engine may set, apart from the hash, whose name a rule can choose.
-pub const MARKS: [&str; 7] = [
+const MARKS: [&str; 7] = [
     RULE_LABEL,
     PARENT_LABEL,
     OWNER_ANNOTATION,
@@ -37,6 +37,11 @@ pub const MARKS: [&str; 7] = [
 
 /// The field manager of a write to marks alone. Under the rule's own, the next apply would need a second write.
 pub const MARKS_MANAGER: &str = "krule";
+
+/// Tells whether only the engine may set this label or annotation.
+pub fn is_mark(key: &str) -> bool {
+    MARKS.contains(&key) || key.starts_with(super::patch::MARK_PREFIX)
+}
 
 pub fn field_manager(rule: &str) -> String {
     format!("krule/{rule}")

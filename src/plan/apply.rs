@@ -11,10 +11,11 @@ use super::manifest::{Digest, Wanted};
 use super::pass::{Halt, Pass};
 use super::recreate::{Fallback, unusable};
 use super::render_cache::Inputs;
+use super::scope::Reader;
 use super::{Effect, Failure, Operation, Verb, Write, WriteKind, Written, differs, secrets};
 use crate::object::hold::{Act, Cause};
 use crate::object::provenance::{self, Provenance};
-use crate::object::{ApiError, ErrorClass, Object, quirks};
+use crate::object::{ApiError, ErrorClass, Object, ObjectKey, quirks};
 
 /// An apply that has been asked for.
 pub struct Sent {
@@ -147,7 +148,10 @@ impl<'a> Pass<'a> {
         // A restored child differs from its manifest with no edit to the parent, if only by its owner.
         let is_restored = applied.is_none() || !live.has_controller() && !self.needs_finalizer(child, key);
         match self.cause(child, Decision::Content(at), &reader.sources(), live) {
-            Cause::Parent if !self.is_deleting() && (is_restored || !child.content.reads_parent) => {
+            Cause::Parent
+                if !self.is_deleting()
+                    && (is_restored || !child.content.reads_parent || child.content.reads_self) =>
+            {
                 Cause::Unknown
             }
             cause => cause,
@@ -190,6 +194,9 @@ impl<'a> Pass<'a> {
             Some(live) if live.uid() == object.uid() => wrote.set(Some("updated")),
             _ => wrote.set(Some("created")),
         }
+        if wrote.get().is_some() {
+            self.look_again_if_reflexive(site.reader, &site.child.template);
+        }
         // The reply is as near as the server will come, even where admission rewrote it.
         // It is an input of each `$once` too, which may now keep a value that the server has filled in.
         self.finish(site, digest, inputs.filter(|_| !site.child.template.holds_once()), object)
@@ -204,10 +211,10 @@ impl<'a> Pass<'a> {
     }
 
     /// The server quotes values back, and those of a manifest that holds a secret may be secret in any form.
-    pub fn masked(&self, site: &Site, halt: Halt) -> Halt {
+    pub fn masked(&self, reader: &Reader, key: &ObjectKey, halt: Halt) -> Halt {
         match halt {
-            Halt::Failed(failure) if site.reader.is_step_tainted() || site.key.kind.is("", "Secret") => {
-                let message = secrets::mask_quoted(&failure.message, site.key.name.name());
+            Halt::Failed(failure) if reader.is_step_tainted() || key.kind.is("", "Secret") => {
+                let message = secrets::mask_quoted(&failure.message, key.name.name());
                 Failure { message, ..failure }.into()
             }
             other => other,

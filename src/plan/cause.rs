@@ -68,8 +68,9 @@ impl Pass<'_> {
         let basis = decision.basis(child);
         let has_asked = sources.iter().any(|at| basis.sources.contains_key(at));
         // What caused a hold can seep into the parent, as a default does when its status is written.
-        let is_same_decision =
-            |hold: &Hold| (hold.act == Act::Delete) == matches!(decision, Decision::Existence(_));
+        let is_same_decision = |hold: &Hold| {
+            hold.by.is_none() && (hold.act == Act::Delete) == matches!(decision, Decision::Existence(_))
+        };
         if let Some(hold) = Hold::of(object).filter(is_same_decision)
             && (hold.cause != Cause::Answer || has_asked)
         {
@@ -159,8 +160,7 @@ fn project(value: &Value, path: &[Segment]) -> Value {
 /// A lookup may find the child itself, whose stamp would otherwise be outdated by its own renewal.
 fn without_bookkeeping(value: &Value) -> Value {
     let counts = |key: &str| {
-        !["resourceVersion", "generation", "observedGeneration"].contains(&key)
-            && !tracking::MARKS.contains(&key)
+        !["resourceVersion", "generation", "observedGeneration"].contains(&key) && !tracking::is_mark(key)
     };
     match value {
         Value::Object(map) => {

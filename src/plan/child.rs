@@ -83,7 +83,7 @@ impl<'a> Pass<'a> {
     fn converge(&self, site: &Site, id: ElementId) -> Result<Arc<Object>, Halt> {
         let &Site { reader, at, child, key, .. } = site;
         if let Some(outcome) = self.written(key, WriteKind::Apply) {
-            return self.applied(site, outcome).map_err(|halt| self.masked(site, halt));
+            return self.applied(site, outcome).map_err(|halt| self.masked(reader, key, halt));
         }
         // The stamp is taken first, since the template reads more than the decision did.
         let existence = self.stamp(reader, child, Decision::Existence(at));
@@ -139,6 +139,11 @@ impl<'a> Pass<'a> {
             self.check_chain(site, &provenance.lineage)?;
             if self.has_existed(key) {
                 self.stop_if_terminating(at, key)?;
+            }
+            // A cached parent may show a finalizer that is gone, and then nothing would ever remove this child.
+            let is_just_held = self.written(&self.facts.parent.key(), WriteKind::Finalizers).is_some();
+            if self.needs_finalizer(child, key) && !is_just_held {
+                self.confirm_parent(Some(at))?;
             }
         }
         provenance.sentinel = self.sentinel(site, provenance.sentinel)?;

@@ -17,26 +17,30 @@ impl<'a> Pass<'a> {
         if self.progress.is_parent_confirmed.get() {
             return Ok(());
         }
-        let ours = &self.facts.parent;
-        let read = Read { query: Query::one(&ours.key()), fresh: true, watch: None };
-        let is_same = |theirs: &Arc<Object>| {
-            let theirs = &self.rule.with_defaults(theirs);
-            let same = |pointer| ours.value().pointer(pointer) == theirs.value().pointer(pointer);
-            let mut fields = [ours, theirs]
-                .into_iter()
-                .filter_map(|object| object.value().as_object())
-                .flat_map(|map| map.keys());
-            ["/metadata/uid", "/metadata/labels", "/metadata/annotations", "/metadata/deletionTimestamp"]
-                .into_iter()
-                .all(same)
-                && fields.all(|key| {
-                    key == "metadata"
-                        || key == "status" && !self.rule.reads_parent_status
-                        || ours.value()[key] == theirs.value()[key]
-                })
-        };
-        self.progress.is_parent_confirmed.set(self.get(step, read)?.first().is_some_and(is_same));
+        let read = Read { query: Query::one(&self.facts.parent.key()), fresh: true, watch: None };
+        let theirs = self.get(step, read)?.first().map(|theirs| self.rule.with_defaults(theirs));
+        // This pass's own patch may or may not have reached the server before the read did.
+        let ours = [self.facts.parent.clone(), self.rule.with_defaults(&self.newest(&self.facts.parent))];
+        self.progress
+            .is_parent_confirmed
+            .set(theirs.is_some_and(|theirs| ours.iter().any(|ours| self.is_same_parent(ours, &theirs))));
         if self.progress.is_parent_confirmed.get() { Ok(()) } else { Err(self.stale()) }
+    }
+
+    fn is_same_parent(&self, ours: &Object, theirs: &Object) -> bool {
+        let same = |pointer| ours.value().pointer(pointer) == theirs.value().pointer(pointer);
+        let mut fields = [ours, theirs]
+            .into_iter()
+            .filter_map(|object| object.value().as_object())
+            .flat_map(|map| map.keys());
+        ["/metadata/uid", "/metadata/labels", "/metadata/annotations", "/metadata/deletionTimestamp"]
+            .into_iter()
+            .all(same)
+            && fields.all(|key| {
+                key == "metadata"
+                    || key == "status" && !self.rule.reads_parent_status
+                    || ours.value()[key] == theirs.value()[key]
+            })
     }
 
     /// Reads again each cached lookup that helped to decide which children a step yields, since it too may be

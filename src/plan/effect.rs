@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::object::{Kind, Object, ObjectKey, Query};
-use crate::rule::ElementId;
+use crate::object::{Kind, Object, ObjectKey, Query, hash_of};
+use crate::rule::{ElementId, StepId};
 
 pub enum Effect {
     Read(Read),
@@ -23,6 +23,8 @@ pub enum Question {
     MayDestroy { key: ObjectKey, uid: String },
     /// This tells whether the namespace is being deleted. The rule may create objects of this kind there.
     IsTerminating { kind: Kind, namespace: String },
+    /// The answer is always yes. A step asks this to be planned again once the others are done.
+    Turn(StepId),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -72,9 +74,25 @@ pub enum Operation {
     Delete,
     /// This merge patch changes nothing but the engine's marks and owner reference.
     Patch(Purpose, Value),
+    /// This is one write of a patch, under a field manager of its own.
+    Fields {
+        stage: Stage,
+        manager: String,
+        body: Value,
+    },
     Finalizers(Vec<String>),
     /// The whole status, or as a second try the old one with new conditions.
     Status(WriteKind, Value),
+}
+
+/// The body of the first two is a merge patch, and that of the others a part of a manifest to apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Stage {
+    Restore,
+    Disown,
+    /// This is a dry run.
+    Rehearse,
+    Apply,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -98,9 +116,15 @@ pub enum WriteKind {
     Finalizers,
     Status,
     Conditions,
+    /// The number is a hash of the manager.
+    Fields(Stage, u64),
 }
 
 impl Operation {
+    pub fn is_rehearsal(&self) -> bool {
+        matches!(self, Self::Fields { stage: Stage::Rehearse, .. })
+    }
+
     pub fn write_kind(&self) -> WriteKind {
         match self {
             Self::Apply { .. } | Self::Create(_) => WriteKind::Apply,
@@ -108,6 +132,7 @@ impl Operation {
             Self::Delete | Self::Patch(Purpose::Release, _) => WriteKind::Remove,
             Self::Patch(Purpose::Mark | Purpose::Tally, _) => WriteKind::Mark,
             Self::Patch(Purpose::Hold, _) => WriteKind::Hold,
+            Self::Fields { stage, manager, .. } => WriteKind::Fields(*stage, hash_of(manager)),
             Self::Finalizers(_) => WriteKind::Finalizers,
             Self::Status(write_kind, _) => *write_kind,
         }

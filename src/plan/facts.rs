@@ -28,6 +28,10 @@ pub struct Facts {
     pub children: HashMap<Kind, Result<BTreeMap<Name, Arc<Object>>, ApiError>>,
     pub reads: HashMap<Read, Result<Objects, ApiError>>,
     pub writes: HashMap<(ObjectKey, WriteKind), Result<Written, ApiError>>,
+    /// This has the reply to the last write to each object.
+    pub newest: HashMap<ObjectKey, Arc<Object>>,
+    /// This is when the rule's deletes became what they are, unless they are the first that it has had.
+    pub edited_at: Result<Option<Timestamp>, ApiError>,
     /// A write found these children to differ from the cache, which is no longer believed about them.
     pub doubted: HashSet<ObjectKey>,
     pub replies: HashMap<ElementId, Reply>,
@@ -101,6 +105,8 @@ impl Facts {
             children: HashMap::new(),
             reads: HashMap::new(),
             writes: HashMap::new(),
+            newest: HashMap::new(),
+            edited_at: Ok(None),
             doubted: HashSet::new(),
             replies: HashMap::new(),
             answers: HashMap::new(),

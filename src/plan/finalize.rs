@@ -1,5 +1,6 @@
 //! What happens between a parent's deletion and its release.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::guard::is_data_kind;
@@ -8,9 +9,9 @@ use super::pass::{Halt, Pass, Pending};
 use super::prune::is_to_stay;
 use super::scope::Reader;
 use super::{Failure, Operation, Phase, Read, Verb, Written};
-use crate::object::provenance::Provenance;
+use crate::object::provenance::{self, Provenance};
 use crate::object::{ErrorClass, Object, Query, sentinel};
-use crate::rule::{Finalizer, Lookup};
+use crate::rule::{Child, Finalizer, Lookup, StepId};
 
 impl<'a> Pass<'a> {
     /// With `matching` false, the rule's steps no longer apply, and only tracked children are cleaned up.
@@ -32,6 +33,7 @@ impl<'a> Pass<'a> {
                 halts.extend(self.delete_selected(&reader, lookup).unwrap_or_else(|halt| vec![halt]));
             }
             halts.extend(self.remove_children(&reader, matching).unwrap_or_else(|halt| vec![halt]));
+            halts.extend(self.remove_patches(true));
         }
         if halts.is_empty() {
             let is_ours =
@@ -93,8 +95,13 @@ impl<'a> Pass<'a> {
             match self.ours(kind, |_| true) {
                 Ok(ours) => {
                     let ours = ours.into_iter().map(|object| (object, self.outlives_parent(object)));
-                    children
-                        .extend(ours.filter(|(object, stays)| *stays || !self.is_collectable(&object.key())));
+                    let is_collected = |object: &Object| {
+                        self.is_collectable(&object.key())
+                            && object.has_controller()
+                            && !self.rule.deletes_in_order()
+                            || self.is_left_ownerless(object)
+                    };
+                    children.extend(ours.filter(|(object, stays)| *stays || !is_collected(object)));
                 }
                 Err(halt) => halts.push(halt),
             }
@@ -112,11 +119,20 @@ impl<'a> Pass<'a> {
         // Either of these shows that the parent was deleted with `--cascade=orphan`.
         let keeps_all = self.facts.parent.finalizers().any(|name| name == "orphan")
             || sentinels.iter().any(|found| sentinel::is_orphaned(found));
-        halts.extend(
-            children
-                .into_iter()
-                .filter_map(|(object, stays)| self.remove_child(object, stays || keeps_all).err()),
-        );
+        let steps: HashSet<StepId> = children
+            .iter()
+            .filter(|(_, stays)| !stays && self.rule.deletes_in_order())
+            .filter_map(|(object, _)| Some(self.step_of(object)?.0))
+            .collect();
+        for (object, stays) in children {
+            if stays || keeps_all || !self.step_of(object).is_some_and(|(at, _)| self.must_wait(at, &steps)) {
+                halts.extend(self.remove_child(object, stays || keeps_all).err());
+            }
+        }
+        if !keeps_all && halts.is_empty() && steps.iter().any(|at| self.must_wait(*at, &steps)) {
+            // All the later children have gone at once, and only another pass can see that.
+            halts.push(self.stale());
+        }
         if keeps_all && halts.is_empty() {
             halts.extend(
                 sentinels
@@ -125,6 +141,24 @@ impl<'a> Pass<'a> {
             );
         }
         Ok(halts)
+    }
+
+    fn step_of(&self, object: &Object) -> Option<(StepId, &'a Child)> {
+        let provenance = Provenance::of(object);
+        self.rule.child(provenance::owner(object, provenance.as_ref())?.step)
+    }
+
+    fn must_wait(&self, at: StepId, present: &HashSet<StepId>) -> bool {
+        self.rule
+            .child(&self.rule.steps[at].name)
+            .is_some_and(|(_, child)| child.outlasts.iter().any(|later| present.contains(later)))
+    }
+
+    /// Tells whether a child beside its parent has lost the owner that krule gave it, as `--cascade=orphan` has it.
+    fn is_left_ownerless(&self, object: &Object) -> bool {
+        self.is_collectable(&object.key())
+            && !object.has_controller()
+            && self.step_of(object).is_none_or(|(_, child)| child.outlasts.is_empty())
     }
 
     fn outlives_parent(&self, object: &Object) -> bool {

@@ -1,5 +1,5 @@
-//! The guard rules on all that cannot be undone: deleting a child, recreating one, and an apply that drops or
-//! replaces a drawn value, which is a value that `random` made under `$once`.
+//! The guard rules on all that cannot be undone: deleting an object, recreating a child, and a write that drops or
+//! replaces a drawn value, which is a value that `random` or another generator made under `$once`.
 //!
 //! # Data model
 //!
@@ -26,7 +26,8 @@
 //! # Invariants
 //!
 //! - A ruling rests on the rule, the facts and the child's own marks, and on no memory of the process. So it is
-//!   the same after a crash, in another process and in every tool.
+//!   the same after a crash, in another process and in every tool. Only [a delete](super::delete) can be more
+//!   lenient with what the process remembers.
 //! - Nothing goes and nothing is held until a fresh read has confirmed the parent.
 //! - A counted act goes only once the backend has charged it to the rule's version, once for each UID.
 //! - A hold is stored on the child before it is reported, and keeps its first cause. It ends when the child is
@@ -41,6 +42,7 @@ use serde_json::json;
 use super::pass::{Halt, Pass};
 use super::{Effect, Failure, HELD, Operation, Purpose, Question, Verb};
 use crate::object::hold::{Act, Cause, Hold};
+use crate::object::patch::Record;
 use crate::object::provenance::Provenance;
 use crate::object::{Kind, Object, ObjectKey, tracking};
 use crate::rule::{Child, StepId};
@@ -97,14 +99,15 @@ pub fn makes_data(child: &Child) -> bool {
 }
 
 /// An edit that takes `protect` or a draw out of the step does not change what its children hold.
-fn worth(child: &Child, object: &Object, act: Act) -> Worth {
+pub fn worth(protect: Option<bool>, draws: bool, object: &Object, act: Act) -> Worth {
     let holds_data = || {
         let is_marked = |provenance: Provenance| provenance.protect || !provenance.drawn.is_empty();
         act == Act::DropValue
             || is_data_kind(&object.kind())
-            || Provenance::of(object).map_or(child.template.draws(), is_marked)
+            || Provenance::of(object).map_or(draws, is_marked)
+            || Record::all(object).iter().any(|record| !record.drawn.is_empty())
     };
-    match child.protect {
+    match protect {
         Some(false) => Worth::Other,
         Some(true) => Worth::Data,
         None if holds_data() => Worth::Data,
@@ -123,51 +126,71 @@ impl Pass<'_> {
         act: Act,
         cause: Cause,
     ) -> Result<Ruling, Halt> {
-        let (stored, limit) = (Hold::of(object), self.rule.max_reload_deletions);
+        self.guard_object(
+            Some(at),
+            object,
+            act,
+            cause,
+            worth(child.protect, child.template.draws(), object, act),
+            None,
+        )
+    }
+
+    /// Does the same for any object. For one that is not a child, `by` is its [holder](Self::holder).
+    pub fn guard_object(
+        &self,
+        at: Option<StepId>,
+        object: &Arc<Object>,
+        act: Act,
+        cause: Cause,
+        worth: Worth,
+        by: Option<String>,
+    ) -> Result<Ruling, Halt> {
+        let (any, limit) = (Hold::of(object), self.rule.max_reload_deletions);
+        let stored = any.as_ref().filter(|hold| hold.by.is_some() == by.is_some());
         let ruling = (self.facts.guard)(Case {
             cause,
-            worth: worth(child, object, act),
-            has_consent: limit.is_some() && stored.as_ref().is_none_or(|hold| hold.limit != limit),
+            worth,
+            has_consent: limit.is_some() && stored.is_none_or(|hold| hold.limit != limit),
             is_held: stored.is_some(),
             is_approved: Hold::is_approved(object, act),
         });
         if ruling == Ruling::Report {
             return Ok(ruling);
         }
-        self.confirm_parent(Some(at))?;
+        self.confirm_parent(at)?;
         // Another step may yet claim an object that this one has given up.
         let deferred = act == Act::Delete;
         if ruling == Ruling::Go || ruling == Ruling::Count && self.may_destroy(at, object, deferred)? {
             return Ok(Ruling::Go);
         }
-        let hold = Hold { uid: object.uid().into(), act, cause, limit };
+        let hold = Hold { uid: object.uid().into(), act, cause, limit, by };
         self.progress.holds.borrow_mut().insert(object.key(), (at, hold.clone()));
-        if stored.as_ref() != Some(&hold) || object.label(tracking::HELD) != Some(&self.rule.name) {
-            self.stop_if_terminating(at, &object.key())?;
+        // An object has room for one hold, and two holders must not fight over that.
+        let is_taken = any.as_ref().is_some_and(|other| other.by != hold.by);
+        if !is_taken && (stored != Some(&hold) || object.label(tracking::HELD) != Some(&self.rule.name)) {
+            if let (Some(at), None) = (at, &hold.by) {
+                self.stop_if_terminating(at, &object.key())?;
+            }
             let marks = json!({
                 "labels": {tracking::HELD: self.rule.name},
                 "annotations": {tracking::HELD: hold.to_json()},
             });
-            self.write(
-                Some(at),
-                object,
-                Operation::Patch(Purpose::Hold, json!({"metadata": marks})),
-                deferred,
-            )?;
+            self.write(at, object, Operation::Patch(Purpose::Hold, json!({"metadata": marks})), deferred)?;
         }
         Ok(Ruling::Hold)
     }
 
-    fn may_destroy(&self, at: StepId, object: &Object, deferred: bool) -> Result<bool, Halt> {
+    fn may_destroy(&self, at: Option<StepId>, object: &Object, deferred: bool) -> Result<bool, Halt> {
         let question = Question::MayDestroy { key: object.key(), uid: object.uid().into() };
         match self.facts.answers.get(&question) {
             Some(answer) => Ok(answer.clone().map_err(|error| Failure::api(Verb::Delete, &error))?),
-            None => Err(self.schedule(Some(at), Effect::Ask(question), deferred).into()),
+            None => Err(self.schedule(at, Effect::Ask(question), deferred).into()),
         }
     }
 
     /// Lists each hold of this pass, with its step.
-    pub fn holds(&self) -> Vec<(StepId, ObjectKey, Hold)> {
+    pub fn holds(&self) -> Vec<(Option<StepId>, ObjectKey, Hold)> {
         let (holds, claims) = (self.progress.holds.borrow(), self.progress.claims.borrow());
         let current =
             holds.iter().filter(|(key, (_, hold))| hold.act != Act::Delete || !claims.contains_key(key));
@@ -178,7 +201,7 @@ impl Pass<'_> {
 
     /// Returns one failure for each step that has holds. The step keeps its state, so that those after it go on.
     pub fn hold_failures(&self) -> Vec<Failure> {
-        let report = |holds: &[(StepId, ObjectKey, Hold)]| {
+        let report = |holds: &[(Option<StepId>, ObjectKey, Hold)]| {
             let ((at, key, hold), others) = holds.split_first()?;
             let more =
                 if others.is_empty() { String::new() } else { format!(", with {} more", others.len()) };
@@ -187,7 +210,10 @@ impl Pass<'_> {
                 "{key} is held{more}: {hold}. Undo the change, or let it go with `krule approve {name}`"
             );
             let verb = if hold.act == Act::Delete { Verb::Delete } else { Verb::Update };
-            Some(self.charge(&self.rule.steps[*at].id, Failure::new(verb, HELD, message)))
+            Some(self.charge(
+                at.map_or("patches", |at| &self.rule.steps[at].id),
+                Failure::new(verb, HELD, message),
+            ))
         };
         self.holds().chunk_by(|one, other| one.0 == other.0).filter_map(report).collect()
     }

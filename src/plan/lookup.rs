@@ -46,6 +46,16 @@ impl<'a> Pass<'a> {
         Ok(namespace)
     }
 
+    /// Returns the namespace to search for a step that [has only one](Place::has_one_namespace), or `""` for all.
+    pub fn home_of(&self, reader: &Reader, place: &Place, info: &KindInfo) -> Result<String, Halt> {
+        // A namespace that can only be the parent's may be written with names that are not bound here.
+        let namespace = match place.reach {
+            Reach::Own => self.own_namespace().into(),
+            _ => self.namespace(reader, place, info)?,
+        };
+        Ok(if namespace == EVERYWHERE { String::new() } else { namespace })
+    }
+
     /// Returns where the object of one name lives.
     pub fn name(&self, reader: &Reader, place: &Place, info: &KindInfo, name: &Tree) -> Result<Name, Halt> {
         let namespace = self.namespace(reader, place, info)?;
@@ -75,10 +85,10 @@ impl<'a> Pass<'a> {
 
     /// Returns a read that wakes the parent when its answer changes.
     ///
-    /// While the parent is being deleted no cache is believed, since letting go cannot be undone.
+    /// While the parent is being let go no cache is believed, since letting go cannot be undone.
     pub fn watched(&self, query: Query, place: &Place) -> Read {
         let span = if place.reach == Reach::Fixed { Span::Namespace } else { Span::Everywhere };
-        Read { query, fresh: self.is_deleting(), watch: Some(span) }
+        Read { query, fresh: self.is_leaving(), watch: Some(span) }
     }
 
     pub fn look_up(&self, reader: &Reader, lookup: &Lookup) -> Result<Content, Halt> {

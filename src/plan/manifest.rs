@@ -7,17 +7,17 @@ use super::cause::Decision;
 use super::child::Site;
 use super::pass::{Halt, Pass};
 use super::{Failure, nesting};
-use crate::expr::{Rendered, Tree};
+use crate::expr::{Rendered, Root, Tree};
 use crate::object::fields::{self, ANY_VALUE};
 use crate::object::provenance::Provenance;
-use crate::object::tracking::{self, MARKS, PROVENANCE_ANNOTATION};
-use crate::object::{Object, drawn, hash_of, quirks};
+use crate::object::tracking::{self, PROVENANCE_ANNOTATION};
+use crate::object::{Object, drawn, hash_of, patch, quirks};
 use crate::rule::Rule;
 
 /// The API server refuses a larger request.
 pub const MAX_MANIFEST_BYTES: usize = 3 << 20;
 /// All of an object's annotations together may have 256 KiB, so only this many drawn values are listed.
-const MAX_DRAWN: usize = 1000;
+pub const MAX_DRAWN: usize = 1000;
 
 /// A manifest, in the form that live objects are compared with.
 pub struct Wanted {
@@ -113,19 +113,19 @@ impl Pass<'_> {
     ) -> Result<Wanted, Halt> {
         let &Site { reader, at, child, key, .. } = site;
         let is_secret = key.kind.is("", "Secret");
-        let decoded = previous.filter(|_| is_secret).map(with_string_data);
+        let live = previous.map(Object::value);
+        let decoded = live.filter(|_| is_secret).map(with_string_data);
+        let inner = reader.with(&[(&Root::Subject, live.unwrap_or(&Value::Null))]);
         let Rendered { value, mut once, mut drawn } =
-            reader.render(&child.template, decoded.as_ref().or(previous.map(|object| object.value())))?;
+            inner.render(&child.template, decoded.as_ref().or(live))?;
+        reader.absorb(&inner);
         let mut manifest = into_map(Some(value), "a template")?;
         let metadata = self.metadata(site, manifest.remove("metadata"), &once)?;
         manifest.insert("metadata".into(), metadata.into());
         manifest.insert("apiVersion".into(), key.kind.api_version().into());
         manifest.insert("kind".into(), key.kind.name().into());
         if is_secret {
-            fold_string_data(&mut manifest)?;
-            for pointer in once.iter_mut().chain(&mut drawn) {
-                *pointer = pointer.replacen("/stringData", "/data", 1);
-            }
+            fold_string_data(&mut manifest, once.iter_mut().chain(&mut drawn))?;
         }
         quirks::leave_to_controllers(&key.kind, &mut manifest);
         let expires = quirks::take_time_to_live(&key.kind, &mut manifest);
@@ -219,7 +219,7 @@ impl Pass<'_> {
                     && self.facts.parent.value()["metadata"][field][key] == *value
                     && !once.contains(&format!("/metadata/{field}/{}", key.replace('/', "~1")))
             };
-            map.retain(|key, value| !MARKS.contains(&key.as_str()) && !is_copied_mark(key, value));
+            map.retain(|key, value| !tracking::is_mark(key) && !is_copied_mark(key, value));
         }
         labels.extend(map_of(child.owns.as_ref(), "`owns`")?);
         let marks = self.tracking_marks(site);
@@ -250,7 +250,7 @@ fn owned_keys(applied: Option<&str>) -> Vec<String> {
     members.filter_map(|(member, _)| Some(member.strip_prefix("f:")?.into())).collect()
 }
 
-fn into_map(value: Option<Value>, what: &str) -> Result<Map<String, Value>, Halt> {
+pub fn into_map(value: Option<Value>, what: &str) -> Result<Map<String, Value>, Halt> {
     match value {
         Some(Value::Object(map)) => Ok(map),
         None | Some(Value::Null) => Ok(Map::new()),
@@ -262,17 +262,23 @@ pub fn decode(data: &Value) -> Option<String> {
     String::from_utf8(BASE64_STANDARD.decode(data.as_str()?).ok()?).ok()
 }
 
-fn with_string_data(secret: &Object) -> Value {
-    let data = secret.value()["data"].as_object().into_iter().flatten();
+pub fn with_string_data(secret: &Value) -> Value {
+    let data = secret["data"].as_object().into_iter().flatten();
     let texts = data.filter_map(|(key, value)| Some((key.clone(), Value::from(decode(value)?))));
-    let top =
-        secret.value().as_object().into_iter().flatten().map(|(key, value)| (key.clone(), value.clone()));
+    let top = secret.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), value.clone()));
     top.chain([("stringData".into(), texts.collect())]).collect()
 }
 
 /// The server does not track who owns what arrives as `stringData`, so `data` is sent in its place.
-fn fold_string_data(secret: &mut Map<String, Value>) -> Result<(), Halt> {
+/// The `pointers` into the Secret move along.
+pub fn fold_string_data<'p>(
+    secret: &mut Map<String, Value>,
+    pointers: impl Iterator<Item = &'p mut String>,
+) -> Result<(), Halt> {
+    pointers.for_each(|pointer| *pointer = pointer.replacen("/stringData", "/data", 1));
     let mut data = into_map(secret.remove("data"), "`data`")?;
+    // A copy of a patched Secret must not carry the values that the patch has displaced.
+    data.retain(|key, _| !key.starts_with(patch::DATA_PREFIX));
     for (key, value) in into_map(secret.remove("stringData"), "`stringData`")? {
         let text =
             value.as_str().ok_or_else(|| Failure::render(format!("`stringData.{key}` must be text")))?;

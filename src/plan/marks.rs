@@ -7,10 +7,10 @@ use serde_json::{Map, Value, json};
 use super::child::Site;
 use super::pass::{Halt, Pass};
 use super::{Effect, Failure, Operation, Purpose, Read, Verb, Write, WriteKind, Written};
+use crate::object::hold::Hold;
 use crate::object::provenance::{Provenance, Stamp};
 use crate::object::tracking::{
-    self, APPROVED_ANNOTATION, HELD, MARKS, OWNER_ANNOTATION, Owner, PARENT_LABEL, PROVENANCE_ANNOTATION,
-    RULE_LABEL,
+    self, APPROVED_ANNOTATION, HELD, OWNER_ANNOTATION, Owner, PARENT_LABEL, PROVENANCE_ANNOTATION, RULE_LABEL,
 };
 use crate::object::{ErrorClass, Object, Query, items, sentinel};
 use crate::rule::{Step, StepId};
@@ -25,7 +25,11 @@ pub struct Marks {
 }
 
 impl Marks {
-    fn without_hold(mut self) -> Self {
+    /// A hold by a patch or a delete is for that step to lift.
+    fn without_hold(mut self, object: &Object) -> Self {
+        if Hold::of(object).is_some_and(|hold| hold.by.is_some()) {
+            return self;
+        }
         self.labels.push((HELD, None));
         self.annotations.extend([(HELD, None), (APPROVED_ANNOTATION, None)]);
         self
@@ -157,7 +161,7 @@ impl<'a> Pass<'a> {
         object: &Arc<Object>,
         provenance: &Provenance,
     ) -> Result<Arc<Object>, Halt> {
-        let mut marks = self.tracking_marks(site).without_hold();
+        let mut marks = self.tracking_marks(site).without_hold(object);
         if Provenance::of(object).is_none_or(|stored| stored.essence() != provenance.essence()) {
             marks.annotations.push((PROVENANCE_ANNOTATION, Some(provenance.to_json())));
         }
@@ -175,7 +179,7 @@ impl<'a> Pass<'a> {
     /// Stops tracking a child, and leaves it where garbage collection will not take it.
     pub fn release(&self, step: Option<StepId>, object: &Arc<Object>, deferred: bool) -> Result<(), Halt> {
         // Nothing else would tell a later pass that a child with `owns` is to stay.
-        let mut marks = Marks::orphaned(object).without_hold();
+        let mut marks = Marks::orphaned(object).without_hold(object);
         marks.labels.extend([(RULE_LABEL, None), (PARENT_LABEL, None)]);
         let Some(patch) = marks.patch(object, self.facts.parent.uid()) else { return Ok(()) };
         self.remove(step, object, Operation::Patch(Purpose::Release, patch), deferred).map(|_| ())
@@ -226,16 +230,18 @@ impl<'a> Pass<'a> {
 
 /// Tells whether two versions differ in more than the engine's own marks and the server's bookkeeping.
 pub fn differs(before: &Object, after: &Object, hash_annotation: &str) -> bool {
-    let marks = [&MARKS[..], &[hash_annotation]].concat();
-    let same = |path: &[&str], ignored: &[&str]| {
+    let same = |path: &[&str], is_ignored: &dyn Fn(&str) -> bool| {
         let [before, after] = [before, after].map(|object| {
             let map = path.iter().fold(object.value(), |value, key| &value[key]).as_object();
-            map.into_iter().flatten().filter(|(key, _)| !ignored.contains(&key.as_str()))
+            map.into_iter().flatten().filter(|(key, _)| !is_ignored(key))
         });
         before.eq(after)
     };
-    !(same(&[], &["metadata", "status"])
-        && same(&["metadata"], &["labels", "annotations", "resourceVersion", "generation"])
-        && same(&["metadata", "labels"], &marks)
-        && same(&["metadata", "annotations"], &marks))
+    let is_mark = |key: &str| tracking::is_mark(key) || key == hash_annotation;
+    !(same(&[], &|key| ["metadata", "status"].contains(&key))
+        && same(&["metadata"], &|key| {
+            ["labels", "annotations", "resourceVersion", "generation"].contains(&key)
+        })
+        && same(&["metadata", "labels"], &is_mark)
+        && same(&["metadata", "annotations"], &is_mark))
 }

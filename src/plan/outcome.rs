@@ -14,6 +14,8 @@ use crate::rule::StepId;
 pub const HELD: &str = "Held";
 /// The reason of the failure that reports another writer who wants the same object.
 pub const CONTESTED: &str = "Contested";
+/// The reason of the failure that reports somebody else's value in a field that a patch sets.
+pub const FIELD_CONFLICT: &str = "FieldConflict";
 
 /// The states are in rising order of concern. A step with `each` is in the highest state of its elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

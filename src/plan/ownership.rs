@@ -162,8 +162,9 @@ impl<'a> Pass<'a> {
         namespace.is_empty() || namespace == key.name.namespace()
     }
 
+    /// A child that must outlast another has no owner either, or a deletion in the foreground would take both at once.
     pub fn needs_finalizer(&self, child: &Child, key: &ObjectKey) -> bool {
-        child.orphan || child.owns.is_some() || !self.is_collectable(key)
+        child.orphan || child.owns.is_some() || !child.outlasts.is_empty() || !self.is_collectable(key)
     }
 }
 

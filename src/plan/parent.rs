@@ -6,6 +6,7 @@ use super::pass::{Halt, Pass, Pending, Settled};
 use super::prune::without_pending;
 use super::{Event, Failure, Operation, Phase, State, StepOutcome, Verdict, WriteKind, nesting};
 use crate::expr::{Path, Test};
+use crate::object::hold::Hold;
 use crate::object::{Object, tracking};
 use crate::rule::{Constants, Rule, Step, StepId};
 
@@ -14,7 +15,11 @@ pub enum Eligibility {
     Ignored,
     Paused,
     Live,
-    Deleting { matching: bool },
+    /// It no longer matches, and the rule has something to take back.
+    Unmatched,
+    Deleting {
+        matching: bool,
+    },
 }
 
 /// Tells what a rule has to do with a parent, from the parent alone.
@@ -26,6 +31,15 @@ pub fn eligibility(rule: &Rule, parent: &Object) -> Eligibility {
     let is_ours = |name: &str| rule.owns_finalizer(name) || matching && name == rule.finalizer_name();
     let eligibility = match parent.is_deleting() {
         false if matching => Eligibility::Live,
+        false if rule.parent.cleans_up_on_unmatch && parent.finalizers().any(is_ours) => {
+            Eligibility::Unmatched
+        }
+        false
+            if parent.label(tracking::HELD).is_some_and(|name| rule.is_named(name))
+                && Hold::of(parent).is_some_and(|hold| hold.by.is_some()) =>
+        {
+            Eligibility::Unmatched
+        }
         true if parent.finalizers().any(is_ours) => Eligibility::Deleting { matching },
         _ => return Eligibility::Ignored,
     };
@@ -39,7 +53,7 @@ pub fn eligibility(rule: &Rule, parent: &Object) -> Eligibility {
 impl<'a> Pass<'a> {
     pub fn conclude(&'a self) -> Result<Verdict, Pending> {
         let (mut failures, mut events) = (Vec::new(), self.rule.events.as_ref().map(|_| Vec::new()));
-        let was_released = self.is_deleting()
+        let was_released = self.is_leaving()
             && matches!(self.written(&self.facts.parent.key(), WriteKind::Finalizers), Some(Ok(_)));
         let phase = match eligibility(self.rule, &self.facts.parent) {
             _ if was_released => Phase::Released,
@@ -47,6 +61,10 @@ impl<'a> Pass<'a> {
             _ if self.progress.observed.get().is_some() => self.reconcile(&mut failures, &mut events)?,
             Eligibility::Ignored => Phase::Ignored,
             Eligibility::Paused => Phase::Paused,
+            Eligibility::Unmatched => {
+                self.progress.is_unmatched.set(true);
+                self.unmatch(&mut failures)?
+            }
             Eligibility::Deleting { matching } => self.finalize(matching, &mut failures)?,
             Eligibility::Live => self.reconcile(&mut failures, &mut events)?,
         };
@@ -113,12 +131,16 @@ impl<'a> Pass<'a> {
                     return Ok(Phase::NamespaceTerminating);
                 }
                 self.note("parent", nesting::check_object(&self.facts.parent).map_err(Halt::from), failures)?;
-                for (part, halts) in [("finalizer", self.unlink_orphans()), ("retired", self.prune_retired())]
-                {
+                for (part, halts) in [
+                    ("finalizer", self.unlink_orphans()),
+                    ("retired", self.prune_retired()),
+                    ("patches", self.remove_patches(false)),
+                ] {
                     for halt in without_pending(halts)? {
                         self.note(part, Err(halt), failures)?;
                     }
                 }
+                self.note("parent", self.lift_orphaned_hold(), failures)?;
                 failures.extend(self.hold_failures().into_iter().chain(self.facts.fight.clone()));
                 let observed = self.observe(std::mem::take(failures))?;
                 self.progress.observed.get_or_init(|| observed)
@@ -126,6 +148,9 @@ impl<'a> Pass<'a> {
         };
         failures.clone_from(&observed.failures);
         events.clone_from(&observed.events);
+        if matches!(self.written(&self.facts.parent.key(), WriteKind::Remove), Some(Ok(_))) {
+            return Ok(Phase::Reconciled);
+        }
         // A stale pass runs again at once, and its "held" would only flicker in the status.
         if let Some(status) = observed.status.as_ref().filter(|_| !self.progress.stale.get()) {
             self.note("status", self.write_status(status), failures)?;
@@ -142,7 +167,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Records a failure that belongs to no step, and says whether all went well.
-    fn note(
+    pub(super) fn note(
         &self,
         part: &str,
         result: Result<(), Halt>,

@@ -115,8 +115,11 @@ pub struct Progress {
     pub(super) claims: RefCell<HashMap<ObjectKey, ElementId>>,
     /// What each apply was planned against and, where that matters, wanted.
     pub(super) sent: RefCell<HashMap<ObjectKey, Arc<super::apply::Sent>>>,
-    /// The children that the guard keeps, each with its step.
-    pub(super) holds: RefCell<BTreeMap<ObjectKey, (StepId, Hold)>>,
+    /// The targets of each patch and delete, each with the index of its element.
+    pub(super) targets: RefCell<HashMap<(StepId, ObjectKey), usize>>,
+    pub(super) drafts: RefCell<HashMap<(StepId, ObjectKey), Arc<super::patch::Draft>>>,
+    /// The objects that the guard keeps, each with its step if the rule still has that.
+    pub(super) holds: RefCell<BTreeMap<ObjectKey, (Option<StepId>, Hold)>>,
     /// The hashes of a source's question and answer, by the decision that reads it and its own position.
     pub(super) answers: RefCell<HashMap<(super::cause::Decision, StepId), (String, String)>>,
     pub(super) warnings: RefCell<Vec<Event>>,
@@ -126,6 +129,9 @@ pub struct Progress {
     pub(super) secrets: RefCell<Vec<String>>,
     pub(super) pass_cache: RefCell<PassCache>,
     pub(super) wake_at: Cell<Option<Timestamp>>,
+    /// This is the latest of the past times that a test has compared the clock with.
+    pub(super) last_deadline: Cell<Option<Timestamp>>,
+    pub(super) is_unmatched: Cell<bool>,
     pub(super) draws: Cell<u64>,
     pub(super) spent: Cell<usize>,
     pub(super) read_status: Cell<bool>,
@@ -186,6 +192,11 @@ impl<'a> Pass<'a> {
         }
         let claims = self.progress.claims.borrow();
         let mut deferred = self.deferred.into_inner();
+        // A step that waits for its turn has work to do before anything goes.
+        let is_turn = |(_, effect): &(_, Effect)| matches!(effect, Effect::Ask(Question::Turn(_)));
+        if let Some(first) = deferred.iter().position(is_turn) {
+            return vec![deferred.swap_remove(first)];
+        }
         // A step may have claimed an object after another gave it up, earlier in this same call.
         deferred.retain(|(_, effect)| match effect {
             Effect::Write(Write { key, .. }) | Effect::Ask(Question::MayDestroy { key, .. }) => {
@@ -202,6 +213,11 @@ impl<'a> Pass<'a> {
 
     pub fn is_deleting(&self) -> bool {
         self.deleting == true
+    }
+
+    /// Tells whether the pass cleans up in order to let the parent go.
+    pub fn is_leaving(&self) -> bool {
+        self.is_deleting() || self.progress.is_unmatched.get()
     }
 
     pub fn ask(&self, step: Option<StepId>, effect: Effect) -> Pending {
@@ -246,7 +262,7 @@ impl<'a> Pass<'a> {
 
     /// Writes to the parent, or gives the outcome of having done so.
     pub fn write_parent(&self, operation: Operation) -> Result<(), Halt> {
-        self.write(None, &self.facts.parent, operation, false).map(|_| ())
+        self.write(None, &self.newest(&self.facts.parent), operation, false).map(|_| ())
     }
 
     /// Writes to a live object, or gives the outcome of having done so.

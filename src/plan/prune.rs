@@ -11,7 +11,7 @@ use super::{CONTESTED, Element, Failure, Operation, State, Verb, WriteKind, Writ
 use crate::object::hold::Act;
 use crate::object::provenance::Provenance;
 use crate::object::{ErrorClass, Kind, Object, ObjectKey};
-use crate::rule::{Child, StepId};
+use crate::rule::{Child, StepId, StepKind};
 
 /// Some of the live objects that a step has made.
 pub struct Made<'a> {
@@ -55,13 +55,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Removes what the step at `at` made and no longer yields. Returns what stood in the way.
-    pub fn prune(
-        &self,
-        reader: &Reader,
-        at: StepId,
-        child: &Child,
-        elements: &[Element],
-    ) -> Result<Vec<Halt>, Pending> {
+    pub fn prune(&self, reader: &Reader, at: StepId, elements: &[Element]) -> Result<Vec<Halt>, Pending> {
         let step = &self.rule.steps[at];
         // A lone child that has been renamed keeps its old object until the new one exists.
         let proves = |element: &Element| match element.state {
@@ -71,6 +65,16 @@ impl<'a> Pass<'a> {
         if !elements.iter().all(proves) {
             return Ok(Vec::new());
         }
+        without_pending(match &step.action {
+            StepKind::Child(child) => self.prune_children(reader, at, child),
+            StepKind::Patch(patch) => self.prune_patch(reader, at, patch),
+            StepKind::Delete(delete) => self.prune_delete(reader, at, delete, elements),
+            StepKind::Var(_) | StepKind::Lookup(_) | StepKind::Check(_) | StepKind::Call(_) => Vec::new(),
+        })
+    }
+
+    fn prune_children(&self, reader: &Reader, at: StepId, child: &Child) -> Vec<Halt> {
+        let step = &self.rule.steps[at];
         let made = self.made_by(reader, &step.name, child, |object| self.is_unwanted(object));
         let confirmed = made.and_then(|made| {
             if made.ours.iter().any(|object| self.written(&object.key(), WriteKind::Remove).is_none()) {
@@ -78,14 +82,13 @@ impl<'a> Pass<'a> {
             }
             Ok(made)
         });
-        let halts = match confirmed {
+        match confirmed {
             Ok(Made { ours, shared }) => {
                 let halts = ours.into_iter().filter_map(|object| self.give_up(at, child, object).err());
                 halts.chain(shared.filter(|_| !self.is_deleting()).map(Halt::from)).collect()
             }
             Err(halt) => vec![halt],
-        };
-        without_pending(halts)
+        }
     }
 
     pub fn give_up(&self, at: StepId, child: &Child, object: &Arc<Object>) -> Result<(), Halt> {

@@ -66,6 +66,12 @@ impl<'a> Reader<'a> {
         self.step.is_some_and(|at| self.pass.progress.slots[at].tainted.get())
     }
 
+    /// Takes over what a reader with more names has found out.
+    pub fn absorb(&self, inner: &Reader) {
+        self.sources.borrow_mut().extend(inner.sources());
+        self.read_uncached.update(|read| read || inner.has_read_uncached());
+    }
+
     pub fn with<'b>(&self, locals: &[(&'b Root, &'b Value)]) -> Reader<'b>
     where
         'a: 'b,
@@ -153,7 +159,7 @@ impl<'a> Reader<'a> {
         let observer = self.step.is_none();
         let readable = match settled.state {
             State::Ready | State::Skipped => true,
-            State::Unready => observer || step.section == Section::Children,
+            State::Unready => observer || step.section.writes_its_value(),
             State::Failed if has_survivors(step, settled) => true,
             // A child that is in a bad way exists all the same, and a status must be able to describe it.
             State::Failed if step.section == Section::Children => settled.elements.iter().all(|element| {
@@ -266,7 +272,8 @@ impl Scope for Reader<'_> {
     fn missing(&self, path: &Path) -> Result<(), Stop> {
         // The name that a loop binds leads to a step without being resolved again.
         self.last_read.set(self.pass.rule.step_of(path));
-        let child = self.last_read.get().filter(|_| path.root == Root::Children && self.step.is_some());
+        let is_written = matches!(path.root, Root::Children | Root::Patches);
+        let child = self.last_read.get().filter(|_| is_written && self.step.is_some());
         let settled = child.and_then(|at| self.pass.progress.slots[at].cached.get());
         match settled {
             Some(settled) if settled.state != State::Skipped => {
@@ -292,9 +299,13 @@ impl Scope for Reader<'_> {
             .flat_map(|block| block.as_ref().to_vec())
             .filter_map(|byte| ALPHABET.get(usize::from(byte & 63)));
         let drawn: String = letters.take(length).map(|&letter| char::from(letter)).collect();
-        progress.secrets.borrow_mut().push(drawn.clone());
-        self.taint();
+        self.drew(&drawn);
         drawn
+    }
+
+    fn drew(&self, secret: &str) {
+        self.pass.progress.secrets.borrow_mut().push(secret.into());
+        self.taint();
     }
 
     fn now(&self) -> Timestamp {
@@ -305,6 +316,10 @@ impl Scope for Reader<'_> {
     fn wake_at(&self, time: Timestamp) {
         let earliest = &self.pass.progress.wake_at;
         earliest.set(Some(earliest.get().map_or(time, |known| known.min(time))));
+    }
+
+    fn passed(&self, time: Timestamp) {
+        self.pass.progress.last_deadline.update(|last| last.max(Some(time)));
     }
 
     fn spend(&self, units: usize) -> Result<(), Stop> {

@@ -7,7 +7,7 @@ use super::scope::Reader;
 use super::{Event, Failure, MAX_WORK, Operation, WriteKind, nesting};
 use crate::expr::{Root, Tree};
 use crate::object::{hash_of, items};
-use crate::rule::{self, Status};
+use crate::rule::{self, Section, Status};
 
 /// A field of the status lies inside the parent and its `status`.
 const FIELD_DEPTH: usize = 2;
@@ -39,6 +39,9 @@ impl<'a> Pass<'a> {
                 .steps
                 .iter()
                 .zip(&self.progress.slots)
+                .filter(|(step, _)| {
+                    step.section == Section::Children || self.rule.child(&step.name).is_none()
+                })
                 .filter_map(|(step, slot)| Some((&step.name, slot.wrote.get()?)));
             let wrote = wrote.map(|(name, wrote)| (name.clone(), Value::from(wrote))).collect();
             let locals = [

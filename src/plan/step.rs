@@ -29,7 +29,7 @@ impl<'a> Pass<'a> {
         Ok(cell.get_or_init(|| settled))
     }
 
-    /// Settles every check, call and child.
+    /// Settles every step but the vars and lookups.
     pub fn settle_all(&'a self) -> Result<(), Pending> {
         let eager = self.rule.steps.ids().filter(|&at| !self.rule.steps[at].section.is_lazy());
         let waiting = eager.filter(|&at| self.settle(at, false).is_err()).count();
@@ -84,10 +84,8 @@ impl<'a> Pass<'a> {
                 Content::Value(values.collect())
             }
         };
-        if let StepKind::Child(child) = &step.action {
-            for halt in self.prune(&reader, at, child, &elements)? {
-                elements.push(self.halted(step, halt)?.0);
-            }
+        for halt in self.prune(&reader, at, &elements)? {
+            elements.push(self.halted(step, halt)?.0);
         }
         let floor = if step.each.is_some() { State::Ready } else { State::Skipped };
         let state = elements.iter().map(|element| element.state).fold(floor, State::max);
@@ -147,6 +145,8 @@ impl<'a> Pass<'a> {
             (StepKind::Check(check), _) => self.check(reader, step, check),
             (StepKind::Call(call), _) => self.call(reader, step, call, id),
             (StepKind::Child(child), _) => self.child(reader, step, child, id),
+            (StepKind::Patch(patch), _) => self.patch(reader, step, patch, id),
+            (StepKind::Delete(delete), _) => self.delete(reader, step, delete, id),
         });
         ran.or_else(|halt| self.halted(step, halt))
     }

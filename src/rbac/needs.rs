@@ -4,9 +4,9 @@ use super::catalog::{Catalog, Resource};
 use super::constants::Constants;
 use super::usage::Usage;
 use super::{Extent, Grants};
-use crate::object::{Kind, once_backup};
+use crate::object::{Kind, edition, once_backup};
 use crate::plan::EVERYWHERE;
-use crate::rule::{Child, Lookup, Place, Reach, Rule, Step, StepKind};
+use crate::rule::{Child, Lookup, Place, Reach, Rule, Step, StepKind, Target};
 
 const FOLLOW: &[&str] = &["list", "watch"];
 
@@ -40,6 +40,17 @@ pub fn needs(rule: &Rule, catalog: &Catalog, namespaces: &[String]) -> Result<Ne
                 collector.lookup(step, lookup, usage.watched.contains(&at))?;
             }
             StepKind::Child(child) => collector.child(step, child)?,
+            StepKind::Patch(patch) => {
+                collector.target(step, &patch.target, &["get", "patch"])?;
+                if patch.target.name.is_some() && !patch.keep {
+                    collector.allow_on_parents("", &["patch"]);
+                }
+            }
+            StepKind::Delete(delete) => {
+                // The guard stores a hold by a patch.
+                collector.target(step, &delete.target, &["get", "patch", "delete"])?;
+                collector.editions();
+            }
             _ => {}
         }
     }
@@ -126,7 +137,7 @@ impl<'a> Collector<'a> {
             Some(_) => self.watch(&child.place, &extents, resource),
             None => self.allow(&self.everywhere(resource), resource, FOLLOW),
         }
-        let may_be_owned = !child.orphan && child.owns.is_none();
+        let may_be_owned = !child.orphan && child.owns.is_none() && child.outlasts.is_empty();
         if may_be_owned && (resource.namespaced || !self.parent.namespaced) {
             // `blockOwnerDeletion` needs this, where the server enforces permissions on owner references.
             self.allow_on_parents("/finalizers", &["update"]);
@@ -142,6 +153,28 @@ impl<'a> Collector<'a> {
         }
         self.delegate(step, child, &extents);
         Ok(())
+    }
+
+    fn target(&mut self, step: &Step, target: &Target, verbs: &[&str]) -> Result<(), Kind> {
+        let resource = self.resource(&target.place.kind)?;
+        let extents = self.extents(Some(step), &target.place, resource);
+        let names = target.name.as_ref().and_then(|name| self.constants.names(Some(step), name));
+        self.needs.grants.allow_named(&extents, (&resource.group, &resource.plural), names.as_deref(), verbs);
+        match target.name {
+            Some(_) if target.place.has_one_namespace() => self.watch(&target.place, &extents, resource),
+            _ => self.allow(&self.everywhere(resource), resource, FOLLOW),
+        }
+        Ok(())
+    }
+
+    fn editions(&mut self) {
+        let home = crate::cluster::home(self.namespaces);
+        let (extent, resource) = ([Extent::Namespace(home.into())], ("apps", "controllerrevisions"));
+        let names: Vec<String> =
+            self.rule.names().map(|rule| edition::key(rule, home).name.name().into()).collect();
+        self.needs.grants.allow_named(&extent, resource, Some(&names), &["get", "patch"]);
+        // No role can limit a create by name.
+        self.needs.grants.allow(&extent, resource, &["create"]);
     }
 
     fn clean_up(&mut self) -> Result<(), Kind> {

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use crate::expr::Path;
-use crate::rule::{Rule, StepId};
+use crate::expr::{Path, Tree};
+use crate::rule::{Rule, Step, StepId};
 
 /// This tells which vars and lookups a rule can run.
 pub struct Usage {
@@ -19,8 +19,10 @@ impl Usage {
         let by_lazy_steps: HashSet<*const Path> =
             lazy.iter().flat_map(|step| step.reads()).map(std::ptr::from_ref).collect();
         let uncached: HashSet<*const Path> = rule
-            .children()
-            .flat_map(|(_, child)| child.template.uncached_reads())
+            .steps
+            .iter()
+            .filter_map(Step::template)
+            .flat_map(Tree::uncached_reads)
             .map(std::ptr::from_ref)
             .collect();
         let reached = |with_uncached: bool| {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use crate::driver::{Action, Change, Report};
 use crate::object::{Name, Object, Readiness, items};
 use crate::plan::{Element, Failure, Obstacle, Phase, State, Verb};
-use crate::rule::{Constants, Rule, Section, Step};
+use crate::rule::{Constants, Rule, Step};
 
-/// A parent's health has these aspects, and one for each child step under the step's id. Their names are saved.
+/// A parent's health has these aspects, and one for each child or patch step under the step's id. Their names are saved.
 pub(super) const WORKS: &str = "works";
 pub(super) const READY: &str = "ready";
 const TEST: &str = "healthy";
@@ -123,8 +123,7 @@ fn aspects(rule: &Rule, newest: &Rule, report: &Report) -> Aspects {
         let holds = test.eval(&Constants::new(&newest.params, report.parent.value())).unwrap_or(false);
         aspects.insert(TEST.into(), (!holds).then(|| unready(format!("`{}` does not hold", test.text()))));
     }
-    for outcome in
-        verdict.steps.iter().filter(|outcome| rule.steps[outcome.step].section == Section::Children)
+    for outcome in verdict.steps.iter().filter(|outcome| rule.steps[outcome.step].section.writes_its_value())
     {
         let step = &rule.steps[outcome.step];
         let children = outcome.elements.iter().filter_map(|element| health(step, element));

@@ -1,15 +1,16 @@
-//! Works out what each of a child's two decisions rests on: whether it exists, and what it holds.
+//! Works out what each decision rests on: whether a child exists, what it holds, and what a patch or delete does.
 //!
-//! Children store the digests, and later releases compare them, so what goes into one must never change.
+//! Objects store the digests, and later releases compare them, so what goes into one must never change.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use super::graph::closure;
 use super::parts::Expression;
 use super::reader::given;
 use super::{Part, PerStep, Rule, Step, StepId, StepKind};
-use crate::expr::{Path, Root, Segment, sha256_hex};
+use crate::expr::{Path, Root, Segment, Test, sha256_hex};
 use crate::yaml::Node;
 
 const DIGEST_DIGITS: usize = 12;
@@ -25,6 +26,8 @@ pub struct Basis {
     /// This tells whether it reads the clock, or a part of the parent that can change while its generation does
     /// not.
     pub reads_beyond_spec: bool,
+    /// This tells whether it reads the live object, which any writer can change.
+    pub reads_self: bool,
 }
 
 /// Returns a short hash for storing in marks.
@@ -39,6 +42,8 @@ pub fn link(rule: &mut Rule) {
         path.iter().fold(node, |node, key| given(node?, key)).map(Node::to_value)
     };
     let texts = rule.steps.map(|step| digest(&json!(text(node(step), &[]))));
+    let matching = json!([rule.parent.selector.to_string(), rule.parent.when.as_ref().map(Test::text)]);
+    let matching_reads = rule.parent.when.as_ref().map_or(&[][..], Test::reads);
     let bases = |step: &Step| {
         let node = node(step);
         let existence: [&[&str]; 6] = [
@@ -50,20 +55,40 @@ pub fn link(rule: &mut Rule) {
             &["template", "metadata", "namespace"],
         ];
         let paths = ranked(rule, step, existence_rank).flat_map(Expression::reads);
-        let existence = basis(rule, &texts, json!(existence.map(|path| text(node, path))), paths.collect());
+        let own = json!(existence.map(|path| text(node, path)));
+        let existence = if rule.parent.cleans_up_on_unmatch {
+            let basis =
+                basis(rule, &texts, json!([own, matching]), paths.chain(matching_reads.iter()).collect());
+            Basis { reads_parent: true, reads_beyond_spec: true, ..basis }
+        } else {
+            basis(rule, &texts, own, paths.collect())
+        };
 
         let content =
             [(node, "each"), (node, "as"), (node, "template"), (spec, "labels"), (spec, "annotations")];
-        let paths = ranked(rule, step, content_rank).flat_map(Expression::lasting_reads).collect();
-        (existence, basis(rule, &texts, json!(content.map(|(node, key)| text(node, &[key]))), paths))
+        let paths: Vec<_> = ranked(rule, step, content_rank).flat_map(Expression::lasting_reads).collect();
+        let reads_self = paths.iter().any(|path| path.root == Root::Subject);
+        let content = basis(rule, &texts, json!(content.map(|(node, key)| text(node, &[key]))), paths);
+        (existence, Basis { reads_self, ..content })
     };
     let found: Vec<(Basis, Basis)> = rule.children().map(|(step, _)| bases(step)).collect();
-    let children = rule.steps.iter_mut().filter_map(|step| match &mut step.action {
-        StepKind::Child(child) => Some(child),
-        _ => None,
-    });
-    for (child, bases) in children.zip(found) {
-        (child.existence, child.content) = bases;
+    // Whatever such a step waits for decides too, since a check that is taken out lets it loose on more objects.
+    let whole = |at: StepId| {
+        let steps = closure(at, |at| rule.dependencies(&rule.steps[at]).into_iter());
+        let own: BTreeMap<_, _> = steps.iter().map(|&at| (&rule.steps[at].id, &texts[at])).collect();
+        let paths = steps.iter().flat_map(|&at| rule.steps[at].reads()).chain(matching_reads);
+        basis(rule, &texts, json!([own, matching]), paths.collect())
+    };
+    let has_target = |at: &StepId| matches!(rule.steps[*at].action, StepKind::Patch(_) | StepKind::Delete(_));
+    let others: Vec<Basis> = rule.steps.ids().filter(has_target).map(whole).collect();
+    let (mut found, mut others) = (found.into_iter(), others.into_iter());
+    for step in rule.steps.iter_mut() {
+        match &mut step.action {
+            StepKind::Child(child) => (child.existence, child.content) = found.next().unwrap_or_default(),
+            StepKind::Patch(patch) => patch.basis = others.next().unwrap_or_default(),
+            StepKind::Delete(delete) => delete.basis = others.next().unwrap_or_default(),
+            _ => {}
+        }
     }
 }
 

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::files::{Loaded, Problem};
 use super::format::{self, DOCUMENT, METADATA, PARENT, SPEC};
+use super::library::{self, Imports, Library, Linker};
 use super::reader::{Reader, given};
 use super::{
     Parent, Retired, Rule, Section, Setting, StepId, as_object, define, graph, pacing, status, steps,
@@ -14,45 +16,52 @@ use crate::expr::{Context, Path, Query, Root};
 use crate::object::{Name, hash_of, tracking};
 use crate::yaml::{self, Data, Diagnostic, Node, Source};
 
-#[derive(Default)]
-pub struct Compiled {
-    pub rules: Vec<Arc<Rule>>,
-    pub errors: Vec<Diagnostic>,
-    /// The names of the rules that have mistakes, where they could be read.
-    pub broken: Vec<String>,
-    /// Those rules, as far as they compiled. They must not run, but can be searched for more mistakes.
-    pub drafts: Vec<Arc<Rule>>,
-    /// How many documents are Kubernetes objects of other kinds.
-    pub others: usize,
-}
-
-pub fn compile(source: &Arc<Source>, settings: &[Setting]) -> Compiled {
-    let mut compiled = Compiled::default();
-    let documents = yaml::parse(source).unwrap_or_else(|error| {
-        compiled.errors.push(error);
-        Vec::new()
-    });
-    for document in documents.iter().flat_map(unlisted) {
-        if is_other_object(document) {
-            compiled.others += 1;
-            continue;
-        }
-        let is_alone = matches!(documents.as_slice(), [only] if only.span == document.span);
-        let (mut reader, document) = (Reader::default(), &as_object::normalise(document));
-        let (rule, constants) = reader.recording(|reader| rule(reader, source, document, settings));
-        match rule.map(|rule| Rule { shared_digest: shared_digest(&rule, &constants), is_alone, ..rule }) {
-            Some(rule) if reader.errors.is_empty() => compiled.rules.push(Arc::new(rule)),
-            Some(rule) => {
-                compiled.broken.push(rule.name.clone());
-                compiled.drafts.push(Arc::new(rule));
-            }
-            None => {}
-        }
-        compiled.errors.append(&mut reader.errors);
+/// `others` are the libraries in other files.
+pub fn compile(source: &Arc<Source>, settings: &[Setting], others: &[Arc<Library>]) -> Loaded {
+    let at = |mistake: &Diagnostic| Problem::At(source.clone(), mistake.clone());
+    let documents = match yaml::parse(source) {
+        Ok(documents) => documents,
+        Err(mistake) => return Loaded { problems: vec![at(&mistake)], ..Loaded::default() },
+    };
+    let mut loaded = Loaded::default();
+    let mut listed = documents.iter().flat_map(unlisted).peekable();
+    if listed.peek().is_none() {
+        let message = "is empty: write a rule in it, or remove it".into();
+        loaded.problems.push(Problem::File { name: source.name.clone(), message });
     }
-    compiled.errors.sort_by(|a, b| (a.span, &a.message).cmp(&(b.span, &b.message)));
-    compiled.errors.dedup_by(|a, b| a.span == b.span && a.message == b.message);
-    compiled
+    let ours = listed.filter(|document| !is_other_object(document)).map(as_object::normalise);
+    let (libraries, rules): (Vec<Node>, Vec<Node>) =
+        ours.partition(|document| document.get("kind").and_then(Node::as_str) == Some(library::KIND));
+    loaded.libraries = libraries.iter().map(|document| Arc::new(Library::read(source, document))).collect();
+    loaded.problems.extend(loaded.libraries.iter().flat_map(|library| &library.mistakes).map(at));
+    let libraries: Vec<_> =
+        others.iter().filter(|library| !library.is_in(source)).chain(&loaded.libraries).cloned().collect();
+    for mut document in rules {
+        let mut reader = Reader::default();
+        let Linker { imports, has_uses, .. } = Linker::link(&mut reader, source, &libraries, &mut document);
+        if has_uses {
+            loaded.linked = Some((source.clone(), others.into()));
+        }
+        let is_alone =
+            imports.is_empty() && matches!(documents.as_slice(), [only] if only.span == document.span);
+        let (rule, constants) = reader.recording(|reader| rule(reader, source, &document, settings));
+        let name = rule.as_ref().map_or_else(String::new, |rule| rule.name.clone());
+        let mut errors = reader.errors;
+        errors.sort_by(|a, b| (a.span, &a.message).cmp(&(b.span, &b.message)));
+        errors.dedup_by(|a, b| a.span == b.span && a.message == b.message);
+        let is_sound = errors.is_empty();
+        loaded.problems.extend(errors.into_iter().map(|mistake| imports.locate(source, &name, mistake)));
+        let Some(rule) = rule else { continue };
+        let rule =
+            Arc::new(Rule { shared_digest: shared_digest(&rule, &constants), is_alone, imports, ..rule });
+        if is_sound {
+            loaded.rules.push(rule);
+        } else {
+            loaded.broken.push(name);
+            loaded.drafts.push(rule);
+        }
+    }
+    loaded
 }
 
 fn unlisted(document: &Node) -> &[Node] {
@@ -82,6 +91,8 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
     params(reader, spec, settings.iter().filter(|setting| setting.rule == name));
 
     let parent = given(spec, "parent").map(|node| parent(reader, node));
+    reader.parent_kind = parent.as_ref().map(|parent| parent.kind.clone());
+    reader.has_patches = given(spec, Section::Patches.key()).is_some();
     let (steps, positions) = steps::compile(reader, spec);
     let texts = Context { strings: true, ..Context::default() };
     // The order of keys has one meaning: of several failed steps, the first is the `error`.
@@ -92,6 +103,7 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
     let mut rule = Rule {
         version: version(&reader.params),
         text_version: version(&given(spec, "params").map_or_else(|| json!({}), Node::to_value)),
+        imports: Imports::default(),
         is_alone: false,
         source: source.clone(),
         document: document.clone(),
@@ -119,6 +131,12 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
         parent: parent?,
     };
     rule.reads_parent_status = rule.reads().into_iter().any(Path::reaches_parent_status);
+    if let Some(name) = given(spec, "finalizer").and_then(|finalizer| given(finalizer, "name"))
+        && rule.parent.cleans_up_on_unmatch
+    {
+        let message = "under this name, a parent that stops matching could be another controller's";
+        reader.error(name.span, message, "remove `finalizer.name`, or `parent.onUnmatch`");
+    }
     graph::link(reader, &mut rule);
     Some(rule)
 }
@@ -141,13 +159,13 @@ fn shared_digest(rule: &Rule, constants: &[Option<Value>]) -> u64 {
 
 fn name(reader: &mut Reader, metadata: &Node) -> Option<String> {
     reader.keys(metadata, METADATA);
-    rule_name(reader, given(metadata, "name")?)
+    dns_label(reader, given(metadata, "name")?, "rule")
 }
 
 fn former_names(reader: &mut Reader, node: Option<&Node>, current: &str) -> Vec<String> {
     let mut names = Vec::new();
     for node in reader.list(node) {
-        match rule_name(reader, node) {
+        match dns_label(reader, node, "rule") {
             Some(name) if name == current || names.contains(&name) => {
                 reader.error(
                     node.span,
@@ -161,12 +179,12 @@ fn former_names(reader: &mut Reader, node: Option<&Node>, current: &str) -> Vec<
     names
 }
 
-fn rule_name(reader: &mut Reader, node: &Node) -> Option<String> {
+pub(super) fn dns_label(reader: &mut Reader, node: &Node, what: &str) -> Option<String> {
     let name = reader.literal(Some(node))?;
     let plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
     if !plain || name.is_empty() || name.len() > 63 || name.starts_with('-') || name.ends_with('-') {
         let help = "use up to 63 lower-case letters, digits and inner hyphens";
-        reader.error(node.span, "a rule's name must be a DNS label", help);
+        reader.error(node.span, format!("a {what}'s name must be a DNS label"), help);
     }
     Some(name.into())
 }
@@ -203,6 +221,7 @@ fn parent(reader: &mut Reader, node: &Node) -> Parent {
             .iter()
             .filter_map(|node| sensitive(reader, node))
             .collect(),
+        cleans_up_on_unmatch: reader.choice(node, PARENT, "onUnmatch") == Some("delete"),
         pausable: reader.flag(given(node, "pausable")).unwrap_or(true),
     }
 }

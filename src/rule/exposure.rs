@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::reader::Reader;
-use super::{Rule, Step, StepId, StepKind};
+use super::{Rule, Section, Step, StepId, StepKind};
 use crate::expr::{Flow, Path, Root, Segment};
 use crate::yaml::Span;
 
@@ -42,9 +42,12 @@ impl Rule {
         exposure
     }
 
-    /// Tells about one part of each child that a step makes, or with no step, of the parent.
+    /// Tells about one part of each object that a step writes, or with no step, of the parent.
     pub fn exposure_in(&self, step: Option<StepId>, part: &[Segment]) -> Exposure {
         let (root, mut segments) = match step.map(|at| &self.steps[at]) {
+            Some(step) if step.section == Section::Patches => {
+                (Root::Patches, vec![Segment::Key(step.name.clone())])
+            }
             Some(step) => (Root::Children, vec![Segment::Key(step.name.clone())]),
             None => (Root::Parent, Vec::new()),
         };
@@ -105,8 +108,9 @@ fn origin_in_step(rule: &Rule, step: &Step, part: &[Segment]) -> (Secrecy, Vec<F
             }
             (secrecy, flows)
         }
+        StepKind::Patch(patch) => (Secrecy::Unknown, patch.fields.flows(part)),
         StepKind::Call(_) => (Secrecy::Unknown, Vec::new()),
-        StepKind::Lookup(_) | StepKind::Check(_) => (Secrecy::Public, Vec::new()),
+        StepKind::Lookup(_) | StepKind::Check(_) | StepKind::Delete(_) => (Secrecy::Public, Vec::new()),
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::library::Library;
 use super::{Rule, Setting, compile};
 use crate::yaml::{Diagnostic, Source, Span};
 
@@ -23,7 +24,7 @@ pub enum Problem {
 
 impl Problem {
     pub fn in_rule(rule: &Rule, diagnostic: Diagnostic) -> Self {
-        Self::At(rule.source.clone(), diagnostic)
+        rule.imports.locate(&rule.source, &rule.name, diagnostic)
     }
 
     pub fn file(&self) -> &str {
@@ -50,6 +51,25 @@ pub struct Loaded {
     pub broken: Vec<String>,
     /// Those rules, as far as they compiled. They must not run.
     pub drafts: Vec<Arc<Rule>>,
+    pub libraries: Vec<Arc<Library>>,
+    /// If a rule in it names a template, this has its text and the libraries that were at hand.
+    pub linked: Option<(Arc<Source>, Vec<Arc<Library>>)>,
+}
+
+/// Lets the rules of each file use the libraries of all. A file is compiled again only if those have changed.
+pub fn link<'a>(files: impl IntoIterator<Item = &'a mut Arc<Loaded>>, settings: &[Setting]) {
+    let files = Vec::from_iter(files);
+    let libraries: Vec<_> = files.iter().flat_map(|file| &file.libraries).cloned().collect();
+    for file in files {
+        if let Some((source, known)) = &file.linked
+            && !known.iter().map(Arc::as_ptr).eq(libraries.iter().map(Arc::as_ptr))
+        {
+            *file = Arc::new(Loaded {
+                libraries: file.libraries.clone(),
+                ..compile(source, settings, &libraries)
+            });
+        }
+    }
 }
 
 /// Dot names do not count: editors and ConfigMap volumes keep their work there.
@@ -112,20 +132,13 @@ pub fn unreadable(path: &Path, error: &io::Error) -> Loaded {
 }
 
 pub fn load_bytes(name: &str, bytes: &[u8], settings: &[Setting]) -> Loaded {
-    let whole = |message| Loaded {
-        problems: vec![Problem::File { name: name.into(), message }],
-        ..Loaded::default()
-    };
-    let source = match Source::decode(name, bytes) {
-        Ok(source) => Arc::new(source),
-        Err(message) => return whole(message.strip_prefix(name).unwrap_or(&message).trim_start().into()),
-    };
-    let compiled = compile(&source, settings);
-    if compiled.rules.is_empty() && compiled.errors.is_empty() && compiled.others == 0 {
-        return whole("is empty: write a rule in it, or remove it".into());
+    match Source::decode(name, bytes) {
+        Ok(source) => compile(&Arc::new(source), settings, &[]),
+        Err(message) => {
+            let message = message.strip_prefix(name).unwrap_or(&message).trim_start().into();
+            Loaded { problems: vec![Problem::File { name: name.into(), message }], ..Loaded::default() }
+        }
     }
-    let problems = compiled.errors.into_iter().map(|error| Problem::At(source.clone(), error)).collect();
-    Loaded { rules: compiled.rules, problems, broken: compiled.broken, drafts: compiled.drafts }
 }
 
 pub fn duplicate(rule: &Rule, first: &Rule) -> Problem {
@@ -139,12 +152,12 @@ pub fn duplicate(rule: &Rule, first: &Rule) -> Problem {
 
 /// Loads everything once, for commands that do not follow changes.
 pub fn load(paths: &[PathBuf], settings: &[Setting]) -> Loaded {
-    gather(paths, |name, bytes| vec![load_bytes(name, bytes, settings)])
+    gather(paths, settings, |name, bytes| vec![load_bytes(name, bytes, settings)])
 }
 
 /// Also loads each key of a ConfigMap that would be a rule file if the ConfigMap were mounted.
 pub fn load_with_config_maps(paths: &[PathBuf], settings: &[Setting]) -> Loaded {
-    gather(paths, |name, bytes| {
+    gather(paths, settings, |name, bytes| {
         let mut found = vec![load_bytes(name, bytes, settings)];
         let objects = objects_from(name, bytes).unwrap_or_default();
         for map in
@@ -173,27 +186,27 @@ pub fn load_with_config_maps(paths: &[PathBuf], settings: &[Setting]) -> Loaded 
     })
 }
 
-fn gather(paths: &[PathBuf], load: impl Fn(&str, &[u8]) -> Vec<Loaded>) -> Loaded {
+fn gather(paths: &[PathBuf], settings: &[Setting], load: impl Fn(&str, &[u8]) -> Vec<Loaded>) -> Loaded {
     let mut all = Loaded::default();
     let mut by_name: BTreeMap<String, Arc<Rule>> = BTreeMap::new();
     let read = |file: &PathBuf| match std::fs::read(file) {
         Ok(bytes) => load(&file.display().to_string(), &bytes),
         Err(error) => vec![unreadable(file, &error)],
     };
-    for path in paths {
-        let files = rule_files_in(path).map_or_else(
-            |error| vec![unreadable(path, &error)],
-            |files| files.iter().flat_map(read).collect(),
-        );
-        for mut file in files {
-            all.problems.append(&mut file.problems);
-            all.broken.append(&mut file.broken);
-            all.drafts.append(&mut file.drafts);
-            for rule in file.rules {
-                match by_name.get(&rule.name) {
-                    Some(first) => all.problems.push(duplicate(&rule, first)),
-                    None => _ = by_name.insert(rule.name.clone(), rule),
-                }
+    let in_path = |path: &PathBuf| match rule_files_in(path) {
+        Ok(files) => files.iter().flat_map(read).collect(),
+        Err(error) => vec![unreadable(path, &error)],
+    };
+    let mut files: Vec<Arc<Loaded>> = paths.iter().flat_map(in_path).map(Arc::new).collect();
+    link(&mut files, settings);
+    for mut file in files.into_iter().map(Arc::unwrap_or_clone) {
+        all.problems.append(&mut file.problems);
+        all.broken.append(&mut file.broken);
+        all.drafts.append(&mut file.drafts);
+        for rule in file.rules {
+            match by_name.get(&rule.name) {
+                Some(first) => all.problems.push(duplicate(&rule, first)),
+                None => _ = by_name.insert(rule.name.clone(), rule),
             }
         }
     }

@@ -9,9 +9,29 @@ pub const API_VERSION: &str = "krule.dev/v1";
 
 pub const DOCUMENT: &[Key] = &[
     Key::required("apiVersion", OneOf(&[API_VERSION]), "The version of the rule format."),
-    Key::required("kind", OneOf(&["Rule"]), "Marks this document as a rule."),
+    Key::required("kind", OneOf(&["Rule"]), "Marks this document as a rule or a library."),
     Key::required("metadata", Fields(METADATA), "Names the rule."),
     Key::required("spec", Fields(SPEC), "What the controller does."),
+];
+
+pub const LIBRARY: &[Key] = &[
+    Key::required("apiVersion", OneOf(&[API_VERSION]), "The version of the rule format."),
+    Key::required("kind", OneOf(&[super::library::KIND]), "Marks this document as a library."),
+    Key::required("metadata", Fields(METADATA), "Names the library."),
+    Key::required("spec", Fields(LIBRARY_SPEC), "What the library holds."),
+];
+
+pub const LIBRARY_SPEC: &[Key] =
+    &[Key::required("templates", Map(&Fields(TEMPLATE)), "Trees that any rule can name in `$use`.")];
+
+pub const TEMPLATE: &[Key] = &[
+    Key::optional("args", List(&Text), "The names that each use must give under `$with`."),
+    Key::optional(
+        "defaults",
+        Map(&Any),
+        "Further names that a use may give, with their values if it does not.",
+    ),
+    Key::required("template", Any, "The tree, which reads its arguments by name."),
 ];
 
 pub const METADATA: &[Key] = &[
@@ -44,9 +64,15 @@ pub const SPEC: &[Key] = &[
         Map(&Fields(LOOKUP)),
         "Other objects to read. A change to one wakes its readers.",
     ),
-    Key::optional("checks", Map(&Fields(CHECK)), "Conditions that must hold before children and calls run."),
+    Key::optional(
+        "checks",
+        Map(&Fields(CHECK)),
+        "Conditions that must hold before children, patches, deletes and calls run.",
+    ),
     Key::optional("calls", Map(&Fields(CALL)), "Requests to services outside the cluster."),
     Key::optional("children", Map(&Fields(CHILD)), "The objects that must exist for each parent."),
+    Key::optional("patches", Map(&Fields(PATCH)), "Fields to set on objects that are not children."),
+    Key::optional("deletes", Map(&Fields(DELETE)), "Objects to delete that are not children."),
     Key::optional("status", Fields(STATUS), "What to write to the parent's status."),
     Key::optional(
         "events",
@@ -91,7 +117,12 @@ pub const PARENT: &[Key] = &[
         SELECTOR,
         "Handle only parents with these labels: a plain map or a LabelSelector.",
     ),
-    Key::optional("when", Test, "Handle only parents that pass this test. Others are left as they are."),
+    Key::optional("when", Test, "Handle only parents that pass this test."),
+    Key::optional(
+        "onUnmatch",
+        OneOf(&["keep", "delete"]),
+        "What becomes of the children and patches of a parent that stops matching. Default `keep`.",
+    ),
     Key::optional(
         "sensitive",
         List(&Text),
@@ -208,6 +239,53 @@ pub const CHILD: &[Key] = &[
     DURING,
 ];
 
+const TARGET_KEY: Key = Key::required("target", Any, "`parent`, or the kind and name of another object.");
+
+pub const TARGET: &[Key] = &[
+    API_VERSION_KEY,
+    KIND,
+    Key::required("name", Text, "The object's name."),
+    Key::optional("namespace", Text, "Default: the parent's."),
+];
+
+pub const PATCH: &[Key] = &[
+    TARGET_KEY,
+    Key::required("fields", Map(&Any), "The fields to set, written as in the target's manifest."),
+    Key::optional("force", Boolean, "Overwrite what somebody else has set, and give it back on removal."),
+    Key::optional(
+        "onDelete",
+        OneOf(&["remove", "keep"]),
+        "What becomes of the fields once they are not wanted. Default `remove`.",
+    ),
+    Key::optional(
+        "replaceWhen",
+        Test,
+        "Work out the patch's `$once` values anew if this holds for the target, `self`.",
+    ),
+    NAMESPACES,
+    WHEN,
+    EACH,
+    AS,
+    READY,
+    AFTER,
+    DURING,
+];
+
+pub const DELETE: &[Key] = &[
+    TARGET_KEY,
+    Key::optional(
+        "protect",
+        Boolean,
+        "Whether the target holds data. Default: by its kind and drawn values.",
+    ),
+    NAMESPACES,
+    WHEN,
+    EACH,
+    AS,
+    AFTER,
+    DURING,
+];
+
 pub const STATUS: &[Key] = &[
     Key::optional("fields", Map(&Any), "Top-level fields of the status, each replaced whole."),
     Key::optional(
@@ -245,6 +323,11 @@ pub const FINALIZER: &[Key] = &[
     ),
     Key::optional("holdWhile", Test, "Keep the parent while this holds."),
     Key::optional("message", Text, "What the parent waits for while `holdWhile` holds."),
+    Key::optional(
+        "inOrder",
+        Boolean,
+        "Delete the children in the reverse order of `after`, and wait for each.",
+    ),
     Key::optional("delete", List(&Fields(CLEAN_UP)), "Objects to delete once nothing holds the parent."),
 ];
 

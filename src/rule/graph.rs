@@ -23,6 +23,7 @@ pub fn link(reader: &mut Reader, rule: &mut Rule) {
     add_guards(rule);
     if let Some(reached) = reachable(reader, rule) {
         settle_reach(reader, rule, &reached);
+        order_deletion(rule, &reached);
         super::basis::link(rule);
         super::exposure::check_status_fields(reader, rule);
     }
@@ -96,14 +97,14 @@ fn reachable(reader: &mut Reader, rule: &Rule) -> Option<PerStep<BTreeSet<StepId
     None
 }
 
-/// A check that no step names guards every child and call that it does not itself wait for, be it
+/// A check that no step names guards every child, patch, delete and call that it does not itself wait for, be it
 /// through another such check.
 fn add_guards(rule: &mut Rule) {
     let named: BTreeSet<StepId> = rule.steps.iter().flat_map(|step| &step.after).copied().collect();
     let unnamed =
         rule.steps.ids().filter(|at| rule.steps[*at].section == Section::Checks && !named.contains(at));
     let unnamed: Vec<StepId> = unnamed.collect();
-    let is_guarded = |step: &Step| matches!(step.section, Section::Children | Section::Calls);
+    let is_guarded = |step: &Step| !step.section.is_lazy() && step.section != Section::Checks;
     let direct = rule.steps.map(|step| rule.dependencies(step));
     let awaited: Vec<BTreeSet<StepId>> =
         unnamed.iter().map(|&check| closure(check, |at| direct[at].iter().copied())).collect();
@@ -126,7 +127,19 @@ fn add_guards(rule: &mut Rule) {
     }
 }
 
-fn closure<T: Copy + Ord, I: Iterator<Item = T>>(start: T, next: impl Fn(T) -> I) -> BTreeSet<T> {
+/// With `finalizer.inOrder`, a child outlasts those that were made after it.
+fn order_deletion(rule: &mut Rule, reached: &PerStep<BTreeSet<StepId>>) {
+    let is_deleted = |at: &StepId| matches!(&rule.steps[*at].action, StepKind::Child(child) if !child.orphan);
+    let children: Vec<StepId> =
+        rule.steps.ids().filter(is_deleted).filter(|_| rule.deletes_in_order()).collect();
+    for at in &children {
+        if let StepKind::Child(child) = &mut rule.steps[*at].action {
+            child.outlasts = children.iter().copied().filter(|later| reached[*later].contains(at)).collect();
+        }
+    }
+}
+
+pub(super) fn closure<T: Copy + Ord, I: Iterator<Item = T>>(start: T, next: impl Fn(T) -> I) -> BTreeSet<T> {
     let (mut seen, mut open) = (BTreeSet::from([start]), vec![start]);
     while let Some(at) = open.pop() {
         open.extend(next(at).filter(|&to| seen.insert(to)));
@@ -157,20 +170,12 @@ fn settle_reach(reader: &mut Reader, rule: &mut Rule, reached: &PerStep<BTreeSet
         }
         None
     };
-    let steps = rule.steps.iter().filter_map(|step| match &step.action {
-        StepKind::Lookup(lookup) => Some((&lookup.place, Some(step))),
-        StepKind::Child(child) => Some((&child.place, Some(step))),
-        _ => None,
-    });
+    let steps = rule.steps.iter().filter_map(|step| Some((step.place()?, Some(step))));
     let cleaned =
         rule.finalizer.iter().flat_map(|finalizer| &finalizer.delete).map(|lookup| (&lookup.place, None));
     let found: Vec<Option<Reach>> = steps.chain(cleaned).map(|(place, step)| reach_of(place, step)).collect();
 
-    let steps = rule.steps.iter_mut().filter_map(|step| match &mut step.action {
-        StepKind::Lookup(lookup) => Some(&mut lookup.place),
-        StepKind::Child(child) => Some(&mut child.place),
-        _ => None,
-    });
+    let steps = rule.steps.iter_mut().filter_map(Step::place_mut);
     let cleaned =
         rule.finalizer.iter_mut().flat_map(|finalizer| &mut finalizer.delete).map(|lookup| &mut lookup.place);
     for (place, reach) in steps.chain(cleaned).zip(found) {

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::define::format::{FIELD, TYPES};
-use super::format::{DOCUMENT, RETIRED_ITEM};
+use super::format::{DOCUMENT, LIBRARY, RETIRED_ITEM, TARGET};
 use super::keys::{Key, Shape};
 
 pub fn json_schema() -> Value {
@@ -24,6 +24,25 @@ pub fn json_schema() -> Value {
     spec["rollout"]["type"] = json!(["object", "boolean", "string"]);
     spec["retired"]["type"] = json!(["object", "array"]);
     spec["retired"]["items"] = fields(RETIRED_ITEM, false);
+    for section in ["patches", "deletes"] {
+        let target = &mut spec[section]["additionalProperties"]["properties"]["target"];
+        target["anyOf"] = json!([{"enum": ["parent"]}, fields(TARGET, false)]);
+    }
+    // A file may hold libraries too, and only the `spec` of one differs from a rule's.
+    let library = fields(LIBRARY, false);
+    schema["properties"]["kind"]["enum"] = json!(["Rule", super::library::KIND]);
+    let spec = &mut schema["properties"]["spec"];
+    spec["properties"]["templates"] = library["properties"]["spec"]["properties"]["templates"].clone();
+    let required = spec.as_object_mut().and_then(|spec| spec.remove("required"));
+    let only = |key: &str, mut demand: Value, description: &str| {
+        demand["description"] = description.into();
+        json!({"properties": {key: demand}})
+    };
+    schema["if"] = only("kind", json!({"const": "Rule"}), "Marks this document as a rule or a library.");
+    let of_rule = json!({"required": required, "not": {"required": ["templates"]}});
+    schema["then"] = only("spec", of_rule, "What the controller does.");
+    schema["else"] =
+        only("spec", json!({"required": ["templates"], "maxProperties": 1}), "What the library holds.");
     schema["definitions"] = json!({
         "field": {
             "description": "A type, a list of one field for an array of those, or a field in full.",
@@ -69,7 +88,7 @@ fn shape(of: &Shape, in_call: bool) -> Value {
         Shape::Text => json!({"type": "string"}),
         Shape::Boolean => json!({"type": "boolean"}),
         Shape::Integer => json!({"type": "integer"}),
-        Shape::Duration => json!({"type": "string", "pattern": "^([0-9.]+(ns|us|µs|ms|s|m|h))+$"}),
+        Shape::Duration => json!({"type": "string", "pattern": "^([0-9.]+(ns|us|µs|ms|s|m|h|d))+$"}),
         Shape::OneOf(words) => json!({"enum": words}),
         Shape::List(item) => json!({"type": "array", "items": shape(item, in_call)}),
         Shape::Map(value) => json!({"type": "object", "additionalProperties": shape(value, in_call)}),

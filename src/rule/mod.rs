@@ -13,6 +13,7 @@ mod graph;
 mod ids;
 mod json_schema;
 pub mod keys;
+pub mod library;
 mod model;
 mod pacing;
 mod params;
@@ -21,6 +22,7 @@ pub mod reader;
 mod reads;
 mod status;
 mod steps;
+mod targets;
 
 pub use as_object::changed_by_kubectl;
 pub use compile::compile;

@@ -10,6 +10,7 @@ use super::basis::Basis;
 use super::define::Definition;
 use super::define::values::fill_defaults;
 use super::keys::Key;
+use super::library::Imports;
 use super::{Pacing, PerStep, StepId};
 use crate::expr::{Path, Query, Root, Test, Tree};
 use crate::object::{Kind, Object, Selector, tracking};
@@ -25,8 +26,10 @@ pub struct Rule {
     /// This is the same hash without what `--set` gave, which may be secret. Only this one is written to a cluster.
     pub text_version: String,
     pub source: Arc<Source>,
-    /// Its file holds no other document.
+    pub imports: Imports,
+    /// Its file holds no other document, and it uses no library.
     pub is_alone: bool,
+    /// The templates that it uses are written out in this.
     pub document: Node,
     pub parent: Parent,
     pub params: Value,
@@ -59,6 +62,8 @@ pub struct Parent {
     pub when: Option<Test>,
     pub sensitive: Vec<Query>,
     pub pausable: bool,
+    /// This is `onUnmatch: delete`.
+    pub cleans_up_on_unmatch: bool,
     pub definition: Option<Definition>,
 }
 
@@ -69,6 +74,8 @@ pub enum Section {
     Checks,
     Calls,
     Children,
+    Patches,
+    Deletes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,9 +111,11 @@ pub enum StepKind {
     Check(Check),
     Call(Call),
     Child(Box<Child>),
+    Patch(Box<Patch>),
+    Delete(Box<Delete>),
 }
 
-/// Where a lookup or child lives.
+/// Where a lookup, child or target lives.
 pub struct Place {
     pub kind: Kind,
     pub namespace: Option<Tree>,
@@ -161,6 +170,30 @@ pub struct Child {
     pub protect: Option<bool>,
     pub existence: Basis,
     pub content: Basis,
+    /// With `finalizer.inOrder`, the children of these steps must be gone before this one's may go.
+    pub outlasts: Vec<StepId>,
+}
+
+/// The object that a patch or a delete acts on.
+pub struct Target {
+    pub place: Place,
+    /// With none, it is the parent.
+    pub name: Option<Tree>,
+}
+
+pub struct Patch {
+    pub target: Target,
+    pub fields: Tree,
+    pub force: bool,
+    pub keep: bool,
+    pub replace_when: Option<Test>,
+    pub basis: Basis,
+}
+
+pub struct Delete {
+    pub target: Target,
+    pub protect: Option<bool>,
+    pub basis: Basis,
 }
 
 #[derive(Default)]
@@ -190,6 +223,7 @@ pub struct Finalizer {
     pub name: Option<String>,
     pub hold_while: Option<Test>,
     pub message: Option<Tree>,
+    pub in_order: bool,
     pub delete: Vec<Lookup>,
 }
 
@@ -199,7 +233,8 @@ pub struct Retired {
 }
 
 impl Section {
-    pub const ALL: [Self; 5] = [Self::Vars, Self::Lookups, Self::Checks, Self::Calls, Self::Children];
+    pub const ALL: [Self; 7] =
+        [Self::Vars, Self::Lookups, Self::Checks, Self::Calls, Self::Children, Self::Patches, Self::Deletes];
 
     pub fn key(self) -> &'static str {
         match self {
@@ -208,6 +243,8 @@ impl Section {
             Self::Checks => "checks",
             Self::Calls => "calls",
             Self::Children => "children",
+            Self::Patches => "patches",
+            Self::Deletes => "deletes",
         }
     }
 
@@ -220,13 +257,19 @@ impl Section {
             Root::Checks => Some(Self::Checks),
             Root::Calls => Some(Self::Calls),
             Root::Children | Root::Wrote => Some(Self::Children),
+            Root::Patches => Some(Self::Patches),
             Parent | Params | Deleting | Now | Subject | Index | Ready | Waiting | Error | Named(_) => None,
         }
     }
 
     /// Tells whether its steps bring in values from outside the rule and the parent.
     pub fn is_source(self) -> bool {
-        matches!(self, Self::Lookups | Self::Calls | Self::Children)
+        matches!(self, Self::Lookups | Self::Calls | Self::Children | Self::Patches)
+    }
+
+    /// Tells whether the value of its steps is an object that they have written.
+    pub fn writes_its_value(self) -> bool {
+        matches!(self, Self::Children | Self::Patches)
     }
 
     /// Tells whether its steps run only when something reads or names them.
@@ -288,19 +331,35 @@ impl Rule {
 
     /// Returns the step that a path reads, if it reads one.
     pub fn step_of(&self, path: &Path) -> Option<StepId> {
-        self.position(Section::of_root(&path.root)?, path.step()?)
+        let name = path.step()?;
+        let others = [Section::Patches, Section::Deletes].into_iter().filter(|_| path.root == Root::Wrote);
+        Section::of_root(&path.root)
+            .into_iter()
+            .chain(others)
+            .find_map(|section| self.position(section, name))
+    }
+
+    pub fn patches(&self) -> impl Iterator<Item = (StepId, &Step, &Patch)> {
+        self.steps.entries().filter_map(|(at, step)| match &step.action {
+            StepKind::Patch(patch) => Some((at, step, &**patch)),
+            _ => None,
+        })
+    }
+
+    pub fn deletes(&self) -> impl Iterator<Item = &Delete> {
+        self.steps.iter().filter_map(|step| match &step.action {
+            StepKind::Delete(delete) => Some(&**delete),
+            _ => None,
+        })
+    }
+
+    pub fn deletes_in_order(&self) -> bool {
+        self.finalizer.as_ref().is_some_and(|finalizer| finalizer.in_order)
     }
 
     pub fn children(&self) -> impl Iterator<Item = (&Step, &Child)> {
         self.steps.iter().filter_map(|step| match &step.action {
             StepKind::Child(child) => Some((step, &**child)),
-            _ => None,
-        })
-    }
-
-    pub fn lookups(&self) -> impl Iterator<Item = &Lookup> {
-        self.steps.iter().filter_map(|step| match &step.action {
-            StepKind::Lookup(lookup) => Some(lookup),
             _ => None,
         })
     }
@@ -315,9 +374,13 @@ impl Rule {
     /// Returns every kind that the rule touches.
     pub fn kinds(&self) -> Vec<&Kind> {
         let cleaned = self.finalizer.iter().flat_map(|finalizer| &finalizer.delete);
-        let read = self.lookups().chain(cleaned).map(|lookup| &lookup.place.kind);
-        let made = self.children().map(|(_, child)| &child.place.kind);
-        distinct(read.chain(made).chain(self.tracked_kinds()).chain([&self.parent.kind]))
+        let of_steps = self.steps.iter().filter_map(Step::kind);
+        distinct(
+            of_steps
+                .chain(cleaned.map(|lookup| &lookup.place.kind))
+                .chain(self.tracked_kinds())
+                .chain([&self.parent.kind]),
+        )
     }
 
     pub fn field_manager(&self) -> String {
@@ -332,6 +395,7 @@ impl Rule {
     /// Tells whether every parent needs a finalizer, whatever children it gets.
     pub fn always_finalizes(&self) -> bool {
         self.finalizer.is_some()
+            || self.parent.cleans_up_on_unmatch
             || self.steps.iter().any(|step| !step.section.is_lazy() && step.during != During::Reconcile)
     }
 
@@ -346,16 +410,53 @@ impl Step {
     /// garbage collector's reach. A step that owns by labels and runs during deletion sees to them itself.
     pub fn needs_sentinel(&self, is_far: bool) -> bool {
         let StepKind::Child(child) = &self.action else { return false };
+        let is_far = is_far || !child.outlasts.is_empty();
         !child.orphan && if child.owns.is_some() { self.during == During::Reconcile } else { is_far }
     }
 
-    /// Returns the kind that this step reads or makes.
-    pub fn kind(&self) -> Option<&Kind> {
+    pub fn place(&self) -> Option<&Place> {
         match &self.action {
-            StepKind::Lookup(lookup) => Some(&lookup.place.kind),
-            StepKind::Child(child) => Some(&child.place.kind),
+            StepKind::Lookup(lookup) => Some(&lookup.place),
+            StepKind::Child(child) => Some(&child.place),
+            StepKind::Patch(patch) => Some(&patch.target.place),
+            StepKind::Delete(delete) => Some(&delete.target.place),
+            StepKind::Var(_) | StepKind::Check(_) | StepKind::Call(_) => None,
+        }
+    }
+
+    pub(super) fn place_mut(&mut self) -> Option<&mut Place> {
+        match &mut self.action {
+            StepKind::Lookup(lookup) => Some(&mut lookup.place),
+            StepKind::Child(child) => Some(&mut child.place),
+            StepKind::Patch(patch) => Some(&mut patch.target.place),
+            StepKind::Delete(delete) => Some(&mut delete.target.place),
+            StepKind::Var(_) | StepKind::Check(_) | StepKind::Call(_) => None,
+        }
+    }
+
+    /// Returns the kind that this step reads, makes or acts on.
+    pub fn kind(&self) -> Option<&Kind> {
+        self.place().map(|place| &place.kind)
+    }
+
+    /// Returns the tree that can hold `$once`.
+    pub fn template(&self) -> Option<&Tree> {
+        match &self.action {
+            StepKind::Child(child) => Some(&child.template),
+            StepKind::Patch(patch) => Some(&patch.fields),
             _ => None,
         }
+    }
+}
+
+impl Place {
+    /// Tells whether its namespace is the same whatever a parent and its elements say.
+    pub fn has_one_namespace(&self) -> bool {
+        self.reach == Reach::Own
+            || self
+                .namespace
+                .as_ref()
+                .is_none_or(|tree| tree.reads().iter().all(|path| path.root == Root::Params))
     }
 }
 

@@ -5,7 +5,7 @@
 //! passed over. Each user picks its expressions by a match on [`Part`] that has no catch-all arm, so a new part
 //! does not compile until each of them has decided on it.
 
-use super::{Call, Check, Child, Lookup, Place, Rule, Step, StepKind};
+use super::{Call, Check, Child, Delete, Lookup, Patch, Place, Rule, Step, StepKind, Target};
 use crate::expr::{Path, Pitfalls, Test, Tree};
 
 /// What an expression does in its step.
@@ -14,13 +14,13 @@ pub enum Part {
     When,
     Each,
     Ready,
-    /// This is a var's value, a check's test and texts, a call's arguments, or a child's template.
+    /// This is a var's value, a check's test and texts, a call's arguments, a child's template or a patch's fields.
     Body,
     Name,
     Namespace,
     /// This is a lookup's `selector`, or a child's `owns`.
     Selector,
-    /// This is a call's `tolerate`, or a child's `replaceWhen`.
+    /// This is a call's `tolerate`, or a `replaceWhen`.
     OutcomeTest,
     /// This is the rule's `labels` or `annotations`, which go into every child.
     Metadata,
@@ -131,6 +131,7 @@ impl StepKind {
                     protect: _,
                     existence: _,
                     content: _,
+                    outlasts: _,
                 } = &**child;
                 vec![
                     tree(Part::Body, template),
@@ -140,7 +141,23 @@ impl StepKind {
                     tree(Part::Name, name),
                 ]
             }
+            Self::Patch(patch) => {
+                let Patch { target, fields, replace_when, force: _, keep: _, basis: _ } = &**patch;
+                [target.expressions(), [tree(Part::Body, fields), test(Part::OutcomeTest, replace_when)]]
+                    .concat()
+            }
+            Self::Delete(delete) => {
+                let Delete { target, protect: _, basis: _ } = &**delete;
+                target.expressions().into()
+            }
         }
+    }
+}
+
+impl Target {
+    fn expressions(&self) -> [Option<Listed<'_>>; 2] {
+        let Self { place, name } = self;
+        [place.expression(), tree(Part::Name, name)]
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::format::{CASE, CLEAN_UP, EVENT, FINALIZER, STATUS};
 use super::reader::{Reader, given};
 use super::{Case, Event, Finalizer, Status, steps};
-use crate::expr::{Context, Query, Root, Segment, Tree};
+use crate::expr::{Context, Query, Root, Segment};
 use crate::object::Selector;
 use crate::yaml::{Data, Node, suggest};
 
@@ -24,12 +24,8 @@ pub fn status(reader: &mut Reader, node: &Node) -> Status {
                 "keep `status.conditions` alone",
             );
         }
-        let tree = Tree::compile(
-            &entry.value,
-            Context { locals: IN_STATUS, ..Context::default() },
-            &mut reader.errors,
-        );
-        status.fields.insert(entry.key.clone(), tree);
+        let tree = reader.tree(Some(&entry.value), Context { locals: IN_STATUS, ..Context::default() });
+        status.fields.extend(tree.map(|tree| (entry.key.clone(), tree)));
     }
     for entry in reader.entries(given(node, "conditions")) {
         let cases = reader.list(Some(&entry.value)).iter().map(|node| case(reader, node));
@@ -51,7 +47,7 @@ fn case(reader: &mut Reader, node: &Node) -> Case {
             reader.error(entry.key_span, format!("unknown key `{key}`"), help);
         } else if !matches!(key, "when" | "from") {
             let context = Context { locals, strings: known, ..Context::default() };
-            fields.insert(entry.key.clone(), Tree::compile(&entry.value, context, &mut reader.errors));
+            fields.extend(reader.tree(Some(&entry.value), context).map(|tree| (entry.key.clone(), tree)));
         }
     }
     match node.get("status") {
@@ -74,7 +70,8 @@ fn case(reader: &mut Reader, node: &Node) -> Case {
 }
 
 fn from(reader: &mut Reader, node: &Node) -> Query {
-    let query = Query::compile(node, Context::default(), &mut reader.errors);
+    let context = Context { has_patches: reader.has_patches, ..Context::default() };
+    let query = Query::compile(node, context, &mut reader.errors);
     // Staleness is judged against the generation of the object that holds the condition.
     let holder = query.reads().first().into_iter().flat_map(|path| &path.segments);
     let mut holder = holder.take_while(|segment| !matches!(segment, Segment::Key(key) if key == "status"));
@@ -127,6 +124,7 @@ pub fn finalizer(reader: &mut Reader, node: &Node) -> Finalizer {
         name: reader.literal(given(node, "name")).map(Into::into),
         hold_while: reader.test(given(node, "holdWhile"), &[]),
         message: reader.tree(given(node, "message"), Context { strings: true, ..Context::default() }),
+        in_order: reader.flag(given(node, "inOrder")).unwrap_or(false),
         delete,
     }
 }

@@ -1,13 +1,15 @@
-//! Compiles vars, lookups, checks, calls and children.
+//! Compiles the steps of every section.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::basis::Basis;
-use super::format::{CALL, CHECK, CHILD, CONNECTORS, LOOKUP};
+use super::format::{CALL, CHECK, CHILD, CONNECTORS, DELETE, LOOKUP, PATCH};
 use super::keys::Shape;
 use super::reader::{Reader, given};
-use super::{Call, Check, Child, During, Lookup, PerStep, Place, Reach, Section, Step, StepId, StepKind};
+use super::{
+    Call, Check, Child, During, Lookup, PerStep, Place, Reach, Section, Step, StepId, StepKind, targets,
+};
 use crate::expr::{Context, Root};
 use crate::object::{Selector, hash_of};
 use crate::yaml::{Data, Entry, Node};
@@ -52,6 +54,8 @@ fn step(reader: &mut Reader, section: Section, entry: &Entry, positions: &Positi
         Section::Checks => (CHECK, &entry.value),
         Section::Calls => (CALL, &entry.value),
         Section::Children => (CHILD, &entry.value),
+        Section::Patches => (PATCH, &entry.value),
+        Section::Deletes => (DELETE, &entry.value),
     };
     if section != Section::Vars {
         reader.keys(node, keys);
@@ -69,6 +73,10 @@ fn step(reader: &mut Reader, section: Section, entry: &Entry, positions: &Positi
         Section::Children => {
             child(reader, node, locals, &with_self).map(|child| StepKind::Child(Box::new(child)))
         }
+        Section::Patches => {
+            targets::patch(reader, node, locals, &with_self).map(Box::new).map(StepKind::Patch)
+        }
+        Section::Deletes => targets::delete(reader, node, locals).map(Box::new).map(StepKind::Delete),
     };
     Some(Step {
         section,
@@ -101,7 +109,10 @@ fn item_name<'n>(reader: &mut Reader, step: &'n Node) -> &'n str {
     let name = reader.literal(Some(node)).unwrap_or("item");
     if given(step, "each").is_none() {
         reader.error(node.span, "`as` needs `each`", "add `each`, or remove `as`");
-    } else if !is_identifier(name) || Root::of(name).is_reserved() {
+    } else if !is_identifier(name)
+        || Root::of(name).is_reserved()
+        || reader.has_patches && name == Root::Patches.name()
+    {
         reader.error(
             node.span,
             format!("`{name}` cannot name an element"),
@@ -118,9 +129,9 @@ fn after(reader: &mut Reader, node: &Node, positions: &Positions) -> Option<Step
             steps.iter().map(move |(name, at)| (format!("{}.{name}", section.key()), *at))
         })
     };
-    let found = id
-        .split_once('.')
-        .and_then(|(root, name)| positions.get(&Section::of_root(&Root::of(root))?)?.get(name).copied());
+    let found = id.split_once('.').and_then(|(key, name)| {
+        positions.iter().find(|(section, _)| section.key() == key)?.1.get(name).copied()
+    });
     if found.is_none() {
         let known: Vec<String> = ids().map(|(id, _)| id).collect();
         match known.iter().find(|known| known.ends_with(&format!(".{id}"))) {
@@ -133,7 +144,7 @@ fn after(reader: &mut Reader, node: &Node, positions: &Positions) -> Option<Step
     found
 }
 
-fn place(
+pub fn place(
     reader: &mut Reader,
     step: &Node,
     manifest: &Node,
@@ -219,8 +230,10 @@ fn call(reader: &mut Reader, entry: &Entry, locals: &[Root], with_self: &[Root])
 
 fn child(reader: &mut Reader, node: &Node, locals: &[Root], with_self: &[Root]) -> Option<Child> {
     let manifest = given(node, "template")?;
-    let template =
-        reader.tree(Some(manifest), Context { locals, once: true, manifest: true, ..Context::default() })?;
+    let template = reader.tree(
+        Some(manifest),
+        Context { locals: with_self, once: true, manifest: true, ..Context::default() },
+    )?;
     let in_metadata = |key| given(given(manifest, "metadata")?, key);
     for (found, key) in [
         (given(manifest, "apiVersion"), "apiVersion"),
@@ -263,6 +276,7 @@ fn child(reader: &mut Reader, node: &Node, locals: &[Root], with_self: &[Root]) 
         protect: reader.flag(given(node, "protect")),
         existence: Basis::default(),
         content: Basis::default(),
+        outlasts: Vec::new(),
         name: reader.tree(in_metadata("name"), required)?,
     })
 }

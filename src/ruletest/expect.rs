@@ -15,7 +15,7 @@ use crate::object::fields::is_empty;
 use crate::object::tracking::{self, RULE_LABEL};
 use crate::object::{Object, ObjectKey, items};
 use crate::plan::{Phase, State};
-use crate::rule::Rule;
+use crate::rule::{Rule, Section};
 use crate::yaml::suggest;
 
 pub struct Observed<'a> {
@@ -106,7 +106,13 @@ impl Observed<'_> {
     }
 
     fn children(&self, wanted: &Value) -> Result<Value, String> {
-        let steps = self.last_passes().flat_map(|passed| &passed.report.verdict.steps);
+        let steps = self.last_passes().flat_map(|Passed { rule, report }| {
+            report
+                .verdict
+                .steps
+                .iter()
+                .filter(|outcome| rule.steps[outcome.step].section == Section::Children)
+        });
         let made = steps
             .flat_map(|step| &step.elements)
             .filter(|element| matches!(element.state, State::Ready | State::Unready));

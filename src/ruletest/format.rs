@@ -69,7 +69,7 @@ const EXPECTATIONS: &[Key] = &[
     Key::optional("objects", Shape::Map(&Shape::Any), "Any objects, by Kind/name; null for none."),
     Key::optional("status", Shape::Any, "The parent's status."),
     Key::optional("created", TEXTS, "Every object that the rule created in this step."),
-    Key::optional("updated", TEXTS, "Every child that the rule changed in this step."),
+    Key::optional("updated", TEXTS, "Every object that the rule changed in this step."),
     Key::optional("deleted", TEXTS, "Every object that the rule deleted in this step."),
     Key::optional("events", OBJECTS, "Every event of this step."),
     Key::optional("calls", OBJECTS, "Every call of this step."),

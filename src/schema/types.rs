@@ -121,8 +121,9 @@ impl<'a> Types<'a> {
             StepKind::Lookup(lookup) if lookup.name.is_some() => self.kind(&lookup.place.kind),
             StepKind::Lookup(lookup) => Schema::list(self.kind(&lookup.place.kind)),
             StepKind::Child(child) => self.kind(&child.place.kind),
+            StepKind::Patch(patch) => self.kind(&patch.target.place.kind),
             StepKind::Call(_) => call(None),
-            StepKind::Var(_) | StepKind::Check(_) => Schema::Any,
+            StepKind::Var(_) | StepKind::Check(_) | StepKind::Delete(_) => Schema::Any,
         }
     }
 
@@ -152,13 +153,19 @@ impl<'a> Types<'a> {
     }
 
     fn map(&self, node: &Node, entries: &[Entry], tree: &Tree, locals: &Locals) -> Schema {
-        if let Some(inner) = node.get("$value").or(node.get("$once")) {
+        if let Some(inner) =
+            node.get("$value").or(node.get("$once")).or_else(|| node.get("$use")?.get("template"))
+        {
             return self.value(inner, tree, locals);
+        }
+        if let Some(Node { data: Data::List(cases), .. }) = node.get("$cases") {
+            let cases = cases.iter().map(|case| self.value(case, tree, locals));
+            return cases.reduce(|one, other| one.either(&other)).unwrap_or(Schema::Any);
         }
         if let Some(query) = node.get("$first").or(node.get("$all")) {
             return self.yielded(query, tree, locals);
         }
-        let own = entries.iter().filter(|entry| !matches!(entry.key.as_str(), "$if" | "$else"));
+        let own = entries.iter().filter(|entry| !matches!(entry.key.as_str(), "$if" | "$else" | "$let"));
         if own.clone().any(|entry| entry.key.starts_with('$') || entry.key.contains("{{")) {
             return if node.get("$merge").is_some() { Schema::any_map() } else { Schema::Any };
         }

@@ -1,4 +1,4 @@
-//! Holds every field that a rule writes, in children and in the parent's status, against its schema.
+//! Holds every field that a rule writes, in children, in patches and in the parent's status, against its schema.
 
 use super::in_spec;
 use super::model::Schema;
@@ -18,6 +18,14 @@ pub fn check(types: &Types) -> Vec<Diagnostic> {
         let kind = &child.place.kind;
         if let Some(node) = in_spec(types.rule, &["children", &step.name, "template"]) {
             let mut writer = Writer::new(types, kind.name(), &child.template, types.in_step(step), &[]);
+            writer.value(node, &types.kind(kind), Stand::Alone);
+            mistakes.append(&mut writer.mistakes);
+        }
+    }
+    for (_, step, patch) in types.rule.patches() {
+        let kind = &patch.target.place.kind;
+        if let Some(node) = in_spec(types.rule, &["patches", &step.name, "fields"]) {
+            let mut writer = Writer::new(types, kind.name(), &patch.fields, types.in_step(step), &[]);
             writer.value(node, &types.kind(kind), Stand::Alone);
             mistakes.append(&mut writer.mistakes);
         }
@@ -139,7 +147,7 @@ impl<'a> Writer<'a> {
 
     /// Checks a map that may hold directives.
     fn directed(&mut self, node: &'a Node, wanted: &Schema, stand: Stand) {
-        let yielder = ["$value", "$once", "$raw", "$first", "$all"]
+        let yielder = ["$value", "$once", "$raw", "$first", "$all", "$cases", "$use"]
             .into_iter()
             .find_map(|key| Some((key, node.get(key)?)));
         let makes_list = node.get("$each").is_some() && yielder.is_some() && stand == Stand::Alone;
@@ -157,6 +165,12 @@ impl<'a> Writer<'a> {
             Some(("$raw", inner)) => self.value(inner, wanted, Stand::Raw),
             Some(("$first" | "$all", query)) => {
                 self.compare(query, &self.types.yielded(query, self.tree, &self.locals), wanted, stand);
+            }
+            Some(("$cases", Node { data: Data::List(cases), .. })) => {
+                cases.iter().for_each(|case| self.value(case, wanted, stand));
+            }
+            Some(("$cases" | "$use", inner)) => {
+                inner.get("template").into_iter().for_each(|template| self.value(template, wanted, stand));
             }
             Some((_, inner)) => self.value(inner, wanted, stand),
             None => self.map(node, wanted, Stand::Alone),

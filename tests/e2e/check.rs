@@ -27,21 +27,28 @@ fn errors(ended: &Output) -> Vec<Value> {
     report["errors"].as_array().unwrap().clone()
 }
 
+fn describe(error: &Value) -> String {
+    let [message, help] = ["message", "help"].map(|key| error[key].as_str().unwrap());
+    format!("{}:{}: {message}\n    {help}\n", error["line"], error["column"])
+}
+
 #[test]
 fn every_mistake_is_found_at_once_with_its_place_and_cure() {
     let ended = check_fixture(&["--rules", "mistaken.yaml", "-o", "json"]);
     assert_eq!((ended.code, ended.stderr.as_str()), (Some(1), ""));
     let errors = errors(&ended);
-    let describe = |error: &Value| {
-        let [message, help] = ["message", "help"].map(|key| error[key].as_str().unwrap());
-        format!("{}:{}: {message}\n    {help}\n", error["line"], error["column"])
-    };
     insta::assert_snapshot!(errors.iter().map(describe).collect::<String>());
 
     let marked =
         include_str!("check/mistaken.yaml").lines().zip(1..).filter(|(line, _)| line.ends_with("# !"));
     let found: Vec<u64> = errors.iter().map(|error| error["line"].as_u64().unwrap()).collect();
     assert_eq!(found, marked.map(|(_, number)| number).collect::<Vec<u64>>());
+}
+
+#[test]
+fn mistakes_in_libraries_patches_and_deletes_are_found_too() {
+    let errors = errors(&check_fixture(&["--rules", "sharing.yaml", "-o", "json"]));
+    insta::assert_snapshot!(errors.iter().map(describe).collect::<String>());
 }
 
 #[test]

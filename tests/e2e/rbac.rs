@@ -89,6 +89,8 @@ fn the_engine_gets_its_state_by_default_and_what_rule_objects_need_if_asked() {
     assert!(permissions(&printed).into_iter().filter(|line| line.starts_with("krule ")).eq(expected(state)));
     let wanted = "
         * get,create,patch customresourcedefinitions.apiextensions.k8s.io#rules.krule.dev
+        * get,create,patch customresourcedefinitions.apiextensions.k8s.io#libraries.krule.dev
+        * list,watch libraries.krule.dev
         * list,watch,patch rules.krule.dev
         * patch rules/status.krule.dev
         default create,patch events
@@ -101,6 +103,20 @@ fn the_engine_gets_its_state_by_default_and_what_rule_objects_need_if_asked() {
 fn each_part_of_a_rule_asks_for_no_more_than_it_needs() {
     // A spec beside a Pod as parent, the flags, what it adds to reading Pods, and part of the warning.
     let cases: &[(&str, &[&str], &str, &str)] = &[
+        ("patches: {p: {target: parent, fields: {metadata: {labels: {a: b}}}}}", &[], "* patch pods", ""),
+        (
+            "patches: {p: {target: {apiVersion: v1, kind: Secret, namespace: a, name: s}, onDelete: keep, fields: {}}}",
+            &[],
+            "a get,patch secrets#s\n a list,watch secrets",
+            "",
+        ),
+        (
+            "deletes: {d: {target: parent}}",
+            &[],
+            "* patch,delete pods\n default create controllerrevisions.apps
+             default get,patch controllerrevisions.apps#krule-deletes-r",
+            "",
+        ),
         ("lookups: {unread: {apiVersion: v1, kind: Secret, name: a}}", &[], "", ""),
         (
             "params: {ns: a}

@@ -17,7 +17,9 @@
 {{- if include "krule.ruleObjects" . }}
   {{- $engine = append $engine (dict "namespace" "default" "rules" (list $events)) }}
   {{- $engine = append $engine (dict "namespace" "" "rules" (list
+    (dict "apiGroups" (list "apiextensions.k8s.io") "resources" (list "customresourcedefinitions") "verbs" $verbs "resourceNames" (list "libraries.krule.dev"))
     (dict "apiGroups" (list "apiextensions.k8s.io") "resources" (list "customresourcedefinitions") "verbs" $verbs "resourceNames" (list "rules.krule.dev"))
+    (dict "apiGroups" (list "krule.dev") "resources" (list "libraries") "verbs" (list "list" "watch"))
     (dict "apiGroups" (list "krule.dev") "resources" (list "rules") "verbs" (list "list" "patch" "watch"))
     (dict "apiGroups" (list "krule.dev") "resources" (list "rules/status") "verbs" (list "patch"))
   )) }}

@@ -10,7 +10,7 @@ use crate::cli::terminal::{BAD, BOLD, DIM, GOOD, WARY, counted, diff, paint};
 use crate::driver::{Action, Change, Report};
 use crate::object::Object;
 use crate::plan::{Obstacle, Phase, State};
-use crate::rule::{Rule, Section};
+use crate::rule::Rule;
 
 /// How many objects of a group are named.
 const EXAMPLES: usize = 3;
@@ -249,7 +249,7 @@ fn caveats(rule: &Rule, report: &Report) -> BTreeSet<String> {
         let step = &rule.steps[outcome.step];
         if outcome.elements.iter().any(|element| element.obstacle == Some(Obstacle::CallWithheld)) {
             found.insert(format!("{} is not `readOnly`, and was not made", step.id));
-        } else if step.section == Section::Children && verdict.failures.is_empty() {
+        } else if step.section.writes_its_value() && verdict.failures.is_empty() {
             found.insert(format!("{} is held, so its changes cannot be shown yet", step.id));
         }
     }

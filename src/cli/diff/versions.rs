@@ -3,9 +3,9 @@
 use serde_json::{Map, Value, json};
 
 use crate::cli::masking;
-use crate::driver::backend::server::extract;
 use crate::driver::{Action, Change};
-use crate::object::tracking::MARKS;
+use crate::object::field_set::extract;
+use crate::object::tracking::is_mark;
 use crate::object::{Object, fields, items};
 use crate::plan::{MASK, Secrets};
 use crate::rule::Rule;
@@ -98,7 +98,7 @@ fn without_marks(rule: &Rule, mut value: Value) -> Value {
     masking::tidy(&mut value);
     if let Some(metadata) = value.get_mut("metadata").and_then(Value::as_object_mut) {
         for map in metadata.values_mut().filter_map(Value::as_object_mut) {
-            map.retain(|key, _| !MARKS.contains(&key.as_str()) && *key != rule.hash_annotation);
+            map.retain(|key, _| !is_mark(key) && *key != rule.hash_annotation);
         }
         metadata.retain(|_, field| !fields::is_empty(field));
     }

@@ -23,6 +23,7 @@ pub fn draw(rule: &Rule, outcomes: &[StepOutcome]) -> String {
             Section::Lookups => ("[(", ")]"),
             Section::Checks => ("{{", "}}"),
             Section::Calls => ("[/", "/]"),
+            Section::Patches | Section::Deletes => (">", "]"),
             Section::Vars | Section::Children => ("[", "]"),
         };
         let state = outcomes.iter().find(|outcome| outcome.step == at).map(|outcome| outcome.state.as_str());

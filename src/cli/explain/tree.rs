@@ -129,6 +129,9 @@ impl Explanation {
                 ("being deleted", reasons.iter().map(|why| format!("held: {why}")).collect())
             }
             Phase::NamespaceTerminating => ("being deleted", vec!["its namespace is terminating".into()]),
+            Phase::Released if !report.parent.is_deleting() => {
+                ("no longer matched", vec!["its children and patches go".into()])
+            }
             Phase::Released => ("being deleted", vec!["nothing holds it".into()]),
             Phase::Reconciled => (if report.is_ready() { "ready" } else { "not ready" }, Vec::new()),
         };

@@ -72,6 +72,7 @@ impl Subscriber {
     fn wants(&self, parent: &Header) -> bool {
         self.selector.matches(|key| parent.label(key))
             || self.finalizers.iter().any(|name| parent.has_finalizer(name))
+            || parent.label(tracking::HELD).is_some_and(|rule| self.names.iter().any(|name| name == rule))
     }
 
     /// Whether it wants all that the other does, whatever the objects are.

@@ -1,18 +1,19 @@
 //! The backend that reads a real cluster and changes nothing: writes are server-side dry runs, and only
 //! `readOnly` calls are made.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::live::{Binding, make_call};
+use super::server::pretend;
 use crate::cluster::{self, Access, Cluster, Warnings, WriteFence};
 use crate::connectors::Connectors;
 use crate::driver::{self, Backend, Report};
 use crate::object::{ApiError, ConditionSchema, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query};
-use crate::plan::{Call, Facts, Objects, Operation, Presume, Read, Reply, Write, Written};
+use crate::plan::{Call, Facts, Objects, Operation, Presume, Read, Reply, Stage, Write, Written};
 use crate::rule::Rule;
 
 /// A running controller may write to the same objects meanwhile.
@@ -89,6 +90,7 @@ impl DryRun {
                 preview: self,
                 parent,
                 new_namespaces: Mutex::default(),
+                amended: Mutex::default(),
                 warnings: Warnings::default(),
             };
             if !last.insert(driver::run(self.rule(), &backend, facts).await).verdict.stale {
@@ -104,10 +106,16 @@ struct Pass<'a> {
     parent: Arc<Object>,
     /// Those that this pass would create.
     new_namespaces: Mutex<Vec<String>>,
+    /// This pass would have undone a part of a patch on each of these.
+    amended: Mutex<HashSet<ObjectKey>>,
     warnings: Warnings,
 }
 
 impl Backend for Pass<'_> {
+    fn home(&self) -> &str {
+        cluster::home(&self.preview.namespaces)
+    }
+
     async fn is_terminating(&self, kind: &Kind, namespace: &str) -> bool {
         self.preview.cluster.is_terminating(kind, namespace).await
     }
@@ -142,6 +150,14 @@ impl Backend for Pass<'_> {
     }
 
     async fn write(&self, write: &Write) -> Result<Written, ApiError> {
+        // The server could not try a write out on the result of another dry run.
+        if let Operation::Fields { stage, .. } = &write.operation {
+            let mut amended = self.amended.lock();
+            amended.extend(matches!(stage, Stage::Restore | Stage::Disown).then(|| write.key.clone()));
+            if amended.contains(&write.key) {
+                return pretend(write);
+            }
+        }
         let name = &write.key.name;
         let written = self
             .preview

@@ -14,7 +14,7 @@ use crate::cluster::{
 use crate::connectors::{CallError, Connectors};
 use crate::driver::{Allowance, Backend};
 use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, ObjectKey, hash_of, revision};
-use crate::plan::{Call, Objects, Read, Reply, Write, Written};
+use crate::plan::{Call, Eligibility, Objects, Operation, Read, Reply, Write, Written, eligibility};
 use crate::rule::{Rule, StepId};
 
 /// One version of a rule, with the caches that it needs. A pass holds on to one of these throughout.
@@ -163,7 +163,8 @@ pub async fn make_call(connectors: &Connectors, call: &Call) -> Reply {
 /// Whether the rule can make children of this kind that garbage collection does not remove.
 fn may_outlive_parent(rule: &Rule, kind: &Kind, info: &KindInfo) -> bool {
     let mut children = rule.children().map(|(_, child)| child).filter(|child| child.place.kind == *kind);
-    children.any(|child| child.orphan || child.place.namespace.is_some() || !info.namespaced)
+    rule.deletes_in_order()
+        || children.any(|child| child.orphan || child.place.namespace.is_some() || !info.namespaced)
 }
 
 impl Backend for Live<'_> {
@@ -173,6 +174,10 @@ impl Backend for Live<'_> {
 
     fn allowance(&self) -> Option<&Allowance> {
         Some(&self.binding.allowance)
+    }
+
+    fn home(&self) -> &str {
+        self.binding.cluster.home()
     }
 
     async fn bulk_read(&self, kind: &Kind) -> Result<Objects, ApiError> {
@@ -205,7 +210,9 @@ impl Backend for Live<'_> {
         let rule = &self.binding.rule;
         let mut children = self.binding.children_of(kind, parent).await?;
         // The cache may lack a child whose create went unanswered, and nothing else would ever remove it.
-        if self.parent.is_deleting() && may_outlive_parent(rule, kind, &self.kind(kind).await?) {
+        if self.parent.is_deleting() && may_outlive_parent(rule, kind, &self.kind(kind).await?)
+            || rule.parent.cleans_up_on_unmatch && eligibility(rule, self.parent) == Eligibility::Unmatched
+        {
             let mut current = Objects::new();
             for name in rule.names() {
                 current.extend(self.binding.cluster.fetch_children(kind, name, parent).await?);
@@ -241,7 +248,11 @@ impl Backend for Live<'_> {
             .cluster
             .write(write, &self.binding.rule.field_manager(), false, &self.warnings)
             .await?;
-        if let Written::Stored(object) | Written::Recreated(object) = &written {
+        // The steps of this pass have read the parent as it was before its patch, so that echo is news.
+        let is_news = matches!(write.operation, Operation::Fields { .. }) && write.key == self.parent.key();
+        if let (Written::Stored(object) | Written::Recreated(object), false) =
+            (&written, is_news || write.operation.is_rehearsal())
+        {
             self.traces.lock().revisions.push(revision(object.resource_version()));
         }
         Ok(written)

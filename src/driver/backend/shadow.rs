@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::cluster::{Answers, Cluster};
 use crate::driver::backend::live::{Binding, Remembered, reply_key};
+use crate::driver::backend::server::pretend;
 use crate::driver::{self, Backend, Report};
 use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, ObjectKey, Query, merge_patch};
 use crate::plan::{Call, Facts, Objects, Operation, PassCache, Purpose, Read, Reply, Write, Written};
@@ -72,6 +73,10 @@ pub async fn shadow_pass(
 }
 
 impl Backend for Shadow<'_> {
+    fn home(&self) -> &str {
+        self.binding.cluster.home()
+    }
+
     async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
         self.binding.cluster.kind(kind).await
     }
@@ -112,6 +117,7 @@ impl Backend for Shadow<'_> {
             | Operation::Create(manifest) => {
                 overlay(&mut value, manifest);
             }
+            Operation::Fields { .. } => return pretend(write),
             Operation::Patch(_, patch) => merge_patch(&mut value, patch),
             Operation::Finalizers(names) => value["metadata"]["finalizers"] = names.clone().into(),
             Operation::Status(_, status) => value["status"] = status.clone(),

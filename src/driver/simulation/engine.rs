@@ -11,7 +11,8 @@ use super::losses::History;
 use super::model::{self, child_key, parent_key};
 use super::promises::{Deed, Evidence, check_converged};
 use super::scenario::{Drift, Event, Fault, Request, Start, Step};
-use super::version::Version;
+use super::targets;
+use super::version::{Edit, Version};
 use crate::driver::backend::server::Server;
 use crate::driver::{self, Allowance, Backend};
 use crate::object::tracking::{OWNER_ANNOTATION, Owner, RULE_LABEL};
@@ -39,6 +40,7 @@ pub struct Simulation {
     passes: u8,
     /// Those that the server did not refuse as invalid, whether or not they succeeded.
     writes: usize,
+    has_swept: bool,
     broken: Option<String>,
 }
 
@@ -74,6 +76,7 @@ impl Simulation {
             allowance,
             passes,
             writes,
+            has_swept: false,
             broken,
         };
         this.history.note_version(&this.version);
@@ -93,7 +96,9 @@ impl Simulation {
             Step::React(event, faults) => {
                 self.happen(event);
                 match *event {
-                    Event::Configure(_) | Event::Pool(_) | Event::ServePools(_) => self.deliver_lookups(),
+                    Event::Configure(_) | Event::Pool(_) | Event::ServePools(_) | Event::Handle(_) => {
+                        self.deliver_lookups()
+                    }
                     Event::Busy(..) | Event::Scale(_) => self.deliver(|kind| kind.name() == "Worker"),
                     Event::Drift(parent, child, _) => {
                         self.deliver(|kind| *kind == child_key(parent, child).kind)
@@ -108,6 +113,7 @@ impl Simulation {
             Step::Settle => self.settle()?,
             Step::Reload(edit) => {
                 self.version.toggle(*edit);
+                self.has_swept |= *edit == Edit::Sweep;
                 self.history.note_version(&self.version);
                 (self.allowance, self.standby.allowance) = Default::default();
             }
@@ -166,7 +172,8 @@ impl Simulation {
             self.pass("b", &[])?;
             if self.writes == writes {
                 self.history.note_settled(&self.version, &self.server);
-                return check_converged(&self.version, &self.server, &self.history);
+                check_converged(&self.version, &self.server, &self.history)?;
+                return targets::check_converged(&self.version, &self.server, self.has_swept);
             }
         }
         Err(format!("promise 1: it still writes after {MAX_ROUNDS} rounds"))
@@ -341,7 +348,7 @@ impl Backend for Faulty<'_> {
             let is_repeated_tally = matches!(write.operation, Operation::Patch(Purpose::Tally, _))
                 && before.as_ref().map(|live| live.value())
                     == simulation.server.get(key).map(|live| live.value());
-            if written.is_ok() && !is_repeated_tally {
+            if written.is_ok() && !is_repeated_tally && !write.operation.is_rehearsal() {
                 let deed = Deed {
                     version,
                     parent: self.parent,

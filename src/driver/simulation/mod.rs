@@ -10,6 +10,7 @@ mod losses;
 mod model;
 mod promises;
 mod scenario;
+mod targets;
 mod version;
 
 use std::ops::Range;

@@ -16,7 +16,8 @@ pub const PARENTS: &[&str] = &["a", "a", "b"];
 pub const CHILDREN: &[&str] =
     &["token", "copy", "worker", "x", "y", "gated", "far", "shared", "claim", "disk-p", "key"];
 pub const FLAGS: &[&str] = &[
-    "copy", "worker", "x", "y", "gated", "far", "shared", "claim", "disk", "key", "many", "broken", "invalid",
+    "copy", "worker", "x", "y", "gated", "far", "shared", "claim", "disk", "key", "many", "dim", "bin",
+    "broken", "invalid",
 ];
 /// The label on every object that the engine must never write.
 pub const FOREIGN: &str = "foreign";
@@ -60,7 +61,7 @@ pub fn check_mutable(write: &Write) -> Result<(), ApiError> {
     }
 }
 
-fn key(api_version: &str, kind: &str, namespace: &str, name: &str) -> ObjectKey {
+pub fn key(api_version: &str, kind: &str, namespace: &str, name: &str) -> ObjectKey {
     ObjectKey { kind: Kind::new(api_version, kind), name: Name::new(namespace, name) }
 }
 
@@ -94,7 +95,7 @@ pub fn child_key(parent: &str, child: &str) -> ObjectKey {
     }
 }
 
-fn bare(key: &ObjectKey) -> Value {
+pub fn bare(key: &ObjectKey) -> Value {
     let metadata = json!({"name": key.name.name(), "namespace": key.name.namespace()});
     json!({"apiVersion": key.kind.api_version(), "kind": key.kind.name(), "metadata": metadata})
 }
@@ -103,6 +104,7 @@ pub fn cluster(start: &Start) -> Server {
     let mut server = Server::new(Timestamp::UNIX_EPOCH);
     Event::Configure(Some(true)).happen(&mut server);
     Event::Pool(Some(&["p", "q"])).happen(&mut server);
+    super::targets::furnish(&mut server);
     for (parent, flags) in ["a", "b"].into_iter().zip(start) {
         Event::DeleteOrCreate(parent).happen(&mut server);
         flags.iter().for_each(|flag| Event::Toggle(parent, flag).happen(&mut server));
@@ -174,6 +176,7 @@ impl Event {
                 }
                 return;
             }
+            Self::Handle(handling) => return handling.happen(server),
             Self::Drift(parent, child, how) => return drift(server, &child_key(parent, child), how),
         };
         _ = server.patch(&key, &patch);

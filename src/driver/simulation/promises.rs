@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::losses::History;
 use super::model::{FOREIGN, SIZE, Surroundings, child_key, parent_key};
+use super::targets;
 use super::version::{Edit, Version};
 use crate::driver::backend::server::Server;
 use crate::object::{Object, ObjectKey};
@@ -63,6 +64,9 @@ impl Deed<'_> {
         ensure(!is_idle, || format!("promise 1: a write changed nothing in {key}"))?;
         if *key == parent_key(parent) || key.kind.name() == "ControllerRevision" {
             return Ok(());
+        }
+        if targets::is_target(key) {
+            return targets::check_deed(self);
         }
         let without_tally = |object: &Object| {
             let untallied = |value: &mut Value| {

@@ -25,6 +25,17 @@ spec:
     pool: {apiVersion: example.com/v1, kind: Pool, name: pool, optional: true}
   checks:
     valid: {require: "!$.parent.spec.invalid"}
+  patches:
+    dim:
+      when: $.parent.spec.dim
+      target: {apiVersion: example.com/v1, kind: Lamp, name: lamp}
+      force: true
+      fields:
+        spec: {"{{vars.name}}": "{{vars.data.text}}", level: {$if: $.vars.name == 'a', $value: 0}}
+  deletes:
+    bin:
+      when: $.parent.spec.bin
+      target: {apiVersion: example.com/v1, kind: Bin, name: "{{vars.name}}-bin"}
   children:
     token:
       template:

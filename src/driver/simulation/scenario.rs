@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::model::{CHILDREN, FLAGS, PARENTS};
+use super::targets::Handling;
 use super::version::{AMPLE, Edit};
 
 /// The flags that each parent starts with.
@@ -71,6 +72,7 @@ pub enum Event {
     Busy(&'static str, bool),
     Scale(&'static str),
     Drift(&'static str, &'static str, Drift),
+    Handle(Handling),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -108,6 +110,7 @@ const EDITS: &[Edit] = {
         Truncate,
         TruncatePassword,
         Retire,
+        Sweep,
         Limit(1),
         Limit(AMPLE),
     ]
@@ -129,6 +132,8 @@ fn any_event() -> impl Strategy<Value = Event> {
         3 => prop::option::of(select(POOLS)).prop_map(Event::Pool),
         1 => any::<bool>().prop_map(Event::ServePools),
         1 => Just(Event::Approve),
+        3 => select(&[Handling::SetLevel, Handling::Wipe, Handling::DeleteOrCreateLamp][..]).prop_map(Event::Handle),
+        1 => parent().prop_map(|parent| Event::Handle(Handling::CreateBin(parent))),
         1 => parent().prop_map(|parent| Event::Drift(parent, "claim", Resize)),
         2 => (parent(), select(&["claim", "disk-p", "key", "worker", "mount-p", "x"][..]))
             .prop_map(|(parent, child)| Event::Drift(parent, child, Unmark)),

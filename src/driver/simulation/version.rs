@@ -31,6 +31,8 @@ pub enum Edit {
     /// The file ends before the password.
     TruncatePassword,
     Retire,
+    /// Every bin is deleted, whatever its parent says.
+    Sweep,
     Limit(usize),
 }
 
@@ -81,6 +83,7 @@ impl Version {
                 before(&text, "    # Both parents")
                     + "  retired: {shared: {apiVersion: v1, kind: ConfigMap}}\n"
             }
+            Edit::Sweep => text.replace("$.parent.spec.bin", "true"),
             Edit::Limit(limit) => text.replace("# LIMIT", &format!("maxReloadDeletions: {limit}")),
         });
         let mut loaded = files::load_bytes("rule.yaml", text.as_bytes(), &[]);

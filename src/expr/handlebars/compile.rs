@@ -2,12 +2,11 @@
 
 use handlebars::template::{self as parsed, BlockParam, HelperTemplate, Parameter, TemplateElement};
 
-use super::{BlockKind, Call, Expr, Piece, Template, order, reference, syntax};
+use super::{BlockKind, Expr, Piece, Template, reference, syntax};
+use crate::expr::Segment;
 use crate::expr::compiler::{Binding, BindingKind, Compiler, Located, RAW_CURE};
-use crate::expr::helpers::{self, Body, Helper};
-use crate::expr::pattern::{self, Dialect};
+use crate::expr::helpers::{self, Helper};
 use crate::expr::run::Slot;
-use crate::expr::{Root, Segment};
 use crate::yaml::{Span, suggest};
 
 impl Template {
@@ -126,6 +125,7 @@ impl Translator<'_, '_> {
             kind,
             names,
             source,
+            flows: None,
             is_read: false,
         }));
         let body = block.template.as_ref().map_or(Some(Vec::new()), |body| self.pieces(body));
@@ -154,7 +154,7 @@ impl Translator<'_, '_> {
             let help = "write `#each x as |value key|` or `#with x as |value|`";
             self.compiler.refuse::<()>(span, "too many names after `as`", help);
         }
-        if let Some((name, _)) = names.iter().find(|(name, _)| Root::of(name).is_global()) {
+        if let Some((name, _)) = names.iter().find(|(name, _)| self.compiler.root(name).is_global()) {
             self.compiler.refuse::<()>(span, format!("`{name}` is already a name"), "choose another");
         }
         names
@@ -212,40 +212,14 @@ impl Translator<'_, '_> {
         let count = tag.params.len();
         let parameters = tag.params.iter().enumerate();
         let arguments =
-            all(parameters.map(|(at, each)| self.parameter(each, guarded || helper.guards(at, count))));
-        let usage = format!("write `{}`. {}", helper.usage, helper.doc);
+            parameters.map(|(at, each)| self.parameter(each, guarded || helper.guards(at, count))).collect();
         if !tag.hash.is_empty() {
-            return self.compiler.refuse(span, format!("`{}` takes no named arguments", helper.name), usage);
-        }
-        if let Some(expected) = helper.wrong_count(count) {
             return self.compiler.refuse(
                 span,
-                format!("`{}` takes {expected}, not {count}", helper.name),
-                usage,
+                format!("`{}` takes no named arguments", helper.name),
+                helper.cure(),
             );
         }
-        if matches!(helper.body, Body::Random) {
-            if self.compiler.draws.is_none() {
-                let help = "put it under `$once` in a child, or it would change on every pass";
-                return self.compiler.refuse(span, "`random` is outside `$once`", help);
-            }
-            self.compiler.draws = Some(true);
-        }
-        let arguments = arguments?;
-        if order::is_swapped(helper, &arguments) {
-            let message = format!("`{}` takes its subject first, unlike in Helm", helper.name);
-            return self.compiler.refuse(span, message, usage);
-        }
-        if let ("eq" | "ne" | "lt" | "le" | "gt" | "ge", [left, right]) = (helper.name, arguments.as_slice())
-        {
-            self.compiler.pitfalls.comparisons.push((span, [left.outline(), right.outline()]));
-        }
-        let pattern = match (&helper.body, arguments.get(1)) {
-            (Body::Pattern(_), Some(Expr::Literal(text))) => {
-                Some(pattern::literal(self.compiler, text, Dialect::Helper, span)?)
-            }
-            _ => None,
-        };
-        Some(Expr::Call(Call { helper, arguments, pattern }.into()))
+        Expr::call(self.compiler, helper, arguments, span)
     }
 }

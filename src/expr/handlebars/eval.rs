@@ -87,12 +87,13 @@ fn repeat(subject: &Expr, value: &Value, body: &[Piece], env: Env, out: &mut Str
 }
 
 impl Expr {
-    fn eval<'a>(&'a self, env: Env<'a>) -> Evaluated<'a> {
+    pub fn eval<'a>(&'a self, env: Env<'a>) -> Evaluated<'a> {
         env.run.work(1)?;
         match self {
             Expr::Literal(value) => Ok(Cow::Borrowed(value)),
             Expr::Read(read) => read.eval(env),
             Expr::Call(call) => call.eval(env),
+            Expr::Operand(operand, _) => Ok(operand.eval(env, env.current)?.unwrap_or(Cow::Borrowed(&NULL))),
         }
     }
 
@@ -218,7 +219,7 @@ impl Call {
 
     fn compute(&self, env: Env) -> Result<Value, Stop> {
         let values = self.values(env)?;
-        let body = &self.helper.body;
+        let (body, scope) = (&self.helper.body, env.run.scope);
         if !matches!(body, Body::Total(_)) && values.iter().any(|value| value.is_null()) {
             return Ok(Value::Null);
         }
@@ -243,8 +244,16 @@ impl Call {
                     None => Err("the regular expression is invalid or too large".to_owned()),
                 }
             }
+            Body::Generator(generate) => {
+                generate(&arguments, scope.now()).inspect(|secret| scope.drew(secret)).map(Value::from)
+            }
+            Body::Schedule(read) => read(&arguments, scope.now()).map(|(value, next)| {
+                next.into_iter().for_each(|next| scope.wake_at(next));
+                value
+            }),
+            Body::Now => Ok(format!("{:.0}", scope.now()).into()),
             _ => arguments.count(0).and_then(|length| match length {
-                1..=MAX_RANDOM_LENGTH => Ok(env.run.scope.random(length).into()),
+                1..=MAX_RANDOM_LENGTH => Ok(scope.random(length).into()),
                 _ => Err(format!("the length must be from 1 to {MAX_RANDOM_LENGTH}")),
             }),
         };

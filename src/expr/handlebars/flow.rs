@@ -35,8 +35,11 @@ fn trace_pieces(pieces: &[Piece], tracer: &mut Tracer) {
 impl Expr {
     pub(super) fn trace(&self, tracer: &mut Tracer) {
         match self {
-            Expr::Literal(_) => {}
-            Expr::Read(read) => read.source.iter().for_each(|path| tracer.add(path)),
+            Expr::Literal(_) | Expr::Operand(..) => {}
+            Expr::Read(read) => {
+                read.source.iter().for_each(|path| tracer.add(path));
+                tracer.add_all(&read.flows);
+            }
             Expr::Call(call) => call.trace(tracer),
         }
     }

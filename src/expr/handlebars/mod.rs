@@ -1,6 +1,7 @@
 //! One string of Handlebars. The `handlebars` crate parses it; truth, missing values and lazy roots are the
 //! rule format's own, so it is evaluated here.
 
+mod call;
 mod compile;
 mod eval;
 mod flow;
@@ -13,9 +14,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::helpers::Helper;
+use super::jsonpath::Operand;
 use super::pattern::Pattern;
 use super::run::Origin;
-use super::{Outline, Path};
+use super::{Flow, Outline, Path};
 
 #[derive(Debug)]
 pub(super) enum Template {
@@ -46,6 +48,8 @@ pub(super) enum Expr {
     Literal(Value),
     Read(Box<Read>),
     Call(Box<Call>),
+    /// This is an argument of a helper that a test calls, with its text.
+    Operand(Box<Operand>, String),
 }
 
 #[derive(Debug)]
@@ -54,6 +58,8 @@ pub(super) struct Read {
     path: Path,
     /// The same value's path from a root of the scope.
     source: Option<Path>,
+    /// With no such path, this has what flows into the local name that it reads.
+    flows: Vec<Flow>,
     /// The template copes with a missing value here, so the scope is not told of one.
     guarded: bool,
     /// A name such as `ready` or `item` is first looked for in the subject of the block around it, as in Handlebars.
@@ -75,8 +81,9 @@ impl Template {
 }
 
 impl Expr {
-    fn outline(&self) -> Outline {
+    pub fn outline(&self) -> Outline {
         match self {
+            Expr::Operand(operand, _) => operand.outline(),
             Expr::Literal(value) => Outline::Literal(value.clone()),
             Expr::Read(read) => read.source.clone().map_or(Outline::Unknown, Outline::Path),
             Expr::Call(call) => {
@@ -97,9 +104,10 @@ impl Expr {
     pub fn name(&self) -> String {
         match self {
             Expr::Literal(_) => "a literal".to_owned(),
+            Expr::Operand(_, text) => format!("`{text}`"),
             Expr::Read(read) => format!("`{}`", read.path),
             Expr::Call(call) => match call.arguments.first() {
-                Some(subject @ (Expr::Read(_) | Expr::Call(_))) => {
+                Some(subject @ (Expr::Read(_) | Expr::Call(_) | Expr::Operand(..))) => {
                     format!("`{}` of {}", call.helper.name, subject.name())
                 }
                 _ => format!("the result of `{}`", call.helper.name),

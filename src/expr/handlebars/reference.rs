@@ -18,6 +18,7 @@ pub(super) fn compile(compiler: &mut Compiler, written: &str, span: Span, guarde
     Some(Read {
         origin,
         source: compiler.source(origin, &path),
+        flows: compiler.flows(origin, &path),
         shadow: shadow(compiler, origin, &path, written),
         path,
         guarded,
@@ -27,18 +28,19 @@ pub(super) fn compile(compiler: &mut Compiler, written: &str, span: Span, guarde
 /// The names that every expression has are never shadowed, or a parent's data could stand in for them.
 fn shadow(compiler: &Compiler, origin: Origin, path: &Path, written: &str) -> Option<(Origin, Path)> {
     let (up, binding) = compiler.bindings.iter().rev().enumerate().next()?;
+    let is_block = |kind| matches!(kind, BindingKind::Each | BindingKind::With);
     let is_own_name = match origin {
         Origin::Scope => !path.root.is_global(),
-        Origin::Frame { up, .. } => compiler.bindings.iter().rev().nth(up)?.kind == BindingKind::Directive,
+        Origin::Frame { up, .. } => !is_block(compiler.bindings.iter().rev().nth(up)?.kind),
     };
     let segments = [vec![Segment::Key(path.root.name().into())], path.segments.clone()].concat();
-    (is_own_name
-        && binding.kind != BindingKind::Directive
-        && binding.names.is_empty()
-        && !written.starts_with(['@', '.']))
-    .then(|| {
-        (Origin::Frame { up, slot: Slot::Value }, Path { root: Root::of("this"), segments, span: path.span })
-    })
+    (is_own_name && is_block(binding.kind) && binding.names.is_empty() && !written.starts_with(['@', '.']))
+        .then(|| {
+            (
+                Origin::Frame { up, slot: Slot::Value },
+                Path { root: Root::of("this"), segments, span: path.span },
+            )
+        })
 }
 
 /// Handlebars splits a path at `/` too, so a key is taken again from the path as written.
@@ -60,7 +62,7 @@ fn locate(compiler: &mut Compiler, written: &str, span: Span) -> Option<(Origin,
     let own = own.or(rest.strip_prefix("./"));
     let keys = split(own.unwrap_or(rest));
     let path = |root: &str, skip: usize| Path {
-        root: Root::of(root),
+        root: compiler.root(root),
         segments: keys.iter().skip(skip).map(|key| segment(key)).collect(),
         span,
     };
@@ -93,7 +95,10 @@ fn locate(compiler: &mut Compiler, written: &str, span: Span) -> Option<(Origin,
             Some((Origin::Frame { up, slot: Slot::Value }, path("this", 0)))
         }
         (Some(_), ..) => compiler.refuse(span, "`this` is outside any block", "use it in `#each` or `#with`"),
-        _ => compiler.unknown_root(&path(name, 1), &format!("; {RAW_CURE}")),
+        _ => {
+            let path = path(name, 1);
+            compiler.unknown_root(&path, &format!("; {RAW_CURE}"))
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use serde_json::Value;
 
-use super::Body::{Pure, Random};
+use super::Body::Pure;
 use super::{Arguments, Helper, Outcome, Returns, helper};
 use crate::expr::value::weight;
 use crate::yaml;
@@ -24,7 +24,6 @@ pub(super) static HELPERS: &[Helper] = &[
     helper("sha256 value", (1, 1), Returns::Text, "The SHA-256 of text, or of the JSON of a list or a map, in hexadecimal.", Pure(sha256)).costing(|given| 2 * super::walk(given)),
     helper("adler32 text", (1, 1), Returns::Integer, "The Adler-32 checksum, as a number.", Pure(|given| Ok(adler2::adler32_slice(given.text(0)?.as_bytes()).into()))),
     helper("shorten name [bytes]", (1, 2), Returns::Text, "The name if it fits in that many bytes (or 63); or else its start, `-` and 8 digits of its SHA-256.", Pure(shorten_name)),
-    helper("random length", (1, 1), Returns::Text, "That many random letters and digits. Only inside `$once`.", Random),
 ];
 
 const HASH_DIGITS: usize = 8;

@@ -1,13 +1,16 @@
-//! The Handlebars helpers, in tables. Each is pure, takes its subject first, and quotes no value in an error.
+//! The helpers of both languages, in tables. Each takes its subject first, and quotes no value in an error.
 
 mod arguments;
+mod clock;
 mod encoding;
+mod generators;
 mod lists;
 mod logic;
 mod maps;
 mod numbers;
 mod text;
 
+use jiff::Timestamp;
 use regex::Regex;
 use serde_json::Value;
 
@@ -15,9 +18,7 @@ use super::Returns;
 use super::value::{NODE_BYTES, breadth, weight};
 
 pub(super) use arguments::Arguments;
-pub use encoding::sha256_hex;
-#[cfg(test)]
-pub use encoding::shorten;
+pub use encoding::{sha256_hex, shorten};
 
 type Outcome = Result<Value, String>;
 pub(super) type Select = for<'a> fn(&'a Value, &Arguments) -> Result<Option<&'a Value>, String>;
@@ -60,6 +61,11 @@ pub(super) enum Body {
     Required,
     Fail,
     Random,
+    /// Makes a secret that could not be made again.
+    Generator(fn(&Arguments, Timestamp) -> Result<String, String>),
+    /// Also tells when its result may next change.
+    Schedule(fn(&Arguments, Timestamp) -> clock::Outcome),
+    Now,
 }
 
 /// Makes a row of a table. The name is the first word of the usage.
@@ -94,9 +100,9 @@ fn search(given: &Arguments) -> usize {
 }
 
 pub(super) fn all() -> impl Iterator<Item = &'static Helper> {
-    [logic::HELPERS, numbers::HELPERS, text::HELPERS, lists::HELPERS, maps::HELPERS, encoding::HELPERS]
-        .into_iter()
-        .flatten()
+    let pure =
+        [logic::HELPERS, numbers::HELPERS, text::HELPERS, lists::HELPERS, maps::HELPERS, encoding::HELPERS];
+    pure.into_iter().chain([clock::HELPERS, generators::HELPERS]).flatten()
 }
 
 pub(super) fn find(name: &str) -> Option<&'static Helper> {
@@ -118,12 +124,17 @@ impl Helper {
         }
     }
 
+    pub fn cure(&self) -> String {
+        format!("write `{}`. {}", self.usage, self.doc)
+    }
+
     /// Returns what the helper takes, if that is not `count` arguments.
     pub fn wrong_count(&self, count: usize) -> Option<String> {
         let (fewest, most) = self.arity;
         let noun = if fewest == 1 { "argument" } else { "arguments" };
         match most {
             _ if self.name == "dict" && count % 2 == 1 => Some("an even number of arguments".to_owned()),
+            _ if self.name == "certificate" && count == 3 => Some("2 or 4 arguments".to_owned()),
             _ if (fewest..=most).contains(&count) => None,
             MANY => Some(format!("at least {fewest} {noun}")),
             _ if most == fewest => Some(format!("{fewest} {noun}")),

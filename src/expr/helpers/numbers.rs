@@ -20,7 +20,7 @@ pub(super) static HELPERS: &[Helper] = &[
     helper("min a b…", (1, MANY), Returns::Any, "The least of the numbers, or of one list of them.", Pure(|given| extreme(given, Ordering::Less))),
     helper("max a b…", (1, MANY), Returns::Any, "The greatest of the numbers, or of one list of them.", Pure(|given| extreme(given, Ordering::Greater))),
     helper("int value", (1, 1), Returns::Integer, "A number or its text as an integer, rounded toward zero.", Pure(int)),
-    helper("isDuration value", (1, 1), Returns::Boolean, "Whether the value is a duration as Go writes it, such as `1h30m` or `-1.5s`.", Pure(is_duration)),
+    helper("isDuration value", (1, 1), Returns::Boolean, "Whether the value is a duration as Go writes it, such as `1h30m` or `-1.5s`, and so without `d`.", Pure(is_duration)),
     helper("seconds duration", (1, 1), Returns::Any, "The seconds in a duration.", Pure(|given| tidy(duration(given, 0)?.as_secs_f64()))),
     helper("addDuration time duration", (2, 2), Returns::Text, "An RFC 3339 time moved by a duration, in UTC.", Pure(add_duration)),
     helper("quantity value", (1, 1), Returns::Any, "The number that a quantity such as `500m` or `1Gi` stands for.", Pure(quantity)),
@@ -78,12 +78,13 @@ fn int(given: &Arguments) -> Outcome {
     tidy(float.ok_or("the value is not a number that fits in 64 bits")?.trunc())
 }
 
+/// Rules ask this before they hand a value to a Go program, which knows no days.
 fn is_duration(given: &Arguments) -> Outcome {
-    Ok(given.text(0).is_ok_and(|text| nanoseconds(&text).is_some()).into())
+    Ok(given.text(0).is_ok_and(|text| !text.contains('d') && nanoseconds(&text).is_some()).into())
 }
 
 fn duration(given: &Arguments, at: usize) -> Result<SignedDuration, String> {
-    let length = nanoseconds(&given.text(at)?).ok_or("expected a duration such as `90s` or `1h30m`")?;
+    let length = nanoseconds(&given.text(at)?).ok_or("expected a duration such as `90s`, `1h30m` or `7d`")?;
     Ok(SignedDuration::from_nanos(length))
 }
 

@@ -8,11 +8,17 @@ use jsonpath_rust::parser::model::{
 };
 use serde_json::Value;
 
+use super::calls::{self, Site};
 use super::{Condition, Operand, Operator, Selection, Selector, Step, syntax};
 use crate::expr::compiler::{Compiler, Located};
+use crate::expr::handlebars::Expr;
+use crate::expr::helpers;
 use crate::expr::pattern::{self, Dialect};
 use crate::expr::{Outline, Path, Returns, Root, Segment};
-use crate::yaml::{Data, Node, Span};
+use crate::yaml::{Data, Node, Span, suggest};
+
+const FUNCTIONS: &str = "the functions are `length`, `count`, `value`, `match`, `search` and the helpers of templates; \
+                         to look in a list, write `contains($.list, 'x')`";
 
 impl Condition {
     /// Returns `None` if the test has mistakes, which the compiler then holds.
@@ -52,6 +58,8 @@ struct Translator<'a, 'c> {
     source: Located<'a>,
     /// The places of the paths still to come. Paths are visited in the order in which they are written.
     ranges: std::vec::IntoIter<Range<usize>>,
+    /// The calls of helpers still to come, for each of which the parser has seen a path.
+    calls: Vec<Site>,
     /// For each filter that is open, the path of its `@` if there is one.
     filters: Vec<Option<Path>>,
     is_test: bool,
@@ -59,8 +67,68 @@ struct Translator<'a, 'c> {
 
 impl<'a, 'c> Translator<'a, 'c> {
     fn new(compiler: &'a mut Compiler<'c>, source: Located<'a>, is_test: bool) -> Self {
-        let ranges = syntax::path_ranges(source.text).into_iter();
-        Translator { compiler, source, ranges, filters: Vec::new(), is_test }
+        let (rest, calls) = calls::cut_out(source.text);
+        let ranges = syntax::path_ranges(&rest).into_iter();
+        Translator { compiler, source, ranges, calls, filters: Vec::new(), is_test }
+    }
+
+    /// Consumes the next path, if it stands in for a call.
+    fn take_call(&mut self) -> Option<Site> {
+        let next = self.ranges.as_slice().first()?;
+        let site = self.calls.remove(self.calls.iter().position(|site| site.name.start == next.start)?);
+        self.ranges.next();
+        Some(site)
+    }
+
+    fn call(&mut self, Site { name, arguments, end }: Site) -> Option<Operand> {
+        let (span, name) = (self.source.part(name.start, name.len()), &self.source.text[name]);
+        let Some(helper) = helpers::find(name) else {
+            let help = suggest(name, helpers::all().map(|helper| helper.name)).filter(|_| name != "in");
+            let help = help.unwrap_or(FUNCTIONS.into());
+            return self.compiler.refuse(span, format!("unknown function `{name}`"), help);
+        };
+        if self.source.text[end..].trim_start().starts_with(['.', '[']) {
+            return self.refuse("a path cannot go on after a function", "write `lookup(f(…), 'key')`");
+        }
+        let arguments = arguments.into_iter().map(|range| self.helper_argument(range)).collect();
+        Expr::call(self.compiler, helper, arguments, span).map(Operand::Call)
+    }
+
+    fn helper_argument(&mut self, range: Range<usize>) -> Option<Expr> {
+        let source =
+            Located { span: self.source.part(range.start, range.len()), text: &self.source.text[range] };
+        let parsed = syntax::argument(self.compiler, source)?;
+        let mut inner = Translator {
+            filters: self.filters.clone(),
+            ..Translator::new(self.compiler, source, self.is_test)
+        };
+        Some(match inner.value(&parsed)? {
+            Operand::Literal(value) => Expr::Literal(value),
+            Operand::Call(call) => call,
+            operand => Expr::Operand(operand.into(), source.text.trim().into()),
+        })
+    }
+
+    /// Compiles whatever can stand between a function's parentheses.
+    fn value(&mut self, argument: &FnArg) -> Option<Operand> {
+        let test = match argument {
+            FnArg::Literal(literal) => return Some(constant(literal)),
+            FnArg::Filter(filter) => return Some(Operand::Test(self.condition(filter)?.into())),
+            FnArg::Test(test) => test,
+        };
+        if let parsed::Test::Function(function) = &**test {
+            return match **function {
+                TestFunction::Match(..) | TestFunction::Search(..) => {
+                    Some(Operand::Test(self.test(test)?.into()))
+                }
+                _ => self.function(function),
+            };
+        }
+        if let Some(site) = self.take_call() {
+            return self.call(site);
+        }
+        let selection = Box::new(self.nodes(argument)?);
+        Some(if selection.is_singular() { Operand::Only(selection) } else { Operand::All(selection) })
     }
 
     fn refuse<T>(&mut self, message: impl Into<String>, help: &str) -> Option<T> {
@@ -88,6 +156,11 @@ impl<'a, 'c> Translator<'a, 'c> {
     }
 
     fn test(&mut self, test: &parsed::Test) -> Option<Condition> {
+        if !matches!(test, parsed::Test::Function(_))
+            && let Some(site) = self.take_call()
+        {
+            return self.call(site).map(Condition::Call);
+        }
         let selection = match test {
             parsed::Test::AbsQuery(query) => self.selection(true, &query.segments)?,
             parsed::Test::RelQuery(segments) => self.selection(false, segments)?,
@@ -95,7 +168,6 @@ impl<'a, 'c> Translator<'a, 'c> {
                 return match &**function {
                     TestFunction::Match(subject, pattern) => self.matches(subject, pattern, Dialect::Match),
                     TestFunction::Search(subject, pattern) => self.matches(subject, pattern, Dialect::Search),
-                    TestFunction::Custom(name, _) => self.unknown_function(name),
                     _ => self.refuse(
                         "this function gives a value, not a test",
                         "compare it, as in `length(…) > 0`",
@@ -118,12 +190,6 @@ impl<'a, 'c> Translator<'a, 'c> {
             self.compiler.pitfalls.presence_tests.push(path.clone());
         }
         Some(Condition::Present(selection))
-    }
-
-    fn unknown_function<T>(&mut self, name: &str) -> Option<T> {
-        let help = "the functions are `length`, `count`, `value`, `match` and `search`; \
-                    to look in a list, write `$.list[?@ == 'x']`";
-        self.refuse(format!("`{name}` is not a function of RFC 9535"), help)
     }
 
     fn matches(&mut self, subject: &FnArg, pattern: &FnArg, dialect: Dialect) -> Option<Condition> {
@@ -175,7 +241,7 @@ impl<'a, 'c> Translator<'a, 'c> {
 
     fn clock(&mut self, operator: Operator, time: Operand) -> Option<Condition> {
         match &time {
-            Operand::Only(_) => {}
+            Operand::Only(_) | Operand::Call(_) => {}
             Operand::Literal(Value::String(text)) if text.parse::<jiff::Timestamp>().is_ok() => {}
             _ => {
                 return self.refuse(
@@ -194,6 +260,9 @@ impl<'a, 'c> Translator<'a, 'c> {
             Comparable::SingularQuery(SingularQuery::Root(segments)) => (true, segments),
             Comparable::SingularQuery(SingularQuery::Current(segments)) => (false, segments),
         };
+        if let Some(site) = self.take_call() {
+            return self.call(site);
+        }
         let segments = segments.iter().map(|segment| match segment {
             SingularQuerySegment::Name(name) => parsed::Segment::name(name),
             SingularQuerySegment::Index(index) => parsed::Segment::Selector(parsed::Selector::Index(*index)),
@@ -206,35 +275,26 @@ impl<'a, 'c> Translator<'a, 'c> {
             TestFunction::Length(subject) => Some(Operand::Length(self.argument(subject)?.into())),
             TestFunction::Count(subject) => Some(Operand::Count(self.nodes(subject)?.into())),
             TestFunction::Value(subject) => Some(Operand::Only(self.nodes(subject)?.into())),
-            TestFunction::Custom(name, _) => self.unknown_function(name),
             _ => self.refuse("`match` and `search` are tests, not values", "use them alone, or after `!`"),
         }
     }
 
     /// Compiles an argument that must be one value.
     fn argument(&mut self, argument: &FnArg) -> Option<Operand> {
-        match argument {
-            FnArg::Literal(literal) => return Some(constant(literal)),
-            FnArg::Test(test) => {
-                if let parsed::Test::Function(function) = &**test {
-                    return self.function(function);
-                }
-            }
-            FnArg::Filter(_) => {}
+        match self.value(argument)? {
+            Operand::All(selection) => self.refuse(
+                format!("`{}` can match several values, and this function takes one", selection.text),
+                "count matches with `count(…)`, or take the only one with `value(…)`",
+            ),
+            Operand::Test(_) => self.refuse("this function takes a value, not a test", "use the test alone"),
+            operand => Some(operand),
         }
-        let selection = self.nodes(argument)?;
-        if !selection.is_singular() {
-            let message =
-                format!("`{}` can match several values, and this function takes one", selection.text);
-            return self
-                .refuse(message, "count matches with `count(…)`, or take the only one with `value(…)`");
-        }
-        Some(Operand::Only(selection.into()))
     }
 
     /// Compiles an argument that must be a path.
     fn nodes(&mut self, argument: &FnArg) -> Option<Selection> {
-        match if let FnArg::Test(test) = argument { Some(&**test) } else { None } {
+        let is_call = self.take_call().is_some();
+        match if let (FnArg::Test(test), false) = (argument, is_call) { Some(&**test) } else { None } {
             Some(parsed::Test::AbsQuery(query)) => self.selection(true, &query.segments),
             Some(parsed::Test::RelQuery(segments)) => self.selection(false, segments),
             _ => self.refuse("this function takes a path", "write it as in `count($.parent.spec.ports[*])`"),
@@ -245,7 +305,7 @@ impl<'a, 'c> Translator<'a, 'c> {
         let (text, span) = self.next_path();
         let (start, rest, base) = match (absolute, segments.split_first(), self.filters.last()) {
             (true, Some((parsed::Segment::Selector(parsed::Selector::Name(root)), rest)), _) => {
-                let bare = Path { root: Root::of(root), segments: Vec::new(), span };
+                let bare = Path { root: self.compiler.root(root), segments: Vec::new(), span };
                 let path = bare.join(&outline(rest), span);
                 let origin = self.compiler.origin(root).or_else(|| self.compiler.unknown_root(&path, ""));
                 let origin = origin.filter(|origin| {
@@ -283,7 +343,8 @@ impl<'a, 'c> Translator<'a, 'c> {
         if start.is_none() {
             self.compiler.reads.extend(source.clone());
         }
-        Some(Selection { start, steps: self.steps(rest, source_of)?, source, text })
+        let flows = start.as_ref().map_or_else(Vec::new, |(origin, path)| self.compiler.flows(*origin, path));
+        Some(Selection { start, steps: self.steps(rest, source_of)?, source, flows, text })
     }
 
     /// `source_of` gives the path that some of the segments lead to.
@@ -318,10 +379,13 @@ impl<'a, 'c> Translator<'a, 'c> {
 }
 
 impl Operand {
-    fn outline(&self) -> Outline {
+    pub fn outline(&self) -> Outline {
         match self {
             Operand::Literal(value) => Outline::Literal(value.clone()),
             Operand::Only(selection) => selection.source.clone().map_or(Outline::Unknown, Outline::Path),
+            Operand::Call(call) => call.outline(),
+            Operand::All(selection) => selection.source.clone().map_or(Outline::Unknown, Outline::All),
+            Operand::Test(_) => Outline::Call(Returns::Boolean, Vec::new()),
             Operand::Count(_) | Operand::Length(_) => Outline::Call(Returns::Integer, Vec::new()),
         }
     }

@@ -39,6 +39,7 @@ impl Condition {
             Condition::Truthy(selection) | Condition::Present(selection) => {
                 selection.find(env, current, |_| true)?.is_some()
             }
+            Condition::Call(call) => truthy(call.eval(env, current)?.as_deref()),
             Condition::Compare(left, operator, right) => {
                 operator.holds(match (left.eval(env, current)?, right.eval(env, current)?) {
                     (None, None) => Some(Ordering::Equal),
@@ -87,7 +88,10 @@ fn compare_now(operator: Operator, time: Timestamp, env: Env) -> bool {
     let holds = operator.holds(Some(ordering));
     if ordering.is_lt() {
         env.run.scope.wake_at(time);
-    } else if holds != operator.holds(Some(Ordering::Greater)) {
+        return holds;
+    }
+    env.run.scope.passed(time);
+    if holds != operator.holds(Some(Ordering::Greater)) {
         // Woken at the very instant, a strict comparison has yet to turn.
         env.run.scope.wake_at(time.checked_add(SignedDuration::from_millis(1)).unwrap_or(time));
     }
@@ -109,9 +113,12 @@ impl Operator {
 }
 
 impl Operand {
-    fn eval<'a>(&'a self, env: Env<'a>, current: &'a Value) -> Result<Option<Cow<'a, Value>>, Stop> {
+    pub fn eval<'a>(&'a self, env: Env<'a>, current: &'a Value) -> Result<Option<Cow<'a, Value>>, Stop> {
         Ok(match self {
             Operand::Literal(value) => Some(Cow::Borrowed(value)),
+            Operand::Call(call) => Some(call.eval(Env { current, ..env })?).filter(|value| !value.is_null()),
+            Operand::All(selection) => Some(Cow::Owned(selection.all_from(env, current)?.into())),
+            Operand::Test(test) => Some(Cow::Owned(test.holds(env, current)?.into())),
             Operand::Only(selection) => {
                 let mut first = None;
                 let second = selection.find(env, current, |value| first.replace(value).is_some())?;
@@ -143,8 +150,12 @@ impl Selection {
     }
 
     pub fn all(&self, env: Env) -> Result<Vec<Value>, Stop> {
+        self.all_from(env, &NULL)
+    }
+
+    fn all_from<'a>(&'a self, env: Env<'a>, current: &'a Value) -> Result<Vec<Value>, Stop> {
         let mut all = Vec::new();
-        self.visit(env, &NULL, &mut |value| {
+        self.visit(env, current, &mut |value| {
             all.push(attempt(env.run.own(Cow::Borrowed(value)))?);
             ControlFlow::Continue(())
         })?;

@@ -3,6 +3,7 @@
 //! `jsonpath-rust` parses them. Its evaluator needs one document that holds everything, whereas roots here
 //! are lazy and borrowed, work is metered and `$.now` is a time; so its tree is checked and walked here.
 
+mod calls;
 mod compile;
 mod eval;
 mod syntax;
@@ -13,10 +14,11 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::compiler::Compiler;
+use super::handlebars::Expr;
 use super::pattern::{Dialect, Pattern};
 use super::run::{Origin, Run, Sighting};
 use super::value::NULL;
-use super::{Context, Path, Pitfalls, Scope, Stop};
+use super::{Context, Flow, Path, Pitfalls, Scope, Stop};
 use crate::yaml::{Diagnostic, Node};
 
 /// `true`, `false` or a filter expression.
@@ -105,6 +107,8 @@ pub(super) enum Condition {
     Truthy(Selection),
     /// A bare path inside a filter, which the RFC makes a test of presence.
     Present(Selection),
+    /// A helper's result has the same truth, inside a filter too.
+    Call(Operand),
     Compare(Operand, Operator, Operand),
     /// This compares `$.now`, on the left, with a time on the right.
     Clock(Operator, Operand),
@@ -133,6 +137,11 @@ pub(super) enum Operand {
     Only(Box<Selection>),
     Count(Box<Selection>),
     Length(Box<Operand>),
+    Call(Expr),
+    /// A helper gets the matches of a path that can have several as a list.
+    All(Box<Selection>),
+    /// A helper gets the outcome of a test as a boolean.
+    Test(Box<Condition>),
 }
 
 #[derive(Debug)]
@@ -143,6 +152,8 @@ pub(super) struct Selection {
     steps: Vec<Step>,
     /// The same values' path from a root of the scope.
     pub source: Option<Path>,
+    /// With no such path, this has what flows into the local name that it starts at.
+    pub flows: Vec<Flow>,
     pub text: String,
 }
 

@@ -2,9 +2,12 @@
 
 use std::ops::Range;
 
-use jsonpath_rust::parser::model::{Filter, JpQuery, Segment, Selector};
+use jsonpath_rust::parser::model::{
+    Filter, FilterAtom, FnArg, JpQuery, Segment, Selector, Test, TestFunction,
+};
 use jsonpath_rust::parser::parse_json_path;
 
+use super::calls::cut_out;
 use crate::expr::compiler::{Compiler, Located};
 
 /// How deep brackets and parentheses may nest. The parser backtracks, so each level can triple its work.
@@ -12,18 +15,34 @@ const MAX_NESTING: usize = 10;
 
 pub(super) fn query(compiler: &mut Compiler, source: Located) -> Option<JpQuery> {
     check_nesting(compiler, source)?;
-    parse_json_path(source.text.trim())
+    parse_json_path(cut_out(source.text).0.trim())
         .ok()
         .or_else(|| refuse(compiler, source, "invalid JSONPath", QUERY_FORM))
 }
 
 pub(super) fn filter(compiler: &mut Compiler, source: Located) -> Option<Filter> {
     check_nesting(compiler, source)?;
-    let mut segments =
-        parse_json_path(&format!("$[?{}]", source.text.trim())).map_or(Vec::new(), |query| query.segments);
+    parse_filter(cut_out(source.text).0.trim())
+        .or_else(|| refuse(compiler, source, "invalid test", TEST_FORM))
+}
+
+/// Parses one argument of a helper, which is a value or else a test.
+pub(super) fn argument(compiler: &mut Compiler, source: Located) -> Option<FnArg> {
+    if let Some(Filter::Atom(FilterAtom::Test { expr, .. })) =
+        parse_filter(&format!("length({})", cut_out(source.text).0.trim()))
+        && let Test::Function(function) = *expr
+        && let TestFunction::Length(argument) = *function
+    {
+        return Some(*argument);
+    }
+    filter(compiler, source).map(FnArg::Filter)
+}
+
+fn parse_filter(text: &str) -> Option<Filter> {
+    let mut segments = parse_json_path(&format!("$[?{text}]")).ok()?.segments;
     match (segments.pop(), segments.is_empty()) {
         (Some(Segment::Selector(Selector::Filter(filter))), true) => Some(filter),
-        _ => refuse(compiler, source, "invalid test", TEST_FORM),
+        _ => None,
     }
 }
 
@@ -48,7 +67,7 @@ fn check_nesting(compiler: &mut Compiler, source: Located) -> Option<()> {
 }
 
 /// Returns the text with `_` for each byte between quotes, so that offsets still hold.
-fn blank_strings(text: &str) -> String {
+pub(super) fn blank_strings(text: &str) -> String {
     let (mut quote, mut escaped) = (None, false);
     let mut blanked = String::with_capacity(text.len());
     for letter in text.chars() {
@@ -81,7 +100,7 @@ pub(super) fn path_ranges(text: &str) -> Vec<Range<usize>> {
     bare.match_indices(['$', '@']).map(|(start, _)| range(start)).collect()
 }
 
-fn is_name(letter: char) -> bool {
+pub(super) fn is_name(letter: char) -> bool {
     letter.is_ascii_alphanumeric() || letter == '_' || !letter.is_ascii()
 }
 
@@ -129,8 +148,10 @@ fn cure(text: &str) -> Option<String> {
         return Some(format!("a path starts with `$.`: `$.{path}`"));
     } else if matches!(text.to_lowercase().as_str(), "yes" | "no" | "on" | "off") {
         "write `true` or `false`"
-    } else if words.iter().any(|word| matches!(*word, "and" | "or" | "not")) {
+    } else if bare.split_whitespace().any(|word| matches!(word, "and" | "or" | "not")) {
         "the operators are `&&`, `||` and `!`"
+    } else if words.iter().any(|word| matches!(*word, "+" | "-" | "*" | "/" | "%")) {
+        "arithmetic is done by helpers, as in `add($.vars.a, 1) > 2`"
     } else if bare.contains("=~") {
         "write `match(path, 'regex')` for the whole text, or `search(path, 'regex')` for a part"
     } else if without_operators.contains('=') {

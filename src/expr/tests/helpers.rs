@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::expr::helpers::all;
+use crate::expr::helpers::{Body, all};
 
 /// An expression without its braces, and its value as YAML.
 #[rustfmt::skip]
@@ -53,6 +53,8 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("isYaml 'a: 1'", "true"), ("isYaml 'a: [1'", "false"),
     ("sha256 'abc'", "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"),
     ("adler32 'Wikipedia'", "300286872"), ("shorten 'abc'", "abc"), ("shorten 'abc' 2", "ba"),
+    ("isDuration '7d'", "false"), ("seconds '1d1h'", "90000"),
+    ("inWindow 'Tue 00:00-01:00'", "true"), ("lastCron '@yearly'", "'2030-01-01T00:00:00Z'"),
 ];
 
 #[test]
@@ -71,7 +73,9 @@ fn every_helper_has_an_example_and_its_row_in_the_manual() {
     let mut absent = String::new();
     for helper in all() {
         let has_example = EXAMPLES.iter().any(|(call, _)| call.split(' ').next() == Some(helper.name));
-        assert!(has_example || helper.name == "random", "{} has no example", helper.name);
+        // These work only inside `$once`, and have tests of their own.
+        let needs_once = matches!(helper.body, Body::Random | Body::Generator(_) | Body::Now);
+        assert!(has_example || needs_once, "{} has no example", helper.name);
         let row = format!("| `{}` | {} |\n", helper.usage, helper.doc);
         absent.extend((!manual.contains(&row)).then_some(row));
     }
@@ -103,6 +107,7 @@ fn durations_are_those_of_go() {
     for (text, nanoseconds) in [
         ("0", 0),
         ("+4h35m", 16_500_000_000_000),
+        ("7d12h", 648_000_000_000_000),
         ("1.5h", 5_400_000_000_000),
         (".5s1.ms", 501_000_000),
         ("1µs1ns", 1001),
@@ -111,7 +116,7 @@ fn durations_are_those_of_go() {
         assert_eq!(parse_duration(text), Some(Duration::from_nanos(nanoseconds)), "{text}");
     }
     for text in
-        ["", "1d", "72", "1H", "s", ".s", "1.2.3s", "1s ", "1h30", "-1s", "--1s", "2562047h47m16.854775808s"]
+        ["", "1w", "72", "1H", "s", ".s", "1.2.3s", "1s ", "1h30", "-1s", "--1s", "2562047h47m16.854775808s"]
     {
         assert_eq!(parse_duration(text), None, "{text}");
     }

@@ -47,6 +47,8 @@ fn in_tests() {
         "$.prent.a[?@.b] && $.vars.*", "$.self.a", "$.parent.a[?true]", "$.parent.a[?$.deleting]", "$.parent.a][?$.parent.b",
         "in($.parent.a, $.parent.b)", "match($.parent.a, 'a)(b')", "length($.parent.a)", "length($.parent.a[*]) > 1",
         "match($.parent.a, 'b') == true", "$.now", "$.now > 5",
+        "uniqe($.parent.a)", "add(1) > $.prent.a", "upper($.parent.a.b-c)", "count(unique($.parent.a)) > 1", "first($.parent.a).b",
+        "$.parent.a + 1 > 2", "random(8) == 'a'", "inWindow('Mon-Fri 7-20')", "lastCron('0 0 * *') > 'a'", "upper(@.a)",
     ]));
 }
 
@@ -57,6 +59,8 @@ fn in_directives() {
         "{$eech: [], $schemas: 1, $other: 1}", "{$else: 1, $as: a}", "{$value: 1}", "{$if: 1, a: 1}", "{$each: parent.a, a: 1}",
         "{$each: [], $as: parent}", "{$each: [], $as: a-b}", "{$each: [], $as: a, b: '{{item}}'}", "{$first: $.parent.a, b: 1}",
         "{$all: parent.a}", "{$first: $.now}", "{$merge: parent.a}", "{$once: 1}",
+        "{$let: [], a: 1}", "{$let: {vars: 1, a-b: 2}}", "{$let: {a: '{{b}}', b: '{{a}}'}}", "{$let: {a: {$once: 1}}}", "{$let: {a: '{{random 8}}'}}",
+        "{$cases: 1}", "{$cases: [1, {$if: true, a: 1}]}", "{$cases: [{$if: true, a: 1, $else: 2}, 3]}", "{$with: {}}",
     ]));
 }
 

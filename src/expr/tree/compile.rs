@@ -2,25 +2,27 @@
 
 use serde_json::Value;
 
-use super::{Field, Fields, Part, Yields};
-use crate::expr::compiler::{Binding, BindingKind, Compiler, Located};
+use super::{Field, Fields, Part, Yields, names};
+use crate::expr::compiler::{Binding, BindingKind, Compiler, Located, Once};
 use crate::expr::handlebars::Template;
 use crate::expr::jsonpath::{Condition, Selection};
 use crate::expr::run::Slot;
 use crate::expr::value::weight;
 use crate::expr::{Outline, Path, Root, Segment};
-use crate::yaml::{Data, Entry, Node, suggest};
+use crate::yaml::{Data, Entry, Node, Span, suggest};
 
-/// The directives that say when, and how often, a map yields.
-const CONTROLS: [&str; 4] = ["$if", "$else", "$each", "$as"];
+/// The directives that say when, how often and with what names a map yields.
+const CONTROLS: [&str; 6] = ["$if", "$else", "$each", "$as", "$let", "$with"];
 /// The directives that give the value, in place of the map's own keys.
-const YIELDERS: [&str; 5] = ["$value", "$first", "$all", "$once", "$raw"];
+const YIELDERS: [&str; 7] = ["$value", "$cases", "$first", "$all", "$once", "$raw", "$use"];
+/// Each case takes a level of the stack.
+const MAX_CASES: usize = 100;
 /// JSON Schema's keys, which are data.
 const SCHEMA_KEYS: [&str; 4] = ["$ref", "$schema", "$id", "$defs"];
 
 /// Where a node stands, as far as that decides whether it may be missing.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Site {
+pub(super) enum Site {
     Manifest,
     Metadata,
     InManifest,
@@ -62,7 +64,7 @@ fn fixed(value: Value) -> Part {
     Part::Fixed(value, weight)
 }
 
-fn part(compiler: &mut Compiler, node: &Node, site: Site) -> Part {
+pub(super) fn part(compiler: &mut Compiler, node: &Node, site: Site) -> Part {
     match &node.data {
         Data::Text(text) => match Template::compile(compiler, Located { text, span: node.span }) {
             Some(Template::Fixed(text)) => fixed(text.into()),
@@ -89,7 +91,12 @@ fn find<'a>(entries: &'a [Entry], key: &str) -> Option<&'a Entry> {
 
 /// Compiles a map with its `$each`, which is outermost so that `$if` is tested for each element.
 fn repeated(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
-    for (key, needs) in [("$else", &["$if"][..]), ("$as", &["$each"]), ("$value", &["$if", "$each"])] {
+    for (key, needs) in [
+        ("$else", &["$if"][..]),
+        ("$as", &["$each"]),
+        ("$with", &["$use"]),
+        ("$value", &["$if", "$each", "$let"]),
+    ] {
         if let Some(entry) =
             find(entries, key).filter(|_| needs.iter().all(|key| find(entries, key).is_none()))
         {
@@ -97,10 +104,7 @@ fn repeated(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
             compiler.refuse::<()>(entry.key_span, message, format!("if the key is data, write `${key}`"));
         }
     }
-    let Some(each) = find(entries, "$each") else {
-        let test = test(compiler, entries);
-        return conditional(compiler, test, entries, site);
-    };
+    let Some(each) = find(entries, "$each") else { return named(compiler, entries, site) };
     let subject = part(compiler, &each.value, Site::Subject);
     if subject.constant().is_some_and(|value| !value.is_array() && !value.is_object()) {
         let message = format!("`$each` needs a list or a map, not {}", each.value.describe());
@@ -119,11 +123,21 @@ fn repeated(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
     };
     let name = find(entries, "$as").and_then(|entry| element_name(compiler, &entry.value)).unwrap_or("item");
     let names = vec![(name.to_owned(), Slot::Value), ("index".to_owned(), Slot::Index)];
-    compiler.bindings.push(Binding { kind: BindingKind::Directive, names, source, is_read: false });
-    let test = test(compiler, entries);
-    let ignores_element = compiler.bindings.last().is_some_and(|binding| !binding.is_read);
-    let guarded = test.is_some() && ignores_element && find(entries, "$else").is_none();
-    let body = conditional(compiler, test, entries, site);
+    compiler.bindings.push(Binding {
+        kind: BindingKind::Directive,
+        names,
+        source,
+        flows: None,
+        is_read: false,
+    });
+    let (body, guarded) = if find(entries, "$let").is_some() {
+        (named(compiler, entries, site), false)
+    } else {
+        let test = test(compiler, entries);
+        let ignores_element = compiler.bindings.last().is_some_and(|binding| !binding.is_read);
+        let guarded = test.is_some() && ignores_element && find(entries, "$else").is_none();
+        (conditional(compiler, test, entries, site), guarded)
+    };
     compiler.bindings.pop();
     let is_own_map = YIELDERS.iter().all(|key| find(entries, key).is_none());
     let yields = if is_own_map || body.computes_keys() { Yields::Entries } else { Yields::List };
@@ -131,24 +145,62 @@ fn repeated(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
 }
 
 fn element_name<'a>(compiler: &mut Compiler, node: &'a Node) -> Option<&'a str> {
-    let name = node.as_str().unwrap_or_default();
-    if !name.starts_with(char::is_alphabetic)
+    Some(node.as_str().unwrap_or_default()).filter(|name| is_free_name(compiler, name, node.span))
+}
+
+/// Reports a name that cannot be bound.
+pub(super) fn is_free_name(compiler: &mut Compiler, name: &str, span: Span) -> bool {
+    let root = compiler.root(name);
+    let (message, help) = if !name.starts_with(char::is_alphabetic)
         || !name.chars().all(|letter| letter.is_alphanumeric() || letter == '_')
     {
-        return compiler.refuse(
-            node.span,
-            "`$as` needs a name",
-            "use letters, digits and `_`, as in `$as: port`",
-        );
-    }
-    let root = Root::of(name);
-    if root.is_global()
+        ("this is not a name".to_owned(), "use letters, digits and `_`, as in `port`")
+    } else if root.is_global()
         || matches!(root, Root::Now | Root::Index)
         || ["this", "true", "false", "null", "else", "as"].contains(&name)
     {
-        return compiler.refuse(node.span, format!("`{name}` is already a name"), "choose another");
+        (format!("`{name}` is already a name"), "choose another")
+    } else {
+        return true;
+    };
+    compiler.refuse::<()>(span, message, help).is_some()
+}
+
+/// Compiles a map with its `$let`, whose names its `$if` can read.
+fn named(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
+    let body = |compiler: &mut Compiler| {
+        let test = test(compiler, entries);
+        conditional(compiler, test, entries, site)
+    };
+    match find(entries, "$let") {
+        Some(entry) => names::with_names(compiler, &entry.value, body),
+        None => body(compiler),
     }
-    Some(name)
+}
+
+/// Chains the cases, each as the `$else` of the one before.
+fn cases(compiler: &mut Compiler, node: &Node, site: Site) -> Option<Part> {
+    const FORM: &str = "write a list of maps that each have `$if`, and perhaps one last value without";
+    let Data::List(items) = &node.data else {
+        return compiler.refuse(node.span, format!("`$cases` needs a list, not {}", node.describe()), FORM);
+    };
+    if items.is_empty() || items.len() > MAX_CASES {
+        return compiler.refuse(node.span, format!("`$cases` needs 1 to {MAX_CASES} cases"), FORM);
+    }
+    let mut parts: Vec<Part> = items.iter().map(|item| part(compiler, item, site)).collect();
+    let mut chain = parts.pop()?;
+    for (case, item) in parts.into_iter().zip(items).rev() {
+        chain = match case {
+            Part::If { test, then, otherwise: None } => {
+                Part::If { test, then, otherwise: Some(chain.into()) }
+            }
+            _ => {
+                let help = "give it `$if`, with no `$else`, `$each` or `$let` beside that";
+                return compiler.refuse(item.span, "the cases after this one could never apply", help);
+            }
+        };
+    }
+    Some(chain)
 }
 
 fn test(compiler: &mut Compiler, entries: &[Entry]) -> Option<Condition> {
@@ -165,6 +217,7 @@ fn conditional(compiler: &mut Compiler, test: Option<Condition>, entries: &[Entr
 
 /// Compiles what a map stands for, once its `$each` and `$if` are set aside.
 fn yielded(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
+    let arguments = find(entries, "$with").map(|entry| &entry.value);
     let entries: Vec<&Entry> =
         entries.iter().filter(|entry| !CONTROLS.contains(&entry.key.as_str())).collect();
     let Some(Entry { key, key_span, value }) =
@@ -187,15 +240,24 @@ fn yielded(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
             query(compiler, value, Outline::Path).map(|selection| Part::First { selection, required })
         }
         "$all" => query(compiler, value, Outline::All).map(Part::All),
+        "$cases" => cases(compiler, value, site),
+        // The loader has put the library's template in place of its name, or has said why it could not.
+        "$use" => {
+            value.get("template").map(|template| names::with_arguments(compiler, arguments, template, site))
+        }
         "$once" => {
-            if !compiler.context.once {
+            if matches!(compiler.once_here, Some(Once::Name { .. })) {
+                let help = "put `$once` where the name is read, since only a field has a live value";
+                compiler.refuse::<()>(*key_span, "`$once` is in the value of a local name", help);
+            } else if !compiler.context.once {
                 let help = "it keeps the value that a live child has; read it elsewhere through `children`";
                 compiler.refuse::<()>(*key_span, "`$once` is outside a child's template", help);
             }
-            let (outer, first_read) = (compiler.draws.replace(false), compiler.reads.len());
+            let (outer, first_read) =
+                (compiler.once_here.replace(Once::Field { draws: false }), compiler.reads.len());
             let tree = part(compiler, value, site).into();
-            let draws = compiler.draws == Some(true);
-            compiler.draws = outer.map(|outer| outer || draws);
+            let draws = compiler.once_here.is_some_and(Once::draws);
+            compiler.once_here = outer.map(|outer| Once::Field { draws: outer.draws() || draws });
             compiler.once.push((first_read..compiler.reads.len(), draws));
             Some(Part::Once { tree, draws })
         }
@@ -291,7 +353,7 @@ impl Part {
         match self {
             Part::Map(fields) => fields.entries.iter().any(|field| !matches!(field.key, Template::Fixed(_))),
             Part::If { then, .. } => then.computes_keys(),
-            Part::Each { body, .. } => body.computes_keys(),
+            Part::Each { body, .. } | Part::Let { body, .. } => body.computes_keys(),
             _ => false,
         }
     }
@@ -304,7 +366,7 @@ impl Part {
             Part::If { then, otherwise, .. } => {
                 then.holds_once() || otherwise.as_deref().is_some_and(Part::holds_once)
             }
-            Part::Each { body, .. } => body.holds_once(),
+            Part::Each { body, .. } | Part::Let { body, .. } => body.holds_once(),
             _ => false,
         }
     }

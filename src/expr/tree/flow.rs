@@ -10,7 +10,10 @@ impl Part {
         match self {
             Part::Fixed(..) | Part::Broken => {}
             Part::Template { template, .. } => template.trace(tracer),
-            Part::First { selection, .. } => selection.source.iter().for_each(|path| tracer.add(path)),
+            Part::First { selection, .. } => {
+                selection.source.iter().for_each(|path| tracer.add(path));
+                tracer.add_all(&selection.flows);
+            }
             Part::All(selection) => {
                 let part = tracer
                     .part
@@ -18,8 +21,10 @@ impl Part {
                     .filter(|_| tracer.part[0] != Segment::Unknown)
                     .unwrap_or(tracer.part);
                 selection.source.iter().for_each(|path| tracer.with(part).add(path));
+                tracer.add_all(&selection.flows);
             }
             Part::Once { tree, .. } => tree.trace(tracer),
+            Part::Let { body, .. } => body.trace(tracer),
             Part::If { then, otherwise, .. } => {
                 [then].into_iter().chain(otherwise).for_each(|part| part.trace(tracer))
             }

@@ -2,6 +2,7 @@
 
 mod compile;
 mod flow;
+mod names;
 mod place;
 mod render;
 mod strings;
@@ -172,6 +173,10 @@ enum Part {
     Once {
         tree: Box<Part>,
         draws: bool,
+    },
+    Let {
+        local: Box<names::Local>,
+        body: Box<Part>,
     },
 }
 

@@ -23,7 +23,7 @@ impl Part {
         Ok(mask.map_or(value, Value::from))
     }
 
-    fn plain_value(&self, env: Env, place: &Place) -> Result<Value, Stop> {
+    pub(super) fn plain_value(&self, env: Env, place: &Place) -> Result<Value, Stop> {
         env.run.work(1)?;
         match self {
             Part::Broken => Ok(Value::Null),
@@ -36,6 +36,7 @@ impl Part {
             },
             Part::All(selection) => selection.all(env).map(Value::Array),
             Part::If { .. } => self.branch(env)?.map_or(Ok(Value::Null), |part| part.value(env, place)),
+            Part::Let { local, body } => local.bind(env, |env| body.value(env, place)),
             Part::Map(fields) => fields.render(env, place),
             Part::Once { tree, draws } => once(tree, *draws, env, place),
             Part::List(items) => list(items, env, place),
@@ -64,16 +65,22 @@ impl Part {
         match self {
             Part::If { .. } => self.branch(env)?.map_or(Ok(()), |part| part.splice(env, add)),
             Part::Each { .. } if self.is_ruled_out(env)? => Ok(()),
-            Part::Each { subject, body, .. } => repeat(subject, env, &mut |env| {
-                let Some(body) = body.branch(env)? else { return Ok(()) };
-                match body {
-                    Part::List(items) if items.iter().any(|item| matches!(item, Part::Each { .. })) => {
-                        items.iter().try_for_each(|item| item.splice(env, add))
-                    }
-                    _ => body.splice(env, add),
-                }
-            }),
+            Part::Each { subject, body, .. } => repeat(subject, env, &mut |env| body.splice_turn(env, add)),
+            Part::Let { local, body } => local.bind(env, |env| body.splice(env, add)),
             _ => add(self, env),
+        }
+    }
+
+    /// Splices the body of a loop, in which a list of further loops is flattened.
+    fn splice_turn(&self, env: Env, add: &mut dyn FnMut(&Part, Env) -> Result<(), Stop>) -> Result<(), Stop> {
+        if let Part::Let { local, body } = self {
+            return local.bind(env, |env| body.splice_turn(env, add));
+        }
+        match self.branch(env)? {
+            Some(Part::List(items)) if items.iter().any(|item| matches!(item, Part::Each { .. })) => {
+                items.iter().try_for_each(|item| item.splice(env, add))
+            }
+            body => body.map_or(Ok(()), |body| body.splice(env, add)),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The leader's care of Rule objects: it installs their kind, writes their status, and cleans up after one that goes.
+//! The leader's care of Rule objects: it installs their kinds, writes their status, and cleans up after one that goes.
 
 mod status;
 
@@ -20,7 +20,7 @@ use super::{Snapshot, Summary, crd, source};
 use crate::cluster::{APPLY, Bell, Cluster, JSON_PATCH, MERGE_PATCH, Subscription, Url, WatchState};
 use crate::controller::{Queue, Services};
 use crate::object::{ApiError, ErrorClass, Kind, Object};
-use crate::rule::{Rule, Setting, format};
+use crate::rule::{Rule, Setting, format, library};
 
 /// Each scope that runs the rule adds this, with its tag.
 const FINALIZER: &str = "rules.krule.dev/release";
@@ -31,6 +31,10 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 pub fn kind() -> Kind {
     Kind::new(format::API_VERSION, "Rule")
+}
+
+pub fn library_kind() -> Kind {
+    Kind::new(format::API_VERSION, library::KIND)
 }
 
 pub struct Steward {
@@ -134,17 +138,22 @@ impl Steward {
         if self.is_kind_installed && !is_gone {
             return Ok(());
         }
-        let wanted = crate::yaml::from_str(include_str!("definition.yaml")).map_err(ApiError::internal)?;
-        let (api, url) = (self.cluster.api(), Url::path(crd::CRDS).join(source::OBJECTS));
-        let live = match api.get(&url).await {
-            Err(error) if error.class == ErrorClass::NotFound => Value::Null,
-            reply => serde_json::from_slice(&reply?).map_err(ApiError::malformed)?,
-        };
-        if !crd::covers(&live, &wanted) {
-            api.patch(&url.with("fieldManager", "krule").with("force", "true"), APPLY, &wanted).await?;
-            info!(crd = source::OBJECTS, "CRD installed");
+        for (kind, name, text) in [
+            (library_kind(), source::LIBRARIES, include_str!("library.yaml")),
+            (kind(), source::OBJECTS, include_str!("rule.yaml")),
+        ] {
+            let wanted = crate::yaml::from_str(text).map_err(ApiError::internal)?;
+            let (api, url) = (self.cluster.api(), Url::path(crd::CRDS).join(name));
+            let live = match api.get(&url).await {
+                Err(error) if error.class == ErrorClass::NotFound => Value::Null,
+                reply => serde_json::from_slice(&reply?).map_err(ApiError::malformed)?,
+            };
+            if !crd::covers(&live, &wanted) {
+                api.patch(&url.with("fieldManager", "krule").with("force", "true"), APPLY, &wanted).await?;
+                info!(crd = name, "CRD installed");
+            }
+            _ = self.cluster.rediscover(&kind).await;
         }
-        _ = self.cluster.rediscover(&kind()).await;
         self.is_kind_installed = true;
         Ok(())
     }

@@ -152,6 +152,7 @@ impl RuleFiles {
                 self.files.insert(file, entry);
             }
         }
+        files::link(self.files.values_mut().map(|file| &mut file.loaded), &self.settings);
     }
 
     /// Whether what was just read of a file is all that its writer had to say.

@@ -20,6 +20,7 @@ use crate::rule::files::{Loaded, Problem};
 
 /// The Rule objects are listed as if they were the files of a folder of this name.
 pub const OBJECTS: &str = "rules.krule.dev";
+pub const LIBRARIES: &str = "libraries.krule.dev";
 
 pub fn is_object(origin: impl AsRef<Path>) -> bool {
     origin.as_ref().starts_with(OBJECTS)

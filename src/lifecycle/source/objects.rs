@@ -1,4 +1,4 @@
-//! Follows the Rule objects in the cluster.
+//! Follows the Rule objects in the cluster, and the Library objects once a rule uses one.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,10 +7,10 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::{Entry, Listing, OBJECTS, RuleSource};
+use super::{Entry, LIBRARIES, Listing, OBJECTS, RuleSource};
 use crate::cluster::{Bell, Cluster, Subscription, back_off};
-use crate::lifecycle::objects::kind;
-use crate::object::{ApiError, Name, Object, Query, Selector, Target};
+use crate::lifecycle::objects::{kind, library_kind};
+use crate::object::{ApiError, Kind, Object, ObjectKey, Query, Selector, Target};
 use crate::rule::files::{self, Loaded, Problem};
 use crate::rule::{Setting, format};
 use crate::yaml;
@@ -19,22 +19,23 @@ const TRIES: u32 = 4;
 const RELIST_AFTER_FAULT: Duration = Duration::from_secs(2);
 
 /// This changes whenever an object is edited, replaced or deleted, and not for a write to its status.
-type Stamps = BTreeMap<Name, String>;
+type Stamps = BTreeMap<ObjectKey, String>;
 
 pub struct RuleObjects {
     cluster: Arc<Cluster>,
     settings: Vec<Setting>,
     /// The cache only hints at a change. A listing is read afresh, since a new leader must not act on an old one.
     cache: Subscription,
+    libraries: Option<Subscription>,
     bell: Arc<Bell>,
     /// There are none after a listing that failed.
     listed: Option<Stamps>,
     loaded: BTreeMap<String, Arc<Loaded>>,
 }
 
-fn stamp(object: &Object) -> (Name, String) {
+fn stamp(object: &Object) -> (ObjectKey, String) {
     (
-        object.name(),
+        object.key(),
         format!("{} {} {}", object.uid(), object.value()["metadata"]["generation"], object.is_deleting()),
     )
 }
@@ -42,17 +43,17 @@ fn stamp(object: &Object) -> (Name, String) {
 fn text_of(object: &Object) -> String {
     let metadata = json!({"name": object.name().name()});
     yaml::to_string(
-        &json!({"apiVersion": format::API_VERSION, "kind": "Rule", "metadata": metadata, "spec": object.value()["spec"]}),
+        &json!({"apiVersion": format::API_VERSION, "kind": object.kind().name(), "metadata": metadata, "spec": object.value()["spec"]}),
     )
 }
 
 fn origin_of(object: &Object) -> String {
-    format!("{OBJECTS}/{}", object.name())
+    format!("{}/{}", if object.kind() == kind() { OBJECTS } else { LIBRARIES }, object.name())
 }
 
 pub fn load(object: &Object, settings: &[Setting]) -> Loaded {
     let mut loaded = files::load_bytes(&origin_of(object), text_of(object).as_bytes(), settings);
-    if loaded.rules.is_empty() {
+    if loaded.rules.is_empty() && object.kind() == kind() {
         loaded.broken = vec![object.name().to_string()];
     }
     loaded
@@ -62,16 +63,18 @@ impl RuleObjects {
     pub fn new(cluster: Arc<Cluster>, settings: Vec<Setting>) -> Self {
         let bell = Arc::<Bell>::default();
         let cache = cluster.follow(&kind(), Arc::<Bell>::downgrade(&bell));
-        Self { cluster, settings, cache, bell, listed: None, loaded: BTreeMap::new() }
+        Self { cluster, settings, cache, libraries: None, bell, listed: None, loaded: BTreeMap::new() }
     }
 
     fn cached(&self) -> Stamps {
-        self.cache.names().iter().filter_map(|name| Some(stamp(&*self.cache.get(name).ok()??))).collect()
+        let of = |cache: &Subscription| -> Stamps {
+            cache.names().iter().filter_map(|name| Some(stamp(&*cache.get(name).ok()??))).collect()
+        };
+        self.libraries.iter().chain([&self.cache]).flat_map(of).collect()
     }
 
-    async fn fetch(&self) -> Result<Vec<Arc<Object>>, ApiError> {
-        let query =
-            Query { kind: kind(), namespace: String::new(), target: Target::Selector(Selector::default()) };
+    async fn fetch(&self, kind: Kind) -> Result<Vec<Arc<Object>>, ApiError> {
+        let query = Query { kind, namespace: String::new(), target: Target::Selector(Selector::default()) };
         for failures in 1..TRIES {
             match self.cluster.fetch(&query).await {
                 Err(error) if error.is_inconclusive() => {}
@@ -82,21 +85,36 @@ impl RuleObjects {
         self.cluster.fetch(&query).await
     }
 
-    /// The same content keeps its allocation.
-    fn entries(&mut self, found: Vec<Arc<Object>>) -> Vec<Entry> {
-        let before = std::mem::take(&mut self.loaded);
-        let entry = |object: Arc<Object>| {
-            let (origin, key) = match object.is_deleting() {
-                true => (format!("{} (deleted)", origin_of(&object)), String::new()),
-                false => (origin_of(&object), text_of(&object)),
-            };
-            let fresh =
-                || Arc::new(if key.is_empty() { Loaded::default() } else { load(&object, &self.settings) });
-            let loaded = before.get(&key).cloned().unwrap_or_else(fresh);
-            self.loaded.insert(key, loaded.clone());
+    async fn read(&mut self) -> Result<Vec<Entry>, ApiError> {
+        let mut found = self.fetch(kind()).await?;
+        let mut loaded: Vec<_> = found.iter().map(|object| self.load(object)).collect();
+        let rules = found.len();
+        if self.libraries.is_some() || loaded.iter().any(|(_, loaded)| loaded.linked.is_some()) {
+            let bell = Arc::<Bell>::downgrade(&self.bell);
+            self.libraries.get_or_insert_with(|| self.cluster.follow(&library_kind(), bell));
+            match self.fetch(library_kind()).await {
+                Err(error) if error.is_not_served() => {}
+                libraries => found.extend(libraries?),
+            }
+            loaded.extend(found[rules..].iter().map(|object| self.load(object)));
+        }
+        files::link(loaded.iter_mut().map(|(_, loaded)| loaded), &self.settings);
+        self.listed = Some(found.iter().map(|object| stamp(object)).collect());
+        self.loaded = loaded.iter().cloned().collect();
+        let entry = |(object, (_, loaded)): (Arc<Object>, _)| {
+            let origin = origin_of(&object) + if object.is_deleting() { " (deleted)" } else { "" };
             Entry { origin: origin.into(), loaded, object: Some(object), ..Entry::default() }
         };
-        found.into_iter().map(entry).collect()
+        Ok(found.into_iter().zip(loaded).take(rules).map(entry).collect())
+    }
+
+    /// The same content keeps its allocation, under the key that this returns too.
+    fn load(&self, object: &Object) -> (String, Arc<Loaded>) {
+        let key = if object.is_deleting() { String::new() } else { text_of(object) };
+        let fresh =
+            || Arc::new(if key.is_empty() { Loaded::default() } else { load(object, &self.settings) });
+        let loaded = self.loaded.get(&key).cloned().unwrap_or_else(fresh);
+        (key, loaded)
     }
 
     /// It stands for all the objects, so that their rules run on as if each were broken.
@@ -127,11 +145,7 @@ impl RuleSource for RuleObjects {
     }
 
     async fn list(&mut self) -> Result<Listing, ApiError> {
-        let found = self.fetch().await;
-        self.listed = found.as_ref().ok().map(|found| found.iter().map(|object| stamp(object)).collect());
-        Ok(Listing(match found {
-            Ok(found) => self.entries(found),
-            Err(error) => vec![self.fault(&error)],
-        }))
+        self.listed = None;
+        Ok(Listing(self.read().await.unwrap_or_else(|error| vec![self.fault(&error)])))
     }
 }

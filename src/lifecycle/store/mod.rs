@@ -15,7 +15,7 @@ use serde::Deserialize;
 use tracing::warn;
 
 pub use keeper::keep;
-pub use layout::Scope;
+pub use layout::{Scope, text_of};
 pub use save::INLINE_BYTES;
 
 use crate::cluster::{Cluster, Url};

@@ -137,7 +137,7 @@ impl Pass<'_> {
             }
             // A rendering that really reads the clock is not remembered.
             (None, Root::Now) => return Some(()),
-            // No template can read these, and nothing may be remembered of one that did.
+            // A template that reads `self` is rendered in every pass, and none can read the others.
             (
                 None,
                 Root::Subject
@@ -146,7 +146,8 @@ impl Pass<'_> {
                 | Root::Lookups
                 | Root::Checks
                 | Root::Calls
-                | Root::Children,
+                | Root::Children
+                | Root::Patches,
             ) => return None,
         };
         narrow(value, segments.iter()).hash(hasher);

@@ -1,10 +1,15 @@
 //! The rule format, one statement at a time, against a real API server.
 
 mod children;
+mod deletes;
+mod leaving;
+mod libraries;
 mod lookups;
 mod parents;
+mod patches;
 mod status;
 mod steps;
+mod values;
 
 use crate::support::*;
 

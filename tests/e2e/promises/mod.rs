@@ -102,11 +102,6 @@ fn assert_no_deletes(engine: &Engine) {
     assert!(deletes.is_empty(), "the engine deleted: {deletes:#?}");
 }
 
-#[track_caller]
-fn assert_contains(text: &str, part: &str) {
-    assert!(text.contains(part), "{part:?} is not in {text:?}");
-}
-
 /// A control plane of the test's own, without the controller manager, which takes seconds to start.
 fn bare_cluster(api_server_flags: &[&str]) -> Test {
     let api_server_flags = api_server_flags.iter().map(ToString::to_string).collect();

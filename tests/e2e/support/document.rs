@@ -128,3 +128,8 @@ pub fn secret_text(secret: &Value, key: &str) -> String {
     let Some(encoded) = secret["data"][key].as_str() else { panic!("no key {key} in {}", show(secret)) };
     String::from_utf8(base64::prelude::BASE64_STANDARD.decode(encoded).unwrap()).unwrap()
 }
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in {text:?}");
+}

@@ -100,7 +100,7 @@ impl Test {
     }
 
     fn as_rule_object(&self, file: &Path) -> String {
-        self.kubectl(&["apply", "--server-side", "-f", "src/lifecycle/objects/definition.yaml"]);
+        self.kubectl(&["apply", "--server-side", "-f", "src/lifecycle/objects/rule.yaml"]);
         self.wait_condition(
             "CustomResourceDefinition",
             "rules.krule.dev",

@@ -24,6 +24,7 @@
 //!   minute that a wait may take.
 
 mod account;
+mod certificates;
 mod cluster;
 mod document;
 mod engine;
@@ -39,7 +40,9 @@ mod wait;
 mod watch;
 
 pub use cluster::{Reply, block_on, project_path, upstream_path};
-pub use document::{Document, assert_match, condition, is_match, read_yaml, secret_text, yaml, yaml_all};
+pub use document::{
+    Document, assert_contains, assert_match, condition, is_match, read_yaml, secret_text, yaml, yaml_all,
+};
 pub use engine::Engine;
 pub use fault::{Fault, Trigger};
 pub use krule::sandbox::{Controllers, Options};

@@ -5,8 +5,8 @@
 //! [validate](validation). It knows no defaults of built-in kinds and runs no controllers. The same calls always give
 //! the same state.
 
-mod field_set;
 mod kinds;
+mod patches;
 #[cfg(test)]
 mod tests;
 mod validation;
@@ -18,10 +18,11 @@ use base64::prelude::*;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-pub use field_set::extract;
+pub use patches::pretend;
 
 use crate::object::{
-    ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query, items, merge_patch, tracking,
+    ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query, field_set, items, merge_patch,
+    tracking,
 };
 use crate::plan::{Objects, Operation, Purpose, Write, Written};
 use crate::rule::define::values::prune;
@@ -200,6 +201,9 @@ impl Server {
                 };
             }
             (Operation::Patch(_, patch), _) => self.patch(key, patch),
+            (Operation::Fields { stage, manager, body }, Some(live)) => {
+                self.write_fields(&live, *stage, manager, body)
+            }
             (Operation::Finalizers(names), _) => self.patch(key, &json!({"metadata": {"finalizers": names}})),
             (Operation::Status(..), _) if !has_status => {
                 Err(ApiError::new(ErrorClass::NotFound, format!("{} has no status subresource", key.kind)))

@@ -83,7 +83,7 @@ fn an_apply_removes_what_it_dropped_and_leaves_the_rest() {
     let applied = apply(&mut server, Some(&edited), &deployment("{env: [{name: b}]}")).unwrap();
     assert_eq!(applied.value()["spec"], yaml("{c: 1, env: [{name: b}, {name: c}]}"));
     let ours = serde_json::from_str(applied.applied_fields("us").unwrap()).unwrap();
-    assert_eq!(extract(applied.value(), &ours), yaml("{spec: {env: [{name: b}]}}"));
+    assert_eq!(crate::object::field_set::extract(applied.value(), &ours), yaml("{spec: {env: [{name: b}]}}"));
 }
 
 #[test]

@@ -67,13 +67,18 @@ fn item_names(list: &[Value], field: &str) -> Option<Vec<String>> {
     })
 }
 
-fn position(list: &[Value], member: &str) -> Option<usize> {
+/// Returns where the item is that a member names. A manifest may leave out a part of the key, such as a protocol.
+pub fn position(list: &[Value], member: &str) -> Option<usize> {
     let (prefix, json) = member.split_once(':')?;
     let wanted: Value = serde_json::from_str(json).ok()?;
-    list.iter().position(|item| match (prefix, &wanted) {
-        ("k", Value::Object(key)) => key.iter().all(|(name, value)| item[name] == *value),
-        _ => prefix == "v" && *item == wanted,
-    })
+    let Some(key) = wanted.as_object().filter(|_| prefix == "k") else {
+        return list.iter().position(|item| prefix == "v" && *item == wanted);
+    };
+    let agrees = |item: &Value, may_lack: bool| {
+        key.iter().any(|(name, value)| item[name] == *value)
+            && key.iter().all(|(name, value)| item[name] == *value || may_lack && item[name].is_null())
+    };
+    [false, true].into_iter().find_map(|may_lack| list.iter().position(|item| agrees(item, may_lack)))
 }
 
 fn part<'a>(value: &'a Value, member: &str) -> &'a Value {
@@ -84,7 +89,8 @@ fn part<'a>(value: &'a Value, member: &str) -> &'a Value {
     }
 }
 
-/// Lays a manifest over a value. Applied items come first, in their order; others' items follow.
+/// Lays a manifest over a value. Applied items take the places of their namesakes, in their own order,
+/// and new ones come last.
 pub fn merge(value: &mut Value, applied: &Value, field: &str) {
     match (&mut *value, applied) {
         (_, Value::Null) => {}
@@ -95,13 +101,16 @@ pub fn merge(value: &mut Value, applied: &Value, field: &str) {
         }
         (Value::Array(list), Value::Array(applied_items)) => {
             let Some(names) = item_names(applied_items, field) else { return list.clone_from(applied_items) };
-            let mut merged = Vec::new();
+            let mut places = Vec::new();
             for (name, applied) in names.iter().zip(applied_items) {
-                let mut item = position(list, name).map(|at| list.remove(at)).unwrap_or_default();
-                merge(&mut item, applied, "");
-                merged.push(item);
+                let at = position(list, name).unwrap_or(list.len());
+                list.resize(list.len().max(at + 1), Value::Null);
+                merge(&mut list[at], applied, "");
+                places.push(at);
             }
-            list.splice(..0, merged);
+            let merged: Vec<Value> = places.iter().map(|&at| list[at].clone()).collect();
+            places.sort_unstable();
+            places.into_iter().zip(merged).for_each(|(at, item)| list[at] = item);
         }
         _ => value.clone_from(applied),
     }

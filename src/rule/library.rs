@@ -1,0 +1,235 @@
+//! Templates that rules share.
+//!
+//! A rule is linked before it is compiled: each `$use` gets the template itself in place of its name. The linked
+//! document stands alone, so a rule's version, its stamps and its saved text all follow its libraries.
+
+use std::sync::Arc;
+
+use super::files::Problem;
+use super::format::{LIBRARY, LIBRARY_SPEC, METADATA, TEMPLATE};
+use super::reader::{Reader, given};
+use crate::yaml::{Data, Diagnostic, Entry, Node, Source, Span};
+
+pub const KIND: &str = "Library";
+/// Templates that use templates can multiply, so linking may copy this many values into one rule.
+const MAX_NODES: usize = 200_000;
+/// The linked document must still be readable as a file.
+const MAX_DEPTH: usize = 60;
+
+pub struct Library {
+    name: String,
+    source: Arc<Source>,
+    templates: Vec<Entry>,
+    pub mistakes: Vec<Diagnostic>,
+}
+
+/// The files that a rule has taken templates from. Spans in each are moved past the end of the one before.
+#[derive(Clone, Default)]
+pub struct Imports(Vec<(usize, Arc<Source>)>);
+
+impl Library {
+    pub(super) fn read(source: &Arc<Source>, document: &Node) -> Self {
+        let mut reader = Reader::default();
+        reader.keys(document, LIBRARY);
+        reader.choice(document, LIBRARY, "apiVersion");
+        let name = given(document, "metadata").and_then(|metadata| {
+            reader.keys(metadata, METADATA);
+            super::compile::dns_label(&mut reader, given(metadata, "name")?, "library")
+        });
+        let spec = given(document, "spec").inspect(|spec| reader.keys(spec, LIBRARY_SPEC));
+        let templates = reader.entries(spec.and_then(|spec| given(spec, "templates"))).to_vec();
+        for template in &templates {
+            reader.keys(&template.value, TEMPLATE);
+            reader.entries(given(&template.value, "defaults"));
+            for name in reader.list(given(&template.value, "args")) {
+                reader.literal(Some(name));
+            }
+        }
+        Self { name: name.unwrap_or_default(), source: source.clone(), templates, mistakes: reader.errors }
+    }
+
+    pub(super) fn is_in(&self, source: &Arc<Source>) -> bool {
+        Arc::ptr_eq(&self.source, source)
+    }
+}
+
+impl Imports {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Places a mistake in the rule's own file, or in the library's that it lies in.
+    pub fn locate(&self, own: &Arc<Source>, rule: &str, mistake: Diagnostic) -> Problem {
+        let Some((offset, source)) = self.0.iter().rfind(|(offset, _)| *offset <= mistake.span.start) else {
+            return Problem::At(own.clone(), mistake);
+        };
+        let span = Span { start: mistake.span.start - offset, end: mistake.span.end.saturating_sub(*offset) };
+        let message = format!("{}, as the rule `{rule}` uses this template", mistake.message);
+        Problem::At(source.clone(), Diagnostic { span, message, ..mistake })
+    }
+
+    fn offset_of(&mut self, own: &Source, source: &Arc<Source>) -> usize {
+        if let Some((offset, _)) = self.0.iter().find(|(_, known)| Arc::ptr_eq(known, source)) {
+            return *offset;
+        }
+        let end = self.0.last().map_or(own.text.len(), |(offset, last)| offset + last.text.len());
+        self.0.push((end + 1, source.clone()));
+        end + 1
+    }
+}
+
+pub(super) struct Linker<'a> {
+    reader: &'a mut Reader,
+    source: &'a Source,
+    libraries: &'a [Arc<Library>],
+    pub imports: Imports,
+    /// The rule names a template, whether or not that was found.
+    pub has_uses: bool,
+    /// These templates are being linked, each inside the one before.
+    open: Vec<String>,
+    copied: usize,
+}
+
+impl<'a> Linker<'a> {
+    pub fn link(
+        reader: &'a mut Reader,
+        source: &'a Source,
+        libraries: &'a [Arc<Library>],
+        document: &mut Node,
+    ) -> Self {
+        let (imports, has_uses, open, copied) = Default::default();
+        let mut linker = Self { reader, source, libraries, imports, has_uses, open, copied };
+        for spec in entries_mut(document).filter(|entry| entry.key == "spec") {
+            // These two hold data and schemas, in which `$use` is a key like any other.
+            let trees =
+                entries_mut(&mut spec.value).filter(|entry| !["params", "parent"].contains(&&*entry.key));
+            trees.for_each(|entry| linker.visit(&mut entry.value, 2));
+        }
+        linker
+    }
+
+    fn visit(&mut self, node: &mut Node, depth: usize) {
+        self.copied += usize::from(!self.open.is_empty());
+        if !self.open.is_empty() && depth == MAX_DEPTH {
+            let message = format!("templates nest more than {MAX_DEPTH} levels deep here");
+            self.reader.error(node.span, message, "use one of them in a var, and read that");
+            return node.data = Data::Null;
+        }
+        if let Data::List(items) = &mut node.data {
+            items.iter_mut().for_each(|item| self.visit(item, depth + 1));
+        }
+        let trees = entries_mut(node).filter(|entry| entry.key != "$raw");
+        trees.for_each(|entry| self.visit(&mut entry.value, depth + 1));
+        // A saved rule is linked already.
+        if let Some(name) = node.get("$use").filter(|name| name.get("template").is_none()).cloned() {
+            self.has_uses = true;
+            self.replace(node, &name, depth);
+        }
+    }
+
+    fn replace(&mut self, node: &mut Node, name: &Node, depth: usize) -> Option<()> {
+        let (id, span) = (self.reader.literal(Some(name))?, name.span);
+        let mut template = self.find(id, span)?;
+        let problem = match self.open.iter().any(|open| open == id) {
+            true => Some(format!("the template `{id}` uses itself")),
+            false => (self.copied > MAX_NODES)
+                .then(|| format!("this rule's templates have more than {MAX_NODES} values")),
+        };
+        if let Some(message) = problem {
+            self.reader.error(span, message, "use fewer templates inside templates");
+            return None;
+        }
+        self.open.push(id.into());
+        self.visit(&mut template, depth + 1);
+        self.open.pop();
+        let arguments = self.arguments(node, &template, span)?;
+        let Data::Map(entries) = &mut node.data else { return None };
+        let key_span = entries.iter().find(|entry| entry.key == "$use")?.key_span;
+        let map = |key: &str, entries| Entry {
+            key: key.into(),
+            key_span,
+            value: Node { span, data: Data::Map(entries) },
+        };
+        let body = template.entries().iter().filter(|entry| entry.key == "template").cloned().collect();
+        entries.retain(|entry| entry.key != "$use" && entry.key != "$with");
+        entries.extend([map("$use", body), map("$with", arguments)]);
+        Some(())
+    }
+
+    /// Returns a copy of the template's entry in its library, at its place among the imports.
+    fn find(&mut self, id: &str, span: Span) -> Option<Node> {
+        let Some((name, template)) = id.split_once('.') else {
+            self.reader.error(span, "this does not name a template", "write `LIBRARY.TEMPLATE`");
+            return None;
+        };
+        let named: Vec<_> = self.libraries.iter().filter(|library| library.name == name).collect();
+        let (message, help) = match named[..] {
+            [library] if let Some(mistake) = library.mistakes.first() => {
+                let line = library.source.line_col(mistake.span.start).0;
+                (
+                    format!("the library `{name}` has a mistake: {}", mistake.message),
+                    format!("see {}:{line}", library.source.name),
+                )
+            }
+            [library] => {
+                let Some(entry) = library.templates.iter().find(|entry| entry.key == template) else {
+                    let known = library.templates.iter().map(|entry| entry.key.as_str());
+                    self.reader.unknown(span, "template", template, known);
+                    return None;
+                };
+                let mut found = entry.value.clone();
+                shift(&mut found, self.imports.offset_of(self.source, &library.source));
+                return Some(found);
+            }
+            [] => {
+                let help =
+                    crate::yaml::suggest(name, self.libraries.iter().map(|library| library.name.as_str()));
+                let place = "give its file to `--rules` too; or for a Rule object, apply it as an object";
+                (format!("unknown library `{name}`"), help.unwrap_or(place.into()))
+            }
+            [one, other, ..] => {
+                let files = format!("{} and {}", one.source.name, other.source.name);
+                (format!("the library `{name}` is defined twice, in {files}"), "rename one of them".into())
+            }
+        };
+        self.reader.error(span, message, help);
+        None
+    }
+
+    /// Checks the arguments of one use, and adds the defaults.
+    fn arguments(&mut self, user: &Node, template: &Node, span: Span) -> Option<Vec<Entry>> {
+        let before = self.reader.errors.len();
+        let mut arguments = self.reader.entries(given(user, "$with")).to_vec();
+        let required: Vec<&str> =
+            self.reader.list(given(template, "args")).iter().filter_map(Node::as_str).collect();
+        let defaults = self.reader.entries(given(template, "defaults"));
+        let known = || required.iter().copied().chain(defaults.iter().map(|entry| entry.key.as_str()));
+        for argument in arguments.iter().filter(|argument| known().all(|name| name != argument.key)) {
+            self.reader.unknown(argument.key_span, "argument", &argument.key, known());
+        }
+        let is_given = |name: &str| user.get("$with").is_some_and(|given| given.get(name).is_some());
+        arguments.extend(defaults.iter().filter(|entry| !is_given(&entry.key)).cloned());
+        let absent = required.iter().find(|name| arguments.iter().all(|argument| argument.key != **name));
+        // A misspelt argument is one mistake, not an unknown one and a missing one.
+        if let Some(name) = absent.filter(|_| self.reader.errors.len() == before) {
+            self.reader.error(span, format!("the argument `{name}` is missing"), "add it under `$with`");
+        }
+        (self.reader.errors.len() == before).then_some(arguments)
+    }
+}
+
+fn entries_mut(node: &mut Node) -> impl Iterator<Item = &mut Entry> {
+    if let Data::Map(entries) = &mut node.data { entries.iter_mut() } else { [].iter_mut() }
+}
+
+fn shift(node: &mut Node, offset: usize) {
+    let moved = |span: Span| Span { start: span.start + offset, end: span.end + offset };
+    node.span = moved(node.span);
+    if let Data::List(items) = &mut node.data {
+        items.iter_mut().for_each(|item| shift(item, offset));
+    }
+    for entry in entries_mut(node) {
+        entry.key_span = moved(entry.key_span);
+        shift(&mut entry.value, offset);
+    }
+}

@@ -1,0 +1,66 @@
+//! Compiles patches and deletes, the steps that act on an object which is not a child.
+
+use super::basis::Basis;
+use super::format::{PATCH, TARGET};
+use super::reader::{Reader, given};
+use super::steps::place;
+use super::{Delete, Patch, Place, Reach, Target};
+use crate::expr::{Context, Root};
+use crate::object::patch::is_patchable;
+use crate::yaml::{Data, Entry, Node};
+
+fn target(reader: &mut Reader, step: &Node, locals: &[Root]) -> Option<Target> {
+    let node = given(step, "target")?;
+    if let Data::Map(_) = node.data {
+        reader.keys(node, TARGET);
+        let name = Context { locals, required: true, strings: true, ..Context::default() };
+        let place = place(reader, step, node, given(node, "namespace"), locals);
+        return Some(Target { place, name: Some(reader.tree(given(node, "name"), name)?) });
+    }
+    if node.as_str() != Some("parent") {
+        let help = "write `parent`, or a map of `apiVersion`, `kind`, `name` and perhaps `namespace`";
+        reader.error(node.span, "this is not a target", help);
+    }
+    for key in ["each", "namespaces"].into_iter().filter_map(|key| Some((key, given(step, key)?))) {
+        let help = "remove it; inside `fields`, `$each` repeats";
+        reader.error(key.1.span, format!("`{}` has no meaning with `target: parent`", key.0), help);
+    }
+    Some(Target {
+        place: Place { kind: reader.parent_kind.clone()?, namespace: None, reach: Reach::Own },
+        name: None,
+    })
+}
+
+pub fn patch(reader: &mut Reader, node: &Node, locals: &[Root], with_self: &[Root]) -> Option<Patch> {
+    let (target, fields) = (target(reader, node, locals)?, given(node, "fields")?);
+    let inner = given(fields, "metadata").map_or(&[][..], Node::entries).iter().map(|entry| (true, entry));
+    for (in_metadata, entry) in reader.entries(Some(fields)).iter().map(|entry| (false, entry)).chain(inner) {
+        if !entry.key.starts_with('$') && !entry.key.contains("{{") && !is_patchable(&entry.key, in_metadata)
+        {
+            let help = "`target` names the object. Its status, and all metadata but labels, annotations and finalizers, are its owner's";
+            reader.error(entry.key_span, format!("a patch cannot set `{}`", entry.key), help);
+        }
+    }
+    // Which fields take only strings depends on the kind, so the tree states it as a child's does.
+    let (span, kind) = (fields.span, &target.place.kind);
+    let entry = |key: &str, data| Entry { key: key.into(), key_span: span, value: Node { span, data } };
+    let manifest = Data::Map(vec![
+        entry("$merge", fields.data.clone()),
+        entry("apiVersion", Data::Text(kind.api_version().into())),
+        entry("kind", Data::Text(kind.name().into())),
+    ]);
+    let context = Context { locals: with_self, once: true, manifest: true, ..Context::default() };
+    Some(Patch {
+        fields: reader.tree(Some(&Node { span, data: manifest }), context)?,
+        force: reader.flag(given(node, "force")).unwrap_or(false),
+        keep: reader.choice(node, PATCH, "onDelete") == Some("keep"),
+        replace_when: reader.test(given(node, "replaceWhen"), with_self),
+        basis: Basis::default(),
+        target,
+    })
+}
+
+pub fn delete(reader: &mut Reader, node: &Node, locals: &[Root]) -> Option<Delete> {
+    let protect = reader.flag(given(node, "protect"));
+    Some(Delete { target: target(reader, node, locals)?, protect, basis: Basis::default() })
+}

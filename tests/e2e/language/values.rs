@@ -1,0 +1,94 @@
+//! Values that come from the clock, from a generator or from the live object.
+
+use super::*;
+
+#[test]
+fn a_schedule_wakes_its_parent() {
+    let t = Test::new();
+    let note = "children: {note: {template: {$MAP, metadata: {name: note}, data: {at: '{{lastCron parent.spec.cron}}'}}}}";
+    let _engine = engine(&t, note).start();
+    widget(&t, "cron: '* * * * * * Asia/Kathmandu'");
+    let first = t.wait("ConfigMap", "note");
+    t.wait_for("ConfigMap", "note", |note| note["data"]["at"].as_str() > first["data"]["at"].as_str());
+}
+
+#[test]
+fn a_template_reads_its_live_object() {
+    let t = Test::new();
+    let engine = engine(
+        &t,
+        "
+        children:
+          web:
+            template:
+              apiVersion: v1
+              kind: Service
+              metadata: {name: web, annotations: {address: '{{self.spec.clusterIP}}'}}
+              spec:
+                ports: [{port: 80}]
+                selector:
+                  colour: {$cases: [{$if: $.parent.spec.colour, $value: '{{parent.spec.colour}}'}, \"{{default self.spec.selector.colour 'blue'}}\"]}
+        ",
+    )
+    .start();
+    widget(&t, "{}");
+    let web = t.wait_for("Service", "web", |web| {
+        web["metadata"]["annotations"]["address"] == web["spec"]["clusterIP"]
+    });
+    assert_eq!(web["spec"]["selector"]["colour"], "blue");
+    widget(&t, "colour: green");
+    t.wait_match("Service", "web", "spec: {selector: {colour: green}}");
+    engine.assert_quiet(|| widget(&t, "{}"));
+}
+
+#[test]
+fn a_ca_and_its_leaf_pass_openssl_and_a_handshake_and_are_drawn_once() {
+    let t = Test::new();
+    let mut engine = engine(
+        &t,
+        r#"
+        children:
+          tls:
+            each: [ecdsa, ed25519, rsa]
+            template:
+              apiVersion: v1
+              kind: Secret
+              metadata: {name: "{{item}}"}
+              stringData:
+                $let:
+                  key: "{{default (b64dec self.data.[tls.key]) (privateKey item)}}"
+                  ca: "{{default (b64dec self.data.[ca.crt]) (certificate caKey (dict 'commonName' 'ca' 'isCA' true))}}"
+                  caKey: "{{default (b64dec self.data.[ca.key]) (privateKey item)}}"
+                  request: {hosts: [localhost, 127.0.0.1], duration: 30d, organization: Example}
+                ca.key: {$once: "{{caKey}}"}
+                ca.crt: {$once: "{{ca}}"}
+                tls.key: {$once: "{{key}}"}
+                tls.crt: {$once: "{{certificate key request ca caKey}}"}
+        $REPORT
+        "#,
+    )
+    .start();
+    widget(&t, "{}");
+    wait_status(&t, "ready: true");
+    for algorithm in ["ecdsa", "ed25519", "rsa"] {
+        t.assert_serves_tls(&t.get("Secret", algorithm), "ca.crt");
+        let lasts = |days: u32| {
+            t.openssl(&["x509", "-in", "tls.crt", "-checkend", &(days * 86_400).to_string()]).code
+        };
+        assert_eq!([lasts(29), lasts(31)], [Some(0), Some(1)]);
+    }
+    let before = t.get("Secret", "ecdsa");
+    t.patch("Secret", "ecdsa", "data: {tls.crt: null}");
+    let renewed = t.wait_for("Secret", "ecdsa", |secret| secret["data"]["tls.crt"].is_string());
+    assert_eq!(
+        [&renewed["data"]["tls.key"], &renewed["data"]["ca.crt"]],
+        [&before["data"]["tls.key"], &before["data"]["ca.crt"]]
+    );
+    t.assert_serves_tls(&renewed, "ca.crt");
+    engine.settle();
+    let writes = engine.proxy.writes().len();
+    engine.restart();
+    engine.settle();
+    assert_eq!(engine.proxy.writes().len(), writes);
+    assert!(!engine.log_text().contains("PRIVATE KEY"));
+}
