@@ -1,5 +1,7 @@
 //! The rules in `examples/`, each on the objects in its own folder.
 
+mod chores;
+
 use crate::support::*;
 
 /// Applies an example's objects, with the test's namespace for `default`, and describes its engine.

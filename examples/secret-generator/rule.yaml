@@ -1,0 +1,57 @@
+# A Secret gets what its annotations ask for, in the keys that it lacks. Values that it has already are never touched.
+#
+#   example.com/passwords: token,pin          a password in each of these keys
+#   example.com/basic-auth: admin             `password`, and in `auth` the htpasswd line of this user
+#   example.com/tls: web.example.com,10.0.0.1  `tls.key`, and a self-signed `tls.crt` for these hosts
+#   example.com/rotate-after: 90d             what was generated is replaced at this age
+apiVersion: krule.dev/v1
+kind: Rule
+metadata: {name: secret-generator}
+spec:
+  parent:
+    apiVersion: v1
+    kind: Secret
+    when: $.parent.metadata.annotations['example.com/passwords', 'example.com/basic-auth', 'example.com/tls']
+
+  vars:
+    asks: "{{parent.metadata.annotations}}"
+    age: "{{vars.asks.[example.com/rotate-after]}}"
+
+  patches:
+    passwords:
+      when: $.vars.asks['example.com/passwords']
+      target: parent
+      onDelete: keep
+      replaceWhen: $.now >= addDuration($.self.metadata.annotations['example.com/passwords-at'], $.vars.age)
+      fields:
+        metadata: {annotations: {example.com/passwords-at: {$once: "{{now}}"}}}
+        stringData:
+          $each: "{{compact (split (replace vars.asks.[example.com/passwords] ' ' '') ',')}}"
+          "{{item}}": {$once: "{{random 32}}"}
+
+    basicAuth:
+      # A line or a certificate that somebody else has made would not fit a new password or key.
+      when: $.vars.asks['example.com/basic-auth'] && ($.vars.asks['example.com/basic-auth-at'] || !coalesce($.parent.data.auth, false))
+      target: parent
+      onDelete: keep
+      replaceWhen: "!$.self.data.password || $.now >= addDuration($.self.metadata.annotations['example.com/basic-auth-at'], $.vars.age)"
+      fields:
+        metadata: {annotations: {example.com/basic-auth-at: {$once: "{{now}}"}}}
+        stringData:
+          $let: {password: "{{coalesce (b64dec self.data.password) (random 32)}}"}
+          password: {$once: "{{password}}"}
+          auth: {$once: "{{vars.asks.[example.com/basic-auth]}}:{{bcrypt password}}"}
+
+    tls:
+      when: $.vars.asks['example.com/tls'] && ($.vars.asks['example.com/tls-at'] || !coalesce($.parent.data['tls.crt'], false))
+      target: parent
+      onDelete: keep
+      replaceWhen: "!$.self.data['tls.key'] || $.now >= addDuration($.self.metadata.annotations['example.com/tls-at'], $.vars.age)"
+      fields:
+        metadata: {annotations: {example.com/tls-at: {$once: "{{now}}"}}}
+        stringData:
+          $let:
+            key: "{{coalesce (b64dec self.data.[tls.key]) (privateKey 'ecdsa')}}"
+            hosts: "{{split (replace vars.asks.[example.com/tls] ' ' '') ','}}"
+          tls.key: {$once: "{{key}}"}
+          tls.crt: {$once: "{{certificate key (dict 'hosts' hosts)}}"}
