@@ -40,26 +40,22 @@ spec:
             labels: {networking.internal.knative.dev/certificate-uid: "{{parent.metadata.uid}}"}
 
   checks:
-    # These five guard the child. The first that fails becomes the Ready condition.
-    hasDomain:
+    # These three guard the child. The first that fails becomes the Ready condition.
+    commonName:
       when: $.vars.isLong
-      require: $.vars.domain != ''
+      require: $.vars.domain != '' && $.vars.domain != $.vars.firstName && len($.vars.domain) <= 61
       reason: CommonName Too Long
-      message: >-
-        error creating cert-manager certificate: CommonName ({{vars.firstName}}) too long and field
-        spec.Domain on Kcert is empty, cannot attempt to shorten
-    domainDiffers:
-      when: $.vars.isLong
-      require: $.vars.domain != $.vars.firstName
-      reason: CommonName Too Long
-      message: "error creating cert-manager certificate: CommonName ({{vars.firstName}}) longer than 63 characters"
-    domainFits:
-      when: $.vars.isLong && $.vars.domain != $.vars.firstName
-      require: $.vars.domainBytes <= 61
-      reason: CommonName Too Long
-      message: >-
-        error creating cert-manager certificate: CommonName ({{vars.domain}})(length: {{vars.domainBytes}})
-        too long, prepending short prefix of (k.)(length: 2) will be longer than 64 bytes
+      message:
+        $cases:
+          - $if: $.vars.domain == ''
+            $value: >-
+              error creating cert-manager certificate: CommonName ({{vars.firstName}}) too long and field
+              spec.Domain on Kcert is empty, cannot attempt to shorten
+          - $if: $.vars.domain == $.vars.firstName
+            $value: "error creating cert-manager certificate: CommonName ({{vars.firstName}}) longer than 63 characters"
+          - >-
+            error creating cert-manager certificate: CommonName ({{vars.domain}})(length: {{len vars.domain}})
+            too long, prepending short prefix of (k.)(length: 2) will be longer than 64 bytes
     typeIsKnown:
       require: $.vars.key
       reason: certificate type invalid
@@ -98,14 +94,16 @@ spec:
       observedGeneration: "{{parent.metadata.generation}}"
       notAfter: "{{children.certificate.status.notAfter}}"
       http01Challenges:
-        $if: $.vars.usesHTTP01 && !$.error
-        $value:
-          - $each: "{{vars.solvers}}"
-            url: "{{#with (lookup lookups.challenges index 'spec')}}http://{{dnsName}}/.well-known/acme-challenge/{{token}}{{/with}}"
-            serviceName: "{{item.metadata.name}}"
-            serviceNamespace: "{{item.metadata.namespace}}"
-            servicePort: "{{item.spec.ports.[0].targetPort}}"
-        $else: {$if: $.vars.isIssuing, $value: "{{parent.status.http01Challenges}}"}
+        $cases:
+          - $if: $.vars.usesHTTP01 && !$.error
+            $value:
+              - $each: "{{vars.solvers}}"
+                $let: {challenge: "{{lookup lookups.challenges index 'spec'}}"}
+                url: http://{{challenge.dnsName}}/.well-known/acme-challenge/{{challenge.token}}
+                serviceName: "{{item.metadata.name}}"
+                serviceNamespace: "{{item.metadata.namespace}}"
+                servicePort: "{{item.spec.ports.[0].targetPort}}"
+          - {$if: $.vars.isIssuing, $value: "{{parent.status.http01Challenges}}"}
     conditions:
       Ready: # the first case that applies wins; `from` skips a condition about an older spec
         - when: $.error.reason == 'NotOwned'
@@ -159,14 +157,14 @@ spec:
       type: Warning
       reason: InternalError
       message:
-        $if: $.error.reason == 'NotOwned'
-        $value: >-
-          knative Certificate {{parent.metadata.name}} in namespace {{parent.metadata.namespace}}
-          does not own CertManager Certificate: {{parent.metadata.name}}
-        $else:
-          $if: $.error.source == 'children.certificate'
-          $value: "failed to {{error.verb}} Cert-Manager Certificate: {{error.message}}"
-          $else: "{{error.message}}"
+        $cases:
+          - $if: $.error.reason == 'NotOwned'
+            $value: >-
+              knative Certificate {{parent.metadata.name}} in namespace {{parent.metadata.namespace}}
+              does not own CertManager Certificate: {{parent.metadata.name}}
+          - $if: $.error.source == 'children.certificate'
+            $value: "failed to {{error.verb}} Cert-Manager Certificate: {{error.message}}"
+          - "{{error.message}}"
 
   lookups:
     config: {apiVersion: v1, kind: ConfigMap, namespace: "{{params.namespace}}", name: config-certmanager, optional: true}
@@ -205,7 +203,6 @@ spec:
     firstName: "{{first parent.spec.dnsNames}}"
     isLong: "{{gt (len vars.firstName) 63}}"
     domain: "{{default parent.spec.domain ''}}"
-    domainBytes: "{{len vars.domain}}"
     shortName: k.{{vars.domain}}
     dnsNames:
       - {$if: $.vars.isLong, $value: "{{vars.shortName}}"}
@@ -218,22 +215,22 @@ spec:
       cluster-local-domain: clusterLocalIssuerRef
       system-internal: systemInternalIssuerRef
     key: "{{lookup vars.keys vars.type}}"
-    settings:
-      $each: "{{pick (default lookups.config.data (dict)) (values vars.keys)}}"
-      "{{item.key}}": "{{ternary (isYaml item.value) (default (fromYaml item.value) (dict)) false}}"
     issuers:
-      $each: "{{vars.settings}}"
-      "{{item.key}}": "{{ternary (eq (typeOf item.value) 'map') (pick item.value 'name' 'kind' 'group') false}}"
-    badKeys: # not a mapping, or with a field that is not text
-      - $each: "{{vars.issuers}}"
-        $if: "!$.item.value || $.item.value[?@ != null && !match(@, '.*')]"
-        $value: "{{item.key}}"
+      $each: "{{pick (default lookups.config.data (dict)) (values vars.keys)}}"
+      $let: {setting: "{{ternary (isYaml item.value) (default (fromYaml item.value) (dict)) false}}"}
+      "{{item.key}}": "{{ternary (eq (typeOf setting) 'map') (pick setting 'name' 'kind' 'group') false}}"
     configProblem:
-      $if: "!$.lookups.config || $.vars.badKeys"
-      $value: >-
-        ConfigMap {{params.namespace}}/config-certmanager
-        {{#if vars.badKeys}}is invalid: {{join vars.badKeys ', '}} must be a YAML mapping whose name, kind
-        and group are text{{else}}does not exist{{/if}}
+      $let:
+        badKeys: # not a mapping, or with a field that is not text
+          - $each: "{{vars.issuers}}"
+            $if: "!$.item.value || $.item.value[?@ != null && typeOf(@) != 'string']"
+            $value: "{{item.key}}"
+      $cases:
+        - {$if: "!$.lookups.config", $value: "ConfigMap {{params.namespace}}/config-certmanager does not exist"}
+        - $if: $.badKeys
+          $value: >-
+            ConfigMap {{params.namespace}}/config-certmanager is invalid: {{join badKeys ', '}} must be a YAML
+            mapping whose name, kind and group are text
     issuerRef:
       # Another issuer means another certificate, so a mistake must not fall back to the default.
       $if: $.vars.configProblem

@@ -106,15 +106,11 @@ spec:
       selector: "{{vars.poolLabels}}"
 
   checks:
-    # Without its AWSCluster a live pool waits, and one that is being deleted has no instances.
-    awsCluster:
-      during: always
-      require: true
-      ready: $.lookups.awsCluster || $.deleting
     secretRef:
       during: always
-      when: $.lookups.awsCluster
-      require: length($.vars.secretRef.name) > 0 && length($.vars.secretRef.namespace) > 0
+      # Without its AWSCluster a live pool waits, and one that is being deleted has no instances.
+      ready: $.lookups.awsCluster || $.deleting
+      require: "!$.lookups.awsCluster || length($.vars.secretRef.name) > 0 && length($.vars.secretRef.namespace) > 0"
       reason: InvalidCluster
       message: AWSCluster {{vars.cluster}} needs a name and a namespace in spec.provider.credentialSecret
     role:

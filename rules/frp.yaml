@@ -29,18 +29,30 @@ spec:
     secretName: "{{default vars.secretRef.namespace ''}}/{{default vars.secretRef.name ''}}"
     method: "{{coalesce parent.spec.auth.method 'token'}}"
     protocol: "{{coalesce parent.spec.transport.protocol 'tcp'}}"
-    heartbeat:
-      interval: "{{coalesce parent.spec.transport.heartbeatInterval 30}}"
-      timeout: "{{coalesce parent.spec.transport.heartbeatTimeout 90}}"
     mistakes:
       - $if: "!match($.vars.method, 'token|oidc')"
         $value: invalid auth method, optional values are [token oidc]
       - $if: $.parent.spec.auth.additionalScopes[?!match(@, 'HeartBeats|NewWorkConns')]
         $value: invalid auth additional scopes, optional values are [HeartBeats NewWorkConns]
-      - $if: $.vars.heartbeat.timeout > 0 && $.vars.heartbeat.timeout < $.vars.heartbeat.interval
+      - $let: {timeout: "{{coalesce vars.transport.heartbeatTimeout 90}}"}
+        $if: $.timeout > 0 && $.timeout < coalesce($.vars.transport.heartbeatInterval, 30)
         $value: invalid transport.heartbeatTimeout, heartbeat timeout should not less than heartbeat interval
       - $if: "!match($.vars.protocol, 'tcp|kcp|quic|websocket|wss')"
         $value: invalid transport.protocol, optional values are [tcp kcp quic websocket wss]
+    problem:
+      $cases:
+        - $if: $.vars.secretRef && !$.lookups.tls.data['tls.crt']
+          reason: KeyNotFound
+          message: file 'tls.crt' not found on secret '{{vars.secretName}}'
+        - $if: $.vars.secretRef && !$.lookups.tls.data['tls.key']
+          reason: KeyNotFound
+          message: file 'tls.key' not found on secret '{{vars.secretName}}'
+        - $if: $.vars.mistakes
+          reason: InvalidSpec
+          message: '{{join vars.mistakes "\n"}}'
+        - $if: "!(length($.parent.spec.serverAddr) > 0)"
+          reason: InvalidSpec
+          message: field spec.serverAddr should not be empty
 
   lookups:
     tls:
@@ -53,38 +65,17 @@ spec:
       optional: true
 
   checks:
-    # A new server is first marked Pending. That write starts the pass that checks it.
-    announced:
-      require: true
-      ready: "!$.vars.pending"
     secret:
-      after: [checks.announced]
-      when: $.vars.secretRef
-      require: $.lookups.tls
+      # A new server is first marked Pending. That write starts the pass that checks it.
+      ready: "!$.vars.pending"
+      require: $.vars.pending || !$.vars.secretRef || $.lookups.tls
       reason: SecretNotFound
       message: Secret "{{vars.secretRef.name}}" not found
-    certificate:
-      after: [checks.secret]
-      when: $.vars.secretRef
-      require: $.lookups.tls.data['tls.crt']
-      reason: KeyNotFound
-      message: file 'tls.crt' not found on secret '{{vars.secretName}}'
-    key:
-      after: [checks.certificate]
-      when: $.vars.secretRef
-      require: $.lookups.tls.data['tls.key']
-      reason: KeyNotFound
-      message: file 'tls.key' not found on secret '{{vars.secretName}}'
     settings:
-      after: [checks.key]
-      require: "!$.vars.mistakes"
-      reason: InvalidSpec
-      message: '{{join vars.mistakes "\n"}}'
-    address:
-      after: [checks.settings]
-      require: length($.parent.spec.serverAddr) > 0
-      reason: InvalidSpec
-      message: field spec.serverAddr should not be empty
+      after: [checks.secret]
+      require: "!$.vars.problem"
+      reason: "{{vars.problem.reason}}"
+      message: "{{vars.problem.message}}"
 
   calls:
     login:
@@ -128,18 +119,19 @@ spec:
 
   status:
     fields:
-      phase: "{{#if error}}Unhealthy{{else if ready}}Healthy{{else if vars.pending}}Pending{{else}}{{parent.status.phase}}{{/if}}"
-      reason:
-        $if: "!$.error && !$.ready"
-        $value: "{{parent.status.reason}}"
-        $else: &verdict >-
-          {{#if (eq error.step 'checks.secret')~}}
-          Invalid frp config: unable get secret '{{vars.secretName}}', got: '{{error.message}}'
-          {{~else if error~}}
-          Invalid frp config: {{error.message}}
-          {{~else~}}
-          FrpServer is healthy
-          {{~/if}}
+      phase:
+        $cases:
+          - {$if: $.error, $value: Unhealthy}
+          - {$if: $.ready, $value: Healthy}
+          - {$if: $.vars.pending, $value: Pending}
+          - "{{parent.status.phase}}"
+      reason: &verdict
+        $cases:
+          - $if: $.error.step == 'checks.secret'
+            $value: "Invalid frp config: unable get secret '{{vars.secretName}}', got: '{{error.message}}'"
+          - {$if: $.error, $value: "Invalid frp config: {{error.message}}"}
+          - {$if: $.ready, $value: FrpServer is healthy}
+          - "{{parent.status.reason}}"
     conditions:
       Initialized:
         - when: $.error

@@ -54,13 +54,18 @@ spec:
           labels: {$merge: ["{{vars.busLabels}}", "{{vars.labels}}"]}
           annotations: *keepHash
         data:
+          $let:
+            pods: {$each: "{{range vars.replicas}}", $value: "{{vars.bus}}-stan-{{item}}"}
+            routes:
+              $each: "{{pods}}"
+              $value: nats://{{item}}.{{vars.bus}}-stan-svc.{{parent.metadata.namespace}}.svc:6222
           # Byte for byte what argo-events writes, its tabs included.
           stan-config: |-
             http: 8222
             include ./auth.conf
             cluster {
               port: 6222
-              routes: [{{join vars.routes ','}}]
+              routes: [{{join routes ','}}]
               cluster_advertise: $CLUSTER_ADVERTISE
               connect_retries: 10
             }
@@ -71,7 +76,7 @@ spec:
               dir: /data/stan/store
               cluster {
             	node_id: $POD_NAME
-            	peers: ["{{join vars.pods '","'}}"]
+            	peers: ["{{join pods '","'}}"]
             	log_path: /data/stan/logs
             	raft_heartbeat_timeout: "{{vars.durations.heartbeat}}"
             	raft_election_timeout: "{{vars.durations.election}}"
@@ -138,6 +143,9 @@ spec:
           labels: {$merge: ["{{vars.busLabels}}", "{{vars.labels}}"]}
           annotations: *keepHash
         spec:
+          $let:
+            dataVolume: {$if: $.vars.native.persistence, $value: "stan-{{parent.metadata.name}}-vol", $else: stan-data}
+            containerFields: [resources, imagePullPolicy, securityContext]
           replicas: "{{vars.replicas}}"
           serviceName: "{{vars.bus}}-stan-svc"
           selector: {matchLabels: "{{vars.labels}}"}
@@ -165,7 +173,7 @@ spec:
                       - secret:
                           name: "{{vars.bus}}-server"
                           items: [{key: auth, path: auth.conf}]
-                - {$if: "!$.vars.native.persistence", name: "{{vars.dataVolume}}", emptyDir: {}}
+                - {$if: "!$.vars.native.persistence", name: "{{dataVolume}}", emptyDir: {}}
               containers:
                 - name: stan
                   image: "{{vars.images.natsStreamingImage}}"
@@ -181,24 +189,24 @@ spec:
                       value: $(POD_NAME).{{vars.bus}}-stan-svc.$(POD_NAMESPACE).svc
                   volumeMounts:
                     - {name: config-volume, mountPath: /etc/stan-config}
-                    - {name: "{{vars.dataVolume}}", mountPath: /data/stan}
+                    - {name: "{{dataVolume}}", mountPath: /data/stan}
                   livenessProbe:
                     httpGet: {path: /, port: 8222}
                     initialDelaySeconds: 10
                     timeoutSeconds: 5
                   $merge:
                     $if: $.vars.native.containerTemplate
-                    $value: "{{pick vars.native.containerTemplate vars.containerFields}}"
+                    $value: "{{pick vars.native.containerTemplate containerFields}}"
                     $else: {resources: {requests: {cpu: "0"}}}
                 - name: metrics
                   image: "{{vars.images.metricsExporterImage}}"
                   args: [-connz, -routez, -subz, -varz, -channelz, -serverz, "http://localhost:8222"]
                   ports: [{name: metrics, containerPort: 7777}]
-                  $merge: "{{pick vars.native.metricsContainerTemplate vars.containerFields}}"
+                  $merge: "{{pick vars.native.metricsContainerTemplate containerFields}}"
           volumeClaimTemplates:
             $if: $.vars.native.persistence
             $value:
-              - metadata: {name: "{{vars.dataVolume}}"}
+              - metadata: {name: "{{dataVolume}}"}
                 spec:
                   accessModes: ["{{default vars.native.persistence.accessMode 'ReadWriteOnce'}}"]
                   volumeMode: Filesystem
@@ -207,36 +215,17 @@ spec:
                     requests: {storage: "{{default vars.native.persistence.volumeSize '10Gi'}}"}
 
   checks:
-    # No `after` names these five, so each guards every child: an invalid bus changes nothing.
-    hasType:
-      require: $.parent.spec.nats
+    # No `after` names this one, so it guards every child: an invalid bus changes nothing.
+    spec:
+      require: "!$.vars.mistake"
       reason: InvalidSpec
-      message: 'invalid spec: either "nats", "jetstream", "jetstreamExotic", or "kafka" needs to be specified'
-    notBoth:
-      require: "!($.vars.native && $.vars.exotic)"
-      reason: InvalidSpec
-      message: '"spec.nats.native" and "spec.nats.exotic" can not be defined together'
-    hasMode:
-      when: $.parent.spec.nats
-      require: $.vars.native || $.vars.exotic
-      reason: InvalidSpec
-      message: either "native" or "exotic" must be defined
-    hasClusterID:
-      when: $.vars.exotic && !$.vars.native
-      require: $.vars.exotic.clusterID
-      reason: InvalidSpec
-      message: '"spec.nats.exotic.clusterID" is missing'
-    hasURL:
-      when: $.vars.exotic.clusterID && !$.vars.native
-      require: length($.vars.exotic.url) > 0
-      reason: InvalidSpec
-      message: '"spec.nats.exotic.url" is missing'
+      message: "{{vars.mistake}}"
 
     # Each of these stands between two children, so the ones before it are still made.
     durations:
       after: [children.service]
       when: $.vars.native
-      require: "!$.vars.areDurations[?@ == false]"
+      require: "!$.vars.durations[?!isDuration(@)]"
       reason: BuildConfigMapFailed
       message: Failed to build a configmap spec
     auth:
@@ -319,31 +308,29 @@ spec:
       eventbus-name: "{{parent.metadata.name}}"
       owner-name: "{{parent.metadata.name}}"
 
-    # For the servers' configuration.
+    # The first thing that is wrong with the bus, in the original's words.
+    mistake:
+      $cases:
+        - $if: "!$.parent.spec.nats"
+          $value: 'invalid spec: either "nats", "jetstream", "jetstreamExotic", or "kafka" needs to be specified'
+        - $if: $.vars.native && $.vars.exotic
+          $value: '"spec.nats.native" and "spec.nats.exotic" can not be defined together'
+        - $if: "!$.vars.native && !$.vars.exotic"
+          $value: either "native" or "exotic" must be defined
+        - $if: $.vars.exotic && !$.vars.exotic.clusterID
+          $value: '"spec.nats.exotic.clusterID" is missing'
+        - $if: $.vars.exotic && !(length($.vars.exotic.url) > 0)
+          $value: '"spec.nats.exotic.url" is missing'
+
     durations:
       maxAge: "{{default vars.native.maxAge '72h'}}"
       heartbeat: "{{default vars.native.raftHeartbeatTimeout '2s'}}"
       election: "{{default vars.native.raftElectionTimeout '2s'}}"
       lease: "{{default vars.native.raftLeaseTimeout '1s'}}"
       commit: "{{default vars.native.raftCommitTimeout '100ms'}}"
-    areDurations:
-      $each: "{{vars.durations}}"
-      $value: "{{isDuration item.value}}"
-    pods:
-      $each: "{{range vars.replicas}}"
-      $value: "{{vars.bus}}-stan-{{item}}"
-    routes:
-      $each: "{{vars.pods}}"
-      $value: nats://{{item}}.{{vars.bus}}-stan-svc.{{parent.metadata.namespace}}.svc:6222
-
-    # For the pods.
-    settings: "{{fromYaml lookups.config.data.[controller-config.yaml]}}"
-    images: {$first: "$.vars.settings.eventBus.nats.versions[?@.version == $.params.version]"}
-    containerFields: [resources, imagePullPolicy, securityContext]
-    dataVolume:
-      $if: $.vars.native.persistence
-      $value: stan-{{parent.metadata.name}}-vol
-      $else: stan-data
+    images:
+      $let: {config: "{{fromYaml lookups.config.data.[controller-config.yaml]}}"}
+      $first: $.config.eventBus.nats.versions[?@.version == $.params.version]
 
     # The token that clients hold, for when the server's Secret has been lost.
     survivingToken: |-
@@ -359,14 +346,8 @@ spec:
       $else: "{{pick vars.exotic 'url' 'clusterID' 'auth' 'accessSecret'}}"
 
     # What is connected to this bus, and so keeps it from being deleted.
-    sources: {$all: "$.vars.busOfEachSource[?@ == $.parent.metadata.name]"}
-    sensors: {$all: "$.vars.busOfEachSensor[?@ == $.parent.metadata.name]"}
-    busOfEachSource:
-      $each: "{{lookups.eventSources}}"
-      $value: "{{coalesce item.spec.eventBusName 'default'}}"
-    busOfEachSensor:
-      $each: "{{lookups.sensors}}"
-      $value: "{{coalesce item.spec.eventBusName 'default'}}"
+    sources: {$all: "$.lookups.eventSources[?coalesce(@.spec.eventBusName, 'default') == $.parent.metadata.name].kind"}
+    sensors: {$all: "$.lookups.sensors[?coalesce(@.spec.eventBusName, 'default') == $.parent.metadata.name].kind"}
 
     # How argo-events words each failure, by step and verb.
     failures:
