@@ -77,3 +77,25 @@ pub fn parse_quantity(text: &str) -> Option<f64> {
     let value = format!("{number}e{exponent}").parse::<f64>().ok()? * 1024f64.powi(kibis);
     value.is_finite().then_some(value)
 }
+
+/// Returns a quantity as Kubernetes stores it: whole, and with the largest suffix of its own family.
+pub fn canonical_quantity(text: &str) -> Option<String> {
+    const DECIMAL: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
+    const BINARY: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+    let value = parse_quantity(text).filter(|value| value.abs() < 1e19)?;
+    let is_whole = value.fract() == 0.0;
+    let is_binary = text.ends_with('i') && is_whole && value.abs() >= 1024.0;
+    let (mut number, mut place) =
+        if is_whole { (value as i128, 3) } else { ((value * 1e9).round() as i128, 0) };
+    let (base, suffixes) = if is_binary { (1024, &BINARY[..]) } else { (1000, &DECIMAL[..]) };
+    place = if is_binary { 0 } else { place };
+    while number != 0 && number % base == 0 && place + 1 < suffixes.len() {
+        (number, place) = (number / base, place + 1);
+    }
+    let has_exponent = text.contains(['e', 'E']) && text.ends_with(|last: char| last.is_ascii_digit());
+    Some(match place {
+        _ if number == 0 => "0".into(),
+        _ if has_exponent && place != 3 => format!("{number}e{}", place.cast_signed() * 3 - 9),
+        _ => format!("{number}{}", suffixes[place]),
+    })
+}

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod clock;
+mod decoding;
 mod encoding;
 mod generators;
 mod lists;
@@ -102,7 +103,7 @@ fn search(given: &Arguments) -> usize {
 pub(super) fn all() -> impl Iterator<Item = &'static Helper> {
     let pure =
         [logic::HELPERS, numbers::HELPERS, text::HELPERS, lists::HELPERS, maps::HELPERS, encoding::HELPERS];
-    pure.into_iter().chain([clock::HELPERS, generators::HELPERS]).flatten()
+    pure.into_iter().chain([decoding::HELPERS, clock::HELPERS, generators::HELPERS]).flatten()
 }
 
 pub(super) fn find(name: &str) -> Option<&'static Helper> {

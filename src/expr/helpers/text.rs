@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use regex::Regex;
+use regex_syntax::ast::parse::Parser;
 use serde_json::Value;
 
 use super::Body::{Glance, Pattern, Pure};
@@ -30,6 +31,7 @@ pub(super) static HELPERS: &[Helper] = &[
     helper("truncate text bytes", (2, 2), Returns::Text, "At most that many bytes, never ending inside a character.", Pure(truncate)),
     helper("quote text", (1, 1), Returns::Text, "In double quotes, escaped as in JSON.", Pure(|given| Ok(Value::from(given.text(0)?).to_string().into()))),
     helper("indent text spaces", (2, 2), Returns::Text, "With that many spaces before each line that is not empty.", Pure(indent)),
+    helper("isRegex text", (1, 1), Returns::Boolean, "Whether the text has the syntax of a regular expression.", Pure(|given| Ok(Parser::new().parse(&given.text(0)?).is_ok().into()))).costing(|given| 16 * super::walk(given)),
     helper("matches text regex", (2, 2), Returns::Boolean, "Whether the expression matches any part of the text.", Pattern(|given, regex| Ok(regex.is_match(&given.text(0)?).into()))),
     helper("regexFind text regex", (2, 2), Returns::Text, "The first match's first group, or all of it if there is no group. Missing if there is no match.", Pattern(regex_find)),
     helper("regexReplace text regex new", (3, 3), Returns::Text, "With every match replaced. `${1}` in `new` is the first group.", Pattern(regex_replace)),

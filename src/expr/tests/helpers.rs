@@ -25,6 +25,9 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("mul 9223372036854775807 4", "'!`mul`: the result is too large, or the divisor is zero'"),
     ("add parent.metadata.name 1", "'!`add` of `parent.metadata.name`: argument 1 must be a number, not text'"),
     ("isIP '192.0.2.1'", "true"), ("isIP '::1'", "true"), ("isIP '192.0.2'", "false"), ("isIP 'example.com'", "false"),
+    ("isTimeZone 'Europe/Berlin'", "true"), ("isTimeZone 'UTC'", "true"), ("isTimeZone 'europe/berlin'", "false"), ("isTimeZone ''", "false"),
+    ("isRegex '^a+[.]b$'", "true"), ("isRegex '*.txt'", "false"), ("isRegex '(?=a)'", "false"),
+    ("decode (dict 'a' 1 'b' 2) (dict 'top' (dict 'a' 'integer')) 'top'", "{value: {a: 1}, errors: [], found: {}}"),
     ("isDuration '-1.5h'", "true"), ("isDuration 72", "false"), ("seconds '1m30s'", "90"), ("quantity '1Ki'", "1024"),
     ("addDuration parent.spec.future '-30m'", "'2030-01-01T00:30:00Z'"),
     ("concat 'a' 1 true", "a1true"), ("concat [1] [2]", "[1, 2]"), ("concat 'a' parent.spec.absent", "null"),
@@ -135,6 +138,25 @@ fn quantities_are_those_of_kubernetes() {
 }
 
 #[test]
+fn a_quantity_is_written_as_kubernetes_stores_it() {
+    for (text, stored) in [
+        ("1", "1"),
+        ("0.5", "500m"),
+        ("1500m", "1500m"),
+        ("2000m", "2"),
+        ("1000", "1k"),
+        ("1024Mi", "1Gi"),
+        ("1.5Gi", "1536Mi"),
+        ("0.5Ki", "512"),
+        ("12e6", "12e6"),
+        ("-0.1", "-100m"),
+        ("0Gi", "0"),
+    ] {
+        assert_eq!(crate::expr::units::canonical_quantity(text).as_deref(), Some(stored), "{text}");
+    }
+}
+
+#[test]
 fn a_shortened_name_ends_in_a_hash_of_the_whole() {
     let name = "abcde-fghijklmnopqrstuvwxyz";
     assert_eq!(
@@ -142,4 +164,40 @@ fn a_shortened_name_ends_in_a_hash_of_the_whole() {
         format!("abcde-{}", &sha256_hex(name.as_bytes())[..8])
     );
     assert_eq!(crate::expr::helpers::shorten(name, name.len()), name);
+}
+
+#[test]
+fn decoding_keeps_known_fields_reports_wrong_ones_and_finds_values_by_type() {
+    let types = json!({
+        "top": {"port": "integer", "logins": {"*": "login"}, "more": ["top"], "raw": "any", "odd": "odd", "ring": "ring"},
+        "login": {"*": "string", "secret": "secret"},
+        "secret": {"name": "string"},
+        "ring": "ring",
+    });
+    let decode = |value: Value| {
+        let text = format!("{{{{decode {value} {types} 'top' 'secret'}}}}");
+        Tree::compile(&string(&text), Context::default(), &mut Vec::new()).eval(&World::sample())
+    };
+    let decoded = decode(json!({
+        "port": "80", "unknown": 1, "raw": {"secret": {"name": "no"}},
+        "logins": {"a": {"user": "u", "secret": {"name": "one", "key": "k"}}, "b": null},
+        "more": [{"port": 1.5, "logins": {"c": {"secret": {"name": "two"}}}}, 7],
+    }));
+    let expected = json!({
+        "value": {
+            "raw": {"secret": {"name": "no"}},
+            "logins": {"a": {"user": "u", "secret": {"name": "one"}}, "b": null},
+            "more": [{"logins": {"c": {"secret": {"name": "two"}}}}, null],
+        },
+        "errors": [
+            "more[0].port must be a whole number, not a number",
+            "more[1] must be a map, not a number",
+            "port must be a whole number, not text",
+        ],
+        "found": {"secret": [{"name": "one"}, {"name": "two"}]},
+    });
+    assert_eq!(decoded.unwrap(), Some(expected));
+    for (value, cause) in [(json!({"odd": 1}), "not among the types"), (json!({"ring": 1}), "in a circle")] {
+        assert!(matches!(decode(value), Err(Stop::Error(message)) if message.contains(cause)), "{cause}");
+    }
 }
