@@ -228,6 +228,7 @@ impl Pass<'_> {
         }
         let fields = [
             ("name", key.name.name().into()),
+            ("generateName", rendered.remove("generateName").unwrap_or_default()),
             ("namespace", key.name.namespace().into()),
             ("labels", labels.into()),
             ("annotations", annotations.into()),

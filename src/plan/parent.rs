@@ -31,9 +31,7 @@ pub fn eligibility(rule: &Rule, parent: &Object) -> Eligibility {
     let is_ours = |name: &str| rule.owns_finalizer(name) || matching && name == rule.finalizer_name();
     let eligibility = match parent.is_deleting() {
         false if matching => Eligibility::Live,
-        false if rule.parent.cleans_up_on_unmatch && parent.finalizers().any(is_ours) => {
-            Eligibility::Unmatched
-        }
+        false if is_to_clean_up(rule, parent) => Eligibility::Unmatched,
         false
             if parent.label(tracking::HELD).is_some_and(|name| rule.is_named(name))
                 && Hold::of(parent).is_some_and(|hold| hold.by.is_some()) =>
@@ -48,6 +46,12 @@ pub fn eligibility(rule: &Rule, parent: &Object) -> Eligibility {
     } else {
         eligibility
     }
+}
+
+/// Under a named finalizer this holds for other controllers' parents too, and only the children tell them apart.
+pub fn is_to_clean_up(rule: &Rule, parent: &Object) -> bool {
+    rule.parent.cleans_up_on_unmatch
+        && parent.finalizers().any(|name| rule.owns_finalizer(name) || name == rule.finalizer_name())
 }
 
 impl<'a> Pass<'a> {

@@ -133,8 +133,10 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
     rule.reads_parent_status = rule.reads().into_iter().any(Path::reaches_parent_status);
     if let Some(name) = given(spec, "finalizer").and_then(|finalizer| given(finalizer, "name"))
         && rule.parent.cleans_up_on_unmatch
+        && (rule.patches().next().is_some() || rule.children().any(|(_, child)| child.owns.is_some()))
     {
-        let message = "under this name, a parent that stops matching could be another controller's";
+        let message =
+            "under this name, another controller could let a parent go before its patches or `owns` children";
         reader.error(name.span, message, "remove `finalizer.name`, or `parent.onUnmatch`");
     }
     graph::link(reader, &mut rule);

@@ -211,7 +211,9 @@ impl Backend for Live<'_> {
         let mut children = self.binding.children_of(kind, parent).await?;
         // The cache may lack a child whose create went unanswered, and nothing else would ever remove it.
         if self.parent.is_deleting() && may_outlive_parent(rule, kind, &self.kind(kind).await?)
-            || rule.parent.cleans_up_on_unmatch && eligibility(rule, self.parent) == Eligibility::Unmatched
+            || rule.parent.cleans_up_on_unmatch
+                && self.parent.finalizers().any(|name| rule.owns_finalizer(name))
+                && eligibility(rule, self.parent) == Eligibility::Unmatched
         {
             let mut current = Objects::new();
             for name in rule.names() {
