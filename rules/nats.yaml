@@ -13,10 +13,11 @@ spec:
   parent:
     apiVersion: argoproj.io/v1alpha1
     kind: EventBus
-    # JetStream and Kafka buses are another controller's.
+    # JetStream and Kafka buses are the JetStream rule's, or another controller's.
     when: >-
       $.parent.spec.nats ||
       !($.parent.spec.jetstream || $.parent.spec.jetstreamExotic || $.parent.spec.kafka)
+    onUnmatch: delete # a bus that changes its type leaves no servers running
 
   params:
     namespace: argo-events # where argo-events-controller-config is
@@ -321,6 +322,15 @@ spec:
           $value: '"spec.nats.exotic.clusterID" is missing'
         - $if: $.vars.exotic && !(length($.vars.exotic.url) > 0)
           $value: '"spec.nats.exotic.url" is missing'
+        # Another type beside `nats` is not used, but it must be valid.
+        - $if: $.parent.spec.jetstream && not($.parent.spec.jetstream.version)
+          $value: "invalid spec: a version for jetstream needs to be specified"
+        - $if: $.parent.spec.jetstream.replicas == 2 || $.parent.spec.jetstream.replicas <= 0
+          $value: "invalid spec: a jetstream eventbus requires 1 replica or >= 3 replicas"
+        - $if: $.parent.spec.kafka && not($.parent.spec.kafka.url)
+          $value: '"spec.kafka.url" is missing'
+        - $if: $.parent.spec.jetstreamExotic && not($.parent.spec.jetstreamExotic.url)
+          $value: '"spec.jetstreamExotic.url" is missing'
 
     durations:
       maxAge: "{{default vars.native.maxAge '72h'}}"

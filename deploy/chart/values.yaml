@@ -8,7 +8,8 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The bundled rules to run: any of cert-manager, drainer, frp and nats. Each brings its own roles.
+# The bundled rules to run: any of argo-events, cert-manager, drainer and frp. Each brings its own roles.
+# argo-events stands for the rules nats, jetstream, eventsource and sensor, which can also be named singly.
 bundled: []
 
 # Your own rules, as text by name: --set-file rules.webapp=webapp.yaml. A change reloads without a restart.

@@ -1,4 +1,4 @@
-# The parent of rules/nats.yaml. As in Argo Events, nothing below spec or status is checked.
+# The parent of rules/nats.yaml and rules/jetstream.yaml. As in Argo Events, nothing below spec or status is checked.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

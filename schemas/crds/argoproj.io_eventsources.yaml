@@ -1,4 +1,4 @@
-# Read by rules/nats.yaml: an EventSource keeps its bus from being deleted.
+# The parent of rules/eventsource.yaml.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

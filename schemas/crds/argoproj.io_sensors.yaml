@@ -1,4 +1,4 @@
-# Read by rules/nats.yaml: a Sensor keeps its bus from being deleted.
+# The parent of rules/sensor.yaml.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

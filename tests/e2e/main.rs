@@ -5,6 +5,7 @@
 pub mod standins;
 pub mod support;
 
+mod argo_events;
 mod calls;
 mod cert_manager;
 mod chart;

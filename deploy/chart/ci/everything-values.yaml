@@ -1,6 +1,6 @@
 # Turns on every template, for `helm lint`.
 image: {repository: registry.example.com/krule}
-bundled: [nats]
+bundled: [argo-events]
 ruleConfigMaps: [team-rules]
 params:
   nats: {namespace: events}

@@ -3,6 +3,15 @@
 {{- if ternary (not .Values.namespaces) .Values.ruleObjects (kindIs "invalid" .Values.ruleObjects) }}true{{ end -}}
 {{- end }}
 
+{{/* The bundled rules to run, as a JSON list in which each set has given way to its rules. */}}
+{{- define "krule.bundled" -}}
+{{- $rules := list -}}
+{{- range .Values.bundled -}}
+  {{- $rules = concat $rules (ternary (list "nats" "jetstream" "eventsource" "sensor") (list .) (eq . "argo-events")) -}}
+{{- end -}}
+{{- uniq $rules | toJson -}}
+{{- end }}
+
 {{/* The engine's command line, as a YAML list. */}}
 {{- define "krule.arguments" -}}
 {{- $name := include "krule.fullname" . -}}

@@ -30,7 +30,7 @@
 {{- end }}
 {{- include "krule.roles" (dict "root" . "suffix" "engine" "entries" $engine) }}
 
-{{- range .Values.bundled }}
+{{- range include "krule.bundled" . | fromJsonArray }}
 {{- $entries := include "krule.bundledEntries" (dict "root" $ "rule" .) | fromJsonArray }}
 {{- include "krule.roles" (dict "root" $ "suffix" (printf "rule:%s" .) "entries" $entries) }}
 {{- end }}

@@ -13,14 +13,17 @@ metadata:
   labels:
     {{- include "krule.labels" . | nindent 4 }}
 {{- $files := dict }}
-{{- range .Values.bundled }}
+{{- range include "krule.bundled" . | fromJsonArray }}
   {{- if not (has . $known) }}
-    {{- fail (printf "no bundled rule is named %q; there are: %s" . (join ", " $known)) }}
+    {{- fail (printf "no bundled rule is named %q; there are: %s, and the set argo-events" . (join ", " $known)) }}
   {{- else if hasKey $.Values.rules . }}
     {{- fail (printf "%q is in both bundled and rules: remove one" .) }}
   {{- end }}
   {{- $text := $.Files.Get (printf "rules/%s.yaml" .) }}
   {{- $_ := set $files (printf "%s.yaml" .) (required "the chart's rules/ link is broken: use a whole checkout, or a packaged chart" $text) }}
+  {{- if has . (list "eventsource" "sensor") }}
+    {{- $_ := set $files "argo-events.yaml" ($.Files.Get "rules/argo-events.yaml") }}
+  {{- end }}
 {{- end }}
 {{- range $name, $text := .Values.rules }}
   {{- $_ := set $files (printf "%s.yaml" $name) $text }}

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::Command;
 
-use super::{CHART, bundled};
+use super::{CHART, bundled, rule_flags};
 use crate::rbac::{objects_of, offline, permissions};
 use crate::support::*;
 
@@ -40,6 +40,24 @@ fn essential(objects: &[Value]) -> BTreeSet<String> {
             .any(|wider| wider != line && all.contains(wider))
     };
     all.iter().filter(|line| !is_covered(line)).cloned().collect()
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn one_name_switches_on_all_that_replaces_argo_events() {
+    let t = Test::new();
+    let render = |names: &str| objects_of(&with_values(&t, &["template"], json!({"bundled": yaml(names)})));
+    let set = render("[argo-events]");
+    let files = set.iter().find(|object| object["kind"] == "ConfigMap").unwrap()["data"].as_object().unwrap();
+    assert!(files.keys().eq([
+        "argo-events.yaml",
+        "eventsource.yaml",
+        "jetstream.yaml",
+        "nats.yaml",
+        "sensor.yaml"
+    ]));
+    assert_eq!(set, render("[nats, jetstream, eventsource, sensor]"));
+    assert_eq!(set, render("[nats, argo-events]"));
 }
 
 #[test]
@@ -80,7 +98,9 @@ fn the_chart_grants_what_krule_rbac_derives_for_its_arguments() {
             ];
             let arguments = arguments.iter().filter_map(Value::as_str);
             let arguments = arguments.filter(|argument| shared.iter().any(|flag| argument.starts_with(flag)));
-            let derived = objects_of(&offline(&arguments.chain(["--rules", &file]).collect::<Vec<_>>()));
+            let flags = rule_flags(&name);
+            let derived =
+                objects_of(&offline(&arguments.chain(flags.iter().map(String::as_str)).collect::<Vec<_>>()));
             assert_eq!(essential(&rendered), essential(&derived), "{values}");
             assert!(!permissions(&rendered).iter().any(|line| line[1..].contains('*')), "{values}");
         }
@@ -186,7 +206,7 @@ fn the_installed_chart_runs_reloads_fails_over_and_uninstalls() {
         "bundled": bundled().into_iter().map(|(name, _)| name).collect::<Vec<_>>(),
         "rules": {"own": greeter("own", "Hello")},
         "ruleConfigMaps": ["team"],
-        "params": {"nats": {"namespace": "$NS"}, "cert-manager": {"namespace": "$NS"}, "own": {"whom": "$$(you), all", "count": 2_000_000}},
+        "params": {"nats": {"namespace": "$NS"}, "jetstream": {"namespace": "$NS"}, "cert-manager": {"namespace": "$NS"}, "own": {"whom": "$$(you), all", "count": 2_000_000}},
         "rbac": {"rules": objects_of(&t.krule(&["rbac", "--rules", "own.yaml"]))[0]["rules"]},
         "allowCalls": ["127.0.0.1"],
         "serviceMonitor": {"enabled": true},

@@ -18,6 +18,11 @@ fn bundled() -> Vec<(String, serde_json::Map<String, Value>)> {
     rules.map(describe).collect()
 }
 
+/// The flags that load a bundled rule, with the library that two of them need.
+fn rule_flags(name: &str) -> [String; 2] {
+    [name, "argo-events"].map(|file| format!("--rules=rules/{file}.yaml"))
+}
+
 #[test]
 fn the_chart_has_the_crates_version() {
     let version = env!("CARGO_PKG_VERSION");

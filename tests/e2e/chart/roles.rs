@@ -1,6 +1,6 @@
 //! Helm cannot run `krule rbac`, so the chart carries its output, with placeholders for what values choose.
 
-use super::{CHART, bundled};
+use super::{CHART, bundled, rule_flags};
 use crate::rbac::{objects_of, offline};
 use crate::support::*;
 
@@ -20,9 +20,7 @@ fn roles(output: &Output) -> Vec<(String, Value)> {
 fn generate(name: &str, params: &serde_json::Map<String, Value>) -> String {
     let file = format!("rules/{name}.yaml");
     let run = |arguments: &[String]| {
-        offline(
-            &["--rules", &file].into_iter().chain(arguments.iter().map(String::as_str)).collect::<Vec<_>>(),
-        )
+        offline(&rule_flags(name).iter().chain(arguments).map(String::as_str).collect::<Vec<_>>())
     };
     // The params that matter are those that show in the roles.
     let mut arguments = Vec::new();

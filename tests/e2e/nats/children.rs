@@ -151,6 +151,8 @@ fn an_exotic_bus_gets_a_status_and_other_types_get_nothing() {
     let engine = start(&t);
     let exotic = yaml("{url: 'nats://elsewhere:4222', clusterID: '', accessSecret: {name: s, key: k}}");
     apply_bus(&t, "a", json!({"nats": {"exotic": exotic}, "kafka": {}}));
+    t.wait_condition("EventBus", "a", r#"{type: Configured, message: '"spec.kafka.url" is missing'}"#);
+    apply_bus(&t, "a", json!({"nats": {"exotic": exotic}, "kafka": {"url": "unused:9092"}}));
     let bus = wait_reason(&t, "a", "Skipped");
     let deployed = "{status: 'True', message: Skip deployment because of using exotic config.}";
     assert_match(condition(&bus, "Deployed"), deployed);

@@ -100,12 +100,17 @@ impl Test {
     }
 
     fn as_rule_object(&self, file: &Path) -> String {
-        self.kubectl(&["apply", "--server-side", "-f", "src/lifecycle/objects/rule.yaml"]);
-        self.wait_condition(
-            "CustomResourceDefinition",
-            "rules.krule.dev",
-            "{type: Established, status: 'True'}",
-        );
+        for (file, name) in [("rule", "rules.krule.dev"), ("library", "libraries.krule.dev")] {
+            if !self.exists("CustomResourceDefinition", name) {
+                self.kubectl(&[
+                    "apply",
+                    "--server-side",
+                    "-f",
+                    &format!("src/lifecycle/objects/{file}.yaml"),
+                ]);
+            }
+            self.wait_condition("CustomResourceDefinition", name, "{type: Established, status: 'True'}");
+        }
         self.kubectl(&["apply", "--dry-run=server", "-o", "yaml", "-f", file.to_str().unwrap()])
     }
 }

@@ -26,8 +26,8 @@ fn every_bundled_rule_and_example_has_cases_that_pass() {
     assert_eq!(ended.code, Some(0), "{}", ended.stdout);
     let paths = |folder| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let rules = paths("rules").chain(paths("examples").map(|folder| folder.join("rule.yaml")));
-    let rules: Vec<_> =
-        rules.filter(|path| path.exists() && !path.to_str().unwrap().contains(".test.")).collect();
+    let is_rule = |text: String| text.contains("\nkind: Rule\n");
+    let rules: Vec<_> = rules.filter(|path| fs::read_to_string(path).is_ok_and(is_rule)).collect();
     assert!(rules.len() >= 8);
     for rule in rules {
         assert_shows(&ended.stdout, &[&format!("{}\n  ok", rule.with_extension("test.yaml").display())]);

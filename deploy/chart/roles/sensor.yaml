@@ -1,0 +1,18 @@
+# What `krule rbac` derives from rules/sensor.yaml. To renew it:
+# KRULE_UPDATE_CHART=1 cargo test --test e2e chart::roles
+unconfined:
+  - namespace: ""
+    rules:
+      - {"apiGroups":["apps"],"resources":["deployments"],"verbs":["create","delete","get","list","patch","watch"]}
+      - {"apiGroups":["argoproj.io"],"resources":["sensors"],"verbs":["get","list","patch","watch"]}
+      - {"apiGroups":["argoproj.io"],"resources":["eventbus"],"verbs":["get","list","watch"]}
+      - {"apiGroups":["argoproj.io"],"resources":["sensors/status"],"verbs":["patch"]}
+      - {"apiGroups":["argoproj.io"],"resources":["sensors/finalizers"],"verbs":["update"]}
+confined:
+  - namespace: "<watched>"
+    rules:
+      - {"apiGroups":["apps"],"resources":["deployments"],"verbs":["create","delete","get","list","patch","watch"]}
+      - {"apiGroups":["argoproj.io"],"resources":["sensors"],"verbs":["get","list","patch","watch"]}
+      - {"apiGroups":["argoproj.io"],"resources":["eventbus"],"verbs":["get","list","watch"]}
+      - {"apiGroups":["argoproj.io"],"resources":["sensors/status"],"verbs":["patch"]}
+      - {"apiGroups":["argoproj.io"],"resources":["sensors/finalizers"],"verbs":["update"]}

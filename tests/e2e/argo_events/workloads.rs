@@ -1,0 +1,64 @@
+//! EventSources and Sensors. Their validation is in the rule tests.
+
+use super::*;
+
+const CLIENTS: [(&str, &str); 2] = [("EventSource", WEBHOOK), ("Sensor", LOGGER)];
+
+#[test]
+fn both_follow_their_bus_and_keep_their_deployment_while_it_is_unready() {
+    let t = Test::new();
+    let mut engine = engine(&t).start();
+    let parents = CLIENTS.map(|(kind, spec)| put(&t, kind, "a", spec));
+    let all = |wait: &dyn Fn(&str)| CLIENTS.iter().for_each(|(kind, _)| wait(kind));
+    let deployments = || parents.each_ref().map(|parent| deployment_of(&t, parent));
+    all(&|kind| _ = wait_reason(&t, kind, "a", "EventBusNotFound"));
+
+    put(&t, "EventBus", "default", "jetstreamExotic: {url: 'nats://one:4222'}");
+    all(&|kind| _ = wait_deployed(&t, kind, "a"));
+    let before = deployments();
+    put(&t, "EventBus", "default", "kafka: {}");
+    all(&|kind| _ = wait_reason(&t, kind, "a", "EventBusNotReady"));
+    assert_eq!(deployments(), before);
+
+    put(&t, "EventBus", "default", "kafka: {url: 'two:9092', tls: {caCertSecret: {name: ca, key: crt}}}");
+    all(&|kind| _ = wait_deployed(&t, kind, "a"));
+    for (after, before) in deployments().iter().zip(&before) {
+        assert_eq!(after["metadata"]["uid"], before["metadata"]["uid"]);
+        assert_match(
+            &embedded(after, "EVENTBUS_CONFIG"),
+            t.expand("kafka: {url: 'two:9092', topic: $NS-default}"),
+        );
+        assert_match(&after["spec"]["template"]["spec"], "volumes: [{name: secret-ca}, {name: tmp}]");
+    }
+    assert_restart_is_quiet(&mut engine);
+}
+
+#[test]
+fn the_service_follows_the_spec_even_where_it_cannot_be_changed_in_place() {
+    let t = Test::new();
+    let _engine = engine(&t).start();
+    put(&t, "EventBus", "default", "kafka: {url: 'kafka:9092'}");
+    put(&t, "EventSource", "a", WEBHOOK);
+    t.wait_match("Service", "a-eventsource-svc", "spec: {ports: [{port: 12000, targetPort: 12000}]}");
+    let headless = "{clusterIP: None, ports: [{name: web, port: 80, targetPort: 12000}]}";
+    t.patch("EventSource", "a", format!("spec: {{service: {headless}}}"));
+    t.wait_match("Service", "a-eventsource-svc", format!("spec: {headless}"));
+    t.patch("EventSource", "a", "spec: {service: null}");
+    t.wait_gone("Service", "a-eventsource-svc");
+}
+
+#[test]
+fn a_template_may_name_a_variable_that_the_rule_sets_too() {
+    let t = Test::new();
+    let _engine = engine(&t).start();
+    put(&t, "EventBus", "default", "kafka: {url: 'kafka:9092'}");
+    let mut spec = yaml(LOGGER);
+    spec["template"] =
+        yaml("container: {env: [{name: POD_NAME, value: mine}, {name: TAG, value: $(POD_NAME)}]}");
+    put(&t, "Sensor", "a", spec);
+    let deployment = deployment_of(&t, &wait_deployed(&t, "Sensor", "a"));
+    assert_match(
+        &deployment["spec"]["template"]["spec"]["containers"][0]["env"],
+        "[{name: POD_NAME, value: null, valueFrom: {}}, {name: TAG}, {name: SENSOR_OBJECT}, {}, {}, {}]",
+    );
+}
