@@ -15,7 +15,7 @@ use crate::driver::{Action, Report};
 use crate::object::revision;
 use crate::plan::PassCache;
 use crate::rule::Rule;
-use crate::telemetry::metrics::Counted;
+use crate::telemetry::counts::Counted;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);

@@ -23,7 +23,7 @@ use crate::driver::{self, Action, Report, SERVER_WARNING};
 use crate::object::{ApiError, Name};
 use crate::plan::{Facts, Phase};
 use crate::rule::Rule;
-use crate::telemetry::metrics::ParentCounts;
+use crate::telemetry::counts::ParentCounts;
 use crate::telemetry::status::LastError;
 
 /// A pass that takes longer than this gives its worker to the next parent, and runs on beside it.

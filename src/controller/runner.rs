@@ -353,6 +353,7 @@ impl Worksite {
             parents: counts.map(|counts| counts.read()).unwrap_or_default(),
             held: counts.map_or(0, |counts| counts.held()),
             holders: counts.map_or(0, |counts| counts.holders()),
+            denials: counts.map(|counts| counts.denials()).unwrap_or_default(),
             ..RuleStatus::default()
         }
     }

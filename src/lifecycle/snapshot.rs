@@ -11,6 +11,8 @@ use crate::object::Object;
 use crate::rollout::Plan;
 use crate::telemetry::status::{Cause, RolloutStatus, RuleStatus, RunState, Status};
 
+const GRANT: &str = ". Apply the roles that `krule rbac` prints for this rule";
+
 #[derive(Default)]
 pub struct Snapshot {
     pub(super) rules: Vec<RuleView>,
@@ -128,10 +130,14 @@ impl RuleView {
             (Some(refusal), _) => (Phase::Refused, refusal.to_string()),
             (_, Some(rollout)) if rollout.halt.is_some() => (Phase::Halted, rollout.describe(&self.name)),
             _ if matches!(status.state, RunState::Waiting | RunState::Degraded) => {
-                (Phase::Waiting, status.error.unwrap_or_default())
+                let is_denied = status.causes.iter().any(|cause| cause.reason == "Forbidden");
+                (Phase::Waiting, status.error.unwrap_or_default() + if is_denied { GRANT } else { "" })
             }
             (_, Some(rollout)) => (Phase::RollingOut, rollout.describe(&self.name)),
             _ if !has_swept || self.is_unsaved => (Phase::Pending, "its parents are being reconciled".into()),
+            _ if !status.denials.is_empty() => {
+                (Phase::Waiting, format!("krule {}{GRANT}", status.denials.join(", and ")))
+            }
             _ => (Phase::Running, status.error.unwrap_or_default()),
         };
         summary.with(state, message)

@@ -168,6 +168,14 @@ impl Verb {
 }
 
 impl Failure {
+    /// Returns the permission that was lacking, in the authoriser's words: `cannot get resource "pods" in API group ""`.
+    pub fn denial(&self) -> Option<&str> {
+        let (_, user) =
+            self.message.split_once("forbidden: User \"").filter(|_| self.reason == "Forbidden")?;
+        let words = &user[user.find("\" cannot ")? + 2..];
+        words.match_indices('"').nth(3).map(|(end, _)| &words[..=end])
+    }
+
     /// Returns a failure that has yet to be charged to a step.
     pub(super) fn new(verb: Verb, reason: &str, message: impl Into<String>) -> Self {
         Self {

@@ -139,11 +139,17 @@ pub(super) fn texts_in(value: &Value, found: &mut Vec<String>) {
 
 /// Masks each value that the API server quotes back, for a manifest that may hold a secret in any form.
 pub(super) fn mask_quoted(message: &str, name: &str) -> String {
-    static QUOTED: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#""((?:[^"\\]|\\.)*)""#).ok());
+    static QUOTED: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        // The authoriser sees no body, so what it says is safe, and it names the permission that is lacking.
+        let denial =
+            r#"User "[^"]*" cannot \w+ resource "[^"]*" in API group "[^"]*"(?: in the namespace "[^"]*")?"#;
+        Regex::new(&format!(r#"{denial}|"((?:[^"\\]|\\.)*)""#)).ok()
+    });
     let Some(quoted) = &*QUOTED else { return MASK.into() };
     quoted
-        .replace_all(message, |found: &Captures| {
-            format!("\"{}\"", if &found[1] == name { name } else { MASK })
+        .replace_all(message, |found: &Captures| match found.get(1) {
+            Some(value) if value.as_str() != name => format!("\"{MASK}\""),
+            _ => found[0].into(),
         })
         .into()
 }

@@ -1,7 +1,5 @@
 //! What `/metrics` serves. Label values come from rule files and from fixed lists, never from a parent.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use prometheus_client::metrics::counter::Counter;
@@ -10,16 +8,15 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
+use super::counts::PARENT_STATES;
 use super::status::{Cause, RunState, Status};
 use crate::cluster::ApiStats;
 use crate::driver::{Action, Change, Report};
-use crate::plan::Phase;
 use crate::rule::{Rule, StepId};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 const BUCKETS: [f64; 11] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0];
-pub(super) const PARENT_STATES: [&str; 5] = ["ready", "unready", "failed", "deleting", "paused"];
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
@@ -42,61 +39,6 @@ pub enum Reload {
     Refused,
     /// It does not load.
     Broken,
-}
-
-/// How many of a rule's parents are in each state, and how many of their children the guard holds.
-#[derive(Default)]
-pub struct ParentCounts {
-    parents: [AtomicI64; PARENT_STATES.len()],
-    held: AtomicI64,
-    /// So many parents have such children.
-    holders: AtomicI64,
-}
-
-/// Keeps one parent in the counts until it is dropped.
-pub struct Counted {
-    counts: Arc<ParentCounts>,
-    state: usize,
-    held: i64,
-}
-
-impl ParentCounts {
-    pub fn count(self: &Arc<Self>, report: &Report) -> Option<Counted> {
-        let state = match &report.verdict.phase {
-            Phase::Ignored | Phase::Released => return None,
-            Phase::Paused => "paused",
-            Phase::Held(_) | Phase::NamespaceTerminating => "deleting",
-            Phase::Reconciled if !report.verdict.failures.is_empty() => "failed",
-            Phase::Reconciled if report.is_ready() => "ready",
-            Phase::Reconciled => "unready",
-        };
-        let state = PARENT_STATES.iter().position(|known| *known == state)?;
-        let held = report.verdict.holds.len().try_into().unwrap_or_default();
-        self.parents[state].fetch_add(1, Ordering::Relaxed);
-        self.held.fetch_add(held, Ordering::Relaxed);
-        self.holders.fetch_add(held.min(1), Ordering::Relaxed);
-        Some(Counted { counts: self.clone(), state, held })
-    }
-
-    pub fn held(&self) -> i64 {
-        self.held.load(Ordering::Relaxed)
-    }
-
-    pub fn holders(&self) -> i64 {
-        self.holders.load(Ordering::Relaxed)
-    }
-
-    pub fn read(&self) -> [i64; PARENT_STATES.len()] {
-        self.parents.each_ref().map(|count| count.load(Ordering::Relaxed))
-    }
-}
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.counts.parents[self.state].fetch_sub(1, Ordering::Relaxed);
-        self.counts.held.fetch_sub(self.held, Ordering::Relaxed);
-        self.counts.holders.fetch_sub(self.held.min(1), Ordering::Relaxed);
-    }
 }
 
 fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels<N> {

@@ -2,6 +2,7 @@
 
 pub mod admin;
 mod collector;
+pub mod counts;
 pub mod metrics;
 pub mod status;
 pub mod traces;

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::metrics::PARENT_STATES;
+use super::counts::PARENT_STATES;
 
 #[derive(Serialize)]
 pub struct Status {
@@ -50,6 +50,9 @@ pub struct RuleStatus {
     pub held: i64,
     #[serde(skip)]
     pub holders: i64,
+    /// The permissions that passes lack.
+    #[serde(skip)]
+    pub denials: Vec<String>,
 }
 
 #[derive(Serialize)]

@@ -118,3 +118,39 @@ fn check_reads_rules_in_a_config_map_and_points_out_what_kubectl_would_change() 
         "{ended:?}"
     );
 }
+
+#[test]
+fn a_rule_that_may_not_write_says_which_permissions_it_lacks_until_it_has_them() {
+    let t = with_widgets(Test::private(), 2);
+    let rule = format!(
+        "{RULE}    key: {{template: {{apiVersion: v1, kind: Secret, metadata: {{name: '{{{{parent.metadata.name}}}}'}}}}}}"
+    );
+    let file = t.write("rule.yaml", &rule);
+    let arguments =
+        ["rbac", "--rules", file.to_str().unwrap(), "--rule-objects", "--system-namespace", "$NS"];
+    let (all, mut reading) = (t.krule(&arguments).stdout, yaml_all(t.krule(&arguments).stdout));
+    for grant in reading.iter_mut().filter_map(|role| role["rules"].as_array_mut()).flatten() {
+        if ["lamps", "secrets"].iter().any(|name| grant["resources"][0] == *name) {
+            grant["verbs"] = json!(["get", "list", "watch"]);
+        }
+    }
+    let engine = t.engine().all_namespaces().rbac(json!({"items": reading})).with_state();
+    let _engine = engine.args(&["--rule-objects"]).start();
+    wait_kind(&t);
+    apply(&t, &rule);
+    let message = t.expand(
+        "krule cannot patch resource \"lamps\" in API group \"$GROUP\", and cannot patch resource \"secrets\" in API group \"\". \
+         Apply the roles that `krule rbac` prints for this rule",
+    );
+    t.wait_match(KIND, "$NS", json!({"status": {"message": message}}));
+    wait_rule(&t, "Waiting", "Reconciling");
+
+    let subjects = json!([{"kind": "Group", "name": "system:serviceaccounts:$NS"}]);
+    for mut object in yaml_all(all) {
+        if object["subjects"].is_array() {
+            object["subjects"] = subjects.clone();
+        }
+        t.apply(object);
+    }
+    assert!(wait_rule(&t, "Running", "Ready")["message"].is_null());
+}
