@@ -1,15 +1,16 @@
-# From the project's root: docker build -f deploy/Dockerfile -t krule .
+# From the project's root: docker build -f deploy/Dockerfile -t localhost/krule:0.1.0 .
 FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
+# The files are those of deploy/build-image, whose one layer is its largest blob.
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo build --release --locked --bin krule && cp target/release/krule /krule
+    deploy/build-image /image.tar && mkdir /image /files && tar -xf /image.tar -C /image && \
+    tar -xzf "$(ls -S /image/blobs/sha256/* | head -n 1)" -C /files
 
-# glibc and CA certificates; no shell and no package manager. Keep its Debian release the same as the builder's.
-FROM gcr.io/distroless/cc-debian12:nonroot
-COPY --from=build /krule /usr/local/bin/krule
-# By number, so that the kubelet can check `runAsNonRoot`.
+FROM scratch
+COPY --from=build /files /
 USER 65532:65532
-EXPOSE 8080
+ENV PATH=/usr/local/bin
+EXPOSE 8080/tcp
 ENTRYPOINT ["/usr/local/bin/krule"]

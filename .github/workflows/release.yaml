@@ -1,5 +1,5 @@
-# A tag such as v0.1.0 publishes the image and the chart to this repository's own packages, and the binaries
-# and the chart to a release.
+# A tag such as v0.1.0 publishes the image and the chart to this repository's own packages, and makes a release.
+# Only the last job publishes, so a mistake in any other leaves nothing behind.
 name: Release
 
 on:
@@ -10,84 +10,95 @@ permissions:
   contents: read
 
 jobs:
-  test:
-    uses: ./.github/workflows/test.yaml
-
-  build:
-    needs: test
-    strategy:
-      matrix:
-        include:
-          - {arch: amd64, runner: ubuntu-24.04}
-          - {arch: arm64, runner: ubuntu-24.04-arm}
-    runs-on: ${{ matrix.runner }}
-    timeout-minutes: 40
-    permissions:
-      contents: read
-      packages: write
-    env:
-      ARCH: ${{ matrix.arch }}
+  version:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 5
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - name: Name the image
-        run: echo "IMAGE=ghcr.io/${GITHUB_REPOSITORY,,}:${GITHUB_REF_NAME#v}-$ARCH" >>"$GITHUB_ENV"
-      - name: Build the image
+      - run: deploy/check-version "${GITHUB_REF_NAME#v}"
+
+  test:
+    needs: version
+    uses: ./.github/workflows/test.yaml
+
+  build:
+    needs: version
+    strategy:
+      matrix:
+        include:
+          - {platform: linux-amd64, runner: ubuntu-24.04}
+          - {platform: linux-arm64, runner: ubuntu-24.04-arm}
+          - {platform: darwin-amd64, runner: macos-15-intel}
+          - {platform: darwin-arm64, runner: macos-15}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    env:
+      PLATFORM: ${{ matrix.platform }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - name: Build the binary, and try it
         run: |
-          docker build --file deploy/Dockerfile --tag "$IMAGE" \
-            --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" .
-      - name: Check that the tag is the crate's version
-        run: test "$(docker run --rm "$IMAGE" --version)" = "krule ${GITHUB_REF_NAME#v}"
-      - name: Pack the image's own binary
-        run: |
-          docker cp "$(docker create "$IMAGE"):/usr/local/bin/krule" krule
-          tar --create --gzip --file "krule-${GITHUB_REF_NAME#v}-linux-$ARCH.tar.gz" krule LICENSE rules
-      - name: Push the image
-        env:
-          GH_TOKEN: ${{ github.token }}
-        run: |
-          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
-          docker push "$IMAGE"
+          binary=$(deploy/build-binary)
+          cp "$binary" krule
+          test "$(./krule --version)" = "krule ${GITHUB_REF_NAME#v}"
+          ./krule test rules examples
+          tar -czf "krule-${GITHUB_REF_NAME#v}-$PLATFORM.tar.gz" krule LICENSE rules
+      - if: runner.os == 'Linux'
+        run: deploy/build-image --binary krule "krule-${GITHUB_REF_NAME#v}-$PLATFORM.oci.tar"
       - uses: actions/upload-artifact@v4
         with:
-          name: linux-${{ matrix.arch }}
-          path: krule-*.tar.gz
+          name: release-${{ matrix.platform }}
+          path: krule-*
 
   publish:
-    needs: build
+    needs: [test, build]
     runs-on: ubuntu-24.04
     timeout-minutes: 15
     permissions:
       contents: write
       packages: write
-    env:
-      GH_TOKEN: ${{ github.token }}
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
       - uses: actions/download-artifact@v5
         with:
-          pattern: linux-*
+          pattern: release-*
           path: dist
           merge-multiple: true
-      - name: Name the release
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - name: Name the release, and install the tools
         run: |
           echo "REPOSITORY=ghcr.io/${GITHUB_REPOSITORY,,}" >>"$GITHUB_ENV"
           echo "VERSION=${GITHUB_REF_NAME#v}" >>"$GITHUB_ENV"
-      - name: Join the images under one tag
+          micromamba create --yes --quiet --override-channels --channel conda-forge --prefix "$RUNNER_TEMP/tools" \
+            kubernetes-helm=4 syft=1
+          echo "$RUNNER_TEMP/tools/bin" >>"$GITHUB_PATH"
+      - name: Make the manifest, the chart, the bill of materials and the checksums
         run: |
-          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
-          docker buildx imagetools create --tag "$REPOSITORY:$VERSION" "$REPOSITORY:$VERSION"-{amd64,arm64}
-      - name: Publish the chart, pointing at that image
-        run: |
+          deploy/build-manifest "$REPOSITORY" >dist/install.yaml
           sed --in-place "s|^  repository: \"\"|  repository: $REPOSITORY|" deploy/chart/values.yaml
           helm package deploy/chart --destination dist
-          helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
-          helm push "dist/krule-$VERSION.tgz" "oci://$REPOSITORY/charts"
-      - name: Create the release
+          syft scan file:Cargo.lock --source-name krule --source-version "$VERSION" \
+            --output "cyclonedx-json=dist/krule-$VERSION.cdx.json"
+          cd dist && sha256sum -- install.yaml krule-* >SHA256SUMS
+      - name: Publish
         working-directory: dist
+        env:
+          GH_TOKEN: ${{ github.token }}
         run: |
-          sha256sum -- krule-* >SHA256SUMS
+          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+          for arch in amd64 arm64; do
+            skopeo copy "oci-archive:krule-$VERSION-linux-$arch.oci.tar" "docker://$REPOSITORY:$VERSION-$arch"
+          done
+          docker buildx imagetools create --tag "$REPOSITORY:$VERSION" "$REPOSITORY:$VERSION"-{amd64,arm64}
+          helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+          helm push "krule-$VERSION.tgz" "oci://$REPOSITORY/charts"
           gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes -- *

@@ -1,5 +1,5 @@
 image:
-  # Required: where you pushed the image that deploy/Dockerfile builds.
+  # Required: where you pushed the image that deploy/build-image or deploy/Dockerfile builds.
   repository: ""
   # Default: the chart's appVersion.
   tag: ""
@@ -85,10 +85,9 @@ prometheusRule:
 resources:
   requests: {cpu: 50m, memory: 64Mi}
 
+# The image names a user. None is fixed here, so that OpenShift can choose its own.
 podSecurityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   seccompProfile: {type: RuntimeDefault}
 securityContext:
   allowPrivilegeEscalation: false

@@ -18,7 +18,7 @@ fn helm(t: &Test, arguments: &[&str]) -> Output {
     output(&mut command)
 }
 
-fn with_values(t: &Test, command: &[&str], values: impl Document) -> Output {
+pub fn with_values(t: &Test, command: &[&str], values: impl Document) -> Output {
     let file = t.write("values.yaml", values);
     let rest =
         ["krule", CHART, "--set=image.repository=example.com/krule", "--values", file.to_str().unwrap()];
@@ -26,7 +26,7 @@ fn with_values(t: &Test, command: &[&str], values: impl Document) -> Output {
 }
 
 #[track_caller]
-fn succeed(output: Output) {
+pub fn succeed(output: Output) {
     assert_eq!(output.code, Some(0), "{}", output.stderr);
 }
 

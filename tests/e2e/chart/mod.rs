@@ -2,6 +2,7 @@
 
 mod alerts;
 mod helm;
+mod image;
 mod roles;
 
 use crate::support::*;
