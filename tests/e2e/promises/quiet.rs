@@ -6,6 +6,10 @@ use super::*;
 fn defaulted_and_normalised_fields_cause_one_create_and_no_more() {
     let t = Test::new();
     t.define("Gadget");
+    // Until its schema says that a Gadget has no conditions to wait for, the parent rightly waits, and says so.
+    eventually("the schema to be published", || {
+        t.request("GET", "/openapi/v3/apis/$GROUP/v1", "", Value::Null).status == 200
+    });
     let spec = r#"
         resync: 100ms
         children:
