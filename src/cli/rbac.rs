@@ -9,6 +9,7 @@ use super::flags::{ClusterFlags, RuleFlags};
 use super::run::{NO_STATE, default_state};
 use super::{Exit, bundled, terminal};
 use crate::cluster::{self, Cluster, WriteFence, lease_name};
+use crate::controller::roster::ROSTER;
 use crate::lifecycle::source::{LIBRARIES, OBJECTS};
 use crate::lifecycle::store::{INLINE_BYTES, text_of};
 use crate::object::Kind;
@@ -60,7 +61,7 @@ struct EngineFlags {
     /// The Lease's name
     #[arg(long, value_name = "NAME", default_value = "krule")]
     lease_name: String,
-    /// The shard, which has a Lease of its own
+    /// The shard, which has a Lease of its own and shares another
     #[arg(long, value_name = "SELECTOR")]
     shard_selector: Option<String>,
     /// Include what it takes to install the kind Rule and to run its objects, but not what those rules need
@@ -115,6 +116,9 @@ impl EngineFlags {
         if self.leader_elect {
             let lease = [lease_name(&self.lease_name, self.shard_selector.as_deref())];
             grants.allow_named(&within(home), ("coordination.k8s.io", "leases"), Some(&lease), OWN);
+        }
+        if self.shard_selector.is_some() {
+            grants.allow_named(&within(home), ("coordination.k8s.io", "leases"), Some(&[ROSTER.into()]), OWN);
         }
         let state = self.state.clone().unwrap_or_else(|| default_state(&self.lease_name));
         if state != NO_STATE {

@@ -8,6 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::Exit;
 use super::flags::{CallFlags, ClusterFlags, RuleFlags, duration};
 use super::logging::LogFlags;
+use crate::controller::roster::Member;
 use crate::engine::DEFAULT_WORKERS;
 use crate::lifecycle::source::RuleFiles;
 use crate::object::{Name, Selector};
@@ -134,8 +135,14 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     let home = fleet.system_namespace.unwrap_or_else(|| access.namespace().into());
     let lease = Name::new(&home, &cluster::lease_name(&fleet.lease_name, fleet.shard_selector.as_deref()));
     let at_home = |name: Name| if name.namespace().is_empty() { Name::new(&home, name.name()) } else { name };
+    let member = fleet.shard_selector.as_ref().map(|_| {
+        let mut namespaces = args.cluster.namespaces.clone();
+        namespaces.sort();
+        Member::new(&home, &format!("{} {}", lease.name(), namespaces.join(",")), fleet.lease_duration)
+    });
     let options = engine::Options {
         access,
+        member,
         lease: fleet.leader_elect.then_some((lease, fleet.lease_duration)),
         state: match fleet.state {
             _ if has_no_state => engine::State::None,

@@ -40,11 +40,12 @@ pub use accounts::Clusters;
 pub use api::{APPLY, Api, JSON_PATCH, MERGE_PATCH, Url, is_new_warning};
 pub use apply::Warnings;
 pub use backoff::back_off;
-pub use bulk_read::Answers;
 pub use coalesce::let_replies_gather;
 pub use events::Recorder;
 pub use fence::WriteFence;
-pub use informer::{Bell, EventHandler, Interest, LookupWatch, Moment, Priority, Subscription, WatchState};
+pub use informer::{
+    Bell, EventHandler, Interest, LookupWatch, Moment, Priority, Reader, Subscription, WatchState,
+};
 pub use kubeconfig::Access;
 pub use lease::{Lease, lease_name};
 pub use ownership::inherit;
@@ -53,7 +54,7 @@ pub use stats::ApiStats;
 use crate::object::{ApiError, ConditionSchema, ErrorClass, Kind, KindInfo, Selector, once_backup};
 use crate::rule::Rule;
 use discovery::{Discovery, Served};
-use informer::{Lookups, Role, SharedCache};
+use informer::{Lookups, Role, SharedCache, Subscriber};
 
 #[derive(Clone)]
 pub struct Options {
@@ -134,17 +135,13 @@ impl Cluster {
     }
 
     /// Follows the parents that match, and those that still hold one of the rule's own finalizers.
-    pub fn parents(self: &Arc<Self>, rule: &Rule, handler: Weak<dyn EventHandler>) -> Subscription {
-        self.cache(&rule.parent.kind, Role::Parents).subscribe(
-            Some(rule),
-            rule.parent.selector.clone(),
-            handler,
-        )
+    pub fn parents(self: &Arc<Self>, rule: &Arc<Rule>, handler: Weak<dyn EventHandler>) -> Subscription {
+        self.cache(&rule.parent.kind, Role::Parents).subscribe(Subscriber::to_parents(rule, handler))
     }
 
     /// Follows every object of a kind, on behalf of no rule.
     pub fn follow(self: &Arc<Self>, kind: &Kind, handler: Weak<dyn EventHandler>) -> Subscription {
-        self.cache(kind, Role::Parents).subscribe(None, Selector::default(), handler)
+        self.cache(kind, Role::Parents).subscribe(Subscriber::new(Vec::new(), Selector::default(), handler))
     }
 
     /// Follows the objects that carry tracking labels.
@@ -154,7 +151,7 @@ impl Cluster {
         rule: &Rule,
         handler: Weak<dyn EventHandler>,
     ) -> Subscription {
-        self.cache(kind, Role::Children).subscribe(Some(rule), Selector::default(), handler)
+        self.cache(kind, Role::Children).subscribe(Subscriber::to_children(rule, handler))
     }
 
     fn cache(self: &Arc<Self>, kind: &Kind, role: Role) -> Arc<SharedCache> {

@@ -11,37 +11,60 @@ use crate::plan::Objects;
 
 impl Cluster {
     pub async fn fetch(&self, query: &Query) -> Result<Objects, ApiError> {
-        match self.fetch_as_discovered(query).await {
+        let mut found = self.fetch_with(query, None, |json| parse(&query.kind, json)).await?;
+        found.sort_by_cached_key(|object| object.name());
+        Ok(found)
+    }
+
+    /// Gives what `take` makes of each object's JSON. With a name, it asks for that object alone, whatever its labels.
+    pub(super) async fn fetch_with<T>(
+        &self,
+        query: &Query,
+        only: Option<&Name>,
+        take: impl Fn(&[u8]) -> Result<T, ApiError>,
+    ) -> Result<Vec<T>, ApiError> {
+        match self.fetch_as_discovered(query, only, take).await {
             Err(error) => Err(self.explain_absence(&query.kind, error).await),
             found => found,
         }
     }
 
-    async fn fetch_as_discovered(&self, query: &Query) -> Result<Objects, ApiError> {
+    async fn fetch_as_discovered<T>(
+        &self,
+        query: &Query,
+        only: Option<&Name>,
+        take: impl Fn(&[u8]) -> Result<T, ApiError>,
+    ) -> Result<Vec<T>, ApiError> {
         self.check_confinement(&query.namespace)?;
-        let (kind, info) = (&query.kind, self.kind(&query.kind).await?);
-        let mut found = Objects::new();
-        match &query.target {
-            Target::Name(name) => {
-                match self.api.get(&Url::collection(kind, &info, &query.namespace).join(name)).await {
-                    Err(error) if error.class == ErrorClass::NotFound => {}
-                    reply => found.push(parse(kind, &reply?)?),
-                }
+        let info = self.kind(&query.kind).await?;
+        let within = |namespace: &str| Url::collection(&query.kind, &info, namespace);
+        let lists = match (&query.target, only) {
+            (Target::Name(name), _) => {
+                return match self.api.get(&within(&query.namespace).join(name)).await {
+                    Err(error) if error.class == ErrorClass::NotFound => Ok(Vec::new()),
+                    reply => Ok(vec![take(&reply?)?]),
+                };
             }
-            Target::Selector(selector) => {
-                for scope in if query.namespace.is_empty() {
+            // The roles for a selector need not allow `get`.
+            (Target::Selector(_), Some(name)) => {
+                let escaped = name.name().replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+                vec![within(name.namespace()).with("fieldSelector", &format!("metadata.name={escaped}"))]
+            }
+            (Target::Selector(selector), None) => {
+                let scopes = if query.namespace.is_empty() {
                     self.scopes(&info)
                 } else {
                     vec![query.namespace.clone()]
-                } {
-                    let url =
-                        Url::collection(kind, &info, &scope).with("labelSelector", &selector.to_string());
-                    self.api
-                        .list(&url, Detail::Whole, |json| parse(kind, json).map(|object| found.push(object)))
-                        .await?;
-                }
-                found.sort_by_cached_key(|object| object.name());
+                };
+                scopes
+                    .iter()
+                    .map(|scope| within(scope).with("labelSelector", &selector.to_string()))
+                    .collect()
             }
+        };
+        let mut found = Vec::new();
+        for url in lists {
+            self.api.list(&url, Detail::Whole, |json| take(json).map(|object| found.push(object))).await?;
         }
         Ok(found)
     }

@@ -53,7 +53,7 @@ impl ApiStats {
         registry.register("krule_watch_lists", "Lists that a watch has started from", self.lists.clone());
         registry.register("krule_watch_events", "Changes that watches have delivered", self.events.clone());
         registry.register("krule_watch_failures", "Lists and watches that failed", self.failures.clone());
-        registry.register("krule_cached_objects", "Parents and children in the caches", self.cached.clone());
+        registry.register("krule_cached_objects", "Objects in the caches", self.cached.clone());
     }
 
     /// A request with no `code` got no answer.

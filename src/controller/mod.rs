@@ -8,6 +8,7 @@ mod pacing;
 mod parent_state;
 mod queue;
 mod reconcile;
+pub mod roster;
 mod runner;
 
 use std::sync::Arc;
@@ -31,6 +32,7 @@ use crate::telemetry::traces::Tracer;
 /// What every pass uses, whatever its rule.
 pub struct Services {
     pub leadership: Leadership,
+    pub roster: roster::Roster,
     pub clusters: Clusters,
     pub connectors: Arc<Connectors>,
     pub recorder: Recorder,

@@ -15,7 +15,7 @@ use crate::driver::{Action, Report};
 use crate::object::revision;
 use crate::plan::PassCache;
 use crate::rule::Rule;
-use crate::telemetry::counts::Counted;
+use crate::telemetry::counts::{Ceded, Counted};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
@@ -31,6 +31,7 @@ pub struct ParentState {
     /// A hash of the troubles last logged, so that a retry does not repeat them.
     pub troubles: u64,
     pub counted: Option<Counted>,
+    pub ceded: Option<Box<Ceded>>,
     pub fights: Fights,
     interests: Vec<Interest>,
     failures: u32,

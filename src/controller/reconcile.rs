@@ -20,7 +20,7 @@ use super::queue::Schedule;
 use crate::cluster::is_new_warning;
 use crate::driver::backend::live::{Binding, Live};
 use crate::driver::{self, Action, Report, SERVER_WARNING};
-use crate::object::{ApiError, Name};
+use crate::object::{ApiError, Name, Object};
 use crate::plan::{Facts, Phase};
 use crate::rule::Rule;
 use crate::telemetry::counts::ParentCounts;
@@ -83,7 +83,10 @@ async fn reconcile(
 ) -> Result<(Option<ParentState>, Schedule), ApiError> {
     let (rule, started) = (&*binding.rule, std::time::Instant::now());
     let Some(parent) = binding.parents.get(name)? else { return Ok((None, Schedule::default())) };
-    if state.uid != parent.uid() {
+    if let Some(ceded) = cede(rule, services, stats, &parent) {
+        return Ok((Some(ceded), Schedule::default()));
+    }
+    if state.uid != parent.uid() || state.ceded.is_some() {
         state = ParentState::of(parent.uid());
     }
     let now = Instant::now();
@@ -132,6 +135,21 @@ async fn reconcile(
         services.recorder.send(&binding.cluster, &rule.field_manager(), &report.parent, event);
     }
     Ok((Some(state).filter(|_| !matches!(report.verdict.phase, Phase::Ignored | Phase::Released)), schedule))
+}
+
+/// Gives the state of a parent that is left to another shard.
+fn cede(rule: &Rule, services: &Services, stats: &RuleStats, parent: &Arc<Object>) -> Option<ParentState> {
+    let seniors = services.roster.as_ref()?.borrow().clone();
+    let keeper = rule.names().find_map(|name| seniors.keeper_of(name, parent))?;
+    let (ceded, is_first) = stats.counts.cede(keeper);
+    if is_first {
+        warn!(rule = rule.name, parent = %parent.name(), keeper, "shards overlap");
+    }
+    let (verdict, changes, timings) = Default::default();
+    stats.pacemaker.see(rule, &Report { parent: parent.clone(), verdict, changes, timings }, false);
+    let mut state = ParentState::of(parent.uid());
+    state.ceded = Some(Box::new(ceded));
+    Some(state)
 }
 
 fn log_changes(rule: &Rule, parent: &Name, report: &Report) {

@@ -176,6 +176,7 @@ impl Worksite {
             let mut elections = leadership.elections();
             tokio::select! {
                 _ = elections.changed() => {}
+                never = self.follow_roster() => match never {},
                 _ = self.lead(term, &workers, &places) => {}
                 never = self.stats.pacemaker.run(self.lineup.subscribe(), &self.queue, &proposals) => match never {},
             }
@@ -191,6 +192,22 @@ impl Worksite {
         }
     }
 
+    /// Looks at the parents again whenever some of them may have changed hands.
+    async fn follow_roster(&self) -> std::convert::Infallible {
+        if let Some(mut roster) = self.services.roster.as_ref().map(watch::Sender::subscribe) {
+            let mut before = roster.borrow().clone();
+            while roster.changed().await.is_ok() {
+                let now = roster.borrow_and_update().clone();
+                let was_heeded = before.term == now.term;
+                if was_heeded && now.claims_more_than(&before) || !self.stats.counts.overlaps().is_empty() {
+                    self.wake_all();
+                }
+                before = now;
+            }
+        }
+        std::future::pending().await
+    }
+
     /// Ends with the term.
     async fn lead(
         self: &Arc<Self>,
@@ -199,6 +216,9 @@ impl Worksite {
         places: &Arc<Semaphore>,
     ) -> Option<()> {
         let services = &self.services;
+        if let Some(roster) = &services.roster {
+            roster.subscribe().wait_for(|seniors| seniors.term == Some(term)).await.ok()?;
+        }
         loop {
             let place = places.clone().acquire_owned().await.ok()?;
             let worker = workers.clone().acquire_owned().await.ok()?;
@@ -337,7 +357,8 @@ impl Worksite {
             kind: kind.name().into(),
             reason: error.reason.clone(),
         };
-        RuleStatus {
+        let overlaps = counts.map(|counts| counts.overlaps()).unwrap_or_default();
+        let status = RuleStatus {
             version: Some(self.binding().rule.version.clone()),
             state: match health {
                 Health::Starting => RunState::Starting,
@@ -355,6 +376,7 @@ impl Worksite {
             holders: counts.map_or(0, |counts| counts.holders()),
             denials: counts.map(|counts| counts.denials()).unwrap_or_default(),
             ..RuleStatus::default()
-        }
+        };
+        status.with_overlaps(&overlaps)
     }
 }

@@ -31,7 +31,7 @@ pub async fn edited_at(
 
 pub async fn record(name: &str, backend: &impl Backend) -> Result<Option<Arc<Object>>, ApiError> {
     let query = Query::one(&edition::key(name, backend.home()));
-    Ok(backend.read(&Read { query, fresh: true, watch: None }).await?.pop())
+    Ok(backend.read(&Read { query, fresh: true, watch: None }).await?.first().cloned())
 }
 
 /// Also returns the write that would record the answer, if that is not stored yet.

@@ -24,8 +24,8 @@ pub use warnings::SERVER_WARNING;
 
 use crate::object::{ApiError, ConditionSchema, ErrorClass, Kind, KindInfo, Name, ObjectKey, Query};
 use crate::plan::{
-    self, Call, Effect, Eligibility, Facts, Next, Objects, Progress, Question, Read, Reply, Write, WriteKind,
-    Written,
+    self, Call, Effect, Eligibility, Facts, Found, Next, Objects, Progress, Question, Read, Reply, Write,
+    WriteKind, Written,
 };
 use crate::rule::{ElementId, Rule, StepId};
 
@@ -39,7 +39,7 @@ pub trait Backend: Sync {
     /// Returns the objects whose tracking labels name the rule and this parent.
     fn children(&self, kind: &Kind, parent: &Name) -> impl Future<Output = Result<Objects, ApiError>> + Send;
     /// Returns the objects sorted by namespace and name. A missing object is an empty list.
-    fn read(&self, read: &Read) -> impl Future<Output = Result<Objects, ApiError>> + Send;
+    fn read(&self, read: &Read) -> impl Future<Output = Result<Arc<Found>, ApiError>> + Send;
     fn write(&self, write: &Write) -> impl Future<Output = Result<Written, ApiError>> + Send;
     fn call(&self, call: &Call) -> impl Future<Output = Reply> + Send;
     /// Returns what a custom kind's schema says of its conditions, or `None` while that is not known yet.
@@ -78,7 +78,7 @@ pub trait Backend: Sync {
 }
 
 enum Outcome {
-    Read(Read, Result<Objects, ApiError>),
+    Read(Read, Result<Arc<Found>, ApiError>),
     Write(Write, Result<Written, ApiError>),
     Call(ElementId, Reply),
     Answer(Question, Result<bool, ApiError>),

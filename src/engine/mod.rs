@@ -1,5 +1,6 @@
 //! Wires up the running engine, and takes it down again.
 
+mod heartbeat;
 mod probes;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use tracing::{error, info, warn};
 
 use crate::cluster::{self, Access, Api, Cluster, Clusters, Lease, Recorder, Url, WriteFence};
 use crate::connectors::{Connectors, Guard};
+use crate::controller::roster::{Claim, Member};
 use crate::controller::{Leadership, Services};
 use crate::lifecycle::objects::Steward;
 use crate::lifecycle::source::{Listing, OBJECTS, RuleFiles, RuleObjects, RuleSource, Sources};
@@ -52,6 +54,8 @@ pub struct Options {
     pub pass_timeout: Duration,
     /// The Lease to contend for, and its duration.
     pub lease: Option<(Name, Duration)>,
+    /// A shard has this place among the others.
+    pub member: Option<Member>,
     pub state: State,
     pub rule_objects: bool,
     /// It goes on although no rule runs.
@@ -79,6 +83,7 @@ impl Options {
             workers: DEFAULT_WORKERS.into(),
             pass_timeout: Duration::MAX,
             lease: None,
+            member: None,
             state: State::None,
             rule_objects: false,
             may_be_empty: false,
@@ -140,6 +145,11 @@ pub async fn run(
             // A mistake in the only rule is the first thing to mend.
             return Err(insist(&files).err().filter(|_| !options.rule_objects).unwrap_or(error.into()));
         }
+        let _heartbeat = options.member.clone().zip(scope.shard.clone()).map(|(member, selector)| {
+            let claim = Claim { selector, namespaces: scope.namespaces.clone(), ..Claim::default() };
+            let beating = heartbeat::run(member, claim, home.clone(), services.clone(), snapshot.clone());
+            AbortOnDropHandle::new(tokio::spawn(beating))
+        });
         let objects = options.rule_objects.then(|| RuleObjects::new(home.clone(), files.settings.clone()));
         let _steward = options.rule_objects.then(|| {
             let steward = Steward::new(home.clone(), services.clone(), scope, files.settings.clone());
@@ -173,7 +183,8 @@ pub async fn run(
     let saved = OptionFuture::from(leadership.term().map(|_| saver));
     _ = timeout(DRAIN, async { tokio::join!(services.passes.wait(), saved) }).await;
     let traced = OptionFuture::from(services.tracer.as_ref().map(Tracer::flush));
-    _ = timeout(FLUSH, async { tokio::join!(services.recorder.flush(), traced) }).await;
+    let left = OptionFuture::from(options.member.as_ref().map(|member| member.leave(home.api())));
+    _ = timeout(FLUSH, async { tokio::join!(services.recorder.flush(), traced, left) }).await;
     leadership.fence.close();
     OptionFuture::from(election.map(|election| election.resign())).await;
     result.inspect(|()| info!("stopped"))
@@ -184,6 +195,7 @@ fn services(options: &Options) -> Result<Services, Error> {
     Ok(Services {
         clusters: Clusters::new(options.access.clone(), options.cluster.clone(), fence.clone()),
         leadership: Leadership::new(fence),
+        roster: options.member.as_ref().map(|_| watch::Sender::default()),
         connectors: Arc::new(Connectors::new(options.guard.clone())),
         recorder: Recorder::start(),
         metrics: Metrics::new(&options.access.stats),

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::run::{Origin, Slot};
-use super::{Flow, Outline, Path, Root, Segment};
+use super::{Depth, Flow, Outline, Path, Root, Segment};
 use crate::yaml::{Diagnostic, Span, suggest};
 
 pub(super) const RAW_CURE: &str =
@@ -116,6 +116,8 @@ pub(super) struct Compiler<'a> {
     pub is_scouting: bool,
     /// For each `$once`, this has the stretch of `reads` that is inside it, and whether it draws.
     pub once: Vec<(std::ops::Range<usize>, bool)>,
+    /// So many names may turn out to be fields of a block's subject, which no path in `reads` shows.
+    pub shadows: usize,
     pub diagnostics: &'a mut Vec<Diagnostic>,
 }
 
@@ -132,6 +134,7 @@ impl<'a> Compiler<'a> {
             hidden,
             is_scouting,
             once,
+            shadows: 0,
             diagnostics,
         }
     }
@@ -224,6 +227,16 @@ impl<'a> Compiler<'a> {
         }
         self.reads.extend(self.source(origin, path));
         Some(())
+    }
+
+    /// Notes that one read of this path uses less than its whole value.
+    pub fn skim(&mut self, path: Option<&Path>, depth: Depth) {
+        let Some(path) = path else { return };
+        let is_same = |read: &&mut Path| {
+            (&read.root, &read.segments, read.span, read.depth)
+                == (&path.root, &path.segments, path.span, Depth::Whole)
+        };
+        self.reads.iter_mut().rev().find(is_same).into_iter().for_each(|read| read.depth = depth);
     }
 
     /// Returns what flows into a path that starts at a local name.

@@ -27,9 +27,24 @@ pub struct Path {
     pub root: Root,
     pub segments: Vec<Segment>,
     pub span: Span,
+    pub depth: Depth,
+}
+
+/// How much an expression uses of the value at a path. What it reads further down has a path of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    Whole,
+    /// It counts the elements, or loops over them.
+    Length,
+    /// It tests the value for truth, or counts how many such values there are.
+    Presence,
 }
 
 impl Path {
+    pub fn new(root: Root, segments: Vec<Segment>, span: Span) -> Self {
+        Self { root, segments, span, depth: Depth::Whole }
+    }
+
     pub fn reaches_parent_status(&self) -> bool {
         self.root == Root::Parent
             && !matches!(self.segments.first(), Some(Segment::Key(key)) if key != "status")
@@ -49,7 +64,7 @@ impl Path {
         if let Some(at) = segments.iter().position(|segment| *segment == Segment::Unknown) {
             segments.truncate(at + 1);
         }
-        Path { root: self.root.clone(), segments, span }
+        Path::new(self.root.clone(), segments, span)
     }
 }
 

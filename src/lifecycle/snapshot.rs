@@ -1,5 +1,6 @@
 //! What the supervisor publishes after each step, and the status that follows from it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,6 +43,12 @@ pub(super) struct RuleView {
 impl Snapshot {
     fn worksites(&self) -> impl Iterator<Item = &Worksite> {
         self.rules.iter().filter_map(|rule| rule.worksite.as_deref())
+    }
+
+    /// Names the rules that run, or are about to.
+    pub fn rules_in_service(&self) -> BTreeSet<String> {
+        let rules = self.rules.iter().filter(|rule| rule.worksite.is_some() || rule.is_unjudged);
+        rules.map(|rule| rule.name.clone()).collect()
     }
 
     pub fn status(&self, leadership: &Leadership) -> Status {

@@ -9,6 +9,7 @@ mod error;
 pub mod field_path;
 pub mod field_set;
 pub mod fields;
+mod footprint;
 pub mod hold;
 mod identity;
 pub mod once_backup;
@@ -32,6 +33,7 @@ use serde_json::value::RawValue;
 
 pub use conditions::ConditionSchema;
 pub use error::{ApiError, ErrorClass};
+pub use footprint::Footprint;
 pub use identity::{Kind, KindInfo, Name, ObjectKey, Query, Target};
 pub use packed::{Packed, Packer};
 use parse::Body;
@@ -84,8 +86,16 @@ impl Object {
         &self.body().value
     }
 
+    /// Returns a copy of the value, and leaves a packed object packed.
+    pub fn to_value(&self) -> Value {
+        match (self.body.get(), &self.packed) {
+            (None, Some(packed)) => packed.body(&self.key).unwrap_or_default().value,
+            _ => self.value().clone(),
+        }
+    }
+
     pub fn into_value(mut self) -> Value {
-        self.body.take().map_or_else(|| self.value().clone(), |body| body.value)
+        self.body.take().map_or_else(|| self.to_value(), |body| body.value)
     }
 
     pub fn edited(&self, edit: impl FnOnce(&mut Value)) -> Self {

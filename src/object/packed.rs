@@ -44,6 +44,14 @@ impl Packed {
             .map_err(serde::de::Error::custom)
     }
 
+    /// An item of a list of a built-in kind lacks the `kind` and `apiVersion` that open the same object elsewhere.
+    pub fn is_same_as(&self, json: &[u8]) -> bool {
+        let ends_as = |whole: &[u8], item: &[u8]| {
+            whole.trim_ascii_end().ends_with(item.trim_ascii_end().get(1..).unwrap_or(item))
+        };
+        self.json().is_ok_and(|known| ends_as(&known, json) || ends_as(json, &known))
+    }
+
     /// Parses the object the first time. After that, it is parsed only if more than its summary is asked for.
     pub fn unpack(self: Arc<Self>, key: ObjectKey) -> Result<Object, serde_json::Error> {
         if let Some(summary) = self.summary.get().cloned() {

@@ -27,7 +27,7 @@ pub enum Decision {
 }
 
 impl Decision {
-    fn basis(self, child: &Child) -> &Basis {
+    pub fn basis(self, child: &Child) -> &Basis {
         match self {
             Self::Existence(_) => &child.existence,
             Self::Content(_) => &child.content,

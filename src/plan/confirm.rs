@@ -4,8 +4,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::Read;
 use super::pass::{Halt, Pass};
+use super::{Found, Read};
 use crate::expr::Path;
 use crate::object::{Kind, Object, Query, same_versions};
 use crate::rule::{Part, Step, StepId};
@@ -53,7 +53,7 @@ impl<'a> Pass<'a> {
             cached.filter_map(|(read, found)| Some((read, found.as_ref().ok()?))).collect();
         // The same facts must give the same plan.
         cached.sort_by_cached_key(|(read, _)| format!("{read:?}"));
-        let confirm = |(read, found): (&Read, &Vec<Arc<Object>>)| {
+        let confirm = |(read, found): (&Read, &Arc<Found>)| {
             let current = self.get(at, Read { fresh: true, ..read.clone() })?;
             if same_versions(found, current) { Ok(()) } else { Err(self.stale()) }
         };

@@ -33,7 +33,21 @@ pub struct Read {
     /// The read goes to the API server, and not to a cache.
     pub fresh: bool,
     /// The parent is woken when the answer changes.
-    pub watch: Option<Span>,
+    pub watch: Option<Watch>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Watch {
+    Changes(Span),
+    /// An edit to an object in the answer counts only within the rule's [footprint](super::footprints).
+    Footprint(Span),
+}
+
+impl Watch {
+    pub fn span(self) -> Span {
+        let (Self::Changes(span) | Self::Footprint(span)) = self;
+        span
+    }
 }
 
 /// How much of the cluster one watch should cover.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::guard::{self, Case, Ruling};
-use super::{Failure, Question, Read, Reply, WriteKind, Written};
+use super::{Failure, Found, Question, Read, Reply, WriteKind, Written};
 use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, ObjectKey};
 use crate::rule::{ElementId, StepId};
 
@@ -26,7 +26,7 @@ pub struct Facts {
     pub conditions: HashMap<Kind, Arc<ConditionSchema>>,
     /// For each tracked kind, this has the objects whose labels name this rule and parent.
     pub children: HashMap<Kind, Result<BTreeMap<Name, Arc<Object>>, ApiError>>,
-    pub reads: HashMap<Read, Result<Objects, ApiError>>,
+    pub reads: HashMap<Read, Result<Arc<Found>, ApiError>>,
     pub writes: HashMap<(ObjectKey, WriteKind), Result<Written, ApiError>>,
     /// This has the reply to the last write to each object.
     pub newest: HashMap<ObjectKey, Arc<Object>>,

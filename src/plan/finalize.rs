@@ -186,7 +186,7 @@ impl<'a> Pass<'a> {
             let query = Query::one(&sentinel::key(name, &self.facts.parent));
             match self.read(None, Read { query, fresh: true, watch: None })? {
                 Err(error) if error.class == ErrorClass::Forbidden && !is_known => {}
-                read => found.extend(read.map_err(|error| Failure::api(Verb::Get, error))?),
+                read => found.extend(read.map_err(|error| Failure::api(Verb::Get, error))?.iter()),
             }
         }
         Ok(found)

@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::pass::{Content, Halt, Pass};
 use super::scope::Reader;
-use super::{Failure, Objects, Read, Span, Verb, nesting};
+use super::{Failure, Found, Read, Span, Verb, Watch, nesting};
 use crate::expr::Tree;
-use crate::object::{ErrorClass, KindInfo, Name, Object, ObjectKey, Query, Selector, Target};
+use crate::object::{ErrorClass, KindInfo, Name, ObjectKey, Query, Selector, Target};
 use crate::rule::{Lookup, Place, Reach};
 
 /// As a namespace, this stands for all of them.
@@ -88,22 +88,24 @@ impl<'a> Pass<'a> {
     /// While the parent is being let go no cache is believed, since letting go cannot be undone.
     pub fn watched(&self, query: Query, place: &Place) -> Read {
         let span = if place.reach == Reach::Fixed { Span::Namespace } else { Span::Everywhere };
-        Read { query, fresh: self.is_leaving(), watch: Some(span) }
+        Read { query, fresh: self.is_leaving(), watch: Some(Watch::Changes(span)) }
     }
 
     pub fn look_up(&self, reader: &Reader, lookup: &Lookup) -> Result<Content, Halt> {
         let found = self.find(reader, lookup, lookup.optional)?;
         found.iter().try_for_each(|object| nesting::check_object(object))?;
-        match (&lookup.name, found) {
-            (Some(_), found) => Ok(found.first().cloned().map_or(Content::NULL, Content::Object)),
-            (None, found) => Ok(Content::Value(found.iter().map(|object| object.value().clone()).collect())),
-        }
+        Ok(match lookup.name {
+            Some(_) => found.first().cloned().map_or(Content::NULL, Content::Object),
+            None => Content::List(found),
+        })
     }
 
-    fn find(&self, reader: &Reader, lookup: &Lookup, optional: bool) -> Result<&'a [Arc<Object>], Halt> {
+    fn find(&self, reader: &Reader, lookup: &Lookup, optional: bool) -> Result<Arc<Found>, Halt> {
         let place = &lookup.place;
         let info = match self.kind(&place.kind) {
-            Err(error) if optional && error.class == ErrorClass::NotServed => return Ok(&[]),
+            Err(error) if optional && error.class == ErrorClass::NotServed => {
+                return Ok(Found::of(Vec::new()));
+            }
             info => info.map_err(|error| Failure::api(Verb::Get, &error))?,
         };
         let query = match &lookup.name {
@@ -125,15 +127,18 @@ impl<'a> Pass<'a> {
                 Target::Name(name) => format!("{}/{name}", query.namespace),
                 Target::Selector(selector) => format!("{}?{selector}", query.namespace),
             });
-            self.watched(query, place)
+            let read = self.watched(query, place);
+            Read { watch: read.watch.map(|watch| Watch::Footprint(watch.span())), ..read }
         };
-        let found: &Objects = match self.read(reader.step, read)? {
-            Err(error) if optional && error.class == ErrorClass::NotServed => return Ok(&[]),
+        let found = match self.read(reader.step, read)? {
+            Err(error) if optional && error.class == ErrorClass::NotServed => {
+                return Ok(Found::of(Vec::new()));
+            }
             found => found.map_err(|error| Failure::api(Verb::Get, error))?,
         };
         match absent {
             Some(message) if found.is_empty() => Err(Failure::new(Verb::Get, "NotFound", message).into()),
-            _ => Ok(found),
+            _ => Ok(found.clone()),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::lookup::narrow_selector;
 use super::pass::{Halt, Pass};
 use super::scope::Reader;
-use super::{Failure, Objects, Read, Span, Verb};
+use super::{Failure, Objects, Read, Span, Verb, Watch};
 use crate::object::provenance::{self, Provenance};
 use crate::object::tracking::{self, Owner, PARENT_LABEL, RULE_LABEL};
 use crate::object::{ErrorClass, Kind, Name, Object, ObjectKey, Query};
@@ -109,7 +109,8 @@ impl<'a> Pass<'a> {
         if !owner.parent.splitn(2, '/').all(Name::is_segment) {
             return Ok(false);
         }
-        let read = Read { query: Query::one(&key), fresh: true, watch: Some(Span::Everywhere) };
+        let read =
+            Read { query: Query::one(&key), fresh: true, watch: Some(Watch::Changes(Span::Everywhere)) };
         Ok(!self.get(reader.step, read)?.is_empty())
     }
 

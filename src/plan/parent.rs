@@ -24,9 +24,7 @@ pub enum Eligibility {
 
 /// Tells what a rule has to do with a parent, from the parent alone.
 pub fn eligibility(rule: &Rule, parent: &Object) -> Eligibility {
-    let scope = Constants::new(&rule.params, parent.value());
-    let matching = rule.parent.selector.matches(|key| parent.label(key))
-        && rule.parent.when.as_ref().is_none_or(|when| when.eval(&scope).unwrap_or(false));
+    let matching = rule.parent.selector.matches(|key| parent.label(key)) && passes_test(rule, parent);
     // A named finalizer may be another controller's too, so it is ours only on a parent that matches.
     let is_ours = |name: &str| rule.owns_finalizer(name) || matching && name == rule.finalizer_name();
     let eligibility = match parent.is_deleting() {
@@ -46,6 +44,16 @@ pub fn eligibility(rule: &Rule, parent: &Object) -> Eligibility {
     } else {
         eligibility
     }
+}
+
+fn passes_test(rule: &Rule, parent: &Object) -> bool {
+    let scope = Constants::new(&rule.params, parent.value());
+    rule.parent.when.as_ref().is_none_or(|when| when.eval(&scope).unwrap_or(false))
+}
+
+/// Tells whether a rule needs to see a parent that its selector matches, and that holds none of its own marks.
+pub fn may_concern(rule: &Rule, parent: &Arc<Object>) -> bool {
+    is_to_clean_up(rule, parent) || passes_test(rule, &rule.with_defaults(parent))
 }
 
 /// Under a named finalizer this holds for other controllers' parents too, and only the children tell them apart.

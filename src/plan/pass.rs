@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{
-    Effect, Element, Event, Facts, Failure, Objects, Obstacle, Operation, PassCache, Question, Read, Secrets,
-    State, Verb, Write, WriteKind, Written,
+    Effect, Element, Event, Facts, Failure, Found, Objects, Obstacle, Operation, PassCache, Question, Read,
+    Secrets, State, Verb, Write, WriteKind, Written,
 };
 use crate::object::hold::Hold;
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey};
@@ -53,6 +53,7 @@ impl From<Failure> for Halt {
 pub enum Content {
     Value(Value),
     Object(Arc<Object>),
+    List(Arc<Found>),
 }
 
 impl Content {
@@ -62,6 +63,7 @@ impl Content {
         match self {
             Self::Value(value) => value,
             Self::Object(object) => object.value(),
+            Self::List(found) => found.list(),
         }
     }
 
@@ -69,6 +71,7 @@ impl Content {
         match self {
             Self::Value(value) => value,
             Self::Object(object) => Arc::unwrap_or_clone(object).into_value(),
+            Self::List(found) => found.iter().map(|object| object.to_value()).collect(),
         }
     }
 }
@@ -247,7 +250,7 @@ impl<'a> Pass<'a> {
         &self,
         step: Option<StepId>,
         read: Read,
-    ) -> Result<Result<&'a Objects, &'a ApiError>, Pending> {
+    ) -> Result<Result<&'a Arc<Found>, &'a ApiError>, Pending> {
         self.facts.reads.get(&read).map(Result::as_ref).ok_or_else(|| self.ask(step, Effect::Read(read)))
     }
 

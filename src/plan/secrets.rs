@@ -38,8 +38,8 @@ impl Secrets {
             Ok(Written::Stored(object) | Written::Recreated(object)) => Some(object),
             _ => None,
         });
-        let known =
-            children.chain(facts.reads.values().flatten().flatten()).chain(written).chain([&facts.parent]);
+        let read = facts.reads.values().flatten().flat_map(|found| found.iter());
+        let known = children.chain(read).chain(written).chain([&facts.parent]);
         Self {
             objects: known.filter(|object| object.is_secret()).cloned().collect(),
             texts,

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::pass::{Halt, Pass};
 use super::scope::Reader;
-use super::{Effect, Failure, Operation, Purpose, Question, Read, Span, Verb, Written};
+use super::{Effect, Failure, Operation, Purpose, Question, Read, Span, Verb, Watch, Written};
 use crate::object::hold::Hold;
 use crate::object::tracking::{APPROVED_ANNOTATION, HELD};
 use crate::object::{ErrorClass, Object, ObjectKey, Query, Selector};
@@ -67,7 +67,7 @@ impl Pass<'_> {
             target: crate::object::Target::Selector(selector),
         };
         let read = if !info.namespaced || !place.has_one_namespace() {
-            Read { query, fresh: false, watch: Some(Span::Everywhere) }
+            Read { query, fresh: false, watch: Some(Watch::Changes(Span::Everywhere)) }
         } else {
             query.namespace = self.home_of(reader, place, info)?;
             self.watched(query, place)

@@ -52,7 +52,7 @@ impl Rule {
             None => (Root::Parent, Vec::new()),
         };
         segments.extend_from_slice(part);
-        self.exposure(vec![Flow { path: Path { root, segments, span: Span::default() }, is_certain: true }])
+        self.exposure(vec![Flow { path: Path::new(root, segments, Span::default()), is_certain: true }])
     }
 
     /// Says what a path holds by itself, and what else flows into it.

@@ -19,7 +19,35 @@ pub struct ParentCounts {
     /// So many parents have such children.
     holders: AtomicI64,
     /// Each permission that a pass has lacked, with the number of such parents.
-    denials: Mutex<BTreeMap<String, usize>>,
+    denials: Tally,
+    /// The selector of each other shard that parents are left to, with their number.
+    overlaps: Tally,
+}
+
+#[derive(Default)]
+struct Tally(Mutex<BTreeMap<String, usize>>);
+
+/// Counts one parent as left to another shard until it is dropped.
+pub struct Ceded {
+    counts: Arc<ParentCounts>,
+    keeper: String,
+}
+
+impl Tally {
+    /// Says whether this is the first.
+    fn add(&self, key: &str) -> bool {
+        let mut counts = self.0.lock();
+        let count = counts.entry(key.into()).or_default();
+        *count += 1;
+        *count == 1
+    }
+
+    fn remove(&self, key: &str) {
+        self.0.lock().retain(|known, count| {
+            *count -= usize::from(known == key);
+            *count > 0
+        });
+    }
 }
 
 /// Keeps one parent in the counts until it is dropped.
@@ -46,7 +74,7 @@ impl ParentCounts {
         self.held.fetch_add(held, Ordering::Relaxed);
         self.holders.fetch_add(held.min(1), Ordering::Relaxed);
         let denials: BTreeSet<&str> = report.verdict.failures.iter().filter_map(Failure::denial).collect();
-        denials.iter().for_each(|denial| *self.denials.lock().entry((*denial).into()).or_default() += 1);
+        denials.iter().for_each(|denial| _ = self.denials.add(denial));
         Some(Counted {
             counts: self.clone(),
             state,
@@ -56,7 +84,16 @@ impl ParentCounts {
     }
 
     pub fn denials(&self) -> Vec<String> {
-        self.denials.lock().keys().cloned().collect()
+        self.denials.0.lock().keys().cloned().collect()
+    }
+
+    /// Also says whether it is the first parent that is left to this shard.
+    pub fn cede(self: &Arc<Self>, keeper: &str) -> (Ceded, bool) {
+        (Ceded { counts: self.clone(), keeper: keeper.into() }, self.overlaps.add(keeper))
+    }
+
+    pub fn overlaps(&self) -> Vec<(String, usize)> {
+        self.overlaps.0.lock().clone().into_iter().collect()
     }
 
     pub fn held(&self) -> i64 {
@@ -77,11 +114,12 @@ impl Drop for Counted {
         self.counts.parents[self.state].fetch_sub(1, Ordering::Relaxed);
         self.counts.held.fetch_sub(self.held, Ordering::Relaxed);
         self.counts.holders.fetch_sub(self.held.min(1), Ordering::Relaxed);
-        for denial in &self.denials {
-            self.counts.denials.lock().retain(|known, parents| {
-                *parents -= usize::from(known == denial);
-                *parents > 0
-            });
-        }
+        self.denials.iter().for_each(|denial| self.counts.denials.remove(denial));
+    }
+}
+
+impl Drop for Ceded {
+    fn drop(&mut self) {
+        self.counts.overlaps.remove(&self.keeper);
     }
 }

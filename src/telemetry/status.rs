@@ -65,6 +65,21 @@ pub struct RolloutStatus {
 }
 
 impl RuleStatus {
+    /// Each overlap is another shard's selector, and the number of parents that are left to it.
+    pub fn with_overlaps(mut self, overlaps: &[(String, usize)]) -> Self {
+        if overlaps.is_empty() || self.state != RunState::Running {
+            return self;
+        }
+        let describe = |(selector, count): &(String, usize)| {
+            format!("it leaves {count} of its parents to the shard `{selector}`, which matches them too")
+        };
+        let errors: Vec<String> =
+            self.error.take().into_iter().chain(overlaps.iter().map(describe)).collect();
+        self.causes.push(Cause { kind: String::new(), reason: "ShardsOverlap".into() });
+        let error = Some(errors.join("; ") + ". Give the shards selectors that do not overlap");
+        Self { state: RunState::Degraded, error, ..self }
+    }
+
     pub fn parents_that_are(&self, state: &str) -> i64 {
         PARENT_STATES
             .iter()

@@ -9,6 +9,10 @@
   (dict "apiGroups" (list "") "resources" (list "configmaps") "verbs" $verbs "resourceNames" (list (printf "%s-state" $name)))
   $events
 )) }}
+{{- if .Values.shardSelector }}
+  {{- $rule := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" $verbs "resourceNames" (list "krule-shards") }}
+  {{- $engine = append $engine (dict "namespace" .Release.Namespace "rules" (list $rule)) }}
+{{- end }}
 {{- /* A text that the state has no room for gets a ConfigMap of its own, and these rules may be of any size. */}}
 {{- if or (include "krule.ruleObjects" .) .Values.rules .Values.ruleConfigMaps }}
   {{- $rule := dict "apiGroups" (list "") "resources" (list "configmaps") "verbs" (append $verbs "delete") }}

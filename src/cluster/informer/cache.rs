@@ -5,19 +5,24 @@
 //! request began after that list and the watch has not passed it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 
-use super::{Event, EventHandler, Moment, Priority, Role, Store, WatchState};
+use super::shard::{PassedOver, Shard};
+use super::subscriber::Candidate;
+use super::{Event, Moment, Priority, Role, Store, Subscriber, WatchState};
 use crate::cluster::header::Header;
-use crate::object::tracking::{self, Owner, RULE_LABEL};
-use crate::object::{Name, Object, Packed, Packer, Selector};
+use crate::object::tracking::{Owner, RULE_LABEL};
+use crate::object::{Name, Object, Packed, Packer};
 
 struct Entry {
     revision: u64,
     origin: Origin,
+    /// Our own write has made this parent unwanted. It stays until the watch has that write too, or an earlier event
+    /// would bring it back as it was.
+    is_parting: bool,
     /// For a child, this is `rule/namespace/name` of its parent.
     owner: Option<Arc<str>>,
     packed: Arc<Packed>,
@@ -30,14 +35,6 @@ enum Origin {
     /// The latest list had it, or the watch after that.
     Informer,
     Reply,
-}
-
-pub struct Subscriber {
-    /// The rule's names, former ones included.
-    names: Vec<String>,
-    finalizers: Vec<String>,
-    selector: Selector,
-    handler: Weak<dyn EventHandler>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,39 +54,19 @@ pub struct Cache {
     subscribers: BTreeMap<SubscriberId, Subscriber>,
     /// Some parent was not kept, because no subscriber wanted it.
     has_passed_over: bool,
+    shard: Option<Shard>,
+    /// In a shard, these parents have gone since the last event, and their children are yet to follow.
+    departed: Vec<Name>,
+    others_children: PassedOver,
 }
 
-impl Subscriber {
-    pub fn new(names: Vec<String>, selector: Selector, handler: Weak<dyn EventHandler>) -> Self {
-        Self {
-            finalizers: names.iter().map(|name| tracking::finalizer(name)).collect(),
-            names,
-            selector,
-            handler,
-        }
-    }
-
-    fn wants(&self, parent: &Header) -> bool {
-        self.selector.matches(|key| parent.label(key))
-            || self.finalizers.iter().any(|name| parent.has_finalizer(name))
-            || parent.label(tracking::HELD).is_some_and(|rule| self.names.iter().any(|name| name == rule))
-    }
-
-    /// Whether it wants all that the other does, whatever the objects are.
-    fn covers(&self, other: &Self) -> bool {
-        self.selector.is_empty() || self.names == other.names && self.selector == other.selector
-    }
-
-    fn tell(&self, tell: impl FnOnce(&dyn EventHandler)) {
-        if let Some(handler) = self.handler.upgrade() {
-            tell(&*handler);
-        }
-    }
-}
+/// A child that is not cached, and its last known revision.
+type Missing = (Name, u64);
 
 impl Entry {
-    fn has_header(&self, test: impl FnOnce(&Header) -> bool) -> bool {
-        self.packed.json().is_ok_and(|json| Header::parse(&json).is_ok_and(|header| test(&header)))
+    fn satisfies(&self, test: impl FnOnce(&Header, &Candidate) -> bool) -> bool {
+        let json = self.packed.json().unwrap_or_default();
+        Header::parse(&json).is_ok_and(|header| test(&header, &Candidate::new(&header, &json)))
     }
 }
 
@@ -107,6 +84,9 @@ impl Store for Mutex<Cache> {
             Event::Deleted { scope, header } => {
                 cache.advance(scope, header);
                 cache.deleted.remove(&*header.uid);
+                if let Some(owner) = header.owner().and_then(Owner::parse).filter(|_| cache.shard.is_some()) {
+                    cache.others_children.remove(&owner_key(owner.rule, owner.parent), &header.name());
+                }
                 cache.remove_unless_newer(header);
             }
             Event::StateChanged(_, WatchState::Failed(error)) if error.is_not_served() => {
@@ -121,12 +101,18 @@ impl Store for Mutex<Cache> {
             }
             Event::StateChanged(..) => {}
         }
+        let departed = std::mem::take(&mut cache.departed);
+        if let Some(shard) = cache.shard.clone().filter(|_| !departed.is_empty()) {
+            // The caches of children look into this one.
+            drop(cache);
+            shard.evict_children_of(&departed);
+        }
     }
 }
 
 impl Cache {
     /// `size` may count other caches too.
-    pub fn new(role: Role, size: Gauge) -> Self {
+    pub fn new(role: Role, size: Gauge, shard: Option<Shard>) -> Self {
         let (entries, by_owner, packer, list_began, seen, deleted, subscribers, has_passed_over) =
             Default::default();
         Self {
@@ -140,6 +126,9 @@ impl Cache {
             deleted,
             subscribers,
             has_passed_over,
+            shard,
+            departed: Vec::new(),
+            others_children: PassedOver::default(),
         }
     }
 
@@ -156,27 +145,15 @@ impl Cache {
         let Some(gone) = self.subscribers.remove(&id) else { return };
         if self.role == Role::Parents && !self.subscribers.is_empty() && !self.covers(&gone) {
             let before = self.entries.len();
-            self.remove_where(|cache, _, entry| !entry.has_header(|header| cache.wants(header)));
+            self.remove_where(|cache, _, entry| {
+                !entry.satisfies(|_, parent| cache.subscribers.values().any(|each| each.wants(parent)))
+            });
             self.has_passed_over |= self.entries.len() < before;
         }
     }
 
     fn covers(&self, subscriber: &Subscriber) -> bool {
         self.subscribers.values().any(|known| known.covers(subscriber))
-    }
-
-    /// The versions of a rule share a handler during a roll-out, and may differ in their selectors.
-    fn is_wanted_for(&self, subscriber: &Subscriber, header: &Header) -> bool {
-        self.subscribers
-            .values()
-            .any(|other| other.handler.ptr_eq(&subscriber.handler) && other.wants(header))
-    }
-
-    fn wants(&self, header: &Header) -> bool {
-        match self.role {
-            Role::Parents => self.subscribers.values().any(|subscriber| subscriber.wants(header)),
-            _ => header.label(RULE_LABEL).is_some(),
-        }
     }
 
     pub fn get(&self, name: &Name) -> Option<Arc<Packed>> {
@@ -190,8 +167,10 @@ impl Cache {
 
     pub fn wanted_by(&self, id: SubscriberId) -> Vec<Name> {
         let Some(subscriber) = self.subscribers.get(&id) else { return Vec::new() };
+        // Each entry is wanted by somebody, so often none has to be unpacked.
+        let wants_all = self.subscribers.values().all(|other| subscriber.covers(other));
         let is_wanted = |entry: &Entry| {
-            subscriber.selector.is_empty() || entry.has_header(|header| subscriber.wants(header))
+            wants_all && !entry.is_parting || entry.satisfies(|_, parent| subscriber.wants(parent))
         };
         let mut names: Vec<Name> =
             self.entries.iter().filter(|(_, entry)| is_wanted(entry)).map(|(name, _)| name.clone()).collect();
@@ -199,11 +178,58 @@ impl Cache {
         names
     }
 
-    pub fn children_of(&self, rule: &str, parent: &Name) -> Vec<(Name, Arc<Packed>)> {
-        let owner: Arc<str> = format!("{rule}/{parent}").into();
-        let owned =
-            self.by_owner.range((owner.clone(), Name::from(""))..).take_while(|(found, _)| *found == owner);
-        owned.filter_map(|(_, name)| Some((name.clone(), self.get(name)?))).collect()
+    /// Fails with the children that must be [recovered](Self::recover) first. The owner is `rule/parent`.
+    pub fn children_of(&self, owner: &str) -> Result<Vec<(Name, Arc<Packed>)>, Vec<Missing>> {
+        let missing = self.shard.as_ref().map(|_| self.others_children.of(owner));
+        match missing.filter(|missing| !missing.is_empty()) {
+            Some(missing) => Err(missing),
+            None => {
+                Ok(self.owned_by(owner).filter_map(|name| Some((name.clone(), self.get(name)?))).collect())
+            }
+        }
+    }
+
+    fn owned_by<'a>(&'a self, owner: &'a str) -> impl Iterator<Item = &'a Name> {
+        let from = self.by_owner.range((Arc::from(owner), Name::from(""))..);
+        from.take_while(move |(found, _)| **found == *owner).map(|(_, name)| name)
+    }
+
+    /// Drops the children of a parent that has left this shard.
+    pub fn evict_children_of(&mut self, parent: &Name) {
+        if self.shard.as_ref().is_none_or(|shard| shard.has_parent(parent)) {
+            return;
+        }
+        let rules = self.subscribers.values().flat_map(|subscriber| &subscriber.names);
+        for owner in rules.map(|rule| owner_key(rule, parent.as_str())).collect::<Vec<_>>() {
+            for name in self.owned_by(&owner).cloned().collect::<Vec<_>>() {
+                if let Some(entry) = self.take(&name) {
+                    self.others_children.insert(&owner, name, entry.revision);
+                }
+            }
+        }
+    }
+
+    /// Takes in what a read that `began` then has found of a child that was missing.
+    pub fn recover(
+        &mut self,
+        began: Moment,
+        owner: &str,
+        (name, missed): Missing,
+        found: Option<(Header, &[u8])>,
+    ) {
+        // An event or a list that came during the read knows better.
+        if began < self.list_began || !self.others_children.remove_at(owner, &name, missed) {
+            return;
+        }
+        match found {
+            Some((header, json)) if header.revision() > self.seen(&name) => {
+                self.put(&header, json, Origin::Reply, Priority::Backlog)
+            }
+            Some((header, json)) if header.revision() == missed => {
+                self.put(&header, json, Origin::Informer, Priority::Backlog)
+            }
+            _ => {}
+        }
     }
 
     /// Takes in the reply to a request of our own, so that no later pass sees an older object.
@@ -224,7 +250,7 @@ impl Cache {
 
     pub fn record_deletion(&mut self, began: Moment, name: &Name, uid: &str) {
         let is_cached =
-            self.entries.get(name).is_some_and(|entry| entry.has_header(|header| header.uid == uid));
+            self.entries.get(name).is_some_and(|entry| entry.satisfies(|header, _| header.uid == uid));
         if is_cached && began > self.list_began {
             self.deleted.insert(uid.into());
             self.remove(name, 0);
@@ -235,14 +261,14 @@ impl Cache {
         self.list_began = Moment::now();
         self.entries.values_mut().for_each(|entry| entry.origin = Origin::Stale);
         self.seen.clear();
+        self.others_children = PassedOver::default();
         self.deleted.clear();
     }
 
     fn listed(&mut self, header: &Header, json: &[u8]) {
         // After a restore, one revision can stand for two contents. A new default in a CRD has the same effect.
         let is_same = |entry: &Entry| {
-            entry.revision == header.revision()
-                && entry.packed.json().is_ok_and(|known| is_same_object(&known, json))
+            entry.revision == header.revision() && !entry.is_parting && entry.packed.is_same_as(json)
         };
         match self.entries.get_mut(&header.name()) {
             Some(entry) if is_same(entry) => entry.origin = Origin::Informer,
@@ -274,40 +300,65 @@ impl Cache {
 
     fn put(&mut self, header: &Header, json: &[u8], origin: Origin, priority: Priority) {
         let (name, revision) = (header.name(), header.revision());
-        let is_known =
-            |entry: &&mut Entry| entry.origin != Origin::Stale && revision != 0 && entry.revision >= revision;
+        let is_known = |entry: &&mut Entry| {
+            let has_parted = entry.is_parting && origin == Origin::Informer && entry.revision == revision;
+            entry.origin != Origin::Stale && revision != 0 && entry.revision >= revision && !has_parted
+        };
         if let Some(entry) = self.entries.get_mut(&name).filter(is_known) {
             if origin == Origin::Informer {
                 entry.origin = origin;
             }
-            return;
+        } else if !self.deleted.contains(&*header.uid) {
+            match self.role {
+                Role::Parents => self.put_parent(name, header, json, origin, priority),
+                _ => self.put_child(name, header, json, origin, priority),
+            }
         }
-        if self.deleted.contains(&*header.uid) {
-            return;
-        }
-        if !self.wants(header) {
-            self.has_passed_over = self.role == Role::Parents;
+    }
+
+    fn put_parent(&mut self, name: Name, header: &Header, json: &[u8], origin: Origin, priority: Priority) {
+        let (parent, revision) = (Candidate::new(header, json), header.revision());
+        let (wanting, others): (Vec<_>, Vec<_>) =
+            self.subscribers.values().partition(|each| each.wants(&parent));
+        let is_parting = wanting.is_empty();
+        self.has_passed_over |= is_parting;
+        if is_parting && !(origin == Origin::Reply && self.entries.contains_key(&name)) {
             return self.remove(&name, revision);
         }
-        let marked = header.owner().and_then(Owner::parse).filter(|_| self.role == Role::Children);
-        let family = marked.as_ref().map_or(String::new(), |owner| format!("{}/{}", owner.rule, owner.step));
+        let entry = Entry { revision, origin, is_parting, owner: None, packed: self.packer.pack("", json) };
+        if self.entries.insert(name.clone(), entry).is_none() {
+            self.size.inc();
+        }
+        wanting.iter().for_each(|each| each.tell(|handler| handler.wake(&name, priority, revision)));
+        for other in others.iter().filter(|other| !wanting.iter().any(|each| each.shares_handler(other))) {
+            other.tell(|handler| handler.lose(&name));
+        }
+    }
+
+    fn put_child(&mut self, name: Name, header: &Header, json: &[u8], origin: Origin, priority: Priority) {
+        let (marked, revision) = (header.owner().and_then(Owner::parse), header.revision());
+        if header.label(RULE_LABEL).is_none() {
+            return self.remove(&name, revision);
+        }
+        let owner = marked.as_ref().map(|owner| owner_key(owner.rule, owner.parent));
+        if let (Some(shard), Some(marked), Some(owner)) = (&self.shard, &marked, &owner) {
+            if !shard.has_parent(&marked.parent.into()) {
+                self.remove(&name, revision);
+                return self.others_children.insert(owner, name, revision);
+            }
+            self.others_children.remove(owner, &name);
+        }
+        let family = marked.map_or(String::new(), |owner| format!("{}/{}", owner.rule, owner.step));
         let before = self.take(&name).and_then(|entry| entry.owner);
         // A child that has lost its annotation stays with its parent, which puts it back.
-        let owner =
-            marked.map(|owner| format!("{}/{}", owner.rule, owner.parent).into()).or_else(|| before.clone());
+        let owner = owner.or_else(|| before.clone());
         self.by_owner.extend(owner.clone().map(|owner| (owner, name.clone())));
         let packed = self.packer.pack(&family, json);
-        self.entries.insert(name.clone(), Entry { revision, origin, owner: owner.clone(), packed });
+        self.entries
+            .insert(name, Entry { revision, origin, is_parting: false, owner: owner.clone(), packed });
         self.size.inc();
         for owner in owner.iter().chain(before.iter().filter(|before| Some(*before) != owner.as_ref())) {
             self.wake_owner(owner, priority.max(Priority::Affected), revision);
-        }
-        for subscriber in self.subscribers.values().filter(|_| self.role == Role::Parents) {
-            subscriber.tell(|handler| match subscriber.wants(header) {
-                true => handler.wake(&name, priority, revision),
-                false if self.is_wanted_for(subscriber, header) => {}
-                false => handler.lose(&name),
-            });
         }
     }
 
@@ -331,6 +382,7 @@ impl Cache {
                 self.wake_owner(&owner, Priority::Affected, revision)
             }
             (Some(_), Role::Parents) => {
+                self.departed.extend(self.shard.as_ref().map(|_| name.clone()));
                 self.subscribers.values().for_each(|subscriber| subscriber.tell(|handler| handler.lose(name)))
             }
             _ => {}
@@ -348,9 +400,7 @@ impl Cache {
 
     fn wake_owner(&self, owner: &str, priority: Priority, revision: u64) {
         let Some((rule, parent)) = owner.split_once('/') else { return };
-        for subscriber in
-            self.subscribers.values().filter(|subscriber| subscriber.names.iter().any(|name| name == rule))
-        {
+        for subscriber in self.subscribers.values().filter(|subscriber| subscriber.is_named(rule)) {
             subscriber.tell(|handler| handler.wake(&parent.into(), priority, revision));
         }
     }
@@ -366,7 +416,6 @@ impl Drop for Cache {
     }
 }
 
-/// An item of a list of a built-in kind lacks the `kind` and `apiVersion` that open the same object elsewhere.
-fn is_same_object(cached: &[u8], listed: &[u8]) -> bool {
-    cached.trim_ascii_end().ends_with(listed.get(1..).unwrap_or(listed))
+fn owner_key(rule: &str, parent: &str) -> Arc<str> {
+    [rule, parent].join("/").into()
 }

@@ -4,8 +4,8 @@
 //!                                  ┌──> Cache ──> Subscription     parents or children of one kind
 //! ListWatch ──> run ──> Store ─────┤      ^
 //! (the API)   (one loop) │         │      └── replies to our own writes
-//!                        v         └──> Index ──> Interest         which lookups have gone stale
-//!                    WatchState
+//!                        v         └──> Index ──> Answer ──> Pool  what lookups have found
+//!                    WatchState                     └──> Interest
 //! ```
 //!
 //! An [`Informer`] follows one kind in one [`Role`]. It lists, then watches, and hands each [`Event`] to a
@@ -23,11 +23,15 @@
 //! - Once its watch has caught up, a cache holds exactly the objects that its subscribers want, and each has
 //!   been told of every change to them.
 
+mod answer;
 mod cache;
 mod index;
 mod lookups;
+mod pool;
 mod run;
+mod shard;
 mod source;
+mod subscriber;
 mod subscription;
 #[cfg(test)]
 mod tests;
@@ -38,9 +42,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
+pub use answer::Reader;
 pub use index::Interest;
 pub use lookups::{LookupWatch, Lookups};
 pub use source::ApiSource;
+pub use subscriber::Subscriber;
 pub use subscription::{SharedCache, Subscription};
 
 use super::header::Header;

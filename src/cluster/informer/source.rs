@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::shard::Shard;
 use super::{ListWatch, Role};
 use crate::cluster::list::Detail;
 use crate::cluster::watch::WatchEvent;
@@ -34,6 +35,9 @@ impl ApiSource {
 impl ListWatch for ApiSource {
     async fn scopes(&self) -> Result<Vec<String>, ApiError> {
         let info = self.cluster.kind(&self.kind).await?;
+        if self.role == Role::Children && self.cluster.options.shard.is_some() {
+            Shard(Arc::downgrade(&self.cluster)).wait_for_parents().await;
+        }
         Ok(self.scope.clone().map_or_else(|| self.cluster.scopes(&info), |scope| vec![scope]))
     }
 

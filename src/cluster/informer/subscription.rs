@@ -2,19 +2,24 @@
 
 use std::sync::Arc;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::cache::{Cache, Subscriber, SubscriberId};
-use super::{ApiSource, EventHandler, Informer, Moment, Role, WatchState};
+use super::cache::{Cache, SubscriberId};
+use super::shard::Shard;
+use super::{ApiSource, Informer, Moment, Role, Subscriber, WatchState};
 use crate::cluster::Cluster;
 use crate::cluster::api::malformed;
 use crate::cluster::header::Header;
-use crate::object::{ApiError, ErrorClass, Kind, Name, Object, ObjectKey, Packed, Selector, revision};
+use crate::object::{ApiError, ErrorClass, Kind, Name, Object, ObjectKey, Packed, Query, Selector, revision};
 use crate::plan::Objects;
-use crate::rule::Rule;
+
+/// So many children of a parent that has moved to this shard are read at a time.
+const CONCURRENT_READS: usize = 8;
 
 /// It lives, and its informer runs, for as long as some rule subscribes to it.
 pub struct SharedCache {
+    cluster: Arc<Cluster>,
     kind: Kind,
     /// The server filters the lists and watches by this.
     shard: Selector,
@@ -32,22 +37,13 @@ impl SharedCache {
         let shard = shard.and_then(|text| text.parse().ok()).unwrap_or_default();
         let source = ApiSource { cluster: cluster.clone(), kind: kind.clone(), role, scope: None };
         let stats = cluster.api.stats();
-        let cache = Mutex::new(Cache::new(role, stats.cached(kind, role)));
+        let others = cluster.options.shard.as_ref().map(|_| Shard(Arc::downgrade(cluster)));
+        let cache = Mutex::new(Cache::new(role, stats.cached(kind, role), others));
         let informer = Informer::start(source, cache, stats.watch(kind, role), cluster.changes.clone());
-        Arc::new(Self { kind: kind.clone(), shard, informer })
+        Arc::new(Self { cluster: cluster.clone(), kind: kind.clone(), shard, informer })
     }
 
-    pub fn subscribe(
-        self: Arc<Self>,
-        rule: Option<&Rule>,
-        selector: Selector,
-        handler: std::sync::Weak<dyn EventHandler>,
-    ) -> Subscription {
-        let subscriber = Subscriber::new(
-            rule.into_iter().flat_map(Rule::names).map(Into::into).collect(),
-            selector,
-            handler,
-        );
+    pub fn subscribe(self: Arc<Self>, subscriber: Subscriber) -> Subscription {
         let (id, needs_list) = self.informer.store().lock().subscribe(subscriber);
         if needs_list {
             self.informer.relist();
@@ -66,6 +62,28 @@ impl SharedCache {
     pub fn record_deletion(&self, began: Moment, object: &Object) {
         self.informer.store().lock().record_deletion(began, &object.name(), object.uid());
     }
+
+    pub async fn synced(&self) -> Result<(), ApiError> {
+        self.informer.synced().await
+    }
+
+    pub fn has(&self, name: &Name) -> bool {
+        self.informer.store().lock().get(name).is_some()
+    }
+
+    pub fn evict_children_of(&self, parent: &Name) {
+        self.informer.store().lock().evict_children_of(parent);
+    }
+
+    /// Reads a child that was passed over at this revision, since its parent was in another shard.
+    async fn recover(&self, owner: &str, name: Name, revision: u64) -> Result<(), ApiError> {
+        let (began, key) = (Moment::now(), ObjectKey { kind: self.kind.clone(), name });
+        let json = self.cluster.fetch_with(&Query::one(&key), None, |json| Ok(json.to_vec())).await?.pop();
+        let found =
+            json.as_deref().map(|json| Header::parse(json).map(|header| (header, json))).transpose()?;
+        self.informer.store().lock().recover(began, owner, (key.name, revision), found);
+        Ok(())
+    }
 }
 
 impl Subscription {
@@ -78,7 +96,7 @@ impl Subscription {
     }
 
     pub async fn synced(&self) -> Result<(), ApiError> {
-        self.shared.informer.synced().await
+        self.shared.synced().await
     }
 
     pub fn get(&self, name: &Name) -> Result<Option<Arc<Object>>, ApiError> {
@@ -105,9 +123,24 @@ impl Subscription {
     }
 
     pub async fn children_of(&self, rule: &str, parent: &Name) -> Result<Objects, ApiError> {
-        self.synced().await?;
-        let packed = self.cache().children_of(rule, parent);
-        packed.into_iter().map(|(name, packed)| self.unpack(name, packed)).collect()
+        let owner = format!("{rule}/{parent}");
+        // A list that begins during the reads makes them void, so they get a second try.
+        for _ in 0..3 {
+            self.synced().await?;
+            let children = self.cache().children_of(&owner);
+            match children {
+                Ok(packed) => {
+                    return packed.into_iter().map(|(name, packed)| self.unpack(name, packed)).collect();
+                }
+                Err(missing) => {
+                    let reads = stream::iter(missing)
+                        .map(|(name, revision)| self.shared.recover(&owner, name, revision));
+                    // It is boxed, so that every other pass does not carry these futures.
+                    Box::pin(reads.buffer_unordered(CONCURRENT_READS).try_collect::<()>()).await?;
+                }
+            }
+        }
+        Err(ApiError::new(ErrorClass::Conflict, "the parent has left this shard"))
     }
 }
 

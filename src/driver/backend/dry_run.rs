@@ -13,7 +13,7 @@ use crate::cluster::{self, Access, Cluster, Warnings, WriteFence};
 use crate::connectors::Connectors;
 use crate::driver::{self, Backend, Report};
 use crate::object::{ApiError, ConditionSchema, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query};
-use crate::plan::{Call, Facts, Objects, Operation, Presume, Read, Reply, Stage, Write, Written};
+use crate::plan::{Call, Facts, Found, Objects, Operation, Presume, Read, Reply, Stage, Write, Written};
 use crate::rule::Rule;
 
 /// A running controller may write to the same objects meanwhile.
@@ -136,17 +136,17 @@ impl Backend for Pass<'_> {
         self.preview.binding.children_of(kind, parent).await
     }
 
-    async fn read(&self, Read { query, fresh, .. }: &Read) -> Result<Objects, ApiError> {
+    async fn read(&self, Read { query, fresh, .. }: &Read) -> Result<Arc<Found>, ApiError> {
         if *query == Query::one(&self.parent.key()) {
-            return Ok(vec![self.parent.clone()]);
+            return Ok(Found::of(vec![self.parent.clone()]));
         }
         let known = self.preview.answers.lock().get(query).filter(|_| !fresh).cloned();
         if let Some(answer) = known {
-            return answer;
+            return answer.map(Found::of);
         }
         let answer = self.preview.cluster.fetch(query).await;
         self.preview.answers.lock().insert(query.clone(), answer.clone());
-        answer
+        answer.map(Found::of)
     }
 
     async fn write(&self, write: &Write) -> Result<Written, ApiError> {

@@ -9,12 +9,16 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use crate::cluster::{
-    Cluster, EventHandler, Interest, LookupWatch, Moment, Priority, Subscription, Warnings, back_off,
+    Cluster, EventHandler, Interest, LookupWatch, Moment, Priority, Reader, Subscription, Warnings, back_off,
 };
 use crate::connectors::{CallError, Connectors};
 use crate::driver::{Allowance, Backend};
-use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, ObjectKey, hash_of, revision};
-use crate::plan::{Call, Eligibility, Objects, Operation, Read, Reply, Write, Written, eligibility};
+use crate::object::{
+    ApiError, ConditionSchema, Footprint, Kind, KindInfo, Name, Object, ObjectKey, hash_of, revision,
+};
+use crate::plan::{
+    Call, Eligibility, Found, Objects, Operation, Read, Reply, Watch, Write, Written, eligibility, footprints,
+};
 use crate::rule::{Rule, StepId};
 
 /// One version of a rule, with the caches that it needs. A pass holds on to one of these throughout.
@@ -26,6 +30,7 @@ pub struct Binding {
     pub children: HashMap<Kind, Subscription>,
     pub allowance: Allowance,
     handler: Weak<dyn EventHandler>,
+    footprints: HashMap<Kind, Arc<Footprint>>,
     /// The informers behind the lookups that passes have made. Parents' interests keep them alive.
     pub lookups: watch::Sender<Vec<(Kind, LookupWatch)>>,
 }
@@ -41,7 +46,9 @@ impl Binding {
         let follow = |kind: &Kind| (kind.clone(), cluster.children(kind, &rule, handler.clone()));
         let children = rule.tracked_kinds().into_iter().map(follow).collect();
         let (allowance, lookups) = Default::default();
-        Self { rule, cluster, connectors, parents, children, allowance, handler, lookups }
+        let footprints =
+            footprints(&rule).into_iter().map(|(kind, fields)| (kind, Arc::new(fields))).collect();
+        Self { rule, cluster, connectors, parents, children, allowance, handler, footprints, lookups }
     }
 
     /// A binding whose caches wake nobody.
@@ -226,18 +233,24 @@ impl Backend for Live<'_> {
         Ok(children)
     }
 
-    async fn read(&self, read: &Read) -> Result<Objects, ApiError> {
+    async fn read(&self, read: &Read) -> Result<Arc<Found>, ApiError> {
         let (binding, query) = (self.binding, &read.query);
         let interest = match read.watch {
-            Some(span) => {
-                binding.cluster.interest(query, span, binding.handler.clone(), self.parent.name()).await?
+            Some(watch) => {
+                let footprint =
+                    binding.footprints.get(&query.kind).filter(|_| matches!(watch, Watch::Footprint(_)));
+                let reader = Reader {
+                    handler: binding.handler.clone(),
+                    parent: self.parent.name(),
+                    footprint: footprint.cloned(),
+                };
+                binding.cluster.interest(query, watch.span(), reader).await?
             }
             None => None,
         };
-        let Some(interest) = interest else { return binding.cluster.fetch(query).await };
+        let Some(interest) = interest else { return binding.cluster.fetch(query).await.map(Found::of) };
         binding.note_lookup(&query.kind, &interest);
-        let (cluster, query) = (binding.cluster.clone(), query.clone());
-        let answer = interest.read(read.fresh, async move { cluster.fetch(&query).await }).await;
+        let answer = interest.read(read.fresh).await;
         self.traces.lock().interests.push(interest);
         answer
     }

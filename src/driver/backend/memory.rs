@@ -14,7 +14,8 @@ use crate::driver::{self, Allowance, Backend, Report};
 use crate::object::tracking::{self, PARENT_LABEL, RULE_LABEL};
 use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, Target};
 use crate::plan::{
-    self, Call, Eligibility, Facts, Objects, Operation, PassCache, Presume, Read, Reply, Verb, Write, Written,
+    self, Call, Eligibility, Facts, Found, Objects, Operation, PassCache, Presume, Read, Reply, Verb, Write,
+    Written,
 };
 use crate::rule::{Rule, Step, files};
 
@@ -157,10 +158,10 @@ impl Backend for Fixtures<'_> {
         Ok(self.server.lock().of_kind(kind).filter(is_child).cloned().collect())
     }
 
-    async fn read(&self, read: &Read) -> Result<Objects, ApiError> {
+    async fn read(&self, read: &Read) -> Result<Arc<Found>, ApiError> {
         let name = if let Target::Name(name) = &read.query.target { Some(name.as_str()) } else { None };
         self.outside.admit(Some(Verb::Get), &read.query.kind, name)?;
-        Ok(self.server.lock().find(&read.query))
+        Ok(Found::of(self.server.lock().find(&read.query)))
     }
 
     async fn write(&self, write: &Write) -> Result<Written, ApiError> {

@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::cluster::{Answers, Cluster};
+use crate::cluster::Cluster;
 use crate::driver::backend::live::{Binding, Remembered, reply_key};
 use crate::driver::backend::server::pretend;
 use crate::driver::{self, Backend, Report};
 use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, ObjectKey, Query, merge_patch};
-use crate::plan::{Call, Facts, Objects, Operation, PassCache, Purpose, Read, Reply, Write, Written};
+use crate::plan::{Call, Facts, Found, Objects, Operation, PassCache, Purpose, Read, Reply, Write, Written};
 
 /// The part of what the controller remembers of a parent that changes what a pass plans.
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub struct ParentSnapshot {
 /// What shadow passes read and no cache holds. It is fetched for all parents at once, between rounds.
 #[derive(Default)]
 pub struct Prefetch {
-    answers: Mutex<Answers>,
+    answers: Mutex<HashMap<Query, Result<Arc<Found>, ApiError>>>,
     wanted: Mutex<HashSet<Query>>,
 }
 
@@ -37,7 +37,9 @@ impl Prefetch {
         }
         for (kind, queries) in by_kind {
             let answers = cluster.fetch_many(&kind, queries).await;
-            self.answers.lock().extend(answers);
+            self.answers
+                .lock()
+                .extend(answers.into_iter().map(|(query, answer)| (query, answer.map(Found::of))));
         }
         let answers = self.answers.lock();
         let mut errors = answers.values().filter_map(|answer| answer.as_ref().err());
@@ -89,23 +91,29 @@ impl Backend for Shadow<'_> {
         self.binding.children_of(kind, parent).await
     }
 
-    async fn read(&self, Read { query, .. }: &Read) -> Result<Objects, ApiError> {
+    async fn read(&self, Read { query, .. }: &Read) -> Result<Arc<Found>, ApiError> {
         let supplied = self.prefetch.answers.lock().get(query).cloned();
         let known = match supplied {
-            _ if *query == Query::one(&self.parent.key()) => Some(vec![self.parent.clone()]),
+            _ if *query == Query::one(&self.parent.key()) => Some(Found::of(vec![self.parent.clone()])),
             Some(answer) => Some(answer?),
             None => self.binding.cluster.cached(query),
         };
-        let Some(mut found) = known else {
+        let Some(known) = known else {
             self.prefetch.wanted.lock().insert(query.clone());
             *self.needs_prefetch.lock() = true;
             return Err(ApiError::unavailable("not read yet"));
         };
-        for object in self.written.lock().values().filter(|object| query.matches(object)) {
-            found.retain(|other| other.name() != object.name());
-            found.insert(found.partition_point(|other| other.name() < object.name()), object.clone());
+        let written: Objects =
+            self.written.lock().values().filter(|object| query.matches(object)).cloned().collect();
+        if written.is_empty() {
+            return Ok(known);
         }
-        Ok(found)
+        let mut found = known.to_vec();
+        for object in written {
+            found.retain(|other| other.name() != object.name());
+            found.insert(found.partition_point(|other| other.name() < object.name()), object);
+        }
+        Ok(Found::of(found))
     }
 
     async fn write(&self, write: &Write) -> Result<Written, ApiError> {

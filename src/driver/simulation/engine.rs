@@ -18,7 +18,7 @@ use crate::driver::{self, Allowance, Backend};
 use crate::object::tracking::{OWNER_ANNOTATION, Owner, RULE_LABEL};
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey};
 use crate::plan::guard::{Case, Ruling};
-use crate::plan::{Call, Facts, Objects, Operation, PassCache, Purpose, Read, Reply, Write, Written};
+use crate::plan::{Call, Facts, Found, Objects, Operation, PassCache, Purpose, Read, Reply, Write, Written};
 use crate::rule::Rule;
 
 const MAX_ROUNDS: usize = 8;
@@ -324,11 +324,11 @@ impl Backend for Faulty<'_> {
         .await
     }
 
-    async fn read(&self, Read { query, fresh, .. }: &Read) -> Result<Objects, ApiError> {
+    async fn read(&self, Read { query, fresh, .. }: &Read) -> Result<Arc<Found>, ApiError> {
         self.request(Request::Read, |PassState { simulation, .. }, _| {
             let server = if *fresh { &simulation.server } else { &simulation.lookups };
             model::check_served(server, &query.kind)?;
-            Ok(server.find(query))
+            Ok(Found::of(server.find(query)))
         })
         .await
     }

@@ -8,7 +8,7 @@ use super::{Call, Expr, order};
 use crate::expr::compiler::Compiler;
 use crate::expr::helpers::{Arguments, Body, Helper};
 use crate::expr::pattern::{self, Dialect};
-use crate::expr::{Path, Root};
+use crate::expr::{Depth, Path, Root};
 use crate::yaml::Span;
 
 /// A time that every cron schedule in use has struck before.
@@ -31,7 +31,7 @@ impl Expr {
             compiler.require_once(name, draws, span)?;
         }
         if matches!(helper.body, Body::Schedule(_)) {
-            compiler.reads.push(Path { root: Root::Now, segments: Vec::new(), span });
+            compiler.reads.push(Path::new(Root::Now, Vec::new(), span));
         }
         let arguments: Vec<Expr> = arguments.into_iter().collect::<Option<_>>()?;
         if order::is_swapped(helper, &arguments) {
@@ -40,6 +40,9 @@ impl Expr {
         }
         if let ("eq" | "ne" | "lt" | "le" | "gt" | "ge", [left, right]) = (name, arguments.as_slice()) {
             compiler.pitfalls.comparisons.push((span, [left.outline(), right.outline()]));
+        }
+        if let ("len", [subject]) = (name, arguments.as_slice()) {
+            compiler.skim(subject.source(), Depth::Length);
         }
         let pattern = match (&helper.body, arguments.as_slice()) {
             (Body::Pattern(_), [_, Expr::Literal(text), ..]) => {

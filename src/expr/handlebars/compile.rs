@@ -3,10 +3,10 @@
 use handlebars::template::{self as parsed, BlockParam, HelperTemplate, Parameter, TemplateElement};
 
 use super::{BlockKind, Expr, Piece, Template, reference, syntax};
-use crate::expr::Segment;
 use crate::expr::compiler::{Binding, BindingKind, Compiler, Located, RAW_CURE};
 use crate::expr::helpers::{self, Helper};
 use crate::expr::run::Slot;
+use crate::expr::{Depth, Segment};
 use crate::yaml::{Span, suggest};
 
 impl Template {
@@ -120,7 +120,7 @@ impl Translator<'_, '_> {
             BlockKind::Each => Some((BindingKind::Each, source.map(|path| path.join(&[Segment::Any], span)))),
             BlockKind::With => Some((BindingKind::With, source.cloned())),
         };
-        let outer = self.compiler.bindings.len();
+        let (outer, shadows) = (self.compiler.bindings.len(), self.compiler.shadows);
         self.compiler.bindings.extend(binding.map(|(kind, source)| Binding {
             kind,
             names,
@@ -130,6 +130,11 @@ impl Translator<'_, '_> {
         }));
         let body = block.template.as_ref().map_or(Some(Vec::new()), |body| self.pieces(body));
         self.compiler.bindings.truncate(outer);
+        match kind {
+            BlockKind::If | BlockKind::Unless => self.compiler.skim(source, Depth::Presence),
+            BlockKind::Each if self.compiler.shadows == shadows => self.compiler.skim(source, Depth::Length),
+            BlockKind::Each | BlockKind::With => {}
+        }
         let otherwise = match &block.inverse {
             Some(otherwise) => Some(self.pieces(otherwise)?),
             None => None,

@@ -3,7 +3,7 @@
 use super::Read;
 use crate::expr::compiler::{BindingKind, Compiler, RAW_CURE};
 use crate::expr::run::{Origin, Slot};
-use crate::expr::{Path, Root, Segment};
+use crate::expr::{Depth, Path, Root, Segment};
 use crate::yaml::Span;
 
 pub(super) fn compile(compiler: &mut Compiler, written: &str, span: Span, guarded: bool) -> Option<Read> {
@@ -15,11 +15,16 @@ pub(super) fn compile(compiler: &mut Compiler, written: &str, span: Span, guarde
         read.segments.pop_if(|last| last.is_length());
     }
     compiler.read(origin, &read, |key| format!(".[{}]", restore_slash(key, written)))?;
+    if read.segments.len() < path.segments.len() {
+        compiler.skim(compiler.source(origin, &read).as_ref(), Depth::Length);
+    }
+    let shadow = shadow(compiler, origin, &path, written);
+    compiler.shadows += usize::from(shadow.is_some());
     Some(Read {
         origin,
         source: compiler.source(origin, &path),
         flows: compiler.flows(origin, &path),
-        shadow: shadow(compiler, origin, &path, written),
+        shadow,
         path,
         guarded,
     })
@@ -35,12 +40,7 @@ fn shadow(compiler: &Compiler, origin: Origin, path: &Path, written: &str) -> Op
     };
     let segments = [vec![Segment::Key(path.root.name().into())], path.segments.clone()].concat();
     (is_own_name && is_block(binding.kind) && binding.names.is_empty() && !written.starts_with(['@', '.']))
-        .then(|| {
-            (
-                Origin::Frame { up, slot: Slot::Value },
-                Path { root: Root::of("this"), segments, span: path.span },
-            )
-        })
+        .then(|| (Origin::Frame { up, slot: Slot::Value }, Path::new(Root::of("this"), segments, path.span)))
 }
 
 /// Handlebars splits a path at `/` too, so a key is taken again from the path as written.
@@ -61,10 +61,8 @@ fn locate(compiler: &mut Compiler, written: &str, span: Span) -> Option<(Origin,
         if rest == "this" { Some("") } else { rest.strip_prefix("this.").or(rest.strip_prefix("this/")) };
     let own = own.or(rest.strip_prefix("./"));
     let keys = split(own.unwrap_or(rest));
-    let path = |root: &str, skip: usize| Path {
-        root: compiler.root(root),
-        segments: keys.iter().skip(skip).map(|key| segment(key)).collect(),
-        span,
+    let path = |root: &str, skip: usize| {
+        Path::new(compiler.root(root), keys.iter().skip(skip).map(|key| segment(key)).collect(), span)
     };
     let name = keys.first().copied().unwrap_or_default();
     let block = |kinds: &[BindingKind]| {

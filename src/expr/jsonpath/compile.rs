@@ -14,7 +14,7 @@ use crate::expr::compiler::{Compiler, Located};
 use crate::expr::handlebars::Expr;
 use crate::expr::helpers;
 use crate::expr::pattern::{self, Dialect};
-use crate::expr::{Outline, Path, Returns, Root, Segment};
+use crate::expr::{Depth, Outline, Path, Returns, Root, Segment};
 use crate::yaml::{Data, Node, Span, suggest};
 
 const FUNCTIONS: &str = "the functions are `length`, `count`, `value`, `match`, `search` and the helpers of templates; \
@@ -175,6 +175,7 @@ impl<'a, 'c> Translator<'a, 'c> {
                 };
             }
         };
+        self.compiler.skim(selection.source.as_ref(), Depth::Presence);
         if self.filters.is_empty() {
             return Some(Condition::Truthy(selection));
         }
@@ -234,7 +235,7 @@ impl<'a, 'c> Translator<'a, 'c> {
             && matches!(segments.as_slice(), [SingularQuerySegment::Name(name)] if name == Root::Now.name());
         if is_now {
             let (_, span) = self.next_path();
-            self.compiler.reads.push(Path { root: Root::Now, segments: Vec::new(), span });
+            self.compiler.reads.push(Path::new(Root::Now, Vec::new(), span));
         }
         is_now
     }
@@ -272,8 +273,18 @@ impl<'a, 'c> Translator<'a, 'c> {
 
     fn function(&mut self, function: &TestFunction) -> Option<Operand> {
         match function {
-            TestFunction::Length(subject) => Some(Operand::Length(self.argument(subject)?.into())),
-            TestFunction::Count(subject) => Some(Operand::Count(self.nodes(subject)?.into())),
+            TestFunction::Length(subject) => {
+                let subject = self.argument(subject)?;
+                if let Operand::Only(selection) = &subject {
+                    self.compiler.skim(selection.source.as_ref(), Depth::Length);
+                }
+                Some(Operand::Length(subject.into()))
+            }
+            TestFunction::Count(subject) => {
+                let selection = self.nodes(subject)?;
+                self.compiler.skim(selection.source.as_ref(), Depth::Presence);
+                Some(Operand::Count(selection.into()))
+            }
             TestFunction::Value(subject) => Some(Operand::Only(self.nodes(subject)?.into())),
             _ => self.refuse("`match` and `search` are tests, not values", "use them alone, or after `!`"),
         }
@@ -305,7 +316,7 @@ impl<'a, 'c> Translator<'a, 'c> {
         let (text, span) = self.next_path();
         let (start, rest, base) = match (absolute, segments.split_first(), self.filters.last()) {
             (true, Some((parsed::Segment::Selector(parsed::Selector::Name(root)), rest)), _) => {
-                let bare = Path { root: self.compiler.root(root), segments: Vec::new(), span };
+                let bare = Path::new(self.compiler.root(root), Vec::new(), span);
                 let path = bare.join(&outline(rest), span);
                 let origin = self.compiler.origin(root).or_else(|| self.compiler.unknown_root(&path, ""));
                 let origin = origin.filter(|origin| {

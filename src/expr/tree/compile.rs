@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::{Field, Fields, Part, Yields, names};
+use crate::expr::Depth;
 use crate::expr::compiler::{Binding, BindingKind, Compiler, Located, Once};
 use crate::expr::handlebars::Template;
 use crate::expr::jsonpath::{Condition, Selection};
@@ -116,6 +117,7 @@ fn repeated(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
     }
     let source = match &subject {
         Part::Template { template: Template::Lone(expr), .. } => {
+            compiler.skim(expr.source(), Depth::Length);
             expr.source().map(|path| path.join(&[Segment::Any], path.span))
         }
         Part::All(selection) => selection.source.clone(),

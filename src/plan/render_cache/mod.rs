@@ -34,7 +34,7 @@ use serde_json::Value;
 
 pub use audit::Hit;
 
-use super::pass::Pass;
+use super::pass::{Content, Pass};
 use super::scope::Reader;
 use super::{RenderMemo, WriteKind};
 use crate::expr::{Path, Root, Segment};
@@ -124,6 +124,11 @@ impl Pass<'_> {
                     .hash(hasher);
                 // A lookup that is still unread after the rendering has played no part in it.
                 let Some(settled) = settled else { return (*root == Root::Lookups).then_some(()) };
+                // All the parents that read a list share the work of hashing it.
+                if let Content::List(found) = &settled.content {
+                    found.hash_of_list().hash(hasher);
+                    return Some(());
+                }
                 (settled.content.get(), path.segments.get(1..)?)
             }
             // The pass must learn that the status was read.

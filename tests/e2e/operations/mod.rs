@@ -1,5 +1,6 @@
 //! Running in production: leases, shards, safe reload, saved state, metrics, traces and `krule release`.
 
+mod cost;
 mod leases;
 mod release;
 mod safe_reload;
@@ -53,6 +54,10 @@ fn rule_with(keys: &str) -> String {
 /// The engine's writes to anything but its Lease.
 fn work(engine: &Engine) -> Vec<Request> {
     engine.proxy.writes().into_iter().filter(|write| !write.path.contains("/leases")).collect()
+}
+
+fn cached(kind: &str, role: &str) -> String {
+    format!(r#"krule_cached_objects{{kind="{kind}",role="{role}"}}"#)
 }
 
 #[track_caller]

@@ -11,11 +11,11 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::cache::{Cache, Subscriber, SubscriberId};
+use super::cache::{Cache, SubscriberId};
 use super::index::Index;
+use super::pool::{Fetch, Pool};
 use super::*;
-use crate::object::{ErrorClass, Kind, ObjectKey, Query};
-use crate::plan::Objects;
+use crate::object::{ErrorClass, Footprint, Kind, ObjectKey, Query};
 use server::{Server, WATCH_TIMEOUT};
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -53,7 +53,7 @@ fn start<S: Store>(server: &Server, store: S) -> Arc<Informer<S>> {
 type Parents = Informer<Mutex<Cache>>;
 
 fn parents(server: &Server) -> Arc<Parents> {
-    start(server, Mutex::new(Cache::new(Role::Parents, Default::default())))
+    start(server, Mutex::new(Cache::new(Role::Parents, Default::default(), None)))
 }
 
 impl Parents {
@@ -85,14 +85,33 @@ impl Parents {
     }
 }
 
-fn fetch(server: &Server, name: &Name) -> impl Future<Output = Result<Objects, ApiError>> + Send + 'static {
-    let (server, name) = (server.clone(), name.clone());
-    async move {
-        let epoch = server.etcd().epoch;
-        server.travel(epoch).await?;
-        let found = server.etcd().objects().remove(&name);
-        server::lag().await;
-        Ok(found.map(|object| Arc::new(object.into())).into_iter().collect())
+/// Its reads take this long to begin.
+fn pool(server: &Server, delay: Duration) -> Arc<Pool> {
+    let server = server.clone();
+    let fetch: Fetch = Box::new(move |pool, query, only| {
+        let server = server.clone();
+        Box::pin(async move {
+            sleep(delay).await;
+            let epoch = server.etcd().epoch;
+            server.travel(epoch).await?;
+            let mut found = server.etcd().objects();
+            server::lag().await;
+            found.retain(|name, object| match &only {
+                Some(only) => name == only,
+                None => query.matches(&object.clone().into()),
+            });
+            found.values().map(|object| pool.hold(object.to_string().as_bytes())).collect()
+        })
+    });
+    Pool::new(key(&"a".into()).kind, Default::default(), fetch)
+}
+
+fn reader(told: &Arc<Told>, parent: &str, field: Option<&[&str]>) -> Reader {
+    let footprint = field.map(|keys| Footprint([keys.iter().map(|key| (*key).into()).collect()].into()));
+    Reader {
+        handler: Arc::<Told>::downgrade(told),
+        parent: parent.into(),
+        footprint: footprint.map(Arc::new),
     }
 }
 
@@ -174,20 +193,39 @@ async fn a_reader_that_stands_still_holds_up_no_other_reader_of_the_same_lookup(
     server.etcd().put(&name, "a");
     let informer = start(&server, Index::default());
     informer.synced().await.unwrap();
+    let pool = pool(&server, Duration::from_secs(1));
     let [heavy, light] = ["heavy", "light"].map(|parent| {
-        Interest::new(
-            &Query::one(&key(&name)),
-            vec![informer.clone()],
-            std::sync::Weak::<Told>::new(),
-            parent.into(),
-        )
+        let reader = reader(&Arc::default(), parent, None);
+        Interest::new(&Query::one(&key(&name)), vec![informer.clone()], pool.clone(), reader)
     });
-    let slow = sleep(Duration::from_secs(1)).then({
-        let fetch = fetch(&server, &name);
-        |()| fetch
-    });
-    let mut stalled = Box::pin(heavy.read(false, slow));
+    let mut stalled = Box::pin(heavy.read(false));
     assert!((&mut stalled).now_or_never().is_none());
-    let found = timeout(MINUTE, light.read(false, std::future::pending())).await;
-    assert_eq!(found.unwrap().unwrap().len(), 1, "it shares the one request");
+    let found = timeout(MINUTE, light.read(false)).await.unwrap().unwrap();
+    assert_eq!(found.len(), 1);
+    assert!(
+        Arc::ptr_eq(&found, &stalled.now_or_never().unwrap().unwrap()),
+        "they share a request and a list"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_parent_that_our_own_write_has_unmatched_is_not_brought_back_by_an_earlier_event() {
+    let (server, told, name) = (Server::default(), Arc::default(), Name::from("n/a"));
+    server.etcd().put(&name, "a");
+    let informer = parents(&server);
+    informer.subscribe("tier=a", &told);
+    informer.synced().await.unwrap();
+    told.take();
+    let [earlier, ours] = ["a", "b"].map(|tier| server.etcd().put(&name, tier).to_string());
+    let header = |json| Header::parse(String::as_bytes(json)).unwrap();
+    let object = serde_json::from_str::<Value>(&ours).unwrap().into();
+    informer.store().lock().record(Moment::now(), &object, &header(&ours), ours.as_bytes());
+    informer.store().handle(Event::Applied {
+        scope: "",
+        header: &header(&earlier),
+        json: earlier.as_bytes(),
+    });
+    assert_eq!(informer.get(&name).unwrap()["metadata"]["labels"]["tier"], "b");
+    sleep(MINUTE).await;
+    assert_eq!(informer.get(&name), None);
 }

@@ -62,21 +62,52 @@ async fn write(
     Ok(())
 }
 
-/// Reads one lookup whenever it is woken, as a parent does, and keeps the last answer.
-async fn look_up(server: Server, name: Name, answer: Arc<Mutex<Option<Value>>>) {
-    let (told, informer) = (Arc::<Told>::default(), start(&server, Index::default()));
-    let interest =
-        Interest::new(&Query::one(&key(&name)), vec![informer], Arc::<Told>::downgrade(&told), "p".into());
-    loop {
-        let Ok(found) = interest.read(false, fetch(&server, &name)).await else {
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        *answer.lock() = found.first().map(|object| object.value().clone());
-        while told.take().is_empty() {
-            sleep(Duration::from_millis(50)).await;
+/// A parent that reads one lookup whenever it is woken. It keeps a field of each object, or with none, all of it.
+struct Looker {
+    query: Query,
+    field: Option<&'static [&'static str]>,
+    answer: Mutex<Vec<Value>>,
+}
+
+impl Looker {
+    fn part_of(&self, object: &Value) -> Value {
+        self.field.into_iter().flatten().fold(object, |value, key| &value[key]).clone()
+    }
+
+    async fn run(self: Arc<Self>, informer: Arc<Informer<Index>>, pool: Arc<Pool>) {
+        let told = Arc::default();
+        let interest = Interest::new(&self.query, vec![informer], pool, reader(&told, "p", self.field));
+        loop {
+            let Ok(found) = interest.read(fastrand::u8(..8) == 0).await else {
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            *self.answer.lock() = found.iter().map(|object| self.part_of(object.value())).collect();
+            while told.take().is_empty() {
+                sleep(Duration::from_millis(50)).await;
+            }
         }
     }
+}
+
+/// Starts readers of one object and of a selector, for the whole of each object and for a field.
+fn lookers(server: Server) -> Vec<Arc<Looker>> {
+    let (informer, pool) = (start(&server, Index::default()), pool(&server, Duration::ZERO));
+    let one = Query::one(&key(&any_name()));
+    let selection = |selector: &str| Query {
+        namespace: String::new(),
+        target: crate::object::Target::Selector(selector.parse().unwrap()),
+        ..one.clone()
+    };
+    let mut lookers = Vec::new();
+    for query in [selection("tier"), selection("tier=a"), one.clone()] {
+        for field in [None, Some(&["metadata", "labels"][..]), Some(&["metadata", "name"][..])] {
+            let looker = Arc::new(Looker { query: query.clone(), field, answer: Mutex::default() });
+            tokio::spawn(looker.clone().run(informer.clone(), pool.clone()));
+            lookers.push(looker);
+        }
+    }
+    lookers
 }
 
 impl Run {
@@ -117,14 +148,13 @@ impl Run {
 
 async fn run(seed: u64) {
     fastrand::seed(seed);
-    let (server, told, answer) = (Server::default(), Arc::default(), Arc::default());
+    let (server, told) = (Server::default(), Arc::default());
     if fastrand::bool() {
         server.etcd().namespaces = vec!["x".into(), "y".into()];
     }
     let informer = parents(&server);
     informer.subscribe("tier=a", &told);
-    let looked_up = any_name();
-    tokio::spawn(look_up(server.for_another_client(), looked_up.clone(), Arc::clone(&answer)));
+    let lookers = lookers(server.for_another_client());
     let (mut run, mut writes) =
         (Run { server, informer, told, view: BTreeMap::new(), wider: None }, Default::default());
     for _ in 0..STEPS {
@@ -139,7 +169,11 @@ async fn run(seed: u64) {
     run.read();
 
     let mut wanted = run.server.etcd().objects();
-    assert_eq!(answer.lock().as_ref(), wanted.get(&looked_up), "the lookup is stale");
+    for looker in lookers {
+        let found = wanted.values().filter(|object| looker.query.matches(&(*object).clone().into()));
+        let found: Vec<Value> = found.map(|object| looker.part_of(object)).collect();
+        assert_eq!(*looker.answer.lock(), found, "{:?} of {:?} is stale", looker.field, looker.query);
+    }
     wanted.retain(|_, object| object["metadata"]["labels"]["tier"] == "a");
     let cached =
         NAMES.map(Name::from).into_iter().filter_map(|name| Some((name.clone(), run.informer.get(&name)?)));
