@@ -16,6 +16,8 @@ struct Entry {
     stage: String,
     verb: String,
     #[serde(default)]
+    object_ref: serde_json::Value,
+    #[serde(default)]
     user_agent: String,
     request_received_timestamp: String,
     stage_timestamp: String,
@@ -64,6 +66,16 @@ impl Audit {
             Ok(())
         })?;
         Ok(counts)
+    }
+
+    /// Counts each page of a list.
+    pub fn lists_of(&mut self, resource: &str) -> Result<usize> {
+        let mut lists = 0;
+        self.read(|Entry { verb, object_ref, user_agent, .. }| {
+            lists += usize::from(verb == "list" && object_ref["resource"] == resource && user_agent != AGENT);
+            Ok(())
+        })?;
+        Ok(lists)
     }
 
     /// How many patches the server had in hand, on average, from the first since the log was last read to the last.

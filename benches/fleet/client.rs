@@ -22,6 +22,10 @@ impl Client {
         Ok(Self { client: config.try_into()?, agent })
     }
 
+    pub fn inner(&self) -> kube::Client {
+        self.client.clone()
+    }
+
     fn request(
         &self,
         method: &str,

@@ -10,15 +10,17 @@ mod floor;
 mod process;
 mod roll_out;
 mod run;
+mod shapes;
 mod table;
 mod webhook;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 
 use run::{Contender, Figures};
+use shapes::Shape;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -51,6 +53,12 @@ struct Args {
     /// Only time the edits of parents and of the rule
     #[arg(long, conflicts_with = "converge_only")]
     edits_only: bool,
+    /// Measure these shapes in place of the fleet, or with none named, all. A peer named argo-events takes part
+    #[arg(long, value_name = "SHAPE", num_args = 0.., value_delimiter = ',')]
+    shapes: Option<Vec<Shape>>,
+    /// Make each shape a tenth of its size
+    #[arg(long, requires = "shapes")]
+    quick: bool,
     /// Also draw the main figures in this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -96,6 +104,17 @@ async fn main() -> Result<()> {
         return floor::run().await;
     }
     let (contenders, webhook) = (contenders(&args)?, webhook::serve().await?);
+    if let Some(shapes) = &args.shapes {
+        let named = |name: &str| contenders.iter().find(|contender| contender.name == name);
+        let shapes = if shapes.is_empty() { Shape::value_variants() } else { shapes };
+        return shapes::run(
+            shapes,
+            args.quick,
+            named(KRULE).ok_or("the shapes need krule")?,
+            named("argo-events"),
+        )
+        .await;
+    }
     let mut results: BTreeMap<String, Vec<Figures>> = BTreeMap::new();
     for round in 1..=args.runs {
         let order: Vec<_> = in_turn(contenders.len(), round - 1).map(|turn| &contenders[turn]).collect();

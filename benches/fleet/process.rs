@@ -26,11 +26,16 @@ impl Process {
     /// ended show only in the ticks, so the larger figure is the truer.
     pub fn cpu_seconds(&self) -> Result<f64> {
         let ticked = ticked_seconds(Path::new(&format!("/proc/{}", self.0.id())))?;
+        Ok(self.cpu_seconds_precisely()?.max(ticked))
+    }
+
+    /// Leaves out the threads that have ended.
+    pub fn cpu_seconds_precisely(&self) -> Result<f64> {
         let threads = read_dir(format!("/proc/{}/task", self.0.id()))?.flatten();
         let nanoseconds = threads.filter_map(|task| {
             read_to_string(task.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
         });
-        Ok((nanoseconds.sum::<f64>() / 1e9).max(ticked))
+        Ok(nanoseconds.sum::<f64>() / 1e9)
     }
 
     pub fn peak_mebibytes(&self) -> Result<f64> {

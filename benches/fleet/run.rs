@@ -75,7 +75,7 @@ pub async fn in_scratch_folder<T>(name: &str, work: impl AsyncFnOnce(&Path) -> R
     outcome.map_err(|error| format!("{name}: {error}; see the logs in {}", folder.keep().display()).into())
 }
 
-fn objects(text: &str) -> Result<Vec<Value>> {
+pub fn objects(text: &str) -> Result<Vec<Value>> {
     Ok(serde_saphyr::from_multiple(text)?)
 }
 
@@ -157,6 +157,14 @@ impl<'a> Run<'a> {
 
     pub fn name(&self) -> &str {
         &self.contender.name
+    }
+
+    pub fn kubeconfig(&self) -> &Path {
+        self.plane.kubeconfig()
+    }
+
+    pub async fn apply(&self, objects: &[Value]) -> Result<()> {
+        Ok(self.plane.apply(objects).await?)
     }
 
     pub fn write_rule(&self, name: &str, text: &str) -> Result<()> {

@@ -1,0 +1,90 @@
+//! Shapes that the fleet does not have, each at one size and at ten times that.
+
+mod argo_events;
+mod buses;
+mod engine;
+mod replay;
+mod widgets;
+
+use crate::Result;
+use crate::run::{Contender, in_scratch_folder};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Shape {
+    Unmatched,
+    Peers,
+    Annotation,
+    Rules,
+    Writes,
+    Replay,
+    ArgoEvents,
+}
+
+/// Each figure's title, and its value with its unit.
+type Column = Vec<(&'static str, String)>;
+
+fn mebibytes(value: f64) -> String {
+    format!("{value:.0} MiB")
+}
+
+impl Shape {
+    /// Gives what its size counts, and the smaller size.
+    fn size(self) -> (&'static str, usize) {
+        match self {
+            Self::Unmatched => ("Secrets of 700 KB that fail `parent.when`", 15),
+            Self::Peers => ("parents that each look up all the others", 30),
+            Self::Annotation => ("parents that count as many objects", 100),
+            Self::Rules => ("rules with selectors on one kind", 20),
+            Self::Writes => ("token buses", 100),
+            Self::Replay => ("token buses, replayed", 10_000),
+            Self::ArgoEvents => ("JetStream buses, each with five EventSources and five Sensors", 100),
+        }
+    }
+
+    async fn measure(self, krule: &Contender, size: usize) -> Result<Column> {
+        in_scratch_folder("krule", async |folder| match self {
+            Self::Unmatched => widgets::unmatched(folder, size).await,
+            Self::Peers => widgets::peers(folder, size).await,
+            Self::Annotation => widgets::annotation(folder, size).await,
+            Self::Rules => widgets::rules(folder, size).await,
+            Self::Writes => buses::writes(krule, folder, size).await,
+            Self::Replay => buses::replayed(krule, folder, size).await,
+            Self::ArgoEvents => argo_events::converge(krule, folder, size).await,
+        })
+        .await
+    }
+}
+
+/// With `quick`, every size is a tenth.
+pub async fn run(
+    shapes: &[Shape],
+    quick: bool,
+    krule: &Contender,
+    original: Option<&Contender>,
+) -> Result<()> {
+    println!("| Shape | Figure | | |\n|---|---|---:|---:|");
+    for &shape in shapes {
+        let (what, size) = shape.size();
+        let size = if quick { size.div_ceil(10) } else { size };
+        let (title, first, second) = match (shape, original) {
+            (Shape::ArgoEvents, None) => {
+                (format!("{size} {what}"), shape.measure(krule, size).await?, Column::new())
+            }
+            (Shape::ArgoEvents, Some(original)) => (
+                format!("{size} {what}: krule, then the original"),
+                shape.measure(krule, size).await?,
+                shape.measure(original, size).await?,
+            ),
+            _ => (
+                format!("{size}, then {} {what}", size * 10),
+                shape.measure(krule, size).await?,
+                shape.measure(krule, size * 10).await?,
+            ),
+        };
+        for (row, (figure, value)) in first.iter().enumerate() {
+            let other = second.get(row).map_or("", |(_, value)| value);
+            println!("| {} | {figure} | {value} | {other} |", if row == 0 { &title } else { "" });
+        }
+    }
+    Ok(())
+}
