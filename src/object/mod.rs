@@ -201,7 +201,7 @@ impl Object {
     }
 
     pub fn is_controlled_by(&self, uid: &str) -> bool {
-        self.summary.controller == Some(hash_of(uid))
+        self.summary.controller == Some(summary::uid_hash(uid))
     }
 
     fn managed<'a, Entry: Deserialize<'a>>(&'a self) -> Vec<Entry> {

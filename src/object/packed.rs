@@ -8,39 +8,46 @@ use super::{Body, Object, ObjectKey, Summary};
 /// Objects from one template differ in a few bytes, so each is compressed against the first of its family.
 pub struct Packed {
     bytes: Box<[u8]>,
-    dictionary: Arc<[u8]>,
+    family: Arc<Family>,
     /// The summary is known once this version has been parsed, which also proves that it can be.
     summary: OnceLock<Summary>,
 }
 
 #[derive(Default)]
+struct Family {
+    /// Children are grouped by their maker, so their summaries can share this.
+    name: Arc<String>,
+    dictionary: Box<[u8]>,
+}
+
+#[derive(Default)]
 pub struct Packer {
-    dictionaries: HashMap<String, Arc<[u8]>>,
+    families: HashMap<String, Arc<Family>>,
 }
 
 const MAX_DICTIONARY_BYTES: usize = 16 << 10;
 /// Families are named by annotations, which anyone can write.
-const MAX_DICTIONARIES: usize = 256;
+const MAX_FAMILIES: usize = 256;
 
 impl Packer {
-    pub fn pack(&mut self, family: &str, json: &[u8]) -> Arc<Packed> {
-        let dictionary = self.dictionaries.get(family).cloned().unwrap_or_else(|| {
-            if self.dictionaries.len() >= MAX_DICTIONARIES {
+    pub fn pack(&mut self, name: &str, json: &[u8]) -> Arc<Packed> {
+        let family = self.families.get(name).cloned().unwrap_or_else(|| {
+            if self.families.len() >= MAX_FAMILIES {
                 return Arc::default();
             }
-            self.dictionaries
-                .entry(family.into())
-                .or_insert(json.get(..MAX_DICTIONARY_BYTES).unwrap_or(json).into())
-                .clone()
+            let dictionary = json.get(..MAX_DICTIONARY_BYTES).unwrap_or(json).into();
+            let family = Family { name: Arc::new(name.into()), dictionary };
+            self.families.entry(name.into()).or_insert(family.into()).clone()
         });
-        let bytes = lz4_flex::block::compress_prepend_size_with_dict(json, &dictionary).as_slice().into();
-        Arc::new(Packed { bytes, dictionary, summary: OnceLock::new() })
+        let bytes =
+            lz4_flex::block::compress_prepend_size_with_dict(json, &family.dictionary).as_slice().into();
+        Arc::new(Packed { bytes, family, summary: OnceLock::new() })
     }
 }
 
 impl Packed {
     pub fn json(&self) -> Result<Vec<u8>, serde_json::Error> {
-        lz4_flex::block::decompress_size_prepended_with_dict(&self.bytes, &self.dictionary)
+        lz4_flex::block::decompress_size_prepended_with_dict(&self.bytes, &self.family.dictionary)
             .map_err(serde::de::Error::custom)
     }
 
@@ -64,7 +71,9 @@ impl Packed {
 
     /// Takes the summary from the same version of the object, parsed elsewhere.
     pub fn learn(&self, parsed: &Object) {
-        self.summary.get_or_init(|| parsed.summary.clone());
+        let share = |maker| if maker == self.family.name { self.family.name.clone() } else { maker };
+        self.summary
+            .get_or_init(|| Summary { maker: parsed.summary.maker.clone().map(share), ..parsed.summary });
     }
 
     pub(super) fn body(&self, key: &ObjectKey) -> Result<Body, serde_json::Error> {

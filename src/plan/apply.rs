@@ -105,7 +105,7 @@ impl<'a> Pass<'a> {
     ) -> Result<Option<Arc<Object>>, Halt> {
         let applied = live.applied_fields(&self.rule.field_manager());
         let fingerprint = wanted.digest.fingerprint(live, applied, self.rule);
-        if self.facts.pass_cache.accepted.contains(&fingerprint) {
+        if self.facts.pass_cache.has_accepted(fingerprint) {
             self.accept(fingerprint, inputs, live);
             return Ok(Some(live.clone()));
         }

@@ -85,7 +85,7 @@ impl Pass<'_> {
         let events = [last_edit(&self.facts.parent), creation(target), self.progress.last_deadline.get()];
         let is_newly_matched =
             self.edited_at()?.is_some_and(|edit| events.iter().all(|event| *event <= Some(edit)))
-                && !self.facts.pass_cache.accepted.contains(&self.first_look(at, delete));
+                && !self.facts.pass_cache.has_accepted(self.first_look(at, delete));
         Ok(match is_newly_matched {
             true => Cause::Rule,
             false if self.progress.slots[at].sources.borrow().is_empty() => Cause::Parent,
@@ -123,7 +123,7 @@ impl Pass<'_> {
         };
         let halts = held.map_or_else(|halt| vec![halt], |held| held.into_iter().filter_map(lift).collect());
         if elements.iter().all(|element| element.state <= State::Unready) {
-            self.progress.pass_cache.borrow_mut().accepted.insert(self.first_look(at, delete));
+            self.progress.pass_cache.borrow_mut().accept(self.first_look(at, delete));
         }
         halts
     }

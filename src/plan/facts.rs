@@ -1,12 +1,12 @@
 //! All that the planner knows.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::guard::{self, Case, Ruling};
-use super::{Failure, Found, Question, Read, Reply, WriteKind, Written};
+use super::{Failure, Found, PassCache, Question, Read, Reply, WriteKind, Written};
 use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, ObjectKey};
 use crate::rule::{ElementId, StepId};
 
@@ -53,43 +53,6 @@ pub enum Presume {
     /// make them ready.
     Changed,
     All,
-}
-
-/// The pass cache holds what earlier passes over this parent learnt. It saves work and requests, and a pass is
-/// right without it.
-#[derive(Clone, Default)]
-pub struct PassCache {
-    /// The states with these fingerprints need no write. They were compared already, or the server gave them back
-    /// for a write.
-    pub accepted: BTreeSet<u64>,
-    /// These children need no rendering. The key is a hash of a child's version and of its inputs.
-    pub memos: BTreeMap<u64, RenderMemo>,
-    /// Somebody else's object had each of these names.
-    pub taken: Vec<ObjectKey>,
-    /// Each child that has existed sets one bit, which a hash of its name chooses.
-    pub existed: u64,
-    /// These are hashes of the server's warnings that have been passed on, newest first.
-    pub warned: Vec<u64>,
-}
-
-/// A memo records what a rendering came to, and what it cost.
-#[derive(Clone, Copy)]
-pub struct RenderMemo {
-    pub(super) fingerprint: u64,
-    pub(super) work: usize,
-}
-
-impl PassCache {
-    pub(super) fn accept(&mut self, live: &Object, fingerprint: u64, memo: Option<(u64, RenderMemo)>) {
-        self.accepted.insert(fingerprint);
-        self.accepted.extend(live.is_secret().then(|| live.version_hash()));
-        self.memos.extend(memo);
-    }
-
-    /// A Secret's hash leaves its values out, so only this tells new values from another writer's edit.
-    pub(super) fn is_untouched_secret(&self, live: &Object) -> bool {
-        self.accepted.contains(&live.version_hash())
-    }
 }
 
 impl Facts {

@@ -28,6 +28,7 @@ mod outcome;
 mod ownership;
 mod parent;
 mod pass;
+mod pass_cache;
 mod patch;
 mod predecessor;
 mod prune;
@@ -50,6 +51,7 @@ pub use marks::differs;
 pub use outcome::*;
 pub use parent::{Eligibility, eligibility, may_concern};
 pub use pass::Progress;
+pub use pass_cache::PassCache;
 pub use scope::MAX_WORK;
 pub use secrets::{MASK, Secrets};
 

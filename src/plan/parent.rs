@@ -85,9 +85,7 @@ impl<'a> Pass<'a> {
             state: settled.state,
             elements: settled.elements.clone(),
         };
-        let mut pass_cache = self.progress.pass_cache.take();
-        pass_cache.warned.clone_from(&self.facts.pass_cache.warned);
-        pass_cache.existed |= self.facts.pass_cache.existed;
+        let pass_cache = self.progress.pass_cache.take().finish(&self.facts.pass_cache);
         if phase == Phase::NamespaceTerminating {
             let secrets = Arc::unwrap_or_clone(self.secrets());
             return Ok(Verdict {

@@ -69,13 +69,13 @@ impl<'a> Pass<'a> {
         let live = parent.value().get("status").cloned().map_or_else(|| json!({}), without_nulls);
         let fingerprint = hash_of((status, &live));
         if self.written(&parent.key(), WriteKind::Status).is_some()
-            || *status != live && !self.facts.pass_cache.accepted.contains(&fingerprint)
+            || *status != live && !self.facts.pass_cache.has_accepted(fingerprint)
         {
             self.write_parent(Operation::Status(WriteKind::Status, status.clone()))?;
         }
         // The server may prune or respell what it is sent.
         if *status != live {
-            self.progress.pass_cache.borrow_mut().accepted.insert(fingerprint);
+            self.progress.pass_cache.borrow_mut().accept(fingerprint);
         }
         Ok(())
     }

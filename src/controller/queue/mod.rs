@@ -53,7 +53,8 @@ struct Slot {
     running: Option<Vec<(Priority, u64)>>,
     timer: Option<Instant>,
     not_before: Option<Instant>,
-    parent_state: ParentState,
+    /// It is boxed because up to half of the table's places are empty.
+    parent_state: Option<Box<ParentState>>,
 }
 
 /// What a finished pass asks of the queue.
@@ -178,7 +179,7 @@ impl State {
                 if let Some(at) = slot.timer.take() {
                     self.timers.remove(&(at, name.clone()));
                 }
-                return Some((name, lane, std::mem::take(&mut slot.parent_state)));
+                return Some((name, lane, slot.parent_state.take().map(|state| *state).unwrap_or_default()));
             }
         }
         None
@@ -222,7 +223,11 @@ impl Queue {
         if let Some(parent_state) = parent_state {
             state.slots.insert(
                 name.clone(),
-                Slot { parent_state, not_before: schedule.not_before, ..Slot::default() },
+                Slot {
+                    parent_state: Some(parent_state.into()),
+                    not_before: schedule.not_before,
+                    ..Slot::default()
+                },
             );
             if let Some(at) = schedule.again_at {
                 state.set_timer(name, at);
@@ -238,11 +243,17 @@ impl Queue {
 
     /// Gives nothing of a parent that is in a pass.
     pub fn recall(&self, name: &Name) -> ParentSnapshot {
-        let copy = |Slot { parent_state, .. }: &Slot| ParentSnapshot {
+        let copy = |parent_state: &ParentState| ParentSnapshot {
             pass_cache: parent_state.pass_cache.clone(),
             replies: parent_state.replies.clone(),
         };
-        self.state.lock().slots.get(name).map(copy).unwrap_or_default()
+        self.state
+            .lock()
+            .slots
+            .get(name)
+            .and_then(|slot| slot.parent_state.as_deref())
+            .map(copy)
+            .unwrap_or_default()
     }
 
     /// How many parents wait for a pass, and how many are in one.

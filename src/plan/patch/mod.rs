@@ -132,8 +132,10 @@ impl<'a> Pass<'a> {
     fn is_met(&self, manifest: &Value, live: &Object, author: &Author) -> bool {
         let held = owners::held_by(live, &author.manager());
         let fingerprint = hash_of((manifest, &held));
-        let is_known = self.facts.pass_cache.accepted.contains(&fingerprint);
-        self.progress.pass_cache.borrow_mut().accepted.extend(is_known.then_some(fingerprint));
+        let is_known = self.facts.pass_cache.has_accepted(fingerprint);
+        if is_known {
+            self.progress.pass_cache.borrow_mut().accept(fingerprint);
+        }
         is_known || held == *manifest
     }
 
@@ -166,7 +168,7 @@ impl<'a> Pass<'a> {
         };
         // The reply is as near as the server will come, even where it has respelt a value.
         let fingerprint = hash_of((&manifest, owners::held_by(&object, &manager)));
-        self.progress.pass_cache.borrow_mut().accepted.insert(fingerprint);
+        self.progress.pass_cache.borrow_mut().accept(fingerprint);
         Ok(object)
     }
 

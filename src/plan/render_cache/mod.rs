@@ -34,9 +34,10 @@ use serde_json::Value;
 
 pub use audit::Hit;
 
+use super::WriteKind;
 use super::pass::{Content, Pass};
+use super::pass_cache::RenderMemo;
 use super::scope::Reader;
-use super::{RenderMemo, WriteKind};
 use crate::expr::{Path, Root, Segment};
 use crate::object::{Object, ObjectKey, hash_of};
 use crate::rule::{ElementId, Part, StepId, StepKind};
@@ -69,10 +70,10 @@ impl Pass<'_> {
     /// too.
     pub fn was_met(&self, inputs: &Inputs, live: &Object) -> bool {
         let key = inputs.with(live);
-        let Some(&memo) = self.facts.pass_cache.memos.get(&key) else { return false };
+        let Some(memo) = self.facts.pass_cache.memo(key) else { return false };
         // Without this charge, a parent that is over the limit of work would get further with each pass.
         self.progress.spent.update(|spent| spent.saturating_add(memo.work));
-        self.progress.pass_cache.borrow_mut().accept(live, memo.fingerprint, Some((key, memo)));
+        self.progress.pass_cache.borrow_mut().accept_child(live, memo.fingerprint, Some((key, memo)));
         true
     }
 
@@ -95,7 +96,7 @@ impl Pass<'_> {
     /// Notes that the object needs no write. `inputs` come from [`Self::rendered_from`].
     pub fn accept(&self, fingerprint: u64, inputs: Option<Inputs>, live: &Object) {
         let memo = inputs.map(|inputs| (inputs.with(live), RenderMemo { fingerprint, work: inputs.work }));
-        self.progress.pass_cache.borrow_mut().accept(live, fingerprint, memo);
+        self.progress.pass_cache.borrow_mut().accept_child(live, fingerprint, memo);
     }
 
     /// Hashes the text and constants of a var or child, and all that it reads.
