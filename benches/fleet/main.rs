@@ -74,9 +74,14 @@ fn pair(text: &str) -> std::result::Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write NAME=VALUE")
 }
 
+/// `KRULE_BINARY` names another build to measure, such as the one that is released.
+fn binary() -> String {
+    std::env::var("KRULE_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_krule").into())
+}
+
 fn contenders(args: &Args) -> Result<Vec<Contender>> {
     let ours = [
-        (KRULE.into(), format!("'{}' run --rules \"$RULES\"", env!("CARGO_BIN_EXE_krule"))),
+        (KRULE.into(), format!("'{}' run --rules \"$RULES\"", binary())),
         (FLOOR.into(), format!("'{}' --be-floor", std::env::current_exe()?.display())),
     ];
     let chosen = ours

@@ -25,7 +25,7 @@ impl Engine {
         std::fs::create_dir(&own)?;
         let command = format!(
             "'{}' run --rules '{}' --listen 127.0.0.1:0 --log-format json {flags}",
-            env!("CARGO_BIN_EXE_krule"),
+            crate::binary(),
             rules.display()
         );
         let process = Process::start(&command, kubeconfig, &own)?;
