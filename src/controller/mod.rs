@@ -10,6 +10,7 @@ mod queue;
 mod reconcile;
 pub mod roster;
 mod runner;
+mod sweep;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -15,6 +15,7 @@ use super::lineup::Lineup;
 use super::pacing::Proposal;
 use super::queue::{Queue, Schedule, Work};
 use super::reconcile::{self, RuleStats};
+use super::sweep::Sweep;
 use super::{Services, Term};
 use crate::cluster::{EventHandler, Priority, WatchState};
 use crate::driver::backend::live::Binding;
@@ -47,8 +48,7 @@ pub struct Worksite {
     is_queue_whole: AtomicBool,
     is_stopped: AtomicBool,
     passes: AtomicU64,
-    /// At this count of passes, there have been as many as there were parents when all were last woken.
-    sweep_ends: AtomicU64,
+    sweep: Mutex<Sweep>,
 }
 
 impl Runner {
@@ -61,7 +61,7 @@ impl Runner {
         proposals: mpsc::UnboundedSender<Proposal>,
     ) -> Self {
         let lineup = Arc::new(Lineup::new(plan, forecast, None, |rule| bind(rule, &services, &queue)));
-        let (stats, discovered, needs_restart_since, is_queue_whole, is_stopped, passes, sweep_ends) =
+        let (stats, discovered, needs_restart_since, is_queue_whole, is_stopped, passes, sweep) =
             Default::default();
         let worksite = Arc::new(Worksite {
             queue,
@@ -74,7 +74,7 @@ impl Runner {
             is_queue_whole,
             is_stopped,
             passes,
-            sweep_ends,
+            sweep,
         });
         let tasks =
             [tokio::spawn(worksite.clone().dispatch(proposals)), tokio::spawn(worksite.clone().monitor())];
@@ -137,20 +137,23 @@ impl Worksite {
     }
 
     fn wake_all(&self) {
-        let mut names = Vec::from_iter(self.lineup().names());
+        let (is_synced, parents) = (self.is_synced(), self.lineup().names());
+        let mut names = Vec::from_iter(parents.iter().cloned());
         names.sort();
+        // The lock keeps a reader from seeing the new sweep beside a queue that is still empty.
+        let mut sweep = self.sweep.lock();
+        sweep.begin(is_synced.then_some(parents));
         names.iter().for_each(|name| self.queue.wake(name, Priority::Backlog, 0));
         self.queue.wake_all();
-        self.sweep_ends.store(self.passes.load(Ordering::Relaxed) + names.len() as u64, Ordering::Relaxed);
     }
 
     /// Whether the parents have had their passes since all were last woken, so that the counts of them are whole.
     pub fn has_swept(&self) -> bool {
-        let (passes, (queued, running)) = (self.passes.load(Ordering::Relaxed), self.queue.load());
-        if (queued, running) == (0, 0) {
-            self.sweep_ends.store(0, Ordering::Relaxed);
+        let mut sweep = self.sweep.lock();
+        if self.is_synced() && self.queue.load() == (0, 0) {
+            sweep.begin(Some(Default::default()));
         }
-        passes >= self.sweep_ends.load(Ordering::Relaxed)
+        sweep.is_done()
             && self.is_queue_whole.load(Ordering::Relaxed)
             && !self.is_stopped.load(Ordering::Relaxed)
     }
@@ -228,6 +231,7 @@ impl Worksite {
             services.leadership.term().filter(|now| *now == term)?;
             let (this, binding) = (self.clone(), self.lineup().version_for(&work.parent).clone());
             if self.is_synced() {
+                self.sweep.lock().learn(|| self.lineup().names());
                 services.passes.spawn(async move {
                     this.services.leadership.during(term, this.pass(&binding, work, [worker, turn])).await;
                     drop(place);
@@ -250,7 +254,7 @@ impl Worksite {
     }
 
     async fn pass(&self, binding: &Binding, mut work: Work, worker: [OwnedSemaphorePermit; 2]) {
-        let rule = &binding.rule;
+        let (rule, round) = (&binding.rule, self.sweep.lock().round());
         let (state, schedule) = match binding.cluster.kind(&rule.parent.kind).await {
             // The monitor reports this, and wakes every parent once it is cured.
             Ok(info) if !info.has_status && objection(rule, &info).is_some() => {
@@ -263,6 +267,7 @@ impl Worksite {
             }
         };
         self.passes.fetch_add(1, Ordering::Relaxed);
+        self.sweep.lock().note_pass(&work.parent, round);
         // The next runner on this queue must not inherit what was counted and rendered for this one.
         work.finish(state.filter(|_| !self.is_stopped.load(Ordering::Relaxed)), schedule);
     }

@@ -78,6 +78,24 @@ fn a_rule_object_runs_tells_of_each_edit_and_frees_its_parents_when_it_goes() {
 }
 
 #[test]
+fn a_new_rule_is_not_ready_until_its_last_parent_has_had_a_pass() {
+    let t = with_widgets(Test::private(), 4);
+    let engine = t.engine().args(&["--rule-objects"]).start();
+    let create = engine.proxy.on("PATCH", "/lamps/w0?").once().hold();
+    wait_kind(&t);
+    apply(&t, RULE);
+    create.wait();
+    for name in ["w1", "w2", "w3"] {
+        t.wait("Lamp", name);
+        t.delete("Lamp", name);
+        t.wait("Lamp", name);
+    }
+    wait_rule(&t, "Pending", "Reconciling");
+    create.release();
+    assert_eq!(wait_rule(&t, "Running", "Ready")["parents"]["total"], 4);
+}
+
+#[test]
 fn shards_share_an_objects_status_and_a_file_wins_over_it() {
     let t = with_widgets(Test::private(), 4);
     t.patch("Widget", "w0", "metadata: {labels: {shard: a}}");
