@@ -23,10 +23,17 @@ spec:
     serverSecret:
       after: [checks.streamConfig]
       when: $.vars.js
+      # The claims outlive a change of the bus's type, and cannot be read without this Secret's `encryption`.
+      keepWhile: $.vars.js || $.lookups.claims
       template:
         apiVersion: v1
         kind: Secret
-        metadata: {name: "{{vars.name}}-server", labels: "{{vars.labels}}"}
+        metadata:
+          name: "{{vars.name}}-server"
+          labels: "{{vars.labels}}"
+          annotations:
+            # The ConfigMap gets its key line back from here, if it has to be made again.
+            krule.dev/jetstream-key: {$once: "{{default (regexFind lookups.configMap.data.nats-js vars.keyLine) '$JS_KEY'}}"}
         type: Opaque
         stringData:
           $let:
@@ -108,6 +115,11 @@ spec:
             resource-spec-hash: {$once: "0"}
         data:
           $let:
+            # nats-server expands $JS_KEY, but takes "$JS_KEY" in quotes for the key itself. argo-events has written
+            # both, and the store can be read only with the one that it was written with.
+            key: >-
+              {{default (regexFind self.data.nats-js vars.keyLine)
+                children.serverSecret.metadata.annotations.[krule.dev/jetstream-key]}}
             routes:
               $each: "{{range vars.replicas}}"
               $value: nats://{{vars.name}}-{{item}}.{{vars.name}}-svc.{{parent.metadata.namespace}}.svc:6222
@@ -118,7 +130,7 @@ spec:
             http: 8222
             server_name: $POD_NAME
             jetstream {
-              key: $JS_KEY
+              key: {{key}}
               store_dir: "/data/jetstream/store"
               {{default vars.js.settings vars.config.settings ''}}
             }
@@ -332,6 +344,8 @@ spec:
       name: argo-events-controller-config
       optional: true
     clientSecret: {apiVersion: v1, kind: Secret, name: "{{vars.name}}-client-auth", optional: true}
+    configMap: {apiVersion: v1, kind: ConfigMap, name: "{{vars.name}}-config", optional: true}
+    claims: {apiVersion: v1, kind: PersistentVolumeClaim, selector: "{{vars.labels}}"}
     eventSources: {apiVersion: argoproj.io/v1alpha1, kind: EventSource, optional: true}
     sensors: {apiVersion: argoproj.io/v1alpha1, kind: Sensor, optional: true}
 
@@ -345,6 +359,7 @@ spec:
       owner-name: "{{parent.metadata.name}}"
     config: "{{lookup (fromYaml lookups.config.data.[controller-config.yaml]) 'eventBus' 'jetstream'}}"
     version: {$first: "$.vars.config.versions[?string(@.version) == $.vars.js.version]"}
+    keyLine: '(?m)^\s*key: ("?\$JS_KEY"?)\s*$'
     streamConfigs: "{{list vars.config.streamConfig vars.js.streamConfig}}"
 
     # The first thing that is wrong with the bus, in the original's words. `not` also holds for "".

@@ -8,6 +8,7 @@ use super::ownership::Ownership;
 use super::pass::{Halt, Pass, Pending};
 use super::scope::Reader;
 use super::{CONTESTED, Element, Failure, Operation, State, Verb, WriteKind, Written};
+use crate::expr::Root;
 use crate::object::hold::Act;
 use crate::object::provenance::Provenance;
 use crate::object::{ErrorClass, Kind, Object, ObjectKey};
@@ -91,7 +92,25 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// Tells whether the step's `keepWhile` holds for a child that it no longer wants.
+    pub fn is_kept(&self, at: StepId, child: &Child, object: &Object) -> Result<bool, Halt> {
+        let Some(test) = &child.keep_while else { return Ok(false) };
+        let holds = |uncached| {
+            Reader::new(self, Some(at), uncached).with(&[(&Root::Subject, object.value())]).holds(Some(test))
+        };
+        // The first read starts the watches, and the second makes sure that no late cache lets the child go.
+        Ok(holds(false)? || holds(true)?)
+    }
+
     pub fn give_up(&self, at: StepId, child: &Child, object: &Arc<Object>) -> Result<(), Halt> {
+        if self.is_kept(at, child, object)? {
+            // A parent that is leaving must stay in sight until the child can go.
+            return if self.progress.is_unmatched.get() {
+                Err(Halt::held("`keepWhile` holds"))
+            } else {
+                Ok(())
+            };
+        }
         if is_to_stay(Some(child), object) {
             return self.release(Some(at), object, true);
         }

@@ -226,6 +226,11 @@ pub const CHILD: &[Key] = &[
     ),
     Key::optional("replaceWhen", Test, "Delete and create anew a live object, `self`, for which this holds."),
     Key::optional(
+        "keepWhile",
+        Test,
+        "Do not prune a live object, `self`, while this holds. It still goes with its parent.",
+    ),
+    Key::optional(
         "protect",
         Boolean,
         "Whether the object holds data, and so goes only when that is asked for. Default: by its kind and drawn values.",

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::reader::Reader;
 use super::{PerStep, Place, Reach, Rule, Section, Step, StepId, StepKind};
-use crate::expr::{Path, Root, Segment, Tree};
+use crate::expr::{Path, Root, Segment, Test, Tree};
 
 pub const MAX_STEPS: usize = 1000;
 /// Steps are evaluated by recursion, so the length of a chain bounds the stack.
@@ -23,6 +23,7 @@ pub fn link(reader: &mut Reader, rule: &mut Rule) {
     add_guards(rule);
     if let Some(reached) = reachable(reader, rule) {
         settle_reach(reader, rule, &reached);
+        check_keep_while(reader, rule, &reached);
         order_deletion(rule, &reached);
         super::basis::link(rule);
         super::exposure::check_status_fields(reader, rule);
@@ -124,6 +125,17 @@ fn add_guards(rule: &mut Rule) {
             .filter(|(_, exempt)| !exempt.contains(&at))
             .map(|(&check, _)| check)
             .collect();
+    }
+}
+
+/// `keepWhile` is also tested for a parent that no longer matches, for which no step may act.
+fn check_keep_while(reader: &mut Reader, rule: &Rule, reached: &PerStep<BTreeSet<StepId>>) {
+    for path in rule.children().flat_map(|(_, child)| &child.keep_while).flat_map(Test::reads) {
+        let mut read = rule.step_of(path).into_iter().flat_map(|at| reached[at].iter().copied().chain([at]));
+        if let Some(at) = read.find(|&at| !rule.steps[at].section.is_lazy()) {
+            let message = format!("`keepWhile` cannot depend on {}", rule.steps[at].id);
+            reader.error(path.span, message, "read only `parent`, `params`, `self`, vars and lookups here");
+        }
     }
 }
 

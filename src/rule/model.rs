@@ -167,6 +167,7 @@ pub struct Child {
     pub update: bool,
     pub drops_unknown_fields: bool,
     pub replace_when: Option<Test>,
+    pub keep_while: Option<Test>,
     pub protect: Option<bool>,
     pub existence: Basis,
     pub content: Basis,

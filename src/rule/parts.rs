@@ -20,7 +20,7 @@ pub enum Part {
     Namespace,
     /// This is a lookup's `selector`, or a child's `owns`.
     Selector,
-    /// This is a call's `tolerate`, or a `replaceWhen`.
+    /// This is a call's `tolerate`, a `replaceWhen` or a `keepWhile`.
     OutcomeTest,
     /// This is the rule's `labels` or `annotations`, which go into every child.
     Metadata,
@@ -121,6 +121,7 @@ impl StepKind {
                     template,
                     owns,
                     replace_when,
+                    keep_while,
                     place,
                     name,
                     adopt: _,
@@ -137,6 +138,7 @@ impl StepKind {
                     tree(Part::Body, template),
                     tree(Part::Selector, owns),
                     test(Part::OutcomeTest, replace_when),
+                    test(Part::OutcomeTest, keep_while),
                     place.expression(),
                     tree(Part::Name, name),
                 ]

@@ -273,6 +273,8 @@ fn child(reader: &mut Reader, node: &Node, locals: &[Root], with_self: &[Root]) 
         update: reader.flag(given(node, "update")).unwrap_or(true),
         drops_unknown_fields: reader.choice(node, CHILD, "onUnknownField") == Some("drop"),
         replace_when: reader.test(given(node, "replaceWhen"), with_self),
+        // A child that is no longer wanted has no element.
+        keep_while: reader.test(given(node, "keepWhile"), &[Root::Subject]),
         protect: reader.flag(given(node, "protect")),
         existence: Basis::default(),
         content: Basis::default(),

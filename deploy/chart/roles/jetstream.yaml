@@ -4,7 +4,7 @@ unconfined:
   - namespace: ""
     rules:
       - {"apiGroups":[""],"resources":["configmaps","secrets","services"],"verbs":["create","delete","get","list","patch","watch"]}
-      - {"apiGroups":[""],"resources":["persistentvolumeclaims"],"verbs":["delete","get","list"]}
+      - {"apiGroups":[""],"resources":["persistentvolumeclaims"],"verbs":["delete","get","list","watch"]}
       - {"apiGroups":["apps"],"resources":["statefulsets"],"verbs":["create","delete","get","list","patch","watch"]}
       - {"apiGroups":["argoproj.io"],"resources":["eventbus"],"verbs":["get","list","patch","watch"]}
       - {"apiGroups":["argoproj.io"],"resources":["eventsources","sensors"],"verbs":["list","watch"]}
@@ -14,7 +14,7 @@ confined:
   - namespace: "<watched>"
     rules:
       - {"apiGroups":[""],"resources":["configmaps","secrets","services"],"verbs":["create","delete","get","list","patch","watch"]}
-      - {"apiGroups":[""],"resources":["persistentvolumeclaims"],"verbs":["delete","get","list"]}
+      - {"apiGroups":[""],"resources":["persistentvolumeclaims"],"verbs":["delete","get","list","watch"]}
       - {"apiGroups":["apps"],"resources":["statefulsets"],"verbs":["create","delete","get","list","patch","watch"]}
       - {"apiGroups":["argoproj.io"],"resources":["eventbus"],"verbs":["get","list","patch","watch"]}
       - {"apiGroups":["argoproj.io"],"resources":["eventsources","sensors"],"verbs":["list","watch"]}

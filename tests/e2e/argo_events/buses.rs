@@ -91,6 +91,37 @@ fn a_mistake_or_a_lost_configuration_leaves_a_running_bus_as_it_is() {
     assert_eq!(children(&t, &bus), before);
 }
 
+/// Makes the claim that the StatefulSet controller would make for the bus `default`.
+fn claim_for(t: &Test, stateful_set: &str) {
+    let labels = t.wait("StatefulSet", stateful_set)["spec"]["selector"]["matchLabels"].take();
+    t.create(json!({
+        "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data", "labels": labels},
+        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
+    }));
+}
+
+#[test]
+fn the_key_of_a_store_lasts_as_long_as_its_claims() {
+    let t = Test::new();
+    let mut engine = engine(&t).start();
+    let bus = put(&t, "EventBus", "default", JETSTREAM);
+    claim_for(&t, STATEFUL_SET);
+    let key = secret_text(&t.get("Secret", SERVER), "encryption");
+    for other in ["{jetstream: {version: 2.9.16}, nats: {}}", "nats: {}", "kafka: {url: 'kafka:9092'}"] {
+        put(&t, "EventBus", "default", other);
+        wait_until(other, || child_names(&t, &bus), |names| *names == [SERVER]);
+        assert_restart_is_quiet(&mut engine);
+        put(&t, "EventBus", "default", JETSTREAM);
+        t.wait("StatefulSet", STATEFUL_SET);
+        assert_eq!(secret_text(&t.get("Secret", SERVER), "encryption"), key, "{other}");
+    }
+    put(&t, "EventBus", "default", "nats: {}");
+    wait_until("the servers to go", || child_names(&t, &bus), |names| *names == [SERVER]);
+    t.patch("PersistentVolumeClaim", "data", "metadata: {finalizers: null}");
+    t.delete("PersistentVolumeClaim", "data");
+    t.wait_gone("Secret", SERVER);
+}
+
 #[test]
 fn a_deleted_bus_waits_for_its_clients_and_takes_its_claims() {
     let t = Test::new();
@@ -98,12 +129,8 @@ fn a_deleted_bus_waits_for_its_clients_and_takes_its_claims() {
     put(&t, "EventBus", "default", JETSTREAM);
     put(&t, "EventSource", "a", WEBHOOK);
     put(&t, "Sensor", "a", LOGGER);
-    let labels = wait_deployed(&t, "EventBus", "default");
-    let labels = children(&t, &labels).pop().unwrap()["spec"]["selector"]["matchLabels"].take();
-    t.create(json!({
-        "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data", "labels": labels},
-        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
-    }));
+    wait_deployed(&t, "EventBus", "default");
+    claim_for(&t, STATEFUL_SET);
     t.delete("EventBus", "default");
     for kind in ["EventSource", "Sensor"] {
         let client = wait_deployed(&t, kind, "a");

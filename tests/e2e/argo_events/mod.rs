@@ -20,6 +20,7 @@ const IMAGE: &str = "example.com/argo-events:v1.9.1";
 /// These are the children of the JetStream bus `default`.
 const SERVER: &str = "eventbus-default-js-server";
 const CLIENT: &str = "eventbus-default-js-client-auth";
+const CONFIG: &str = "eventbus-default-js-config";
 const STATEFUL_SET: &str = "eventbus-default-js";
 
 const JETSTREAM: &str = "jetstream: {version: 2.9.16}";

@@ -12,12 +12,17 @@ use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
 use super::*;
 
-/// Deploys a bus, fills a folder as its pod's volume would be, and returns the command of its server. Only the
-/// paths and the listeners are changed.
-fn server(t: &Test, replicas: u32) -> Command {
+/// Deploys a persistent bus, and stops the engine.
+fn deploy(t: &Test, replicas: u32) -> Value {
     let _engine = engine(t).start();
-    put(t, "EventBus", "default", json!({"jetstream": {"version": "2.9.16", "replicas": replicas}}));
-    wait_deployed(t, "EventBus", "default");
+    let jetstream = json!({"version": "2.9.16", "replicas": replicas, "persistence": {}});
+    put(t, "EventBus", "default", json!({"jetstream": jetstream}));
+    wait_deployed(t, "EventBus", "default")
+}
+
+/// Fills a folder as the bus's pod would have its volume, and returns the command of its server. Only the paths and
+/// the listeners are changed.
+fn server(t: &Test) -> Command {
     let pod = t.get("StatefulSet", STATEFUL_SET)["spec"]["template"]["spec"].take();
     let here = t.directory().to_str().unwrap();
     let moved = |text: &str| {
@@ -91,29 +96,75 @@ impl Client {
     }
 }
 
-#[test]
-#[ignore = "needs nats-server"]
-fn a_message_published_with_the_clients_login_is_read_back_after_a_restart() {
-    let t = Test::new();
-    let mut command = server(&t, 1);
-    let login = yaml(secret_text(&t.get("Secret", CLIENT), "client-auth"));
-    let server = Process::spawn(&mut command);
-    let refused = Client::connect(&t, &server, &json!({"username": login["username"], "password": "wrong"}));
+fn login(t: &Test) -> Value {
+    yaml(secret_text(&t.get("Secret", CLIENT), "client-auth"))
+}
+
+fn store_an_order(t: &Test) {
+    let (server, login) = (Process::spawn(&mut server(t)), login(t));
+    let refused = Client::connect(t, &server, &json!({"username": login["username"], "password": "wrong"}));
     assert_contains(&refused.err().unwrap(), "Authorization Violation");
 
-    let mut client = Client::connect(&t, &server, &login).unwrap();
+    let mut client = Client::connect(t, &server, &login).unwrap();
     let stream =
         client.request("$JS.API.STREAM.CREATE.default", r#"{"name": "default", "subjects": ["orders"]}"#);
     assert_match(&stream, "{error: null, config: {storage: file}}");
     assert_match(&client.request("orders", "one order"), "{stream: default, seq: 1}");
     server.interrupt();
     server.wait_exit();
+}
 
-    let server = Process::spawn(&mut command);
-    let read = Client::connect(&t, &server, &login)
-        .unwrap()
-        .request("$JS.API.STREAM.MSG.GET.default", r#"{"seq": 1}"#);
-    assert_eq!(read["message"]["data"], BASE64_STANDARD.encode("one order"));
+#[track_caller]
+fn assert_the_order_is_read(t: &Test) {
+    let server = Process::spawn(&mut server(t));
+    let mut client = Client::connect(t, &server, &login(t)).unwrap();
+    let read = client.request("$JS.API.STREAM.MSG.GET.default", r#"{"seq": 1}"#);
+    assert_eq!(read["message"]["data"], BASE64_STANDARD.encode("one order"), "{read}");
+    server.interrupt();
+    server.wait_exit();
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_message_published_with_the_clients_login_is_read_back_after_a_restart() {
+    let t = Test::new();
+    deploy(&t, 1);
+    store_an_order(&t);
+    assert_the_order_is_read(&t);
+}
+
+/// argo-events has quoted the variable since 1.9.4, and nats-server takes the quoted text itself for the key.
+#[test]
+#[ignore = "needs nats-server"]
+fn a_stream_outlives_a_take_over_a_lost_configuration_and_a_stray_type_in_both_spellings_of_the_key() {
+    for spelling in ["$JS_KEY", "\"$JS_KEY\""] {
+        let t = Test::new();
+        let bus = deploy(&t, 1);
+        let mut theirs: Vec<Value> = children(&t, &bus).iter().map(take_over::bare).collect();
+        for child in &mut theirs {
+            t.delete(child["kind"].as_str().unwrap(), name_of(child));
+            if let Some(Value::String(text)) = child.pointer_mut("/data/nats-js") {
+                *text = format!("# by argo-events\n{}", text.replace("$JS_KEY", spelling));
+            }
+        }
+        take_over::stage(&t, &bus, &theirs);
+        store_an_order(&t);
+
+        let engine = engine(&t).start();
+        t.wait_for("ConfigMap", CONFIG, |config| !config["data"].to_string().contains("by argo-events"));
+        engine.settle();
+        assert_the_order_is_read(&t);
+
+        t.delete("ConfigMap", CONFIG);
+        t.wait("ConfigMap", CONFIG);
+        assert_the_order_is_read(&t);
+
+        t.patch("EventBus", "default", "spec: {nats: {}}");
+        t.wait_gone("StatefulSet", STATEFUL_SET);
+        t.patch("EventBus", "default", "spec: {nats: null}");
+        t.wait("StatefulSet", STATEFUL_SET);
+        assert_the_order_is_read(&t);
+    }
 }
 
 /// The routes name pods, which no test may look up, so the servers of a cluster are not started.
@@ -121,7 +172,8 @@ fn a_message_published_with_the_clients_login_is_read_back_after_a_restart() {
 #[ignore = "needs nats-server"]
 fn the_configuration_and_certificates_of_a_cluster_are_valid() {
     let t = Test::new();
-    let checked = output(server(&t, 3).arg("-t"));
+    deploy(&t, 3);
+    let checked = output(server(&t).arg("-t"));
     assert_eq!(checked.code, Some(0), "{checked:?}");
     let pod = t.expand("eventbus-default-js-2.eventbus-default-js-svc.$NS.svc");
     for (ca, purpose, code) in [
