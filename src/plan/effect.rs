@@ -39,7 +39,7 @@ pub struct Read {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Watch {
     Changes(Span),
-    /// An edit to an object in the answer counts only within the rule's [footprint](super::footprints).
+    /// An edit to an object in the answer counts only within the rule's [footprint](crate::plan::footprints).
     Footprint(Span),
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::guard::{self, Case, Ruling};
+use super::destroy::guard::{self, Case, Ruling};
 use super::{Failure, Found, PassCache, Question, Read, Reply, WriteKind, Written};
 use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, ObjectKey};
 use crate::rule::{ElementId, StepId};

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use super::cause::Decision;
+use super::destroy::cause::Decision;
 use crate::expr::{Depth, Root, Segment};
 use crate::object::{Footprint, Kind};
 use crate::rule::{Rule, StepKind};

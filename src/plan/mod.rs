@@ -6,54 +6,37 @@
 //!
 //! Facts only grow during a pass, so a step that has settled stays settled; [`Progress`] keeps it.
 
-mod apply;
-mod call;
-mod cause;
-mod chain;
-mod child;
-mod condition;
-mod confirm;
-mod delete;
+mod cache;
+mod destroy;
 mod effect;
 mod facts;
 mod finalize;
 mod footprint;
 mod found;
-pub mod guard;
-mod lookup;
-mod manifest;
-mod marks;
 mod nesting;
 mod outcome;
-mod ownership;
 mod parent;
 mod pass;
-mod pass_cache;
-mod patch;
-mod predecessor;
-mod prune;
-mod recreate;
-mod render_cache;
 mod scope;
 mod secrets;
 mod status;
-mod step;
-mod target;
-mod terminating;
-mod unmatch;
+mod steps;
+mod walk;
 
+pub use cache::PassCache;
+#[cfg(test)]
+pub use destroy::guard;
 pub use effect::*;
 pub use facts::*;
 pub use footprint::footprints;
 pub use found::Found;
-pub use lookup::EVERYWHERE;
-pub use marks::differs;
 pub use outcome::*;
 pub use parent::{Eligibility, eligibility, may_concern};
 pub use pass::Progress;
-pub use pass_cache::PassCache;
 pub use scope::MAX_WORK;
 pub use secrets::{MASK, Secrets};
+pub use steps::child::marks::differs;
+pub use steps::lookup::EVERYWHERE;
 
 use crate::rule::{Rule, StepId};
 use pass::Pass;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::pass::{Halt, Pass, Pending, Settled};
-use super::prune::without_pending;
+use super::steps::child::prune::without_pending;
 use super::{Event, Failure, Operation, Phase, State, StepOutcome, Verdict, WriteKind, nesting};
 use crate::expr::{Path, Test};
 use crate::object::hold::Hold;
@@ -177,7 +177,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Records a failure that belongs to no step, and says whether all went well.
-    pub(super) fn note(
+    pub fn note(
         &self,
         part: &str,
         result: Result<(), Halt>,

@@ -90,7 +90,7 @@ impl Settled {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Slot {
+pub struct Slot {
     pub cached: OnceCell<Settled>,
     /// A var or lookup is settled a second time, from uncached reads, for a `$once` that draws.
     pub uncached: OnceCell<Settled>,
@@ -107,43 +107,43 @@ pub(super) struct Slot {
     /// The step's `each` has this many elements.
     pub elements: Cell<usize>,
     /// Debug builds list here, by index, the elements that the render cache spared.
-    pub hits: RefCell<BTreeMap<usize, super::render_cache::Hit>>,
+    pub hits: RefCell<BTreeMap<usize, crate::plan::cache::render::Hit>>,
 }
 
 /// What the calls to `plan` within one pass have worked out so far.
 #[derive(Clone, Default)]
 pub struct Progress {
-    pub(super) slots: PerStep<Slot>,
+    pub slots: PerStep<Slot>,
     /// Each child's name, and the step and element that yields it.
-    pub(super) claims: RefCell<HashMap<ObjectKey, ElementId>>,
+    pub claims: RefCell<HashMap<ObjectKey, ElementId>>,
     /// What each apply was planned against and, where that matters, wanted.
-    pub(super) sent: RefCell<HashMap<ObjectKey, Arc<super::apply::Sent>>>,
+    pub sent: RefCell<HashMap<ObjectKey, Arc<crate::plan::steps::child::apply::Sent>>>,
     /// The targets of each patch and delete, each with the index of its element.
-    pub(super) targets: RefCell<HashMap<(StepId, ObjectKey), usize>>,
-    pub(super) drafts: RefCell<HashMap<(StepId, ObjectKey), Arc<super::patch::Draft>>>,
+    pub targets: RefCell<HashMap<(StepId, ObjectKey), usize>>,
+    pub drafts: RefCell<HashMap<(StepId, ObjectKey), Arc<crate::plan::steps::patch::Draft>>>,
     /// The objects that the guard keeps, each with its step if the rule still has that.
-    pub(super) holds: RefCell<BTreeMap<ObjectKey, (Option<StepId>, Hold)>>,
+    pub holds: RefCell<BTreeMap<ObjectKey, (Option<StepId>, Hold)>>,
     /// The hashes of a source's question and answer, by the decision that reads it and its own position.
-    pub(super) answers: RefCell<HashMap<(super::cause::Decision, StepId), (String, String)>>,
-    pub(super) warnings: RefCell<Vec<Event>>,
+    pub answers: RefCell<HashMap<(crate::plan::destroy::cause::Decision, StepId), (String, String)>>,
+    pub warnings: RefCell<Vec<Event>>,
     /// The parent's namespace has turned out to be terminating.
-    pub(super) is_terminating: Cell<bool>,
+    pub is_terminating: Cell<bool>,
     /// Secret texts that no object holds: draws, rendered Secret values and credentials.
-    pub(super) secrets: RefCell<Vec<String>>,
-    pub(super) pass_cache: RefCell<PassCache>,
-    pub(super) wake_at: Cell<Option<Timestamp>>,
+    pub secrets: RefCell<Vec<String>>,
+    pub pass_cache: RefCell<PassCache>,
+    pub wake_at: Cell<Option<Timestamp>>,
     /// This is the latest of the past times that a test has compared the clock with.
-    pub(super) last_deadline: Cell<Option<Timestamp>>,
-    pub(super) is_unmatched: Cell<bool>,
-    pub(super) draws: Cell<u64>,
-    pub(super) spent: Cell<usize>,
-    pub(super) read_status: Cell<bool>,
-    pub(super) read_clock: Cell<bool>,
-    pub(super) lookups_read: Cell<usize>,
-    pub(super) stale: Cell<bool>,
-    pub(super) is_parent_confirmed: Cell<bool>,
+    pub last_deadline: Cell<Option<Timestamp>>,
+    pub is_unmatched: Cell<bool>,
+    pub draws: Cell<u64>,
+    pub spent: Cell<usize>,
+    pub read_status: Cell<bool>,
+    pub read_clock: Cell<bool>,
+    pub lookups_read: Cell<usize>,
+    pub stale: Cell<bool>,
+    pub is_parent_confirmed: Cell<bool>,
     /// This is the verdict on the steps. It is fixed when the status is sent, since the reply must not change it.
-    pub(super) observed: OnceCell<super::status::Observed>,
+    pub observed: OnceCell<crate::plan::status::Observed>,
 }
 
 impl Progress {

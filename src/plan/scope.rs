@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use ring::hmac;
 use serde_json::Value;
 
-use super::call::has_survivors;
 use super::pass::{Halt, Pass, Settled};
+use super::steps::call::has_survivors;
 use super::{Element, Failure, MASK, Obstacle, State, Verb};
 use crate::expr::{Flow, Path, Query, Rendered, Root, Scope, Segment, Stop, Test, Tree};
 use crate::rule::{Section, Step, StepId};

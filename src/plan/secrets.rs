@@ -7,7 +7,7 @@ use base64::prelude::*;
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-use super::manifest::decode;
+use super::steps::child::manifest::decode;
 use super::{Facts, Objects, Progress, Written};
 use crate::rule::{Constants, Rule};
 
@@ -27,7 +27,7 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    pub(super) fn of(rule: &Rule, facts: &Facts, progress: &Progress) -> Self {
+    pub fn of(rule: &Rule, facts: &Facts, progress: &Progress) -> Self {
         let mut texts = progress.secrets.borrow().clone();
         let scope = Constants::new(&rule.params, facts.parent.value());
         for value in rule.parent.sensitive.iter().flat_map(|path| path.all(&scope)).flatten() {
@@ -127,7 +127,7 @@ fn encodings(text: &str) -> impl Iterator<Item = String> {
     whole.into_iter().chain(inside)
 }
 
-pub(super) fn texts_in(value: &Value, found: &mut Vec<String>) {
+pub fn texts_in(value: &Value, found: &mut Vec<String>) {
     match value {
         Value::String(text) => found.push(text.clone()),
         Value::Number(number) => found.push(number.to_string()),
@@ -138,7 +138,7 @@ pub(super) fn texts_in(value: &Value, found: &mut Vec<String>) {
 }
 
 /// Masks each value that the API server quotes back, for a manifest that may hold a secret in any form.
-pub(super) fn mask_quoted(message: &str, name: &str) -> String {
+pub fn mask_quoted(message: &str, name: &str) -> String {
     static QUOTED: LazyLock<Option<Regex>> = LazyLock::new(|| {
         // The authoriser sees no body, so what it says is safe, and it names the permission that is lacking.
         let denial =

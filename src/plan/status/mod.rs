@@ -1,0 +1,187 @@
+//! Works out the parent's status and the rule's events from the settled steps.
+
+mod condition;
+
+use serde_json::{Value, json};
+
+use super::pass::{Halt, Pass, Pending};
+use super::scope::Reader;
+use super::{Event, Failure, MAX_WORK, Operation, WriteKind, nesting};
+use crate::expr::{Root, Tree};
+use crate::object::{hash_of, items};
+use crate::rule::{self, Section, Status};
+
+/// A field of the status lies inside the parent and its `status`.
+const FIELD_DEPTH: usize = 2;
+/// A field of a condition also lies inside the list of conditions, and one of its items.
+pub const CONDITION_DEPTH: usize = FIELD_DEPTH + 2;
+
+#[derive(Clone)]
+pub struct Observed {
+    pub status: Option<Value>,
+    pub events: Option<Vec<Event>>,
+    pub failures: Vec<Failure>,
+}
+
+impl<'a> Pass<'a> {
+    /// `outside` are the failures so far that belong to no step.
+    pub fn observe(&'a self, outside: Vec<Failure>) -> Result<Observed, Pending> {
+        // The status must be able to say that the steps ran out of work.
+        self.progress.spent.update(|spent| spent.min(MAX_WORK - MAX_WORK / 10));
+        // Reading a lookup for the first time may find a failure, which the cases before it must see too.
+        let mut failures = outside;
+        loop {
+            let known = failures.len();
+            let (error, waiting) =
+                (self.failures(&failures).first().map(Failure::to_value), self.waiting(&failures));
+            let (error, ready, waiting) =
+                (error.unwrap_or_default(), json!(waiting.is_empty()), json!(waiting));
+            let wrote = self
+                .rule
+                .steps
+                .iter()
+                .zip(&self.progress.slots)
+                .filter(|(step, _)| {
+                    step.section == Section::Children || self.rule.child(&step.name).is_none()
+                })
+                .filter_map(|(step, slot)| Some((&step.name, slot.wrote.get()?)));
+            let wrote = wrote.map(|(name, wrote)| (name.clone(), Value::from(wrote))).collect();
+            let locals = [
+                (&Root::Error, &error),
+                (&Root::Ready, &ready),
+                (&Root::Waiting, &waiting),
+                (&Root::Wrote, &wrote),
+            ];
+            let mut observer =
+                Observer { reader: Reader::new(self, None, false).with(&locals), failures: &mut failures };
+            let status = self.rule.status.as_ref().map(|status| observer.status(status)).transpose()?;
+            let events = self.rule.events.as_ref().map(|events| observer.events(events)).transpose()?;
+            if failures.len() == known || known > 0 {
+                return Ok(Observed { status, events, failures });
+            }
+        }
+    }
+
+    pub fn write_status(&self, status: &Value) -> Result<(), Halt> {
+        let parent = &self.facts.parent;
+        // The patch would remove the parts of the status that were left out. Events still tell of the failure.
+        if parent.is_cut_below(["status"]) {
+            return Ok(());
+        }
+        let live = parent.value().get("status").cloned().map_or_else(|| json!({}), without_nulls);
+        let fingerprint = hash_of((status, &live));
+        if self.written(&parent.key(), WriteKind::Status).is_some()
+            || *status != live && !self.facts.pass_cache.has_accepted(fingerprint)
+        {
+            self.write_parent(Operation::Status(WriteKind::Status, status.clone()))?;
+        }
+        // The server may prune or respell what it is sent.
+        if *status != live {
+            self.progress.pass_cache.borrow_mut().accept(fingerprint);
+        }
+        Ok(())
+    }
+
+    /// Writes the conditions alone, after the server has refused some other part of this status.
+    pub fn write_conditions(&self, status: &Value) -> Result<(), Pending> {
+        let mut live = self.facts.parent.value()["status"].as_object().cloned().unwrap_or_default();
+        let Some(conditions) =
+            status.get("conditions").filter(|&wanted| live.get("conditions") != Some(wanted))
+        else {
+            return Ok(());
+        };
+        live.insert("conditions".into(), conditions.clone());
+        // The first refusal is the one to report.
+        match self.write_parent(Operation::Status(WriteKind::Conditions, live.into())) {
+            Err(Halt::Pending) => Err(Pending),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub struct Observer<'a> {
+    pub reader: Reader<'a>,
+    failures: &'a mut Vec<Failure>,
+}
+
+impl Observer<'_> {
+    /// Returns `None` if the part read something that has no value, and so does not apply.
+    pub fn attempt<T>(&mut self, part: &str, result: Result<T, Halt>) -> Result<Option<T>, Pending> {
+        match result {
+            Ok(value) => return Ok(Some(value)),
+            Err(Halt::Pending) => return Err(Pending),
+            Err(Halt::Held(..) | Halt::Idle(_)) => {}
+            Err(Halt::Failed(failure)) => {
+                let step = if failure.source.is_empty() { part.to_owned() } else { failure.step.clone() };
+                let failure = self.reader.pass.charge(&step, failure);
+                let known = self.reader.pass.failures(self.failures);
+                if !known
+                    .iter()
+                    .any(|known| known.source == failure.source && known.message == failure.message)
+                {
+                    self.failures.push(failure);
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn status(&mut self, rule: &Status) -> Result<Value, Pending> {
+        let live = &self.reader.pass.facts.parent.value()["status"];
+        let mut status = live.as_object().cloned().unwrap_or_default();
+        for (key, tree) in &rule.fields {
+            if let Some(value) =
+                self.attempt(&format!("status.fields.{key}"), status_value(&self.reader, tree, FIELD_DEPTH))?
+            {
+                status.insert(key.clone(), value.unwrap_or_default());
+            }
+        }
+        let mut conditions = items(&live["conditions"]).to_vec();
+        for (name, cases) in &rule.conditions {
+            self.condition(&mut conditions, name, cases)?;
+        }
+        if conditions != items(&live["conditions"]) {
+            status.insert("conditions".into(), conditions.into());
+        }
+        Ok(without_nulls(status.into()))
+    }
+
+    fn events(&mut self, events: &[rule::Event]) -> Result<Vec<Event>, Pending> {
+        let mut due = Vec::new();
+        for event in events {
+            let reader = &self.reader;
+            let rendered = reader.holds(event.when.as_ref()).and_then(|holds| {
+                let text = |tree| Ok::<_, Halt>(reader.text(tree)?.unwrap_or_default());
+                let render = || {
+                    Ok(Event {
+                        warning: event.warning,
+                        reason: text(Some(&event.reason))?,
+                        message: text(event.message.as_ref())?,
+                    })
+                };
+                holds.then(render).transpose()
+            });
+            due.extend(self.attempt("events", rendered)?.flatten());
+        }
+        Ok(due)
+    }
+}
+
+pub fn status_value(reader: &Reader, tree: &Tree, depth: usize) -> Result<Option<Value>, Halt> {
+    let value = reader.public(tree)?;
+    value.iter().try_for_each(|value| nesting::check_output("the parent", value, depth))?;
+    Ok(value)
+}
+
+/// A merge patch cannot store a null, so none may count as a difference.
+fn without_nulls(value: Value) -> Value {
+    match value {
+        Value::Object(map) => map
+            .into_iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(key, value)| (key, without_nulls(value)))
+            .collect(),
+        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
+        other => other,
+    }
+}

@@ -1,0 +1,169 @@
+//! Calls to the outside world.
+
+use percent_encoding::percent_decode_str;
+use serde_json::{Value, json};
+use url::Url;
+
+use crate::expr::Root;
+use crate::plan::pass::{Content, Halt, Pass, Settled};
+use crate::plan::scope::Reader;
+use crate::plan::secrets::texts_in;
+use crate::plan::walk::{Evaluated, judge};
+use crate::plan::{Effect, Element, Failure, Obstacle, Reply, State, Verb};
+use crate::rule::keys::{Key, Shape};
+use crate::rule::{self, ElementId, Step, StepId, StepKind};
+
+/// The name of a field that holds a credential has one of these endings, in lower case and without punctuation.
+const CREDENTIAL_ENDINGS: &[&str] = &[
+    "token",
+    "secret",
+    "password",
+    "accesskey",
+    "apikey",
+    "privatekey",
+    "secretkey",
+    "keymaterial",
+    "cookie",
+    "authorization",
+];
+
+const WITHHELD: &str = "a preview makes only `readOnly` calls";
+
+impl Pass<'_> {
+    pub fn call(
+        &self,
+        reader: &Reader,
+        step: &Step,
+        call: &rule::Call,
+        id: ElementId,
+    ) -> Result<Evaluated, Halt> {
+        let Some(reply) = self.facts.replies.get(&id) else {
+            let arguments = reader.value(&call.arguments)?.unwrap_or_default();
+            self.keep_secret(id.step, |found| credentials(&arguments, call.keys, found));
+            self.note_question(reader, || rule::basis::digest(&arguments));
+            let &rule::Call { connector, timeout, every, read_only, .. } = call;
+            let call = crate::plan::Call { id, connector, arguments, timeout, every, read_only };
+            return Err(self.ask(reader.step, Effect::Call(call)).into());
+        };
+        if let Reply::Succeeded(result) | Reply::Failed { result: Some(result), .. } = reply {
+            self.keep_secret(id.step, |found| issued_credentials(result, found));
+        }
+        let (code, message, result) = match reply {
+            Reply::Succeeded(result) => {
+                return judge(reader, step, Content::Value(json!({"result": result, "error": null})));
+            }
+            Reply::Withheld => return Err(Halt::Held(Obstacle::CallWithheld, WITHHELD.into())),
+            Reply::Failed { code, message, result } => (code, message, result),
+        };
+        let failure = self.charge(&step.id, Failure::new(Verb::Call, code, message));
+        let content = Content::Value(json!({"result": result, "error": error_value(&failure)}));
+        if call.tolerate.is_some()
+            && reader.with(&[(&Root::Subject, content.get())]).holds(call.tolerate.as_ref())?
+        {
+            return judge(reader, step, content);
+        }
+        Ok((Element { failure: Some(failure), ..Element::new(State::Failed) }, content))
+    }
+
+    /// A server may quote a credential back, so the whole reply of a call that has one is masked.
+    fn keep_secret(&self, at: StepId, find: impl FnOnce(&mut Vec<String>)) {
+        let mut found = Vec::new();
+        find(&mut found);
+        let mut known = self.progress.secrets.borrow_mut();
+        for text in found {
+            self.progress.slots[at].tainted.set(true);
+            if !known.contains(&text) {
+                known.push(text);
+            }
+        }
+    }
+}
+
+pub fn is_partial(step: &Step) -> bool {
+    matches!(&step.action, StepKind::Call(call) if call.partial)
+}
+
+/// Tells whether a failed step's readers may go on with the elements that did not fail.
+pub fn has_survivors(step: &Step, settled: &Settled) -> bool {
+    let has_ended =
+        |element: &Element| matches!(element.state, State::Skipped | State::Ready | State::Failed);
+    // There is no list if it was `each` itself that failed.
+    is_partial(step) && settled.content.get().is_array() && settled.elements.iter().all(has_ended)
+}
+
+pub fn error_value(failure: &Failure) -> Value {
+    json!({"code": failure.reason, "message": failure.message})
+}
+
+fn credentials(arguments: &Value, keys: &[Key], found: &mut Vec<String>) {
+    // A short password cannot be told apart inside the base64 of this pair.
+    if let (Some(user), Some(password)) = (arguments["username"].as_str(), arguments["password"].as_str()) {
+        found.push(format!("{user}:{password}"));
+    }
+    for key in keys {
+        let argument = &arguments[key.name];
+        found.extend(argument.as_str().and_then(url_passwords).into_iter().flatten());
+        match key.shape {
+            _ if key.secret => texts_in(argument, found),
+            Shape::Fields(keys) => credentials(argument, keys, found),
+            _ => {}
+        }
+    }
+}
+
+/// Returns a URL's password: as written, decoded, and as Basic authentication pairs it.
+fn url_passwords(text: &str) -> Option<[String; 3]> {
+    let url = Url::parse(text).ok()?;
+    let password = url.password()?;
+    let [user, decoded] = [url.username(), password].map(|part| percent_decode_str(part).decode_utf8_lossy());
+    Some([password.into(), decoded.to_string(), format!("{user}:{decoded}")])
+}
+
+fn issued_credentials(result: &Value, found: &mut Vec<String>) {
+    match result {
+        Value::Array(items) => items.iter().for_each(|item| issued_credentials(item, found)),
+        Value::Object(map) => {
+            for (name, value) in map {
+                match value {
+                    Value::String(text) if names_a_credential(name) => found.push(text.clone()),
+                    _ => issued_credentials(value, found),
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+fn names_a_credential(name: &str) -> bool {
+    let letters: String =
+        name.chars().filter(char::is_ascii_alphabetic).map(|c| c.to_ascii_lowercase()).collect();
+    CREDENTIAL_ENDINGS.iter().any(|ending| letters.ends_with(ending))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_credentials_in_arguments() {
+        let arguments = json!({
+            "url": "https://me:p%40ss@example.com/a:b@c",
+            "headers": {"accept": "text/plain"},
+            "basicAuth": {"username": "me", "password": "word"},
+        });
+        let mut found = Vec::new();
+        credentials(&arguments, rule::arguments::http::KEYS, &mut found);
+        assert_eq!(found, ["p%40ss", "p@ss", "me:p@ss", "me:word", "word"]);
+    }
+
+    #[test]
+    fn finds_credentials_in_a_result() {
+        let result = json!([
+            {"Credentials": {"Expiration": "soon", "SecretAccessKey": "a", "SessionToken": "b"}},
+            {"access_token": "c", "secretName": "public", "token_type": "Bearer"},
+        ]);
+        let mut found = Vec::new();
+        issued_credentials(&result, &mut found);
+        assert_eq!(found, ["a", "b", "c"]);
+    }
+}

@@ -1,0 +1,247 @@
+//! Keeps krule's own marks on a child right, and its owner reference, without touching anything else.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value, json};
+
+use super::Site;
+use crate::object::hold::Hold;
+use crate::object::provenance::{Provenance, Stamp};
+use crate::object::tracking::{
+    self, APPROVED_ANNOTATION, HELD, OWNER_ANNOTATION, Owner, PARENT_LABEL, PROVENANCE_ANNOTATION, RULE_LABEL,
+};
+use crate::object::{ErrorClass, Object, Query, items, sentinel};
+use crate::plan::pass::{Halt, Pass};
+use crate::plan::{Effect, Failure, Operation, Purpose, Read, Verb, Write, WriteKind, Written};
+use crate::rule::{Step, StepId};
+
+/// What some marks should be. `None` is a mark that should be absent.
+#[derive(Default)]
+pub struct Marks {
+    pub labels: Vec<(&'static str, Option<String>)>,
+    pub annotations: Vec<(&'static str, Option<String>)>,
+    /// The reference to the parent, if it should have one.
+    pub owner: Option<Value>,
+}
+
+impl Marks {
+    /// A hold by a patch or a delete is for that step to lift.
+    fn without_hold(mut self, object: &Object) -> Self {
+        if Hold::of(object).is_some_and(|hold| hold.by.is_some()) {
+            return self;
+        }
+        self.labels.push((HELD, None));
+        self.annotations.extend([(HELD, None), (APPROVED_ANNOTATION, None)]);
+        self
+    }
+
+    /// Records `onDelete: orphan` in a child that has a provenance.
+    fn orphaned(object: &Object) -> Self {
+        let provenance = Provenance::of(object).map(|provenance| Provenance::orphaned(provenance).to_json());
+        Self {
+            annotations: provenance.map(|json| (PROVENANCE_ANNOTATION, Some(json))).into_iter().collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Returns the merge patch that gives an object these marks, or `None` if it has them.
+    fn patch(self, object: &Object, parent_uid: &str) -> Option<Value> {
+        let live = &object.value()["metadata"];
+        let mut metadata = Map::new();
+        for (field, marks) in [("labels", self.labels), ("annotations", self.annotations)] {
+            let changes =
+                marks.into_iter().filter(|(key, wanted)| live[field][key].as_str() != wanted.as_deref());
+            let changes: Map<_, _> = changes.map(|(key, wanted)| (key.into(), wanted.into())).collect();
+            metadata.extend((!changes.is_empty()).then(|| (field.into(), changes.into())));
+        }
+        // The garbage collector cannot follow a reference to a version that is no longer served.
+        let is_current = |wanted: &Value| {
+            let is_same = |owner: &Value| {
+                ["uid", "controller", "apiVersion"].iter().all(|key| owner[key] == wanted[key])
+            };
+            items(&live["ownerReferences"]).iter().any(is_same)
+        };
+        if !self.owner.as_ref().map_or_else(|| !object.is_controlled_by(parent_uid), is_current) {
+            let others = items(&live["ownerReferences"]).iter().filter(|owner| owner["uid"] != parent_uid);
+            metadata.insert("ownerReferences".into(), others.cloned().chain(self.owner).collect());
+        }
+        (!metadata.is_empty()).then(|| json!({"metadata": metadata}))
+    }
+}
+
+impl<'a> Pass<'a> {
+    fn owner(&self, step: &Step) -> String {
+        Owner { rule: &self.rule.name, step: &step.name, parent: self.parent_name.as_str() }.to_string()
+    }
+
+    /// Returns the marks that are part of a child's manifest, and so of its hash.
+    pub fn tracking_marks(&self, site: &Site) -> Marks {
+        let owner = (!self.needs_finalizer(site.child, site.key)).then(|| {
+            json!({
+                "apiVersion": self.rule.parent.kind.api_version(),
+                "kind": self.rule.parent.kind.name(),
+                "name": self.parent_name.name(),
+                "uid": self.facts.parent.uid(),
+                "controller": true,
+                "blockOwnerDeletion": true,
+            })
+        });
+        if site.child.owns.is_some() {
+            return Marks { owner, ..Marks::default() };
+        }
+        let parent = tracking::parent_label(&self.parent_name);
+        Marks {
+            labels: vec![(RULE_LABEL, Some(self.rule.name.clone())), (PARENT_LABEL, Some(parent))],
+            annotations: vec![(OWNER_ANNOTATION, Some(self.owner(site.step)))],
+            owner,
+        }
+    }
+
+    /// Returns the provenance of a wanted child. What it says of the child's content is still as in `earlier`.
+    pub fn provenance(&self, site: &Site, existence: Stamp, earlier: Option<Provenance>) -> Provenance {
+        let mut provenance = Provenance::new(&self.rule.parent.kind, &site.key.name);
+        provenance.owner = site.child.owns.is_some().then(|| self.owner(site.step));
+        provenance.orphan = site.child.orphan;
+        provenance.protect = site.child.protect == Some(true);
+        (provenance.existence, provenance.generation) = (existence, self.generation());
+        match earlier {
+            Some(earlier) => {
+                (provenance.drawn, provenance.content) = (earlier.drawn, earlier.content);
+                (provenance.lineage, provenance.sentinel) = (earlier.lineage, earlier.sentinel);
+            }
+            None => provenance.lineage = self.lineage(site),
+        }
+        provenance
+    }
+
+    pub fn wants_sentinel(&self, site: &Site) -> bool {
+        !self.is_deleting() && site.step.needs_sentinel(!self.is_collectable(site.key))
+    }
+
+    /// Makes sure of the parent's sentinel if this child needs one, and gives its name. `known` is the one
+    /// that the child has on record.
+    pub fn sentinel(&self, site: &Site, known: Option<String>) -> Result<Option<String>, Halt> {
+        if !self.wants_sentinel(site) {
+            return Ok(known);
+        }
+        let key = sentinel::key(&self.rule.name, &self.facts.parent);
+        let name = Some(key.name.name().to_owned());
+        if known == name {
+            return Ok(name);
+        }
+        let read = self.read(Some(site.at), Read { query: Query::one(&key), fresh: true, watch: None })?;
+        let error = match (read, self.written(&key, WriteKind::Apply)) {
+            (Err(error), _) | (_, Some(Err(error))) => error,
+            (Ok(found), None) if found.is_empty() => {
+                let operation = Operation::Create(sentinel::manifest(&key, &self.facts.parent));
+                return Err(self
+                    .ask(Some(site.at), Effect::Write(Write { key, live: None, operation }))
+                    .into());
+            }
+            (Ok(_), _) => return Ok(name),
+        };
+        match error.class {
+            ErrorClass::Conflict => Err(self.stale()),
+            // Roles that were derived before sentinels existed must keep working.
+            ErrorClass::Forbidden | ErrorClass::NamespaceTerminating => {
+                let message = format!(
+                    "`--cascade=orphan` may go unnoticed for this parent. Apply the roles from `krule rbac`: {error}"
+                );
+                self.warn("NoSentinel", &message);
+                Ok(None)
+            }
+            _ => Err(Failure::api(Verb::Create, error).into()),
+        }
+    }
+
+    /// Brings the marks of a wanted child up to date, and lifts any hold on it. Gives the child as it then is.
+    pub fn mark(
+        &self,
+        site: &Site,
+        object: &Arc<Object>,
+        provenance: &Provenance,
+    ) -> Result<Arc<Object>, Halt> {
+        let mut marks = self.tracking_marks(site).without_hold(object);
+        if Provenance::of(object).is_none_or(|stored| stored.essence() != provenance.essence()) {
+            marks.annotations.push((PROVENANCE_ANNOTATION, Some(provenance.to_json())));
+        }
+        self.set_marks(site.at, object, marks)
+    }
+
+    fn set_marks(&self, at: StepId, object: &Arc<Object>, marks: Marks) -> Result<Arc<Object>, Halt> {
+        let Some(patch) = marks.patch(object, self.facts.parent.uid()) else { return Ok(object.clone()) };
+        match self.write(Some(at), object, Operation::Patch(Purpose::Mark, patch), false)? {
+            Written::Stored(marked) => Ok(marked.clone()),
+            _ => Err(self.stale()),
+        }
+    }
+
+    /// Stops tracking a child, and leaves it where garbage collection will not take it.
+    pub fn release(&self, step: Option<StepId>, object: &Arc<Object>, deferred: bool) -> Result<(), Halt> {
+        // Nothing else would tell a later pass that a child with `owns` is to stay.
+        let mut marks = Marks::orphaned(object).without_hold(object);
+        marks.labels.extend([(RULE_LABEL, None), (PARENT_LABEL, None)]);
+        let Some(patch) = marks.patch(object, self.facts.parent.uid()) else { return Ok(()) };
+        self.remove(step, object, Operation::Patch(Purpose::Release, patch), deferred).map(|_| ())
+    }
+
+    /// `onDelete: orphan` must hold from the edit on, also for a child that its step could not write.
+    pub fn unlink_orphans(&self) -> Vec<Halt> {
+        let mut halts = Vec::new();
+        for (at, step, settled) in self.settled() {
+            let Some((_, child)) =
+                self.rule.child(&step.name).filter(|(found, child)| *found == at && child.orphan)
+            else {
+                continue;
+            };
+            let is_due = |object: &Object| {
+                object.step() == Some(&step.name)
+                    && !object.is_deleting()
+                    && (object.has_controller() || settled.state.is_waiting())
+            };
+            // The step itself reports a kind that cannot be read.
+            for object in self
+                .ours(&child.place.kind, is_due)
+                .into_iter()
+                .flatten()
+                .filter_map(|object| self.latest(object))
+            {
+                let unlinked =
+                    self.hold_parent().and_then(|()| self.set_marks(at, object, Marks::orphaned(object)));
+                halts.extend(unlinked.err());
+            }
+        }
+        halts
+    }
+
+    /// Returns a cached child as this pass has left it, or `None` if it has been removed.
+    fn latest(&self, object: &'a Arc<Object>) -> Option<&'a Arc<Object>> {
+        let write_kinds =
+            [WriteKind::Remove, WriteKind::Mark, WriteKind::Hold, WriteKind::Recreate, WriteKind::Apply];
+        match write_kinds.into_iter().find_map(|write_kind| {
+            Some((write_kind, self.written(&object.key(), write_kind)?.as_ref().ok()?))
+        }) {
+            None => Some(object),
+            Some((WriteKind::Remove, _) | (_, Written::Terminating | Written::Gone)) => None,
+            Some((_, Written::Stored(latest) | Written::Recreated(latest))) => Some(latest),
+        }
+    }
+}
+
+/// Tells whether two versions differ in more than the engine's own marks and the server's bookkeeping.
+pub fn differs(before: &Object, after: &Object, hash_annotation: &str) -> bool {
+    let same = |path: &[&str], is_ignored: &dyn Fn(&str) -> bool| {
+        let [before, after] = [before, after].map(|object| {
+            let map = path.iter().fold(object.value(), |value, key| &value[key]).as_object();
+            map.into_iter().flatten().filter(|(key, _)| !is_ignored(key))
+        });
+        before.eq(after)
+    };
+    let is_mark = |key: &str| tracking::is_mark(key) || key == hash_annotation;
+    !(same(&[], &|key| ["metadata", "status"].contains(&key))
+        && same(&["metadata"], &|key| {
+            ["labels", "annotations", "resourceVersion", "generation"].contains(&key)
+        })
+        && same(&["metadata", "labels"], &is_mark)
+        && same(&["metadata", "annotations"], &is_mark))
+}

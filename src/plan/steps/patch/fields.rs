@@ -1,0 +1,125 @@
+//! Turns a patch's `fields` into what it sets.
+
+use serde_json::{Map, Value};
+
+use super::Site;
+use super::owners::{Owners, part_of};
+use crate::expr::{Rendered, Root};
+use crate::object::fields::is_empty;
+use crate::object::patch::{DATA_PREFIX, Record, is_patchable};
+use crate::object::{Object, drawn, field_path, tracking};
+use crate::plan::pass::{Halt, Pass};
+use crate::plan::steps::child::manifest::{MAX_DRAWN, decode, fold_string_data, into_map, with_string_data};
+use crate::plan::{Failure, nesting};
+
+pub(super) struct Wanted {
+    pub fields: Value,
+    /// This is what the patch would record if it displaced nothing more.
+    pub record: Record,
+    pub earlier: Option<Record>,
+    /// `replaceWhen` holds, and so asks for the loss of the earlier values.
+    pub is_renewal: bool,
+}
+
+impl Wanted {
+    pub fn is_empty(&self) -> bool {
+        is_empty(&self.fields)
+    }
+}
+
+impl Pass<'_> {
+    pub(super) fn wanted(&self, site: &Site, live: &Object, owners: &Owners) -> Result<Wanted, Halt> {
+        let inherited = owners.inherited();
+        let is_renewal = !is_empty(&inherited) && self.is_due(site, live)?;
+        let mut seen = live.value().clone();
+        for path in field_path::leaves(&inherited).iter().filter(|_| is_renewal) {
+            if !field_path::is_item_key(path) && owners.of(path).all(|other| other.is_predecessor) {
+                field_path::remove(&mut seen, path);
+            }
+        }
+        let previous = live.is_secret().then(|| with_string_data(&seen));
+        let reader = site.reader.with(&[(&Root::Subject, &seen)]);
+        let Rendered { value, mut once, mut drawn } =
+            reader.render(&site.patch.fields, Some(previous.as_ref().unwrap_or(&seen)))?;
+        let mut fields = into_map(Some(value), "`fields`")?;
+        if live.is_secret() {
+            fold_string_data(&mut fields, once.iter_mut().chain(&mut drawn))?;
+        }
+        let mut fields = patchable(fields)?;
+        let held = part_of(live, &inherited);
+        once.iter().for_each(|pointer| leave_to_its_owner(&mut fields, pointer, &seen, &held));
+        for pointer in
+            ["/metadata/labels", "/metadata/annotations", "/metadata/finalizers", "/metadata", "/data"]
+        {
+            if fields.pointer(pointer).is_some_and(is_empty) {
+                remove(&mut fields, pointer);
+            }
+        }
+        nesting::check_output(live.key(), &fields, 0)?;
+        let data = fields["data"].as_object().filter(|_| live.is_secret()).into_iter().flat_map(Map::values);
+        self.progress.secrets.borrow_mut().extend(data.filter_map(decode));
+
+        let earlier = Record::all(live).into_iter().find(|record| record.author == site.author);
+        // A value stays drawn for as long as it is kept, by whatever means.
+        let kept = earlier.iter().flat_map(|earlier| &earlier.drawn).cloned();
+        let kept = kept.filter(|address| drawn::find(&fields, address) == drawn::find(&held, address));
+        let mut drawn: Vec<_> =
+            drawn.iter().map(|pointer| drawn::address(&fields, pointer)).chain(kept).collect();
+        drawn.retain(|address| drawn::find(&fields, address).is_some());
+        drawn.sort();
+        drawn.dedup();
+        drawn.truncate(MAX_DRAWN);
+        let undo = earlier.iter().filter(|_| !site.patch.keep).flat_map(|earlier| &earlier.undo);
+        let record = Record {
+            author: site.author.clone(),
+            keep: site.patch.keep,
+            basis: if drawn.is_empty() { String::new() } else { site.patch.basis.digest.clone() },
+            undo: undo.filter(|undo| field_path::get(&fields, &undo.path).is_some()).cloned().collect(),
+            drawn,
+        };
+        Ok(Wanted { fields, record, earlier, is_renewal })
+    }
+}
+
+/// Nothing that is copied from a parent may rename the target, give it an owner or forge krule's marks.
+fn patchable(mut fields: Map<String, Value>) -> Result<Value, Halt> {
+    fields.retain(|key, _| key != "apiVersion" && key != "kind");
+    let mut metadata = into_map(fields.remove("metadata"), "`metadata`")?;
+    let mut keys = fields.keys().map(|key| (key, false)).chain(metadata.keys().map(|key| (key, true)));
+    if let Some((key, _)) = keys.find(|(key, in_metadata)| !is_patchable(key, *in_metadata)) {
+        return Err(Failure::render(format!("a patch cannot set `{key}`")).into());
+    }
+    for field in ["labels", "annotations"] {
+        let mut map = into_map(metadata.remove(field), &format!("`{field}`"))?;
+        map.retain(|key, _| !tracking::is_mark(key));
+        metadata.insert(field.into(), map.into());
+    }
+    if let Some(Value::Object(data)) = fields.get_mut("data") {
+        data.retain(|key, _| !key.starts_with(DATA_PREFIX));
+    }
+    fields.insert("metadata".into(), metadata.into());
+    Ok(fields.into())
+}
+
+/// A `$once` that has kept somebody else's value must not make it the patch's. In a list it has to, since the list
+/// may be replaced whole.
+fn leave_to_its_owner(fields: &mut Value, pointer: &str, live: &Value, held: &Value) {
+    let is_in_list = |(at, _): (usize, &str)| fields.pointer(&pointer[..at]).is_some_and(Value::is_array);
+    if pointer.match_indices('/').any(is_in_list) || live.pointer(pointer).is_none_or(is_empty) {
+        return;
+    }
+    match (held.pointer(pointer), fields.pointer_mut(pointer)) {
+        (Some(ours), Some(field)) => field.clone_from(ours),
+        _ => remove(fields, pointer),
+    }
+}
+
+/// Removes a key, and then each map around it that this leaves empty.
+fn remove(fields: &mut Value, pointer: &str) {
+    let Some((outer, key)) = pointer.rsplit_once('/') else { return };
+    let Some(Value::Object(map)) = fields.pointer_mut(outer) else { return };
+    map.remove(&drawn::unescape(key));
+    if map.is_empty() {
+        remove(fields, outer);
+    }
+}

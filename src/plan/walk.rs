@@ -1,0 +1,201 @@
+//! What all steps share: `during`, `after`, guards, `each`, `when` and `ready`.
+
+use serde_json::{Value, json};
+
+use super::pass::{Content, Halt, Pass, Pending, Settled};
+use super::scope::Reader;
+use super::steps::call::is_partial;
+use super::{Element, Failure, State, Verb};
+use crate::expr::{MAX_ELEMENTS, Root};
+use crate::rule::{Check, During, ElementId, Section, Step, StepId, StepKind};
+
+/// One element's result.
+pub type Evaluated = (Element, Content);
+
+impl<'a> Pass<'a> {
+    pub fn settle(&'a self, at: StepId, uncached: bool) -> Result<&'a Settled, Pending> {
+        let (step, slot) = (&self.rule.steps[at], &self.progress.slots[at]);
+        let uncached = uncached && step.section.is_lazy();
+        let cell = if uncached { &slot.uncached } else { &slot.cached };
+        if let Some(settled) = cell.get() {
+            return Ok(settled);
+        }
+        if self.facts.busy.contains(&at) || self.pending.borrow().contains(&(at, uncached)) {
+            return Err(Pending);
+        }
+        let settled = self.run(at, step, uncached).and_then(|settled| self.skip_if_terminating(at, settled));
+        let settled = settled.inspect_err(|_| self.pending.borrow_mut().push((at, uncached)))?;
+        self.progress.lookups_read.update(|read| read + usize::from(step.section == Section::Lookups));
+        Ok(cell.get_or_init(|| settled))
+    }
+
+    /// Settles every step but the vars and lookups.
+    pub fn settle_all(&'a self) -> Result<(), Pending> {
+        let eager = self.rule.steps.ids().filter(|&at| !self.rule.steps[at].section.is_lazy());
+        let waiting = eager.filter(|&at| self.settle(at, false).is_err()).count();
+        if waiting == 0 { Ok(()) } else { Err(Pending) }
+    }
+
+    fn run(&'a self, at: StepId, step: &'a Step, uncached: bool) -> Result<Settled, Pending> {
+        let reader = Reader::new(self, Some(at), uncached);
+        let items = match self.admit(&reader, step) {
+            Ok(items) => items,
+            Err(halt) => {
+                let (element, content) = self.halted(step, halt)?;
+                return Ok(Settled { state: element.state, content, elements: vec![element] });
+            }
+        };
+        let results: Vec<Result<Evaluated, Pending>> = match &items {
+            None => vec![self.element(&reader, step, at.element(0))],
+            Some(items) => {
+                self.progress.slots[at].elements.set(items.len());
+                let run = |(index, item)| {
+                    self.element(
+                        &reader.with(&[(&step.item, item), (&Root::Index, &json!(index))]),
+                        step,
+                        at.element(index),
+                    )
+                };
+                items.iter().enumerate().map(run).collect()
+            }
+        };
+        let (mut elements, mut contents): (Vec<Element>, Vec<Content>) =
+            results.into_iter().collect::<Result<_, _>>()?;
+        if cfg!(debug_assertions) {
+            self.audit_hits(at, items.as_deref());
+        }
+        let content = match items {
+            None => contents.pop().unwrap_or(Content::NULL),
+            Some(items) => {
+                let ran = elements.iter().zip(contents).zip(items).filter(|((element, _), _)| match element
+                    .state
+                {
+                    State::Skipped => false,
+                    State::Failed => !is_partial(step),
+                    _ => true,
+                });
+                let values = ran.map(|((_, content), item)| match content.into_value() {
+                    Value::Object(mut call) if step.section == Section::Calls => {
+                        call.insert("item".into(), item);
+                        call.into()
+                    }
+                    value => value,
+                });
+                Content::Value(values.collect())
+            }
+        };
+        for halt in self.prune(&reader, at, &elements)? {
+            elements.push(self.halted(step, halt)?.0);
+        }
+        let floor = if step.each.is_some() { State::Ready } else { State::Skipped };
+        let state = elements.iter().map(|element| element.state).fold(floor, State::max);
+        Ok(Settled { state, content, elements })
+    }
+
+    /// Lets the step start, and gives its elements if it has `each`.
+    ///
+    /// Guards come before `when`, so that an invalid parent deletes nothing.
+    fn admit(&self, reader: &Reader, step: &Step) -> Result<Option<Vec<Value>>, Halt> {
+        match (step.during, self.is_deleting()) {
+            (During::Reconcile, true) => return Err(Halt::Idle("the parent is being deleted".into())),
+            (During::Finalize, false) => return Err(Halt::Idle("the parent is not being deleted".into())),
+            _ => {}
+        }
+        if self.facts.parent.is_too_deep() && !self.is_deleting() && !step.section.is_lazy() {
+            return Err(Halt::held("the parent is nested too deeply"));
+        }
+        for &guard in &step.guards {
+            match reader.wait_for(guard) {
+                Ok(()) | Err(Halt::Idle(_)) => {}
+                Err(halt) => return Err(halt),
+            }
+        }
+        step.after.iter().try_for_each(|&at| reader.wait_for(at))?;
+        let Some(each) = &step.each else { return Ok(None) };
+        let items = match reader.value(each)? {
+            Some(Value::Array(items)) => items,
+            Some(Value::Object(map)) => {
+                map.into_iter().map(|(key, value)| json!({"key": key, "value": value})).collect()
+            }
+            Some(_) => return Err(Failure::render("`each` needs a list or a map").into()),
+            None => {
+                return Err(Failure::render("`each` has no value: use `default` to allow for that").into());
+            }
+        };
+        if items.len() > MAX_ELEMENTS {
+            return Err(Failure::render(format!(
+                "`each` has {} elements; the limit is {MAX_ELEMENTS}",
+                items.len()
+            ))
+            .into());
+        }
+        Ok(Some(items))
+    }
+
+    fn element(&self, reader: &Reader, step: &Step, id: ElementId) -> Result<Evaluated, Pending> {
+        if self.is_over_budget() {
+            return Err(Pending);
+        }
+        let ran = reader.holds(step.when.as_ref()).and_then(|wanted| match (&step.action, &step.when) {
+            (_, Some(when)) if !wanted => Ok((reader.decided(State::Skipped, "when", when), Content::NULL)),
+            (StepKind::Var(tree), _) => {
+                Ok((Element::new(State::Ready), Content::Value(reader.value(tree)?.unwrap_or_default())))
+            }
+            (StepKind::Lookup(lookup), _) => judge(reader, step, self.look_up(reader, lookup)?),
+            (StepKind::Check(check), _) => self.check(reader, step, check),
+            (StepKind::Call(call), _) => self.call(reader, step, call, id),
+            (StepKind::Child(child), _) => self.child(reader, step, child, id),
+            (StepKind::Patch(patch), _) => self.patch(reader, step, patch, id),
+            (StepKind::Delete(delete), _) => self.delete(reader, step, delete, id),
+        });
+        ran.or_else(|halt| self.halted(step, halt))
+    }
+
+    pub fn halted(&self, step: &Step, halt: Halt) -> Result<Evaluated, Pending> {
+        let mut content = Content::NULL;
+        let element = match halt {
+            Halt::Pending => return Err(Pending),
+            Halt::Held(obstacle, why) => {
+                Element { why, obstacle: Some(obstacle), ..Element::new(State::Held) }
+            }
+            Halt::Idle(why) => Element { why, ..Element::new(State::Idle) },
+            Halt::Failed(failure) => {
+                let failure = self.charge(&step.id, failure);
+                if step.section == Section::Calls {
+                    content =
+                        Content::Value(json!({"error": crate::plan::steps::call::error_value(&failure)}));
+                }
+                Element { failure: Some(failure), ..Element::new(State::Failed) }
+            }
+        };
+        Ok((element, content))
+    }
+
+    fn check(&self, reader: &Reader, step: &Step, check: &Check) -> Result<Evaluated, Halt> {
+        if reader.holds(Some(&check.require))? {
+            return judge(reader, step, Content::Value(true.into()));
+        }
+        let reason = reader.text(check.reason.as_ref())?.unwrap_or_else(|| "CheckFailed".into());
+        let message = reader
+            .text(check.message.as_ref())?
+            .unwrap_or_else(|| format!("`{}` does not hold", check.require.text()));
+        // The message is masked already, and only as far as it read a secret.
+        let failure = Failure { source: step.id.clone(), ..Failure::new(Verb::Check, &reason, message) };
+        let failure = Some(self.charge(&step.id, failure));
+        Ok((Element { failure, ..reader.decided(State::Failed, "require", &check.require) }, Content::NULL))
+    }
+}
+
+/// Applies a step's `ready` test to its value.
+pub fn judge(reader: &Reader, step: &Step, content: Content) -> Result<Evaluated, Halt> {
+    let Some(test) = &step.ready else { return Ok((Element::new(State::Ready), content)) };
+    // A cached child is parsed when its value is first asked for.
+    let is_read = test.reads().iter().any(|path| path.root == Root::Subject);
+    let reader = reader.with(is_read.then(|| (&Root::Subject, content.get())).as_slice());
+    let element = if reader.holds(Some(test))? {
+        Element::new(State::Ready)
+    } else {
+        reader.decided(State::Unready, "ready", test)
+    };
+    Ok((element, content))
+}
