@@ -7,6 +7,7 @@
 //! Facts only grow during a pass, so a step that has settled stays settled; [`Progress`] keeps it.
 
 mod cache;
+mod course;
 mod destroy;
 mod effect;
 mod facts;
@@ -17,6 +18,7 @@ mod nesting;
 mod outcome;
 mod parent;
 mod pass;
+mod place;
 mod scope;
 mod secrets;
 mod status;
@@ -33,10 +35,10 @@ pub use found::Found;
 pub use outcome::*;
 pub use parent::{Eligibility, eligibility, may_concern};
 pub use pass::Progress;
+pub use place::EVERYWHERE;
 pub use scope::MAX_WORK;
 pub use secrets::{MASK, Secrets};
 pub use steps::child::marks::differs;
-pub use steps::lookup::EVERYWHERE;
 
 use crate::rule::{Rule, StepId};
 use pass::Pass;
@@ -52,7 +54,7 @@ pub enum Next {
 /// `budget` bounds the work of the whole pass so far, in the units of [`MAX_WORK`]. It never changes the verdict.
 pub fn plan(rule: &Rule, facts: &Facts, progress: &Progress, budget: Option<usize>) -> Next {
     let pass = Pass::new(rule, facts, progress, budget);
-    match pass.conclude() {
+    match course::conclude(&pass) {
         Ok(verdict) => Next::Done(Box::new(verdict)),
         // Steps that were not reached have claimed nothing, so no deletion may go ahead.
         Err(pass::Pending) if pass.is_over_budget() => Next::OverBudget,

@@ -40,14 +40,12 @@ pub fn check_output(what: impl Display, value: &Value, above: usize) -> Result<(
     Ok(())
 }
 
-impl Pass<'_> {
-    /// Fails if a path into the parent may reach a part that was left out.
-    pub fn check_parent_path(&self, path: &Path) -> Result<(), Failure> {
-        let keys = path.segments.iter().map_while(|segment| match segment {
-            Segment::Key(key) => Some(key.as_str()),
-            // A filter can read all of the element that it tests.
-            Segment::Index(_) | Segment::Any | Segment::Unknown => None,
-        });
-        if self.facts.parent.is_cut_below(keys) { check_object(&self.facts.parent) } else { Ok(()) }
-    }
+/// Fails if a path into the parent may reach a part that was left out.
+pub fn check_parent_path(pass: &Pass, path: &Path) -> Result<(), Failure> {
+    let keys = path.segments.iter().map_while(|segment| match segment {
+        Segment::Key(key) => Some(key.as_str()),
+        // A filter can read all of the element that it tests.
+        Segment::Index(_) | Segment::Any | Segment::Unknown => None,
+    });
+    if pass.facts.parent.is_cut_below(keys) { check_object(&pass.facts.parent) } else { Ok(()) }
 }

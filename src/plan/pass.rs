@@ -1,19 +1,25 @@
 //! The working state of one call to `plan`, and what carries over to the next.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use serde_json::Value;
 
+use super::cache::Caching;
+use super::destroy::Rulings;
+use super::scope::Evaluations;
+use super::status::Observed;
+use super::steps::child::{self, Children};
+use super::steps::patch::Patches;
+use super::steps::target::Targets;
 use super::{
-    Effect, Element, Event, Facts, Failure, Found, Objects, Obstacle, Operation, PassCache, Question, Read,
-    Secrets, State, Verb, Write, WriteKind, Written,
+    Effect, Element, Event, Facts, Failure, Found, Objects, Obstacle, Operation, Question, Read, Secrets,
+    State, Verb, Write, WriteKind, Written,
 };
-use crate::object::hold::Hold;
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey};
-use crate::rule::{ElementId, PerStep, Rule, StepId};
+use crate::plan::steps::target;
+use crate::rule::{PerStep, Rule, StepId};
 
 /// Working out the spellings of one secret counts for this much against the limit on a pass's work.
 const WORK_PER_SECRET: usize = 100;
@@ -98,58 +104,38 @@ pub struct Slot {
     pub tainted: Cell<bool>,
     /// For a child, this is the last thing that the pass did to it.
     pub wrote: Cell<Option<&'static str>>,
-    /// For a var or child, this is how many lookups had been read when its inputs were hashed, and the hash.
-    pub hash: Cell<Option<(usize, Option<u64>)>>,
     /// The step has read these lookups, calls and children, directly or not.
     pub sources: RefCell<BTreeSet<StepId>>,
-    /// For a lookup or call, this is what it has asked.
-    pub questions: RefCell<BTreeSet<String>>,
     /// The step's `each` has this many elements.
     pub elements: Cell<usize>,
-    /// Debug builds list here, by index, the elements that the render cache spared.
-    pub hits: RefCell<BTreeMap<usize, crate::plan::cache::render::Hit>>,
 }
 
-/// What the calls to `plan` within one pass have worked out so far.
+/// What the calls to `plan` within one pass have worked out so far. Each part of the planner has its own share, and
+/// only that part can look inside.
 #[derive(Clone, Default)]
 pub struct Progress {
-    pub slots: PerStep<Slot>,
-    /// Each child's name, and the step and element that yields it.
-    pub claims: RefCell<HashMap<ObjectKey, ElementId>>,
-    /// What each apply was planned against and, where that matters, wanted.
-    pub sent: RefCell<HashMap<ObjectKey, Arc<crate::plan::steps::child::apply::Sent>>>,
-    /// The targets of each patch and delete, each with the index of its element.
-    pub targets: RefCell<HashMap<(StepId, ObjectKey), usize>>,
-    pub drafts: RefCell<HashMap<(StepId, ObjectKey), Arc<crate::plan::steps::patch::Draft>>>,
-    /// The objects that the guard keeps, each with its step if the rule still has that.
-    pub holds: RefCell<BTreeMap<ObjectKey, (Option<StepId>, Hold)>>,
-    /// The hashes of a source's question and answer, by the decision that reads it and its own position.
-    pub answers: RefCell<HashMap<(crate::plan::destroy::cause::Decision, StepId), (String, String)>>,
-    pub warnings: RefCell<Vec<Event>>,
-    /// The parent's namespace has turned out to be terminating.
-    pub is_terminating: Cell<bool>,
-    /// Secret texts that no object holds: draws, rendered Secret values and credentials.
-    pub secrets: RefCell<Vec<String>>,
-    pub pass_cache: RefCell<PassCache>,
-    pub wake_at: Cell<Option<Timestamp>>,
-    /// This is the latest of the past times that a test has compared the clock with.
-    pub last_deadline: Cell<Option<Timestamp>>,
-    pub is_unmatched: Cell<bool>,
-    pub draws: Cell<u64>,
-    pub spent: Cell<usize>,
-    pub read_status: Cell<bool>,
-    pub read_clock: Cell<bool>,
-    pub lookups_read: Cell<usize>,
-    pub stale: Cell<bool>,
-    pub is_parent_confirmed: Cell<bool>,
+    pub(super) slots: PerStep<Slot>,
+    pub(super) children: Children,
+    pub(super) patches: Patches,
+    pub(super) targets: Targets,
+    pub(super) guard: Rulings,
+    pub(super) cache: Caching,
+    pub(super) scope: Evaluations,
     /// This is the verdict on the steps. It is fixed when the status is sent, since the reply must not change it.
-    pub observed: OnceCell<crate::plan::status::Observed>,
+    pub(super) observed: OnceCell<Observed>,
+    pub(super) warnings: RefCell<Vec<Event>>,
+    pub(super) is_unmatched: Cell<bool>,
+    pub(super) stale: Cell<bool>,
 }
 
 impl Progress {
     pub fn new(rule: &Rule) -> Self {
-        Self { slots: rule.steps.map(|_| Slot::default()), ..Self::default() }
+        Self { slots: rule.steps.map(|_| Slot::default()), cache: Caching::new(rule), ..Self::default() }
     }
+}
+
+pub fn without_pending(halts: Vec<Halt>) -> Result<Vec<Halt>, Pending> {
+    if halts.iter().any(|halt| matches!(halt, Halt::Pending)) { Err(Pending) } else { Ok(halts) }
 }
 
 pub struct Pass<'a> {
@@ -185,16 +171,15 @@ impl<'a> Pass<'a> {
     }
 
     pub fn is_over_budget(&self) -> bool {
-        self.budget.is_some_and(|budget| self.progress.spent.get() > budget)
+        self.budget.is_some_and(|budget| self.progress.scope.spent.get() > budget)
     }
 
     pub fn into_effects(self) -> Vec<(Option<StepId>, Effect)> {
-        let effects = self.effects.into_inner();
+        let effects = self.effects.take();
         if !effects.is_empty() || !self.facts.busy.is_empty() {
             return effects;
         }
-        let claims = self.progress.claims.borrow();
-        let mut deferred = self.deferred.into_inner();
+        let mut deferred = self.deferred.take();
         // A step that waits for its turn has work to do before anything goes.
         let is_turn = |(_, effect): &(_, Effect)| matches!(effect, Effect::Ask(Question::Turn(_)));
         if let Some(first) = deferred.iter().position(is_turn) {
@@ -203,7 +188,7 @@ impl<'a> Pass<'a> {
         // A step may have claimed an object after another gave it up, earlier in this same call.
         deferred.retain(|(_, effect)| match effect {
             Effect::Write(Write { key, .. }) | Effect::Ask(Question::MayDestroy { key, .. }) => {
-                !claims.contains_key(key) || self.facts.parent.is_deleting()
+                !child::is_claimed(&self, key) || self.facts.parent.is_deleting()
             }
             _ => true,
         });
@@ -265,7 +250,7 @@ impl<'a> Pass<'a> {
 
     /// Writes to the parent, or gives the outcome of having done so.
     pub fn write_parent(&self, operation: Operation) -> Result<(), Halt> {
-        self.write(None, &self.newest(&self.facts.parent), operation, false).map(|_| ())
+        self.write(None, &target::newest(self, &self.facts.parent), operation, false).map(|_| ())
     }
 
     /// Writes to a live object, or gives the outcome of having done so.
@@ -289,12 +274,12 @@ impl<'a> Pass<'a> {
 
     /// A secret that is found late must still be masked in what is said next, so this is rebuilt as they grow.
     pub fn secrets(&self) -> Arc<Secrets> {
-        let known = self.progress.secrets.borrow().len();
+        let known = self.progress.scope.secrets.borrow().len();
         let mut built = self.secrets.borrow_mut();
         match &*built {
             Some((count, secrets)) if *count == known => secrets.clone(),
             _ => {
-                self.progress.spent.update(|spent| spent.saturating_add(known * WORK_PER_SECRET));
+                self.progress.scope.spent.update(|spent| spent.saturating_add(known * WORK_PER_SECRET));
                 built.insert((known, Arc::new(Secrets::of(self.rule, self.facts, self.progress)))).1.clone()
             }
         }

@@ -8,15 +8,30 @@ use ring::hmac;
 use serde_json::Value;
 
 use super::pass::{Halt, Pass, Settled};
-use super::steps::call::has_survivors;
-use super::{Element, Failure, MASK, Obstacle, State, Verb};
+use super::steps::action;
+use super::{Element, Failure, MASK, Obstacle, State};
 use crate::expr::{Flow, Path, Query, Rendered, Root, Scope, Segment, Stop, Test, Tree};
+use crate::plan::nesting;
 use crate::rule::{Section, Step, StepId};
 
 /// One pass may do this much work. A unit is one node visited, or 16 bytes made.
 pub const MAX_WORK: usize = 20_000_000;
 
 const ALPHABET: &[u8; 62] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+
+/// What the evaluations of one pass have in common.
+#[derive(Clone, Default)]
+pub struct Evaluations {
+    /// Secret texts that no object holds: draws, rendered Secret values and credentials.
+    pub secrets: RefCell<Vec<String>>,
+    pub wake_at: Cell<Option<Timestamp>>,
+    /// This is the latest of the past times that a test has compared the clock with.
+    pub last_deadline: Cell<Option<Timestamp>>,
+    pub spent: Cell<usize>,
+    pub read_status: Cell<bool>,
+    pub read_clock: Cell<bool>,
+    draws: Cell<u64>,
+}
 
 pub struct Reader<'a> {
     pub pass: &'a Pass<'a>,
@@ -160,17 +175,7 @@ impl<'a> Reader<'a> {
         let readable = match settled.state {
             State::Ready | State::Skipped => true,
             State::Unready => observer || step.section.writes_its_value(),
-            State::Failed if has_survivors(step, settled) => true,
-            // A child that is in a bad way exists all the same, and a status must be able to describe it.
-            State::Failed if step.section == Section::Children => settled.elements.iter().all(|element| {
-                element.state <= State::Unready
-                    || element.failure.as_ref().is_some_and(|failure| failure.verb == Verb::Check)
-            }),
-            State::Failed => {
-                observer
-                    && step.section == Section::Calls
-                    && path.segments.contains(&Segment::Key("error".into()))
-            }
+            State::Failed => action(step).is_readable_when_failed(settled, path, observer),
             State::Held | State::Idle => false,
         };
         if readable { Ok(settled.content.get()) } else { Err(blocked_by(step, settled)) }
@@ -246,8 +251,8 @@ impl Scope for Reader<'_> {
             (Root::Wrote, Some(wrote)) => return Ok(&wrote[path.step().unwrap_or_default()]),
             (_, Some(value)) => value,
             (Root::Parent, _) => {
-                self.pass.check_parent_path(path).map_err(|failure| self.block(failure.into()))?;
-                self.pass.progress.read_status.update(|read| read || path.reaches_parent_status());
+                nesting::check_parent_path(self.pass, path).map_err(|failure| self.block(failure.into()))?;
+                self.pass.progress.scope.read_status.update(|read| read || path.reaches_parent_status());
                 self.pass.facts.parent.value()
             }
             (Root::Params, _) => &self.pass.rule.params,
@@ -292,7 +297,7 @@ impl Scope for Reader<'_> {
         let progress = self.pass.progress;
         let key = hmac::Key::new(hmac::HMAC_SHA256, &self.pass.facts.seed);
         let blocks = std::iter::repeat_with(|| {
-            hmac::sign(&key, &progress.draws.replace(progress.draws.get() + 1).to_be_bytes())
+            hmac::sign(&key, &progress.scope.draws.replace(progress.scope.draws.get() + 1).to_be_bytes())
         });
         // Six bits a letter, dropping the two values past the alphabet, so that no letter is favoured.
         let letters = blocks
@@ -304,26 +309,26 @@ impl Scope for Reader<'_> {
     }
 
     fn drew(&self, secret: &str) {
-        self.pass.progress.secrets.borrow_mut().push(secret.into());
+        self.pass.progress.scope.secrets.borrow_mut().push(secret.into());
         self.taint();
     }
 
     fn now(&self) -> Timestamp {
-        self.pass.progress.read_clock.set(true);
+        self.pass.progress.scope.read_clock.set(true);
         self.pass.facts.now
     }
 
     fn wake_at(&self, time: Timestamp) {
-        let earliest = &self.pass.progress.wake_at;
+        let earliest = &self.pass.progress.scope.wake_at;
         earliest.set(Some(earliest.get().map_or(time, |known| known.min(time))));
     }
 
     fn passed(&self, time: Timestamp) {
-        self.pass.progress.last_deadline.update(|last| last.max(Some(time)));
+        self.pass.progress.scope.last_deadline.update(|last| last.max(Some(time)));
     }
 
     fn spend(&self, units: usize) -> Result<(), Stop> {
-        let spent = &self.pass.progress.spent;
+        let spent = &self.pass.progress.scope.spent;
         spent.set(spent.get().saturating_add(units));
         if self.pass.is_over_budget() {
             return Err(self.block(Halt::Pending));

@@ -28,7 +28,7 @@ pub struct Secrets {
 
 impl Secrets {
     pub fn of(rule: &Rule, facts: &Facts, progress: &Progress) -> Self {
-        let mut texts = progress.secrets.borrow().clone();
+        let mut texts = progress.scope.secrets.borrow().clone();
         let scope = Constants::new(&rule.params, facts.parent.value());
         for value in rule.parent.sensitive.iter().flat_map(|path| path.all(&scope)).flatten() {
             texts_in(&value, &mut texts);

@@ -1,13 +1,14 @@
-//! What all steps share: `during`, `after`, guards, `each`, `when` and `ready`.
+//! Walks the graph of steps, and does what they all share: `during`, `after`, guards, `each`, `when` and `ready`.
+//! It knows no kind of step, and reaches them through [`Action`](super::steps::Action).
 
 use serde_json::{Value, json};
 
-use super::pass::{Content, Halt, Pass, Pending, Settled};
+use super::pass::{Content, Halt, Pass, Pending, Settled, without_pending};
 use super::scope::Reader;
-use super::steps::call::is_partial;
-use super::{Element, Failure, State, Verb};
+use super::steps::action;
+use super::{Element, Failure, State};
 use crate::expr::{MAX_ELEMENTS, Root};
-use crate::rule::{Check, During, ElementId, Section, Step, StepId, StepKind};
+use crate::rule::{During, ElementId, Step, StepId};
 
 /// One element's result.
 pub type Evaluated = (Element, Content);
@@ -23,9 +24,8 @@ impl<'a> Pass<'a> {
         if self.facts.busy.contains(&at) || self.pending.borrow().contains(&(at, uncached)) {
             return Err(Pending);
         }
-        let settled = self.run(at, step, uncached).and_then(|settled| self.skip_if_terminating(at, settled));
+        let settled = self.run(at, step, uncached).and_then(|settled| action(step).amend(self, at, settled));
         let settled = settled.inspect_err(|_| self.pending.borrow_mut().push((at, uncached)))?;
-        self.progress.lookups_read.update(|read| read + usize::from(step.section == Section::Lookups));
         Ok(cell.get_or_init(|| settled))
     }
 
@@ -62,30 +62,27 @@ impl<'a> Pass<'a> {
         let (mut elements, mut contents): (Vec<Element>, Vec<Content>) =
             results.into_iter().collect::<Result<_, _>>()?;
         if cfg!(debug_assertions) {
-            self.audit_hits(at, items.as_deref());
+            action(step).audit(self, at, items.as_deref());
         }
         let content = match items {
             None => contents.pop().unwrap_or(Content::NULL),
             Some(items) => {
-                let ran = elements.iter().zip(contents).zip(items).filter(|((element, _), _)| match element
-                    .state
-                {
-                    State::Skipped => false,
-                    State::Failed => !is_partial(step),
-                    _ => true,
-                });
-                let values = ran.map(|((_, content), item)| match content.into_value() {
-                    Value::Object(mut call) if step.section == Section::Calls => {
-                        call.insert("item".into(), item);
-                        call.into()
-                    }
-                    value => value,
-                });
+                let ran = elements.iter().zip(contents).zip(items);
+                let values = ran.filter(|((element, _), _)| element.state != State::Skipped).filter_map(
+                    |((element, content), item)| action(step).entry(element, content.into_value(), item),
+                );
                 Content::Value(values.collect())
             }
         };
-        for halt in self.prune(&reader, at, &elements)? {
-            elements.push(self.halted(step, halt)?.0);
+        // A lone child that has been renamed keeps its old object until the new one exists.
+        let is_decided = |element: &Element| match element.state {
+            State::Skipped | State::Ready | State::Unready => true,
+            State::Idle | State::Held | State::Failed => element.key.is_some() && step.each.is_some(),
+        };
+        if elements.iter().all(is_decided) {
+            for halt in without_pending(action(step).prune(&reader, at, &elements))? {
+                elements.push(self.halted(step, halt)?.0);
+            }
         }
         let floor = if step.each.is_some() { State::Ready } else { State::Skipped };
         let state = elements.iter().map(|element| element.state).fold(floor, State::max);
@@ -136,17 +133,9 @@ impl<'a> Pass<'a> {
         if self.is_over_budget() {
             return Err(Pending);
         }
-        let ran = reader.holds(step.when.as_ref()).and_then(|wanted| match (&step.action, &step.when) {
-            (_, Some(when)) if !wanted => Ok((reader.decided(State::Skipped, "when", when), Content::NULL)),
-            (StepKind::Var(tree), _) => {
-                Ok((Element::new(State::Ready), Content::Value(reader.value(tree)?.unwrap_or_default())))
-            }
-            (StepKind::Lookup(lookup), _) => judge(reader, step, self.look_up(reader, lookup)?),
-            (StepKind::Check(check), _) => self.check(reader, step, check),
-            (StepKind::Call(call), _) => self.call(reader, step, call, id),
-            (StepKind::Child(child), _) => self.child(reader, step, child, id),
-            (StepKind::Patch(patch), _) => self.patch(reader, step, patch, id),
-            (StepKind::Delete(delete), _) => self.delete(reader, step, delete, id),
+        let ran = reader.holds(step.when.as_ref()).and_then(|wanted| match &step.when {
+            Some(when) if !wanted => Ok((reader.decided(State::Skipped, "when", when), Content::NULL)),
+            _ => action(step).run(reader, step, id),
         });
         ran.or_else(|halt| self.halted(step, halt))
     }
@@ -161,28 +150,41 @@ impl<'a> Pass<'a> {
             Halt::Idle(why) => Element { why, ..Element::new(State::Idle) },
             Halt::Failed(failure) => {
                 let failure = self.charge(&step.id, failure);
-                if step.section == Section::Calls {
-                    content =
-                        Content::Value(json!({"error": crate::plan::steps::call::error_value(&failure)}));
-                }
+                content = action(step).value_of_failure(&failure);
                 Element { failure: Some(failure), ..Element::new(State::Failed) }
             }
         };
         Ok((element, content))
     }
 
-    fn check(&self, reader: &Reader, step: &Step, check: &Check) -> Result<Evaluated, Halt> {
-        if reader.holds(Some(&check.require))? {
-            return judge(reader, step, Content::Value(true.into()));
+    pub fn settled(&self) -> impl Iterator<Item = (StepId, &'a Step, &'a Settled)> {
+        let steps = self.rule.steps.entries().zip(&self.progress.slots);
+        steps.filter_map(|((at, step), slot)| Some((at, step, slot.cached.get().or(slot.uncached.get())?)))
+    }
+
+    /// Returns the failures of steps, then those that belong to none. A var's or lookup's is listed under its
+    /// reader.
+    pub fn failures(&self, outside: &[Failure]) -> Vec<Failure> {
+        let eager = self.settled().filter(|(_, step, _)| !step.section.is_lazy());
+        let mut failures: Vec<&Failure> =
+            eager.flat_map(|(_, _, settled)| settled.failures()).chain(outside).collect();
+        // Thousands of elements can fail in the same words.
+        failures.dedup();
+        failures.into_iter().cloned().collect()
+    }
+
+    pub fn waiting(&self, outside: &[Failure]) -> Vec<String> {
+        let steps = self.settled().filter(|(_, step, settled)| match step.section.is_lazy() {
+            true => settled.state == State::Unready,
+            false => settled.state.is_waiting(),
+        });
+        let mut waiting: Vec<String> = steps.map(|(_, step, _)| step.id.clone()).collect();
+        for failure in outside {
+            if !waiting.contains(&failure.step) {
+                waiting.push(failure.step.clone());
+            }
         }
-        let reason = reader.text(check.reason.as_ref())?.unwrap_or_else(|| "CheckFailed".into());
-        let message = reader
-            .text(check.message.as_ref())?
-            .unwrap_or_else(|| format!("`{}` does not hold", check.require.text()));
-        // The message is masked already, and only as far as it read a secret.
-        let failure = Failure { source: step.id.clone(), ..Failure::new(Verb::Check, &reason, message) };
-        let failure = Some(self.charge(&step.id, failure));
-        Ok((Element { failure, ..reader.decided(State::Failed, "require", &check.require) }, Content::NULL))
+        waiting
     }
 }
 

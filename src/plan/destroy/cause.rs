@@ -41,105 +41,100 @@ impl Decision {
     }
 }
 
-impl Pass<'_> {
-    pub fn note_question(&self, reader: &Reader, question: impl FnOnce() -> String) {
-        if let Some(at) = reader.step {
-            self.progress.slots[at].questions.borrow_mut().insert(question());
-        }
+pub fn note_question(pass: &Pass, reader: &Reader, question: impl FnOnce() -> String) {
+    if let Some(at) = reader.step {
+        pass.progress.guard.questions.borrow_mut().entry(at).or_default().insert(question());
     }
+}
 
-    /// Makes the stamp for a decision that `reader` has just worked out.
-    pub fn stamp(&self, reader: &Reader, child: &Child, decision: Decision) -> Stamp {
-        let answers = decision.needs_answers(child).then(|| self.answers(child, decision, &reader.sources()));
-        Stamp { rule: decision.basis(child).digest.clone(), answers }
-    }
+/// Makes the stamp for a decision that `reader` has just worked out.
+pub fn stamp(pass: &Pass, reader: &Reader, child: &Child, decision: Decision) -> Stamp {
+    let answers = decision.needs_answers(child).then(|| answers(pass, child, decision, &reader.sources()));
+    Stamp { rule: decision.basis(child).digest.clone(), answers }
+}
 
-    /// Tells why a decision, which read `sources`, no longer comes out as it did for this object.
-    pub fn cause(
-        &self,
-        child: &Child,
-        decision: Decision,
-        sources: &BTreeSet<StepId>,
-        object: &Object,
-    ) -> Cause {
-        if self.is_deleting() {
-            return Cause::Parent;
-        }
-        let basis = decision.basis(child);
-        let has_asked = sources.iter().any(|at| basis.sources.contains_key(at));
-        // What caused a hold can seep into the parent, as a default does when its status is written.
-        let is_same_decision = |hold: &Hold| {
-            hold.by.is_none() && (hold.act == Act::Delete) == matches!(decision, Decision::Existence(_))
-        };
-        if let Some(hold) = Hold::of(object).filter(is_same_decision)
-            && (hold.cause != Cause::Answer || has_asked)
-        {
-            return hold.cause;
-        }
-        let Some(provenance) = Provenance::of(object).filter(|provenance| provenance.describes(object))
-        else {
-            return Cause::Unknown;
-        };
-        let is_unedited = !basis.reads_beyond_spec
-            && provenance.generation.is_some()
-            && provenance.generation == self.generation();
-        let stamp = match decision {
-            Decision::Existence(_) => Some(provenance.existence),
-            Decision::Content(_) => provenance.content,
-        };
-        let Some(stamp) = stamp.filter(|stamp| stamp.rule == basis.digest) else { return Cause::Rule };
-        let has_same_answers = |earlier: BTreeMap<String, String>| {
-            let answers = self.answers(child, decision, sources);
-            answers
-                .iter()
-                .all(|(question, answer)| earlier.get(question).is_none_or(|earlier| earlier == answer))
-        };
-        if has_asked && !stamp.answers.is_some_and(has_same_answers) {
-            return Cause::Answer;
-        }
-        // A change to the parent's CRD can prune or default a field with no edit at all.
-        if is_unedited { Cause::Unknown } else { Cause::Parent }
+/// Tells why a decision, which read `sources`, no longer comes out as it did for this object.
+pub fn cause(
+    pass: &Pass,
+    child: &Child,
+    decision: Decision,
+    sources: &BTreeSet<StepId>,
+    object: &Object,
+) -> Cause {
+    if pass.is_deleting() {
+        return Cause::Parent;
     }
+    let basis = decision.basis(child);
+    let has_asked = sources.iter().any(|at| basis.sources.contains_key(at));
+    // What caused a hold can seep into the parent, as a default does when its status is written.
+    let is_same_decision = |hold: &Hold| {
+        hold.by.is_none() && (hold.act == Act::Delete) == matches!(decision, Decision::Existence(_))
+    };
+    if let Some(hold) = Hold::of(object).filter(is_same_decision)
+        && (hold.cause != Cause::Answer || has_asked)
+    {
+        return hold.cause;
+    }
+    let Some(provenance) = Provenance::of(object).filter(|provenance| provenance.describes(object)) else {
+        return Cause::Unknown;
+    };
+    let is_unedited = !basis.reads_beyond_spec
+        && provenance.generation.is_some()
+        && provenance.generation == generation(pass);
+    let stamp = match decision {
+        Decision::Existence(_) => Some(provenance.existence),
+        Decision::Content(_) => provenance.content,
+    };
+    let Some(stamp) = stamp.filter(|stamp| stamp.rule == basis.digest) else { return Cause::Rule };
+    let has_same_answers = |earlier: BTreeMap<String, String>| {
+        let answers = answers(pass, child, decision, sources);
+        answers.iter().all(|(question, answer)| earlier.get(question).is_none_or(|earlier| earlier == answer))
+    };
+    if has_asked && !stamp.answers.is_some_and(has_same_answers) {
+        return Cause::Answer;
+    }
+    // A change to the parent's CRD can prune or default a field with no edit at all.
+    if is_unedited { Cause::Unknown } else { Cause::Parent }
+}
 
-    /// Returns what [`Provenance::generation`] would now be.
-    pub fn generation(&self) -> Option<String> {
-        let parent = &self.facts.parent;
-        Some(digest(&json!([parent.uid(), parent.value()["metadata"].get("generation")?])))
-    }
+/// Returns what [`Provenance::generation`] would now be.
+pub fn generation(pass: &Pass) -> Option<String> {
+    let parent = &pass.facts.parent;
+    Some(digest(&json!([parent.uid(), parent.value()["metadata"].get("generation")?])))
+}
 
-    fn answers(
-        &self,
-        child: &Child,
-        decision: Decision,
-        sources: &BTreeSet<StepId>,
-    ) -> BTreeMap<String, String> {
-        let read = decision.basis(child).sources.iter().filter(|(at, _)| sources.contains(at));
-        // Every element of a step reads the same sources, which may be large.
-        let mut known = self.progress.answers.borrow_mut();
-        read.map(|(&at, paths)| known.entry((decision, at)).or_insert_with(|| self.answer(at, paths)).clone())
-            .collect()
-    }
+fn answers(
+    pass: &Pass,
+    child: &Child,
+    decision: Decision,
+    sources: &BTreeSet<StepId>,
+) -> BTreeMap<String, String> {
+    let read = decision.basis(child).sources.iter().filter(|(at, _)| sources.contains(at));
+    // Every element of a step reads the same sources, which may be large.
+    let mut known = pass.progress.guard.answers.borrow_mut();
+    read.map(|(&at, paths)| known.entry((decision, at)).or_insert_with(|| answer(pass, at, paths)).clone())
+        .collect()
+}
 
-    /// Returns the hashes of what a source was asked, and of as much of its answer as is read.
-    fn answer(&self, at: StepId, paths: &[Vec<Segment>]) -> (String, String) {
-        let (step, slot) = (&self.rule.steps[at], &self.progress.slots[at]);
-        let settled = slot.cached.get();
-        let value = settled.map_or(&Value::Null, |settled| settled.content.get());
-        let names =
-            settled.iter().flat_map(|settled| &settled.elements).filter_map(|element| element.key.as_ref());
-        let question = match step.section {
-            Section::Children => json!(names.map(|key| key.name.as_str()).collect::<Vec<_>>()),
-            // A hash of a secret could be guessed at.
-            _ if slot.tainted.get() => Value::Null,
-            _ => json!(*slot.questions.borrow()),
-        };
-        let mut read: Value = paths.iter().map(|path| project(value, path)).collect();
-        if step.section == Section::Calls && slot.tainted.get() {
-            self.secrets().mask_value(&mut read);
-        }
-        // Only those who can read an object know its UID, so nobody else can test a guess at what it holds.
-        (digest(&json!([step.id, question])), digest(&json!([uids(value), read])))
+/// Returns the hashes of what a source was asked, and of as much of its answer as is read.
+fn answer(pass: &Pass, at: StepId, paths: &[Vec<Segment>]) -> (String, String) {
+    let (step, slot) = (&pass.rule.steps[at], &pass.progress.slots[at]);
+    let settled = slot.cached.get();
+    let value = settled.map_or(&Value::Null, |settled| settled.content.get());
+    let names =
+        settled.iter().flat_map(|settled| &settled.elements).filter_map(|element| element.key.as_ref());
+    let question = match step.section {
+        Section::Children => json!(names.map(|key| key.name.as_str()).collect::<Vec<_>>()),
+        // A hash of a secret could be guessed at.
+        _ if slot.tainted.get() => Value::Null,
+        _ => json!(pass.progress.guard.questions.borrow().get(&at).cloned().unwrap_or_default()),
+    };
+    let mut read: Value = paths.iter().map(|path| project(value, path)).collect();
+    if step.section == Section::Calls && slot.tainted.get() {
+        pass.secrets().mask_value(&mut read);
     }
+    // Only those who can read an object know its UID, so nobody else can test a guess at what it holds.
+    (digest(&json!([step.id, question])), digest(&json!([uids(value), read])))
 }
 
 fn uids(value: &Value) -> Value {

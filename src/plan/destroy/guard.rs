@@ -43,7 +43,9 @@ use crate::object::hold::{Act, Cause, Hold};
 use crate::object::patch::Record;
 use crate::object::provenance::Provenance;
 use crate::object::{Kind, Object, ObjectKey, tracking};
+use crate::plan::destroy::confirm;
 use crate::plan::pass::{Halt, Pass};
+use crate::plan::steps::child::terminating;
 use crate::plan::{Effect, Failure, HELD, Operation, Purpose, Question, Verb};
 use crate::rule::{Child, StepId};
 
@@ -116,107 +118,107 @@ pub fn worth(protect: Option<bool>, draws: bool, object: &Object, act: Act) -> W
     }
 }
 
-impl Pass<'_> {
-    /// Rules on an act of the step at `at`, and stores the hold if there is one. It never answers `Count`.
-    pub fn guard(
-        &self,
-        at: StepId,
-        child: &Child,
-        object: &Arc<Object>,
-        act: Act,
-        cause: Cause,
-    ) -> Result<Ruling, Halt> {
-        self.guard_object(
-            Some(at),
-            object,
-            act,
-            cause,
-            worth(child.protect, child.template.draws(), object, act),
-            None,
-        )
-    }
+/// Rules on an act of the step at `at`, and stores the hold if there is one. It never answers `Count`.
+pub fn guard(
+    pass: &Pass,
+    at: StepId,
+    child: &Child,
+    object: &Arc<Object>,
+    act: Act,
+    cause: Cause,
+) -> Result<Ruling, Halt> {
+    guard_object(
+        pass,
+        Some(at),
+        object,
+        act,
+        cause,
+        worth(child.protect, child.template.draws(), object, act),
+        None,
+    )
+}
 
-    /// Does the same for any object. For one that is not a child, `by` is its [holder](Self::holder).
-    pub fn guard_object(
-        &self,
-        at: Option<StepId>,
-        object: &Arc<Object>,
-        act: Act,
-        cause: Cause,
-        worth: Worth,
-        by: Option<String>,
-    ) -> Result<Ruling, Halt> {
-        let (any, limit) = (Hold::of(object), self.rule.max_reload_deletions);
-        let stored = any.as_ref().filter(|hold| hold.by.is_some() == by.is_some());
-        let ruling = (self.facts.guard)(Case {
-            cause,
-            worth,
-            has_consent: limit.is_some() && stored.is_none_or(|hold| hold.limit != limit),
-            is_held: stored.is_some(),
-            is_approved: Hold::is_approved(object, act),
+/// Does the same for any object. For one that is not a child, `by` is its [holder](Self::holder).
+pub fn guard_object(
+    pass: &Pass,
+    at: Option<StepId>,
+    object: &Arc<Object>,
+    act: Act,
+    cause: Cause,
+    worth: Worth,
+    by: Option<String>,
+) -> Result<Ruling, Halt> {
+    let (any, limit) = (Hold::of(object), pass.rule.max_reload_deletions);
+    let stored = any.as_ref().filter(|hold| hold.by.is_some() == by.is_some());
+    let ruling = (pass.facts.guard)(Case {
+        cause,
+        worth,
+        has_consent: limit.is_some() && stored.is_none_or(|hold| hold.limit != limit),
+        is_held: stored.is_some(),
+        is_approved: Hold::is_approved(object, act),
+    });
+    if ruling == Ruling::Report {
+        return Ok(ruling);
+    }
+    confirm::confirm_parent(pass, at)?;
+    // Another step may yet claim an object that this one has given up.
+    let deferred = act == Act::Delete;
+    if ruling == Ruling::Go || ruling == Ruling::Count && may_destroy(pass, at, object, deferred)? {
+        return Ok(Ruling::Go);
+    }
+    let hold = Hold { uid: object.uid().into(), act, cause, limit, by };
+    pass.progress.guard.holds.borrow_mut().insert(object.key(), (at, hold.clone()));
+    // An object has room for one hold, and two holders must not fight over that.
+    let is_taken = any.as_ref().is_some_and(|other| other.by != hold.by);
+    if !is_taken && (stored != Some(&hold) || object.label(tracking::HELD) != Some(&pass.rule.name)) {
+        if let (Some(at), None) = (at, &hold.by) {
+            terminating::stop_if_terminating(pass, at, &object.key())?;
+        }
+        let marks = json!({
+            "labels": {tracking::HELD: pass.rule.name},
+            "annotations": {tracking::HELD: hold.to_json()},
         });
-        if ruling == Ruling::Report {
-            return Ok(ruling);
-        }
-        self.confirm_parent(at)?;
-        // Another step may yet claim an object that this one has given up.
-        let deferred = act == Act::Delete;
-        if ruling == Ruling::Go || ruling == Ruling::Count && self.may_destroy(at, object, deferred)? {
-            return Ok(Ruling::Go);
-        }
-        let hold = Hold { uid: object.uid().into(), act, cause, limit, by };
-        self.progress.holds.borrow_mut().insert(object.key(), (at, hold.clone()));
-        // An object has room for one hold, and two holders must not fight over that.
-        let is_taken = any.as_ref().is_some_and(|other| other.by != hold.by);
-        if !is_taken && (stored != Some(&hold) || object.label(tracking::HELD) != Some(&self.rule.name)) {
-            if let (Some(at), None) = (at, &hold.by) {
-                self.stop_if_terminating(at, &object.key())?;
-            }
-            let marks = json!({
-                "labels": {tracking::HELD: self.rule.name},
-                "annotations": {tracking::HELD: hold.to_json()},
-            });
-            self.write(at, object, Operation::Patch(Purpose::Hold, json!({"metadata": marks})), deferred)?;
-        }
-        Ok(Ruling::Hold)
+        pass.write(at, object, Operation::Patch(Purpose::Hold, json!({"metadata": marks})), deferred)?;
     }
+    Ok(Ruling::Hold)
+}
 
-    fn may_destroy(&self, at: Option<StepId>, object: &Object, deferred: bool) -> Result<bool, Halt> {
-        let question = Question::MayDestroy { key: object.key(), uid: object.uid().into() };
-        match self.facts.answers.get(&question) {
-            Some(answer) => Ok(answer.clone().map_err(|error| Failure::api(Verb::Delete, &error))?),
-            None => Err(self.schedule(at, Effect::Ask(question), deferred).into()),
-        }
+fn may_destroy(pass: &Pass, at: Option<StepId>, object: &Object, deferred: bool) -> Result<bool, Halt> {
+    let question = Question::MayDestroy { key: object.key(), uid: object.uid().into() };
+    match pass.facts.answers.get(&question) {
+        Some(answer) => Ok(answer.clone().map_err(|error| Failure::api(Verb::Delete, &error))?),
+        None => Err(pass.schedule(at, Effect::Ask(question), deferred).into()),
     }
+}
 
-    /// Lists each hold of this pass, with its step.
-    pub fn holds(&self) -> Vec<(Option<StepId>, ObjectKey, Hold)> {
-        let (holds, claims) = (self.progress.holds.borrow(), self.progress.claims.borrow());
-        let current =
-            holds.iter().filter(|(key, (_, hold))| hold.act != Act::Delete || !claims.contains_key(key));
-        let mut holds: Vec<_> = current.map(|(key, (at, hold))| (*at, key.clone(), hold.clone())).collect();
-        holds.sort_by_key(|(at, ..)| *at);
-        holds
-    }
+/// Lists each hold of this pass, with its step.
+pub fn holds(pass: &Pass) -> Vec<(Option<StepId>, ObjectKey, Hold)> {
+    let holds = pass.progress.guard.holds.borrow();
+    let current = holds.iter().filter(|(key, (_, hold))| {
+        hold.act != Act::Delete || !crate::plan::steps::child::is_claimed(pass, key)
+    });
+    let mut holds: Vec<_> = current.map(|(key, (at, hold))| (*at, key.clone(), hold.clone())).collect();
+    holds.sort_by_key(|(at, ..)| *at);
+    holds
+}
 
-    /// Returns one failure for each step that has holds. The step keeps its state, so that those after it go on.
-    pub fn hold_failures(&self) -> Vec<Failure> {
-        let report = |holds: &[(Option<StepId>, ObjectKey, Hold)]| {
-            let ((at, key, hold), others) = holds.split_first()?;
-            let more =
-                if others.is_empty() { String::new() } else { format!(", with {} more", others.len()) };
-            let name = &self.rule.name;
-            let message = format!(
-                "{key} is held{more}: {hold}. Undo the change, or let it go with `krule approve {name}`"
-            );
-            let verb = if hold.act == Act::Delete { Verb::Delete } else { Verb::Update };
-            Some(self.charge(
-                at.map_or("patches", |at| &self.rule.steps[at].id),
+/// Returns one failure for each step that has holds. The step keeps its state, so that those after it go on.
+pub fn hold_failures(pass: &Pass) -> Vec<Failure> {
+    let report = |holds: &[(Option<StepId>, ObjectKey, Hold)]| {
+        let ((at, key, hold), others) = holds.split_first()?;
+        let more = if others.is_empty() { String::new() } else { format!(", with {} more", others.len()) };
+        let name = &pass.rule.name;
+        let message =
+            format!("{key} is held{more}: {hold}. Undo the change, or let it go with `krule approve {name}`");
+        let verb = if hold.act == Act::Delete { Verb::Delete } else { Verb::Update };
+        Some(
+            pass.charge(
+                at.map_or("patches", |at| &pass.rule.steps[at].id),
                 Failure::new(verb, HELD, message),
-            ))
-        };
-        self.holds().chunk_by(|one, other| one.0 == other.0).filter_map(report).collect()
-    }
+            ),
+        )
+    };
+    holds(pass).chunk_by(|one, other| one.0 == other.0).filter_map(report).collect()
 }
 
 #[cfg(test)]

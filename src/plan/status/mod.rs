@@ -23,79 +23,73 @@ pub struct Observed {
     pub failures: Vec<Failure>,
 }
 
-impl<'a> Pass<'a> {
-    /// `outside` are the failures so far that belong to no step.
-    pub fn observe(&'a self, outside: Vec<Failure>) -> Result<Observed, Pending> {
-        // The status must be able to say that the steps ran out of work.
-        self.progress.spent.update(|spent| spent.min(MAX_WORK - MAX_WORK / 10));
-        // Reading a lookup for the first time may find a failure, which the cases before it must see too.
-        let mut failures = outside;
-        loop {
-            let known = failures.len();
-            let (error, waiting) =
-                (self.failures(&failures).first().map(Failure::to_value), self.waiting(&failures));
-            let (error, ready, waiting) =
-                (error.unwrap_or_default(), json!(waiting.is_empty()), json!(waiting));
-            let wrote = self
-                .rule
-                .steps
-                .iter()
-                .zip(&self.progress.slots)
-                .filter(|(step, _)| {
-                    step.section == Section::Children || self.rule.child(&step.name).is_none()
-                })
-                .filter_map(|(step, slot)| Some((&step.name, slot.wrote.get()?)));
-            let wrote = wrote.map(|(name, wrote)| (name.clone(), Value::from(wrote))).collect();
-            let locals = [
-                (&Root::Error, &error),
-                (&Root::Ready, &ready),
-                (&Root::Waiting, &waiting),
-                (&Root::Wrote, &wrote),
-            ];
-            let mut observer =
-                Observer { reader: Reader::new(self, None, false).with(&locals), failures: &mut failures };
-            let status = self.rule.status.as_ref().map(|status| observer.status(status)).transpose()?;
-            let events = self.rule.events.as_ref().map(|events| observer.events(events)).transpose()?;
-            if failures.len() == known || known > 0 {
-                return Ok(Observed { status, events, failures });
-            }
+/// `outside` are the failures so far that belong to no step.
+pub fn observe<'a>(pass: &'a Pass<'a>, outside: Vec<Failure>) -> Result<Observed, Pending> {
+    // The status must be able to say that the steps ran out of work.
+    pass.progress.scope.spent.update(|spent| spent.min(MAX_WORK - MAX_WORK / 10));
+    // Reading a lookup for the first time may find a failure, which the cases before it must see too.
+    let mut failures = outside;
+    loop {
+        let known = failures.len();
+        let (error, waiting) =
+            (pass.failures(&failures).first().map(Failure::to_value), pass.waiting(&failures));
+        let (error, ready, waiting) = (error.unwrap_or_default(), json!(waiting.is_empty()), json!(waiting));
+        let wrote = pass
+            .rule
+            .steps
+            .iter()
+            .zip(&pass.progress.slots)
+            .filter(|(step, _)| step.section == Section::Children || pass.rule.child(&step.name).is_none())
+            .filter_map(|(step, slot)| Some((&step.name, slot.wrote.get()?)));
+        let wrote = wrote.map(|(name, wrote)| (name.clone(), Value::from(wrote))).collect();
+        let locals = [
+            (&Root::Error, &error),
+            (&Root::Ready, &ready),
+            (&Root::Waiting, &waiting),
+            (&Root::Wrote, &wrote),
+        ];
+        let mut observer =
+            Observer { reader: Reader::new(pass, None, false).with(&locals), failures: &mut failures };
+        let status = pass.rule.status.as_ref().map(|status| observer.status(status)).transpose()?;
+        let events = pass.rule.events.as_ref().map(|events| observer.events(events)).transpose()?;
+        if failures.len() == known || known > 0 {
+            return Ok(Observed { status, events, failures });
         }
     }
+}
 
-    pub fn write_status(&self, status: &Value) -> Result<(), Halt> {
-        let parent = &self.facts.parent;
-        // The patch would remove the parts of the status that were left out. Events still tell of the failure.
-        if parent.is_cut_below(["status"]) {
-            return Ok(());
-        }
-        let live = parent.value().get("status").cloned().map_or_else(|| json!({}), without_nulls);
-        let fingerprint = hash_of((status, &live));
-        if self.written(&parent.key(), WriteKind::Status).is_some()
-            || *status != live && !self.facts.pass_cache.has_accepted(fingerprint)
-        {
-            self.write_parent(Operation::Status(WriteKind::Status, status.clone()))?;
-        }
-        // The server may prune or respell what it is sent.
-        if *status != live {
-            self.progress.pass_cache.borrow_mut().accept(fingerprint);
-        }
-        Ok(())
+pub fn write_status(pass: &Pass, status: &Value) -> Result<(), Halt> {
+    let parent = &pass.facts.parent;
+    // The patch would remove the parts of the status that were left out. Events still tell of the failure.
+    if parent.is_cut_below(["status"]) {
+        return Ok(());
     }
+    let live = parent.value().get("status").cloned().map_or_else(|| json!({}), without_nulls);
+    let fingerprint = std::num::NonZeroU64::new(hash_of((status, &live)) | 1);
+    if pass.written(&parent.key(), WriteKind::Status).is_some()
+        || *status != live && pass.facts.pass_cache.respelt_status != fingerprint
+    {
+        pass.write_parent(Operation::Status(WriteKind::Status, status.clone()))?;
+    }
+    // The server may prune or respell what it is sent.
+    if *status != live {
+        pass.progress.cache.next().respelt_status = fingerprint;
+    }
+    Ok(())
+}
 
-    /// Writes the conditions alone, after the server has refused some other part of this status.
-    pub fn write_conditions(&self, status: &Value) -> Result<(), Pending> {
-        let mut live = self.facts.parent.value()["status"].as_object().cloned().unwrap_or_default();
-        let Some(conditions) =
-            status.get("conditions").filter(|&wanted| live.get("conditions") != Some(wanted))
-        else {
-            return Ok(());
-        };
-        live.insert("conditions".into(), conditions.clone());
-        // The first refusal is the one to report.
-        match self.write_parent(Operation::Status(WriteKind::Conditions, live.into())) {
-            Err(Halt::Pending) => Err(Pending),
-            _ => Ok(()),
-        }
+/// Writes the conditions alone, after the server has refused some other part of this status.
+pub fn write_conditions(pass: &Pass, status: &Value) -> Result<(), Pending> {
+    let mut live = pass.facts.parent.value()["status"].as_object().cloned().unwrap_or_default();
+    let Some(conditions) = status.get("conditions").filter(|&wanted| live.get("conditions") != Some(wanted))
+    else {
+        return Ok(());
+    };
+    live.insert("conditions".into(), conditions.clone());
+    // The first refusal is the one to report.
+    match pass.write_parent(Operation::Status(WriteKind::Conditions, live.into())) {
+        Err(Halt::Pending) => Err(Pending),
+        _ => Ok(()),
     }
 }
 

@@ -4,14 +4,15 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::expr::Root;
+use crate::expr::{Path, Root, Segment};
+use crate::plan::destroy::cause;
 use crate::plan::pass::{Content, Halt, Pass, Settled};
 use crate::plan::scope::Reader;
 use crate::plan::secrets::texts_in;
 use crate::plan::walk::{Evaluated, judge};
 use crate::plan::{Effect, Element, Failure, Obstacle, Reply, State, Verb};
 use crate::rule::keys::{Key, Shape};
-use crate::rule::{self, ElementId, Step, StepId, StepKind};
+use crate::rule::{self, ElementId, Step, StepId};
 
 /// The name of a field that holds a credential has one of these endings, in lower case and without punctuation.
 const CREDENTIAL_ENDINGS: &[&str] = &[
@@ -29,69 +30,81 @@ const CREDENTIAL_ENDINGS: &[&str] = &[
 
 const WITHHELD: &str = "a preview makes only `readOnly` calls";
 
-impl Pass<'_> {
-    pub fn call(
-        &self,
-        reader: &Reader,
-        step: &Step,
-        call: &rule::Call,
-        id: ElementId,
-    ) -> Result<Evaluated, Halt> {
-        let Some(reply) = self.facts.replies.get(&id) else {
-            let arguments = reader.value(&call.arguments)?.unwrap_or_default();
-            self.keep_secret(id.step, |found| credentials(&arguments, call.keys, found));
-            self.note_question(reader, || rule::basis::digest(&arguments));
-            let &rule::Call { connector, timeout, every, read_only, .. } = call;
-            let call = crate::plan::Call { id, connector, arguments, timeout, every, read_only };
-            return Err(self.ask(reader.step, Effect::Call(call)).into());
-        };
-        if let Reply::Succeeded(result) | Reply::Failed { result: Some(result), .. } = reply {
-            self.keep_secret(id.step, |found| issued_credentials(result, found));
-        }
-        let (code, message, result) = match reply {
-            Reply::Succeeded(result) => {
-                return judge(reader, step, Content::Value(json!({"result": result, "error": null})));
-            }
-            Reply::Withheld => return Err(Halt::Held(Obstacle::CallWithheld, WITHHELD.into())),
-            Reply::Failed { code, message, result } => (code, message, result),
-        };
-        let failure = self.charge(&step.id, Failure::new(Verb::Call, code, message));
-        let content = Content::Value(json!({"result": result, "error": error_value(&failure)}));
-        if call.tolerate.is_some()
-            && reader.with(&[(&Root::Subject, content.get())]).holds(call.tolerate.as_ref())?
-        {
-            return judge(reader, step, content);
-        }
-        Ok((Element { failure: Some(failure), ..Element::new(State::Failed) }, content))
+impl super::Action for rule::Call {
+    fn run(&self, reader: &Reader, step: &Step, id: ElementId) -> Result<Evaluated, Halt> {
+        call(reader.pass, reader, step, self, id)
     }
 
-    /// A server may quote a credential back, so the whole reply of a call that has one is masked.
-    fn keep_secret(&self, at: StepId, find: impl FnOnce(&mut Vec<String>)) {
-        let mut found = Vec::new();
-        find(&mut found);
-        let mut known = self.progress.secrets.borrow_mut();
-        for text in found {
-            self.progress.slots[at].tainted.set(true);
-            if !known.contains(&text) {
-                known.push(text);
-            }
+    fn value_of_failure(&self, failure: &Failure) -> Content {
+        Content::Value(json!({"error": error_value(failure)}))
+    }
+
+    fn entry(&self, element: &Element, mut value: Value, item: Value) -> Option<Value> {
+        if let Value::Object(call) = &mut value {
+            call.insert("item".into(), item);
         }
+        (element.state != State::Failed || !self.partial).then_some(value)
+    }
+
+    /// With `partial`, readers go on with the elements that did not fail. A status can always read the error.
+    fn is_readable_when_failed(&self, settled: &Settled, path: &Path, is_observer: bool) -> bool {
+        let has_ended =
+            |element: &Element| matches!(element.state, State::Skipped | State::Ready | State::Failed);
+        // There is no list if it was `each` itself that failed.
+        self.partial && settled.content.get().is_array() && settled.elements.iter().all(has_ended)
+            || is_observer && path.segments.contains(&Segment::Key("error".into()))
     }
 }
 
-pub fn is_partial(step: &Step) -> bool {
-    matches!(&step.action, StepKind::Call(call) if call.partial)
+fn call(
+    pass: &Pass,
+    reader: &Reader,
+    step: &Step,
+    call: &rule::Call,
+    id: ElementId,
+) -> Result<Evaluated, Halt> {
+    let Some(reply) = pass.facts.replies.get(&id) else {
+        let arguments = reader.value(&call.arguments)?.unwrap_or_default();
+        keep_secret(pass, id.step, |found| credentials(&arguments, call.keys, found));
+        cause::note_question(pass, reader, || rule::basis::digest(&arguments));
+        let &rule::Call { connector, timeout, every, read_only, .. } = call;
+        let call = crate::plan::Call { id, connector, arguments, timeout, every, read_only };
+        return Err(pass.ask(reader.step, Effect::Call(call)).into());
+    };
+    if let Reply::Succeeded(result) | Reply::Failed { result: Some(result), .. } = reply {
+        keep_secret(pass, id.step, |found| issued_credentials(result, found));
+    }
+    let (code, message, result) = match reply {
+        Reply::Succeeded(result) => {
+            return judge(reader, step, Content::Value(json!({"result": result, "error": null})));
+        }
+        Reply::Withheld => return Err(Halt::Held(Obstacle::CallWithheld, WITHHELD.into())),
+        Reply::Failed { code, message, result } => (code, message, result),
+    };
+    let failure = pass.charge(&step.id, Failure::new(Verb::Call, code, message));
+    let content = Content::Value(json!({"result": result, "error": error_value(&failure)}));
+    if call.tolerate.is_some()
+        && reader.with(&[(&Root::Subject, content.get())]).holds(call.tolerate.as_ref())?
+    {
+        return judge(reader, step, content);
+    }
+    Ok((Element { failure: Some(failure), ..Element::new(State::Failed) }, content))
 }
 
-/// Tells whether a failed step's readers may go on with the elements that did not fail.
-pub fn has_survivors(step: &Step, settled: &Settled) -> bool {
-    let has_ended =
-        |element: &Element| matches!(element.state, State::Skipped | State::Ready | State::Failed);
-    // There is no list if it was `each` itself that failed.
-    is_partial(step) && settled.content.get().is_array() && settled.elements.iter().all(has_ended)
+/// A server may quote a credential back, so the whole reply of a call that has one is masked.
+fn keep_secret(pass: &Pass, at: StepId, find: impl FnOnce(&mut Vec<String>)) {
+    let mut found = Vec::new();
+    find(&mut found);
+    let mut known = pass.progress.scope.secrets.borrow_mut();
+    for text in found {
+        pass.progress.slots[at].tainted.set(true);
+        if !known.contains(&text) {
+            known.push(text);
+        }
+    }
 }
 
-pub fn error_value(failure: &Failure) -> Value {
+fn error_value(failure: &Failure) -> Value {
     json!({"code": failure.reason, "message": failure.message})
 }
 

@@ -24,15 +24,13 @@
 //! - The rule's version is no input. Memos outlive a reload, and an edit renders only the children that it touches.
 //! - Nothing here is stored in the cluster, so the hashes may change between releases.
 
-mod audit;
+pub mod audit;
 #[cfg(test)]
 mod tests;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::Value;
-
-pub use audit::Hit;
 
 use super::RenderMemo;
 use crate::expr::{Path, Root, Segment};
@@ -56,123 +54,123 @@ impl Inputs {
     }
 }
 
-impl Pass<'_> {
-    /// Returns `None` while the template may read a check, call or child that has not settled. `marks` is what
-    /// goes into the child's marks and not into its template.
-    pub fn inputs(&self, id: ElementId, key: &ObjectKey, marks: impl Hash) -> Option<Inputs> {
-        let (rule, parent) = (self.rule, &self.facts.parent);
-        let hash =
-            hash_of((self.step_hash(id.step)?, id.index, key, marks, rule.shared_digest, parent.uid()));
-        Some(Inputs { hash, lookups_read: self.progress.lookups_read.get(), work: self.progress.spent.get() })
-    }
+/// Returns `None` while the template may read a check, call or child that has not settled. `marks` is what
+/// goes into the child's marks and not into its template.
+pub fn inputs(pass: &Pass, id: ElementId, key: &ObjectKey, marks: impl Hash) -> Option<Inputs> {
+    let (rule, parent) = (pass.rule, &pass.facts.parent);
+    let hash = hash_of((step_hash(pass, id.step)?, id.index, key, marks, rule.shared_digest, parent.uid()));
+    Some(Inputs {
+        hash,
+        lookups_read: pass.progress.cache.lookups_read.get(),
+        work: pass.progress.scope.spent.get(),
+    })
+}
 
-    /// Tells whether an earlier pass found that this very object meets these inputs. If so, the next will know
-    /// too.
-    pub fn was_met(&self, inputs: &Inputs, live: &Object) -> bool {
-        let key = inputs.with(live);
-        let Some(memo) = self.facts.pass_cache.memo(key) else { return false };
-        // Without this charge, a parent that is over the limit of work would get further with each pass.
-        self.progress.spent.update(|spent| spent.saturating_add(memo.work));
-        self.progress.pass_cache.borrow_mut().accept_child(live, memo.fingerprint, Some((key, memo)));
-        true
-    }
+/// Tells whether an earlier pass found that this very object meets these inputs. If so, the next will know
+/// too.
+pub fn was_met(pass: &Pass, inputs: &Inputs, live: &Object) -> bool {
+    let key = inputs.with(live);
+    let Some(memo) = pass.facts.pass_cache.memo(key) else { return false };
+    // Without this charge, a parent that is over the limit of work would get further with each pass.
+    pass.progress.scope.spent.update(|spent| spent.saturating_add(memo.work));
+    pass.progress.cache.next().accept_child(live, memo.fingerprint, Some((key, memo)));
+    true
+}
 
-    /// Takes the inputs from before a rendering, and keeps them only if they tell its whole story.
-    pub fn rendered_from(&self, inputs: Inputs, reader: &Reader, key: &ObjectKey) -> Option<Inputs> {
-        let progress = self.progress;
-        // Only a rendering finds out that a child of another kind holds a secret, and must be masked.
-        let hides_secret = reader.is_step_tainted() && !key.kind.is("", "Secret");
-        // Vars that settled before that write saw another parent.
-        let is_parent_replaced = self.written(&self.facts.parent.key(), WriteKind::Finalizers).is_some()
-            && !self.rule.always_finalizes();
-        let is_whole = progress.lookups_read.get() == inputs.lookups_read
-            && !(reader.has_read_uncached()
-                || progress.read_clock.get()
-                || hides_secret
-                || is_parent_replaced);
-        is_whole.then(|| Inputs { work: progress.spent.get().saturating_sub(inputs.work), ..inputs })
-    }
+/// Takes the inputs from before a rendering, and keeps them only if they tell its whole story.
+pub fn rendered_from(pass: &Pass, inputs: Inputs, reader: &Reader, key: &ObjectKey) -> Option<Inputs> {
+    let progress = pass.progress;
+    // Only a rendering finds out that a child of another kind holds a secret, and must be masked.
+    let hides_secret = reader.is_step_tainted() && !key.kind.is("", "Secret");
+    // Vars that settled before that write saw another parent.
+    let is_parent_replaced = pass.written(&pass.facts.parent.key(), WriteKind::Finalizers).is_some()
+        && !pass.rule.always_finalizes();
+    let is_whole = progress.cache.lookups_read.get() == inputs.lookups_read
+        && !(reader.has_read_uncached()
+            || progress.scope.read_clock.get()
+            || hides_secret
+            || is_parent_replaced);
+    is_whole.then(|| Inputs { work: progress.scope.spent.get().saturating_sub(inputs.work), ..inputs })
+}
 
-    /// Notes that the object needs no write. `inputs` come from [`Self::rendered_from`].
-    pub fn accept(&self, fingerprint: u64, inputs: Option<Inputs>, live: &Object) {
-        let memo = inputs.map(|inputs| (inputs.with(live), RenderMemo { fingerprint, work: inputs.work }));
-        self.progress.pass_cache.borrow_mut().accept_child(live, fingerprint, memo);
-    }
+/// Notes that the object needs no write. `inputs` come from [`Self::rendered_from`].
+pub fn accept(pass: &Pass, fingerprint: u64, inputs: Option<Inputs>, live: &Object) {
+    let memo = inputs.map(|inputs| (inputs.with(live), RenderMemo { fingerprint, work: inputs.work }));
+    pass.progress.cache.next().accept_child(live, fingerprint, memo);
+}
 
-    /// Hashes the text and constants of a var or child, and all that it reads.
-    fn step_hash(&self, at: StepId) -> Option<u64> {
-        let (step, known) = (&self.rule.steps[at], &self.progress.slots[at].hash);
-        let lookups_read = self.progress.lookups_read.get();
-        if let Some((_, hash)) = known.get().filter(|(then, _)| *then == lookups_read) {
-            return hash;
-        }
-        let mut hasher = DefaultHasher::new();
-        step.digest.hash(&mut hasher);
-        let mut paths = self.rule.reads_of(step, is_input);
-        let hash = paths.try_for_each(|path| self.hash_path(path, &mut hasher)).map(|()| hasher.finish());
-        known.set(Some((lookups_read, hash)));
-        hash
+/// Hashes the text and constants of a var or child, and all that it reads.
+fn step_hash(pass: &Pass, at: StepId) -> Option<u64> {
+    let (step, known) = (&pass.rule.steps[at], &pass.progress.cache.step_hashes[at]);
+    let lookups_read = pass.progress.cache.lookups_read.get();
+    if let Some((_, hash)) = known.get().filter(|(then, _)| *then == lookups_read) {
+        return hash;
     }
+    let mut hasher = DefaultHasher::new();
+    step.digest.hash(&mut hasher);
+    let mut paths = pass.rule.reads_of(step, is_input);
+    let hash = paths.try_for_each(|path| hash_path(pass, path, &mut hasher)).map(|()| hasher.finish());
+    known.set(Some((lookups_read, hash)));
+    hash
+}
 
-    fn hash_path(&self, path: &Path, hasher: &mut DefaultHasher) -> Option<()> {
-        let (value, segments) = match (self.rule.step_of(path), &path.root) {
-            (Some(at), Root::Vars) => return self.hash_var(at, path.segments.get(1..)?, hasher),
-            (Some(at), root) => {
-                let slot = &self.progress.slots[at];
-                let settled = slot.cached.get();
-                // The last two decide whether its value is secret.
-                (settled.map(|settled| settled.state as u8), slot.tainted.get(), self.rule.steps[at].kind())
-                    .hash(hasher);
-                // A lookup that is still unread after the rendering has played no part in it.
-                let Some(settled) = settled else { return (*root == Root::Lookups).then_some(()) };
-                // All the parents that read a list share the work of hashing it.
-                if let Content::List(found) = &settled.content {
-                    found.hash_of_list().hash(hasher);
-                    return Some(());
-                }
-                (settled.content.get(), path.segments.get(1..)?)
-            }
-            // The pass must learn that the status was read.
-            _ if path.reaches_parent_status() => return None,
-            (None, Root::Parent) => (self.facts.parent.value(), &path.segments[..]),
-            (None, Root::Params) => (&self.rule.params, &path.segments[..]),
-            (None, Root::Deleting) => (&self.deleting, &path.segments[..]),
-            // An element follows from its index and from `each`. `as` may give it a name that the status uses.
-            (None, Root::Index | Root::Named(_) | Root::Ready | Root::Waiting | Root::Error) => {
+fn hash_path(pass: &Pass, path: &Path, hasher: &mut DefaultHasher) -> Option<()> {
+    let (value, segments) = match (pass.rule.step_of(path), &path.root) {
+        (Some(at), Root::Vars) => return hash_var(pass, at, path.segments.get(1..)?, hasher),
+        (Some(at), root) => {
+            let slot = &pass.progress.slots[at];
+            let settled = slot.cached.get();
+            // The last two decide whether its value is secret.
+            (settled.map(|settled| settled.state as u8), slot.tainted.get(), pass.rule.steps[at].kind())
+                .hash(hasher);
+            // A lookup that is still unread after the rendering has played no part in it.
+            let Some(settled) = settled else { return (*root == Root::Lookups).then_some(()) };
+            // All the parents that read a list share the work of hashing it.
+            if let Content::List(found) = &settled.content {
+                found.hash_of_list().hash(hasher);
                 return Some(());
             }
-            // A rendering that really reads the clock is not remembered.
-            (None, Root::Now) => return Some(()),
-            // A template that reads `self` is rendered in every pass, and none can read the others.
-            (
-                None,
-                Root::Subject
-                | Root::Wrote
-                | Root::Vars
-                | Root::Lookups
-                | Root::Checks
-                | Root::Calls
-                | Root::Children
-                | Root::Patches,
-            ) => return None,
-        };
-        narrow(value, segments.iter()).hash(hasher);
-        Some(())
-    }
-
-    /// Rules often give a short name to the whole spec, so such a var counts only as far as it is read.
-    fn hash_var(&self, at: StepId, rest: &[Segment], hasher: &mut DefaultHasher) -> Option<()> {
-        let step = &self.rule.steps[at];
-        let alias = if let StepKind::Var(tree) = &step.action { tree.alias() } else { None };
-        match alias.filter(|alias| alias.root == Root::Parent && !alias.reaches_parent_status()) {
-            Some(alias) => {
-                (step.digest, narrow(self.facts.parent.value(), alias.segments.iter().chain(rest)))
-                    .hash(hasher)
-            }
-            None => self.step_hash(at)?.hash(hasher),
+            (settled.content.get(), path.segments.get(1..)?)
         }
-        Some(())
+        // The pass must learn that the status was read.
+        _ if path.reaches_parent_status() => return None,
+        (None, Root::Parent) => (pass.facts.parent.value(), &path.segments[..]),
+        (None, Root::Params) => (&pass.rule.params, &path.segments[..]),
+        (None, Root::Deleting) => (&pass.deleting, &path.segments[..]),
+        // An element follows from its index and from `each`. `as` may give it a name that the status uses.
+        (None, Root::Index | Root::Named(_) | Root::Ready | Root::Waiting | Root::Error) => {
+            return Some(());
+        }
+        // A rendering that really reads the clock is not remembered.
+        (None, Root::Now) => return Some(()),
+        // A template that reads `self` is rendered in every pass, and none can read the others.
+        (
+            None,
+            Root::Subject
+            | Root::Wrote
+            | Root::Vars
+            | Root::Lookups
+            | Root::Checks
+            | Root::Calls
+            | Root::Children
+            | Root::Patches,
+        ) => return None,
+    };
+    narrow(value, segments.iter()).hash(hasher);
+    Some(())
+}
+
+/// Rules often give a short name to the whole spec, so such a var counts only as far as it is read.
+fn hash_var(pass: &Pass, at: StepId, rest: &[Segment], hasher: &mut DefaultHasher) -> Option<()> {
+    let step = &pass.rule.steps[at];
+    let alias = if let StepKind::Var(tree) = &step.action { tree.alias() } else { None };
+    match alias.filter(|alias| alias.root == Root::Parent && !alias.reaches_parent_status()) {
+        Some(alias) => {
+            (step.digest, narrow(pass.facts.parent.value(), alias.segments.iter().chain(rest))).hash(hasher)
+        }
+        None => step_hash(pass, at)?.hash(hasher),
     }
+    Some(())
 }
 
 /// Tells whether a cache hit spares the evaluation of this part, or relies on its result.

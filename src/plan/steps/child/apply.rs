@@ -6,15 +6,25 @@ use serde_json::Value;
 
 use super::manifest::{Digest, Wanted};
 use super::recreate::{Fallback, unusable};
-use super::{Site, terminating};
+use super::{Site, being_deleted};
 use crate::object::hold::{Act, Cause};
 use crate::object::provenance::{self, Provenance};
 use crate::object::{ApiError, ErrorClass, Object, ObjectKey, quirks};
+use crate::plan::cache::render;
 use crate::plan::cache::render::Inputs;
+use crate::plan::destroy::cause;
 use crate::plan::destroy::cause::Decision;
+use crate::plan::destroy::guard;
 use crate::plan::destroy::guard::Ruling;
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::scope::Reader;
+use crate::plan::steps::child::manifest;
+use crate::plan::steps::child::marks;
+use crate::plan::steps::child::ownership;
+use crate::plan::steps::child::predecessor;
+use crate::plan::steps::child::recreate;
+use crate::plan::steps::child::terminating;
+use crate::plan::steps::patch;
 use crate::plan::{Effect, Failure, Operation, Verb, Write, WriteKind, Written, differs, secrets};
 
 /// An apply that has been asked for.
@@ -29,195 +39,203 @@ pub struct Sent {
     allocations: Vec<(String, Value)>,
 }
 
-impl<'a> Pass<'a> {
-    pub fn apply(
-        &self,
-        site: &Site,
-        live: Option<Arc<Object>>,
-        provenance: Provenance,
-        inputs: Option<Inputs>,
-    ) -> Result<Arc<Object>, Halt> {
-        let &Site { reader, at, child, key, .. } = site;
-        let once_backup = self.once_backup(site).filter(|_| live.is_none());
-        let interrupted =
-            once_backup.as_ref().map(|once_backup| self.interrupted(at, once_backup)).transpose()?.flatten();
-        // The content is still that of an earlier generation, so this one must not pass for unedited.
-        let if_refused = provenance.essence();
-        let wanted = self.manifest(site, live.as_deref().or(interrupted.as_ref()), provenance)?;
-        let inputs = inputs.and_then(|inputs| self.rendered_from(inputs, reader, key));
-        if let Some(live) = &live {
-            if let Some(converged) = self.converged(site, &wanted, inputs, live)? {
-                return Ok(converged);
-            }
-            if !wanted.dropped.is_empty() {
-                // No edit to the parent is behind a manifest that has not changed.
-                let cause =
-                    Some(self.cause_of_change(site, &wanted, live)).filter(|cause| *cause != Cause::Drift);
-                if self.guard(at, child, live, Act::DropValue, cause.unwrap_or(Cause::Unknown))? != Ruling::Go
-                {
-                    return Ok(live.clone());
-                }
-            }
-        } else if let (Some(once_backup), Some(kept)) = (&once_backup, &interrupted)
-            && !wanted.dropped.is_empty()
-            && self.cause(child, Decision::Content(at), &reader.sources(), kept) != Cause::Parent
-        {
-            return Err(unusable(once_backup, "holds a drawn value that the rule now leaves out").into());
+pub fn apply(
+    pass: &Pass,
+    site: &Site,
+    live: Option<Arc<Object>>,
+    provenance: Provenance,
+    inputs: Option<Inputs>,
+) -> Result<Arc<Object>, Halt> {
+    let &Site { reader, at, child, key, .. } = site;
+    let once_backup = recreate::once_backup(pass, site).filter(|_| live.is_none());
+    let interrupted = once_backup
+        .as_ref()
+        .map(|once_backup| recreate::interrupted(pass, at, once_backup))
+        .transpose()?
+        .flatten();
+    // The content is still that of an earlier generation, so this one must not pass for unedited.
+    let if_refused = provenance.essence();
+    let wanted = manifest::manifest(pass, site, live.as_deref().or(interrupted.as_ref()), provenance)?;
+    let inputs = inputs.and_then(|inputs| render::rendered_from(pass, inputs, reader, key));
+    if let Some(live) = &live {
+        if let Some(converged) = converged(pass, site, &wanted, inputs, live)? {
+            return Ok(converged);
         }
-        let cause =
-            live.as_ref().filter(|_| child.recreate).map(|live| self.cause_of_change(site, &wanted, live));
-        let (mut manifest, digest) = wanted.into_manifest(self.rule);
-        if let Some(applied) = live.as_ref().and_then(|live| live.applied_fields(&self.rule.field_manager()))
-            && quirks::may_restore(applied)
-        {
-            quirks::spell_out_dropped(
-                &key.kind,
-                &mut manifest,
-                &serde_json::from_str(applied).unwrap_or_default(),
-            );
-        }
-        let repair = live
-            .as_ref()
-            .filter(|live| !self.facts.pass_cache.is_untouched_secret(live))
-            .is_some_and(|live| live.annotation(&self.rule.hash_annotation) == Some(&digest.hash));
-        let fallback = cause.map(|cause| Fallback { manifest: manifest.clone(), cause });
-        let sent = Sent {
-            live: live.clone(),
-            digest,
-            inputs,
-            fallback,
-            if_refused,
-            allocations: quirks::allocations(&manifest),
-        };
-        self.progress.sent.borrow_mut().insert(key.clone(), Arc::new(sent));
-        let once_backup = once_backup.filter(|_| interrupted.is_some());
-        let operation = Operation::Apply { manifest, recreate: child.recreate, repair, once_backup };
-        Err(self.ask(Some(at), Effect::Write(Write { key: key.clone(), live, operation })).into())
-    }
-
-    /// Returns the child, with its marks put right, if it needs no other write.
-    fn converged(
-        &self,
-        site: &Site,
-        wanted: &Wanted,
-        inputs: Option<Inputs>,
-        live: &Arc<Object>,
-    ) -> Result<Option<Arc<Object>>, Halt> {
-        let applied = live.applied_fields(&self.rule.field_manager());
-        let fingerprint = wanted.digest.fingerprint(live, applied, self.rule);
-        if self.facts.pass_cache.has_accepted(fingerprint) {
-            self.accept(fingerprint, inputs, live);
-            return Ok(Some(live.clone()));
-        }
-        let is_met = wanted.is_met_by(live, applied, self.rule);
-        is_met.then(|| self.finish(site, &wanted.digest, inputs, live)).transpose()
-    }
-
-    /// Marks a child that is as near to its manifest as it will come, and remembers that.
-    fn finish(
-        &self,
-        site: &Site,
-        digest: &Digest,
-        inputs: Option<Inputs>,
-        object: &Arc<Object>,
-    ) -> Result<Arc<Object>, Halt> {
-        let object = self.mark(site, object, &digest.provenance)?;
-        let applied = object.applied_fields(&self.rule.field_manager());
-        self.accept(digest.fingerprint(&object, applied, self.rule), inputs, &object);
-        Ok(object)
-    }
-
-    /// Tells why the manifest is not what the live object holds.
-    fn cause_of_change(&self, site: &Site, wanted: &Wanted, live: &Object) -> Cause {
-        let &Site { reader, at, step, child, key } = site;
-        let applied = live.applied_fields(&self.rule.field_manager());
-        if wanted.was_applied_to(live, applied, self.rule) {
-            return Cause::Drift;
-        }
-        // A parent may switch between two steps that make the same object.
-        let provenance = Provenance::of(live);
-        let maker = provenance::owner(live, provenance.as_ref()).filter(|owner| owner.step != step.name);
-        if let Some((at, maker)) = maker.and_then(|owner| self.rule.child(owner.step)) {
-            return self.cause(
-                maker,
-                Decision::Existence(at),
-                &maker.existence.sources.keys().copied().collect(),
-                live,
-            );
-        }
-        // A restored child differs from its manifest with no edit to the parent, if only by its owner.
-        let is_restored = applied.is_none() || !live.has_controller() && !self.needs_finalizer(child, key);
-        match self.cause(child, Decision::Content(at), &reader.sources(), live) {
-            Cause::Parent
-                if !self.is_deleting()
-                    && (is_restored || !child.content.reads_parent || child.content.reads_self) =>
+        if !wanted.dropped.is_empty() {
+            // No edit to the parent is behind a manifest that has not changed.
+            let cause =
+                Some(cause_of_change(pass, site, &wanted, live)).filter(|cause| *cause != Cause::Drift);
+            if guard::guard(pass, at, child, live, Act::DropValue, cause.unwrap_or(Cause::Unknown))?
+                != Ruling::Go
             {
-                Cause::Unknown
+                return Ok(live.clone());
             }
-            cause => cause,
         }
+    } else if let (Some(once_backup), Some(kept)) = (&once_backup, &interrupted)
+        && !wanted.dropped.is_empty()
+        && cause::cause(pass, child, Decision::Content(at), &reader.sources(), kept) != Cause::Parent
+    {
+        return Err(unusable(once_backup, "holds a drawn value that the rule now leaves out").into());
     }
-
-    pub fn applied(&self, site: &Site, outcome: &'a Result<Written, ApiError>) -> Result<Arc<Object>, Halt> {
-        let Some(sent) = self.progress.sent.borrow().get(site.key).cloned() else { return Err(self.stale()) };
-        let Sent { live, digest, inputs, fallback, if_refused, allocations } = &*sent;
-        if let (Err(refusal), None) = (outcome, live) {
-            self.make_way(site, allocations, refusal)?;
-        }
-        let written = match (outcome, live, fallback) {
-            (Err(refusal), Some(live), Some(fallback)) if refusal.class == ErrorClass::Immutable => {
-                match self.recreate(site, live, fallback, refusal).transpose() {
-                    Some(written) => written,
-                    None => return Ok(live.clone()),
-                }
-            }
-            _ => self.guarded(outcome, if live.is_some() { Verb::Update } else { Verb::Create }),
-        };
-        match (&written, outcome.as_ref().map_err(|error| error.class), live) {
-            (_, Err(ErrorClass::NamespaceTerminating), _) => self.refused_as_terminating(site.key),
-            (Err(Halt::Failed(_)), Err(ErrorClass::Invalid | ErrorClass::Immutable), Some(live))
-                if self.written(site.key, WriteKind::Recreate).is_none()
-                    && Provenance::of(live).is_some() =>
-            {
-                self.mark_refused(site, live, if_refused)?;
-            }
-            _ => {}
-        }
-        let object = match written? {
-            Written::Stored(object) | Written::Recreated(object) => object,
-            Written::Terminating | Written::Gone => return Err(terminating(site.key)),
-        };
-        let wrote = &self.progress.slots[site.at].wrote;
-        match live {
-            Some(live)
-                if live.uid() == object.uid() && !differs(live, object, &self.rule.hash_annotation) => {}
-            Some(live) if live.uid() == object.uid() => wrote.set(Some("updated")),
-            _ => wrote.set(Some("created")),
-        }
-        if wrote.get().is_some() {
-            self.look_again_if_reflexive(site.reader, &site.child.template);
-        }
-        // The reply is as near as the server will come, even where admission rewrote it.
-        // It is an input of each `$once` too, which may now keep a value that the server has filled in.
-        self.finish(site, digest, inputs.filter(|_| !site.child.template.holds_once()), object)
+    let cause =
+        live.as_ref().filter(|_| child.recreate).map(|live| cause_of_change(pass, site, &wanted, live));
+    let (mut manifest, digest) = wanted.into_manifest(pass.rule);
+    if let Some(applied) = live.as_ref().and_then(|live| live.applied_fields(&pass.rule.field_manager()))
+        && quirks::may_restore(applied)
+    {
+        quirks::spell_out_dropped(
+            &key.kind,
+            &mut manifest,
+            &serde_json::from_str(applied).unwrap_or_default(),
+        );
     }
+    let repair = live
+        .as_ref()
+        .filter(|live| !pass.facts.pass_cache.secret_versions.contains(live.version_hash()))
+        .is_some_and(|live| live.annotation(&pass.rule.hash_annotation) == Some(&digest.hash));
+    let fallback = cause.map(|cause| Fallback { manifest: manifest.clone(), cause });
+    let sent = Sent {
+        live: live.clone(),
+        digest,
+        inputs,
+        fallback,
+        if_refused,
+        allocations: quirks::allocations(&manifest),
+    };
+    pass.progress.children.sent.borrow_mut().insert(key.clone(), Arc::new(sent));
+    let once_backup = once_backup.filter(|_| interrupted.is_some());
+    let operation = Operation::Apply { manifest, recreate: child.recreate, repair, once_backup };
+    Err(pass.ask(Some(at), Effect::Write(Write { key: key.clone(), live, operation })).into())
+}
 
-    /// The refusal is what the pass must report, whatever becomes of this write.
-    fn mark_refused(&self, site: &Site, live: &Arc<Object>, provenance: &Provenance) -> Result<(), Halt> {
-        match self.mark(site, live, provenance) {
-            Err(Halt::Pending) => Err(Halt::Pending),
-            _ => Ok(()),
-        }
+/// Returns the child, with its marks put right, if it needs no other write.
+fn converged(
+    pass: &Pass,
+    site: &Site,
+    wanted: &Wanted,
+    inputs: Option<Inputs>,
+    live: &Arc<Object>,
+) -> Result<Option<Arc<Object>>, Halt> {
+    let applied = live.applied_fields(&pass.rule.field_manager());
+    let fingerprint = wanted.digest.fingerprint(live, applied, pass.rule);
+    if pass.facts.pass_cache.converged.contains(fingerprint) {
+        render::accept(pass, fingerprint, inputs, live);
+        return Ok(Some(live.clone()));
     }
+    let is_met = wanted.is_met_by(live, applied, pass.rule);
+    is_met.then(|| finish(pass, site, &wanted.digest, inputs, live)).transpose()
+}
 
-    /// The server quotes values back, and those of a manifest that holds a secret may be secret in any form.
-    pub fn masked(&self, reader: &Reader, key: &ObjectKey, halt: Halt) -> Halt {
-        match halt {
-            Halt::Failed(failure) if reader.is_step_tainted() || key.kind.is("", "Secret") => {
-                let message = secrets::mask_quoted(&failure.message, key.name.name());
-                Failure { message, ..failure }.into()
-            }
-            other => other,
+/// Marks a child that is as near to its manifest as it will come, and remembers that.
+fn finish(
+    pass: &Pass,
+    site: &Site,
+    digest: &Digest,
+    inputs: Option<Inputs>,
+    object: &Arc<Object>,
+) -> Result<Arc<Object>, Halt> {
+    let object = marks::mark(pass, site, object, &digest.provenance)?;
+    let applied = object.applied_fields(&pass.rule.field_manager());
+    render::accept(pass, digest.fingerprint(&object, applied, pass.rule), inputs, &object);
+    Ok(object)
+}
+
+/// Tells why the manifest is not what the live object holds.
+fn cause_of_change(pass: &Pass, site: &Site, wanted: &Wanted, live: &Object) -> Cause {
+    let &Site { reader, at, step, child, key } = site;
+    let applied = live.applied_fields(&pass.rule.field_manager());
+    if wanted.was_applied_to(live, applied, pass.rule) {
+        return Cause::Drift;
+    }
+    // A parent may switch between two steps that make the same object.
+    let provenance = Provenance::of(live);
+    let maker = provenance::owner(live, provenance.as_ref()).filter(|owner| owner.step != step.name);
+    if let Some((at, maker)) = maker.and_then(|owner| pass.rule.child(owner.step)) {
+        return cause::cause(
+            pass,
+            maker,
+            Decision::Existence(at),
+            &maker.existence.sources.keys().copied().collect(),
+            live,
+        );
+    }
+    // A restored child differs from its manifest with no edit to the parent, if only by its owner.
+    let is_restored =
+        applied.is_none() || !live.has_controller() && !ownership::needs_finalizer(pass, child, key);
+    match cause::cause(pass, child, Decision::Content(at), &reader.sources(), live) {
+        Cause::Parent
+            if !pass.is_deleting()
+                && (is_restored || !child.content.reads_parent || child.content.reads_self) =>
+        {
+            Cause::Unknown
         }
+        cause => cause,
+    }
+}
+
+pub fn applied<'a>(
+    pass: &Pass<'a>,
+    site: &Site,
+    outcome: &'a Result<Written, ApiError>,
+) -> Result<Arc<Object>, Halt> {
+    let Some(sent) = pass.progress.children.sent.borrow().get(site.key).cloned() else {
+        return Err(pass.stale());
+    };
+    let Sent { live, digest, inputs, fallback, if_refused, allocations } = &*sent;
+    if let (Err(refusal), None) = (outcome, live) {
+        predecessor::make_way(pass, site, allocations, refusal)?;
+    }
+    let written = match (outcome, live, fallback) {
+        (Err(refusal), Some(live), Some(fallback)) if refusal.class == ErrorClass::Immutable => {
+            match recreate::recreate(pass, site, live, fallback, refusal).transpose() {
+                Some(written) => written,
+                None => return Ok(live.clone()),
+            }
+        }
+        _ => pass.guarded(outcome, if live.is_some() { Verb::Update } else { Verb::Create }),
+    };
+    match (&written, outcome.as_ref().map_err(|error| error.class), live) {
+        (_, Err(ErrorClass::NamespaceTerminating), _) => terminating::refused_as_terminating(pass, site.key),
+        (Err(Halt::Failed(_)), Err(ErrorClass::Invalid | ErrorClass::Immutable), Some(live))
+            if pass.written(site.key, WriteKind::Recreate).is_none() && Provenance::of(live).is_some() =>
+        {
+            mark_refused(pass, site, live, if_refused)?;
+        }
+        _ => {}
+    }
+    let object = match written? {
+        Written::Stored(object) | Written::Recreated(object) => object,
+        Written::Terminating | Written::Gone => return Err(being_deleted(site.key)),
+    };
+    let wrote = &pass.progress.slots[site.at].wrote;
+    match live {
+        Some(live) if live.uid() == object.uid() && !differs(live, object, &pass.rule.hash_annotation) => {}
+        Some(live) if live.uid() == object.uid() => wrote.set(Some("updated")),
+        _ => wrote.set(Some("created")),
+    }
+    if wrote.get().is_some() {
+        patch::look_again_if_reflexive(site.reader, &site.child.template);
+    }
+    // The reply is as near as the server will come, even where admission rewrote it.
+    // It is an input of each `$once` too, which may now keep a value that the server has filled in.
+    finish(pass, site, digest, inputs.filter(|_| !site.child.template.holds_once()), object)
+}
+
+/// The refusal is what the pass must report, whatever becomes of this write.
+fn mark_refused(pass: &Pass, site: &Site, live: &Arc<Object>, provenance: &Provenance) -> Result<(), Halt> {
+    match marks::mark(pass, site, live, provenance) {
+        Err(Halt::Pending) => Err(Halt::Pending),
+        _ => Ok(()),
+    }
+}
+
+/// The server quotes values back, and those of a manifest that holds a secret may be secret in any form.
+pub fn masked(reader: &Reader, key: &ObjectKey, halt: Halt) -> Halt {
+    match halt {
+        Halt::Failed(failure) if reader.is_step_tainted() || key.kind.is("", "Secret") => {
+            let message = secrets::mask_quoted(&failure.message, key.name.name());
+            Failure { message, ..failure }.into()
+        }
+        other => other,
     }
 }

@@ -9,8 +9,10 @@ use crate::object::fields::{self, ANY_VALUE};
 use crate::object::provenance::Provenance;
 use crate::object::tracking::{self, PROVENANCE_ANNOTATION};
 use crate::object::{Object, drawn, hash_of, patch, quirks};
+use crate::plan::destroy::cause;
 use crate::plan::destroy::cause::Decision;
 use crate::plan::pass::{Halt, Pass};
+use crate::plan::steps::child::marks;
 use crate::plan::{Failure, nesting};
 use crate::rule::Rule;
 
@@ -103,145 +105,138 @@ impl Digest {
     }
 }
 
-impl Pass<'_> {
-    /// `previous` supplies the `$once` values. What `provenance` says of the content is filled in here.
-    pub fn manifest(
-        &self,
-        site: &Site,
-        previous: Option<&Object>,
-        mut provenance: Provenance,
-    ) -> Result<Wanted, Halt> {
-        let &Site { reader, at, child, key, .. } = site;
-        let is_secret = key.kind.is("", "Secret");
-        let live = previous.map(Object::value);
-        let decoded = live.filter(|_| is_secret).map(with_string_data);
-        let inner = reader.with(&[(&Root::Subject, live.unwrap_or(&Value::Null))]);
-        let Rendered { value, mut once, mut drawn } =
-            inner.render(&child.template, decoded.as_ref().or(live))?;
-        reader.absorb(&inner);
-        let mut manifest = into_map(Some(value), "a template")?;
-        let metadata = self.metadata(site, manifest.remove("metadata"), &once)?;
-        manifest.insert("metadata".into(), metadata.into());
-        manifest.insert("apiVersion".into(), key.kind.api_version().into());
-        manifest.insert("kind".into(), key.kind.name().into());
-        if is_secret {
-            fold_string_data(&mut manifest, once.iter_mut().chain(&mut drawn))?;
-        }
-        quirks::leave_to_controllers(&key.kind, &mut manifest);
-        let expires = quirks::take_time_to_live(&key.kind, &mut manifest);
-        let mut shape = Value::from(manifest);
-        if child.drops_unknown_fields {
-            crate::schema::drop_unknown_fields(&key.kind, &mut shape);
-        }
-        nesting::check_output(key, &shape, 0)?;
-        once.retain(|pointer| shape.pointer(pointer).is_some_and(|value| !fields::is_empty(value)));
-        let dropped;
-        (provenance.drawn, dropped) = self.drawn_values(&shape, &drawn, previous);
-        provenance.content = (child.recreate || !provenance.drawn.is_empty())
-            .then(|| self.stamp(reader, child, Decision::Content(at)));
-        let secret_data = shape.get("data").filter(|_| is_secret).cloned();
-        if let Some(data) = shape.get_mut("data").and_then(Value::as_object_mut).filter(|_| is_secret) {
-            self.progress.secrets.borrow_mut().extend(data.values().filter_map(decode));
-            data.values_mut().for_each(|value| *value = Value::from(""));
-        }
-        let open = |pointer: String| {
-            let value = std::mem::replace(shape.pointer_mut(&pointer)?, ANY_VALUE.into());
-            Some((pointer, value))
+/// `previous` supplies the `$once` values. What `provenance` says of the content is filled in here.
+pub fn manifest(
+    pass: &Pass,
+    site: &Site,
+    previous: Option<&Object>,
+    mut provenance: Provenance,
+) -> Result<Wanted, Halt> {
+    let &Site { reader, at, child, key, .. } = site;
+    let is_secret = key.kind.is("", "Secret");
+    let live = previous.map(Object::value);
+    let decoded = live.filter(|_| is_secret).map(with_string_data);
+    let inner = reader.with(&[(&Root::Subject, live.unwrap_or(&Value::Null))]);
+    let Rendered { value, mut once, mut drawn } = inner.render(&child.template, decoded.as_ref().or(live))?;
+    reader.absorb(&inner);
+    let mut manifest = into_map(Some(value), "a template")?;
+    let metadata = metadata(pass, site, manifest.remove("metadata"), &once)?;
+    manifest.insert("metadata".into(), metadata.into());
+    manifest.insert("apiVersion".into(), key.kind.api_version().into());
+    manifest.insert("kind".into(), key.kind.name().into());
+    if is_secret {
+        fold_string_data(&mut manifest, once.iter_mut().chain(&mut drawn))?;
+    }
+    quirks::leave_to_controllers(&key.kind, &mut manifest);
+    let expires = quirks::take_time_to_live(&key.kind, &mut manifest);
+    let mut shape = Value::from(manifest);
+    if child.drops_unknown_fields {
+        crate::schema::drop_unknown_fields(&key.kind, &mut shape);
+    }
+    nesting::check_output(key, &shape, 0)?;
+    once.retain(|pointer| shape.pointer(pointer).is_some_and(|value| !fields::is_empty(value)));
+    let dropped;
+    (provenance.drawn, dropped) = drawn_values(pass, &shape, &drawn, previous);
+    provenance.content = (child.recreate || !provenance.drawn.is_empty())
+        .then(|| cause::stamp(pass, reader, child, Decision::Content(at)));
+    let secret_data = shape.get("data").filter(|_| is_secret).cloned();
+    if let Some(data) = shape.get_mut("data").and_then(Value::as_object_mut).filter(|_| is_secret) {
+        pass.progress.scope.secrets.borrow_mut().extend(data.values().filter_map(decode));
+        data.values_mut().for_each(|value| *value = Value::from(""));
+    }
+    let open = |pointer: String| {
+        let value = std::mem::replace(shape.pointer_mut(&pointer)?, ANY_VALUE.into());
+        Some((pointer, value))
+    };
+    let once = once.into_iter().filter_map(open).collect();
+    let json = serde_json::to_string(&shape).map_err(|error| Failure::render(error.to_string()))?;
+    if json.len() > MAX_MANIFEST_BYTES {
+        return Err(Failure::render(format!(
+            "{key} would be {} bytes; the limit is {MAX_MANIFEST_BYTES}",
+            json.len()
+        ))
+        .into());
+    }
+    let digest = Digest { hash: tracking::hash(&json), provenance, secret_data };
+    Ok(Wanted { digest, dropped, expires, shape, once })
+}
+
+/// Returns the addresses of the drawn values that a manifest holds, and of those in `previous` that it lacks.
+/// `pointers` are its own draws. A value stays drawn for as long as it is kept, by whatever means.
+fn drawn_values(
+    pass: &Pass,
+    manifest: &Value,
+    pointers: &[String],
+    previous: Option<&Object>,
+) -> (Vec<String>, Vec<String>) {
+    let (mut kept, dropped): (Vec<String>, Vec<String>) =
+        previous.map_or_else(Default::default, |previous| {
+            let earlier = Provenance::of(previous)
+                .map_or_else(|| maybe_drawn(pass, previous, manifest), |found| found.drawn);
+            let live = earlier.into_iter().filter(|address| drawn::find(previous.value(), address).is_some());
+            live.partition(|address| drawn::find(manifest, address) == drawn::find(previous.value(), address))
+        });
+    let own = pointers.iter().map(|pointer| drawn::address(manifest, pointer));
+    kept.extend(own.filter(|address| drawn::find(manifest, address).is_some()));
+    kept.sort();
+    kept.dedup();
+    kept.truncate(MAX_DRAWN);
+    (kept, dropped)
+}
+
+/// With no provenance to tell, any key that the rule wrote to a Secret and now leaves out may have been drawn.
+fn maybe_drawn(pass: &Pass, previous: &Object, manifest: &Value) -> Vec<String> {
+    let applied = pass.rule.names().find_map(|name| previous.applied_fields(&tracking::field_manager(name)));
+    let keys = owned_keys(applied.filter(|_| previous.is_secret())).into_iter();
+    keys.filter(|key| manifest["data"].get(key).is_none()).map(|key| format!("/data/{key}")).collect()
+}
+
+/// Name, owner and tracking marks are set last, so that nothing copied from a parent can choose them.
+fn metadata(
+    pass: &Pass,
+    site: &Site,
+    rendered: Option<Value>,
+    once: &[String],
+) -> Result<Map<String, Value>, Halt> {
+    let &Site { reader, child, key, .. } = site;
+    let mut rendered = into_map(rendered, "`metadata`")?;
+    let map_of = |tree: Option<&Tree>, what| {
+        into_map(tree.map(|tree| reader.value(tree)).transpose()?.flatten(), what)
+    };
+    let mut labels = map_of(pass.rule.labels.as_ref(), "`labels`")?;
+    let mut annotations = map_of(pass.rule.annotations.as_ref(), "`annotations`")?;
+    labels.extend(into_map(rendered.remove("labels"), "`labels`")?);
+    annotations.extend(into_map(rendered.remove("annotations"), "`annotations`")?);
+    annotations.remove(&pass.rule.hash_annotation);
+    for (field, map) in [("labels", &mut labels), ("annotations", &mut annotations)] {
+        // The tool that deployed the parent would take the child for its own, and prune it.
+        let is_copied_mark = |key: &str, value: &Value| {
+            quirks::is_tracking_mark(key)
+                && pass.facts.parent.value()["metadata"][field][key] == *value
+                && !once.contains(&format!("/metadata/{field}/{}", key.replace('/', "~1")))
         };
-        let once = once.into_iter().filter_map(open).collect();
-        let json = serde_json::to_string(&shape).map_err(|error| Failure::render(error.to_string()))?;
-        if json.len() > MAX_MANIFEST_BYTES {
-            return Err(Failure::render(format!(
-                "{key} would be {} bytes; the limit is {MAX_MANIFEST_BYTES}",
-                json.len()
-            ))
-            .into());
-        }
-        let digest = Digest { hash: tracking::hash(&json), provenance, secret_data };
-        Ok(Wanted { digest, dropped, expires, shape, once })
+        map.retain(|key, value| !tracking::is_mark(key) && !is_copied_mark(key, value));
     }
-
-    /// Returns the addresses of the drawn values that a manifest holds, and of those in `previous` that it lacks.
-    /// `pointers` are its own draws. A value stays drawn for as long as it is kept, by whatever means.
-    fn drawn_values(
-        &self,
-        manifest: &Value,
-        pointers: &[String],
-        previous: Option<&Object>,
-    ) -> (Vec<String>, Vec<String>) {
-        let (mut kept, dropped): (Vec<String>, Vec<String>) =
-            previous.map_or_else(Default::default, |previous| {
-                let earlier = Provenance::of(previous)
-                    .map_or_else(|| self.maybe_drawn(previous, manifest), |found| found.drawn);
-                let live =
-                    earlier.into_iter().filter(|address| drawn::find(previous.value(), address).is_some());
-                live.partition(|address| {
-                    drawn::find(manifest, address) == drawn::find(previous.value(), address)
-                })
-            });
-        let own = pointers.iter().map(|pointer| drawn::address(manifest, pointer));
-        kept.extend(own.filter(|address| drawn::find(manifest, address).is_some()));
-        kept.sort();
-        kept.dedup();
-        kept.truncate(MAX_DRAWN);
-        (kept, dropped)
+    labels.extend(map_of(child.owns.as_ref(), "`owns`")?);
+    let marks = marks::tracking_marks(pass, site);
+    for (map, marks) in [(&mut labels, marks.labels), (&mut annotations, marks.annotations)] {
+        map.extend(marks.into_iter().map(|(key, value)| (key.into(), value.into())));
     }
-
-    /// With no provenance to tell, any key that the rule wrote to a Secret and now leaves out may have been drawn.
-    fn maybe_drawn(&self, previous: &Object, manifest: &Value) -> Vec<String> {
-        let applied =
-            self.rule.names().find_map(|name| previous.applied_fields(&tracking::field_manager(name)));
-        let keys = owned_keys(applied.filter(|_| previous.is_secret())).into_iter();
-        keys.filter(|key| manifest["data"].get(key).is_none()).map(|key| format!("/data/{key}")).collect()
-    }
-
-    /// Name, owner and tracking marks are set last, so that nothing copied from a parent can choose them.
-    fn metadata(
-        &self,
-        site: &Site,
-        rendered: Option<Value>,
-        once: &[String],
-    ) -> Result<Map<String, Value>, Halt> {
-        let &Site { reader, child, key, .. } = site;
-        let mut rendered = into_map(rendered, "`metadata`")?;
-        let map_of = |tree: Option<&Tree>, what| {
-            into_map(tree.map(|tree| reader.value(tree)).transpose()?.flatten(), what)
-        };
-        let mut labels = map_of(self.rule.labels.as_ref(), "`labels`")?;
-        let mut annotations = map_of(self.rule.annotations.as_ref(), "`annotations`")?;
-        labels.extend(into_map(rendered.remove("labels"), "`labels`")?);
-        annotations.extend(into_map(rendered.remove("annotations"), "`annotations`")?);
-        annotations.remove(&self.rule.hash_annotation);
-        for (field, map) in [("labels", &mut labels), ("annotations", &mut annotations)] {
-            // The tool that deployed the parent would take the child for its own, and prune it.
-            let is_copied_mark = |key: &str, value: &Value| {
-                quirks::is_tracking_mark(key)
-                    && self.facts.parent.value()["metadata"][field][key] == *value
-                    && !once.contains(&format!("/metadata/{field}/{}", key.replace('/', "~1")))
-            };
-            map.retain(|key, value| !tracking::is_mark(key) && !is_copied_mark(key, value));
-        }
-        labels.extend(map_of(child.owns.as_ref(), "`owns`")?);
-        let marks = self.tracking_marks(site);
-        for (map, marks) in [(&mut labels, marks.labels), (&mut annotations, marks.annotations)] {
-            map.extend(marks.into_iter().map(|(key, value)| (key.into(), value.into())));
-        }
-        let fields = [
-            ("name", key.name.name().into()),
-            ("generateName", rendered.remove("generateName").unwrap_or_default()),
-            ("namespace", key.name.namespace().into()),
-            ("labels", labels.into()),
-            ("annotations", annotations.into()),
-            ("finalizers", rendered.remove("finalizers").unwrap_or_default()),
-            ("ownerReferences", marks.owner.into_iter().collect()),
-        ];
-        // An empty list or map here would make every apply to a custom resource a write.
-        Ok(fields
-            .into_iter()
-            .filter(|(_, value)| !fields::is_empty(value))
-            .map(|(key, value)| (key.into(), value))
-            .collect())
-    }
+    let fields = [
+        ("name", key.name.name().into()),
+        ("generateName", rendered.remove("generateName").unwrap_or_default()),
+        ("namespace", key.name.namespace().into()),
+        ("labels", labels.into()),
+        ("annotations", annotations.into()),
+        ("finalizers", rendered.remove("finalizers").unwrap_or_default()),
+        ("ownerReferences", marks.owner.into_iter().collect()),
+    ];
+    // An empty list or map here would make every apply to a custom resource a write.
+    Ok(fields
+        .into_iter()
+        .filter(|(_, value)| !fields::is_empty(value))
+        .map(|(key, value)| (key.into(), value))
+        .collect())
 }
 
 /// Returns the keys of `data` that a field set holds.

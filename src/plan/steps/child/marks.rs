@@ -11,7 +11,12 @@ use crate::object::tracking::{
     self, APPROVED_ANNOTATION, HELD, OWNER_ANNOTATION, Owner, PARENT_LABEL, PROVENANCE_ANNOTATION, RULE_LABEL,
 };
 use crate::object::{ErrorClass, Object, Query, items, sentinel};
+use crate::plan::destroy::cause;
+use crate::plan::finalize::finalizer;
 use crate::plan::pass::{Halt, Pass};
+use crate::plan::steps::child::chain;
+use crate::plan::steps::child::ownership;
+use crate::plan::steps::child::prune;
 use crate::plan::{Effect, Failure, Operation, Purpose, Read, Verb, Write, WriteKind, Written};
 use crate::rule::{Step, StepId};
 
@@ -69,162 +74,158 @@ impl Marks {
     }
 }
 
-impl<'a> Pass<'a> {
-    fn owner(&self, step: &Step) -> String {
-        Owner { rule: &self.rule.name, step: &step.name, parent: self.parent_name.as_str() }.to_string()
-    }
+fn owner_mark(pass: &Pass, step: &Step) -> String {
+    Owner { rule: &pass.rule.name, step: &step.name, parent: pass.parent_name.as_str() }.to_string()
+}
 
-    /// Returns the marks that are part of a child's manifest, and so of its hash.
-    pub fn tracking_marks(&self, site: &Site) -> Marks {
-        let owner = (!self.needs_finalizer(site.child, site.key)).then(|| {
-            json!({
-                "apiVersion": self.rule.parent.kind.api_version(),
-                "kind": self.rule.parent.kind.name(),
-                "name": self.parent_name.name(),
-                "uid": self.facts.parent.uid(),
-                "controller": true,
-                "blockOwnerDeletion": true,
-            })
-        });
-        if site.child.owns.is_some() {
-            return Marks { owner, ..Marks::default() };
-        }
-        let parent = tracking::parent_label(&self.parent_name);
-        Marks {
-            labels: vec![(RULE_LABEL, Some(self.rule.name.clone())), (PARENT_LABEL, Some(parent))],
-            annotations: vec![(OWNER_ANNOTATION, Some(self.owner(site.step)))],
-            owner,
-        }
+/// Returns the marks that are part of a child's manifest, and so of its hash.
+pub fn tracking_marks(pass: &Pass, site: &Site) -> Marks {
+    let owner = (!ownership::needs_finalizer(pass, site.child, site.key)).then(|| {
+        json!({
+            "apiVersion": pass.rule.parent.kind.api_version(),
+            "kind": pass.rule.parent.kind.name(),
+            "name": pass.parent_name.name(),
+            "uid": pass.facts.parent.uid(),
+            "controller": true,
+            "blockOwnerDeletion": true,
+        })
+    });
+    if site.child.owns.is_some() {
+        return Marks { owner, ..Marks::default() };
     }
-
-    /// Returns the provenance of a wanted child. What it says of the child's content is still as in `earlier`.
-    pub fn provenance(&self, site: &Site, existence: Stamp, earlier: Option<Provenance>) -> Provenance {
-        let mut provenance = Provenance::new(&self.rule.parent.kind, &site.key.name);
-        provenance.owner = site.child.owns.is_some().then(|| self.owner(site.step));
-        provenance.orphan = site.child.orphan;
-        provenance.protect = site.child.protect == Some(true);
-        (provenance.existence, provenance.generation) = (existence, self.generation());
-        match earlier {
-            Some(earlier) => {
-                (provenance.drawn, provenance.content) = (earlier.drawn, earlier.content);
-                (provenance.lineage, provenance.sentinel) = (earlier.lineage, earlier.sentinel);
-            }
-            None => provenance.lineage = self.lineage(site),
-        }
-        provenance
+    let parent = tracking::parent_label(&pass.parent_name);
+    Marks {
+        labels: vec![(RULE_LABEL, Some(pass.rule.name.clone())), (PARENT_LABEL, Some(parent))],
+        annotations: vec![(OWNER_ANNOTATION, Some(owner_mark(pass, site.step)))],
+        owner,
     }
+}
 
-    pub fn wants_sentinel(&self, site: &Site) -> bool {
-        !self.is_deleting() && site.step.needs_sentinel(!self.is_collectable(site.key))
+/// Returns the provenance of a wanted child. What it says of the child's content is still as in `earlier`.
+pub fn provenance(pass: &Pass, site: &Site, existence: Stamp, earlier: Option<Provenance>) -> Provenance {
+    let mut provenance = Provenance::new(&pass.rule.parent.kind, &site.key.name);
+    provenance.owner = site.child.owns.is_some().then(|| owner_mark(pass, site.step));
+    provenance.orphan = site.child.orphan;
+    provenance.protect = site.child.protect == Some(true);
+    (provenance.existence, provenance.generation) = (existence, cause::generation(pass));
+    match earlier {
+        Some(earlier) => {
+            (provenance.drawn, provenance.content) = (earlier.drawn, earlier.content);
+            (provenance.lineage, provenance.sentinel) = (earlier.lineage, earlier.sentinel);
+        }
+        None => provenance.lineage = chain::lineage(pass, site),
     }
+    provenance
+}
 
-    /// Makes sure of the parent's sentinel if this child needs one, and gives its name. `known` is the one
-    /// that the child has on record.
-    pub fn sentinel(&self, site: &Site, known: Option<String>) -> Result<Option<String>, Halt> {
-        if !self.wants_sentinel(site) {
-            return Ok(known);
+pub fn wants_sentinel(pass: &Pass, site: &Site) -> bool {
+    !pass.is_deleting() && site.step.needs_sentinel(!ownership::is_collectable(pass, site.key))
+}
+
+/// Makes sure of the parent's sentinel if this child needs one, and gives its name. `known` is the one
+/// that the child has on record.
+pub fn sentinel(pass: &Pass, site: &Site, known: Option<String>) -> Result<Option<String>, Halt> {
+    if !wants_sentinel(pass, site) {
+        return Ok(known);
+    }
+    let key = sentinel::key(&pass.rule.name, &pass.facts.parent);
+    let name = Some(key.name.name().to_owned());
+    if known == name {
+        return Ok(name);
+    }
+    let read = pass.read(Some(site.at), Read { query: Query::one(&key), fresh: true, watch: None })?;
+    let error = match (read, pass.written(&key, WriteKind::Apply)) {
+        (Err(error), _) | (_, Some(Err(error))) => error,
+        (Ok(found), None) if found.is_empty() => {
+            let operation = Operation::Create(sentinel::manifest(&key, &pass.facts.parent));
+            return Err(pass.ask(Some(site.at), Effect::Write(Write { key, live: None, operation })).into());
         }
-        let key = sentinel::key(&self.rule.name, &self.facts.parent);
-        let name = Some(key.name.name().to_owned());
-        if known == name {
-            return Ok(name);
+        (Ok(_), _) => return Ok(name),
+    };
+    match error.class {
+        ErrorClass::Conflict => Err(pass.stale()),
+        // Roles that were derived before sentinels existed must keep working.
+        ErrorClass::Forbidden | ErrorClass::NamespaceTerminating => {
+            let message = format!(
+                "`--cascade=orphan` may go unnoticed for this parent. Apply the roles from `krule rbac`: {error}"
+            );
+            pass.warn("NoSentinel", &message);
+            Ok(None)
         }
-        let read = self.read(Some(site.at), Read { query: Query::one(&key), fresh: true, watch: None })?;
-        let error = match (read, self.written(&key, WriteKind::Apply)) {
-            (Err(error), _) | (_, Some(Err(error))) => error,
-            (Ok(found), None) if found.is_empty() => {
-                let operation = Operation::Create(sentinel::manifest(&key, &self.facts.parent));
-                return Err(self
-                    .ask(Some(site.at), Effect::Write(Write { key, live: None, operation }))
-                    .into());
-            }
-            (Ok(_), _) => return Ok(name),
+        _ => Err(Failure::api(Verb::Create, error).into()),
+    }
+}
+
+/// Brings the marks of a wanted child up to date, and lifts any hold on it. Gives the child as it then is.
+pub fn mark(
+    pass: &Pass,
+    site: &Site,
+    object: &Arc<Object>,
+    provenance: &Provenance,
+) -> Result<Arc<Object>, Halt> {
+    let mut marks = tracking_marks(pass, site).without_hold(object);
+    if Provenance::of(object).is_none_or(|stored| stored.essence() != provenance.essence()) {
+        marks.annotations.push((PROVENANCE_ANNOTATION, Some(provenance.to_json())));
+    }
+    set_marks(pass, site.at, object, marks)
+}
+
+fn set_marks(pass: &Pass, at: StepId, object: &Arc<Object>, marks: Marks) -> Result<Arc<Object>, Halt> {
+    let Some(patch) = marks.patch(object, pass.facts.parent.uid()) else { return Ok(object.clone()) };
+    match pass.write(Some(at), object, Operation::Patch(Purpose::Mark, patch), false)? {
+        Written::Stored(marked) => Ok(marked.clone()),
+        _ => Err(pass.stale()),
+    }
+}
+
+/// Stops tracking a child, and leaves it where garbage collection will not take it.
+pub fn release(pass: &Pass, step: Option<StepId>, object: &Arc<Object>, deferred: bool) -> Result<(), Halt> {
+    // Nothing else would tell a later pass that a child with `owns` is to stay.
+    let mut marks = Marks::orphaned(object).without_hold(object);
+    marks.labels.extend([(RULE_LABEL, None), (PARENT_LABEL, None)]);
+    let Some(patch) = marks.patch(object, pass.facts.parent.uid()) else { return Ok(()) };
+    prune::remove(pass, step, object, Operation::Patch(Purpose::Release, patch), deferred).map(|_| ())
+}
+
+/// `onDelete: orphan` must hold from the edit on, also for a child that its step could not write.
+pub fn unlink_orphans(pass: &Pass) -> Vec<Halt> {
+    let mut halts = Vec::new();
+    for (at, step, settled) in pass.settled() {
+        let Some((_, child)) =
+            pass.rule.child(&step.name).filter(|(found, child)| *found == at && child.orphan)
+        else {
+            continue;
         };
-        match error.class {
-            ErrorClass::Conflict => Err(self.stale()),
-            // Roles that were derived before sentinels existed must keep working.
-            ErrorClass::Forbidden | ErrorClass::NamespaceTerminating => {
-                let message = format!(
-                    "`--cascade=orphan` may go unnoticed for this parent. Apply the roles from `krule rbac`: {error}"
-                );
-                self.warn("NoSentinel", &message);
-                Ok(None)
-            }
-            _ => Err(Failure::api(Verb::Create, error).into()),
+        let is_due = |object: &Object| {
+            object.step() == Some(&step.name)
+                && !object.is_deleting()
+                && (object.has_controller() || settled.state.is_waiting())
+        };
+        // The step itself reports a kind that cannot be read.
+        for object in ownership::ours(pass, &child.place.kind, is_due)
+            .into_iter()
+            .flatten()
+            .filter_map(|object| latest(pass, object))
+        {
+            let unlinked = finalizer::hold_parent(pass)
+                .and_then(|()| set_marks(pass, at, object, Marks::orphaned(object)));
+            halts.extend(unlinked.err());
         }
     }
+    halts
+}
 
-    /// Brings the marks of a wanted child up to date, and lifts any hold on it. Gives the child as it then is.
-    pub fn mark(
-        &self,
-        site: &Site,
-        object: &Arc<Object>,
-        provenance: &Provenance,
-    ) -> Result<Arc<Object>, Halt> {
-        let mut marks = self.tracking_marks(site).without_hold(object);
-        if Provenance::of(object).is_none_or(|stored| stored.essence() != provenance.essence()) {
-            marks.annotations.push((PROVENANCE_ANNOTATION, Some(provenance.to_json())));
-        }
-        self.set_marks(site.at, object, marks)
-    }
-
-    fn set_marks(&self, at: StepId, object: &Arc<Object>, marks: Marks) -> Result<Arc<Object>, Halt> {
-        let Some(patch) = marks.patch(object, self.facts.parent.uid()) else { return Ok(object.clone()) };
-        match self.write(Some(at), object, Operation::Patch(Purpose::Mark, patch), false)? {
-            Written::Stored(marked) => Ok(marked.clone()),
-            _ => Err(self.stale()),
-        }
-    }
-
-    /// Stops tracking a child, and leaves it where garbage collection will not take it.
-    pub fn release(&self, step: Option<StepId>, object: &Arc<Object>, deferred: bool) -> Result<(), Halt> {
-        // Nothing else would tell a later pass that a child with `owns` is to stay.
-        let mut marks = Marks::orphaned(object).without_hold(object);
-        marks.labels.extend([(RULE_LABEL, None), (PARENT_LABEL, None)]);
-        let Some(patch) = marks.patch(object, self.facts.parent.uid()) else { return Ok(()) };
-        self.remove(step, object, Operation::Patch(Purpose::Release, patch), deferred).map(|_| ())
-    }
-
-    /// `onDelete: orphan` must hold from the edit on, also for a child that its step could not write.
-    pub fn unlink_orphans(&self) -> Vec<Halt> {
-        let mut halts = Vec::new();
-        for (at, step, settled) in self.settled() {
-            let Some((_, child)) =
-                self.rule.child(&step.name).filter(|(found, child)| *found == at && child.orphan)
-            else {
-                continue;
-            };
-            let is_due = |object: &Object| {
-                object.step() == Some(&step.name)
-                    && !object.is_deleting()
-                    && (object.has_controller() || settled.state.is_waiting())
-            };
-            // The step itself reports a kind that cannot be read.
-            for object in self
-                .ours(&child.place.kind, is_due)
-                .into_iter()
-                .flatten()
-                .filter_map(|object| self.latest(object))
-            {
-                let unlinked =
-                    self.hold_parent().and_then(|()| self.set_marks(at, object, Marks::orphaned(object)));
-                halts.extend(unlinked.err());
-            }
-        }
-        halts
-    }
-
-    /// Returns a cached child as this pass has left it, or `None` if it has been removed.
-    fn latest(&self, object: &'a Arc<Object>) -> Option<&'a Arc<Object>> {
-        let write_kinds =
-            [WriteKind::Remove, WriteKind::Mark, WriteKind::Hold, WriteKind::Recreate, WriteKind::Apply];
-        match write_kinds.into_iter().find_map(|write_kind| {
-            Some((write_kind, self.written(&object.key(), write_kind)?.as_ref().ok()?))
-        }) {
-            None => Some(object),
-            Some((WriteKind::Remove, _) | (_, Written::Terminating | Written::Gone)) => None,
-            Some((_, Written::Stored(latest) | Written::Recreated(latest))) => Some(latest),
-        }
+/// Returns a cached child as this pass has left it, or `None` if it has been removed.
+fn latest<'a>(pass: &Pass<'a>, object: &'a Arc<Object>) -> Option<&'a Arc<Object>> {
+    let write_kinds =
+        [WriteKind::Remove, WriteKind::Mark, WriteKind::Hold, WriteKind::Recreate, WriteKind::Apply];
+    match write_kinds
+        .into_iter()
+        .find_map(|write_kind| Some((write_kind, pass.written(&object.key(), write_kind)?.as_ref().ok()?)))
+    {
+        None => Some(object),
+        Some((WriteKind::Remove, _) | (_, Written::Terminating | Written::Gone)) => None,
+        Some((_, Written::Stored(latest) | Written::Recreated(latest))) => Some(latest),
     }
 }
 

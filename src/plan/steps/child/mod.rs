@@ -10,15 +10,24 @@ pub mod prune;
 pub mod recreate;
 pub mod terminating;
 
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::expr::{Root, Scope};
+use crate::expr::{Path, Root, Scope};
 use crate::object::provenance::{Provenance, Stamp};
 use crate::object::{Object, ObjectKey, Query, Readiness};
-use crate::plan::cache::render::{Hit, Inputs};
+use crate::plan::cache::render;
+use crate::plan::cache::render::Inputs;
+use crate::plan::cache::render::audit;
+use crate::plan::cache::render::audit::Hit;
+use crate::plan::destroy::cause;
 use crate::plan::destroy::cause::Decision;
-use crate::plan::pass::{Content, Halt, Pass};
+use crate::plan::destroy::confirm;
+use crate::plan::finalize::finalizer;
+use crate::plan::pass::{Content, Halt, Pass, Pending, Settled};
+use crate::plan::place;
 use crate::plan::scope::Reader;
 use crate::plan::walk::{Evaluated, judge};
 use crate::plan::{Element, Failure, Operation, Presume, Read, State, Verb, WriteKind, Written, nesting};
@@ -38,213 +47,251 @@ pub struct Site<'s> {
     pub key: &'s ObjectKey,
 }
 
-impl<'a> Pass<'a> {
-    pub fn child(
-        &self,
-        reader: &Reader,
-        step: &Step,
-        child: &Child,
-        id: ElementId,
-    ) -> Result<Evaluated, Halt> {
-        let info = self.kind(&child.place.kind).map_err(|error| Failure::api(Verb::Create, &error))?;
-        let key = ObjectKey {
-            kind: child.place.kind.clone(),
-            name: self.name(reader, &child.place, info, &child.name)?,
-        };
-        let site = Site { reader, at: id.step, step, child, key: &key };
-        let ran = self.claim(&key, id).and_then(|()| self.converge(&site, id));
-        // Admission may have deepened the reply to a write.
-        let ran = ran.and_then(|object| Ok(nesting::check_object(&object).map(|()| object)?));
-        let live = ran.as_ref().ok().cloned();
-        let ran = ran.inspect(|_| self.note_existing(&key)).and_then(|object| match self.facts.presume {
+/// What the child steps have worked out in this pass.
+#[derive(Clone, Default)]
+pub struct Children {
+    /// Each child's name, and the step and element that yields it.
+    claims: RefCell<HashMap<ObjectKey, ElementId>>,
+    /// What each apply was planned against and, where that matters, wanted.
+    sent: RefCell<HashMap<ObjectKey, Arc<apply::Sent>>>,
+    /// The parent's namespace has turned out to be terminating.
+    is_terminating: Cell<bool>,
+}
+
+/// Tells whether any step has so far wanted this object as its child.
+pub fn is_claimed(pass: &Pass, key: &ObjectKey) -> bool {
+    pass.progress.children.claims.borrow().contains_key(key)
+}
+
+impl super::Action for Child {
+    fn run(&self, reader: &Reader, step: &Step, id: ElementId) -> Result<Evaluated, Halt> {
+        child(reader.pass, reader, step, self, id)
+    }
+
+    fn prune(&self, reader: &Reader, at: StepId, _: &[Element]) -> Vec<Halt> {
+        prune::prune_children(reader.pass, reader, at, self)
+    }
+
+    fn audit(&self, pass: &Pass, at: StepId, items: Option<&[serde_json::Value]>) {
+        audit::audit_hits(pass, at, self, items);
+    }
+
+    fn amend(&self, pass: &Pass, at: StepId, settled: Settled) -> Result<Settled, Pending> {
+        terminating::skip_if_terminating(pass, at, self, settled)
+    }
+
+    /// A child that is in a bad way exists all the same, and a status must be able to describe it.
+    fn is_readable_when_failed(&self, settled: &Settled, _: &Path, _: bool) -> bool {
+        settled.elements.iter().all(|element| {
+            element.state <= State::Unready
+                || element.failure.as_ref().is_some_and(|failure| failure.verb == Verb::Check)
+        })
+    }
+}
+
+fn child(pass: &Pass, reader: &Reader, step: &Step, child: &Child, id: ElementId) -> Result<Evaluated, Halt> {
+    let info = pass.kind(&child.place.kind).map_err(|error| Failure::api(Verb::Create, &error))?;
+    let key = ObjectKey {
+        kind: child.place.kind.clone(),
+        name: place::name(pass, reader, &child.place, info, &child.name)?,
+    };
+    let site = Site { reader, at: id.step, step, child, key: &key };
+    let ran = claim(pass, &key, id).and_then(|()| converge(pass, &site, id));
+    // Admission may have deepened the reply to a write.
+    let ran = ran.and_then(|object| Ok(nesting::check_object(&object).map(|()| object)?));
+    let live = ran.as_ref().ok().cloned();
+    let ran =
+        ran.inspect(|_| terminating::note_existing(pass, &key)).and_then(|object| match pass.facts.presume {
             Presume::Nothing => assess(reader, step, object),
-            Presume::Changed => match self.before_apply(&key, &object) {
+            Presume::Changed => match before_apply(pass, &key, &object) {
                 Some(before) => Ok((assess(reader, step, before)?.0, Content::Object(object))),
                 None => Ok((Element::new(State::Ready), Content::Object(object))),
             },
             Presume::All => Ok((Element::new(State::Ready), Content::Object(object))),
         });
-        let (element, content) = ran.or_else(|halt| self.halted(step, halt))?;
-        Ok((Element { key: Some(key), child: live, ..element }, content))
-    }
+    let (element, content) = ran.or_else(|halt| pass.halted(step, halt))?;
+    Ok((Element { key: Some(key), child: live, ..element }, content))
+}
 
-    /// Returns the child as this pass found it, or `None` if this pass made it.
-    fn before_apply(&self, key: &ObjectKey, object: &Arc<Object>) -> Option<Arc<Object>> {
-        match self.progress.sent.borrow().get(key) {
-            Some(sent) => sent.live.clone().filter(|live| live.uid() == object.uid()),
-            None => Some(object.clone()),
-        }
-    }
-
-    fn claim(&self, key: &ObjectKey, id: ElementId) -> Result<(), Halt> {
-        let first = *self.progress.claims.borrow_mut().entry(key.clone()).or_insert(id);
-        let message = match first {
-            _ if key.kind == self.rule.parent.kind && key.name == self.parent_name => {
-                format!("{key} is the parent itself")
-            }
-            ElementId { step, .. } if first != id => {
-                format!("{key} is already made by {}", self.rule.steps[step].id)
-            }
-            _ => return Ok(()),
-        };
-        Err(Failure::new(Verb::Render, "DuplicateChild", message).into())
-    }
-
-    fn converge(&self, site: &Site, id: ElementId) -> Result<Arc<Object>, Halt> {
-        let &Site { reader, at, child, key, .. } = site;
-        if let Some(outcome) = self.written(key, WriteKind::Apply) {
-            return self.applied(site, outcome).map_err(|halt| self.masked(reader, key, halt));
-        }
-        // The stamp is taken first, since the template reads more than the decision did.
-        let existence = self.stamp(reader, child, Decision::Existence(at));
-        let (live, is_ours) = self.usable(site)?;
-        if self.needs_finalizer(child, key) {
-            self.hold_parent()?;
-        } else if let Some(ownerless) = live.as_ref().filter(|live| !live.has_controller()) {
-            // The parent may have been deleted with `--cascade=orphan`. An owner reference would doom the orphan.
-            if self.is_deleting() {
-                return Ok(ownerless.clone());
-            }
-            self.confirm_parent(Some(at))?;
-        }
-        // A question can change while its answer does not, and only a rendering tells.
-        let inputs = self.inputs(id, key, (&existence, &child.content.digest));
-        let inputs = inputs.filter(|_| !Decision::Content(at).needs_answers(child));
-        if let Some(object) =
-            live.as_ref().filter(|live| inputs.is_some_and(|inputs| self.was_met(&inputs, live)))
-        {
-            if cfg!(debug_assertions) {
-                self.note_hit(id, Hit { live: object.clone(), is_ours, existence });
-            }
-            return Ok(object.clone());
-        }
-        self.render_child(site, live, is_ours, existence, inputs)
-    }
-
-    /// Does all that a hit in the render cache spares.
-    pub fn render_child(
-        &self,
-        site: &Site,
-        live: Option<Arc<Object>>,
-        is_ours: bool,
-        existence: Stamp,
-        inputs: Option<Inputs>,
-    ) -> Result<Arc<Object>, Halt> {
-        let &Site { reader, at, child, key, .. } = site;
-        let earlier = live.as_deref().and_then(Provenance::of);
-        let is_first = earlier.is_none();
-        // Another controller made it, and no mark could change a ruling on it.
-        let is_theirs =
-            |live: &&Arc<Object>| is_first && live.annotation(&self.rule.hash_annotation).is_none();
-        if let Some(live) = live.as_ref().filter(is_theirs)
-            && is_ours
-            && !child.update
-            && child.owns.is_some()
-            && child.protect == Some(false)
-        {
-            return Ok(live.clone());
-        }
-        let mut provenance = self.provenance(site, existence, earlier);
-        if live.is_none() {
-            self.check_chain(site, &provenance.lineage)?;
-            if self.has_existed(key) {
-                self.stop_if_terminating(at, key)?;
-            }
-            // A cached parent may show a finalizer that is gone, and then nothing would ever remove this child.
-            let is_just_held = self.written(&self.facts.parent.key(), WriteKind::Finalizers).is_some();
-            if self.needs_finalizer(child, key) && !is_just_held {
-                self.confirm_parent(Some(at))?;
-            }
-        }
-        provenance.sentinel = self.sentinel(site, provenance.sentinel)?;
-        // A role may come to allow the sentinel, and nothing in the inputs would show that.
-        let inputs = inputs.filter(|_| provenance.sentinel.is_some() || !self.wants_sentinel(site));
-        match live {
-            Some(live) if is_ours && !child.update => {
-                if is_first && child.template.draws() {
-                    provenance.drawn = self.drawn_in(site, &live)?;
-                }
-                let marked = self.mark(site, &live, &provenance)?;
-                let inputs = inputs.and_then(|inputs| self.rendered_from(inputs, reader, key));
-                self.accept(marked.version_hash(), inputs, &marked);
-                Ok(marked)
-            }
-            live => self.apply(site, live, provenance, inputs),
-        }
-    }
-
-    /// Returns the live object, unless it has just been replaced, and whether it was ours already.
-    fn usable(&self, site: &Site) -> Result<(Option<Arc<Object>>, bool), Halt> {
-        let &Site { reader, at, child, key, .. } = site;
-        let Some(object) = self.live(reader, child, key)? else { return Ok((None, false)) };
-        let is_ours = match self.ownership(reader, child, &object)? {
-            Ownership::Ours => true,
-            Ownership::Free if child.adopt => false,
-            _ => return Err(self.not_owned(&object).into()),
-        };
-        if object.is_deleting() {
-            return Err(terminating(key));
-        }
-        nesting::check_object(&object)?;
-        if child.replace_when.is_some()
-            && reader.with(&[(&Root::Subject, object.value())]).holds(child.replace_when.as_ref())?
-        {
-            return match self.remove(Some(at), &object, Operation::Delete, false)? {
-                Written::Terminating => Err(terminating(key)),
-                _ => Ok((None, false)),
-            };
-        }
-        Ok(if is_ours && self.expire(site, &object)? { (None, false) } else { (Some(object), is_ours) })
-    }
-
-    /// Returns where the template would have drawn the values of a child that is never updated. That child works
-    /// whether or not its template can still be rendered; if not, all that it holds counts as drawn.
-    fn drawn_in(&self, site: &Site, live: &Object) -> Result<Vec<String>, Halt> {
-        match self.manifest(site, Some(live), Provenance::default()) {
-            Ok(wanted) => Ok(wanted.digest.provenance.drawn),
-            Err(Halt::Pending) => Err(Halt::Pending),
-            Err(_) => Ok(["/data", "/spec"].map(Into::into).into()),
-        }
-    }
-
-    /// Returns the object that has the child's name, whoever it belongs to.
-    ///
-    /// The cache holds only our own children, so its "absent" is a guess. The create that follows is refused if
-    /// the guess is wrong, and the object is then read.
-    fn live(&self, reader: &Reader, child: &Child, key: &ObjectKey) -> Result<Option<Arc<Object>>, Halt> {
-        let doubted = self.facts.doubted.contains(key);
-        if doubted {
-            let found =
-                self.get(reader.step, Read { query: Query::one(key), fresh: true, watch: None })?.first();
-            match found {
-                Some(object)
-                    if object.is_deleting() || self.ownership(reader, child, object)? != Ownership::Ours => {}
-                _ => return Ok(found.cloned()),
-            }
-        } else {
-            let cached = match child.owns {
-                Some(_) => {
-                    let owned = self.labelled(reader, child)?;
-                    owned.binary_search_by(|object| object.name().cmp(&key.name)).ok().map(|at| &owned[at])
-                }
-                None => self.tracked(&key.kind)?.and_then(|children| children.get(&key.name)),
-            };
-            if cached.is_some() || !self.facts.pass_cache.taken.contains(key) {
-                return Ok(cached.cloned());
-            }
-        }
-        // No other watch would tell us when somebody else's object goes away.
-        let found = self
-            .get(reader.step, Read { fresh: doubted, ..self.watched(Query::one(key), &child.place) })?
-            .first();
-        if found.is_some() {
-            self.progress.pass_cache.borrow_mut().taken.push(key.clone());
-        }
-        Ok(found.cloned())
+/// Returns the child as this pass found it, or `None` if this pass made it.
+fn before_apply(pass: &Pass, key: &ObjectKey, object: &Arc<Object>) -> Option<Arc<Object>> {
+    match pass.progress.children.sent.borrow().get(key) {
+        Some(sent) => sent.live.clone().filter(|live| live.uid() == object.uid()),
+        None => Some(object.clone()),
     }
 }
 
-pub fn terminating(key: &ObjectKey) -> Halt {
+fn claim(pass: &Pass, key: &ObjectKey, id: ElementId) -> Result<(), Halt> {
+    let first = *pass.progress.children.claims.borrow_mut().entry(key.clone()).or_insert(id);
+    let message = match first {
+        _ if key.kind == pass.rule.parent.kind && key.name == pass.parent_name => {
+            format!("{key} is the parent itself")
+        }
+        ElementId { step, .. } if first != id => {
+            format!("{key} is already made by {}", pass.rule.steps[step].id)
+        }
+        _ => return Ok(()),
+    };
+    Err(Failure::new(Verb::Render, "DuplicateChild", message).into())
+}
+
+fn converge(pass: &Pass, site: &Site, id: ElementId) -> Result<Arc<Object>, Halt> {
+    let &Site { reader, at, child, key, .. } = site;
+    if let Some(outcome) = pass.written(key, WriteKind::Apply) {
+        return apply::applied(pass, site, outcome).map_err(|halt| apply::masked(reader, key, halt));
+    }
+    // The stamp is taken first, since the template reads more than the decision did.
+    let existence = cause::stamp(pass, reader, child, Decision::Existence(at));
+    let (live, is_ours) = usable(pass, site)?;
+    if ownership::needs_finalizer(pass, child, key) {
+        finalizer::hold_parent(pass)?;
+    } else if let Some(ownerless) = live.as_ref().filter(|live| !live.has_controller()) {
+        // The parent may have been deleted with `--cascade=orphan`. An owner reference would doom the orphan.
+        if pass.is_deleting() {
+            return Ok(ownerless.clone());
+        }
+        confirm::confirm_parent(pass, Some(at))?;
+    }
+    // A question can change while its answer does not, and only a rendering tells.
+    let inputs = render::inputs(pass, id, key, (&existence, &child.content.digest));
+    let inputs = inputs.filter(|_| !Decision::Content(at).needs_answers(child));
+    if let Some(object) =
+        live.as_ref().filter(|live| inputs.is_some_and(|inputs| render::was_met(pass, &inputs, live)))
+    {
+        if cfg!(debug_assertions) {
+            audit::note_hit(pass, id, Hit { live: object.clone(), is_ours, existence });
+        }
+        return Ok(object.clone());
+    }
+    render_child(pass, site, live, is_ours, existence, inputs)
+}
+
+/// Does all that a hit in the render cache spares.
+pub fn render_child(
+    pass: &Pass,
+    site: &Site,
+    live: Option<Arc<Object>>,
+    is_ours: bool,
+    existence: Stamp,
+    inputs: Option<Inputs>,
+) -> Result<Arc<Object>, Halt> {
+    let &Site { reader, at, child, key, .. } = site;
+    let earlier = live.as_deref().and_then(Provenance::of);
+    let is_first = earlier.is_none();
+    // Another controller made it, and no mark could change a ruling on it.
+    let is_theirs = |live: &&Arc<Object>| is_first && live.annotation(&pass.rule.hash_annotation).is_none();
+    if let Some(live) = live.as_ref().filter(is_theirs)
+        && is_ours
+        && !child.update
+        && child.owns.is_some()
+        && child.protect == Some(false)
+    {
+        return Ok(live.clone());
+    }
+    let mut provenance = marks::provenance(pass, site, existence, earlier);
+    if live.is_none() {
+        chain::check_chain(pass, site, &provenance.lineage)?;
+        if terminating::has_existed(pass, key) {
+            terminating::stop_if_terminating(pass, at, key)?;
+        }
+        // A cached parent may show a finalizer that is gone, and then nothing would ever remove this child.
+        let is_just_held = pass.written(&pass.facts.parent.key(), WriteKind::Finalizers).is_some();
+        if ownership::needs_finalizer(pass, child, key) && !is_just_held {
+            confirm::confirm_parent(pass, Some(at))?;
+        }
+    }
+    provenance.sentinel = marks::sentinel(pass, site, provenance.sentinel)?;
+    // A role may come to allow the sentinel, and nothing in the inputs would show that.
+    let inputs = inputs.filter(|_| provenance.sentinel.is_some() || !marks::wants_sentinel(pass, site));
+    match live {
+        Some(live) if is_ours && !child.update => {
+            if is_first && child.template.draws() {
+                provenance.drawn = drawn_in(pass, site, &live)?;
+            }
+            let marked = marks::mark(pass, site, &live, &provenance)?;
+            let inputs = inputs.and_then(|inputs| render::rendered_from(pass, inputs, reader, key));
+            render::accept(pass, marked.version_hash(), inputs, &marked);
+            Ok(marked)
+        }
+        live => apply::apply(pass, site, live, provenance, inputs),
+    }
+}
+
+/// Returns the live object, unless it has just been replaced, and whether it was ours already.
+fn usable(pass: &Pass, site: &Site) -> Result<(Option<Arc<Object>>, bool), Halt> {
+    let &Site { reader, at, child, key, .. } = site;
+    let Some(object) = live(pass, reader, child, key)? else { return Ok((None, false)) };
+    let is_ours = match ownership::ownership(pass, reader, child, &object)? {
+        Ownership::Ours => true,
+        Ownership::Free if child.adopt => false,
+        _ => return Err(ownership::not_owned(pass, &object).into()),
+    };
+    if object.is_deleting() {
+        return Err(being_deleted(key));
+    }
+    nesting::check_object(&object)?;
+    if child.replace_when.is_some()
+        && reader.with(&[(&Root::Subject, object.value())]).holds(child.replace_when.as_ref())?
+    {
+        return match prune::remove(pass, Some(at), &object, Operation::Delete, false)? {
+            Written::Terminating => Err(being_deleted(key)),
+            _ => Ok((None, false)),
+        };
+    }
+    Ok(if is_ours && predecessor::expire(pass, site, &object)? {
+        (None, false)
+    } else {
+        (Some(object), is_ours)
+    })
+}
+
+/// Returns where the template would have drawn the values of a child that is never updated. That child works
+/// whether or not its template can still be rendered; if not, all that it holds counts as drawn.
+fn drawn_in(pass: &Pass, site: &Site, live: &Object) -> Result<Vec<String>, Halt> {
+    match manifest::manifest(pass, site, Some(live), Provenance::default()) {
+        Ok(wanted) => Ok(wanted.digest.provenance.drawn),
+        Err(Halt::Pending) => Err(Halt::Pending),
+        Err(_) => Ok(["/data", "/spec"].map(Into::into).into()),
+    }
+}
+
+/// Returns the object that has the child's name, whoever it belongs to.
+///
+/// The cache holds only our own children, so its "absent" is a guess. The create that follows is refused if
+/// the guess is wrong, and the object is then read.
+fn live(pass: &Pass, reader: &Reader, child: &Child, key: &ObjectKey) -> Result<Option<Arc<Object>>, Halt> {
+    let doubted = pass.facts.doubted.contains(key);
+    if doubted {
+        let found = pass.get(reader.step, Read { query: Query::one(key), fresh: true, watch: None })?.first();
+        match found {
+            Some(object)
+                if object.is_deleting()
+                    || ownership::ownership(pass, reader, child, object)? != Ownership::Ours => {}
+            _ => return Ok(found.cloned()),
+        }
+    } else {
+        let cached = match child.owns {
+            Some(_) => {
+                let owned = ownership::labelled(pass, reader, child)?;
+                owned.binary_search_by(|object| object.name().cmp(&key.name)).ok().map(|at| &owned[at])
+            }
+            None => ownership::tracked(pass, &key.kind)?.and_then(|children| children.get(&key.name)),
+        };
+        if cached.is_some() || !pass.facts.pass_cache.taken.contains(key) {
+            return Ok(cached.cloned());
+        }
+    }
+    // No other watch would tell us when somebody else's object goes away.
+    let found = pass
+        .get(reader.step, Read { fresh: doubted, ..place::watched(pass, Query::one(key), &child.place) })?
+        .first();
+    if found.is_some() {
+        pass.progress.cache.next().taken.push(key.clone());
+    }
+    Ok(found.cloned())
+}
+
+pub fn being_deleted(key: &ObjectKey) -> Halt {
     Halt::held(format!("{key} is being deleted"))
 }
 

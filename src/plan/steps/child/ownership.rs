@@ -10,8 +10,9 @@ use crate::object::provenance::{self, Provenance};
 use crate::object::tracking::{self, Owner, PARENT_LABEL, RULE_LABEL};
 use crate::object::{ErrorClass, Kind, Name, Object, ObjectKey, Query};
 use crate::plan::pass::{Halt, Pass};
+use crate::plan::place;
+use crate::plan::place::narrow_selector;
 use crate::plan::scope::Reader;
-use crate::plan::steps::lookup::narrow_selector;
 use crate::plan::{Failure, Objects, Read, Span, Verb, Watch};
 use crate::rule::Child;
 
@@ -25,148 +26,145 @@ pub enum Ownership {
     Shared(String),
 }
 
-impl<'a> Pass<'a> {
-    pub fn ownership(&self, reader: &Reader, child: &Child, object: &Object) -> Result<Ownership, Halt> {
-        if object.has_controller() {
-            // An earlier controller may have copied another rule's marks from the parent, but those name another parent.
-            let is_ours = object.is_controlled_by(self.facts.parent.uid())
-                && (object.rule().is_none_or(|rule| self.rule.is_named(rule))
-                    || !self.names_parent(object, None));
-            return Ok(if is_ours { Ownership::Ours } else { Ownership::Foreign });
+pub fn ownership(pass: &Pass, reader: &Reader, child: &Child, object: &Object) -> Result<Ownership, Halt> {
+    if object.has_controller() {
+        // An earlier controller may have copied another rule's marks from the parent, but those name another parent.
+        let is_ours = object.is_controlled_by(pass.facts.parent.uid())
+            && (object.rule().is_none_or(|rule| pass.rule.is_named(rule))
+                || !names_parent(pass, object, None));
+        return Ok(if is_ours { Ownership::Ours } else { Ownership::Foreign });
+    }
+    let provenance = Provenance::of(object);
+    let provenance = provenance.as_ref();
+    let owner = provenance::owner(object, provenance);
+    let is_our_rule =
+        owner.as_ref().map(|owner| owner.rule).or(object.rule()).is_some_and(|rule| pass.rule.is_named(rule))
+            && provenance.is_none_or(|provenance| provenance.has_parent_kind(&pass.rule.parent.kind));
+    if is_our_rule && (names_parent(pass, object, provenance) || is_restored(pass, child, object, provenance))
+    {
+        return Ok(Ownership::Ours);
+    }
+    if object.label(RULE_LABEL).is_some() {
+        return Ok(Ownership::Foreign);
+    }
+    let has_labels = child.owns.is_some()
+        && narrow_selector(reader, child.owns.as_ref())?.matches(|key| object.label(key));
+    let is_in_use = |provenance: &Provenance| {
+        provenance.owner.is_some() && !provenance.orphan && provenance.describes(object)
+    };
+    Ok(match owner.filter(|_| provenance.is_some_and(is_in_use)) {
+        Some(owner) if has_labels && (!is_our_rule || exists(pass, reader, &owner)?) => {
+            Ownership::Shared(format!("{} of rule `{}`", owner.parent, owner.rule))
         }
-        let provenance = Provenance::of(object);
-        let provenance = provenance.as_ref();
-        let owner = provenance::owner(object, provenance);
-        let is_our_rule = owner
-            .as_ref()
-            .map(|owner| owner.rule)
-            .or(object.rule())
-            .is_some_and(|rule| self.rule.is_named(rule))
-            && provenance.is_none_or(|provenance| provenance.has_parent_kind(&self.rule.parent.kind));
-        if is_our_rule
-            && (self.names_parent(object, provenance) || self.is_restored(child, object, provenance))
+        Some(_) if !is_our_rule => Ownership::Foreign,
+        _ if has_labels => Ownership::Ours,
+        _ => Ownership::Free,
+    })
+}
+
+/// Says whose it is, as far as the cure depends on that.
+pub fn not_owned(pass: &Pass, object: &Object) -> Failure {
+    let provenance = Provenance::of(object);
+    let cure = match provenance::owner(object, provenance.as_ref()) {
+        Some(Owner { rule, .. })
+            if !pass.rule.is_named(rule) && names_parent(pass, object, provenance.as_ref()) =>
         {
-            return Ok(Ownership::Ours);
-        }
-        if object.label(RULE_LABEL).is_some() {
-            return Ok(Ownership::Foreign);
-        }
-        let has_labels = child.owns.is_some()
-            && narrow_selector(reader, child.owns.as_ref())?.matches(|key| object.label(key));
-        let is_in_use = |provenance: &Provenance| {
-            provenance.owner.is_some() && !provenance.orphan && provenance.describes(object)
-        };
-        Ok(match owner.filter(|_| provenance.is_some_and(is_in_use)) {
-            Some(owner) if has_labels && (!is_our_rule || self.exists(reader, &owner)?) => {
-                Ownership::Shared(format!("{} of rule `{}`", owner.parent, owner.rule))
-            }
-            Some(_) if !is_our_rule => Ownership::Foreign,
-            _ if has_labels => Ownership::Ours,
-            _ => Ownership::Free,
-        })
-    }
-
-    /// Says whose it is, as far as the cure depends on that.
-    pub fn not_owned(&self, object: &Object) -> Failure {
-        let provenance = Provenance::of(object);
-        let cure = match provenance::owner(object, provenance.as_ref()) {
-            Some(Owner { rule, .. })
-                if !self.rule.is_named(rule) && self.names_parent(object, provenance.as_ref()) =>
-            {
-                format!(
-                    " under this rule: rule `{rule}` made it. If that was this rule's name, add `formerNames: [{rule}]`"
-                )
-            }
-            _ => String::new(),
-        };
-        let message = format!("{} exists and is not controlled by this parent{cure}", object.key());
-        Failure::new(Verb::Create, "NotOwned", message)
-    }
-
-    /// Tells whether the object's marks name this parent. Either mark will do, so that one can be lost.
-    fn names_parent(&self, object: &Object, provenance: Option<&Provenance>) -> bool {
-        match provenance::owner(object, provenance) {
-            Some(owner) => owner.parent == self.parent_name.as_str(),
-            None => object.label(PARENT_LABEL) == Some(&tracking::parent_label(&self.parent_name)),
-        }
-    }
-
-    /// Tells whether it is a copy of a child whose parent had this parent's name, in another namespace.
-    fn is_restored(&self, child: &Child, object: &Object, provenance: Option<&Provenance>) -> bool {
-        let Some(parent) = provenance::owner(object, provenance).map(|owner| Name::from(owner.parent)) else {
-            return false;
-        };
-        parent.name() == self.parent_name.name()
-            && provenance.map_or_else(
-                || is_astray(child, object, parent.namespace()),
-                |provenance| !provenance.describes(object),
+            format!(
+                " under this rule: rule `{rule}` made it. If that was this rule's name, add `formerNames: [{rule}]`"
             )
-    }
-
-    fn exists(&self, reader: &Reader, owner: &Owner) -> Result<bool, Halt> {
-        let key = ObjectKey { kind: self.rule.parent.kind.clone(), name: owner.parent.into() };
-        // Whoever can write the object can write this name, and it must not address anything else.
-        if !owner.parent.splitn(2, '/').all(Name::is_segment) {
-            return Ok(false);
         }
-        let read =
-            Read { query: Query::one(&key), fresh: true, watch: Some(Watch::Changes(Span::Everywhere)) };
-        Ok(!self.get(reader.step, read)?.is_empty())
-    }
+        _ => String::new(),
+    };
+    let message = format!("{} exists and is not controlled by this parent{cure}", object.key());
+    Failure::new(Verb::Create, "NotOwned", message)
+}
 
-    /// Returns the cached objects whose marks name this rule and parent, or `None` for a kind that is not
-    /// installed.
-    pub fn tracked(&self, kind: &Kind) -> Result<Option<&'a BTreeMap<Name, Arc<Object>>>, Halt> {
-        match self.facts.children.get(kind) {
-            Some(Ok(children)) => Ok(Some(children)),
-            Some(Err(error)) if error.class != ErrorClass::NotServed => {
-                Err(Failure::api(Verb::Get, error).into())
-            }
-            _ => Ok(None),
+/// Tells whether the object's marks name this parent. Either mark will do, so that one can be lost.
+fn names_parent(pass: &Pass, object: &Object, provenance: Option<&Provenance>) -> bool {
+    match provenance::owner(object, provenance) {
+        Some(owner) => owner.parent == pass.parent_name.as_str(),
+        None => object.label(PARENT_LABEL) == Some(&tracking::parent_label(&pass.parent_name)),
+    }
+}
+
+/// Tells whether it is a copy of a child whose parent had this parent's name, in another namespace.
+fn is_restored(pass: &Pass, child: &Child, object: &Object, provenance: Option<&Provenance>) -> bool {
+    let Some(parent) = provenance::owner(object, provenance).map(|owner| Name::from(owner.parent)) else {
+        return false;
+    };
+    parent.name() == pass.parent_name.name()
+        && provenance.map_or_else(
+            || is_astray(child, object, parent.namespace()),
+            |provenance| !provenance.describes(object),
+        )
+}
+
+fn exists(pass: &Pass, reader: &Reader, owner: &Owner) -> Result<bool, Halt> {
+    let key = ObjectKey { kind: pass.rule.parent.kind.clone(), name: owner.parent.into() };
+    // Whoever can write the object can write this name, and it must not address anything else.
+    if !owner.parent.splitn(2, '/').all(Name::is_segment) {
+        return Ok(false);
+    }
+    let read = Read { query: Query::one(&key), fresh: true, watch: Some(Watch::Changes(Span::Everywhere)) };
+    Ok(!pass.get(reader.step, read)?.is_empty())
+}
+
+/// Returns the cached objects whose marks name this rule and parent, or `None` for a kind that is not
+/// installed.
+pub fn tracked<'a>(pass: &Pass<'a>, kind: &Kind) -> Result<Option<&'a BTreeMap<Name, Arc<Object>>>, Halt> {
+    match pass.facts.children.get(kind) {
+        Some(Ok(children)) => Ok(Some(children)),
+        Some(Err(error)) if error.class != ErrorClass::NotServed => {
+            Err(Failure::api(Verb::Get, error).into())
         }
+        _ => Ok(None),
     }
+}
 
-    /// Returns this parent's tracked children of one kind. `accept` is asked first, which spares most of them a
-    /// parse.
-    pub fn ours(&self, kind: &Kind, accept: impl Fn(&Object) -> bool) -> Result<Vec<&'a Arc<Object>>, Halt> {
-        let tracked = self.tracked(kind)?.into_iter().flat_map(BTreeMap::values);
-        Ok(tracked.filter(|object| accept(object) && self.is_genuine(object)).collect())
-    }
+/// Returns this parent's tracked children of one kind. `accept` is asked first, which spares most of them a
+/// parse.
+pub fn ours<'a>(
+    pass: &Pass<'a>,
+    kind: &Kind,
+    accept: impl Fn(&Object) -> bool,
+) -> Result<Vec<&'a Arc<Object>>, Halt> {
+    let tracked = tracked(pass, kind)?.into_iter().flat_map(BTreeMap::values);
+    Ok(tracked.filter(|object| accept(object) && is_genuine(pass, object)).collect())
+}
 
-    /// Tells whether a tracked object was made for this parent, and is no copy of one that was.
-    fn is_genuine(&self, object: &Object) -> bool {
-        if object.has_controller() && !object.is_controlled_by(self.facts.parent.uid()) {
-            return false;
-        }
-        if let Some(provenance) = Provenance::of(object) {
-            return provenance.describes(object) && provenance.has_parent_kind(&self.rule.parent.kind);
-        }
-        // In format 1, a copy shows only by its place, or by the lack of our field manager.
-        let child = object.step().and_then(|step| self.rule.child(step));
-        let is_applied = |name| object.applied_fields(&tracking::field_manager(name)).is_some();
-        object.has_controller()
-            || !child.is_some_and(|(_, child)| is_astray(child, object, self.own_namespace()))
-                && (self.rule.names().any(is_applied) || object.managed_entries().is_empty())
+/// Tells whether a tracked object was made for this parent, and is no copy of one that was.
+fn is_genuine(pass: &Pass, object: &Object) -> bool {
+    if object.has_controller() && !object.is_controlled_by(pass.facts.parent.uid()) {
+        return false;
     }
+    if let Some(provenance) = Provenance::of(object) {
+        return provenance.describes(object) && provenance.has_parent_kind(&pass.rule.parent.kind);
+    }
+    // In format 1, a copy shows only by its place, or by the lack of our field manager.
+    let child = object.step().and_then(|step| pass.rule.child(step));
+    let is_applied = |name| object.applied_fields(&tracking::field_manager(name)).is_some();
+    object.has_controller()
+        || !child.is_some_and(|(_, child)| is_astray(child, object, place::own_namespace(pass)))
+            && (pass.rule.names().any(is_applied) || object.managed_entries().is_empty())
+}
 
-    /// Returns the objects that carry a step's `owns` labels.
-    pub fn labelled(&self, reader: &Reader, child: &Child) -> Result<&'a Objects, Halt> {
-        let info = self.kind(&child.place.kind).map_err(|error| Failure::api(Verb::Get, &error))?;
-        let query =
-            self.selection(reader, &child.place, info, narrow_selector(reader, child.owns.as_ref())?)?;
-        self.get(reader.step, self.watched(query, &child.place))
-    }
+/// Returns the objects that carry a step's `owns` labels.
+pub fn labelled<'a>(pass: &Pass<'a>, reader: &Reader, child: &Child) -> Result<&'a Objects, Halt> {
+    let info = pass.kind(&child.place.kind).map_err(|error| Failure::api(Verb::Get, &error))?;
+    let query =
+        place::selection(pass, reader, &child.place, info, narrow_selector(reader, child.owns.as_ref())?)?;
+    pass.get(reader.step, place::watched(pass, query, &child.place))
+}
 
-    /// Garbage collection follows an owner reference only to a cluster-scoped owner, or one in the same namespace.
-    pub fn is_collectable(&self, key: &ObjectKey) -> bool {
-        let namespace = self.parent_name.namespace();
-        namespace.is_empty() || namespace == key.name.namespace()
-    }
+/// Garbage collection follows an owner reference only to a cluster-scoped owner, or one in the same namespace.
+pub fn is_collectable(pass: &Pass, key: &ObjectKey) -> bool {
+    let namespace = pass.parent_name.namespace();
+    namespace.is_empty() || namespace == key.name.namespace()
+}
 
-    /// A child that must outlast another has no owner either, or a deletion in the foreground would take both at once.
-    pub fn needs_finalizer(&self, child: &Child, key: &ObjectKey) -> bool {
-        child.orphan || child.owns.is_some() || !child.outlasts.is_empty() || !self.is_collectable(key)
-    }
+/// A child that must outlast another has no owner either, or a deletion in the foreground would take both at once.
+pub fn needs_finalizer(pass: &Pass, child: &Child, key: &ObjectKey) -> bool {
+    child.orphan || child.owns.is_some() || !child.outlasts.is_empty() || !is_collectable(pass, key)
 }
 
 /// Tells whether the object is in a namespace where its step could not have put it for a parent in `home`.

@@ -7,12 +7,17 @@ use crate::expr::Root;
 use crate::object::hold::Act;
 use crate::object::provenance::Provenance;
 use crate::object::{ErrorClass, Kind, Object, ObjectKey};
+use crate::plan::destroy::cause;
 use crate::plan::destroy::cause::Decision;
+use crate::plan::destroy::confirm;
+use crate::plan::destroy::guard;
 use crate::plan::destroy::guard::Ruling;
-use crate::plan::pass::{Halt, Pass, Pending};
+use crate::plan::pass::{Halt, Pass};
 use crate::plan::scope::Reader;
-use crate::plan::{CONTESTED, Element, Failure, Operation, State, Verb, WriteKind, Written};
-use crate::rule::{Child, StepId, StepKind};
+use crate::plan::steps::child::marks;
+use crate::plan::steps::child::ownership;
+use crate::plan::{CONTESTED, Failure, Operation, Verb, WriteKind, Written};
+use crate::rule::{Child, StepId};
 
 /// Some of the live objects that a step has made.
 pub struct Made<'a> {
@@ -21,162 +26,143 @@ pub struct Made<'a> {
     pub shared: Option<Failure>,
 }
 
-impl<'a> Pass<'a> {
-    pub fn made_by(
-        &self,
-        reader: &Reader,
-        step: &str,
-        child: &Child,
-        accept: impl Fn(&Object) -> bool,
-    ) -> Result<Made<'a>, Halt> {
-        let mut made = Made { ours: Vec::new(), shared: None };
-        match (&child.owns, self.kind(&child.place.kind)) {
-            (_, Err(error)) if error.class == ErrorClass::NotServed => {}
-            (None, _) => {
-                made.ours =
-                    self.ours(&child.place.kind, |object| object.step() == Some(step) && accept(object))?;
-            }
-            (Some(_), _) => {
-                for object in self.labelled(reader, child)?.iter().filter(|object| accept(object)) {
-                    match self.ownership(reader, child, object)? {
-                        Ownership::Ours => made.ours.push(object),
-                        Ownership::Shared(other) => {
-                            let message = format!(
-                                "{} has this step's `owns` labels, and belongs to {other}. Give each parent labels of its own",
-                                object.key()
-                            );
-                            made.shared.get_or_insert(Failure::new(Verb::Delete, CONTESTED, message));
-                        }
-                        Ownership::Free | Ownership::Foreign => {}
+pub fn made_by<'a>(
+    pass: &Pass<'a>,
+    reader: &Reader,
+    step: &str,
+    child: &Child,
+    accept: impl Fn(&Object) -> bool,
+) -> Result<Made<'a>, Halt> {
+    let mut made = Made { ours: Vec::new(), shared: None };
+    match (&child.owns, pass.kind(&child.place.kind)) {
+        (_, Err(error)) if error.class == ErrorClass::NotServed => {}
+        (None, _) => {
+            made.ours = ownership::ours(pass, &child.place.kind, |object| {
+                object.step() == Some(step) && accept(object)
+            })?;
+        }
+        (Some(_), _) => {
+            for object in ownership::labelled(pass, reader, child)?.iter().filter(|object| accept(object)) {
+                match ownership::ownership(pass, reader, child, object)? {
+                    Ownership::Ours => made.ours.push(object),
+                    Ownership::Shared(other) => {
+                        let message = format!(
+                            "{} has this step's `owns` labels, and belongs to {other}. Give each parent labels of its own",
+                            object.key()
+                        );
+                        made.shared.get_or_insert(Failure::new(Verb::Delete, CONTESTED, message));
                     }
+                    Ownership::Free | Ownership::Foreign => {}
                 }
             }
+        }
+    }
+    Ok(made)
+}
+
+/// Removes what the step at `at` made and no longer yields. Returns what stood in the way.
+pub fn prune_children(pass: &Pass, reader: &Reader, at: StepId, child: &Child) -> Vec<Halt> {
+    let step = &pass.rule.steps[at];
+    let made = made_by(pass, reader, &step.name, child, |object| is_unwanted(pass, object));
+    let confirmed = made.and_then(|made| {
+        if made.ours.iter().any(|object| pass.written(&object.key(), WriteKind::Remove).is_none()) {
+            confirm::confirm_lookups(pass, Some(at), step)?;
         }
         Ok(made)
-    }
-
-    /// Removes what the step at `at` made and no longer yields. Returns what stood in the way.
-    pub fn prune(&self, reader: &Reader, at: StepId, elements: &[Element]) -> Result<Vec<Halt>, Pending> {
-        let step = &self.rule.steps[at];
-        // A lone child that has been renamed keeps its old object until the new one exists.
-        let proves = |element: &Element| match element.state {
-            State::Skipped | State::Ready | State::Unready => true,
-            State::Idle | State::Held | State::Failed => element.key.is_some() && step.each.is_some(),
-        };
-        if !elements.iter().all(proves) {
-            return Ok(Vec::new());
+    });
+    match confirmed {
+        Ok(Made { ours, shared }) => {
+            let halts = ours.into_iter().filter_map(|object| give_up(pass, at, child, object).err());
+            halts.chain(shared.filter(|_| !pass.is_deleting()).map(Halt::from)).collect()
         }
-        without_pending(match &step.action {
-            StepKind::Child(child) => self.prune_children(reader, at, child),
-            StepKind::Patch(patch) => self.prune_patch(reader, at, patch),
-            StepKind::Delete(delete) => self.prune_delete(reader, at, delete, elements),
-            StepKind::Var(_) | StepKind::Lookup(_) | StepKind::Check(_) | StepKind::Call(_) => Vec::new(),
-        })
+        Err(halt) => vec![halt],
     }
+}
 
-    fn prune_children(&self, reader: &Reader, at: StepId, child: &Child) -> Vec<Halt> {
-        let step = &self.rule.steps[at];
-        let made = self.made_by(reader, &step.name, child, |object| self.is_unwanted(object));
-        let confirmed = made.and_then(|made| {
-            if made.ours.iter().any(|object| self.written(&object.key(), WriteKind::Remove).is_none()) {
-                self.confirm_lookups(Some(at), step)?;
+/// Tells whether the step's `keepWhile` holds for a child that it no longer wants.
+pub fn is_kept(pass: &Pass, at: StepId, child: &Child, object: &Object) -> Result<bool, Halt> {
+    let Some(test) = &child.keep_while else { return Ok(false) };
+    let holds = |uncached| {
+        Reader::new(pass, Some(at), uncached).with(&[(&Root::Subject, object.value())]).holds(Some(test))
+    };
+    // The first read starts the watches, and the second makes sure that no late cache lets the child go.
+    Ok(holds(false)? || holds(true)?)
+}
+
+pub fn give_up(pass: &Pass, at: StepId, child: &Child, object: &Arc<Object>) -> Result<(), Halt> {
+    if is_kept(pass, at, child, object)? {
+        // A parent that is leaving must stay in sight until the child can go.
+        return if pass.progress.is_unmatched.get() { Err(Halt::held("`keepWhile` holds")) } else { Ok(()) };
+    }
+    if is_to_stay(Some(child), object) {
+        return marks::release(pass, Some(at), object, true);
+    }
+    let sources = pass.progress.slots[at].sources.borrow().clone();
+    let cause = cause::cause(pass, child, Decision::Existence(at), &sources, object);
+    if guard::guard(pass, at, child, object, Act::Delete, cause)? == Ruling::Go {
+        remove(pass, Some(at), object, Operation::Delete, true)?;
+    }
+    Ok(())
+}
+
+/// Removes the children of retired steps.
+pub fn prune_retired(pass: &Pass) -> Vec<Halt> {
+    let mut halts = Vec::new();
+    for retired in &pass.rule.retired {
+        match ownership::ours(pass, &retired.kind, |object| {
+            object.step() == Some(&retired.step) && is_unwanted(pass, object)
+        }) {
+            Ok(ours) => {
+                let remove = |object| remove(pass, None, object, Operation::Delete, true).err();
+                halts.extend(ours.into_iter().filter_map(remove));
             }
-            Ok(made)
-        });
-        match confirmed {
-            Ok(Made { ours, shared }) => {
-                let halts = ours.into_iter().filter_map(|object| self.give_up(at, child, object).err());
-                halts.chain(shared.filter(|_| !self.is_deleting()).map(Halt::from)).collect()
-            }
-            Err(halt) => vec![halt],
+            Err(halt) => halts.push(halt),
         }
     }
+    halts
+}
 
-    /// Tells whether the step's `keepWhile` holds for a child that it no longer wants.
-    pub fn is_kept(&self, at: StepId, child: &Child, object: &Object) -> Result<bool, Halt> {
-        let Some(test) = &child.keep_while else { return Ok(false) };
-        let holds = |uncached| {
-            Reader::new(self, Some(at), uncached).with(&[(&Root::Subject, object.value())]).holds(Some(test))
-        };
-        // The first read starts the watches, and the second makes sure that no late cache lets the child go.
-        Ok(holds(false)? || holds(true)?)
-    }
+/// Returns children of steps that the rule has dropped without retiring them.
+pub fn strays(pass: &Pass) -> Vec<(String, ObjectKey)> {
+    let is_known = |step: &str, kind: &Kind| {
+        pass.rule.child(step).is_some_and(|(_, child)| child.place.kind == *kind)
+            || pass.rule.retired.iter().any(|retired| retired.step == step && retired.kind == *kind)
+    };
+    let claims = pass.progress.children.claims.borrow();
+    let is_stray = |object: &Object| {
+        object.step().is_some_and(|step| !is_known(step, &object.kind()))
+            && !claims.contains_key(&object.key())
+    };
+    let strays = pass
+        .rule
+        .tracked_kinds()
+        .into_iter()
+        .flat_map(|kind| ownership::ours(pass, kind, is_stray))
+        .flatten();
+    strays.filter_map(|object| Some((object.step()?.to_owned(), object.key()))).collect()
+}
 
-    pub fn give_up(&self, at: StepId, child: &Child, object: &Arc<Object>) -> Result<(), Halt> {
-        if self.is_kept(at, child, object)? {
-            // A parent that is leaving must stay in sight until the child can go.
-            return if self.progress.is_unmatched.get() {
-                Err(Halt::held("`keepWhile` holds"))
-            } else {
-                Ok(())
-            };
-        }
-        if is_to_stay(Some(child), object) {
-            return self.release(Some(at), object, true);
-        }
-        let sources = self.progress.slots[at].sources.borrow().clone();
-        let cause = self.cause(child, Decision::Existence(at), &sources, object);
-        if self.guard(at, child, object, Act::Delete, cause)? == Ruling::Go {
-            self.remove(Some(at), object, Operation::Delete, true)?;
-        }
-        Ok(())
-    }
+fn is_unwanted(pass: &Pass, object: &Object) -> bool {
+    !object.is_deleting() && !super::is_claimed(pass, &object.key())
+}
 
-    /// Removes the children of retired steps.
-    pub fn prune_retired(&self) -> Vec<Halt> {
-        let mut halts = Vec::new();
-        for retired in &self.rule.retired {
-            match self.ours(&retired.kind, |object| {
-                object.step() == Some(&retired.step) && self.is_unwanted(object)
-            }) {
-                Ok(ours) => {
-                    let remove = |object| self.remove(None, object, Operation::Delete, true).err();
-                    halts.extend(ours.into_iter().filter_map(remove));
-                }
-                Err(halt) => halts.push(halt),
-            }
-        }
-        halts
+/// Deletes or releases an object, or gives the outcome of having done so.
+pub fn remove<'a>(
+    pass: &Pass<'a>,
+    step: Option<StepId>,
+    object: &Arc<Object>,
+    operation: Operation,
+    deferred: bool,
+) -> Result<&'a Written, Halt> {
+    if pass.written(&object.key(), WriteKind::Remove).is_none() {
+        confirm::confirm_parent(pass, step)?;
     }
-
-    /// Returns children of steps that the rule has dropped without retiring them.
-    pub fn strays(&self) -> Vec<(String, ObjectKey)> {
-        let is_known = |step: &str, kind: &Kind| {
-            self.rule.child(step).is_some_and(|(_, child)| child.place.kind == *kind)
-                || self.rule.retired.iter().any(|retired| retired.step == step && retired.kind == *kind)
-        };
-        let claims = self.progress.claims.borrow();
-        let is_stray = |object: &Object| {
-            object.step().is_some_and(|step| !is_known(step, &object.kind()))
-                && !claims.contains_key(&object.key())
-        };
-        let strays =
-            self.rule.tracked_kinds().into_iter().flat_map(|kind| self.ours(kind, is_stray)).flatten();
-        strays.filter_map(|object| Some((object.step()?.to_owned(), object.key()))).collect()
+    let deleter = step.filter(|_| matches!(operation, Operation::Delete));
+    let written = pass.write(step, object, operation, deferred)?;
+    if let Some(at) = deleter {
+        pass.progress.slots[at].wrote.update(|wrote| wrote.or(Some("deleted")));
     }
-
-    fn is_unwanted(&self, object: &Object) -> bool {
-        !object.is_deleting() && !self.progress.claims.borrow().contains_key(&object.key())
-    }
-
-    /// Deletes or releases an object, or gives the outcome of having done so.
-    pub fn remove(
-        &self,
-        step: Option<StepId>,
-        object: &Arc<Object>,
-        operation: Operation,
-        deferred: bool,
-    ) -> Result<&'a Written, Halt> {
-        if self.written(&object.key(), WriteKind::Remove).is_none() {
-            self.confirm_parent(step)?;
-        }
-        let deleter = step.filter(|_| matches!(operation, Operation::Delete));
-        let written = self.write(step, object, operation, deferred)?;
-        if let Some(at) = deleter {
-            self.progress.slots[at].wrote.update(|wrote| wrote.or(Some("deleted")));
-        }
-        Ok(written)
-    }
+    Ok(written)
 }
 
 /// Tells whether a child has `onDelete: orphan`, by its step as it is now or as it was when the child was last
@@ -184,8 +170,4 @@ impl<'a> Pass<'a> {
 pub fn is_to_stay(child: Option<&Child>, object: &Object) -> bool {
     child.is_some_and(|child| child.orphan)
         || Provenance::of(object).is_some_and(|provenance| provenance.orphan)
-}
-
-pub fn without_pending(halts: Vec<Halt>) -> Result<Vec<Halt>, Pending> {
-    if halts.iter().any(|halt| matches!(halt, Halt::Pending)) { Err(Pending) } else { Ok(halts) }
 }

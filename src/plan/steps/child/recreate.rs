@@ -8,6 +8,7 @@ use super::Site;
 use crate::object::hold::{Act, Cause};
 use crate::object::tracking::{self, MARKS_MANAGER};
 use crate::object::{ApiError, Object, ObjectKey, Query, fields, once_backup};
+use crate::plan::destroy::guard;
 use crate::plan::destroy::guard::Ruling;
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::{Failure, Operation, Read, Verb, Written};
@@ -20,46 +21,44 @@ pub struct Fallback {
     pub cause: Cause,
 }
 
-impl<'a> Pass<'a> {
-    /// Recreates the child, or returns `None` if the guard holds it. `refusal` is the server's answer to the
-    /// update.
-    pub fn recreate(
-        &self,
-        site: &Site,
-        live: &Arc<Object>,
-        Fallback { manifest, cause }: &Fallback,
-        refusal: &ApiError,
-    ) -> Result<Option<&'a Written>, Halt> {
-        let cause = blame(*cause, &contested(live, manifest), &refusal.fields);
-        match self.guard(site.at, site.child, live, Act::Recreate, cause)? {
-            Ruling::Go => {
-                let operation =
-                    Operation::Recreate { manifest: manifest.clone(), once_backup: self.once_backup(site) };
-                self.write(Some(site.at), live, operation, false).map(Some)
-            }
-            Ruling::Report => {
-                let message = format!(
-                    "{refusal}. Another writer changed it, so it is not recreated: make the rule or the parent \
-                     agree with it, or delete it"
-                );
-                Err(Failure::new(Verb::Update, &refusal.reason, message).into())
-            }
-            Ruling::Hold | Ruling::Count => Ok(None),
+/// Recreates the child, or returns `None` if the guard holds it. `refusal` is the server's answer to the
+/// update.
+pub fn recreate<'a>(
+    pass: &Pass<'a>,
+    site: &Site,
+    live: &Arc<Object>,
+    Fallback { manifest, cause }: &Fallback,
+    refusal: &ApiError,
+) -> Result<Option<&'a Written>, Halt> {
+    let cause = blame(*cause, &contested(live, manifest), &refusal.fields);
+    match guard::guard(pass, site.at, site.child, live, Act::Recreate, cause)? {
+        Ruling::Go => {
+            let operation =
+                Operation::Recreate { manifest: manifest.clone(), once_backup: once_backup(pass, site) };
+            pass.write(Some(site.at), live, operation, false).map(Some)
         }
+        Ruling::Report => {
+            let message = format!(
+                "{refusal}. Another writer changed it, so it is not recreated: make the rule or the parent \
+                     agree with it, or delete it"
+            );
+            Err(Failure::new(Verb::Update, &refusal.reason, message).into())
+        }
+        Ruling::Hold | Ruling::Count => Ok(None),
     }
+}
 
-    pub fn once_backup(&self, site: &Site) -> Option<ObjectKey> {
-        site.child.needs_once_backup().then(|| once_backup::key(self.facts.parent.uid(), site.key))
-    }
+pub fn once_backup(pass: &Pass, site: &Site) -> Option<ObjectKey> {
+    site.child.needs_once_backup().then(|| once_backup::key(pass.facts.parent.uid(), site.key))
+}
 
-    /// Returns what was to be created when a recreation was cut short.
-    pub fn interrupted(&self, at: StepId, once_backup: &ObjectKey) -> Result<Option<Object>, Halt> {
-        let found = self.get(Some(at), Read { query: Query::one(once_backup), fresh: true, watch: None })?;
-        let Some(secret) = found.first() else { return Ok(None) };
-        let manifest =
-            once_backup::manifest_in(secret).ok_or_else(|| unusable(once_backup, "holds no manifest"))?;
-        Ok(Some(manifest.into()))
-    }
+/// Returns what was to be created when a recreation was cut short.
+pub fn interrupted(pass: &Pass, at: StepId, once_backup: &ObjectKey) -> Result<Option<Object>, Halt> {
+    let found = pass.get(Some(at), Read { query: Query::one(once_backup), fresh: true, watch: None })?;
+    let Some(secret) = found.first() else { return Ok(None) };
+    let manifest =
+        once_backup::manifest_in(secret).ok_or_else(|| unusable(once_backup, "holds no manifest"))?;
+    Ok(Some(manifest.into()))
 }
 
 pub fn unusable(once_backup: &ObjectKey, why: &str) -> Failure {

@@ -27,58 +27,55 @@ impl Wanted {
     }
 }
 
-impl Pass<'_> {
-    pub(super) fn wanted(&self, site: &Site, live: &Object, owners: &Owners) -> Result<Wanted, Halt> {
-        let inherited = owners.inherited();
-        let is_renewal = !is_empty(&inherited) && self.is_due(site, live)?;
-        let mut seen = live.value().clone();
-        for path in field_path::leaves(&inherited).iter().filter(|_| is_renewal) {
-            if !field_path::is_item_key(path) && owners.of(path).all(|other| other.is_predecessor) {
-                field_path::remove(&mut seen, path);
-            }
+pub(super) fn wanted(pass: &Pass, site: &Site, live: &Object, owners: &Owners) -> Result<Wanted, Halt> {
+    let inherited = owners.inherited();
+    let is_renewal = !is_empty(&inherited) && super::is_due(site, live)?;
+    let mut seen = live.value().clone();
+    for path in field_path::leaves(&inherited).iter().filter(|_| is_renewal) {
+        if !field_path::is_item_key(path) && owners.of(path).all(|other| other.is_predecessor) {
+            field_path::remove(&mut seen, path);
         }
-        let previous = live.is_secret().then(|| with_string_data(&seen));
-        let reader = site.reader.with(&[(&Root::Subject, &seen)]);
-        let Rendered { value, mut once, mut drawn } =
-            reader.render(&site.patch.fields, Some(previous.as_ref().unwrap_or(&seen)))?;
-        let mut fields = into_map(Some(value), "`fields`")?;
-        if live.is_secret() {
-            fold_string_data(&mut fields, once.iter_mut().chain(&mut drawn))?;
-        }
-        let mut fields = patchable(fields)?;
-        let held = part_of(live, &inherited);
-        once.iter().for_each(|pointer| leave_to_its_owner(&mut fields, pointer, &seen, &held));
-        for pointer in
-            ["/metadata/labels", "/metadata/annotations", "/metadata/finalizers", "/metadata", "/data"]
-        {
-            if fields.pointer(pointer).is_some_and(is_empty) {
-                remove(&mut fields, pointer);
-            }
-        }
-        nesting::check_output(live.key(), &fields, 0)?;
-        let data = fields["data"].as_object().filter(|_| live.is_secret()).into_iter().flat_map(Map::values);
-        self.progress.secrets.borrow_mut().extend(data.filter_map(decode));
-
-        let earlier = Record::all(live).into_iter().find(|record| record.author == site.author);
-        // A value stays drawn for as long as it is kept, by whatever means.
-        let kept = earlier.iter().flat_map(|earlier| &earlier.drawn).cloned();
-        let kept = kept.filter(|address| drawn::find(&fields, address) == drawn::find(&held, address));
-        let mut drawn: Vec<_> =
-            drawn.iter().map(|pointer| drawn::address(&fields, pointer)).chain(kept).collect();
-        drawn.retain(|address| drawn::find(&fields, address).is_some());
-        drawn.sort();
-        drawn.dedup();
-        drawn.truncate(MAX_DRAWN);
-        let undo = earlier.iter().filter(|_| !site.patch.keep).flat_map(|earlier| &earlier.undo);
-        let record = Record {
-            author: site.author.clone(),
-            keep: site.patch.keep,
-            basis: if drawn.is_empty() { String::new() } else { site.patch.basis.digest.clone() },
-            undo: undo.filter(|undo| field_path::get(&fields, &undo.path).is_some()).cloned().collect(),
-            drawn,
-        };
-        Ok(Wanted { fields, record, earlier, is_renewal })
     }
+    let previous = live.is_secret().then(|| with_string_data(&seen));
+    let reader = site.reader.with(&[(&Root::Subject, &seen)]);
+    let Rendered { value, mut once, mut drawn } =
+        reader.render(&site.patch.fields, Some(previous.as_ref().unwrap_or(&seen)))?;
+    let mut fields = into_map(Some(value), "`fields`")?;
+    if live.is_secret() {
+        fold_string_data(&mut fields, once.iter_mut().chain(&mut drawn))?;
+    }
+    let mut fields = patchable(fields)?;
+    let held = part_of(live, &inherited);
+    once.iter().for_each(|pointer| leave_to_its_owner(&mut fields, pointer, &seen, &held));
+    for pointer in ["/metadata/labels", "/metadata/annotations", "/metadata/finalizers", "/metadata", "/data"]
+    {
+        if fields.pointer(pointer).is_some_and(is_empty) {
+            remove(&mut fields, pointer);
+        }
+    }
+    nesting::check_output(live.key(), &fields, 0)?;
+    let data = fields["data"].as_object().filter(|_| live.is_secret()).into_iter().flat_map(Map::values);
+    pass.progress.scope.secrets.borrow_mut().extend(data.filter_map(decode));
+
+    let earlier = Record::all(live).into_iter().find(|record| record.author == site.author);
+    // A value stays drawn for as long as it is kept, by whatever means.
+    let kept = earlier.iter().flat_map(|earlier| &earlier.drawn).cloned();
+    let kept = kept.filter(|address| drawn::find(&fields, address) == drawn::find(&held, address));
+    let mut drawn: Vec<_> =
+        drawn.iter().map(|pointer| drawn::address(&fields, pointer)).chain(kept).collect();
+    drawn.retain(|address| drawn::find(&fields, address).is_some());
+    drawn.sort();
+    drawn.dedup();
+    drawn.truncate(MAX_DRAWN);
+    let undo = earlier.iter().filter(|_| !site.patch.keep).flat_map(|earlier| &earlier.undo);
+    let record = Record {
+        author: site.author.clone(),
+        keep: site.patch.keep,
+        basis: if drawn.is_empty() { String::new() } else { site.patch.basis.digest.clone() },
+        undo: undo.filter(|undo| field_path::get(&fields, &undo.path).is_some()).cloned().collect(),
+        drawn,
+    };
+    Ok(Wanted { fields, record, earlier, is_renewal })
 }
 
 /// Nothing that is copied from a parent may rename the target, give it an owner or forge krule's marks.

@@ -65,34 +65,32 @@ impl Owners {
     }
 }
 
-impl Pass<'_> {
-    /// Tells whether a patch on this target was made for this rule and parent, by whichever step.
-    pub(super) fn is_ours(&self, author: &Author, target: &Object) -> bool {
-        self.rule.is_named(&author.rule) && author.parent == self.author("", &target.key()).parent
-    }
+/// Tells whether a patch on this target was made for this rule and parent, by whichever step.
+pub(super) fn is_ours(pass: &Pass, author: &Author, target: &Object) -> bool {
+    pass.rule.is_named(&author.rule) && author.parent == super::author(pass, "", &target.key()).parent
+}
 
-    /// Tells whether the rule still has the step that made one of its patches.
-    pub(super) fn is_current(&self, author: &Author, target: &Object) -> bool {
-        let is_step = |name: &str, kind: &crate::object::Kind| {
-            name == author.step && target.kind().is(kind.group(), kind.name())
-        };
-        author.rule == self.rule.name
-            && self.rule.patches().any(|(_, step, patch)| is_step(&step.name, &patch.target.place.kind))
-    }
+/// Tells whether the rule still has the step that made one of its patches.
+pub(super) fn is_current(pass: &Pass, author: &Author, target: &Object) -> bool {
+    let is_step = |name: &str, kind: &crate::object::Kind| {
+        name == author.step && target.kind().is(kind.group(), kind.name())
+    };
+    author.rule == pass.rule.name
+        && pass.rule.patches().any(|(_, step, patch)| is_step(&step.name, &patch.target.place.kind))
+}
 
-    pub(super) fn owners(&self, target: &Object, author: &Author) -> Owners {
-        let (name, records) = (author.manager(), Record::all(target));
-        let mut owners = Owners { own: set_of(target, &name), others: Vec::new(), has_sibling: false };
-        for mut other in managers(target).filter(|other| other.id.manager != name) {
-            other.record = records.iter().find(|record| record.author.manager() == other.id.manager).cloned();
-            if let Some(Record { author, .. }) =
-                other.record.as_ref().filter(|record| self.is_ours(&record.author, target))
-            {
-                other.is_predecessor = !self.is_current(author, target);
-                owners.has_sibling |= !other.is_predecessor;
-            }
-            owners.others.push(other);
+pub(super) fn owners(pass: &Pass, target: &Object, author: &Author) -> Owners {
+    let (name, records) = (author.manager(), Record::all(target));
+    let mut owners = Owners { own: set_of(target, &name), others: Vec::new(), has_sibling: false };
+    for mut other in managers(target).filter(|other| other.id.manager != name) {
+        other.record = records.iter().find(|record| record.author.manager() == other.id.manager).cloned();
+        if let Some(Record { author, .. }) =
+            other.record.as_ref().filter(|record| is_ours(pass, &record.author, target))
+        {
+            other.is_predecessor = !is_current(pass, author, target);
+            owners.has_sibling |= !other.is_predecessor;
         }
-        owners
+        owners.others.push(other);
     }
+    owners
 }

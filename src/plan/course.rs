@@ -1,0 +1,144 @@
+//! The course of a pass: whether the parent is ours, then finalizer, steps and status.
+
+use std::sync::Arc;
+
+use super::pass::without_pending;
+use super::pass::{Halt, Pass, Pending, Settled};
+use super::{Event, Failure, Phase, StepOutcome, Verdict, WriteKind, nesting};
+use crate::expr::{Path, Test};
+use crate::plan::destroy::guard;
+use crate::plan::finalize;
+use crate::plan::finalize::finalizer;
+use crate::plan::finalize::unmatch;
+use crate::plan::status;
+use crate::plan::steps::child::marks;
+use crate::plan::steps::child::prune;
+use crate::plan::steps::child::terminating;
+use crate::plan::steps::patch::removal;
+use crate::plan::steps::target;
+use crate::rule::StepId;
+
+use super::parent::{Eligibility, eligibility};
+
+pub fn conclude<'a>(pass: &'a Pass<'a>) -> Result<Verdict, Pending> {
+    let (mut failures, mut events) = (Vec::new(), pass.rule.events.as_ref().map(|_| Vec::new()));
+    let was_released = pass.is_leaving()
+        && matches!(pass.written(&pass.facts.parent.key(), WriteKind::Finalizers), Some(Ok(_)));
+    let phase = match eligibility(pass.rule, &pass.facts.parent) {
+        _ if was_released => Phase::Released,
+        // Our own status write may have made the parent stop matching.
+        _ if pass.progress.observed.get().is_some() => reconcile(pass, &mut failures, &mut events)?,
+        Eligibility::Ignored => Phase::Ignored,
+        Eligibility::Paused => Phase::Paused,
+        Eligibility::Unmatched => {
+            pass.progress.is_unmatched.set(true);
+            unmatch::unmatch(pass, &mut failures)?
+        }
+        Eligibility::Deleting { matching } => finalize::finalize(pass, matching, &mut failures)?,
+        Eligibility::Live => reconcile(pass, &mut failures, &mut events)?,
+    };
+    let outcome = |(step, _, settled): (StepId, _, &Settled)| StepOutcome {
+        step,
+        state: settled.state,
+        elements: settled.elements.clone(),
+    };
+    let pass_cache = pass.progress.cache.finish(&pass.facts.pass_cache);
+    if phase == Phase::NamespaceTerminating {
+        let secrets = Arc::unwrap_or_clone(pass.secrets());
+        return Ok(Verdict { phase, events: Some(Vec::new()), pass_cache, secrets, ..Verdict::default() });
+    }
+    let (waiting, failures) = (pass.waiting(&failures), pass.failures(&failures));
+    let warnings = pass.progress.warnings.take();
+    // A rule's own events replace the default ones, but not those that call for a person.
+    if let Some(events) =
+        events.as_mut().filter(|_| pass.rule.events.as_ref().is_some_and(|own| !own.is_empty()))
+    {
+        events.extend(failures.iter().filter(|failure| failure.needs_attention()).map(Failure::to_event));
+        events.extend(warnings.iter().cloned());
+    }
+    Ok(Verdict {
+        steps: pass.settled().map(outcome).collect(),
+        waiting,
+        failures,
+        holds: guard::holds(pass).into_iter().map(|(_, key, hold)| (key, hold)).collect(),
+        warnings,
+        strays: if phase == Phase::Reconciled { prune::strays(pass) } else { Vec::new() },
+        phase,
+        events,
+        wake_at: pass.progress.scope.wake_at.get(),
+        stale: pass.progress.stale.get(),
+        read_status: pass.progress.scope.read_status.get()
+            || pass.rule.parent.when.iter().flat_map(Test::reads).any(Path::reaches_parent_status),
+        pass_cache,
+        secrets: Arc::unwrap_or_clone(pass.secrets()),
+    })
+}
+
+fn reconcile<'a>(
+    pass: &'a Pass<'a>,
+    failures: &mut Vec<Failure>,
+    events: &mut Option<Vec<Event>>,
+) -> Result<Phase, Pending> {
+    let needs_finalizer = pass.rule.always_finalizes()
+        || pass.facts.parent.finalizers().any(|name| finalizer::is_former(pass, name));
+    if needs_finalizer && !note(pass, "finalizer", finalizer::hold_parent(pass), failures)? {
+        return Ok(Phase::Reconciled);
+    }
+    let observed = match pass.progress.observed.get() {
+        Some(observed) => observed,
+        None => {
+            pass.settle_all()?;
+            if terminating::has_met_termination(pass)? {
+                return Ok(Phase::NamespaceTerminating);
+            }
+            note(pass, "parent", nesting::check_object(&pass.facts.parent).map_err(Halt::from), failures)?;
+            for (part, halts) in [
+                ("finalizer", marks::unlink_orphans(pass)),
+                ("retired", prune::prune_retired(pass)),
+                ("patches", removal::remove_patches(pass, false)),
+            ] {
+                for halt in without_pending(halts)? {
+                    note(pass, part, Err(halt), failures)?;
+                }
+            }
+            note(pass, "parent", target::lift_orphaned_hold(pass), failures)?;
+            failures.extend(guard::hold_failures(pass).into_iter().chain(pass.facts.fight.clone()));
+            let observed = status::observe(pass, std::mem::take(failures))?;
+            pass.progress.observed.get_or_init(|| observed)
+        }
+    };
+    failures.clone_from(&observed.failures);
+    events.clone_from(&observed.events);
+    if matches!(pass.written(&pass.facts.parent.key(), WriteKind::Remove), Some(Ok(_))) {
+        return Ok(Phase::Reconciled);
+    }
+    // A stale pass runs again at once, and its "held" would only flicker in the status.
+    if let Some(status) = observed.status.as_ref().filter(|_| !pass.progress.stale.get()) {
+        note(pass, "status", status::write_status(pass, status), failures)?;
+    }
+    // The events and the conditions must tell that the status was refused.
+    if let Some(refusal) = failures.get(observed.failures.len()) {
+        let again = status::observe(pass, failures.clone())?;
+        if let Some(status) = again.status.as_ref().filter(|_| refusal.reason == "Invalid") {
+            status::write_conditions(pass, status)?;
+        }
+        *events = again.events;
+    }
+    Ok(Phase::Reconciled)
+}
+
+/// Records a failure that belongs to no step, and says whether all went well.
+pub fn note(
+    pass: &Pass,
+    part: &str,
+    result: Result<(), Halt>,
+    failures: &mut Vec<Failure>,
+) -> Result<bool, Pending> {
+    match result {
+        Ok(()) => return Ok(true),
+        Err(Halt::Pending) => return Err(Pending),
+        Err(Halt::Failed(failure)) => failures.push(pass.charge(part, failure)),
+        Err(Halt::Held(..) | Halt::Idle(_)) => {}
+    }
+    Ok(false)
+}

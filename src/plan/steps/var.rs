@@ -1,0 +1,14 @@
+//! A var gives a value a name.
+
+use crate::expr::Tree;
+use crate::plan::pass::{Content, Halt};
+use crate::plan::scope::Reader;
+use crate::plan::walk::Evaluated;
+use crate::plan::{Element, State};
+use crate::rule::{ElementId, Step};
+
+impl super::Action for Tree {
+    fn run(&self, reader: &Reader, _: &Step, _: ElementId) -> Result<Evaluated, Halt> {
+        Ok((Element::new(State::Ready), Content::Value(reader.value(self)?.unwrap_or_default())))
+    }
+}
