@@ -9,7 +9,7 @@ use super::flags::{ClusterFlags, RuleFlags};
 use super::run::{NO_STATE, default_state};
 use super::{Exit, bundled, terminal};
 use crate::cluster::{self, Cluster, WriteFence, lease_name};
-use crate::controller::roster::ROSTER;
+use crate::controller::shards::SHARD_REGISTRY;
 use crate::lifecycle::source::{LIBRARIES, OBJECTS};
 use crate::lifecycle::store::{INLINE_BYTES, text_of};
 use crate::object::Kind;
@@ -118,7 +118,12 @@ impl EngineFlags {
             grants.allow_named(&within(home), ("coordination.k8s.io", "leases"), Some(&lease), OWN);
         }
         if self.shard_selector.is_some() {
-            grants.allow_named(&within(home), ("coordination.k8s.io", "leases"), Some(&[ROSTER.into()]), OWN);
+            grants.allow_named(
+                &within(home),
+                ("coordination.k8s.io", "leases"),
+                Some(&[SHARD_REGISTRY.into()]),
+                OWN,
+            );
         }
         let state = self.state.clone().unwrap_or_else(|| default_state(&self.lease_name));
         if state != NO_STATE {

@@ -192,7 +192,7 @@ fn remark(Passed { rule, report }: &Passed) {
     match &verdict.phase {
         Phase::Paused => note(format_args!("{parent} is paused")),
         Phase::Released if !report.parent.is_deleting() => note(format_args!("{parent} no longer matches")),
-        Phase::Held(_) | Phase::Released | Phase::NamespaceTerminating => {
+        Phase::Finalizing(_) | Phase::Released | Phase::NamespaceTerminating => {
             note(format_args!("{parent} is being deleted"))
         }
         Phase::Ignored | Phase::Reconciled => {}
@@ -201,7 +201,7 @@ fn remark(Passed { rule, report }: &Passed) {
         say(format_args!("{} {parent}: {failure}", paint(BAD.bold(), "error:")));
     }
     for outcome in verdict.steps.iter().filter(|_| verdict.failures.is_empty()) {
-        let held = outcome.elements.iter().find(|element| element.state == State::Held);
+        let held = outcome.elements.iter().find(|element| element.state == State::Blocked);
         let (Some(step), Some(element)) = (rule.steps.get(outcome.step), held) else { continue };
         let why = &element.why;
         match step.section {

@@ -8,7 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::Exit;
 use super::flags::{CallFlags, ClusterFlags, RuleFlags, duration};
 use super::logging::LogFlags;
-use crate::controller::roster::Member;
+use crate::controller::shards::Member;
 use crate::engine::DEFAULT_WORKERS;
 use crate::lifecycle::source::RuleFiles;
 use crate::object::{Name, Selector};

@@ -44,7 +44,7 @@ pub use coalesce::let_replies_gather;
 pub use events::Recorder;
 pub use fence::WriteFence;
 pub use informer::{
-    Bell, EventHandler, Interest, LookupWatch, Moment, Priority, Reader, Subscription, WatchState,
+    Bell, Dependent, EventHandler, Interest, LookupWatch, Moment, Priority, Subscription, WatchState,
 };
 pub use kubeconfig::Access;
 pub use lease::{Lease, lease_name};

@@ -3,14 +3,14 @@
 mod fight;
 mod health;
 mod leader;
-mod lineup;
 mod pacing;
 mod parent_state;
 mod queue;
 mod reconcile;
-pub mod roster;
 mod runner;
+pub mod shards;
 mod sweep;
+mod versions;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +23,7 @@ pub use leader::{Leadership, Term};
 pub use pacing::Proposal;
 pub use queue::Queue;
 pub use reconcile::LEFT_IN_PLACE;
-pub use runner::{Runner, Worksite};
+pub use runner::{Runner, RunnerState};
 
 use crate::cluster::{Clusters, Recorder};
 use crate::connectors::Connectors;
@@ -33,7 +33,7 @@ use crate::telemetry::traces::Tracer;
 /// What every pass uses, whatever its rule.
 pub struct Services {
     pub leadership: Leadership,
-    pub roster: roster::Roster,
+    pub registry: shards::ShardRegistry,
     pub clusters: Clusters,
     pub connectors: Arc<Connectors>,
     pub recorder: Recorder,

@@ -10,17 +10,17 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Queue;
-use super::lineup::Lineup;
+use super::versions::ActiveVersions;
 use crate::cluster::{EventHandler, Priority};
 use crate::driver::Report;
 use crate::driver::backend::live::Binding;
 use crate::object::Name;
-use crate::rollout::{Pacer, Plan, Sighting, Step};
+use crate::rollout::{HealthObservation, Pacer, PacerAction, Plan};
 use crate::rule::Rule;
 
 /// A parent that goes starts no pass, so the pacer counts them again this often while it waits.
 const CENSUS_EVERY: Duration = Duration::from_secs(1);
-/// A step looks at every parent, so the sightings of this long share one.
+/// A step looks at every parent, so the observations of this long share one.
 const STEP_EVERY: Duration = Duration::from_millis(4);
 
 pub struct Proposal {
@@ -30,29 +30,29 @@ pub struct Proposal {
 }
 
 #[derive(Default)]
-pub struct Pacemaker {
+pub struct RolloutTask {
     pacer: Mutex<Option<Pacer>>,
     sighted: Notify,
     /// The pacer has seen all that there is, and waits for parents or for the clock.
     is_waiting: AtomicBool,
 }
 
-impl Pacemaker {
+impl RolloutTask {
     pub fn see(&self, rule: &Rule, report: &Report, has_called: bool) {
-        self.show(|newest| Sighting::of(rule, newest, report, has_called));
+        self.show(|newest| HealthObservation::of(rule, newest, report, has_called));
     }
 
     /// Takes in a pass that ended with no report.
     pub fn see_defect(&self, binding: &Binding, name: &Name, cause: &str) {
         if let Ok(Some(parent)) = binding.parents.get(name) {
-            self.show(|_| Sighting::failed(&binding.rule, parent, cause));
+            self.show(|_| HealthObservation::failed(&binding.rule, parent, cause));
         }
     }
 
-    fn show(&self, sighting: impl FnOnce(&Rule) -> Sighting) {
+    fn show(&self, observation: impl FnOnce(&Rule) -> HealthObservation) {
         let mut pacer = self.pacer.lock();
         if let Some(pacer) = pacer.as_mut().filter(|pacer| pacer.plan().progress.halt.is_none()) {
-            pacer.see(sighting(&pacer.plan().newest), Instant::now());
+            pacer.see(observation(&pacer.plan().newest), Instant::now());
             self.stir();
         }
     }
@@ -69,18 +69,18 @@ impl Pacemaker {
     /// Runs for one term.
     pub async fn run(
         &self,
-        mut lineups: watch::Receiver<Arc<Lineup>>,
+        mut changes: watch::Receiver<Arc<ActiveVersions>>,
         queue: &Queue,
         proposals: &mpsc::UnboundedSender<Proposal>,
     ) -> Infallible {
         *self.pacer.lock() = None;
         loop {
-            let lineup = lineups.borrow_and_update().clone();
-            self.take_up(&lineup, queue);
+            let active = changes.borrow_and_update().clone();
+            self.take_up(&active, queue);
             let propose = async {
-                if lineup.plan.is_staged() && lineup.plan.progress.halt.is_none() {
+                if active.plan.is_staged() && active.plan.progress.halt.is_none() {
                     _ = proposals
-                        .send(Proposal { basis: lineup.plan.clone(), next: self.next(&lineup, queue).await });
+                        .send(Proposal { basis: active.plan.clone(), next: self.next(&active, queue).await });
                 } else {
                     self.is_waiting.store(true, Ordering::Relaxed);
                 }
@@ -88,13 +88,13 @@ impl Pacemaker {
             };
             tokio::select! {
                 biased;
-                Ok(()) = lineups.changed() => {}
+                Ok(()) = changes.changed() => {}
                 never = propose => return never,
             }
         }
     }
 
-    fn take_up(&self, Lineup { plan, forecast, .. }: &Lineup, queue: &Queue) {
+    fn take_up(&self, ActiveVersions { plan, forecast, .. }: &ActiveVersions, queue: &Queue) {
         let mut pacer = self.pacer.lock();
         let moved = match pacer
             .as_mut()
@@ -109,25 +109,25 @@ impl Pacemaker {
         moved.iter().for_each(|name| queue.wake(name, Priority::Affected, 0));
     }
 
-    async fn next(&self, lineup: &Lineup, queue: &Queue) -> Arc<Plan> {
+    async fn next(&self, active: &ActiveVersions, queue: &Queue) -> Arc<Plan> {
         let mut census_due = Instant::now();
         loop {
             let now = Instant::now();
             // A cache that is being filled lacks parents, and the roll-out would seem to be over.
-            let step = self.pacer.lock().as_mut().filter(|_| lineup.unsynced().is_none()).map(|pacer| {
+            let step = self.pacer.lock().as_mut().filter(|_| active.unsynced().is_none()).map(|pacer| {
                 if now >= census_due {
                     census_due = now + CENSUS_EVERY;
-                    let wanted = pacer.take_census(lineup.names(), |name| lineup.parent(name));
+                    let wanted = pacer.take_census(active.names(), |name| active.parent(name));
                     wanted.iter().for_each(|name| queue.wake(name, Priority::Backlog, 0));
                 }
                 pacer.step(now)
             });
             let until = match step {
-                Some(Step::Propose(plan)) => return plan,
-                Some(Step::Wait(until)) => until.map_or(census_due, |until| until.min(census_due)),
+                Some(PacerAction::Propose(plan)) => return plan,
+                Some(PacerAction::Wait(until)) => until.map_or(census_due, |until| until.min(census_due)),
                 None => now + CENSUS_EVERY / 10,
             };
-            self.is_waiting.store(lineup.unsynced().is_none(), Ordering::Relaxed);
+            self.is_waiting.store(active.unsynced().is_none(), Ordering::Relaxed);
             sleep(STEP_EVERY).await;
             tokio::select! {
                 () = self.sighted.notified() => {}

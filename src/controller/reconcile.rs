@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use tracing::{error, info, warn};
 
 use super::Services;
-use super::pacing::Pacemaker;
+use super::pacing::RolloutTask;
 use super::parent_state::ParentState;
 use super::queue::Schedule;
 use crate::cluster::is_new_warning;
@@ -37,7 +37,7 @@ pub const LEFT_IN_PLACE: &str =
 pub struct RuleStats {
     pub counts: Arc<ParentCounts>,
     pub last_error: Mutex<Option<LastError>>,
-    pub pacemaker: Pacemaker,
+    pub rollout: RolloutTask,
 }
 
 impl RuleStats {
@@ -65,7 +65,7 @@ pub async fn run(
     };
     error!(rule = binding.rule.name, parent = %name, error = cause, "failed");
     services.metrics.defect(&binding.rule.name);
-    stats.pacemaker.see_defect(binding, name, &cause);
+    stats.rollout.see_defect(binding, name, &cause);
     stats.note(name, cause);
     (
         Some(ParentState::default()),
@@ -116,7 +116,7 @@ async fn reconcile(
         services.metrics.pass(rule, &report, &traces.calls, started.elapsed());
         services.tracer.iter().for_each(|tracer| tracer.record(rule, &report, started));
     }
-    stats.pacemaker.see(rule, &report, !traces.calls.is_empty());
+    stats.rollout.see(rule, &report, !traces.calls.is_empty());
     if !report.verdict.stale {
         state.counted = stats.counts.count(&report);
     }
@@ -139,14 +139,14 @@ async fn reconcile(
 
 /// Gives the state of a parent that is left to another shard.
 fn cede(rule: &Rule, services: &Services, stats: &RuleStats, parent: &Arc<Object>) -> Option<ParentState> {
-    let seniors = services.roster.as_ref()?.borrow().clone();
-    let keeper = rule.names().find_map(|name| seniors.keeper_of(name, parent))?;
+    let older_shards = services.registry.as_ref()?.borrow().clone();
+    let keeper = rule.names().find_map(|name| older_shards.keeper_of(name, parent))?;
     let (ceded, is_first) = stats.counts.cede(keeper);
     if is_first {
         warn!(rule = rule.name, parent = %parent.name(), keeper, "shards overlap");
     }
     let (verdict, changes, timings) = Default::default();
-    stats.pacemaker.see(rule, &Report { parent: parent.clone(), verdict, changes, timings }, false);
+    stats.rollout.see(rule, &Report { parent: parent.clone(), verdict, changes, timings }, false);
     let mut state = ParentState::of(parent.uid());
     state.ceded = Some(Box::new(ceded));
     Some(state)
@@ -180,7 +180,7 @@ fn log_troubles(rule: &Rule, parent: &Name, report: &Report, logged: &mut u64) {
     if verdict.stale {
         return;
     }
-    let held = if let Phase::Held(reasons) = &verdict.phase { reasons.as_slice() } else { &[] };
+    let held = if let Phase::Finalizing(reasons) = &verdict.phase { reasons.as_slice() } else { &[] };
     let mut hasher = DefaultHasher::new();
     (held, &verdict.strays).hash(&mut hasher);
     undone().for_each(|warning| warning.message.hash(&mut hasher));

@@ -11,11 +11,11 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use super::health::{Discovered, Health, Trouble, objection};
-use super::lineup::Lineup;
 use super::pacing::Proposal;
 use super::queue::{Queue, Schedule, Work};
 use super::reconcile::{self, RuleStats};
 use super::sweep::Sweep;
+use super::versions::ActiveVersions;
 use super::{Services, Term};
 use crate::cluster::{EventHandler, Priority, WatchState};
 use crate::driver::backend::live::Binding;
@@ -29,15 +29,15 @@ const REDISCOVER_EVERY: Duration = Duration::from_secs(1);
 
 /// Dropping it stops the rule. Passes that have begun run on.
 pub struct Runner {
-    worksite: Arc<Worksite>,
+    runner_state: Arc<RunnerState>,
     _tasks: [AbortOnDropHandle<()>; 2],
 }
 
 /// What a runner shares with its passes, and with those who ask how it is doing.
-pub struct Worksite {
+pub struct RunnerState {
     pub queue: Arc<Queue>,
-    lineup: watch::Sender<Arc<Lineup>>,
-    /// This is the lineup's newest version, for those who need not hear of each batch.
+    active: watch::Sender<Arc<ActiveVersions>>,
+    /// This is the newest active version, for those who need not hear of each batch.
     binding: watch::Sender<Arc<Binding>>,
     services: Arc<Services>,
     stats: RuleStats,
@@ -60,13 +60,14 @@ impl Runner {
         services: Arc<Services>,
         proposals: mpsc::UnboundedSender<Proposal>,
     ) -> Self {
-        let lineup = Arc::new(Lineup::new(plan, forecast, None, |rule| bind(rule, &services, &queue)));
+        let active =
+            Arc::new(ActiveVersions::new(plan, forecast, None, |rule| bind(rule, &services, &queue)));
         let (stats, discovered, needs_restart_since, is_queue_whole, is_stopped, passes, sweep) =
             Default::default();
-        let worksite = Arc::new(Worksite {
+        let runner_state = Arc::new(RunnerState {
             queue,
-            binding: watch::Sender::new(lineup.newest.clone()),
-            lineup: watch::Sender::new(lineup),
+            binding: watch::Sender::new(active.newest.clone()),
+            active: watch::Sender::new(active),
             services,
             stats,
             discovered,
@@ -76,40 +77,42 @@ impl Runner {
             passes,
             sweep,
         });
-        let tasks =
-            [tokio::spawn(worksite.clone().dispatch(proposals)), tokio::spawn(worksite.clone().monitor())];
-        Self { worksite, _tasks: tasks.map(AbortOnDropHandle::new) }
+        let tasks = [
+            tokio::spawn(runner_state.clone().dispatch(proposals)),
+            tokio::spawn(runner_state.clone().monitor()),
+        ];
+        Self { runner_state, _tasks: tasks.map(AbortOnDropHandle::new) }
     }
 
     /// Passes that have begun finish with the version that they have. Watches that both plans need never stop.
     pub fn replace(&self, plan: Arc<Plan>, forecast: Option<Forecast>) {
-        let (worksite, before) = (&self.worksite, self.worksite.lineup());
-        let lineup = Lineup::new(plan, forecast, Some(&before), |rule| {
-            bind(rule, &worksite.services, &worksite.queue)
+        let (runner_state, before) = (&self.runner_state, self.runner_state.active());
+        let active = ActiveVersions::new(plan, forecast, Some(&before), |rule| {
+            bind(rule, &runner_state.services, &runner_state.queue)
         });
-        if !Arc::ptr_eq(&lineup.newest, &before.newest) {
-            *worksite.discovered.lock() = None;
-            worksite.binding.send_replace(lineup.newest.clone());
+        if !Arc::ptr_eq(&active.newest, &before.newest) {
+            *runner_state.discovered.lock() = None;
+            runner_state.binding.send_replace(active.newest.clone());
         }
         // The pacer wakes the parents that its cursor moves.
-        let is_rolled_back = lineup.plan.progress.halt.as_ref().is_some_and(|halt| halt.is_rolled_back);
-        let moves_all = !lineup.plan.is_staged() || is_rolled_back;
-        worksite.stats.pacemaker.stir();
-        worksite.lineup.send_replace(Arc::new(lineup));
+        let is_rolled_back = active.plan.progress.halt.as_ref().is_some_and(|halt| halt.is_rolled_back);
+        let moves_all = !active.plan.is_staged() || is_rolled_back;
+        runner_state.stats.rollout.stir();
+        runner_state.active.send_replace(Arc::new(active));
         if moves_all {
-            worksite.wake_all();
+            runner_state.wake_all();
         }
     }
 
-    pub fn worksite(&self) -> &Arc<Worksite> {
-        &self.worksite
+    pub fn runner_state(&self) -> &Arc<RunnerState> {
+        &self.runner_state
     }
 }
 
 impl Drop for Runner {
     fn drop(&mut self) {
-        self.worksite.is_stopped.store(true, Ordering::Relaxed);
-        self.worksite.queue.clear();
+        self.runner_state.is_stopped.store(true, Ordering::Relaxed);
+        self.runner_state.queue.clear();
     }
 }
 
@@ -118,7 +121,7 @@ fn bind(rule: Arc<Rule>, services: &Services, queue: &Arc<Queue>) -> Arc<Binding
     Arc::new(Binding::new(rule, cluster, services.connectors.clone(), Arc::<Queue>::downgrade(queue)))
 }
 
-impl Worksite {
+impl RunnerState {
     /// The newest version.
     pub fn binding(&self) -> Arc<Binding> {
         self.binding.borrow().clone()
@@ -128,16 +131,16 @@ impl Worksite {
         self.binding.subscribe()
     }
 
-    fn lineup(&self) -> Arc<Lineup> {
-        self.lineup.borrow().clone()
+    fn active(&self) -> Arc<ActiveVersions> {
+        self.active.borrow().clone()
     }
 
     fn is_synced(&self) -> bool {
-        self.lineup().unsynced().is_none()
+        self.active().unsynced().is_none()
     }
 
     fn wake_all(&self) {
-        let (is_synced, parents) = (self.is_synced(), self.lineup().names());
+        let (is_synced, parents) = (self.is_synced(), self.active().names());
         let mut names = Vec::from_iter(parents.iter().cloned());
         names.sort();
         // The lock keeps a reader from seeing the new sweep beside a queue that is still empty.
@@ -170,7 +173,7 @@ impl Worksite {
                 never = self.stand_by() => match never {},
             };
             if last_term.replace(term) != Some(term) {
-                self.lineup().bindings().for_each(|binding| binding.allowance.count_again());
+                self.active().bindings().for_each(|binding| binding.deletion_budget.count_again());
             }
             self.wake_all();
             self.queue.note_progress();
@@ -179,9 +182,9 @@ impl Worksite {
             let mut elections = leadership.elections();
             tokio::select! {
                 _ = elections.changed() => {}
-                never = self.follow_roster() => match never {},
+                never = self.follow_registry() => match never {},
                 _ = self.lead(term, &workers, &places) => {}
-                never = self.stats.pacemaker.run(self.lineup.subscribe(), &self.queue, &proposals) => match never {},
+                never = self.stats.rollout.run(self.active.subscribe(), &self.queue, &proposals) => match never {},
             }
             self.is_queue_whole.store(false, Ordering::Relaxed);
         }
@@ -196,11 +199,11 @@ impl Worksite {
     }
 
     /// Looks at the parents again whenever some of them may have changed hands.
-    async fn follow_roster(&self) -> std::convert::Infallible {
-        if let Some(mut roster) = self.services.roster.as_ref().map(watch::Sender::subscribe) {
-            let mut before = roster.borrow().clone();
-            while roster.changed().await.is_ok() {
-                let now = roster.borrow_and_update().clone();
+    async fn follow_registry(&self) -> std::convert::Infallible {
+        if let Some(mut registry) = self.services.registry.as_ref().map(watch::Sender::subscribe) {
+            let mut before = registry.borrow().clone();
+            while registry.changed().await.is_ok() {
+                let now = registry.borrow_and_update().clone();
                 let was_heeded = before.term == now.term;
                 if was_heeded && now.claims_more_than(&before) || !self.stats.counts.overlaps().is_empty() {
                     self.wake_all();
@@ -219,8 +222,8 @@ impl Worksite {
         places: &Arc<Semaphore>,
     ) -> Option<()> {
         let services = &self.services;
-        if let Some(roster) = &services.roster {
-            roster.subscribe().wait_for(|seniors| seniors.term == Some(term)).await.ok()?;
+        if let Some(registry) = &services.registry {
+            registry.subscribe().wait_for(|older_shards| older_shards.term == Some(term)).await.ok()?;
         }
         loop {
             let place = places.clone().acquire_owned().await.ok()?;
@@ -229,9 +232,9 @@ impl Worksite {
             let work = self.queue.next().await;
             let turn = services.shared_workers.clone().acquire_owned().await.ok()?;
             services.leadership.term().filter(|now| *now == term)?;
-            let (this, binding) = (self.clone(), self.lineup().version_for(&work.parent).clone());
+            let (this, binding) = (self.clone(), self.active().version_for(&work.parent).clone());
             if self.is_synced() {
-                self.sweep.lock().learn(|| self.lineup().names());
+                self.sweep.lock().learn(|| self.active().names());
                 services.passes.spawn(async move {
                     this.services.leadership.during(term, this.pass(&binding, work, [worker, turn])).await;
                     drop(place);
@@ -241,11 +244,11 @@ impl Worksite {
     }
 
     async fn synced(&self) {
-        while let Some(binding) = self.lineup().unsynced().cloned() {
-            let (mut lineups, mut states) = (self.lineup.subscribe(), binding.cluster.watch_states());
-            if self.lineup().unsynced().is_some_and(|still| Arc::ptr_eq(still, &binding)) {
+        while let Some(binding) = self.active().unsynced().cloned() {
+            let (mut changes, mut states) = (self.active.subscribe(), binding.cluster.watch_states());
+            if self.active().unsynced().is_some_and(|still| Arc::ptr_eq(still, &binding)) {
                 tokio::select! {
-                    _ = lineups.changed() => {}
+                    _ = changes.changed() => {}
                     _ = states.changed() => {}
                 }
             }
@@ -258,7 +261,7 @@ impl Worksite {
         let (state, schedule) = match binding.cluster.kind(&rule.parent.kind).await {
             // The monitor reports this, and wakes every parent once it is cured.
             Ok(info) if !info.has_status && objection(rule, &info).is_some() => {
-                self.stats.pacemaker.see_defect(binding, &work.parent, "its kind has no status subresource");
+                self.stats.rollout.see_defect(binding, &work.parent, "its kind has no status subresource");
                 (None, Schedule::default())
             }
             _ => {
@@ -331,7 +334,7 @@ impl Worksite {
             _ => {
                 self.is_queue_whole.load(Ordering::Relaxed)
                     && (queued, running) == (0, 0)
-                    && self.stats.pacemaker.is_waiting()
+                    && self.stats.rollout.is_waiting()
             }
         }
     }

@@ -17,8 +17,10 @@ pub async fn edited_at(
     backend: &impl Backend,
     now: Timestamp,
 ) -> Result<Option<Timestamp>, ApiError> {
-    let Some(allowance) = backend.allowance() else { return Ok(look_up(rule, backend, now).await?.0) };
-    let mut known = allowance.edited_at.lock().await;
+    let Some(deletion_budget) = backend.deletion_budget() else {
+        return Ok(look_up(rule, backend, now).await?.0);
+    };
+    let mut known = deletion_budget.edited_at.lock().await;
     if let Some(time) = *known {
         return Ok(time);
     }

@@ -1,8 +1,8 @@
 //! Runs one pass: starts the effects that the planner needs, records each outcome as a fact, and plans
 //! again. The backend decides whether those effects are real.
 
-mod allowance;
 pub mod backend;
+mod deletion_budget;
 mod edition;
 mod offload;
 mod report;
@@ -18,7 +18,7 @@ use futures::future::{Either, ready};
 use futures::stream::{self, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
 
-pub use allowance::{Allowance, is_exposed};
+pub use deletion_budget::{DeletionBudget, is_exposed};
 pub use report::{Action, Change, Report, Timing};
 pub use warnings::SERVER_WARNING;
 
@@ -51,7 +51,7 @@ pub trait Backend: Sync {
         Vec::new()
     }
     /// Returns the count of what this version of the rule has destroyed. With none, there is no limit.
-    fn allowance(&self) -> Option<&Allowance> {
+    fn deletion_budget(&self) -> Option<&DeletionBudget> {
         None
     }
     /// Returns the namespace for a record that belongs to no parent.
@@ -196,8 +196,10 @@ async fn perform(rule: &Rule, backend: &impl Backend, effect: Effect) -> Outcome
 }
 
 async fn answer(rule: &Rule, backend: &impl Backend, question: &Question) -> Result<bool, ApiError> {
-    match (question, backend.allowance()) {
-        (Question::MayDestroy { uid, .. }, Some(allowance)) => allowance.spend(rule, backend, uid).await,
+    match (question, backend.deletion_budget()) {
+        (Question::MayDestroy { uid, .. }, Some(deletion_budget)) => {
+            deletion_budget.spend(rule, backend, uid).await
+        }
         (Question::MayDestroy { .. }, None) | (Question::Turn(_), _) => Ok(true),
         (Question::IsTerminating { kind, namespace }, _) => Ok(backend.is_terminating(kind, namespace).await),
     }

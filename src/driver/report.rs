@@ -188,7 +188,7 @@ impl Report {
         });
         let failures = self.verdict.failures.iter().map(Failure::to_event);
         let held = match &self.verdict.phase {
-            Phase::Held(reasons) => {
+            Phase::Finalizing(reasons) => {
                 Some(Event { warning: false, reason: "DeletionHeld".into(), message: reasons.join("; ") })
             }
             _ => None,

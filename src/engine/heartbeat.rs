@@ -1,4 +1,4 @@
-//! Keeps a shard's entry in the [roster](crate::controller::roster) while this process leads.
+//! Keeps a shard's entry in the [registry](crate::controller::shards) while this process leads.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use tracing::warn;
 
 use crate::cluster::{Cluster, back_off};
 use crate::controller::Services;
-use crate::controller::roster::{Claim, Member, Seniors};
+use crate::controller::shards::{Claim, Member, OlderShards};
 use crate::lifecycle::Snapshot;
 use crate::object::ErrorClass;
 
@@ -24,7 +24,7 @@ pub async fn run(
     services: Arc<Services>,
     mut snapshots: watch::Receiver<Snapshot>,
 ) -> Option<()> {
-    let (roster, mut conflicts, mut has_warned) = (services.roster.as_ref()?, 0, false);
+    let (registry, mut conflicts, mut has_warned) = (services.registry.as_ref()?, 0, false);
     snapshots.changed().await.ok()?;
     loop {
         let term = services.leadership.leading().await;
@@ -43,10 +43,10 @@ pub async fn run(
             warn!(lease = %member.lease, %error, cure, "cannot tell whether shards overlap");
         }
         // With no word of the others it goes by what it last heard, since to wait would stop every rule.
-        let seniors =
-            outcome.map_or_else(|_| roster.borrow().carried_into(term), |claims| Seniors::new(term, claims));
-        if **roster.borrow() != seniors {
-            roster.send_replace(Arc::new(seniors));
+        let older_shards = outcome
+            .map_or_else(|_| registry.borrow().carried_into(term), |claims| OlderShards::new(term, claims));
+        if **registry.borrow() != older_shards {
+            registry.send_replace(Arc::new(older_shards));
         }
         let has_other_rules = snapshots.wait_for(|snapshot| snapshot.rules_in_service() != claim.rules);
         if timeout(member.interval(), has_other_rules).await.is_ok_and(|waited| waited.is_err()) {

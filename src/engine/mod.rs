@@ -19,7 +19,7 @@ use tracing::{error, info, warn};
 
 use crate::cluster::{self, Access, Api, Cluster, Clusters, Lease, Recorder, Url, WriteFence};
 use crate::connectors::{Connectors, Guard};
-use crate::controller::roster::{Claim, Member};
+use crate::controller::shards::{Claim, Member};
 use crate::controller::{Leadership, Services};
 use crate::lifecycle::objects::Steward;
 use crate::lifecycle::source::{Listing, OBJECTS, RuleFiles, RuleObjects, RuleSource, Sources};
@@ -195,7 +195,7 @@ fn services(options: &Options) -> Result<Services, Error> {
     Ok(Services {
         clusters: Clusters::new(options.access.clone(), options.cluster.clone(), fence.clone()),
         leadership: Leadership::new(fence),
-        roster: options.member.as_ref().map(|_| watch::Sender::default()),
+        registry: options.member.as_ref().map(|_| watch::Sender::default()),
         connectors: Arc::new(Connectors::new(options.guard.clone())),
         recorder: Recorder::start(),
         metrics: Metrics::new(&options.access.stats),

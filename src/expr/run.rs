@@ -55,21 +55,27 @@ pub enum Stop {
 }
 
 /// A path that a test reached: as it is written, as it is parsed, and what it found.
-pub(super) type Sighting = (String, Path, Option<Value>);
+pub(super) type PathRead = (String, Path, Option<Value>);
 
 pub(super) struct Run<'a> {
     pub scope: &'a dyn Scope,
     /// Pointers to the `$once` fields rendered so far, and whether each draws.
     pub once: RefCell<Vec<(String, bool)>>,
     /// These are kept only while a test explains itself.
-    pub sightings: Option<RefCell<Vec<Sighting>>>,
+    pub paths_read: Option<RefCell<Vec<PathRead>>>,
     unreported: Cell<usize>,
     made: Cell<usize>,
 }
 
 impl<'a> Run<'a> {
     pub fn new(scope: &'a dyn Scope) -> Self {
-        Run { scope, once: RefCell::default(), sightings: None, unreported: Cell::new(0), made: Cell::new(0) }
+        Run {
+            scope,
+            once: RefCell::default(),
+            paths_read: None,
+            unreported: Cell::new(0),
+            made: Cell::new(0),
+        }
     }
 
     pub fn env(&self) -> Env<'_> {

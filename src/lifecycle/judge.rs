@@ -7,7 +7,7 @@ use tracing::warn;
 
 use super::preflight::{AffectedParents, Preflight};
 use super::refusal::{Refusal, examples};
-use super::state::{Approval, Case, Verdict};
+use super::state::{Approval, JudgeRequest, Verdict};
 use super::validate::validate;
 use crate::cluster::{Cluster, WatchState};
 use crate::controller::{LEFT_IN_PLACE, Queue, Services, objection};
@@ -33,7 +33,7 @@ pub struct Evidence {
 
 /// `queue` is that of the predecessor, if it runs.
 pub async fn judge(
-    case: Case,
+    case: JudgeRequest,
     services: &Services,
     queue: Option<Arc<Queue>>,
     evidence: &mut Evidence,
@@ -93,7 +93,7 @@ fn check_definition(Plan { newest, older, .. }: &Plan) -> Result<(), Refusal> {
 impl Evidence {
     /// Tells an approved version what the preflight has found.
     pub fn hand_over(self, binding: &Binding) {
-        binding.allowance.excuse(self.doomed);
+        binding.deletion_budget.excuse(self.doomed);
         for (step, children) in self.left_behind {
             let (count, objects) = (children.len(), examples(children.iter()));
             warn!(rule = binding.rule.name, step, count, objects, "{LEFT_IN_PLACE}");

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::refusal::Refusal;
 use super::store::Archive;
 use super::summary::{Counts, Phase, Rollout, Summary};
-use crate::controller::{Health, Leadership, Worksite};
+use crate::controller::{Health, Leadership, RunnerState};
 use crate::object::Object;
 use crate::rollout::Plan;
 use crate::telemetry::status::{Cause, RolloutStatus, RuleStatus, RunState, Status};
@@ -37,29 +37,29 @@ pub(super) struct RuleView {
     /// This plan is in effect, or will be once it has been saved.
     pub plan: Option<Arc<Plan>>,
     pub is_unsaved: bool,
-    pub worksite: Option<Arc<Worksite>>,
+    pub runner_state: Option<Arc<RunnerState>>,
 }
 
 impl Snapshot {
-    fn worksites(&self) -> impl Iterator<Item = &Worksite> {
-        self.rules.iter().filter_map(|rule| rule.worksite.as_deref())
+    fn runner_states(&self) -> impl Iterator<Item = &RunnerState> {
+        self.rules.iter().filter_map(|rule| rule.runner_state.as_deref())
     }
 
     /// Names the rules that run, or are about to.
     pub fn rules_in_service(&self) -> BTreeSet<String> {
-        let rules = self.rules.iter().filter(|rule| rule.worksite.is_some() || rule.is_unjudged);
+        let rules = self.rules.iter().filter(|rule| rule.runner_state.is_some() || rule.is_unjudged);
         rules.map(|rule| rule.name.clone()).collect()
     }
 
     pub fn status(&self, leadership: &Leadership) -> Status {
         let (is_leader, is_leading) = (leadership.fence.is_open(), leadership.term().is_some());
-        let is_known = |rule: &&RuleView| rule.worksite.is_some() || rule.refusal.is_some();
+        let is_known = |rule: &&RuleView| rule.runner_state.is_some() || rule.refusal.is_some();
         Status {
             is_leader,
             is_idle: self.is_settled
                 && is_leader == is_leading
                 && !(is_leading && self.rules.iter().any(|rule| rule.is_unsaved))
-                && self.worksites().all(|worksite| worksite.is_idle(is_leader)),
+                && self.runner_states().all(|runner_state| runner_state.is_idle(is_leader)),
             rules: self.rules.iter().filter(is_known).map(|rule| rule.status(is_leading)).collect(),
         }
     }
@@ -67,20 +67,20 @@ impl Snapshot {
     /// Whether some rule runs, and none waits for a list.
     pub fn is_synced(&self) -> bool {
         self.is_settled
-            && (self.may_be_empty || self.worksites().next().is_some())
-            && self.worksites().all(|worksite| worksite.health() != Health::Starting)
+            && (self.may_be_empty || self.runner_states().next().is_some())
+            && self.runner_states().all(|runner_state| runner_state.health() != Health::Starting)
     }
 
     /// Says what has been wrong for longer than this, if a restart may cure it.
     pub fn stall(&self, limit: Duration) -> Option<String> {
-        self.worksites().find_map(|worksite| worksite.stall(limit))
+        self.runner_states().find_map(|runner_state| runner_state.stall(limit))
     }
 }
 
 impl RuleView {
     fn status(&self, is_leading: bool) -> RuleStatus {
-        let mut status = match &self.worksite {
-            Some(worksite) => worksite.status(is_leading),
+        let mut status = match &self.runner_state {
+            Some(runner_state) => runner_state.status(is_leading),
             None => {
                 let cause =
                     |refusal: &Arc<Refusal>| Cause { kind: String::new(), reason: refusal.reason().into() };
@@ -111,8 +111,9 @@ impl RuleView {
 
     /// It has counts of parents only while those are whole.
     pub(super) fn summary(&self) -> Summary {
-        let status = self.worksite.as_ref().map(|worksite| worksite.status(true)).unwrap_or_default();
-        let has_swept = self.worksite.as_ref().is_some_and(|worksite| worksite.has_swept())
+        let status =
+            self.runner_state.as_ref().map(|runner_state| runner_state.status(true)).unwrap_or_default();
+        let has_swept = self.runner_state.as_ref().is_some_and(|runner_state| runner_state.has_swept())
             && status.state != RunState::Starting;
         let summary = Summary {
             source: self.source.clone(),

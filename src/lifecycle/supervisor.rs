@@ -16,7 +16,7 @@ use super::crd;
 use super::judge::{Evidence, judge};
 use super::snapshot::{RuleView, Snapshot};
 use super::source::{Listing, RuleSource};
-use super::state::{Attempt, Case, Command, Event, RuleState, State, Verdict};
+use super::state::{Attempt, Command, Event, JudgeRequest, RuleState, State, Verdict};
 use super::store::{Archive, Store};
 use crate::cluster::{Bell, Subscription};
 use crate::controller::{Proposal, Queue, Runner, Services, Term};
@@ -191,14 +191,14 @@ impl Supervisor {
         outcome
     }
 
-    fn hear(&mut self, case: Case) {
+    fn hear(&mut self, case: JudgeRequest) {
         let (name, attempt, services) = (case.rule.name.clone(), case.attempt, self.services.clone());
         let mut evidence = match self.candidates.remove(&name) {
             Some(Hearing::Over(evidence)) => Box::new(evidence),
             _ => Box::default(),
         };
         let running = case.predecessor.as_ref().and_then(|old| self.running.get(&old.name));
-        let queue = running.map(|running| running.runner.worksite().queue.clone());
+        let queue = running.map(|running| running.runner.runner_state().queue.clone());
         let key = name.clone();
         let task = self.tasks.spawn(async move {
             let verdict = AssertUnwindSafe(judge(case, &services, queue, &mut evidence)).catch_unwind().await;
@@ -241,12 +241,14 @@ impl Supervisor {
                     .unwrap_or_default();
                 let runner =
                     Runner::start(plan, forecast, queue, self.services.clone(), self.proposals.0.clone());
-                let keeper = tokio::spawn(crd::keep(runner.worksite().versions()));
+                let keeper = tokio::spawn(crd::keep(runner.runner_state().versions()));
                 place.insert(Running { runner, _crd_keeper: AbortOnDropHandle::new(keeper) })
             }
         };
         self.suspended.remove(&name);
-        evidence.into_iter().for_each(|evidence| evidence.hand_over(&running.runner.worksite().binding()));
+        evidence
+            .into_iter()
+            .for_each(|evidence| evidence.hand_over(&running.runner.runner_state().binding()));
     }
 
     /// Gives the rule's subscriptions to the caches.
@@ -254,8 +256,8 @@ impl Supervisor {
         let Some(Running { runner, .. }) = self.running.remove(name) else {
             return self.suspended.remove(name);
         };
-        self.queues.insert(name.into(), Arc::downgrade(&runner.worksite().queue));
-        Some(runner.worksite().binding())
+        self.queues.insert(name.into(), Arc::downgrade(&runner.runner_state().queue));
+        Some(runner.runner_state().binding())
     }
 
     fn publish(&self, state: &State) {
@@ -272,7 +274,7 @@ impl Supervisor {
                 refusal: rule.refusal().cloned(),
                 plan: rule.next_plan().or(rule.plan()).cloned(),
                 is_unsaved: rule.next_plan().is_some(),
-                worksite: self.running.get(name).map(|running| running.runner.worksite().clone()),
+                runner_state: self.running.get(name).map(|running| running.runner.runner_state().clone()),
             }
         };
         let with_file = |object: Arc<Object>| {

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::crd::{self, Mode};
 use super::refusal::Refusal;
-use super::state::Case;
+use super::state::JudgeRequest;
 use crate::cluster::Cluster;
 use crate::schema::Catalog;
 
 pub async fn validate(
-    Case { rule, listed, clashes, is_running, .. }: &Case,
+    JudgeRequest { rule, listed, clashes, is_running, .. }: &JudgeRequest,
     cluster: &Cluster,
 ) -> Result<(), Refusal> {
     let mut catalog = Catalog::of_rules([rule].into_iter().chain(listed.values()).map(Arc::as_ref));

@@ -138,7 +138,7 @@ pub fn note(
         Ok(()) => return Ok(true),
         Err(Halt::Pending) => return Err(Pending),
         Err(Halt::Failed(failure)) => failures.push(pass.charge(part, failure)),
-        Err(Halt::Held(..) | Halt::Idle(_)) => {}
+        Err(Halt::Blocked(..) | Halt::Idle(_)) => {}
     }
     Ok(false)
 }

@@ -24,7 +24,8 @@ pub enum State {
     Ready,
     Idle,
     Unready,
-    Held,
+    /// It waits for another step. Users read this as "held".
+    Blocked,
     Failed,
 }
 
@@ -52,7 +53,7 @@ pub struct Failure {
     pub failed_on: Option<StepId>,
 }
 
-/// What keeps an element in the state [`State::Held`].
+/// What keeps an element in the state [`State::Blocked`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
     /// The backend did not make the element's call.
@@ -104,7 +105,7 @@ pub enum Phase {
     /// Its namespace is being deleted, and it will be next. Until then nothing is written or reported.
     NamespaceTerminating,
     /// The parent is being deleted, and is kept for these reasons.
-    Held(Vec<String>),
+    Finalizing(Vec<String>),
     Released,
 }
 
@@ -147,7 +148,7 @@ impl State {
             Self::Ready => "ready",
             Self::Idle => "idle",
             Self::Unready => "unready",
-            Self::Held => "held",
+            Self::Blocked => "held",
             Self::Failed => "failed",
         }
     }

@@ -31,14 +31,14 @@ pub struct Pending;
 #[derive(Clone)]
 pub enum Halt {
     Pending,
-    Held(Obstacle, String),
+    Blocked(Obstacle, String),
     Idle(String),
     Failed(Failure),
 }
 
 impl Halt {
-    pub fn held(why: impl Into<String>) -> Self {
-        Self::Held(Obstacle::Other, why.into())
+    pub fn blocked(why: impl Into<String>) -> Self {
+        Self::Blocked(Obstacle::Other, why.into())
     }
 }
 
@@ -304,6 +304,6 @@ impl<'a> Pass<'a> {
 
     pub fn stale(&self) -> Halt {
         self.progress.stale.set(true);
-        Halt::held("an object changed during the pass")
+        Halt::blocked("an object changed during the pass")
     }
 }

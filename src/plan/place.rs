@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::expr::Tree;
 use crate::object::{KindInfo, Name, Query, Selector, Target};
 use crate::plan::pass::{Halt, Pass};
-use crate::plan::scope::Reader;
+use crate::plan::scope::StepScope;
 use crate::plan::{Failure, Read, Span, Verb, Watch};
 use crate::rule::{Place, Reach};
 
@@ -22,7 +22,7 @@ pub fn own_namespace<'p>(pass: &'p Pass) -> &'p str {
 }
 
 /// Returns the namespace that a step reaches, which is empty for a cluster-scoped kind.
-pub fn namespace(pass: &Pass, reader: &Reader, place: &Place, info: &KindInfo) -> Result<String, Halt> {
+pub fn namespace(pass: &Pass, scope: &StepScope, place: &Place, info: &KindInfo) -> Result<String, Halt> {
     if !info.namespaced {
         return Ok(String::new());
     }
@@ -30,7 +30,7 @@ pub fn namespace(pass: &Pass, reader: &Reader, place: &Place, info: &KindInfo) -
     let Some(tree) = &place.namespace else {
         return Ok(if own.is_empty() { EVERYWHERE } else { own }.into());
     };
-    let namespace = segment(reader, tree, "namespace")?;
+    let namespace = segment(scope, tree, "namespace")?;
     let allowed = match &place.reach {
         Reach::Fixed | Reach::Any => true,
         Reach::Listed(names) => names.contains(&namespace),
@@ -44,32 +44,38 @@ pub fn namespace(pass: &Pass, reader: &Reader, place: &Place, info: &KindInfo) -
 }
 
 /// Returns the namespace to search for a step that [has only one](Place::has_one_namespace), or `""` for all.
-pub fn home_of(pass: &Pass, reader: &Reader, place: &Place, info: &KindInfo) -> Result<String, Halt> {
+pub fn home_of(pass: &Pass, scope: &StepScope, place: &Place, info: &KindInfo) -> Result<String, Halt> {
     // A namespace that can only be the parent's may be written with names that are not bound here.
     let namespace = match place.reach {
         Reach::Own => own_namespace(pass).into(),
-        _ => namespace(pass, reader, place, info)?,
+        _ => namespace(pass, scope, place, info)?,
     };
     Ok(if namespace == EVERYWHERE { String::new() } else { namespace })
 }
 
 /// Returns where the object of one name lives.
-pub fn name(pass: &Pass, reader: &Reader, place: &Place, info: &KindInfo, name: &Tree) -> Result<Name, Halt> {
-    let namespace = namespace(pass, reader, place, info)?;
+pub fn name(
+    pass: &Pass,
+    scope: &StepScope,
+    place: &Place,
+    info: &KindInfo,
+    name: &Tree,
+) -> Result<Name, Halt> {
+    let namespace = namespace(pass, scope, place, info)?;
     if namespace == EVERYWHERE {
         return Err(Failure::render(format!("a {} needs a namespace: name one", place.kind.name())).into());
     }
-    Ok(Name::new(&namespace, &segment(reader, name, "name")?))
+    Ok(Name::new(&namespace, &segment(scope, name, "name")?))
 }
 
 pub fn selection(
     pass: &Pass,
-    reader: &Reader,
+    scope: &StepScope,
     place: &Place,
     info: &KindInfo,
     selector: Selector,
 ) -> Result<Query, Halt> {
-    let namespace = Some(namespace(pass, reader, place, info)?).filter(|namespace| namespace != EVERYWHERE);
+    let namespace = Some(namespace(pass, scope, place, info)?).filter(|namespace| namespace != EVERYWHERE);
     Ok(Query {
         kind: place.kind.clone(),
         namespace: namespace.unwrap_or_default(),
@@ -85,22 +91,22 @@ pub fn watched(pass: &Pass, query: Query, place: &Place) -> Read {
     Read { query, fresh: pass.is_leaving(), watch: Some(Watch::Changes(span)) }
 }
 
-pub fn selector(reader: &Reader, tree: Option<&Tree>) -> Result<Selector, Halt> {
+pub fn selector(scope: &StepScope, tree: Option<&Tree>) -> Result<Selector, Halt> {
     let Some(tree) = tree else { return Ok(Selector::default()) };
-    Ok(Selector::from_value(&reader.value(tree)?.unwrap_or_default()).map_err(Failure::render)?)
+    Ok(Selector::from_value(&scope.value(tree)?.unwrap_or_default()).map_err(Failure::render)?)
 }
 
 /// Renders a selector that decides what is deleted, and so may not be empty.
-pub fn narrow_selector(reader: &Reader, tree: Option<&Tree>) -> Result<Selector, Halt> {
-    let selector = selector(reader, tree)?;
+pub fn narrow_selector(scope: &StepScope, tree: Option<&Tree>) -> Result<Selector, Halt> {
+    let selector = selector(scope, tree)?;
     if selector.is_empty() {
         return Err(Failure::render("the selector is empty, and would match every object").into());
     }
     Ok(selector)
 }
 
-fn segment(reader: &Reader, tree: &Tree, what: &str) -> Result<String, Halt> {
-    match reader.value(tree)? {
+fn segment(scope: &StepScope, tree: &Tree, what: &str) -> Result<String, Halt> {
+    match scope.value(tree)? {
         Some(Value::String(text)) if Name::is_segment(&text) => Ok(text),
         Some(Value::Number(number)) => Ok(number.to_string()),
         _ => Err(Failure::render(format!(

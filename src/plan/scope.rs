@@ -33,7 +33,7 @@ pub struct Evaluations {
     draws: Cell<u64>,
 }
 
-pub struct Reader<'a> {
+pub struct StepScope<'a> {
     pub pass: &'a Pass<'a>,
     /// The step that is reading. Status, events and the finalizer are none, and may read more.
     pub step: Option<StepId>,
@@ -50,7 +50,7 @@ pub struct Reader<'a> {
     sources: RefCell<BTreeSet<StepId>>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> StepScope<'a> {
     pub fn new(pass: &'a Pass<'a>, step: Option<StepId>, uncached: bool) -> Self {
         let (locals, halt, tainted, is_public, read_uncached, last_read, sources) = Default::default();
         Self { pass, step, uncached, locals, halt, tainted, is_public, read_uncached, last_read, sources }
@@ -82,17 +82,17 @@ impl<'a> Reader<'a> {
     }
 
     /// Takes over what a reader with more names has found out.
-    pub fn absorb(&self, inner: &Reader) {
+    pub fn absorb(&self, inner: &StepScope) {
         self.sources.borrow_mut().extend(inner.sources());
         self.read_uncached.update(|read| read || inner.has_read_uncached());
     }
 
-    pub fn with<'b>(&self, locals: &[(&'b Root, &'b Value)]) -> Reader<'b>
+    pub fn with<'b>(&self, locals: &[(&'b Root, &'b Value)]) -> StepScope<'b>
     where
         'a: 'b,
     {
         let (locals, sources) = ([&self.locals, locals].concat(), self.sources.clone());
-        Reader { locals, sources, ..Reader::new(self.pass, self.step, self.uncached) }
+        StepScope { locals, sources, ..StepScope::new(self.pass, self.step, self.uncached) }
     }
 
     fn finish<T>(&self, result: Result<T, Stop>) -> Result<T, Halt> {
@@ -176,7 +176,7 @@ impl<'a> Reader<'a> {
             State::Ready | State::Skipped => true,
             State::Unready => observer || step.section.writes_its_value(),
             State::Failed => action(step).is_readable_when_failed(settled, path, observer),
-            State::Held | State::Idle => false,
+            State::Blocked | State::Idle => false,
         };
         if readable { Ok(settled.content.get()) } else { Err(blocked_by(step, settled)) }
     }
@@ -224,9 +224,9 @@ fn blocked_by(step: &Step, settled: &Settled) -> Halt {
         Some(failure) if step.section.is_lazy() => Halt::Failed(failure.clone()),
         _ if settled.state == State::Idle => Halt::Idle(why),
         _ if settled.state == State::Unready && step.section == Section::Children => {
-            Halt::Held(Obstacle::UnreadyChild, why)
+            Halt::Blocked(Obstacle::UnreadyChild, why)
         }
-        _ => Halt::held(why),
+        _ => Halt::blocked(why),
     }
 }
 
@@ -242,7 +242,7 @@ fn overlaps(one: &[Segment], other: &[Segment]) -> bool {
     pairs.into_iter().all(|pair| !matches!(pair, (Segment::Key(a), Segment::Key(b)) if a != b))
 }
 
-impl Scope for Reader<'_> {
+impl Scope for StepScope<'_> {
     fn resolve(&self, path: &Path, uncached: bool) -> Result<&Value, Stop> {
         let local = self.locals.iter().rev().find(|(known, _)| **known == path.root).map(|(_, value)| *value);
         let step = self.pass.rule.step_of(path);
@@ -282,7 +282,7 @@ impl Scope for Reader<'_> {
         let settled = child.and_then(|at| self.pass.progress.slots[at].cached.get());
         match settled {
             Some(settled) if settled.state != State::Skipped => {
-                Err(self.block(Halt::held(format!("{path} is not set yet"))))
+                Err(self.block(Halt::blocked(format!("{path} is not set yet"))))
             }
             _ => Ok(()),
         }

@@ -4,7 +4,7 @@
 use serde_json::{Value, json};
 
 use super::pass::{Content, Halt, Pass, Pending, Settled, without_pending};
-use super::scope::Reader;
+use super::scope::StepScope;
 use super::steps::action;
 use super::{Element, Failure, State};
 use crate::expr::{MAX_ELEMENTS, Root};
@@ -37,8 +37,8 @@ impl<'a> Pass<'a> {
     }
 
     fn run(&'a self, at: StepId, step: &'a Step, uncached: bool) -> Result<Settled, Pending> {
-        let reader = Reader::new(self, Some(at), uncached);
-        let items = match self.admit(&reader, step) {
+        let scope = StepScope::new(self, Some(at), uncached);
+        let items = match self.admit(&scope, step) {
             Ok(items) => items,
             Err(halt) => {
                 let (element, content) = self.halted(step, halt)?;
@@ -46,12 +46,12 @@ impl<'a> Pass<'a> {
             }
         };
         let results: Vec<Result<Evaluated, Pending>> = match &items {
-            None => vec![self.element(&reader, step, at.element(0))],
+            None => vec![self.element(&scope, step, at.element(0))],
             Some(items) => {
                 self.progress.slots[at].elements.set(items.len());
                 let run = |(index, item)| {
                     self.element(
-                        &reader.with(&[(&step.item, item), (&Root::Index, &json!(index))]),
+                        &scope.with(&[(&step.item, item), (&Root::Index, &json!(index))]),
                         step,
                         at.element(index),
                     )
@@ -77,10 +77,10 @@ impl<'a> Pass<'a> {
         // A lone child that has been renamed keeps its old object until the new one exists.
         let is_decided = |element: &Element| match element.state {
             State::Skipped | State::Ready | State::Unready => true,
-            State::Idle | State::Held | State::Failed => element.key.is_some() && step.each.is_some(),
+            State::Idle | State::Blocked | State::Failed => element.key.is_some() && step.each.is_some(),
         };
         if elements.iter().all(is_decided) {
-            for halt in without_pending(action(step).prune(&reader, at, &elements))? {
+            for halt in without_pending(action(step).prune(&scope, at, &elements))? {
                 elements.push(self.halted(step, halt)?.0);
             }
         }
@@ -92,24 +92,24 @@ impl<'a> Pass<'a> {
     /// Lets the step start, and gives its elements if it has `each`.
     ///
     /// Guards come before `when`, so that an invalid parent deletes nothing.
-    fn admit(&self, reader: &Reader, step: &Step) -> Result<Option<Vec<Value>>, Halt> {
+    fn admit(&self, scope: &StepScope, step: &Step) -> Result<Option<Vec<Value>>, Halt> {
         match (step.during, self.is_deleting()) {
             (During::Reconcile, true) => return Err(Halt::Idle("the parent is being deleted".into())),
             (During::Finalize, false) => return Err(Halt::Idle("the parent is not being deleted".into())),
             _ => {}
         }
         if self.facts.parent.is_too_deep() && !self.is_deleting() && !step.section.is_lazy() {
-            return Err(Halt::held("the parent is nested too deeply"));
+            return Err(Halt::blocked("the parent is nested too deeply"));
         }
         for &guard in &step.guards {
-            match reader.wait_for(guard) {
+            match scope.wait_for(guard) {
                 Ok(()) | Err(Halt::Idle(_)) => {}
                 Err(halt) => return Err(halt),
             }
         }
-        step.after.iter().try_for_each(|&at| reader.wait_for(at))?;
+        step.after.iter().try_for_each(|&at| scope.wait_for(at))?;
         let Some(each) = &step.each else { return Ok(None) };
-        let items = match reader.value(each)? {
+        let items = match scope.value(each)? {
             Some(Value::Array(items)) => items,
             Some(Value::Object(map)) => {
                 map.into_iter().map(|(key, value)| json!({"key": key, "value": value})).collect()
@@ -129,13 +129,13 @@ impl<'a> Pass<'a> {
         Ok(Some(items))
     }
 
-    fn element(&self, reader: &Reader, step: &Step, id: ElementId) -> Result<Evaluated, Pending> {
+    fn element(&self, scope: &StepScope, step: &Step, id: ElementId) -> Result<Evaluated, Pending> {
         if self.is_over_budget() {
             return Err(Pending);
         }
-        let ran = reader.holds(step.when.as_ref()).and_then(|wanted| match &step.when {
-            Some(when) if !wanted => Ok((reader.decided(State::Skipped, "when", when), Content::NULL)),
-            _ => action(step).run(reader, step, id),
+        let ran = scope.holds(step.when.as_ref()).and_then(|wanted| match &step.when {
+            Some(when) if !wanted => Ok((scope.decided(State::Skipped, "when", when), Content::NULL)),
+            _ => action(step).run(scope, step, id),
         });
         ran.or_else(|halt| self.halted(step, halt))
     }
@@ -144,8 +144,8 @@ impl<'a> Pass<'a> {
         let mut content = Content::NULL;
         let element = match halt {
             Halt::Pending => return Err(Pending),
-            Halt::Held(obstacle, why) => {
-                Element { why, obstacle: Some(obstacle), ..Element::new(State::Held) }
+            Halt::Blocked(obstacle, why) => {
+                Element { why, obstacle: Some(obstacle), ..Element::new(State::Blocked) }
             }
             Halt::Idle(why) => Element { why, ..Element::new(State::Idle) },
             Halt::Failed(failure) => {
@@ -189,15 +189,15 @@ impl<'a> Pass<'a> {
 }
 
 /// Applies a step's `ready` test to its value.
-pub fn judge(reader: &Reader, step: &Step, content: Content) -> Result<Evaluated, Halt> {
+pub fn judge(scope: &StepScope, step: &Step, content: Content) -> Result<Evaluated, Halt> {
     let Some(test) = &step.ready else { return Ok((Element::new(State::Ready), content)) };
     // A cached child is parsed when its value is first asked for.
     let is_read = test.reads().iter().any(|path| path.root == Root::Subject);
-    let reader = reader.with(is_read.then(|| (&Root::Subject, content.get())).as_slice());
-    let element = if reader.holds(Some(test))? {
+    let scope = scope.with(is_read.then(|| (&Root::Subject, content.get())).as_slice());
+    let element = if scope.holds(Some(test))? {
         Element::new(State::Ready)
     } else {
-        reader.decided(State::Unready, "ready", test)
+        scope.decided(State::Unready, "ready", test)
     };
     Ok((element, content))
 }

@@ -2,7 +2,7 @@
 //!
 //! A [`Plan`] says which version each parent runs. Its oldest version is the *stable* one. Each later one has a
 //! *cursor* over a fixed [order](order) of parents, and a parent runs the newest version whose cursor covers it.
-//! The [`Pacer`] is shown a [`Sighting`] of each pass, and proposes the next plan.
+//! The [`Pacer`] is shown a [`HealthObservation`] of each pass, and proposes the next plan.
 //!
 //! # Invariants
 //!
@@ -11,13 +11,13 @@
 //! - A halt is part of the plan. Only `krule resume` or another edit ends it.
 //! - A plan holds what its batch was like before the edit, since nobody could find that out again.
 
+mod observation;
 mod order;
 mod pacer;
 mod plan;
-mod sighting;
 #[cfg(test)]
 pub mod tests;
 
-pub use pacer::{Pacer, Step};
+pub use observation::{Forecast, HealthObservation, changed_parts};
+pub use pacer::{Pacer, PacerAction};
 pub use plan::{Halt, Plan, Progress, Regression};
-pub use sighting::{Forecast, Sighting, changed_parts};

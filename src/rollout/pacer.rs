@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::observation::{Aspects, Forecast, HealthObservation, Problem, READY, Severity, WORKS};
 use super::order::{Cursor, Seat};
 use super::plan::{NAMED_PARENTS, Plan, Regression, Stage};
-use super::sighting::{Ailment, Aspects, Forecast, Gravity, READY, Sighting, WORKS};
 use crate::object::{Name, Object};
 use crate::rule::{Pacing, Rule};
 
@@ -29,8 +29,8 @@ pub struct Pacer {
     well_since: Option<Instant>,
 }
 
-pub enum Step {
-    /// Nothing follows until a further sighting, or until that time.
+pub enum PacerAction {
+    /// Nothing follows until a further observation, or until that time.
     Wait(Option<Instant>),
     Propose(Arc<Plan>),
 }
@@ -114,8 +114,8 @@ impl Pacer {
         wanted
     }
 
-    pub fn see(&mut self, sighting: Sighting, now: Instant) {
-        let Sighting { parent: object, version, changed, may_lag, aspects } = sighting;
+    pub fn see(&mut self, observation: HealthObservation, now: Instant) {
+        let HealthObservation { parent: object, version, changed, may_lag, aspects } = observation;
         let fresh = Parent::new(&self.plan, &object);
         let (seat, fallback) = (fresh.seat, fresh.fallback.clone());
         let parent = self.parents.entry(object.name()).or_insert(fresh);
@@ -123,9 +123,9 @@ impl Pacer {
             *parent = Parent::new(&self.plan, &object);
         }
         (parent.seat, parent.fallback) = (seat, fallback);
-        let gravity = aspects
+        let severity = aspects
             .as_ref()
-            .map(|aspects| aspects.get(WORKS).and_then(|works| Some(works.as_ref()?.gravity)));
+            .map(|aspects| aspects.get(WORKS).and_then(|works| Some(works.as_ref()?.severity)));
         if version == self.plan.newest.version && self.plan.covers(seat) {
             let begin = || Trial {
                 since: now,
@@ -137,17 +137,17 @@ impl Pacer {
             let trial = parent.after.get_or_insert_with(begin);
             trial.changed.extend(changed);
             (trial.may_lag, trial.aspects) = (trial.may_lag || may_lag, aspects);
-        } else if gravity == Some(Some(Gravity::Passing)) {
+        } else if severity == Some(Some(Severity::Passing)) {
             parent.in_doubt_since.get_or_insert(now);
         } else if aspects.is_some() {
             (parent.before, parent.in_doubt_since) = (aspects, None);
         }
     }
 
-    pub fn step(&mut self, now: Instant) -> Step {
+    pub fn step(&mut self, now: Instant) -> PacerAction {
         let plan = self.plan.clone();
         let Some(pacing) = plan.newest.pacing.as_ref().filter(|_| plan.progress.halt.is_none()) else {
-            return Step::Wait(None);
+            return PacerAction::Wait(None);
         };
         for parent in self.parents.values_mut() {
             if parent.in_doubt_since.is_some_and(|since| now >= since + PATIENCE) {
@@ -158,7 +158,7 @@ impl Pacer {
     }
 
     /// Returns `None` once the batch has passed.
-    fn watch_batch(&mut self, pacing: &Pacing, now: Instant) -> Option<Step> {
+    fn watch_batch(&mut self, pacing: &Pacing, now: Instant) -> Option<PacerAction> {
         let (mut regressions, mut looks, mut soak, mut is_well) =
             (Vec::new(), Vec::new(), Duration::ZERO, true);
         for (name, parent) in self.parents.iter_mut().filter(|(_, parent)| self.plan.covers(parent.seat)) {
@@ -170,10 +170,10 @@ impl Pacer {
                 continue;
             };
             soak = soak.max(pacing.soak).max(if trial.may_lag { LAG } else { Duration::ZERO });
-            let ailment = trial.ailment(baseline, knows_changes);
-            let is_failing = ailment.as_ref().is_some_and(|ailment| ailment.gravity == Gravity::Failed);
+            let problem = trial.problem(baseline, knows_changes);
+            let is_failing = problem.as_ref().is_some_and(|problem| problem.severity == Severity::Failed);
             trial.failing_since = is_failing.then(|| trial.failing_since.unwrap_or(now));
-            let Some(Ailment { cause, .. }) = ailment else { continue };
+            let Some(Problem { cause, .. }) = problem else { continue };
             is_well = false;
             let limits =
                 [trial.since.checked_add(pacing.deadline), trial.failing_since.map(|since| since + GRACE)];
@@ -186,15 +186,15 @@ impl Pacer {
         }
         self.well_since = is_well.then(|| self.well_since.unwrap_or(now));
         match self.well_since.map(|since| since.checked_add(soak)) {
-            _ if !regressions.is_empty() => Some(Step::Propose(self.plan.halted(regressions).into())),
+            _ if !regressions.is_empty() => Some(PacerAction::Propose(self.plan.halted(regressions).into())),
             Some(Some(soaked)) if soaked <= now => None,
-            Some(soaked) => Some(Step::Wait(soaked)),
-            None => Some(Step::Wait(looks.into_iter().min())),
+            Some(soaked) => Some(PacerAction::Wait(soaked)),
+            None => Some(PacerAction::Wait(looks.into_iter().min())),
         }
     }
 
     /// A batch has as many parents that can prove something as its size allows, and all others that lie between them.
-    fn next_batch(&mut self, pacing: &Pacing) -> Step {
+    fn next_batch(&mut self, pacing: &Pacing) -> PacerAction {
         let size = (self.plan.progress.size << u8::from(self.has_proof()))
             .clamp(1, pacing.largest_batch(self.parents.len()));
         let mut chosen: Vec<(Name, Seat, Worth)> = Vec::new();
@@ -206,13 +206,13 @@ impl Pacer {
                 break;
             }
             match self.worth(name, parent) {
-                None => return Step::Wait(parent.in_doubt_since.map(|since| since + PATIENCE)),
+                None => return PacerAction::Wait(parent.in_doubt_since.map(|since| since + PATIENCE)),
                 Some(Worth::Nothing) => {}
                 Some(worth) => chosen.push((name.clone(), parent.seat, worth)),
             }
         }
         let Some((_, last, _)) = chosen.last() else {
-            return Step::Propose(Plan::at_once(self.plan.newest.clone()).into());
+            return PacerAction::Propose(Plan::at_once(self.plan.newest.clone()).into());
         };
         let youngest = self.parents.values().map(|parent| parent.seat.created).max().unwrap_or_default();
         let mut plan = self.moved_to(Cursor::moved(self.plan.progress.newest.cursor, *last, youngest));
@@ -223,12 +223,12 @@ impl Pacer {
             let Some(parent) = self.parents.get_mut(&name) else { continue };
             parent.worth = Some(worth);
             if worth != Worth::Owed {
-                let well = parent.before.iter().flatten().filter(|(_, ailment)| ailment.is_none());
+                let well = parent.before.iter().flatten().filter(|(_, problem)| problem.is_none());
                 let baseline = well.map(|(aspect, _)| aspect.as_str()).collect::<Vec<_>>().join(" ");
                 plan.progress.watched.entry(baseline).or_default().insert(seat.rank);
             }
         }
-        Step::Propose(plan.into())
+        PacerAction::Propose(plan.into())
     }
 
     /// Returns the plan with this cursor, without the batch that has passed and the versions that no parent runs.
@@ -310,13 +310,13 @@ impl Parent {
 
 impl Trial {
     /// Returns the worst of what was well before and is not now. Of equals, a child's tells most.
-    fn ailment(&self, baseline: &str, knows_changes: bool) -> Option<Ailment> {
+    fn problem(&self, baseline: &str, knows_changes: bool) -> Option<Problem> {
         let counts = |aspect: &&str| !is_step(aspect) || !knows_changes || self.changed.contains(*aspect);
         let ailing = baseline.split(' ').filter(counts).filter_map(|aspect| {
-            let ailment = self.aspects.as_ref()?.get(aspect)?.as_ref()?;
-            Some(((ailment.gravity == Gravity::Failed, aspect == WORKS, is_step(aspect)), ailment))
+            let problem = self.aspects.as_ref()?.get(aspect)?.as_ref()?;
+            Some(((problem.severity == Severity::Failed, aspect == WORKS, is_step(aspect)), problem))
         });
-        ailing.max().map(|(_, ailment)| ailment.clone())
+        ailing.max().map(|(_, problem)| problem.clone())
     }
 }
 

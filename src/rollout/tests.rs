@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::sighting::{Ailment, Gravity, READY, WORKS};
+use super::observation::{Problem, READY, Severity, WORKS};
 use super::*;
 use crate::object::{Name, Object};
 use crate::rule::{Rule, files};
@@ -36,17 +36,17 @@ pub fn parent(number: usize, created: i64) -> Arc<Object> {
     Arc::new(json!({"apiVersion": "a.b/v1", "kind": "A", "metadata": metadata}).into())
 }
 
-pub fn sighting(parent: &Arc<Object>, rule: &Rule, is_changed: bool, health: Health) -> Sighting {
-    let ailment = |gravity| Some(Ailment { gravity, cause: format!("{health:?}") });
+pub fn observation(parent: &Arc<Object>, rule: &Rule, is_changed: bool, health: Health) -> HealthObservation {
+    let problem = |severity| Some(Problem { severity, cause: format!("{health:?}") });
     let (works, child) = match health {
         Health::Well | Health::Paused => (None, None),
-        Health::Sick => (None, ailment(Gravity::Unready)),
-        Health::Failing => (ailment(Gravity::Failed), None),
-        Health::Unreachable => (ailment(Gravity::Passing), None),
+        Health::Sick => (None, problem(Severity::Unready)),
+        Health::Failing => (problem(Severity::Failed), None),
+        Health::Unreachable => (problem(Severity::Passing), None),
     };
     let aspects =
-        [(WORKS, works), (READY, None), (STEP, child)].map(|(aspect, ailment)| (aspect.into(), ailment));
-    Sighting {
+        [(WORKS, works), (READY, None), (STEP, child)].map(|(aspect, problem)| (aspect.into(), problem));
+    HealthObservation {
         parent: parent.clone(),
         version: rule.version.clone(),
         changed: is_changed.then(|| STEP.into()).into_iter().collect(),
@@ -98,7 +98,7 @@ impl Fleet {
         {
             let rule = self.plan.version_of(parent);
             let is_new = rule.version == self.plan.newest.version;
-            self.pacer.see(sighting(parent, rule, is_new, (self.health)(number, is_new)), self.now);
+            self.pacer.see(observation(parent, rule, is_new, (self.health)(number, is_new)), self.now);
         }
     }
 
@@ -110,7 +110,7 @@ impl Fleet {
             let wanted =
                 self.pacer.take_census(self.parents.iter().map(|parent| parent.name()).collect(), read);
             self.pass(&wanted);
-            let Step::Propose(plan) = self.pacer.step(self.now) else { break };
+            let PacerAction::Propose(plan) = self.pacer.step(self.now) else { break };
             let before = self.moved().len();
             self.adopt(plan);
             batches.extend(self.moved().len().checked_sub(before).filter(|moved| *moved > 0));

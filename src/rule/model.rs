@@ -200,10 +200,10 @@ pub struct Delete {
 #[derive(Default)]
 pub struct Status {
     pub fields: BTreeMap<String, Tree>,
-    pub conditions: BTreeMap<String, Vec<Case>>,
+    pub conditions: BTreeMap<String, Vec<ConditionCase>>,
 }
 
-pub struct Case {
+pub struct ConditionCase {
     pub when: Option<Test>,
     pub from: Option<Query>,
     /// The case has `status: null`, which removes the condition.
@@ -401,7 +401,7 @@ impl Rule {
     }
 
     /// Returns the cases of every condition.
-    pub fn cases(&self) -> impl Iterator<Item = &Case> {
+    pub fn cases(&self) -> impl Iterator<Item = &ConditionCase> {
         self.status.iter().flat_map(|status| status.conditions.values().flatten())
     }
 }

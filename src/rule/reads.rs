@@ -1,6 +1,6 @@
 //! Lists the paths that each part of a rule reads.
 
-use super::{Case, Rule, Step};
+use super::{ConditionCase, Rule, Step};
 use crate::expr::{Path, Pitfalls, Query, Test, Tree};
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ impl<'a> Reads<'a> {
 impl Rule {
     /// Returns every path that the rule reads.
     pub fn reads(&self) -> Vec<&Path> {
-        let parts = self.cases().map(Case::all_reads).chain(self.steps.iter().map(Step::all_reads));
+        let parts = self.cases().map(ConditionCase::all_reads).chain(self.steps.iter().map(Step::all_reads));
         [self.shared_reads()].into_iter().chain(parts).flat_map(|reads| reads.paths).collect()
     }
 
@@ -57,7 +57,7 @@ impl Rule {
     }
 }
 
-impl Case {
+impl ConditionCase {
     pub fn all_reads(&self) -> Reads<'_> {
         let mut reads = Reads::default();
         reads.queries(&self.from).tests(&self.when).trees(self.fields.values());

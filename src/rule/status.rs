@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::format::{CASE, CLEAN_UP, EVENT, FINALIZER, STATUS};
 use super::reader::{Reader, given};
-use super::{Case, Event, Finalizer, Status, steps};
+use super::{ConditionCase, Event, Finalizer, Status, steps};
 use crate::expr::{Context, Query, Root, Segment};
 use crate::object::Selector;
 use crate::yaml::{Data, Node, suggest};
@@ -34,7 +34,7 @@ pub fn status(reader: &mut Reader, node: &Node) -> Status {
     status
 }
 
-fn case(reader: &mut Reader, node: &Node) -> Case {
+fn case(reader: &mut Reader, node: &Node) -> ConditionCase {
     let from = given(node, "from").map(|node| from(reader, node));
     let locals = if from.is_some() { IN_MAPPED_CASE } else { IN_STATUS };
     let mut fields = BTreeMap::new();
@@ -61,7 +61,7 @@ fn case(reader: &mut Reader, node: &Node) -> Case {
         }
         _ => {}
     }
-    Case {
+    ConditionCase {
         when: reader.test(given(node, "when"), locals),
         from,
         remove: node.get("status").is_some_and(|status| matches!(status.data, Data::Null)),

@@ -11,7 +11,7 @@ use super::expect::Observed;
 use super::matching::text_of;
 use super::names::Names;
 use super::script::Script;
-use super::suite::{Case, list};
+use super::suite::{TestCase, list};
 use crate::driver::backend::memory::World;
 use crate::driver::backend::server::Server;
 use crate::expr::parse_duration;
@@ -43,7 +43,7 @@ pub struct Mismatch {
 }
 
 struct Run<'a> {
-    case: &'a Case<'a>,
+    case: &'a TestCase<'a>,
     world: World,
     rules: Vec<Arc<Rule>>,
     settings: Vec<Setting>,
@@ -53,7 +53,7 @@ struct Run<'a> {
     parents: BTreeSet<ObjectKey>,
 }
 
-pub fn run(case: &Case, recording: bool) -> Vec<Failure> {
+pub fn run(case: &TestCase, recording: bool) -> Vec<Failure> {
     let mut run = Run {
         case,
         world: World::new(Server::new(START), [0; 32]),
@@ -72,7 +72,7 @@ pub fn run(case: &Case, recording: bool) -> Vec<Failure> {
 
 impl Run<'_> {
     fn play(&mut self, recording: bool, failures: &mut Vec<Failure>) -> Result<(), Vec<Problem>> {
-        let &Case { document, node, .. } = self.case;
+        let &TestCase { document, node, .. } = self.case;
         let later = list(node, "steps");
         let is_a_step = node.get("expect").is_some() || later.is_empty();
         let steps: Vec<&Node> = is_a_step.then_some(node).into_iter().chain(later).collect();
@@ -142,7 +142,7 @@ impl Run<'_> {
             }
             self.settings.push(setting);
         }
-        let &Case { file, document, .. } = self.case;
+        let &TestCase { file, document, .. } = self.case;
         let mut paths: Vec<PathBuf> =
             list(document, "rules").iter().map(|path| file.beside(&text_of(path))).collect();
         if paths.is_empty() {

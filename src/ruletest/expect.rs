@@ -65,7 +65,7 @@ impl Observed<'_> {
             "held" => {
                 let held =
                     self.parent_passes()?.into_iter().find_map(|passed| match &passed.report.verdict.phase {
-                        Phase::Held(reasons) => Some(reasons.join("; ")),
+                        Phase::Finalizing(reasons) => Some(reasons.join("; ")),
                         _ => None,
                     });
                 held.into()

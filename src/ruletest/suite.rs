@@ -21,7 +21,7 @@ pub struct File {
 }
 
 /// A case, checked against the format.
-pub struct Case<'a> {
+pub struct TestCase<'a> {
     pub name: String,
     pub(super) file: &'a File,
     pub(super) document: &'a Node,
@@ -109,14 +109,14 @@ impl File {
         })
     }
 
-    pub fn cases(&self) -> Vec<Case<'_>> {
+    pub fn cases(&self) -> Vec<TestCase<'_>> {
         let cases = self
             .tests()
             .flat_map(|document| list(document, "cases").iter().map(move |node| (document, node)));
         cases
             .map(|(document, node)| {
                 let name = node.get("name").map(super::matching::text_of).unwrap_or_default();
-                Case { name, file: self, document, node }
+                TestCase { name, file: self, document, node }
             })
             .collect()
     }
@@ -143,7 +143,7 @@ impl File {
     }
 }
 
-impl Case<'_> {
+impl TestCase<'_> {
     /// Returns nothing if the case passes. With `recording`, it goes on past a step that fails, and may expect
     /// nothing.
     pub fn run(&self, recording: bool) -> Vec<Failure> {

@@ -8,7 +8,7 @@ use super::model::{Fields, Schema};
 use super::{Catalog, in_spec};
 use crate::expr::{Outline, Path, Returns, Root, Segment, Tree};
 use crate::object::Kind;
-use crate::rule::{Case, Rule, Section, Step, StepId, StepKind};
+use crate::rule::{ConditionCase, Rule, Section, Step, StepId, StepKind};
 use crate::yaml::{Data, Entry, Node};
 
 pub struct Types<'a> {
@@ -57,7 +57,7 @@ impl<'a> Types<'a> {
         ])
     }
 
-    pub fn in_case(&self, case: &Case) -> Locals {
+    pub fn in_case(&self, case: &ConditionCase) -> Locals {
         let mut locals = self.in_status();
         let from = case.from.as_ref().and_then(|from| from.reads().first());
         locals

@@ -63,7 +63,7 @@ impl ParentCounts {
         let state = match &report.verdict.phase {
             Phase::Ignored | Phase::Released => return None,
             Phase::Paused => "paused",
-            Phase::Held(_) | Phase::NamespaceTerminating => "deleting",
+            Phase::Finalizing(_) | Phase::NamespaceTerminating => "deleting",
             Phase::Reconciled if !report.verdict.failures.is_empty() => "failed",
             Phase::Reconciled if report.is_ready() => "ready",
             Phase::Reconciled => "unready",

@@ -17,12 +17,12 @@ const QUOTE_TEST: &str = "YAML reads `!` as a tag; quote the whole value, as in 
 
 /// Returns one node for each document that is not empty.
 pub fn parse(source: &Source) -> Result<Vec<Node>, Diagnostic> {
-    Reader::new(&source.text, Dialect::Rule).documents()
+    NodeBuilder::new(&source.text, Dialect::Rule).documents()
 }
 
 /// Reads as [`parse`] does, but `yes`, `no` and their like are booleans, and a key is spelt as its value is.
 pub fn parse_as_kubectl(source: &Source) -> Result<Vec<Node>, Diagnostic> {
-    Reader::new(&source.text, Dialect::Kubectl).documents()
+    NodeBuilder::new(&source.text, Dialect::Kubectl).documents()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,7 +41,7 @@ pub fn from_str_counting(text: &str, copied: &mut usize) -> Result<Value, String
     if text.len() > MAX_FILE_BYTES {
         return Err(format!("the YAML is larger than {} MiB", MAX_FILE_BYTES >> 20));
     }
-    let mut reader = Reader::new(text, Dialect::Rule);
+    let mut reader = NodeBuilder::new(text, Dialect::Rule);
     let documents = reader.documents();
     *copied = reader.copied;
     match documents.as_deref() {
@@ -55,7 +55,7 @@ pub fn from_str_counting(text: &str, copied: &mut usize) -> Result<Value, String
     }
 }
 
-struct Reader<'a> {
+struct NodeBuilder<'a> {
     text: &'a str,
     events: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Node>,
@@ -63,7 +63,7 @@ struct Reader<'a> {
     dialect: Dialect,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> NodeBuilder<'a> {
     fn new(text: &'a str, dialect: Dialect) -> Self {
         let events = Parser::new_from_str_with_options(text, granit::options! { emit_comments: false });
         Self { text, events, anchors: HashMap::new(), copied: 0, dialect }

@@ -245,7 +245,7 @@ fn render_group(likeness: &Likeness, Group { names, sample }: &Group, name_all: 
 
 fn caveats(rule: &Rule, report: &Report) -> BTreeSet<String> {
     let (verdict, mut found) = (&report.verdict, BTreeSet::new());
-    for outcome in verdict.steps.iter().filter(|outcome| outcome.state == State::Held) {
+    for outcome in verdict.steps.iter().filter(|outcome| outcome.state == State::Blocked) {
         let step = &rule.steps[outcome.step];
         if outcome.elements.iter().any(|element| element.obstacle == Some(Obstacle::CallWithheld)) {
             found.insert(format!("{} is not `readOnly`, and was not made", step.id));

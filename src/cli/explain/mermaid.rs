@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use crate::plan::{State, StepOutcome};
-use crate::rule::{Case, Rule, Section, StepId};
+use crate::rule::{ConditionCase, Rule, Section, StepId};
 
 const COLOURS: [(State, &str); 6] = [
     (State::Ready, "#c8e6c9"),
     (State::Unready, "#fff3b0"),
-    (State::Held, "#ffe0b2"),
+    (State::Blocked, "#ffe0b2"),
     (State::Failed, "#ffcdd2"),
     (State::Skipped, "#eeeeee"),
     (State::Idle, "#eeeeee"),
@@ -53,7 +53,7 @@ pub fn draw(rule: &Rule, outcomes: &[StepOutcome]) -> String {
     }
     if let Some(status) = &rule.status {
         let fields = status.fields.values().flat_map(|tree| tree.reads());
-        let paths = fields.chain(rule.cases().flat_map(|case| Case::all_reads(case).paths));
+        let paths = fields.chain(rule.cases().flat_map(|case| ConditionCase::all_reads(case).paths));
         lines.push("status([\"status\"])".into());
         let sources = past_vars(rule, paths.filter_map(|path| rule.step_of(path)).collect());
         if sources.is_empty() {

@@ -125,7 +125,7 @@ impl Explanation {
         let (word, mut notes) = match &verdict.phase {
             Phase::Ignored => ("ignored", vec![why_ignored(rule, report)]),
             Phase::Paused => ("paused", vec!["remove the annotation krule.dev/paused to go on".into()]),
-            Phase::Held(reasons) => {
+            Phase::Finalizing(reasons) => {
                 ("being deleted", reasons.iter().map(|why| format!("held: {why}")).collect())
             }
             Phase::NamespaceTerminating => ("being deleted", vec!["its namespace is terminating".into()]),
@@ -187,7 +187,7 @@ fn label(state: State) -> String {
     let style: Style = match state {
         State::Ready => GOOD,
         State::Skipped | State::Idle => DIM,
-        State::Unready | State::Held => WARY,
+        State::Unready | State::Blocked => WARY,
         State::Failed => BAD,
     };
     paint(style, state.as_str())

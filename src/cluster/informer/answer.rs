@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::index::Index;
-use super::pool::{Held, Holdings, Pool};
+use super::pool::{Holdings, Pool, Pooled};
 use super::{EventHandler, Informer, Moment, Priority};
 use crate::cluster::header::Header;
 use crate::cluster::single_flight::SingleFlight;
@@ -33,7 +33,7 @@ pub struct Answer {
     state: Mutex<State>,
 }
 
-pub struct Reader {
+pub struct Dependent {
     pub handler: Weak<dyn EventHandler>,
     pub parent: Name,
     /// With none, every edit concerns it.
@@ -50,7 +50,7 @@ struct State {
     epoch: u64,
     /// The read that began in this epoch.
     reading: SingleFlight<Result<Holdings, ApiError>>,
-    readers: HashMap<Moment, Reader>,
+    readers: HashMap<Moment, Dependent>,
     /// Whether any reader has had an outcome, and so may need to hear that it no longer holds.
     has_been_asked: bool,
 }
@@ -93,7 +93,7 @@ impl Answer {
         Self { query: query.clone(), informers, pool, state: Mutex::default() }
     }
 
-    pub fn add_reader(&self, mut reader: Reader) -> Moment {
+    pub fn add_reader(&self, mut reader: Dependent) -> Moment {
         let id = Moment::now();
         reader.footprint.take_if(|footprint| footprint.is_whole());
         self.state.lock().readers.insert(id, reader);
@@ -205,7 +205,7 @@ impl Answer {
     fn take_in(
         &self,
         refresh: &Refresh,
-        new: Option<&Arc<Held>>,
+        new: Option<&Arc<Pooled>>,
         comparisons: &mut Comparisons,
     ) -> Option<()> {
         let mut state = self.state.lock();
@@ -253,7 +253,7 @@ fn position(objects: &Holdings, name: &Name) -> Option<usize> {
 }
 
 /// The lock goes first, since a handler may drop an interest in this very answer.
-fn wake(state: parking_lot::MutexGuard<State>, mut is_concerned: impl FnMut(&Reader) -> bool) {
+fn wake(state: parking_lot::MutexGuard<State>, mut is_concerned: impl FnMut(&Dependent) -> bool) {
     let readers = state.readers.values().filter(|reader| is_concerned(reader));
     let readers: Vec<_> = readers.map(|reader| (reader.handler.clone(), reader.parent.clone())).collect();
     drop(state);

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::answer::{self, Answer, Reader};
+use super::answer::{self, Answer, Dependent};
 use super::pool::Pool;
 use super::{Event, Informer, Moment, Store, WatchState};
 use crate::cluster::header::Header;
@@ -39,7 +39,12 @@ fn bucket(query: &Query) -> String {
 
 impl Interest {
     /// The informers must together cover the query. Calls for the same ones must not overlap.
-    pub fn new(query: &Query, informers: Vec<Arc<Informer<Index>>>, pool: Arc<Pool>, reader: Reader) -> Self {
+    pub fn new(
+        query: &Query,
+        informers: Vec<Arc<Informer<Index>>>,
+        pool: Arc<Pool>,
+        reader: Dependent,
+    ) -> Self {
         let existing = informers.first().and_then(|informer| informer.store().answer(query));
         let answer = existing.unwrap_or_else(|| register(Answer::new(query, informers, pool)));
         Self { reader: answer.add_reader(reader), answer }

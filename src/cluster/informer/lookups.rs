@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::index::Index;
 use super::pool::{Fetch, Pool};
-use super::{ApiSource, Informer, Interest, Reader, Role, WatchState};
+use super::{ApiSource, Dependent, Informer, Interest, Role, WatchState};
 use crate::cluster::Cluster;
 use crate::cluster::header::Header;
 use crate::object::{ApiError, Kind, Name, Query};
@@ -32,7 +32,7 @@ impl Cluster {
         self: &Arc<Self>,
         query: &Query,
         span: Span,
-        reader: Reader,
+        reader: Dependent,
     ) -> Result<Option<Interest>, ApiError> {
         self.check_confinement(&query.namespace)?;
         let (kind, served) = (&query.kind, self.served(&query.kind).await?);

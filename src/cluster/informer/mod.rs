@@ -42,7 +42,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-pub use answer::Reader;
+pub use answer::Dependent;
 pub use index::Interest;
 pub use lookups::{LookupWatch, Lookups};
 pub use source::ApiSource;

@@ -20,7 +20,7 @@ const LINGER: Duration = Duration::from_secs(2);
 const MAX_LINGERING_BYTES: usize = 1 << 20;
 
 /// The objects are sorted by name.
-pub type Holdings = Vec<Arc<Held>>;
+pub type Holdings = Vec<Arc<Pooled>>;
 
 /// This asks the API server, and puts what it finds in the pool. With a name, it asks for that object alone.
 pub type Fetch = Box<
@@ -38,13 +38,13 @@ pub struct Pool {
 #[derive(Default)]
 struct Shelves {
     packer: Packer,
-    by_revision: HashMap<(Name, u64), Weak<Held>>,
+    by_revision: HashMap<(Name, u64), Weak<Pooled>>,
     /// The entries of objects that nobody holds are swept out once there are this many entries.
     sweep_at: usize,
 }
 
 /// One version of an object.
-pub struct Held {
+pub struct Pooled {
     pub name: Name,
     pub revision: u64,
     pub version_hash: u64,
@@ -66,7 +66,7 @@ impl Pool {
         (self.fetch)(self.clone(), query.clone(), only)
     }
 
-    pub fn hold(&self, json: &[u8]) -> Result<Arc<Held>, ApiError> {
+    pub fn hold(&self, json: &[u8]) -> Result<Arc<Pooled>, ApiError> {
         let header = Header::parse(json)?;
         let (key, mut shelves) = ((header.name(), header.revision()), self.shelves.lock());
         // After a restore, one revision can stand for two contents.
@@ -78,7 +78,7 @@ impl Pool {
             (Object::parse(&self.kind, json).map_err(malformed)?, shelves.packer.pack("", json));
         packed.learn(&object);
         self.size.inc();
-        let held = Arc::new(Held {
+        let held = Arc::new(Pooled {
             name: key.0.clone(),
             revision: key.1,
             version_hash: object.version_hash(),
@@ -95,7 +95,7 @@ impl Pool {
     }
 
     /// Gives an object that is parsed only if it is read.
-    pub fn unpack(&self, held: &Held) -> Result<Arc<Object>, ApiError> {
+    pub fn unpack(&self, held: &Pooled) -> Result<Arc<Object>, ApiError> {
         let key = ObjectKey { kind: self.kind.clone(), name: held.name.clone() };
         held.packed.clone().unpack(key).map(Arc::new).map_err(malformed)
     }
@@ -118,7 +118,7 @@ impl Pool {
     }
 }
 
-impl Drop for Held {
+impl Drop for Pooled {
     fn drop(&mut self) {
         self.pool_size.dec();
     }

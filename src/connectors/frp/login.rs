@@ -70,7 +70,7 @@ fn with_hint(error: CallError, hint: &str) -> CallError {
 pub(super) async fn send_and_receive(wire: &mut impl Wire, message: Vec<u8>, mux: bool) -> io::Result<Reply> {
     wire.write_all(&if mux { yamux::open(&message)? } else { message }).await?;
     wire.flush().await?;
-    let mut stream = yamux::Reader::default();
+    let mut stream = yamux::FrameReader::default();
     let mut received = Vec::with_capacity(256);
     loop {
         let has_ended = if mux {

@@ -26,7 +26,7 @@ const WINDOW: u32 = 256 * 1024;
 
 /// The receiving side of the stream.
 #[derive(Default)]
-pub struct Reader {
+pub struct FrameReader {
     /// This much of the current frame's payload has not been read yet.
     remaining: u32,
     /// The server has sent its last frame.
@@ -48,7 +48,7 @@ fn header(kind: u8, flags: u16, stream: u32, length: u32) -> Vec<u8> {
     [&[0, kind][..], &flags.to_be_bytes(), &stream.to_be_bytes(), &length.to_be_bytes()].concat()
 }
 
-impl Reader {
+impl FrameReader {
     /// Appends the next bytes of the stream to `received` and counts them. Zero means its end.
     pub async fn read(&mut self, wire: &mut impl Wire, received: &mut Vec<u8>) -> io::Result<u32> {
         while self.remaining == 0 {
@@ -108,7 +108,7 @@ mod tests {
     fn read_all(frames: &[u8]) -> (io::Result<Vec<u8>>, Vec<u8>) {
         let mut wire = tokio::io::join(frames, Vec::new());
         let stream = futures::executor::block_on(async {
-            let (mut reader, mut received) = (Reader::default(), Vec::new());
+            let (mut reader, mut received) = (FrameReader::default(), Vec::new());
             while reader.read(&mut wire, &mut received).await? > 0 {}
             Ok(received)
         });

@@ -9,10 +9,11 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use crate::cluster::{
-    Cluster, EventHandler, Interest, LookupWatch, Moment, Priority, Reader, Subscription, Warnings, back_off,
+    Cluster, Dependent, EventHandler, Interest, LookupWatch, Moment, Priority, Subscription, Warnings,
+    back_off,
 };
 use crate::connectors::{CallError, Connectors};
-use crate::driver::{Allowance, Backend};
+use crate::driver::{Backend, DeletionBudget};
 use crate::object::{
     ApiError, ConditionSchema, Footprint, Kind, KindInfo, Name, Object, ObjectKey, hash_of, revision,
 };
@@ -28,7 +29,7 @@ pub struct Binding {
     pub connectors: Arc<Connectors>,
     pub parents: Subscription,
     pub children: HashMap<Kind, Subscription>,
-    pub allowance: Allowance,
+    pub deletion_budget: DeletionBudget,
     handler: Weak<dyn EventHandler>,
     footprints: HashMap<Kind, Arc<Footprint>>,
     /// The informers behind the lookups that passes have made. Parents' interests keep them alive.
@@ -45,10 +46,10 @@ impl Binding {
         let parents = cluster.parents(&rule, handler.clone());
         let follow = |kind: &Kind| (kind.clone(), cluster.children(kind, &rule, handler.clone()));
         let children = rule.tracked_kinds().into_iter().map(follow).collect();
-        let (allowance, lookups) = Default::default();
+        let (deletion_budget, lookups) = Default::default();
         let footprints =
             footprints(&rule).into_iter().map(|(kind, fields)| (kind, Arc::new(fields))).collect();
-        Self { rule, cluster, connectors, parents, children, allowance, handler, footprints, lookups }
+        Self { rule, cluster, connectors, parents, children, deletion_budget, handler, footprints, lookups }
     }
 
     /// A binding whose caches wake nobody.
@@ -179,8 +180,8 @@ impl Backend for Live<'_> {
         self.time_limit
     }
 
-    fn allowance(&self) -> Option<&Allowance> {
-        Some(&self.binding.allowance)
+    fn deletion_budget(&self) -> Option<&DeletionBudget> {
+        Some(&self.binding.deletion_budget)
     }
 
     fn home(&self) -> &str {
@@ -239,7 +240,7 @@ impl Backend for Live<'_> {
             Some(watch) => {
                 let footprint =
                     binding.footprints.get(&query.kind).filter(|_| matches!(watch, Watch::Footprint(_)));
-                let reader = Reader {
+                let reader = Dependent {
                     handler: binding.handler.clone(),
                     parent: self.parent.name(),
                     footprint: footprint.cloned(),

@@ -10,7 +10,7 @@ use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
 use super::server::Server;
-use crate::driver::{self, Allowance, Backend, Report};
+use crate::driver::{self, Backend, DeletionBudget, Report};
 use crate::object::tracking::{self, PARENT_LABEL, RULE_LABEL};
 use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, Target};
 use crate::plan::{
@@ -41,7 +41,7 @@ pub struct World {
     /// The key is the rule's name and the parent's UID.
     parent_states: HashMap<(String, String), (PassCache, Results)>,
     /// The key is the rule's version.
-    allowances: HashMap<String, Allowance>,
+    allowances: HashMap<String, DeletionBudget>,
 }
 
 pub struct Passed {
@@ -117,9 +117,9 @@ impl World {
             explain: self.explain,
             ..Facts::new(parent, self.server.now, self.seed)
         };
-        let (server, allowance) =
+        let (server, deletion_budget) =
             (Mutex::new(&mut self.server), self.allowances.entry(rule.version.clone()).or_default());
-        let backend = Fixtures { rule, server, results: Mutex::new(results), allowance, outside };
+        let backend = Fixtures { rule, server, results: Mutex::new(results), deletion_budget, outside };
         let mut report = futures::executor::block_on(driver::run(rule, &backend, facts));
         *pass_cache = std::mem::take(&mut report.verdict.pass_cache);
         report
@@ -130,13 +130,13 @@ struct Fixtures<'a> {
     rule: &'a Rule,
     server: Mutex<&'a mut Server>,
     results: Mutex<&'a mut Results>,
-    allowance: &'a Allowance,
+    deletion_budget: &'a DeletionBudget,
     outside: &'a dyn Outside,
 }
 
 impl Backend for Fixtures<'_> {
-    fn allowance(&self) -> Option<&Allowance> {
-        Some(self.allowance)
+    fn deletion_budget(&self) -> Option<&DeletionBudget> {
+        Some(self.deletion_budget)
     }
 
     async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {

@@ -10,11 +10,11 @@ use parking_lot::Mutex;
 use super::losses::History;
 use super::model::{self, child_key, parent_key};
 use super::promises::{Deed, Evidence, check_converged};
-use super::scenario::{Drift, Event, Fault, Request, Start, Step};
+use super::scenario::{Drift, Event, Fault, Move, Request, Start};
 use super::targets;
 use super::version::{Edit, Version};
 use crate::driver::backend::server::Server;
-use crate::driver::{self, Allowance, Backend};
+use crate::driver::{self, Backend, DeletionBudget};
 use crate::object::tracking::{OWNER_ANNOTATION, Owner, RULE_LABEL};
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey};
 use crate::plan::guard::{Case, Ruling};
@@ -35,7 +35,7 @@ pub struct Simulation {
     /// The cluster as the watches behind lookups last saw it.
     lookups: Server,
     pass_cache: HashMap<String, PassCache>,
-    allowance: Arc<Allowance>,
+    deletion_budget: Arc<DeletionBudget>,
     standby: Standby,
     passes: u8,
     /// Those that the server did not refuse as invalid, whether or not they succeeded.
@@ -49,12 +49,13 @@ struct Standby {
     cache: BTreeMap<ObjectKey, Arc<Object>>,
     lookups: Server,
     pass_cache: HashMap<String, PassCache>,
-    allowance: Arc<Allowance>,
+    deletion_budget: Arc<DeletionBudget>,
 }
 
 impl Simulation {
-    pub fn play((start, steps): &(Start, Vec<Step>), guard: Guard) -> Result<(), String> {
-        let (version, history, cache, pass_cache, allowance, passes, writes, broken) = Default::default();
+    pub fn play((start, steps): &(Start, Vec<Move>), guard: Guard) -> Result<(), String> {
+        let (version, history, cache, pass_cache, deletion_budget, passes, writes, broken) =
+            Default::default();
         let server = model::cluster(start);
         let lookups = server.clone();
         let cache_of = |object: &Arc<Object>| (object.key(), object.clone());
@@ -62,7 +63,7 @@ impl Simulation {
             cache: server.objects().map(cache_of).collect(),
             lookups: server.clone(),
             pass_cache: HashMap::new(),
-            allowance: Arc::default(),
+            deletion_budget: Arc::default(),
         };
         let mut this = Self {
             standby,
@@ -73,7 +74,7 @@ impl Simulation {
             cache,
             lookups,
             pass_cache,
-            allowance,
+            deletion_budget,
             passes,
             writes,
             has_swept: false,
@@ -82,18 +83,18 @@ impl Simulation {
         this.history.note_version(&this.version);
         this.history.note(&this.server);
         this.restart();
-        for step in [Step::Pass("a", Vec::new())].iter().chain(steps).chain([&Step::Settle]) {
+        for step in [Move::Pass("a", Vec::new())].iter().chain(steps).chain([&Move::Settle]) {
             this.take(step)?;
             this.history.check_nothing_is_lost(&this.server)?;
         }
         Ok(())
     }
 
-    fn take(&mut self, step: &Step) -> Result<(), String> {
+    fn take(&mut self, step: &Move) -> Result<(), String> {
         match step {
-            Step::Pass(parent, faults) => self.pass(parent, faults)?,
-            Step::Event(event) => self.happen(event),
-            Step::React(event, faults) => {
+            Move::Pass(parent, faults) => self.pass(parent, faults)?,
+            Move::Event(event) => self.happen(event),
+            Move::React(event, faults) => {
                 self.happen(event);
                 match *event {
                     Event::Configure(_) | Event::Pool(_) | Event::ServePools(_) | Event::Handle(_) => {
@@ -108,17 +109,17 @@ impl Simulation {
                 }
                 self.pass("a", faults)?;
             }
-            Step::DeliverLookups => self.deliver_lookups(),
-            Step::Deliver(kind) => self.deliver(|each| each.name() == *kind),
-            Step::Settle => self.settle()?,
-            Step::Reload(edit) => {
+            Move::DeliverLookups => self.deliver_lookups(),
+            Move::Deliver(kind) => self.deliver(|each| each.name() == *kind),
+            Move::Settle => self.settle()?,
+            Move::Reload(edit) => {
                 self.version.toggle(*edit);
                 self.has_swept |= *edit == Edit::Sweep;
                 self.history.note_version(&self.version);
-                (self.allowance, self.standby.allowance) = Default::default();
+                (self.deletion_budget, self.standby.deletion_budget) = Default::default();
             }
-            Step::Restart => self.restart(),
-            Step::Failover { is_late } => self.fail_over(*is_late),
+            Move::Restart => self.restart(),
+            Move::Failover { is_late } => self.fail_over(*is_late),
         }
         Ok(())
     }
@@ -145,7 +146,7 @@ impl Simulation {
 
     fn restart(&mut self) {
         self.pass_cache.clear();
-        self.allowance = Arc::default();
+        self.deletion_budget = Arc::default();
         self.deliver(|_| true);
         self.deliver_lookups();
     }
@@ -154,8 +155,8 @@ impl Simulation {
         std::mem::swap(&mut self.cache, &mut self.standby.cache);
         std::mem::swap(&mut self.lookups, &mut self.standby.lookups);
         std::mem::swap(&mut self.pass_cache, &mut self.standby.pass_cache);
-        std::mem::swap(&mut self.allowance, &mut self.standby.allowance);
-        self.allowance.count_again();
+        std::mem::swap(&mut self.deletion_budget, &mut self.standby.deletion_budget);
+        self.deletion_budget.count_again();
         if !is_late {
             self.deliver(|_| true);
             self.deliver_lookups();
@@ -191,13 +192,13 @@ impl Simulation {
             guard: self.guard,
             ..Facts::new(parent.clone(), Timestamp::UNIX_EPOCH, [self.passes; 32])
         };
-        let (mut evidence, allowance) = (Evidence::default(), self.allowance.clone());
+        let (mut evidence, deletion_budget) = (Evidence::default(), self.deletion_budget.clone());
         evidence.note(&self.server, name);
         let state = Mutex::new(PassState { simulation: self, evidence, requests: [0; 3], is_dead: false });
         let backend = Faulty {
             state,
             rule: &rule,
-            allowance,
+            deletion_budget,
             inline_work,
             faults,
             parent: name,
@@ -234,7 +235,7 @@ struct PassState<'a> {
 struct Faulty<'a> {
     state: Mutex<PassState<'a>>,
     rule: &'a Rule,
-    allowance: Arc<Allowance>,
+    deletion_budget: Arc<DeletionBudget>,
     inline_work: usize,
     faults: &'a [(Request, usize, Fault)],
     parent: &'a str,
@@ -286,8 +287,8 @@ impl Backend for Faulty<'_> {
         self.inline_work
     }
 
-    fn allowance(&self) -> Option<&Allowance> {
-        Some(&self.allowance)
+    fn deletion_budget(&self) -> Option<&DeletionBudget> {
+        Some(&self.deletion_budget)
     }
 
     async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {

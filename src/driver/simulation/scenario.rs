@@ -11,7 +11,7 @@ use super::version::{AMPLE, Edit};
 pub type Start = Vec<Vec<&'static str>>;
 
 #[derive(Clone, Debug)]
-pub enum Step {
+pub enum Move {
     Pass(&'static str, Faults),
     Event(Event),
     /// An event, its delivery, and the pass over the parent `a` that follows.
@@ -142,7 +142,7 @@ fn any_event() -> impl Strategy<Value = Event> {
     ]
 }
 
-fn any_step() -> impl Strategy<Value = Step> {
+fn any_step() -> impl Strategy<Value = Move> {
     let fault = prop_oneof![
         1 => Just(Fault::Slow),
         2 => Just(Fault::Refused),
@@ -154,18 +154,18 @@ fn any_step() -> impl Strategy<Value = Step> {
         select(&[Request::Read, Request::Read, Request::Write, Request::Write, Request::Children][..]);
     let faults = prop::collection::vec((request, select(&[0, 0, 1, 1, 2, 3][..]), fault), 0..3);
     prop_oneof![
-        3 => (select(PARENTS), faults.clone()).prop_map(|(parent, faults)| Step::Pass(parent, faults)),
-        8 => any_event().prop_map(Step::Event),
-        8 => (any_event(), faults).prop_map(|(event, faults)| Step::React(event, faults)),
-        2 => select(&["Widget", "ConfigMap", "Secret", "Worker", "PersistentVolumeClaim", "ServiceAccount"][..]).prop_map(Step::Deliver),
-        1 => Just(Step::DeliverLookups),
-        2 => prop_oneof![Just(Step::Settle), Just(Step::Restart)],
-        1 => any::<bool>().prop_map(|is_late| Step::Failover { is_late }),
-        4 => select(EDITS).prop_map(Step::Reload),
+        3 => (select(PARENTS), faults.clone()).prop_map(|(parent, faults)| Move::Pass(parent, faults)),
+        8 => any_event().prop_map(Move::Event),
+        8 => (any_event(), faults).prop_map(|(event, faults)| Move::React(event, faults)),
+        2 => select(&["Widget", "ConfigMap", "Secret", "Worker", "PersistentVolumeClaim", "ServiceAccount"][..]).prop_map(Move::Deliver),
+        1 => Just(Move::DeliverLookups),
+        2 => prop_oneof![Just(Move::Settle), Just(Move::Restart)],
+        1 => any::<bool>().prop_map(|is_late| Move::Failover { is_late }),
+        4 => select(EDITS).prop_map(Move::Reload),
     ]
 }
 
-pub fn any_scenario() -> impl Strategy<Value = (Start, Vec<Step>)> {
+pub fn any_scenario() -> impl Strategy<Value = (Start, Vec<Move>)> {
     // `broken` and `invalid` come last, and only by a later edit.
     let flags = prop::sample::subsequence(&FLAGS[..FLAGS.len() - 2], 0..FLAGS.len() - 1);
     (prop::collection::vec(flags, 2), prop::collection::vec(any_step(), 0..30))

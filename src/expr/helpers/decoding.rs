@@ -22,14 +22,14 @@ const NOT_A_TYPE: &str = "a type must be a name, a list of one type, or a map of
 struct Decoder<'a> {
     types: &'a Map<String, Value>,
     /// The keys and positions that lead to the present value.
-    path: Vec<Step<'a>>,
+    path: Vec<PathPart<'a>>,
     errors: Vec<String>,
     found: BTreeMap<&'a str, Vec<Value>>,
     /// The bytes in `errors` and `found`, either of which can repeat a part of the value many times.
     made: usize,
 }
 
-enum Step<'a> {
+enum PathPart<'a> {
     Key(&'a str),
     Index(usize),
 }
@@ -57,7 +57,7 @@ impl<'a> Decoder<'a> {
             (Value::String(name), _) => self.read_named(value, name, aliases),
             (Value::Array(of), _) if of.len() != 1 => Err(NOT_A_TYPE.into()),
             (Value::Array(of), Value::Array(items)) => {
-                let read = |(index, item)| self.read_part(Step::Index(index), item, &of[0]);
+                let read = |(index, item)| self.read_part(PathPart::Index(index), item, &of[0]);
                 items.iter().enumerate().map(read).collect()
             }
             (Value::Array(_), _) => self.refuse("a list", value),
@@ -96,7 +96,7 @@ impl<'a> Decoder<'a> {
         let mut known = Map::new();
         for (key, value) in map {
             let Some(of) = fields.get(key).or_else(|| fields.get("*")) else { continue };
-            let read = self.read_part(Step::Key(key), value, of)?;
+            let read = self.read_part(PathPart::Key(key), value, of)?;
             // Among keys that the author chose, one counts even without a value.
             if !read.is_null() || value.is_null() && !fields.contains_key(key) {
                 known.insert(key.clone(), read);
@@ -105,7 +105,7 @@ impl<'a> Decoder<'a> {
         Ok(known.into())
     }
 
-    fn read_part(&mut self, step: Step<'a>, value: &'a Value, of: &'a Value) -> Outcome {
+    fn read_part(&mut self, step: PathPart<'a>, value: &'a Value, of: &'a Value) -> Outcome {
         self.path.push(step);
         let read = self.read(value, of, 0);
         self.path.pop();
@@ -113,10 +113,10 @@ impl<'a> Decoder<'a> {
     }
 
     fn refuse(&mut self, expected: &str, value: &Value) -> Outcome {
-        let text = |(at, step): (usize, &Step)| match step {
-            Step::Key(key) if at == 0 => (*key).to_owned(),
-            Step::Key(key) => format!(".{key}"),
-            Step::Index(index) => format!("[{index}]"),
+        let text = |(at, step): (usize, &PathPart)| match step {
+            PathPart::Key(key) if at == 0 => (*key).to_owned(),
+            PathPart::Key(key) => format!(".{key}"),
+            PathPart::Index(index) => format!("[{index}]"),
         };
         let path: String = self.path.iter().enumerate().map(text).collect();
         let subject = if self.path.is_empty() { "the value" } else { &path };

@@ -9,7 +9,7 @@ use jsonpath_rust::parser::model::{
 use serde_json::Value;
 
 use super::calls::{self, Site};
-use super::{Condition, Operand, Operator, Selection, Selector, Step, syntax};
+use super::{Condition, Operand, Operator, PathStep, Selection, Selector, syntax};
 use crate::expr::compiler::{Compiler, Located};
 use crate::expr::handlebars::Expr;
 use crate::expr::helpers;
@@ -363,7 +363,7 @@ impl<'a, 'c> Translator<'a, 'c> {
         &mut self,
         segments: &[parsed::Segment],
         source_of: impl Fn(&Compiler, &[parsed::Segment]) -> Option<Path>,
-    ) -> Option<Vec<Step>> {
+    ) -> Option<Vec<PathStep>> {
         let mut steps = Vec::new();
         for (at, segment) in segments.iter().enumerate() {
             let selectors = selectors(segment).iter().map(|selector| {
@@ -383,7 +383,7 @@ impl<'a, 'c> Translator<'a, 'c> {
                 })
             });
             let descends = matches!(segment, parsed::Segment::Descendant(_));
-            steps.push(selectors.collect::<Option<_>>().map(|selectors| Step { descends, selectors }));
+            steps.push(selectors.collect::<Option<_>>().map(|selectors| PathStep { descends, selectors }));
         }
         steps.into_iter().collect()
     }

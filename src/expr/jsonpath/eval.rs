@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::{Condition, Operand, Operator, Selection, Selector, Step};
+use super::{Condition, Operand, Operator, PathStep, Selection, Selector};
 use crate::expr::pattern;
 use crate::expr::run::{Env, Stop};
 use crate::expr::value::{NULL, breadth, comparison_work, element, equal, order, truthy};
@@ -164,7 +164,7 @@ impl Selection {
 
     pub(super) fn is_singular(&self) -> bool {
         let singular =
-            |step: &Step| matches!(step.selectors.as_slice(), [Selector::Key(_) | Selector::Index(_)]);
+            |step: &PathStep| matches!(step.selectors.as_slice(), [Selector::Key(_) | Selector::Index(_)]);
         self.steps.iter().all(|step| !step.descends && singular(step))
     }
 
@@ -191,14 +191,14 @@ impl Selection {
 
     /// Notes what the path finds, for a test that is explaining itself.
     fn record(&self, env: Env) -> Result<(), Stop> {
-        let (Some(sightings), Some((_, path))) = (&env.run.sightings, &self.start) else { return Ok(()) };
-        if sightings.borrow().iter().any(|(text, ..)| *text == self.text) {
+        let (Some(paths_read), Some((_, path))) = (&env.run.paths_read, &self.start) else { return Ok(()) };
+        if paths_read.borrow().iter().any(|(text, ..)| *text == self.text) {
             return Ok(());
         }
-        let at = sightings.borrow().len();
+        let at = paths_read.borrow().len();
         let mut all = self.all(env)?;
         let found = if self.is_singular() || all.is_empty() { all.pop() } else { Some(all.into()) };
-        sightings.borrow_mut().insert(at, (self.text.clone(), path.clone(), found));
+        paths_read.borrow_mut().insert(at, (self.text.clone(), path.clone(), found));
         Ok(())
     }
 
@@ -211,7 +211,13 @@ impl Selection {
     }
 }
 
-fn walk<'a>(steps: &'a [Step], value: &'a Value, env: Env<'a>, depth: usize, visit: Visit<'_, 'a>) -> Walked {
+fn walk<'a>(
+    steps: &'a [PathStep],
+    value: &'a Value,
+    env: Env<'a>,
+    depth: usize,
+    visit: Visit<'_, 'a>,
+) -> Walked {
     attempt(env.run.work(1))?;
     let Some((step, rest)) = steps.split_first() else { return visit(value) };
     if depth > MAX_WALK_DEPTH {

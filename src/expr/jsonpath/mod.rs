@@ -16,7 +16,7 @@ use serde_json::Value;
 use super::compiler::Compiler;
 use super::handlebars::Expr;
 use super::pattern::{Dialect, Pattern};
-use super::run::{Origin, Run, Sighting};
+use super::run::{Origin, PathRead, Run};
 use super::value::NULL;
 use super::{Context, Flow, Path, Pitfalls, Scope, Stop};
 use crate::yaml::{Diagnostic, Node};
@@ -45,12 +45,12 @@ impl Test {
     }
 
     /// Returns each path that evaluation reaches: its text, and what it finds. Several matches make a list.
-    pub fn explain(&self, scope: &dyn Scope) -> Vec<Sighting> {
+    pub fn explain(&self, scope: &dyn Scope) -> Vec<PathRead> {
         let mut run = Run::new(scope);
-        run.sightings = Some(RefCell::default());
+        run.paths_read = Some(RefCell::default());
         // A test that stops early is explained by what it saw until then.
         let _ = self.condition.holds(run.env(), &NULL);
-        run.sightings.unwrap_or_default().into_inner()
+        run.paths_read.unwrap_or_default().into_inner()
     }
 
     pub fn reads(&self) -> &[Path] {
@@ -149,7 +149,7 @@ pub(super) struct Selection {
     /// `None` starts at `@`.
     start: Option<(Origin, Path)>,
     /// What follows the root's name.
-    steps: Vec<Step>,
+    steps: Vec<PathStep>,
     /// The same values' path from a root of the scope.
     pub source: Option<Path>,
     /// With no such path, this has what flows into the local name that it starts at.
@@ -158,7 +158,7 @@ pub(super) struct Selection {
 }
 
 #[derive(Debug)]
-struct Step {
+struct PathStep {
     /// Selects at every depth.
     descends: bool,
     selectors: Vec<Selector>,

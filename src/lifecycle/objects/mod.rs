@@ -104,10 +104,12 @@ impl Steward {
             let own = view.filter(|view| {
                 view.plan.as_ref().is_some_and(|plan| source::is_object(&plan.newest.source.name))
             });
-            if let Some(RuleView { plan: Some(plan), worksite, .. }) = own {
+            if let Some(RuleView { plan: Some(plan), runner_state, .. }) = own {
                 known.rule = Some(plan.newest.clone());
-                known.queue =
-                    worksite.as_ref().map(|worksite| Arc::downgrade(&worksite.queue)).unwrap_or_default();
+                known.queue = runner_state
+                    .as_ref()
+                    .map(|runner_state| Arc::downgrade(&runner_state.queue))
+                    .unwrap_or_default();
             }
             let plans = || snapshot.rules.iter().filter_map(|view| view.plan.as_ref());
             Finding {

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
-use super::{Approval, Attempt, Case, Command, Edit, RuleState, State, Verdict};
+use super::{Approval, Attempt, Command, Edit, JudgeRequest, RuleState, State, Verdict};
 use crate::lifecycle::notice::Notice;
 use crate::lifecycle::refusal::Refusal;
 use crate::lifecycle::rename::predecessor;
@@ -110,7 +110,7 @@ impl State {
         let Some(candidate) = self.rules.get(name).and_then(RuleState::candidate) else { return };
         let (rule, attempt) = (candidate.rule.clone(), Attempt(self.last_attempt.0 + 1));
         let predecessor = predecessor(&rule, &self.last_good(), &self.listed).cloned();
-        let case = Case {
+        let case = JudgeRequest {
             attempt,
             plan: self.rules.get(name).and_then(RuleState::plan).cloned(),
             listed: self.listed.clone(),

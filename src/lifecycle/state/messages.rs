@@ -51,7 +51,7 @@ pub enum Command {
     /// List the source, whether or not it has changed.
     List,
     /// Judge a candidate, with what was kept of the earlier attempts on it.
-    Judge(Case),
+    Judge(JudgeRequest),
     /// End the attempt on this rule's candidate, and drop what was kept of the earlier ones.
     Withdraw(String),
     /// Run this plan, in place of the one of its name if there is one.
@@ -77,7 +77,7 @@ pub enum Command {
 pub struct Attempt(pub(super) u64);
 
 /// All that a verdict needs to know of the other rules.
-pub struct Case {
+pub struct JudgeRequest {
     pub attempt: Attempt,
     pub rule: Arc<Rule>,
     /// The last good version that it would replace, which may have another name.

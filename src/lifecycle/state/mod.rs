@@ -16,7 +16,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use candidates::Candidate;
-pub use messages::{Approval, Attempt, Case, Command, Event, Verdict};
+pub use messages::{Approval, Attempt, Command, Event, JudgeRequest, Verdict};
 
 use super::Rules;
 use super::notice::Notice;

@@ -15,7 +15,7 @@ use crate::object::hold::{Act, Cause, Hold};
 use crate::object::provenance::{Provenance, Stamp};
 use crate::object::{Object, items, tracking};
 use crate::plan::pass::Pass;
-use crate::plan::scope::Reader;
+use crate::plan::scope::StepScope;
 use crate::rule::basis::{Basis, digest};
 use crate::rule::{Child, Section, StepId};
 
@@ -41,15 +41,15 @@ impl Decision {
     }
 }
 
-pub fn note_question(pass: &Pass, reader: &Reader, question: impl FnOnce() -> String) {
-    if let Some(at) = reader.step {
+pub fn note_question(pass: &Pass, scope: &StepScope, question: impl FnOnce() -> String) {
+    if let Some(at) = scope.step {
         pass.progress.guard.questions.borrow_mut().entry(at).or_default().insert(question());
     }
 }
 
-/// Makes the stamp for a decision that `reader` has just worked out.
-pub fn stamp(pass: &Pass, reader: &Reader, child: &Child, decision: Decision) -> Stamp {
-    let answers = decision.needs_answers(child).then(|| answers(pass, child, decision, &reader.sources()));
+/// Makes the stamp for a decision that `scope` has just worked out.
+pub fn stamp(pass: &Pass, scope: &StepScope, child: &Child, decision: Decision) -> Stamp {
+    let answers = decision.needs_answers(child).then(|| answers(pass, child, decision, &scope.sources()));
     Stamp { rule: decision.basis(child).digest.clone(), answers }
 }
 

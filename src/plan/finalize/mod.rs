@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::destroy::guard::is_data_kind;
 use super::pass::{Halt, Pass, Pending};
 use super::place::narrow_selector;
-use super::scope::Reader;
+use super::scope::StepScope;
 use super::steps::child::prune::is_to_stay;
 use super::{Failure, Operation, Phase, Read, Verb, Written};
 use crate::object::provenance::{self, Provenance};
@@ -27,12 +27,12 @@ pub fn finalize<'a>(
     matching: bool,
     failures: &mut Vec<Failure>,
 ) -> Result<Phase, Pending> {
-    let reader = Reader::new(pass, None, false);
+    let scope = StepScope::new(pass, None, false);
     let declared = pass.rule.finalizer.as_ref().filter(|_| matching);
     let mut halts = Vec::new();
     if matching {
         pass.settle_all()?;
-        let held = declared.and_then(|finalizer| hold_while(&reader, finalizer).err());
+        let held = declared.and_then(|finalizer| hold_while(&scope, finalizer).err());
         // It must not wait for a child that can no longer be made.
         halts.extend(held.filter(|halt| {
             !(matches!(halt, Halt::Idle(_))
@@ -42,9 +42,9 @@ pub fn finalize<'a>(
     }
     if halts.is_empty() {
         for lookup in declared.iter().flat_map(|finalizer| &finalizer.delete) {
-            halts.extend(delete_selected(pass, &reader, lookup).unwrap_or_else(|halt| vec![halt]));
+            halts.extend(delete_selected(pass, &scope, lookup).unwrap_or_else(|halt| vec![halt]));
         }
-        halts.extend(remove_children(pass, &reader, matching).unwrap_or_else(|halt| vec![halt]));
+        halts.extend(remove_children(pass, &scope, matching).unwrap_or_else(|halt| vec![halt]));
         halts.extend(removal::remove_patches(pass, true));
     }
     if halts.is_empty() {
@@ -57,7 +57,7 @@ pub fn finalize<'a>(
     for halt in halts {
         reasons.push(match halt {
             Halt::Pending => return Err(Pending),
-            Halt::Held(_, why) | Halt::Idle(why) => pass.secrets().mask(&why),
+            Halt::Blocked(_, why) | Halt::Idle(why) => pass.secrets().mask(&why),
             Halt::Failed(failure) => {
                 let failure = pass.charge("finalizer", failure);
                 let reason = failure.to_string();
@@ -66,7 +66,7 @@ pub fn finalize<'a>(
             }
         });
     }
-    Ok(if reasons.is_empty() { Phase::Released } else { Phase::Held(reasons) })
+    Ok(if reasons.is_empty() { Phase::Released } else { Phase::Finalizing(reasons) })
 }
 
 fn unsettled_steps(pass: &Pass) -> impl Iterator<Item = Halt> {
@@ -76,22 +76,27 @@ fn unsettled_steps(pass: &Pass) -> impl Iterator<Item = Halt> {
         let why = settled.elements.iter().find(|element| element.state == settled.state);
         let why =
             why.map(|element| element.failure.as_ref().map_or(&element.why, |failure| &failure.message));
-        Halt::held(format!("{} is {}: {}", step.id, settled.state.as_str(), why.map_or("", String::as_str)))
+        Halt::blocked(format!(
+            "{} is {}: {}",
+            step.id,
+            settled.state.as_str(),
+            why.map_or("", String::as_str)
+        ))
     })
 }
 
 /// Deletes what the selector finds, and does not wait for it to go: a pod may hold a claim until the parent itself is gone.
-fn delete_selected(pass: &Pass, reader: &Reader, lookup: &Lookup) -> Result<Vec<Halt>, Halt> {
+fn delete_selected(pass: &Pass, scope: &StepScope, lookup: &Lookup) -> Result<Vec<Halt>, Halt> {
     let info = match pass.kind(&lookup.place.kind) {
         Err(error) if error.class == ErrorClass::NotServed => return Ok(Vec::new()),
         info => info.map_err(|error| Failure::api(Verb::Get, &error))?,
     };
     let query = place::selection(
         pass,
-        reader,
+        scope,
         &lookup.place,
         info,
-        narrow_selector(reader, lookup.selector.as_ref())?,
+        narrow_selector(scope, lookup.selector.as_ref())?,
     )?;
     let found = pass
         .get(None, Read { query, fresh: true, watch: None })?
@@ -101,7 +106,7 @@ fn delete_selected(pass: &Pass, reader: &Reader, lookup: &Lookup) -> Result<Vec<
 }
 
 /// Removes the children that garbage collection will not, and waits for them to go.
-fn remove_children(pass: &Pass, reader: &Reader, matching: bool) -> Result<Vec<Halt>, Halt> {
+fn remove_children(pass: &Pass, scope: &StepScope, matching: bool) -> Result<Vec<Halt>, Halt> {
     let (mut children, mut halts) = (Vec::new(), Vec::new());
     for kind in pass.rule.tracked_kinds() {
         match ownership::ours(pass, kind, |_| true) {
@@ -119,7 +124,7 @@ fn remove_children(pass: &Pass, reader: &Reader, matching: bool) -> Result<Vec<H
         }
     }
     for (step, child) in pass.rule.children().filter(|(_, child)| child.owns.is_some() && matching) {
-        match prune::made_by(pass, reader, &step.name, child, |_| true) {
+        match prune::made_by(pass, scope, &step.name, child, |_| true) {
             Ok(made) => {
                 children.extend(made.ours.into_iter().map(|object| (object, is_to_stay(Some(child), object))))
             }
@@ -218,17 +223,17 @@ fn remove_child(pass: &Pass, object: &Arc<Object>, orphan: bool) -> Result<(), H
         } else {
             format!(" (finalizers: {})", finalizers.join(", "))
         };
-        return Err(Halt::held(format!("waiting for {} to go{held_by}", object.key())));
+        return Err(Halt::blocked(format!("waiting for {} to go{held_by}", object.key())));
     }
     Ok(())
 }
 
-fn hold_while(reader: &Reader, finalizer: &Finalizer) -> Result<(), Halt> {
+fn hold_while(scope: &StepScope, finalizer: &Finalizer) -> Result<(), Halt> {
     let Some(test) = &finalizer.hold_while else { return Ok(()) };
-    if !reader.holds(Some(test))? {
+    if !scope.holds(Some(test))? {
         return Ok(());
     }
-    Err(Halt::held(
-        reader.text(finalizer.message.as_ref())?.unwrap_or_else(|| format!("holdWhile: {}", test.text())),
+    Err(Halt::blocked(
+        scope.text(finalizer.message.as_ref())?.unwrap_or_else(|| format!("holdWhile: {}", test.text())),
     ))
 }

@@ -6,7 +6,7 @@ use crate::plan::destroy::guard;
 use crate::plan::parent::is_to_clean_up;
 use crate::plan::pass::without_pending;
 use crate::plan::pass::{Halt, Pass, Pending};
-use crate::plan::scope::Reader;
+use crate::plan::scope::StepScope;
 use crate::plan::steps::child::ownership;
 use crate::plan::steps::child::prune;
 use crate::plan::steps::patch::removal;
@@ -43,11 +43,10 @@ fn has_left_nothing(pass: &Pass) -> bool {
 }
 
 fn give_up_all(pass: &Pass) -> Vec<Halt> {
-    let (reader, mut halts) = (Reader::new(pass, None, false), removal::remove_patches(pass, true));
+    let (scope, mut halts) = (StepScope::new(pass, None, false), removal::remove_patches(pass, true));
     halts.extend(prune::prune_retired(pass));
     for (at, child) in pass.rule.children().filter_map(|(step, _)| pass.rule.child(&step.name)) {
-        match prune::made_by(pass, &reader, &pass.rule.steps[at].name, child, |object| !object.is_deleting())
-        {
+        match prune::made_by(pass, &scope, &pass.rule.steps[at].name, child, |object| !object.is_deleting()) {
             Ok(made) => halts.extend(
                 made.ours.into_iter().filter_map(|object| prune::give_up(pass, at, child, object).err()),
             ),

@@ -7,7 +7,7 @@ use crate::expr::{Query, Root, Scope, Segment};
 use crate::object::items;
 use crate::plan::Failure;
 use crate::plan::pass::{Halt, Pending};
-use crate::rule::Case;
+use crate::rule::ConditionCase;
 
 /// The longest message that a standard condition may hold.
 const MAX_MESSAGE_BYTES: usize = 32_768;
@@ -27,7 +27,7 @@ impl Observer<'_> {
         &mut self,
         conditions: &mut Vec<Value>,
         name: &str,
-        cases: &[Case],
+        cases: &[ConditionCase],
     ) -> Result<(), Pending> {
         let (part, mut doubt) = (format!("status.conditions.{name}"), None);
         for case in cases {
@@ -63,14 +63,14 @@ impl Observer<'_> {
     /// An idle step casts no doubt, since it is not meant to run now.
     fn cause(&self, halt: &Halt) -> Option<String> {
         match halt {
-            Halt::Held(_, why) => Some(self.reader.pass.secrets().mask(why)),
-            Halt::Failed(failure) => Some(self.reader.pass.secrets().mask(&failure.message)),
+            Halt::Blocked(_, why) => Some(self.scope.pass.secrets().mask(why)),
+            Halt::Failed(failure) => Some(self.scope.pass.secrets().mask(&failure.message)),
             Halt::Pending | Halt::Idle(_) => None,
         }
     }
 
     /// `halts` gets what stopped those fields that a case can do without.
-    fn case(&self, case: &Case, halts: &mut Vec<Halt>) -> Result<Outcome, Halt> {
+    fn case(&self, case: &ConditionCase, halts: &mut Vec<Halt>) -> Result<Outcome, Halt> {
         let found = match case.from.as_ref().map(|from| self.current_condition(from)).transpose()? {
             Some(None) => {
                 return Ok(Outcome::Undecided(
@@ -79,16 +79,16 @@ impl Observer<'_> {
             }
             found => found.flatten().unwrap_or_default(),
         };
-        let reader = self.reader.with(&[(&Root::Subject, &found)]);
+        let scope = self.scope.with(&[(&Root::Subject, &found)]);
         let mut fields = Map::new();
-        if !reader.holds(case.when.as_ref())? {
+        if !scope.holds(case.when.as_ref())? {
             return Ok(Outcome::DoesNotApply);
         }
         if case.remove {
             return Ok(Outcome::Applies(fields));
         }
         let status = match case.fields.get("status") {
-            Some(tree) => status_value(&reader, tree, CONDITION_DEPTH)?.unwrap_or_default(),
+            Some(tree) => status_value(&scope, tree, CONDITION_DEPTH)?.unwrap_or_default(),
             None => found["status"].clone(),
         };
         let status = match status.as_str() {
@@ -99,10 +99,10 @@ impl Observer<'_> {
         };
         for key in ["reason", "message"] {
             let text = found[key].as_str().filter(|text| !text.is_empty());
-            fields.extend(text.map(|text| (key.into(), reader.pass.secrets().mask(text).into())));
+            fields.extend(text.map(|text| (key.into(), scope.pass.secrets().mask(text).into())));
         }
         for (key, tree) in case.fields.iter().filter(|(key, _)| *key != "status") {
-            match status_value(&reader, tree, CONDITION_DEPTH) {
+            match status_value(&scope, tree, CONDITION_DEPTH) {
                 // Only a rule that spells out an empty text gets one.
                 Ok(Some(value)) if value != "" || tree.literal().is_some() => {
                     fields.insert(key.clone(), value)
@@ -126,9 +126,9 @@ impl Observer<'_> {
 
     /// Returns the condition that `from` finds, unless it speaks of an older generation of its object.
     fn current_condition(&self, from: &Query) -> Result<Option<Value>, Halt> {
-        let Some(found) = self.reader.all(from)?.into_iter().next() else { return Ok(None) };
+        let Some(found) = self.scope.all(from)?.into_iter().next() else { return Ok(None) };
         let generation = from.reads().first().and_then(|path| {
-            let mut holder = self.reader.resolve(path, false).ok()?;
+            let mut holder = self.scope.resolve(path, false).ok()?;
             for segment in path.segments.iter().skip(usize::from(path.step().is_some())) {
                 holder = match segment {
                     Segment::Key(key) if key == "status" => break,
@@ -149,7 +149,7 @@ impl Observer<'_> {
         let Some(status) = wanted.get("status") else {
             return conditions.retain(|condition| condition["type"] != name);
         };
-        let facts = self.reader.pass.facts;
+        let facts = self.scope.pass.facts;
         let old = conditions.iter_mut().find(|condition| condition["type"] == name);
         let since = old.as_ref().filter(|old| old["status"] == *status).and_then(|old| {
             let times =
@@ -163,7 +163,7 @@ impl Observer<'_> {
         if let Some(Value::String(message)) = wanted.get_mut("message") {
             message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
         }
-        if let Some(schema) = facts.conditions.get(&self.reader.pass.rule.parent.kind) {
+        if let Some(schema) = facts.conditions.get(&self.scope.pass.rule.parent.kind) {
             schema.fit(&mut wanted, &facts.parent.value()["metadata"]["generation"]);
         }
         match old {

@@ -5,7 +5,7 @@ mod condition;
 use serde_json::{Value, json};
 
 use super::pass::{Halt, Pass, Pending};
-use super::scope::Reader;
+use super::scope::StepScope;
 use super::{Event, Failure, MAX_WORK, Operation, WriteKind, nesting};
 use crate::expr::{Root, Tree};
 use crate::object::{hash_of, items};
@@ -49,7 +49,7 @@ pub fn observe<'a>(pass: &'a Pass<'a>, outside: Vec<Failure>) -> Result<Observed
             (&Root::Wrote, &wrote),
         ];
         let mut observer =
-            Observer { reader: Reader::new(pass, None, false).with(&locals), failures: &mut failures };
+            Observer { scope: StepScope::new(pass, None, false).with(&locals), failures: &mut failures };
         let status = pass.rule.status.as_ref().map(|status| observer.status(status)).transpose()?;
         let events = pass.rule.events.as_ref().map(|events| observer.events(events)).transpose()?;
         if failures.len() == known || known > 0 {
@@ -94,7 +94,7 @@ pub fn write_conditions(pass: &Pass, status: &Value) -> Result<(), Pending> {
 }
 
 pub struct Observer<'a> {
-    pub reader: Reader<'a>,
+    pub scope: StepScope<'a>,
     failures: &'a mut Vec<Failure>,
 }
 
@@ -104,11 +104,11 @@ impl Observer<'_> {
         match result {
             Ok(value) => return Ok(Some(value)),
             Err(Halt::Pending) => return Err(Pending),
-            Err(Halt::Held(..) | Halt::Idle(_)) => {}
+            Err(Halt::Blocked(..) | Halt::Idle(_)) => {}
             Err(Halt::Failed(failure)) => {
                 let step = if failure.source.is_empty() { part.to_owned() } else { failure.step.clone() };
-                let failure = self.reader.pass.charge(&step, failure);
-                let known = self.reader.pass.failures(self.failures);
+                let failure = self.scope.pass.charge(&step, failure);
+                let known = self.scope.pass.failures(self.failures);
                 if !known
                     .iter()
                     .any(|known| known.source == failure.source && known.message == failure.message)
@@ -121,11 +121,11 @@ impl Observer<'_> {
     }
 
     fn status(&mut self, rule: &Status) -> Result<Value, Pending> {
-        let live = &self.reader.pass.facts.parent.value()["status"];
+        let live = &self.scope.pass.facts.parent.value()["status"];
         let mut status = live.as_object().cloned().unwrap_or_default();
         for (key, tree) in &rule.fields {
             if let Some(value) =
-                self.attempt(&format!("status.fields.{key}"), status_value(&self.reader, tree, FIELD_DEPTH))?
+                self.attempt(&format!("status.fields.{key}"), status_value(&self.scope, tree, FIELD_DEPTH))?
             {
                 status.insert(key.clone(), value.unwrap_or_default());
             }
@@ -143,9 +143,9 @@ impl Observer<'_> {
     fn events(&mut self, events: &[rule::Event]) -> Result<Vec<Event>, Pending> {
         let mut due = Vec::new();
         for event in events {
-            let reader = &self.reader;
-            let rendered = reader.holds(event.when.as_ref()).and_then(|holds| {
-                let text = |tree| Ok::<_, Halt>(reader.text(tree)?.unwrap_or_default());
+            let scope = &self.scope;
+            let rendered = scope.holds(event.when.as_ref()).and_then(|holds| {
+                let text = |tree| Ok::<_, Halt>(scope.text(tree)?.unwrap_or_default());
                 let render = || {
                     Ok(Event {
                         warning: event.warning,
@@ -161,8 +161,8 @@ impl Observer<'_> {
     }
 }
 
-pub fn status_value(reader: &Reader, tree: &Tree, depth: usize) -> Result<Option<Value>, Halt> {
-    let value = reader.public(tree)?;
+pub fn status_value(scope: &StepScope, tree: &Tree, depth: usize) -> Result<Option<Value>, Halt> {
+    let value = scope.public(tree)?;
     value.iter().try_for_each(|value| nesting::check_output("the parent", value, depth))?;
     Ok(value)
 }

@@ -7,7 +7,7 @@ use url::Url;
 use crate::expr::{Path, Root, Segment};
 use crate::plan::destroy::cause;
 use crate::plan::pass::{Content, Halt, Pass, Settled};
-use crate::plan::scope::Reader;
+use crate::plan::scope::StepScope;
 use crate::plan::secrets::texts_in;
 use crate::plan::walk::{Evaluated, judge};
 use crate::plan::{Effect, Element, Failure, Obstacle, Reply, State, Verb};
@@ -31,8 +31,8 @@ const CREDENTIAL_ENDINGS: &[&str] = &[
 const WITHHELD: &str = "a preview makes only `readOnly` calls";
 
 impl super::Action for rule::Call {
-    fn run(&self, reader: &Reader, step: &Step, id: ElementId) -> Result<Evaluated, Halt> {
-        call(reader.pass, reader, step, self, id)
+    fn run(&self, scope: &StepScope, step: &Step, id: ElementId) -> Result<Evaluated, Halt> {
+        call(scope.pass, scope, step, self, id)
     }
 
     fn value_of_failure(&self, failure: &Failure) -> Content {
@@ -58,35 +58,35 @@ impl super::Action for rule::Call {
 
 fn call(
     pass: &Pass,
-    reader: &Reader,
+    scope: &StepScope,
     step: &Step,
     call: &rule::Call,
     id: ElementId,
 ) -> Result<Evaluated, Halt> {
     let Some(reply) = pass.facts.replies.get(&id) else {
-        let arguments = reader.value(&call.arguments)?.unwrap_or_default();
+        let arguments = scope.value(&call.arguments)?.unwrap_or_default();
         keep_secret(pass, id.step, |found| credentials(&arguments, call.keys, found));
-        cause::note_question(pass, reader, || rule::basis::digest(&arguments));
+        cause::note_question(pass, scope, || rule::basis::digest(&arguments));
         let &rule::Call { connector, timeout, every, read_only, .. } = call;
         let call = crate::plan::Call { id, connector, arguments, timeout, every, read_only };
-        return Err(pass.ask(reader.step, Effect::Call(call)).into());
+        return Err(pass.ask(scope.step, Effect::Call(call)).into());
     };
     if let Reply::Succeeded(result) | Reply::Failed { result: Some(result), .. } = reply {
         keep_secret(pass, id.step, |found| issued_credentials(result, found));
     }
     let (code, message, result) = match reply {
         Reply::Succeeded(result) => {
-            return judge(reader, step, Content::Value(json!({"result": result, "error": null})));
+            return judge(scope, step, Content::Value(json!({"result": result, "error": null})));
         }
-        Reply::Withheld => return Err(Halt::Held(Obstacle::CallWithheld, WITHHELD.into())),
+        Reply::Withheld => return Err(Halt::Blocked(Obstacle::CallWithheld, WITHHELD.into())),
         Reply::Failed { code, message, result } => (code, message, result),
     };
     let failure = pass.charge(&step.id, Failure::new(Verb::Call, code, message));
     let content = Content::Value(json!({"result": result, "error": error_value(&failure)}));
     if call.tolerate.is_some()
-        && reader.with(&[(&Root::Subject, content.get())]).holds(call.tolerate.as_ref())?
+        && scope.with(&[(&Root::Subject, content.get())]).holds(call.tolerate.as_ref())?
     {
-        return judge(reader, step, content);
+        return judge(scope, step, content);
     }
     Ok((Element { failure: Some(failure), ..Element::new(State::Failed) }, content))
 }

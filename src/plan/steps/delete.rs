@@ -15,7 +15,7 @@ use crate::plan::destroy::confirm;
 use crate::plan::destroy::guard;
 use crate::plan::destroy::guard::{Ruling, worth};
 use crate::plan::pass::{Content, Halt, Pass};
-use crate::plan::scope::Reader;
+use crate::plan::scope::StepScope;
 use crate::plan::steps::child::prune;
 use crate::plan::steps::target;
 use crate::plan::walk::Evaluated;
@@ -23,24 +23,24 @@ use crate::plan::{Element, Failure, Operation, State, Verb, WriteKind, Written};
 use crate::rule::{Delete, ElementId, Step, StepId};
 
 impl super::Action for Delete {
-    fn run(&self, reader: &Reader, step: &Step, id: ElementId) -> Result<Evaluated, Halt> {
-        delete(reader.pass, reader, step, self, id)
+    fn run(&self, scope: &StepScope, step: &Step, id: ElementId) -> Result<Evaluated, Halt> {
+        delete(scope.pass, scope, step, self, id)
     }
 
-    fn prune(&self, reader: &Reader, at: StepId, elements: &[Element]) -> Vec<Halt> {
-        prune_delete(reader.pass, reader, at, self, elements)
+    fn prune(&self, scope: &StepScope, at: StepId, elements: &[Element]) -> Vec<Halt> {
+        prune_delete(scope.pass, scope, at, self, elements)
     }
 }
 
 fn delete(
     pass: &Pass,
-    reader: &Reader,
+    scope: &StepScope,
     step: &Step,
     delete: &Delete,
     id: ElementId,
 ) -> Result<Evaluated, Halt> {
-    let key = target::aim(pass, reader, &delete.target, id)?;
-    let ran = remove_target(pass, reader, id.step, delete, &key).map(|remains| match remains {
+    let key = target::aim(pass, scope, &delete.target, id)?;
+    let ran = remove_target(pass, scope, id.step, delete, &key).map(|remains| match remains {
         Some(why) => (Element { why: format!("{key} {why}"), ..Element::new(State::Unready) }, Content::NULL),
         None => (Element::new(State::Ready), Content::NULL),
     });
@@ -51,19 +51,18 @@ fn delete(
 /// Says why the target is still there, if it is.
 fn remove_target(
     pass: &Pass,
-    reader: &Reader,
+    scope: &StepScope,
     at: StepId,
     delete: &Delete,
     key: &ObjectKey,
 ) -> Result<Option<&'static str>, Halt> {
     const GOING: &str = "is being deleted";
     let is_parent = *key == pass.facts.parent.key();
-    if is_parent && pass.is_deleting() || target::target(pass, reader, &delete.target, key, false)?.is_none()
-    {
+    if is_parent && pass.is_deleting() || target::target(pass, scope, &delete.target, key, false)?.is_none() {
         return Ok(None);
     }
     // The target is read before the lookups are, so that they speak of the very object that goes.
-    let Some(live) = target::target(pass, reader, &delete.target, key, true)? else { return Ok(None) };
+    let Some(live) = target::target(pass, scope, &delete.target, key, true)? else { return Ok(None) };
     if pass.written(key, WriteKind::Remove).is_none() {
         if live.is_deleting() {
             return Ok(Some(GOING));
@@ -126,13 +125,13 @@ fn first_look(pass: &Pass, at: StepId, delete: &Delete) -> u64 {
 /// Ends the step's holds on what it no longer wants gone.
 fn prune_delete(
     pass: &Pass,
-    reader: &Reader,
+    scope: &StepScope,
     at: StepId,
     delete: &Delete,
     elements: &[Element],
 ) -> Vec<Halt> {
     let held = edited_at(pass)
-        .and_then(|_| target::marked_targets(pass, reader, &delete.target, json!({HELD: pass.rule.name})));
+        .and_then(|_| target::marked_targets(pass, scope, &delete.target, json!({HELD: pass.rule.name})));
     let lift = |target: Arc<Object>| {
         let is_claimed = target::is_claimed(pass, at, &target.key());
         (!is_claimed).then(|| target::lift_hold(pass, Some(at), &target, &target::holder(pass, at)).err())?

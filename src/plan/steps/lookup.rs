@@ -6,7 +6,7 @@ use crate::object::{ErrorClass, ObjectKey, Query, Target};
 use crate::plan::destroy::cause;
 use crate::plan::pass::{Content, Halt, Pass, Pending, Settled};
 use crate::plan::place;
-use crate::plan::scope::Reader;
+use crate::plan::scope::StepScope;
 use crate::plan::walk::{Evaluated, judge};
 use crate::plan::{Failure, Found, Read, Verb, Watch, nesting};
 use crate::rule::Lookup;
@@ -15,8 +15,8 @@ use crate::rule::{ElementId, Step, StepId};
 use crate::plan::place::selector;
 
 impl super::Action for Lookup {
-    fn run(&self, reader: &Reader, step: &Step, _: ElementId) -> Result<Evaluated, Halt> {
-        judge(reader, step, look_up(reader.pass, reader, self)?)
+    fn run(&self, scope: &StepScope, step: &Step, _: ElementId) -> Result<Evaluated, Halt> {
+        judge(scope, step, look_up(scope.pass, scope, self)?)
     }
 
     fn amend(&self, pass: &Pass, _: StepId, settled: Settled) -> Result<Settled, Pending> {
@@ -25,8 +25,8 @@ impl super::Action for Lookup {
     }
 }
 
-fn look_up(pass: &Pass, reader: &Reader, lookup: &Lookup) -> Result<Content, Halt> {
-    let found = find(pass, reader, lookup, lookup.optional)?;
+fn look_up(pass: &Pass, scope: &StepScope, lookup: &Lookup) -> Result<Content, Halt> {
+    let found = find(pass, scope, lookup, lookup.optional)?;
     found.iter().try_for_each(|object| nesting::check_object(object))?;
     Ok(match lookup.name {
         Some(_) => found.first().cloned().map_or(Content::NULL, Content::Object),
@@ -34,7 +34,7 @@ fn look_up(pass: &Pass, reader: &Reader, lookup: &Lookup) -> Result<Content, Hal
     })
 }
 
-fn find(pass: &Pass, reader: &Reader, lookup: &Lookup, optional: bool) -> Result<Arc<Found>, Halt> {
+fn find(pass: &Pass, scope: &StepScope, lookup: &Lookup, optional: bool) -> Result<Arc<Found>, Halt> {
     let place = &lookup.place;
     let info = match pass.kind(&place.kind) {
         Err(error) if optional && error.class == ErrorClass::NotServed => {
@@ -45,26 +45,26 @@ fn find(pass: &Pass, reader: &Reader, lookup: &Lookup, optional: bool) -> Result
     let query = match &lookup.name {
         Some(name) => Query::one(&ObjectKey {
             kind: place.kind.clone(),
-            name: place::name(pass, reader, place, info, name)?,
+            name: place::name(pass, scope, place, info, name)?,
         }),
-        None => place::selection(pass, reader, place, info, selector(reader, lookup.selector.as_ref())?)?,
+        None => place::selection(pass, scope, place, info, selector(scope, lookup.selector.as_ref())?)?,
     };
     let absent = match &query.target {
         Target::Name(name) if !optional => Some(format!("{} \"{name}\" not found", place.kind.name())),
         _ => None,
     };
     // What only a `$once` reads cannot matter once its value is live, so it needs no watch.
-    let read = if reader.uncached {
+    let read = if scope.uncached {
         Read { query, fresh: true, watch: None }
     } else {
-        cause::note_question(pass, reader, || match &query.target {
+        cause::note_question(pass, scope, || match &query.target {
             Target::Name(name) => format!("{}/{name}", query.namespace),
             Target::Selector(selector) => format!("{}?{selector}", query.namespace),
         });
         let read = place::watched(pass, query, place);
         Read { watch: read.watch.map(|watch| Watch::Footprint(watch.span())), ..read }
     };
-    let found = match pass.read(reader.step, read)? {
+    let found = match pass.read(scope.step, read)? {
         Err(error) if optional && error.class == ErrorClass::NotServed => {
             return Ok(Found::of(Vec::new()));
         }

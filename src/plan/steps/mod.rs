@@ -12,7 +12,7 @@ mod var;
 use serde_json::Value;
 
 use super::pass::{Content, Halt, Pass, Pending, Settled};
-use super::scope::Reader;
+use super::scope::StepScope;
 use super::walk::Evaluated;
 use super::{Element, Failure};
 use crate::expr::Path;
@@ -21,10 +21,10 @@ use crate::rule::{ElementId, Step, StepId, StepKind};
 /// All that the [walk](super::walk) asks of a kind of step.
 pub trait Action {
     /// Runs one element whose `when` holds.
-    fn run(&self, reader: &Reader, step: &Step, id: ElementId) -> Result<Evaluated, Halt>;
+    fn run(&self, scope: &StepScope, step: &Step, id: ElementId) -> Result<Evaluated, Halt>;
 
     /// Takes back what the step once did and none of its `elements` now wants. Returns what stood in the way.
-    fn prune(&self, _: &Reader, _: StepId, _elements: &[Element]) -> Vec<Halt> {
+    fn prune(&self, _: &StepScope, _: StepId, _elements: &[Element]) -> Vec<Halt> {
         Vec::new()
     }
 

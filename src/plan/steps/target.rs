@@ -11,7 +11,7 @@ use crate::object::tracking::{APPROVED_ANNOTATION, HELD};
 use crate::object::{ErrorClass, Object, ObjectKey, Query, Selector};
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::place;
-use crate::plan::scope::Reader;
+use crate::plan::scope::StepScope;
 use crate::plan::{Effect, Failure, Operation, Purpose, Question, Read, Span, Verb, Watch, Written};
 use crate::rule::{ElementId, StepId, Target};
 
@@ -27,12 +27,12 @@ pub fn is_claimed(pass: &Pass, at: StepId, key: &ObjectKey) -> bool {
 }
 
 /// Works out an element's target, and claims it for its step.
-pub fn aim(pass: &Pass, reader: &Reader, target: &Target, id: ElementId) -> Result<ObjectKey, Halt> {
+pub fn aim(pass: &Pass, scope: &StepScope, target: &Target, id: ElementId) -> Result<ObjectKey, Halt> {
     let Target { place, name } = target;
     let name = match name {
         Some(name) => {
             let info = pass.kind(&place.kind).map_err(|error| Failure::api(Verb::Get, &error))?;
-            place::name(pass, reader, place, info, name)?
+            place::name(pass, scope, place, info, name)?
         }
         None => pass.parent_name.clone(),
     };
@@ -48,7 +48,7 @@ pub fn aim(pass: &Pass, reader: &Reader, target: &Target, id: ElementId) -> Resu
 
 pub fn target(
     pass: &Pass,
-    reader: &Reader,
+    scope: &StepScope,
     target: &Target,
     key: &ObjectKey,
     fresh: bool,
@@ -57,14 +57,14 @@ pub fn target(
         return Ok(Some(newest(pass, &pass.facts.parent)));
     }
     let read = place::watched(pass, Query::one(key), &target.place);
-    let found = pass.get(reader.step, Read { fresh: read.fresh || fresh, ..read })?;
+    let found = pass.get(scope.step, Read { fresh: read.fresh || fresh, ..read })?;
     Ok(found.first().map(|object| newest(pass, object)))
 }
 
 /// Returns the objects with these labels that a step could have acted on, whatever its elements are now.
 pub fn marked_targets(
     pass: &Pass,
-    reader: &Reader,
+    scope: &StepScope,
     target: &Target,
     labels: Value,
 ) -> Result<Vec<Arc<Object>>, Halt> {
@@ -84,11 +84,11 @@ pub fn marked_targets(
     let read = if !info.namespaced || !place.has_one_namespace() {
         Read { query, fresh: false, watch: Some(Watch::Changes(Span::Everywhere)) }
     } else {
-        query.namespace = place::home_of(pass, reader, place, info)?;
+        query.namespace = place::home_of(pass, scope, place, info)?;
         place::watched(pass, query, place)
     };
     // Letting a parent go cannot be undone, so no cache is believed then.
-    let found = pass.get(reader.step, Read { fresh: pass.is_leaving(), ..read })?;
+    let found = pass.get(scope.step, Read { fresh: pass.is_leaving(), ..read })?;
     Ok(found.iter().map(|object| newest(pass, object)).collect())
 }
 

@@ -30,7 +30,7 @@ fn three_shards_converge_a_fleet_and_hand_a_parent_over() {
         let own = children.map(|write| write.path.contains(&format!("/configmaps/{shard}")));
         assert_eq!(own.collect::<Vec<_>>(), [true; 8]);
     }
-    assert_eq!(t.list("Lease").len(), 3 + 1, "each has its own, and they share the roster");
+    assert_eq!(t.list("Lease").len(), 3 + 1, "each has its own, and they share the registry");
     t.wait_for("ConfigMap", "state", |state| state["data"].as_object().unwrap().len() == 1 + 3 * 3);
 
     let children = || ["a0", "a0-extra"].map(|name| t.get("ConfigMap", name));
@@ -130,7 +130,7 @@ fn of_two_shards_that_overlap_the_later_says_so_and_stands_back_until_the_other_
 }
 
 #[test]
-fn a_shard_whose_roles_lack_the_roster_warns_and_runs() {
+fn a_shard_whose_roles_lack_the_registry_warns_and_runs() {
     let t = with_widgets(&["a"]);
     let mut engine = t.engine().rule("widget", RULE).args(&["--shard-selector", "!shard"]).build();
     engine.proxy.on("*", "/leases/krule-shards").status(403);

@@ -106,9 +106,9 @@ fn pool(server: &Server, delay: Duration) -> Arc<Pool> {
     Pool::new(key(&"a".into()).kind, Default::default(), fetch)
 }
 
-fn reader(told: &Arc<Told>, parent: &str, field: Option<&[&str]>) -> Reader {
+fn reader(told: &Arc<Told>, parent: &str, field: Option<&[&str]>) -> Dependent {
     let footprint = field.map(|keys| Footprint([keys.iter().map(|key| (*key).into()).collect()].into()));
-    Reader {
+    Dependent {
         handler: Arc::<Told>::downgrade(told),
         parent: parent.into(),
         footprint: footprint.map(Arc::new),

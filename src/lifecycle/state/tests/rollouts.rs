@@ -8,8 +8,8 @@ use fastrand::Rng;
 use super::*;
 use crate::controller::Proposal;
 use crate::object::{Name, Object};
-use crate::rollout::tests::{Health, parent, sighting};
-use crate::rollout::{Pacer, Step};
+use crate::rollout::tests::{Health, observation, parent};
+use crate::rollout::{Pacer, PacerAction};
 
 const SEEDS: std::ops::Range<u64> = 0..150;
 const STEPS: usize = 600;
@@ -31,7 +31,7 @@ struct Replica {
     plan: Option<Arc<Plan>>,
     pacer: Option<Pacer>,
     has_proposed: bool,
-    case: Option<Case>,
+    case: Option<JudgeRequest>,
     archive: Option<Arc<Archive>>,
     /// These events are on their way to the supervisor.
     inbox: Vec<Event>,
@@ -163,7 +163,7 @@ impl World {
         let is_offered = self.file.loaded.rules[0].version == rule.version;
         parent.is_harmed |= parent.is_sound && is_offered && text(rule).starts_with("bad");
         parent.is_sound &= parent.health() == Health::Well;
-        let (seen, now) = (sighting(&parent.object, rule, is_changed, parent.health()), self.now);
+        let (seen, now) = (observation(&parent.object, rule, is_changed, parent.health()), self.now);
         let harmed = self.parents.iter().filter(|parent| parent.is_harmed).count();
         assert!(harmed <= 1 || self.has_resumed, "{} has reached {harmed} healthy parents", text(rule));
         self.leading().unwrap().pacer.iter_mut().for_each(|pacer| pacer.see(seen.clone(), now));
@@ -177,7 +177,7 @@ impl World {
         let pacer = replica.pacer.get_or_insert_with(|| Pacer::new(basis.clone(), Arc::default()));
         let names: HashSet<Name> = objects.iter().map(|object| object.name()).collect();
         pacer.take_census(names, |name| objects.iter().find(|object| object.name() == *name).cloned());
-        if let Step::Propose(next) = pacer.step(now) {
+        if let PacerAction::Propose(next) = pacer.step(now) {
             replica.has_proposed = true;
             replica.inbox.push(Event::Proposed(Proposal { basis, next }));
         }

@@ -12,7 +12,7 @@ const STEPS: usize = 120;
 const NAMES: [&str; 3] = ["a", "b", "heir"];
 
 /// The cluster's opinion. A harmful version passes as a new rule, as it does when nothing is there to compare.
-fn verdict(case: &Case) -> Verdict {
+fn verdict(case: &JudgeRequest) -> Verdict {
     let is_harmless =
         text(&case.rule) != "harmful" || case.predecessor.as_ref().is_none_or(|old| text(old) == "harmful");
     if is_harmless && text(&case.rule) != "invalid" && case.clashes.is_empty() {
@@ -39,7 +39,7 @@ struct Replica {
     running: Rules,
     /// The versions that this replica must judge edits against.
     trusted: Rules,
-    cases: BTreeMap<String, Case>,
+    cases: BTreeMap<String, JudgeRequest>,
     /// Listings are taken one after another, and may arrive late.
     listings: VecDeque<Event>,
     is_listing_due: bool,
@@ -121,7 +121,7 @@ impl Replica {
     }
 }
 
-fn check_start(rule: &Arc<Rule>, approved: Option<&Case>, trusted: &Rules) {
+fn check_start(rule: &Arc<Rule>, approved: Option<&JudgeRequest>, trusted: &Rules) {
     let own = trusted.get(&rule.name).map(|known| &known.version);
     if own == Some(&rule.version) {
         return;

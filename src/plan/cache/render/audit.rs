@@ -12,7 +12,7 @@ use crate::object::Object;
 use crate::object::provenance::Stamp;
 use crate::plan::Effect;
 use crate::plan::pass::{Halt, Pass};
-use crate::plan::scope::Reader;
+use crate::plan::scope::StepScope;
 use crate::plan::steps::child;
 use crate::plan::steps::child::Site;
 use crate::rule::{ElementId, StepId};
@@ -43,10 +43,10 @@ pub fn audit_hits(pass: &Pass, at: StepId, child: &crate::rule::Child, items: Op
         progress.scope.spent.set(0);
         let (position, item) = (json!(index), items.and_then(|items| items.get(index)));
         let locals = item.map(|item| [(&step.item, item), (&Root::Index, &position)]);
-        let reader = Reader::new(&pass, Some(at), false).with(locals.as_slice().as_flattened());
-        let site = Site { reader: &reader, at, step, child, key: &hit.live.key() };
+        let scope = StepScope::new(&pass, Some(at), false).with(locals.as_slice().as_flattened());
+        let site = Site { scope: &scope, at, step, child, key: &hit.live.key() };
         let rendered = child::render_child(&pass, &site, Some(hit.live), hit.is_ours, hit.existence, None);
-        let fails = matches!(rendered, Err(Halt::Failed(_) | Halt::Held(..) | Halt::Idle(_)));
+        let fails = matches!(rendered, Err(Halt::Failed(_) | Halt::Blocked(..) | Halt::Idle(_)));
         let writes = pass.take_effects().iter().any(|(_, effect)| matches!(effect, Effect::Write(_)));
         let unmasks =
             progress.slots[at].tainted.get() && !slot.tainted.get() && !child.place.kind.is("", "Secret");

@@ -37,7 +37,7 @@ use crate::expr::{Path, Root, Segment};
 use crate::object::{Object, ObjectKey, hash_of};
 use crate::plan::WriteKind;
 use crate::plan::pass::{Content, Pass};
-use crate::plan::scope::Reader;
+use crate::plan::scope::StepScope;
 use crate::rule::{ElementId, Part, StepId, StepKind};
 
 /// All that one rendering depends on but the live object, as it was when the rendering began.
@@ -78,15 +78,15 @@ pub fn was_met(pass: &Pass, inputs: &Inputs, live: &Object) -> bool {
 }
 
 /// Takes the inputs from before a rendering, and keeps them only if they tell its whole story.
-pub fn rendered_from(pass: &Pass, inputs: Inputs, reader: &Reader, key: &ObjectKey) -> Option<Inputs> {
+pub fn rendered_from(pass: &Pass, inputs: Inputs, scope: &StepScope, key: &ObjectKey) -> Option<Inputs> {
     let progress = pass.progress;
     // Only a rendering finds out that a child of another kind holds a secret, and must be masked.
-    let hides_secret = reader.is_step_tainted() && !key.kind.is("", "Secret");
+    let hides_secret = scope.is_step_tainted() && !key.kind.is("", "Secret");
     // Vars that settled before that write saw another parent.
     let is_parent_replaced = pass.written(&pass.facts.parent.key(), WriteKind::Finalizers).is_some()
         && !pass.rule.always_finalizes();
     let is_whole = progress.cache.lookups_read.get() == inputs.lookups_read
-        && !(reader.has_read_uncached()
+        && !(scope.has_read_uncached()
             || progress.scope.read_clock.get()
             || hides_secret
             || is_parent_replaced);

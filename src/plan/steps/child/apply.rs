@@ -17,7 +17,7 @@ use crate::plan::destroy::cause::Decision;
 use crate::plan::destroy::guard;
 use crate::plan::destroy::guard::Ruling;
 use crate::plan::pass::{Halt, Pass};
-use crate::plan::scope::Reader;
+use crate::plan::scope::StepScope;
 use crate::plan::steps::child::manifest;
 use crate::plan::steps::child::marks;
 use crate::plan::steps::child::ownership;
@@ -46,7 +46,7 @@ pub fn apply(
     provenance: Provenance,
     inputs: Option<Inputs>,
 ) -> Result<Arc<Object>, Halt> {
-    let &Site { reader, at, child, key, .. } = site;
+    let &Site { scope, at, child, key, .. } = site;
     let once_backup = recreate::once_backup(pass, site).filter(|_| live.is_none());
     let interrupted = once_backup
         .as_ref()
@@ -56,7 +56,7 @@ pub fn apply(
     // The content is still that of an earlier generation, so this one must not pass for unedited.
     let if_refused = provenance.essence();
     let wanted = manifest::manifest(pass, site, live.as_deref().or(interrupted.as_ref()), provenance)?;
-    let inputs = inputs.and_then(|inputs| render::rendered_from(pass, inputs, reader, key));
+    let inputs = inputs.and_then(|inputs| render::rendered_from(pass, inputs, scope, key));
     if let Some(live) = &live {
         if let Some(converged) = converged(pass, site, &wanted, inputs, live)? {
             return Ok(converged);
@@ -73,7 +73,7 @@ pub fn apply(
         }
     } else if let (Some(once_backup), Some(kept)) = (&once_backup, &interrupted)
         && !wanted.dropped.is_empty()
-        && cause::cause(pass, child, Decision::Content(at), &reader.sources(), kept) != Cause::Parent
+        && cause::cause(pass, child, Decision::Content(at), &scope.sources(), kept) != Cause::Parent
     {
         return Err(unusable(once_backup, "holds a drawn value that the rule now leaves out").into());
     }
@@ -142,7 +142,7 @@ fn finish(
 
 /// Tells why the manifest is not what the live object holds.
 fn cause_of_change(pass: &Pass, site: &Site, wanted: &Wanted, live: &Object) -> Cause {
-    let &Site { reader, at, step, child, key } = site;
+    let &Site { scope, at, step, child, key } = site;
     let applied = live.applied_fields(&pass.rule.field_manager());
     if wanted.was_applied_to(live, applied, pass.rule) {
         return Cause::Drift;
@@ -162,7 +162,7 @@ fn cause_of_change(pass: &Pass, site: &Site, wanted: &Wanted, live: &Object) -> 
     // A restored child differs from its manifest with no edit to the parent, if only by its owner.
     let is_restored =
         applied.is_none() || !live.has_controller() && !ownership::needs_finalizer(pass, child, key);
-    match cause::cause(pass, child, Decision::Content(at), &reader.sources(), live) {
+    match cause::cause(pass, child, Decision::Content(at), &scope.sources(), live) {
         Cause::Parent
             if !pass.is_deleting()
                 && (is_restored || !child.content.reads_parent || child.content.reads_self) =>
@@ -214,7 +214,7 @@ pub fn applied<'a>(
         _ => wrote.set(Some("created")),
     }
     if wrote.get().is_some() {
-        patch::look_again_if_reflexive(site.reader, &site.child.template);
+        patch::look_again_if_reflexive(site.scope, &site.child.template);
     }
     // The reply is as near as the server will come, even where admission rewrote it.
     // It is an input of each `$once` too, which may now keep a value that the server has filled in.
@@ -230,9 +230,9 @@ fn mark_refused(pass: &Pass, site: &Site, live: &Arc<Object>, provenance: &Prove
 }
 
 /// The server quotes values back, and those of a manifest that holds a secret may be secret in any form.
-pub fn masked(reader: &Reader, key: &ObjectKey, halt: Halt) -> Halt {
+pub fn masked(scope: &StepScope, key: &ObjectKey, halt: Halt) -> Halt {
     match halt {
-        Halt::Failed(failure) if reader.is_step_tainted() || key.kind.is("", "Secret") => {
+        Halt::Failed(failure) if scope.is_step_tainted() || key.kind.is("", "Secret") => {
             let message = secrets::mask_quoted(&failure.message, key.name.name());
             Failure { message, ..failure }.into()
         }

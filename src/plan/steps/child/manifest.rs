@@ -112,13 +112,13 @@ pub fn manifest(
     previous: Option<&Object>,
     mut provenance: Provenance,
 ) -> Result<Wanted, Halt> {
-    let &Site { reader, at, child, key, .. } = site;
+    let &Site { scope, at, child, key, .. } = site;
     let is_secret = key.kind.is("", "Secret");
     let live = previous.map(Object::value);
     let decoded = live.filter(|_| is_secret).map(with_string_data);
-    let inner = reader.with(&[(&Root::Subject, live.unwrap_or(&Value::Null))]);
+    let inner = scope.with(&[(&Root::Subject, live.unwrap_or(&Value::Null))]);
     let Rendered { value, mut once, mut drawn } = inner.render(&child.template, decoded.as_ref().or(live))?;
-    reader.absorb(&inner);
+    scope.absorb(&inner);
     let mut manifest = into_map(Some(value), "a template")?;
     let metadata = metadata(pass, site, manifest.remove("metadata"), &once)?;
     manifest.insert("metadata".into(), metadata.into());
@@ -138,7 +138,7 @@ pub fn manifest(
     let dropped;
     (provenance.drawn, dropped) = drawn_values(pass, &shape, &drawn, previous);
     provenance.content = (child.recreate || !provenance.drawn.is_empty())
-        .then(|| cause::stamp(pass, reader, child, Decision::Content(at)));
+        .then(|| cause::stamp(pass, scope, child, Decision::Content(at)));
     let secret_data = shape.get("data").filter(|_| is_secret).cloned();
     if let Some(data) = shape.get_mut("data").and_then(Value::as_object_mut).filter(|_| is_secret) {
         pass.progress.scope.secrets.borrow_mut().extend(data.values().filter_map(decode));
@@ -198,11 +198,10 @@ fn metadata(
     rendered: Option<Value>,
     once: &[String],
 ) -> Result<Map<String, Value>, Halt> {
-    let &Site { reader, child, key, .. } = site;
+    let &Site { scope, child, key, .. } = site;
     let mut rendered = into_map(rendered, "`metadata`")?;
-    let map_of = |tree: Option<&Tree>, what| {
-        into_map(tree.map(|tree| reader.value(tree)).transpose()?.flatten(), what)
-    };
+    let map_of =
+        |tree: Option<&Tree>, what| into_map(tree.map(|tree| scope.value(tree)).transpose()?.flatten(), what);
     let mut labels = map_of(pass.rule.labels.as_ref(), "`labels`")?;
     let mut annotations = map_of(pass.rule.annotations.as_ref(), "`annotations`")?;
     labels.extend(into_map(rendered.remove("labels"), "`labels`")?);

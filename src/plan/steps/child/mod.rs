@@ -28,7 +28,7 @@ use crate::plan::destroy::confirm;
 use crate::plan::finalize::finalizer;
 use crate::plan::pass::{Content, Halt, Pass, Pending, Settled};
 use crate::plan::place;
-use crate::plan::scope::Reader;
+use crate::plan::scope::StepScope;
 use crate::plan::walk::{Evaluated, judge};
 use crate::plan::{Element, Failure, Operation, Presume, Read, State, Verb, WriteKind, Written, nesting};
 use crate::rule::{Child, ElementId, Step, StepId};
@@ -40,7 +40,7 @@ const SCHEMA_WAIT: Duration = Duration::from_millis(500);
 /// One child that a step wants.
 pub struct Site<'s> {
     /// It has the element bound, and has worked out `each`, `when` and the name.
-    pub reader: &'s Reader<'s>,
+    pub scope: &'s StepScope<'s>,
     pub at: StepId,
     pub step: &'s Step,
     pub child: &'s Child,
@@ -64,12 +64,12 @@ pub fn is_claimed(pass: &Pass, key: &ObjectKey) -> bool {
 }
 
 impl super::Action for Child {
-    fn run(&self, reader: &Reader, step: &Step, id: ElementId) -> Result<Evaluated, Halt> {
-        child(reader.pass, reader, step, self, id)
+    fn run(&self, scope: &StepScope, step: &Step, id: ElementId) -> Result<Evaluated, Halt> {
+        child(scope.pass, scope, step, self, id)
     }
 
-    fn prune(&self, reader: &Reader, at: StepId, _: &[Element]) -> Vec<Halt> {
-        prune::prune_children(reader.pass, reader, at, self)
+    fn prune(&self, scope: &StepScope, at: StepId, _: &[Element]) -> Vec<Halt> {
+        prune::prune_children(scope.pass, scope, at, self)
     }
 
     fn audit(&self, pass: &Pass, at: StepId, items: Option<&[serde_json::Value]>) {
@@ -89,22 +89,28 @@ impl super::Action for Child {
     }
 }
 
-fn child(pass: &Pass, reader: &Reader, step: &Step, child: &Child, id: ElementId) -> Result<Evaluated, Halt> {
+fn child(
+    pass: &Pass,
+    scope: &StepScope,
+    step: &Step,
+    child: &Child,
+    id: ElementId,
+) -> Result<Evaluated, Halt> {
     let info = pass.kind(&child.place.kind).map_err(|error| Failure::api(Verb::Create, &error))?;
     let key = ObjectKey {
         kind: child.place.kind.clone(),
-        name: place::name(pass, reader, &child.place, info, &child.name)?,
+        name: place::name(pass, scope, &child.place, info, &child.name)?,
     };
-    let site = Site { reader, at: id.step, step, child, key: &key };
+    let site = Site { scope, at: id.step, step, child, key: &key };
     let ran = claim(pass, &key, id).and_then(|()| converge(pass, &site, id));
     // Admission may have deepened the reply to a write.
     let ran = ran.and_then(|object| Ok(nesting::check_object(&object).map(|()| object)?));
     let live = ran.as_ref().ok().cloned();
     let ran =
         ran.inspect(|_| terminating::note_existing(pass, &key)).and_then(|object| match pass.facts.presume {
-            Presume::Nothing => assess(reader, step, object),
+            Presume::Nothing => assess(scope, step, object),
             Presume::Changed => match before_apply(pass, &key, &object) {
-                Some(before) => Ok((assess(reader, step, before)?.0, Content::Object(object))),
+                Some(before) => Ok((assess(scope, step, before)?.0, Content::Object(object))),
                 None => Ok((Element::new(State::Ready), Content::Object(object))),
             },
             Presume::All => Ok((Element::new(State::Ready), Content::Object(object))),
@@ -136,12 +142,12 @@ fn claim(pass: &Pass, key: &ObjectKey, id: ElementId) -> Result<(), Halt> {
 }
 
 fn converge(pass: &Pass, site: &Site, id: ElementId) -> Result<Arc<Object>, Halt> {
-    let &Site { reader, at, child, key, .. } = site;
+    let &Site { scope, at, child, key, .. } = site;
     if let Some(outcome) = pass.written(key, WriteKind::Apply) {
-        return apply::applied(pass, site, outcome).map_err(|halt| apply::masked(reader, key, halt));
+        return apply::applied(pass, site, outcome).map_err(|halt| apply::masked(scope, key, halt));
     }
     // The stamp is taken first, since the template reads more than the decision did.
-    let existence = cause::stamp(pass, reader, child, Decision::Existence(at));
+    let existence = cause::stamp(pass, scope, child, Decision::Existence(at));
     let (live, is_ours) = usable(pass, site)?;
     if ownership::needs_finalizer(pass, child, key) {
         finalizer::hold_parent(pass)?;
@@ -175,7 +181,7 @@ pub fn render_child(
     existence: Stamp,
     inputs: Option<Inputs>,
 ) -> Result<Arc<Object>, Halt> {
-    let &Site { reader, at, child, key, .. } = site;
+    let &Site { scope, at, child, key, .. } = site;
     let earlier = live.as_deref().and_then(Provenance::of);
     let is_first = earlier.is_none();
     // Another controller made it, and no mark could change a ruling on it.
@@ -209,7 +215,7 @@ pub fn render_child(
                 provenance.drawn = drawn_in(pass, site, &live)?;
             }
             let marked = marks::mark(pass, site, &live, &provenance)?;
-            let inputs = inputs.and_then(|inputs| render::rendered_from(pass, inputs, reader, key));
+            let inputs = inputs.and_then(|inputs| render::rendered_from(pass, inputs, scope, key));
             render::accept(pass, marked.version_hash(), inputs, &marked);
             Ok(marked)
         }
@@ -219,9 +225,9 @@ pub fn render_child(
 
 /// Returns the live object, unless it has just been replaced, and whether it was ours already.
 fn usable(pass: &Pass, site: &Site) -> Result<(Option<Arc<Object>>, bool), Halt> {
-    let &Site { reader, at, child, key, .. } = site;
-    let Some(object) = live(pass, reader, child, key)? else { return Ok((None, false)) };
-    let is_ours = match ownership::ownership(pass, reader, child, &object)? {
+    let &Site { scope, at, child, key, .. } = site;
+    let Some(object) = live(pass, scope, child, key)? else { return Ok((None, false)) };
+    let is_ours = match ownership::ownership(pass, scope, child, &object)? {
         Ownership::Ours => true,
         Ownership::Free if child.adopt => false,
         _ => return Err(ownership::not_owned(pass, &object).into()),
@@ -231,7 +237,7 @@ fn usable(pass: &Pass, site: &Site) -> Result<(Option<Arc<Object>>, bool), Halt>
     }
     nesting::check_object(&object)?;
     if child.replace_when.is_some()
-        && reader.with(&[(&Root::Subject, object.value())]).holds(child.replace_when.as_ref())?
+        && scope.with(&[(&Root::Subject, object.value())]).holds(child.replace_when.as_ref())?
     {
         return match prune::remove(pass, Some(at), &object, Operation::Delete, false)? {
             Written::Terminating => Err(being_deleted(key)),
@@ -259,20 +265,20 @@ fn drawn_in(pass: &Pass, site: &Site, live: &Object) -> Result<Vec<String>, Halt
 ///
 /// The cache holds only our own children, so its "absent" is a guess. The create that follows is refused if
 /// the guess is wrong, and the object is then read.
-fn live(pass: &Pass, reader: &Reader, child: &Child, key: &ObjectKey) -> Result<Option<Arc<Object>>, Halt> {
+fn live(pass: &Pass, scope: &StepScope, child: &Child, key: &ObjectKey) -> Result<Option<Arc<Object>>, Halt> {
     let doubted = pass.facts.doubted.contains(key);
     if doubted {
-        let found = pass.get(reader.step, Read { query: Query::one(key), fresh: true, watch: None })?.first();
+        let found = pass.get(scope.step, Read { query: Query::one(key), fresh: true, watch: None })?.first();
         match found {
             Some(object)
                 if object.is_deleting()
-                    || ownership::ownership(pass, reader, child, object)? != Ownership::Ours => {}
+                    || ownership::ownership(pass, scope, child, object)? != Ownership::Ours => {}
             _ => return Ok(found.cloned()),
         }
     } else {
         let cached = match child.owns {
             Some(_) => {
-                let owned = ownership::labelled(pass, reader, child)?;
+                let owned = ownership::labelled(pass, scope, child)?;
                 owned.binary_search_by(|object| object.name().cmp(&key.name)).ok().map(|at| &owned[at])
             }
             None => ownership::tracked(pass, &key.kind)?.and_then(|children| children.get(&key.name)),
@@ -283,7 +289,7 @@ fn live(pass: &Pass, reader: &Reader, child: &Child, key: &ObjectKey) -> Result<
     }
     // No other watch would tell us when somebody else's object goes away.
     let found = pass
-        .get(reader.step, Read { fresh: doubted, ..place::watched(pass, Query::one(key), &child.place) })?
+        .get(scope.step, Read { fresh: doubted, ..place::watched(pass, Query::one(key), &child.place) })?
         .first();
     if found.is_some() {
         pass.progress.cache.next().taken.push(key.clone());
@@ -292,19 +298,19 @@ fn live(pass: &Pass, reader: &Reader, child: &Child, key: &ObjectKey) -> Result<
 }
 
 pub fn being_deleted(key: &ObjectKey) -> Halt {
-    Halt::held(format!("{key} is being deleted"))
+    Halt::blocked(format!("{key} is being deleted"))
 }
 
-fn assess(reader: &Reader, step: &Step, object: Arc<Object>) -> Result<Evaluated, Halt> {
+fn assess(scope: &StepScope, step: &Step, object: Arc<Object>) -> Result<Evaluated, Halt> {
     if step.ready.is_some() {
-        return judge(reader, step, Content::Object(object));
+        return judge(scope, step, Content::Object(object));
     }
     let (pass, unready) =
-        (reader.pass, |why: &str| Element { why: why.into(), ..Element::new(State::Unready) });
+        (scope.pass, |why: &str| Element { why: why.into(), ..Element::new(State::Unready) });
     let element = match (object.readiness(), pass.facts.conditions.get(&object.kind())) {
         (Readiness::Silent, Some(schema)) if schema.is_declared => unready("it has no status yet"),
         (Readiness::Silent, None) => {
-            reader.wake_at(pass.facts.now.checked_add(SCHEMA_WAIT).unwrap_or(pass.facts.now));
+            scope.wake_at(pass.facts.now.checked_add(SCHEMA_WAIT).unwrap_or(pass.facts.now));
             unready("the cluster has not yet told whether its kind has conditions")
         }
         (Readiness::Ready | Readiness::Silent, _) => Element::new(State::Ready),

@@ -12,7 +12,7 @@ use crate::object::{ErrorClass, Kind, Name, Object, ObjectKey, Query};
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::place;
 use crate::plan::place::narrow_selector;
-use crate::plan::scope::Reader;
+use crate::plan::scope::StepScope;
 use crate::plan::{Failure, Objects, Read, Span, Verb, Watch};
 use crate::rule::Child;
 
@@ -26,7 +26,7 @@ pub enum Ownership {
     Shared(String),
 }
 
-pub fn ownership(pass: &Pass, reader: &Reader, child: &Child, object: &Object) -> Result<Ownership, Halt> {
+pub fn ownership(pass: &Pass, scope: &StepScope, child: &Child, object: &Object) -> Result<Ownership, Halt> {
     if object.has_controller() {
         // An earlier controller may have copied another rule's marks from the parent, but those name another parent.
         let is_ours = object.is_controlled_by(pass.facts.parent.uid())
@@ -47,13 +47,13 @@ pub fn ownership(pass: &Pass, reader: &Reader, child: &Child, object: &Object) -
     if object.label(RULE_LABEL).is_some() {
         return Ok(Ownership::Foreign);
     }
-    let has_labels = child.owns.is_some()
-        && narrow_selector(reader, child.owns.as_ref())?.matches(|key| object.label(key));
+    let has_labels =
+        child.owns.is_some() && narrow_selector(scope, child.owns.as_ref())?.matches(|key| object.label(key));
     let is_in_use = |provenance: &Provenance| {
         provenance.owner.is_some() && !provenance.orphan && provenance.describes(object)
     };
     Ok(match owner.filter(|_| provenance.is_some_and(is_in_use)) {
-        Some(owner) if has_labels && (!is_our_rule || exists(pass, reader, &owner)?) => {
+        Some(owner) if has_labels && (!is_our_rule || exists(pass, scope, &owner)?) => {
             Ownership::Shared(format!("{} of rule `{}`", owner.parent, owner.rule))
         }
         Some(_) if !is_our_rule => Ownership::Foreign,
@@ -99,14 +99,14 @@ fn is_restored(pass: &Pass, child: &Child, object: &Object, provenance: Option<&
         )
 }
 
-fn exists(pass: &Pass, reader: &Reader, owner: &Owner) -> Result<bool, Halt> {
+fn exists(pass: &Pass, scope: &StepScope, owner: &Owner) -> Result<bool, Halt> {
     let key = ObjectKey { kind: pass.rule.parent.kind.clone(), name: owner.parent.into() };
     // Whoever can write the object can write this name, and it must not address anything else.
     if !owner.parent.splitn(2, '/').all(Name::is_segment) {
         return Ok(false);
     }
     let read = Read { query: Query::one(&key), fresh: true, watch: Some(Watch::Changes(Span::Everywhere)) };
-    Ok(!pass.get(reader.step, read)?.is_empty())
+    Ok(!pass.get(scope.step, read)?.is_empty())
 }
 
 /// Returns the cached objects whose marks name this rule and parent, or `None` for a kind that is not
@@ -149,11 +149,11 @@ fn is_genuine(pass: &Pass, object: &Object) -> bool {
 }
 
 /// Returns the objects that carry a step's `owns` labels.
-pub fn labelled<'a>(pass: &Pass<'a>, reader: &Reader, child: &Child) -> Result<&'a Objects, Halt> {
+pub fn labelled<'a>(pass: &Pass<'a>, scope: &StepScope, child: &Child) -> Result<&'a Objects, Halt> {
     let info = pass.kind(&child.place.kind).map_err(|error| Failure::api(Verb::Get, &error))?;
     let query =
-        place::selection(pass, reader, &child.place, info, narrow_selector(reader, child.owns.as_ref())?)?;
-    pass.get(reader.step, place::watched(pass, query, &child.place))
+        place::selection(pass, scope, &child.place, info, narrow_selector(scope, child.owns.as_ref())?)?;
+    pass.get(scope.step, place::watched(pass, query, &child.place))
 }
 
 /// Garbage collection follows an owner reference only to a cluster-scoped owner, or one in the same namespace.

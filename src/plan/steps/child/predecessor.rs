@@ -22,7 +22,7 @@ pub fn make_way(
     wanted: &[(String, Value)],
     refusal: &ApiError,
 ) -> Result<(), Halt> {
-    let &Site { reader, at, step, child, key } = site;
+    let &Site { scope, at, step, child, key } = site;
     let taken: Vec<_> = wanted.iter().filter(|(field, _)| refusal.fields.contains(field)).collect();
     if taken.is_empty() || step.each.is_some() {
         return Ok(());
@@ -32,7 +32,7 @@ pub fn make_way(
         !super::is_claimed(pass, &old.key())
             && taken.iter().all(|(_, wanted)| held.iter().any(|(_, has)| has == wanted))
     };
-    let made = prune::made_by(pass, reader, &step.name, child, holds_all)?;
+    let made = prune::made_by(pass, scope, &step.name, child, holds_all)?;
     let Some(old) = made.ours.first().filter(|old| !is_to_stay(Some(child), old)) else { return Ok(()) };
     if old.is_deleting() {
         return Err(being_deleted(&old.key()));

@@ -13,7 +13,7 @@ use crate::plan::destroy::confirm;
 use crate::plan::destroy::guard;
 use crate::plan::destroy::guard::Ruling;
 use crate::plan::pass::{Halt, Pass};
-use crate::plan::scope::Reader;
+use crate::plan::scope::StepScope;
 use crate::plan::steps::child::marks;
 use crate::plan::steps::child::ownership;
 use crate::plan::{CONTESTED, Failure, Operation, Verb, WriteKind, Written};
@@ -28,7 +28,7 @@ pub struct Made<'a> {
 
 pub fn made_by<'a>(
     pass: &Pass<'a>,
-    reader: &Reader,
+    scope: &StepScope,
     step: &str,
     child: &Child,
     accept: impl Fn(&Object) -> bool,
@@ -42,8 +42,8 @@ pub fn made_by<'a>(
             })?;
         }
         (Some(_), _) => {
-            for object in ownership::labelled(pass, reader, child)?.iter().filter(|object| accept(object)) {
-                match ownership::ownership(pass, reader, child, object)? {
+            for object in ownership::labelled(pass, scope, child)?.iter().filter(|object| accept(object)) {
+                match ownership::ownership(pass, scope, child, object)? {
                     Ownership::Ours => made.ours.push(object),
                     Ownership::Shared(other) => {
                         let message = format!(
@@ -61,9 +61,9 @@ pub fn made_by<'a>(
 }
 
 /// Removes what the step at `at` made and no longer yields. Returns what stood in the way.
-pub fn prune_children(pass: &Pass, reader: &Reader, at: StepId, child: &Child) -> Vec<Halt> {
+pub fn prune_children(pass: &Pass, scope: &StepScope, at: StepId, child: &Child) -> Vec<Halt> {
     let step = &pass.rule.steps[at];
-    let made = made_by(pass, reader, &step.name, child, |object| is_unwanted(pass, object));
+    let made = made_by(pass, scope, &step.name, child, |object| is_unwanted(pass, object));
     let confirmed = made.and_then(|made| {
         if made.ours.iter().any(|object| pass.written(&object.key(), WriteKind::Remove).is_none()) {
             confirm::confirm_lookups(pass, Some(at), step)?;
@@ -83,7 +83,7 @@ pub fn prune_children(pass: &Pass, reader: &Reader, at: StepId, child: &Child) -
 pub fn is_kept(pass: &Pass, at: StepId, child: &Child, object: &Object) -> Result<bool, Halt> {
     let Some(test) = &child.keep_while else { return Ok(false) };
     let holds = |uncached| {
-        Reader::new(pass, Some(at), uncached).with(&[(&Root::Subject, object.value())]).holds(Some(test))
+        StepScope::new(pass, Some(at), uncached).with(&[(&Root::Subject, object.value())]).holds(Some(test))
     };
     // The first read starts the watches, and the second makes sure that no late cache lets the child go.
     Ok(holds(false)? || holds(true)?)
@@ -92,7 +92,11 @@ pub fn is_kept(pass: &Pass, at: StepId, child: &Child, object: &Object) -> Resul
 pub fn give_up(pass: &Pass, at: StepId, child: &Child, object: &Arc<Object>) -> Result<(), Halt> {
     if is_kept(pass, at, child, object)? {
         // A parent that is leaving must stay in sight until the child can go.
-        return if pass.progress.is_unmatched.get() { Err(Halt::held("`keepWhile` holds")) } else { Ok(()) };
+        return if pass.progress.is_unmatched.get() {
+            Err(Halt::blocked("`keepWhile` holds"))
+        } else {
+            Ok(())
+        };
     }
     if is_to_stay(Some(child), object) {
         return marks::release(pass, Some(at), object, true);

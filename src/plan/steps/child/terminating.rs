@@ -33,7 +33,7 @@ pub fn has_existed(pass: &Pass, key: &ObjectKey) -> bool {
 /// Holds a write to this object, if it is in the parent's namespace and that is being deleted.
 pub fn stop_if_terminating(pass: &Pass, at: StepId, key: &ObjectKey) -> Result<(), Halt> {
     if !pass.is_deleting() && is_at_home(pass, key) && is_terminating(pass, Some(at), &key.kind)? {
-        return Err(Halt::held(TERMINATING));
+        return Err(Halt::blocked(TERMINATING));
     }
     Ok(())
 }

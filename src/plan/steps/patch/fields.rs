@@ -37,9 +37,9 @@ pub(super) fn wanted(pass: &Pass, site: &Site, live: &Object, owners: &Owners) -
         }
     }
     let previous = live.is_secret().then(|| with_string_data(&seen));
-    let reader = site.reader.with(&[(&Root::Subject, &seen)]);
+    let scope = site.scope.with(&[(&Root::Subject, &seen)]);
     let Rendered { value, mut once, mut drawn } =
-        reader.render(&site.patch.fields, Some(previous.as_ref().unwrap_or(&seen)))?;
+        scope.render(&site.patch.fields, Some(previous.as_ref().unwrap_or(&seen)))?;
     let mut fields = into_map(Some(value), "`fields`")?;
     if live.is_secret() {
         fold_string_data(&mut fields, once.iter_mut().chain(&mut drawn))?;

@@ -41,7 +41,7 @@ use crate::plan::destroy::confirm;
 use crate::plan::destroy::guard::Ruling;
 use crate::plan::finalize::finalizer;
 use crate::plan::pass::{Content, Halt, Pass};
-use crate::plan::scope::Reader;
+use crate::plan::scope::StepScope;
 use crate::plan::steps::child::apply;
 use crate::plan::steps::target;
 use crate::plan::walk::{Evaluated, judge};
@@ -51,7 +51,7 @@ use fields::Wanted;
 
 /// One patch on one target.
 struct Site<'s> {
-    reader: &'s Reader<'s>,
+    scope: &'s StepScope<'s>,
     at: StepId,
     patch: &'s Patch,
     author: Author,
@@ -71,21 +71,27 @@ pub struct Patches {
 }
 
 impl super::Action for Patch {
-    fn run(&self, reader: &Reader, step: &Step, id: ElementId) -> Result<Evaluated, Halt> {
-        patch(reader.pass, reader, step, self, id)
+    fn run(&self, scope: &StepScope, step: &Step, id: ElementId) -> Result<Evaluated, Halt> {
+        patch(scope.pass, scope, step, self, id)
     }
 
-    fn prune(&self, reader: &Reader, at: StepId, _: &[Element]) -> Vec<Halt> {
-        removal::prune_patch(reader.pass, reader, at, self)
+    fn prune(&self, scope: &StepScope, at: StepId, _: &[Element]) -> Vec<Halt> {
+        removal::prune_patch(scope.pass, scope, at, self)
     }
 }
 
-fn patch(pass: &Pass, reader: &Reader, step: &Step, patch: &Patch, id: ElementId) -> Result<Evaluated, Halt> {
-    let key = target::aim(pass, reader, &patch.target, id)?;
-    let site = Site { reader, at: id.step, patch, author: author(pass, &step.name, &key) };
-    let ran = converge_patch(pass, &site, &key).map_err(|halt| apply::masked(reader, &key, halt));
+fn patch(
+    pass: &Pass,
+    scope: &StepScope,
+    step: &Step,
+    patch: &Patch,
+    id: ElementId,
+) -> Result<Evaluated, Halt> {
+    let key = target::aim(pass, scope, &patch.target, id)?;
+    let site = Site { scope, at: id.step, patch, author: author(pass, &step.name, &key) };
+    let ran = converge_patch(pass, &site, &key).map_err(|halt| apply::masked(scope, &key, halt));
     let live = ran.as_ref().ok().cloned();
-    let ran = ran.and_then(|object| judge(reader, step, Content::Object(object)));
+    let ran = ran.and_then(|object| judge(scope, step, Content::Object(object)));
     let (element, content) = ran.or_else(|halt| pass.halted(step, halt))?;
     Ok((Element { key: Some(key), child: live, ..element }, content))
 }
@@ -118,15 +124,15 @@ fn converge_patch(pass: &Pass, site: &Site, key: &ObjectKey) -> Result<Arc<Objec
     let object = apply_fields(pass, site, wanted, &amended)?;
     if differs(live, &object, "") {
         pass.progress.slots[site.at].wrote.set(Some("updated"));
-        look_again_if_reflexive(site.reader, &site.patch.fields);
+        look_again_if_reflexive(site.scope, &site.patch.fields);
     }
     target::lift_hold(pass, Some(site.at), &object, &target::holder(pass, site.at))
 }
 
 fn draft(pass: &Pass, site: &Site, key: &ObjectKey) -> Result<Draft, Halt> {
-    let &Site { reader, at, patch, .. } = site;
-    let live = target::target(pass, reader, &patch.target, key, false)?;
-    let live = live.ok_or_else(|| Halt::held(format!("{key} does not exist")))?;
+    let &Site { scope, at, patch, .. } = site;
+    let live = target::target(pass, scope, &patch.target, key, false)?;
+    let live = live.ok_or_else(|| Halt::blocked(format!("{key} does not exist")))?;
     nesting::check_object(&live)?;
     if site.author.parent.is_some() && !patch.keep {
         finalizer::hold_parent(pass)?;
@@ -189,7 +195,7 @@ fn apply_fields(pass: &Pass, site: &Site, wanted: &Wanted, live: &Arc<Object>) -
 
 fn is_due(site: &Site, target: &Object) -> Result<bool, Halt> {
     let Some(test) = &site.patch.replace_when else { return Ok(false) };
-    site.reader.with(&[(&Root::Subject, target.value())]).holds(Some(test))
+    site.scope.with(&[(&Root::Subject, target.value())]).holds(Some(test))
 }
 
 fn send(
@@ -207,9 +213,9 @@ fn send(
 }
 
 /// What a tree makes of `self` may have changed with its own write, whose echo starts no pass.
-pub fn look_again_if_reflexive(reader: &Reader, tree: &crate::expr::Tree) {
+pub fn look_again_if_reflexive(scope: &StepScope, tree: &crate::expr::Tree) {
     if tree.lasting_reads().any(|path| path.root == Root::Subject) {
-        reader.wake_at(reader.pass.facts.now);
+        scope.wake_at(scope.pass.facts.now);
     }
 }
 

@@ -14,19 +14,19 @@ use crate::plan::destroy::confirm;
 use crate::plan::destroy::guard;
 use crate::plan::destroy::guard::{Ruling, Worth};
 use crate::plan::pass::{Halt, Pass};
-use crate::plan::scope::Reader;
+use crate::plan::scope::StepScope;
 use crate::plan::steps::patch::owners;
 use crate::plan::steps::target;
 use crate::rule::{Patch, StepId};
 
 /// Returns the objects that this parent's patches can be on, of those that the step reaches.
-fn patched(pass: &Pass, reader: &Reader, patch: &Patch) -> Result<Vec<Arc<Object>>, Halt> {
+fn patched(pass: &Pass, scope: &StepScope, patch: &Patch) -> Result<Vec<Arc<Object>>, Halt> {
     let label = patch::label(&patch::parent_id(&pass.facts.parent.key()));
-    target::marked_targets(pass, reader, &patch.target, json!({label: "true"}))
+    target::marked_targets(pass, scope, &patch.target, json!({label: "true"}))
 }
 
 /// Removes the step's fields from each target that it has not claimed in this pass.
-pub fn prune_patch(pass: &Pass, reader: &Reader, at: StepId, patch: &Patch) -> Vec<Halt> {
+pub fn prune_patch(pass: &Pass, scope: &StepScope, at: StepId, patch: &Patch) -> Vec<Halt> {
     if patch.keep {
         return Vec::new();
     }
@@ -36,16 +36,16 @@ pub fn prune_patch(pass: &Pass, reader: &Reader, at: StepId, patch: &Patch) -> V
         let author = Some(super::author(pass, &step.name, &target.key())).filter(|_| !is_claimed)?;
         remove_patch(pass, Some(at), &target, &author).err()
     };
-    patched(pass, reader, patch)
+    patched(pass, scope, patch)
         .map_or_else(|halt| vec![halt], |targets| targets.into_iter().filter_map(remove).collect())
 }
 
 /// Removes the patches of steps that the rule has dropped or renamed, or with `all`, those of every step.
 pub fn remove_patches(pass: &Pass, all: bool) -> Vec<Halt> {
-    let (reader, mut halts, mut targets) =
-        (Reader::new(pass, None, false), Vec::new(), vec![target::newest(pass, &pass.facts.parent)]);
+    let (scope, mut halts, mut targets) =
+        (StepScope::new(pass, None, false), Vec::new(), vec![target::newest(pass, &pass.facts.parent)]);
     for (.., patch) in pass.rule.patches().filter(|(.., patch)| patch.target.name.is_some() && !patch.keep) {
-        match patched(pass, &reader, patch) {
+        match patched(pass, &scope, patch) {
             Ok(found) => targets.extend(found),
             Err(halt) => halts.push(halt),
         }

@@ -16,7 +16,7 @@ fn with_param(before: &str, key: &str) -> String {
 fn owner_references_follow_a_param_that_sets_the_parents_version() {
     for key in ["update: true", "update: false"] {
         let rule = with_param("a.b/v1", key).replace("{apiVersion: a.b/v1,", "{apiVersion: '{{params.it}}',");
-        let mut case = Case::settled(&rule, "x");
+        let mut case = Fixture::settled(&rule, "x");
         case.text = case.text.replace("it: a.b/v1", "it: a.b/v2");
         // A real server gives the same object at either version.
         let mut parent = case.world.server.get(&super::key("a.b/v1", "A", "parent")).unwrap().value().clone();
@@ -29,14 +29,15 @@ fn owner_references_follow_a_param_that_sets_the_parents_version() {
 
 #[test]
 fn a_param_that_sets_protect_reaches_the_provenance() {
-    let mut case = Case::settled(&with_param("false", "protect: '{{params.it}}'"), "x");
+    let mut case = Fixture::settled(&with_param("false", "protect: '{{params.it}}'"), "x");
     case.pass_after(&Change::Rule("it: false", "it: true"));
     assert!(case.child("child").contains("protect"), "{}", case.child("child"));
 }
 
 #[test]
 fn a_param_that_turns_update_on_brings_the_child_up_to_date() {
-    let mut case = Case::settled(&with_param("false", "update: '{{params.it}}'"), "'{{parent.spec.other}}'");
+    let mut case =
+        Fixture::settled(&with_param("false", "update: '{{params.it}}'"), "'{{parent.spec.other}}'");
     case.pass_after(&Change::Spec(json!({"other": "fresh"})));
     assert!(!case.child("child").contains("fresh"));
     case.pass_after(&Change::Rule("it: false", "it: true"));
@@ -60,7 +61,7 @@ impl Outside for NoSentinels {
 
 #[test]
 fn a_sentinel_that_was_forbidden_is_made_once_it_is_allowed() {
-    let mut case = Case::settled(RULE, "x");
+    let mut case = Fixture::settled(RULE, "x");
     case.text = case.text.replace("{name: child,", "{name: child, namespace: elsewhere,");
     let rule = case.rule();
     case.world.settle(&[rule], &NoSentinels).unwrap();

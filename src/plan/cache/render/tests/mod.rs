@@ -65,7 +65,7 @@ enum Change {
     Time,
 }
 
-struct Case {
+struct Fixture {
     world: World,
     text: String,
 }
@@ -74,7 +74,7 @@ fn key(api_version: &str, kind: &str, name: &str) -> ObjectKey {
     ObjectKey { kind: Kind::new(api_version, kind), name: Name::new("default", name) }
 }
 
-impl Case {
+impl Fixture {
     fn settled(text: &str, value: &str) -> Self {
         let mut server = Server::new(Timestamp::UNIX_EPOCH);
         server.load(&files::objects_from("objects.yaml", OBJECTS.as_bytes()).ok().unwrap()).unwrap();
@@ -163,7 +163,7 @@ fn a_change_to_anything_that_a_child_reads_reaches_it() {
         ("'{{vars.outer}}'", Change::Rule("var-1", "fresh")),
         ("'{{params.size}}'", Change::Rule("param-1", "fresh")),
     ] {
-        let mut case = Case::settled(RULE, value);
+        let mut case = Fixture::settled(RULE, value);
         let report = case.pass_after(&change);
         assert!(!report.changes.is_empty(), "{value}, {change:?}");
         assert!(case.child("child").contains("fresh"), "{value}, {change:?}: {}", case.child("child"));
@@ -175,7 +175,7 @@ fn a_change_to_anything_that_a_child_reads_reaches_it() {
 #[cfg(debug_assertions)]
 #[should_panic(expected = "the render cache is wrong about element 0 of children.child")]
 fn a_debug_build_notices_a_wrong_hit() {
-    let mut case = Case::settled(RULE, "x");
+    let mut case = Fixture::settled(RULE, "x");
     let before = case.rule();
     case.text = case.text.replace("    child:\n", "    child:\n      protect: true\n");
     let mut rule = Arc::into_inner(case.rule()).unwrap();
@@ -186,7 +186,7 @@ fn a_debug_build_notices_a_wrong_hit() {
 
 #[test]
 fn a_once_that_takes_up_a_default_of_the_server_leaves_no_write_for_a_restart() {
-    let mut case = Case::settled(RULE, "x");
+    let mut case = Fixture::settled(RULE, "x");
     let schema = json!({"properties": {"spec": {"properties": {"size": {"default": 3}}}}});
     case.world.server.define(&json!({"kind": "CustomResourceDefinition", "spec": {
         "group": "a.b", "names": {"kind": "B"}, "versions": [{"name": "v1", "schema": {"openAPIV3Schema": schema}}],
@@ -203,7 +203,7 @@ fn a_once_that_takes_up_a_default_of_the_server_leaves_no_write_for_a_restart() 
 #[test]
 fn an_element_is_rendered_again_when_its_item_changes() {
     let rule = RULE.replace("    child:\n", "    child:\n      each: '{{parent.spec.list}}'\n");
-    let mut case = Case::settled(&rule, "'{{item.name}}'");
+    let mut case = Fixture::settled(&rule, "'{{item.name}}'");
     case.pass_after(&Change::Spec(json!({"list": [{"name": "fresh"}]})));
     assert!(case.child("child").contains("fresh"));
 }
@@ -211,7 +211,7 @@ fn an_element_is_rendered_again_when_its_item_changes() {
 #[test]
 fn no_other_change_renders_it() {
     let mut case =
-        Case::settled(RULE, "'{{vars.outer}} {{vars.spec.due}} {{lookups.early.data.a}} {{params.size}}'");
+        Fixture::settled(RULE, "'{{vars.outer}} {{vars.spec.due}} {{lookups.early.data.a}} {{params.size}}'");
     for change in [
         Change::Time,
         Change::Spec(json!({"other": "y"})),
@@ -232,14 +232,14 @@ const QUOTING_STATUS: &str =
 #[test]
 fn a_secret_in_an_unchanged_child_stays_masked() {
     let rule = format!("{RULE}{QUOTING_STATUS}").replace("$.lookups.early", "$.lookups.secret");
-    let mut case = Case::settled(&rule, "'{{b64dec lookups.secret.data.a}}'");
+    let mut case = Fixture::settled(&rule, "'{{b64dec lookups.secret.data.a}}'");
     assert_eq!(case.pass_after(&Change::Time).parent.value()["status"]["conditions"][0]["message"], "***");
 }
 
 #[test]
 fn a_value_that_a_rule_edit_calls_sensitive_is_masked() {
     let rule = format!("{RULE}{QUOTING_STATUS}");
-    let mut case = Case::settled(&rule, "'{{parent.spec.due}}'");
+    let mut case = Fixture::settled(&rule, "'{{parent.spec.due}}'");
     let report = case.pass_after(&Change::Rule("kind: A}", "kind: A, sensitive: [$.parent.spec.due]}"));
     assert_eq!(report.parent.value()["status"]["conditions"][0]["message"], "***");
 }
@@ -247,7 +247,7 @@ fn a_value_that_a_rule_edit_calls_sensitive_is_masked() {
 #[test]
 fn a_draw_is_tried_again_though_another_child_made_its_uncached_read() {
     let draw = "{$once: \"{{#if (eq lookups.late.data.a 'y')}}fresh{{random 8}}{{/if}}\"}";
-    let mut case = Case::settled(&RULE.replace("\"{{parent.spec.other}} other-1\"", "VALUE"), draw);
+    let mut case = Fixture::settled(&RULE.replace("\"{{parent.spec.other}} other-1\"", "VALUE"), draw);
     case.pass_after(&Change::Data("source", "y"));
     assert!(case.child("other").contains("fresh") && case.child("child").contains("fresh"));
 }
@@ -258,14 +258,14 @@ fn a_var_from_before_the_finalizer_was_added_is_not_taken_for_current() {
         .replace("{{parent.spec.deep.text}} var-1", "{{toJson parent.metadata.finalizers}}")
         .replace("$.lookups.early", "\"$.vars.inner != 1\"")
         .replace("{name: child,", "{name: child, namespace: elsewhere,");
-    let case = Case::settled(&rule, "'{{vars.inner}}'");
+    let case = Fixture::settled(&rule, "'{{vars.inner}}'");
     let child = ObjectKey { name: Name::new("elsewhere", "child"), ..key("v1", "ConfigMap", "") };
     assert_eq!(case.world.server.get(&child).unwrap().value()["data"]["a"], r#"["krule.dev/a"]"#);
 }
 
 #[test]
 fn a_later_pass_still_knows_that_the_status_is_read() {
-    let mut case = Case::settled(RULE, "'{{default parent.status.a \"none\"}}'");
+    let mut case = Fixture::settled(RULE, "'{{default parent.status.a \"none\"}}'");
     assert!(case.pass_after(&Change::Time).verdict.read_status);
 }
 
@@ -274,7 +274,7 @@ fn a_parent_over_the_limit_of_work_gets_no_further_with_each_pass() {
     let rule = RULE
         .replace("    child:\n", "    child:\n      each: '{{range (default parent.spec.count 0)}}'\n")
         .replace("{name: child,", "{name: 'child-{{item}}',");
-    let mut case = Case::settled(&rule, "{$if: \"search($.parent.spec.text, 'x$')\", $value: x}");
+    let mut case = Fixture::settled(&rule, "{$if: \"search($.parent.spec.text, 'x$')\", $value: x}");
     let parent = key("a.b/v1", "A", "parent");
     let spec = json!({"spec": {"count": 100, "text": "x".repeat(4_000_000)}});
     case.world.server.patch(&parent, &spec).unwrap();

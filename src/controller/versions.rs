@@ -9,15 +9,15 @@ use crate::object::{Name, Object};
 use crate::rollout::{Forecast, Plan};
 use crate::rule::Rule;
 
-pub struct Lineup {
+pub struct ActiveVersions {
     pub plan: Arc<Plan>,
     pub forecast: Arc<Forecast>,
     pub newest: Arc<Binding>,
     older: Vec<Arc<Binding>>,
 }
 
-impl Lineup {
-    /// A version that the lineup `before` has too keeps its binding, and so its watches and its allowance.
+impl ActiveVersions {
+    /// A version that was active `before` too keeps its binding, and so its watches and its deletion budget.
     pub fn new(
         plan: Arc<Plan>,
         forecast: Option<Forecast>,

@@ -18,7 +18,7 @@ use crate::cluster::{Api, MERGE_PATCH, Url, lease_name};
 use crate::object::{ApiError, ErrorClass, Name, Object, Selector};
 
 /// Each release of the chart has a Lease name of its own, so this one is fixed.
-pub const ROSTER: &str = "krule-shards";
+pub const SHARD_REGISTRY: &str = "krule-shards";
 const KEY: &str = "krule.dev/shard";
 
 /// What a shard covers.
@@ -44,13 +44,13 @@ struct Entry {
 
 /// The shards that come before this one.
 #[derive(Clone, Default, PartialEq)]
-pub struct Seniors {
-    /// A standby does not follow the roster, so what a process knows holds for one term.
+pub struct OlderShards {
+    /// A standby does not follow the registry, so what a process knows holds for one term.
     pub term: Option<Term>,
     claims: Vec<(Claim, Selector)>,
 }
 
-impl Seniors {
+impl OlderShards {
     pub fn new(term: Term, claims: Vec<Claim>) -> Self {
         let with_selector = |claim: Claim| claim.selector.parse().ok().map(|selector| (claim, selector));
         Self { term: Some(term), claims: claims.into_iter().filter_map(with_selector).collect() }
@@ -79,9 +79,9 @@ impl Seniors {
 }
 
 /// A process that is no shard has none.
-pub type Roster = Option<watch::Sender<Arc<Seniors>>>;
+pub type ShardRegistry = Option<watch::Sender<Arc<OlderShards>>>;
 
-/// One shard's place in the roster.
+/// One shard's place in the registry.
 #[derive(Clone)]
 pub struct Member {
     pub lease: Name,
@@ -94,7 +94,7 @@ pub struct Member {
 impl Member {
     /// The replicas of a shard agree on `identity`, and one takes over from another within `lease_duration`.
     pub fn new(namespace: &str, identity: &str, lease_duration: Duration) -> Self {
-        let (lease, key) = (Name::new(namespace, ROSTER), lease_name(KEY, Some(identity)));
+        let (lease, key) = (Name::new(namespace, SHARD_REGISTRY), lease_name(KEY, Some(identity)));
         Self { lease, key, patience: lease_duration * 2, seen: HashMap::new() }
     }
 
@@ -115,7 +115,8 @@ impl Member {
                 serde_json::from_slice(&reply?).map_err(|error| ApiError::internal(error.to_string()))?
             }
         };
-        let (annotations, seniors) = self.revise(&lease["metadata"]["annotations"], claim, Instant::now());
+        let (annotations, older_shards) =
+            self.revise(&lease["metadata"]["annotations"], claim, Instant::now());
         if lease.is_null() {
             let metadata = json!({"name": self.lease.name(), "annotations": annotations});
             let lease =
@@ -126,7 +127,7 @@ impl Member {
                 json!({"resourceVersion": lease["metadata"]["resourceVersion"], "annotations": annotations});
             api.patch(&self.url(), MERGE_PATCH, &json!({"metadata": metadata})).await?;
         }
-        Ok(seniors)
+        Ok(older_shards)
     }
 
     /// Lets the others have its parents at once.
@@ -176,14 +177,14 @@ mod tests {
     }
 
     #[test]
-    fn the_first_to_come_is_senior_until_its_entry_stands_still() {
+    fn the_first_to_come_is_older_until_its_entry_stands_still() {
         let [mut a, mut b] = ["a", "b"].map(|name| Member::new("ns", name, Duration::from_secs(15)));
         let (mut annotations, start) = (json!({"note": "x", "krule.dev/shard-0": "{"}), Instant::now());
         let mut beat = |member: &mut Member, name: &str, second| {
-            let (patch, seniors) =
+            let (patch, older_shards) =
                 member.revise(&annotations, claim(name), start + Duration::from_secs(second));
             merge_patch(&mut annotations, &patch.into());
-            seniors.into_iter().map(|claim| claim.selector).collect::<String>()
+            older_shards.into_iter().map(|claim| claim.selector).collect::<String>()
         };
         assert_eq!([beat(&mut b, "b", 0), beat(&mut a, "a", 1), beat(&mut b, "b", 20)], ["", "b", ""]);
         assert_eq!([beat(&mut a, "a", 40), beat(&mut a, "a", 69), beat(&mut a, "a", 70)], ["b", "b", ""]);
@@ -202,8 +203,10 @@ mod tests {
 
     #[test]
     fn a_parent_is_left_only_to_a_shard_that_would_handle_it() {
-        let seniors =
-            Seniors::new(Term::default(), vec![Claim { namespaces: vec!["a".into()], ..claim("tier=x") }]);
+        let older_shards = OlderShards::new(
+            Term::default(),
+            vec![Claim { namespaces: vec!["a".into()], ..claim("tier=x") }],
+        );
         for (rule, namespace, tier, is_left) in [
             ("web", "a", "x", true),
             ("web", "", "x", true),
@@ -212,7 +215,7 @@ mod tests {
             ("other", "a", "x", false),
         ] {
             let parent = json!({"metadata": {"namespace": namespace, "name": "p", "labels": {"tier": tier}}});
-            assert_eq!(seniors.keeper_of(rule, &parent.into()), is_left.then_some("tier=x"));
+            assert_eq!(older_shards.keeper_of(rule, &parent.into()), is_left.then_some("tier=x"));
         }
     }
 }

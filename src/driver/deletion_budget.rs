@@ -21,7 +21,7 @@ use crate::rule::Rule;
 
 /// An allowance reads the cluster when it is first asked, which most versions never do.
 #[derive(Default)]
-pub struct Allowance {
+pub struct DeletionBudget {
     account: Mutex<Option<Account>>,
     /// The UIDs that may go without a further count.
     granted: parking_lot::Mutex<HashSet<String>>,
@@ -38,7 +38,7 @@ struct Account {
     record: Option<Arc<Object>>,
 }
 
-impl Allowance {
+impl DeletionBudget {
     /// Leaves out of the count the children that the version before was about to delete anyway.
     pub fn excuse(&self, uids: Vec<String>) {
         self.granted.lock().extend(uids);

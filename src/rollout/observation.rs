@@ -30,7 +30,7 @@ const PASSING: [&str; 7] = [
 pub type Forecast = HashMap<Name, BTreeSet<String>>;
 
 #[derive(Clone)]
-pub struct Sighting {
+pub struct HealthObservation {
     pub parent: Arc<Object>,
     pub version: String,
     pub changed: BTreeSet<String>,
@@ -40,24 +40,24 @@ pub struct Sighting {
     pub aspects: Option<Aspects>,
 }
 
-/// An aspect that is well has no ailment.
-pub type Aspects = BTreeMap<String, Option<Ailment>>;
+/// An aspect that is well has no problem.
+pub type Aspects = BTreeMap<String, Option<Problem>>;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ailment {
-    pub gravity: Gravity,
+pub struct Problem {
+    pub severity: Severity,
     pub cause: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Gravity {
+pub enum Severity {
     /// The API server has failed, which says little of the parent.
     Passing,
     Unready,
     Failed,
 }
 
-impl Sighting {
+impl HealthObservation {
     /// `rule` made the pass, and `newest` says what else counts as healthy.
     pub fn of(rule: &Rule, newest: &Rule, report: &Report, has_called: bool) -> Self {
         let mut changed = changed_parts(rule, report);
@@ -72,8 +72,8 @@ impl Sighting {
     }
 
     pub fn failed(rule: &Rule, parent: Arc<Object>, cause: &str) -> Self {
-        let ailment = Ailment { gravity: Gravity::Failed, cause: cause.into() };
-        let aspects = Some(Aspects::from([(WORKS.into(), Some(ailment))]));
+        let problem = Problem { severity: Severity::Failed, cause: cause.into() };
+        let aspects = Some(Aspects::from([(WORKS.into(), Some(problem))]));
         Self { parent, version: rule.version.clone(), changed: BTreeSet::new(), may_lag: false, aspects }
     }
 }
@@ -110,10 +110,10 @@ fn leaves_status_in_doubt(change: &Change) -> bool {
 
 fn aspects(rule: &Rule, newest: &Rule, report: &Report) -> Aspects {
     let verdict = &report.verdict;
-    let unready = |cause: String| Ailment { gravity: Gravity::Unready, cause };
+    let unready = |cause: String| Problem { severity: Severity::Unready, cause };
     // A hold is the guard at work, which loses nothing and has its own way out.
     let failures = verdict.failures.iter().filter(|failure| !failure.is_hold());
-    let mut aspects = Aspects::from([(WORKS.into(), failures.map(ailment_of).max())]);
+    let mut aspects = Aspects::from([(WORKS.into(), failures.map(problem_of).max())]);
     let is_ready = report.is_ready() || !verdict.holds.is_empty();
     aspects.insert(
         READY.into(),
@@ -129,32 +129,32 @@ fn aspects(rule: &Rule, newest: &Rule, report: &Report) -> Aspects {
         let children = outcome.elements.iter().filter_map(|element| health(step, element));
         aspects.extend(children.max().map(|worst| (step.id.clone(), worst)));
     }
-    for Ailment { cause, .. } in aspects.values_mut().flatten() {
+    for Problem { cause, .. } in aspects.values_mut().flatten() {
         *cause = verdict.secrets.mask(cause);
         cause.truncate(cause.floor_char_boundary(MAX_CAUSE_BYTES));
     }
     aspects
 }
 
-fn ailment_of(failure: &Failure) -> Ailment {
+fn problem_of(failure: &Failure) -> Problem {
     let is_passing =
         !matches!(failure.verb, Verb::Call | Verb::Check) && PASSING.contains(&failure.reason.as_str());
-    Ailment {
-        gravity: if is_passing { Gravity::Passing } else { Gravity::Failed },
+    Problem {
+        severity: if is_passing { Severity::Passing } else { Severity::Failed },
         cause: failure.to_string(),
     }
 }
 
 /// Judges a child by its kind, whatever its step's `ready` says. It returns `None` if the pass has not seen one.
-fn health(step: &Step, element: &Element) -> Option<Option<Ailment>> {
+fn health(step: &Step, element: &Element) -> Option<Option<Problem>> {
     let child = element.child.as_ref()?;
-    let (gravity, why) = match child.readiness() {
+    let (severity, why) = match child.readiness() {
         Readiness::Silent if step.ready.is_none() && element.state == State::Unready => {
-            (Gravity::Unready, element.why.clone())
+            (Severity::Unready, element.why.clone())
         }
         Readiness::Ready | Readiness::Silent => return Some(None),
-        Readiness::Unready(why) => (Gravity::Unready, why),
-        Readiness::Failed { cause, .. } => (Gravity::Failed, cause),
+        Readiness::Unready(why) => (Severity::Unready, why),
+        Readiness::Failed { cause, .. } => (Severity::Failed, cause),
     };
-    Some(Some(Ailment { gravity, cause: format!("{}: {why}", child.key()) }))
+    Some(Some(Problem { severity, cause: format!("{}: {why}", child.key()) }))
 }
