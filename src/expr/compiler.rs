@@ -23,8 +23,6 @@ pub struct Context<'a> {
     pub manifest: bool,
     /// Numbers and booleans become strings everywhere.
     pub strings: bool,
-    /// The rule has patches, and so `patches` is a root.
-    pub has_patches: bool,
 }
 
 /// The parts of an expression that a schema may show to be mistakes.
@@ -156,10 +154,6 @@ impl<'a> Compiler<'a> {
         self.bindings.get(self.hidden..).unwrap_or_default()
     }
 
-    pub fn root(&self, name: &str) -> Root {
-        if self.context.has_patches && name == Root::Patches.name() { Root::Patches } else { Root::of(name) }
-    }
-
     /// Records a mistake. It returns `None`, for the caller to pass on.
     pub fn refuse<T>(
         &mut self,
@@ -181,14 +175,15 @@ impl<'a> Compiler<'a> {
     }
 
     pub fn is_root(&self, name: &str) -> bool {
-        let root = self.root(name);
+        let root = Root::of(name);
         root.is_global() || self.context.locals.contains(&root)
     }
 
     pub fn unknown_root<T>(&mut self, path: &Path, cure: &str) -> Option<T> {
         let bound = self.visible().iter().flat_map(|binding| &binding.names).map(|(name, _)| name.as_str());
+        let globals: Vec<Root> = Root::globals().collect();
         let known: Vec<&str> =
-            Root::globals().chain(self.context.locals).map(Root::name).chain(bound).collect();
+            globals.iter().chain(self.context.locals).map(Root::name).chain(bound).collect();
         let help = match path.root.name() {
             _ if path.root == Root::Now => {
                 "a test can compare `$.now` with a time, and inside `$once`, `(now)` gives the time"
@@ -205,7 +200,7 @@ impl<'a> Compiler<'a> {
     /// Checks a path and records it as read. `brackets` spells a key with dots in the caller's language.
     pub fn read(&mut self, origin: Origin, path: &Path, brackets: impl Fn(&str) -> String) -> Option<()> {
         let root = &path.root;
-        if matches!(origin, Origin::Scope) && root.holds_steps() && path.step().is_none() {
+        if matches!(origin, Origin::Scope) && root.section().is_some() && path.step().is_none() {
             let message = format!("`{root}` must be followed by the name of a step");
             return self.refuse(path.span, message, format!("write `{root}.NAME`"));
         }

@@ -27,7 +27,7 @@ pub use helpers::{sha256_hex, shorten};
 pub use jsonpath::{Query, Test};
 pub use outline::{Outline, Returns};
 pub use path::{Depth, Path, Segment};
-pub use root::Root;
+pub use root::{Root, Section};
 pub use run::{MAX_ELEMENTS, Scope, Stop};
 pub use tree::{Rendered, Tree};
 pub use units::{parse_duration, parse_quantity};

@@ -53,7 +53,7 @@ impl Path {
     /// Returns the step that this path reads, if its root holds steps.
     pub fn step(&self) -> Option<&str> {
         match self.segments.first() {
-            Some(Segment::Key(name)) if self.root.holds_steps() => Some(name),
+            Some(Segment::Key(name)) if self.root.section().is_some() => Some(name),
             _ => None,
         }
     }

@@ -277,7 +277,7 @@ impl Scope for StepScope<'_> {
     fn missing(&self, path: &Path) -> Result<(), Stop> {
         // The name that a loop binds leads to a step without being resolved again.
         self.last_read.set(self.pass.rule.step_of(path));
-        let is_written = matches!(path.root, Root::Children | Root::Patches);
+        let is_written = matches!(path.root, Root::Steps(section) if section.writes_its_value());
         let child = self.last_read.get().filter(|_| is_written && self.step.is_some());
         let settled = child.and_then(|at| self.pass.progress.slots[at].cached.get());
         match settled {

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::expr::{Context, Path, Query, Root};
 use crate::object::{Name, hash_of, tracking};
-use crate::yaml::{self, Data, Diagnostic, Node, Source};
+use crate::yaml::{self, Data, Diagnostic, Entry, Node, Source};
 
 /// `others` are the libraries in other files.
 pub fn compile(source: &Arc<Source>, settings: &[Setting], others: &[Arc<Library>]) -> Loaded {
@@ -92,7 +92,6 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
 
     let parent = given(spec, "parent").map(|node| parent(reader, node));
     reader.parent_kind = parent.as_ref().map(|parent| parent.kind.clone());
-    reader.has_patches = given(spec, Section::Patches.key()).is_some();
     let (steps, positions) = steps::compile(reader, spec);
     let texts = Context { strings: true, ..Context::default() };
     // The order of keys has one meaning: of several failed steps, the first is the `error`.
@@ -228,10 +227,14 @@ fn parent(reader: &mut Reader, node: &Node) -> Parent {
     }
 }
 
-/// Accepts `spec.token`, `$.spec.token` and `$.parent.spec.token` alike.
 fn sensitive(reader: &mut Reader, node: &Node) -> Option<Query> {
-    let path = reader.literal(Some(node))?.trim_start_matches(['$', '.']);
-    let text = format!("$.parent.{}", path.strip_prefix("parent.").unwrap_or(path));
+    let path = reader.literal(Some(node))?;
+    // A path that found nothing would mask nothing, and nobody would notice.
+    if path.starts_with(['$', '.']) || path.starts_with("parent.") {
+        reader.error(node.span, "this is not a path inside the parent", "write it as in `spec.token`");
+        return None;
+    }
+    let text = format!("$.parent.{path}");
     let mut errors = Vec::new();
     let query =
         Query::compile(&Node { span: node.span, data: Data::Text(text) }, Context::default(), &mut errors);
@@ -239,38 +242,27 @@ fn sensitive(reader: &mut Reader, node: &Node) -> Option<Query> {
     Some(query)
 }
 
-/// Reads a map by step name, or a list whose items state their `step`.
 fn retired(
     reader: &mut Reader,
     node: Option<&Node>,
     children: Option<&BTreeMap<String, StepId>>,
 ) -> Vec<Retired> {
-    let entries: Vec<(&str, &Node)> = match node.map(|node| &node.data) {
-        Some(Data::List(items)) => items
-            .iter()
-            .map(|item| {
-                reader.keys(item, format::RETIRED_ITEM);
-                (reader.literal(given(item, "step")).unwrap_or_default(), item)
-            })
-            .collect(),
-        _ => reader
-            .entries(node)
-            .iter()
-            .map(|entry| {
-                reader.keys(&entry.value, format::RETIRED);
-                (entry.key.as_str(), &entry.value)
-            })
-            .collect(),
-    };
-    let retire = |(step, node): (&str, &Node)| {
-        let step = step.strip_prefix("children.").unwrap_or(step);
-        if children.is_some_and(|children| children.contains_key(step)) {
+    let entries = reader.entries(node);
+    let retire = |Entry { key: step, key_span, value }: &Entry| {
+        reader.keys(value, format::RETIRED);
+        if step.contains('.') {
+            reader.error(
+                *key_span,
+                format!("`{step}` is not a step's name"),
+                "write the name alone, without `children.`",
+            );
+        } else if children.is_some_and(|children| children.contains_key(step)) {
             let help = "remove it from `children`, or from `retired`";
-            reader.error(node.span, format!("`{step}` is both a child and retired"), help);
+            reader.error(value.span, format!("`{step}` is both a child and retired"), help);
         }
-        Retired { step: step.into(), kind: reader.kind(node) }
+        Retired { step: step.clone(), kind: reader.kind(value) }
     };
-    entries.into_iter().map(retire).collect()
+    entries.iter().map(retire).collect()
 }
 
 fn max_reload_deletions(reader: &mut Reader, node: Option<&Node>) -> Option<usize> {

@@ -46,9 +46,9 @@ impl Rule {
     pub fn exposure_in(&self, step: Option<StepId>, part: &[Segment]) -> Exposure {
         let (root, mut segments) = match step.map(|at| &self.steps[at]) {
             Some(step) if step.section == Section::Patches => {
-                (Root::Patches, vec![Segment::Key(step.name.clone())])
+                (Root::Steps(Section::Patches), vec![Segment::Key(step.name.clone())])
             }
-            Some(step) => (Root::Children, vec![Segment::Key(step.name.clone())]),
+            Some(step) => (Root::Steps(Section::Children), vec![Segment::Key(step.name.clone())]),
             None => (Root::Parent, Vec::new()),
         };
         segments.extend_from_slice(part);

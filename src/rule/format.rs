@@ -363,9 +363,6 @@ pub const ROLLOUT: &[Key] = &[
 
 pub const RETIRED: &[Key] = &[API_VERSION_KEY, KIND];
 
-pub const RETIRED_ITEM: &[Key] =
-    &[Key::required("step", Text, "The name that the child step had."), API_VERSION_KEY, KIND];
-
 pub const SERVICE_ACCOUNT: &[Key] = &[
     Key::required("namespace", Text, "The ServiceAccount's namespace."),
     Key::required("name", Text, "The ServiceAccount's name."),

@@ -40,9 +40,7 @@ impl Rule {
 
 fn check_names(reader: &mut Reader, rule: &Rule) {
     for path in rule.reads() {
-        if let (Some(section), Some(name), None) =
-            (Section::of_root(&path.root), path.step(), rule.step_of(path))
-        {
+        if let (Some(section), Some(name), None) = (path.root.section(), path.step(), rule.step_of(path)) {
             let known =
                 rule.steps.iter().filter(|step| step.section == section).map(|step| step.name.as_str());
             reader.unknown(path.span, &format!("step in `{}`:", section.key()), name, known);

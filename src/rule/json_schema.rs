@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::define::format::{FIELD, TYPES};
-use super::format::{DOCUMENT, LIBRARY, RETIRED_ITEM, TARGET};
+use super::format::{DOCUMENT, LIBRARY, TARGET};
 use super::keys::{Key, Shape};
 
 pub fn json_schema() -> Value {
@@ -22,8 +22,6 @@ pub fn json_schema() -> Value {
     let spec = &mut schema["properties"]["spec"]["properties"];
     spec["parent"]["properties"]["define"]["properties"]["spec"]["additionalProperties"] = field.clone();
     spec["rollout"]["type"] = json!(["object", "boolean", "string"]);
-    spec["retired"]["type"] = json!(["object", "array"]);
-    spec["retired"]["items"] = fields(RETIRED_ITEM, false);
     for section in ["patches", "deletes"] {
         let target = &mut spec[section]["additionalProperties"]["properties"]["target"];
         target["anyOf"] = json!([{"enum": ["parent"]}, fields(TARGET, false)]);

@@ -12,6 +12,7 @@ use super::define::values::fill_defaults;
 use super::keys::Key;
 use super::library::Imports;
 use super::{Pacing, PerStep, StepId};
+pub use crate::expr::Section;
 use crate::expr::{Path, Query, Root, Test, Tree};
 use crate::object::{Kind, Object, Selector, tracking};
 use crate::yaml::{Node, Source, Span};
@@ -65,17 +66,6 @@ pub struct Parent {
     /// This is `onUnmatch: delete`.
     pub cleans_up_on_unmatch: bool,
     pub definition: Option<Definition>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Section {
-    Vars,
-    Lookups,
-    Checks,
-    Calls,
-    Children,
-    Patches,
-    Deletes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -233,52 +223,6 @@ pub struct Retired {
     pub kind: Kind,
 }
 
-impl Section {
-    pub const ALL: [Self; 7] =
-        [Self::Vars, Self::Lookups, Self::Checks, Self::Calls, Self::Children, Self::Patches, Self::Deletes];
-
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::Vars => "vars",
-            Self::Lookups => "lookups",
-            Self::Checks => "checks",
-            Self::Calls => "calls",
-            Self::Children => "children",
-            Self::Patches => "patches",
-            Self::Deletes => "deletes",
-        }
-    }
-
-    /// Returns the section whose steps this root name reads.
-    pub fn of_root(root: &Root) -> Option<Self> {
-        use Root::{Deleting, Error, Index, Named, Now, Params, Parent, Ready, Subject, Waiting};
-        match root {
-            Root::Vars => Some(Self::Vars),
-            Root::Lookups => Some(Self::Lookups),
-            Root::Checks => Some(Self::Checks),
-            Root::Calls => Some(Self::Calls),
-            Root::Children | Root::Wrote => Some(Self::Children),
-            Root::Patches => Some(Self::Patches),
-            Parent | Params | Deleting | Now | Subject | Index | Ready | Waiting | Error | Named(_) => None,
-        }
-    }
-
-    /// Tells whether its steps bring in values from outside the rule and the parent.
-    pub fn is_source(self) -> bool {
-        matches!(self, Self::Lookups | Self::Calls | Self::Children | Self::Patches)
-    }
-
-    /// Tells whether the value of its steps is an object that they have written.
-    pub fn writes_its_value(self) -> bool {
-        matches!(self, Self::Children | Self::Patches)
-    }
-
-    /// Tells whether its steps run only when something reads or names them.
-    pub fn is_lazy(self) -> bool {
-        matches!(self, Self::Vars | Self::Lookups)
-    }
-}
-
 impl Child {
     /// Tells whether it is in the parent's namespace whatever the parent says, provided that its kind has
     /// namespaces.
@@ -334,10 +278,7 @@ impl Rule {
     pub fn step_of(&self, path: &Path) -> Option<StepId> {
         let name = path.step()?;
         let others = [Section::Patches, Section::Deletes].into_iter().filter(|_| path.root == Root::Wrote);
-        Section::of_root(&path.root)
-            .into_iter()
-            .chain(others)
-            .find_map(|section| self.position(section, name))
+        path.root.section().into_iter().chain(others).find_map(|section| self.position(section, name))
     }
 
     pub fn patches(&self) -> impl Iterator<Item = (StepId, &Step, &Patch)> {
@@ -445,7 +386,11 @@ impl Step {
         match &self.action {
             StepKind::Child(child) => Some(&child.template),
             StepKind::Patch(patch) => Some(&patch.fields),
-            _ => None,
+            StepKind::Var(_)
+            | StepKind::Lookup(_)
+            | StepKind::Check(_)
+            | StepKind::Call(_)
+            | StepKind::Delete(_) => None,
         }
     }
 }

@@ -15,7 +15,6 @@ pub struct Reader {
     pub errors: Vec<Diagnostic>,
     pub params: Value,
     pub parent_kind: Option<Kind>,
-    pub has_patches: bool,
     /// These are the values of the keys that were evaluated at load. A param can change one with no edit to its text.
     constants: Vec<Option<Value>>,
 }
@@ -175,11 +174,11 @@ impl Reader {
     }
 
     pub fn tree(&mut self, node: Option<&Node>, context: Context) -> Option<Tree> {
-        Some(Tree::compile(node?, Context { has_patches: self.has_patches, ..context }, &mut self.errors))
+        Some(Tree::compile(node?, context, &mut self.errors))
     }
 
     pub fn test(&mut self, node: Option<&Node>, locals: &[Root]) -> Option<Test> {
-        let context = Context { locals, has_patches: self.has_patches, ..Context::default() };
+        let context = Context { locals, ..Context::default() };
         Some(Test::compile(node?, context, &mut self.errors))
     }
 

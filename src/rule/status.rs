@@ -70,7 +70,7 @@ fn case(reader: &mut Reader, node: &Node) -> ConditionCase {
 }
 
 fn from(reader: &mut Reader, node: &Node) -> Query {
-    let context = Context { has_patches: reader.has_patches, ..Context::default() };
+    let context = Context::default();
     let query = Query::compile(node, context, &mut reader.errors);
     // Staleness is judged against the generation of the object that holds the condition.
     let holder = query.reads().first().into_iter().flat_map(|path| &path.segments);

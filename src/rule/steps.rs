@@ -109,10 +109,7 @@ fn item_name<'n>(reader: &mut Reader, step: &'n Node) -> &'n str {
     let name = reader.literal(Some(node)).unwrap_or("item");
     if given(step, "each").is_none() {
         reader.error(node.span, "`as` needs `each`", "add `each`, or remove `as`");
-    } else if !is_identifier(name)
-        || Root::of(name).is_reserved()
-        || reader.has_patches && name == Root::Patches.name()
-    {
+    } else if !is_identifier(name) || Root::of(name).is_reserved() {
         reader.error(
             node.span,
             format!("`{name}` cannot name an element"),

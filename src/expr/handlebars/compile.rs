@@ -3,6 +3,7 @@
 use handlebars::template::{self as parsed, BlockParam, HelperTemplate, Parameter, TemplateElement};
 
 use super::{BlockKind, Expr, Piece, Template, reference, syntax};
+use crate::expr::Root;
 use crate::expr::compiler::{Binding, BindingKind, Compiler, Located, RAW_CURE};
 use crate::expr::helpers::{self, Helper};
 use crate::expr::run::Slot;
@@ -159,7 +160,7 @@ impl Translator<'_, '_> {
             let help = "write `#each x as |value key|` or `#with x as |value|`";
             self.compiler.refuse::<()>(span, "too many names after `as`", help);
         }
-        if let Some((name, _)) = names.iter().find(|(name, _)| self.compiler.root(name).is_global()) {
+        if let Some((name, _)) = names.iter().find(|(name, _)| Root::of(name).is_global()) {
             self.compiler.refuse::<()>(span, format!("`{name}` is already a name"), "choose another");
         }
         names

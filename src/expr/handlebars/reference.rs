@@ -62,7 +62,7 @@ fn locate(compiler: &mut Compiler, written: &str, span: Span) -> Option<(Origin,
     let own = own.or(rest.strip_prefix("./"));
     let keys = split(own.unwrap_or(rest));
     let path = |root: &str, skip: usize| {
-        Path::new(compiler.root(root), keys.iter().skip(skip).map(|key| segment(key)).collect(), span)
+        Path::new(crate::expr::Root::of(root), keys.iter().skip(skip).map(|key| segment(key)).collect(), span)
     };
     let name = keys.first().copied().unwrap_or_default();
     let block = |kinds: &[BindingKind]| {

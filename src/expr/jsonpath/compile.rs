@@ -316,7 +316,7 @@ impl<'a, 'c> Translator<'a, 'c> {
         let (text, span) = self.next_path();
         let (start, rest, base) = match (absolute, segments.split_first(), self.filters.last()) {
             (true, Some((parsed::Segment::Selector(parsed::Selector::Name(root)), rest)), _) => {
-                let bare = Path::new(self.compiler.root(root), Vec::new(), span);
+                let bare = Path::new(Root::of(root), Vec::new(), span);
                 let path = bare.join(&outline(rest), span);
                 let origin = self.compiler.origin(root).or_else(|| self.compiler.unknown_root(&path, ""));
                 let origin = origin.filter(|origin| {

@@ -18,7 +18,6 @@ fn names_and_cases_shape_the_tree() {
         ("[{$cases: [{$if: false, $value: 1}]}, {$cases: [{$if: false, $value: 1}, 2]}]", json!([2])),
         ("[{$each: [1], $value: {$use: {template: '{{a}}{{item}}'}, $with: {a: '{{item}}', item: x}}}]", json!(["1x"])),
         ("{$let: {a: 1, b: 2}, $use: {template: ['{{a}}', '{{b}}']}, $with: {a: '{{b}}', b: '{{a}}'}}", json!([2, 1])),
-        ("[{$each: [{patches: 1}], $as: patches, $value: '{{#with patches}}{{patches}}{{/with}}'}]", json!(["1"])),
     ]);
 }
 

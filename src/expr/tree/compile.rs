@@ -152,7 +152,7 @@ fn element_name<'a>(compiler: &mut Compiler, node: &'a Node) -> Option<&'a str> 
 
 /// Reports a name that cannot be bound.
 pub(super) fn is_free_name(compiler: &mut Compiler, name: &str, span: Span) -> bool {
-    let root = compiler.root(name);
+    let root = Root::of(name);
     let (message, help) = if !name.starts_with(char::is_alphabetic)
         || !name.chars().all(|letter| letter.is_alphanumeric() || letter == '_')
     {

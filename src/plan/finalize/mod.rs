@@ -203,6 +203,7 @@ fn sentinels<'a>(pass: &Pass<'a>, is_known: bool) -> Result<Vec<&'a Arc<Object>>
     for name in pass.rule.names().filter(|_| is_known || may_have_one) {
         let query = Query::one(&sentinel::key(name, &pass.facts.parent));
         match pass.read(None, Read { query, fresh: true, watch: None })? {
+            // Where no sentinel could be made, no child that needs one was made either.
             Err(error) if error.class == ErrorClass::Forbidden && !is_known => {}
             read => found.extend(read.map_err(|error| Failure::api(Verb::Get, error))?.iter()),
         }

@@ -38,7 +38,7 @@ use crate::object::{Object, ObjectKey, hash_of};
 use crate::plan::WriteKind;
 use crate::plan::pass::{Content, Pass};
 use crate::plan::scope::StepScope;
-use crate::rule::{ElementId, Part, StepId, StepKind};
+use crate::rule::{ElementId, Part, Section, StepId, StepKind};
 
 /// All that one rendering depends on but the live object, as it was when the rendering began.
 #[derive(Clone, Copy)]
@@ -116,7 +116,7 @@ fn step_hash(pass: &Pass, at: StepId) -> Option<u64> {
 
 fn hash_path(pass: &Pass, path: &Path, hasher: &mut DefaultHasher) -> Option<()> {
     let (value, segments) = match (pass.rule.step_of(path), &path.root) {
-        (Some(at), Root::Vars) => return hash_var(pass, at, path.segments.get(1..)?, hasher),
+        (Some(at), Root::Steps(Section::Vars)) => return hash_var(pass, at, path.segments.get(1..)?, hasher),
         (Some(at), root) => {
             let slot = &pass.progress.slots[at];
             let settled = slot.cached.get();
@@ -124,7 +124,9 @@ fn hash_path(pass: &Pass, path: &Path, hasher: &mut DefaultHasher) -> Option<()>
             (settled.map(|settled| settled.state as u8), slot.tainted.get(), pass.rule.steps[at].kind())
                 .hash(hasher);
             // A lookup that is still unread after the rendering has played no part in it.
-            let Some(settled) = settled else { return (*root == Root::Lookups).then_some(()) };
+            let Some(settled) = settled else {
+                return (*root == Root::Steps(Section::Lookups)).then_some(());
+            };
             // All the parents that read a list share the work of hashing it.
             if let Content::List(found) = &settled.content {
                 found.hash_of_list().hash(hasher);
@@ -144,17 +146,7 @@ fn hash_path(pass: &Pass, path: &Path, hasher: &mut DefaultHasher) -> Option<()>
         // A rendering that really reads the clock is not remembered.
         (None, Root::Now) => return Some(()),
         // A template that reads `self` is rendered in every pass, and none can read the others.
-        (
-            None,
-            Root::Subject
-            | Root::Wrote
-            | Root::Vars
-            | Root::Lookups
-            | Root::Checks
-            | Root::Calls
-            | Root::Children
-            | Root::Patches,
-        ) => return None,
+        (None, Root::Subject | Root::Wrote | Root::Steps(_)) => return None,
     };
     narrow(value, segments.iter()).hash(hasher);
     Some(())

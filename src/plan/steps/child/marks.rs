@@ -144,14 +144,8 @@ pub fn sentinel(pass: &Pass, site: &Site, known: Option<String>) -> Result<Optio
     };
     match error.class {
         ErrorClass::Conflict => Err(pass.stale()),
-        // Roles that were derived before sentinels existed must keep working.
-        ErrorClass::Forbidden | ErrorClass::NamespaceTerminating => {
-            let message = format!(
-                "`--cascade=orphan` may go unnoticed for this parent. Apply the roles from `krule rbac`: {error}"
-            );
-            pass.warn("NoSentinel", &message);
-            Ok(None)
-        }
+        // The parent is about to go with its namespace, and so cannot be orphaned.
+        ErrorClass::NamespaceTerminating => Ok(None),
         _ => Err(Failure::api(Verb::Create, error).into()),
     }
 }

@@ -207,8 +207,6 @@ pub fn render_child(
         }
     }
     provenance.sentinel = marks::sentinel(pass, site, provenance.sentinel)?;
-    // A role may come to allow the sentinel, and nothing in the inputs would show that.
-    let inputs = inputs.filter(|_| provenance.sentinel.is_some() || !marks::wants_sentinel(pass, site));
     match live {
         Some(live) if is_ours && !child.update => {
             if is_first && child.template.draws() {

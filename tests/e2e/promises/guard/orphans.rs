@@ -63,16 +63,15 @@ fn cascade_orphan_is_honoured_though_krule_was_down_and_a_plain_deletion_is_too(
 }
 
 #[test]
-fn roles_that_lack_the_sentinel_keep_working_with_a_warning() {
+fn roles_that_lack_the_sentinel_make_no_child_that_could_not_be_orphaned() {
     let t = Test::new();
     let role = "
         kind: ClusterRole
         rules: [{apiGroups: [$GROUP, ''], resources: [widgets, widgets/status, configmaps, events], verbs: ['*']}]";
-    let engine = demo(&t, FAR).namespace(&t.make_namespace("$NS-far")).rbac(role).start();
+    let _engine = demo(&t, FAR).namespace(&t.make_namespace("$NS-far")).rbac(role).start();
     widget(&t, "a", "{}");
-    wait_done(&t, "a");
-    assert_contains(&engine.wait_log("--cascade=orphan").to_string(), "krule rbac");
+    assert_contains(&wait_reason(&t, "a", "Forbidden"), "controllerrevisions");
+    assert!(!t.exists("ConfigMap", "$NS-far/a"));
     t.delete("Widget", "a");
     t.wait_gone("Widget", "a");
-    assert!(!t.exists("ConfigMap", "$NS-far/a"));
 }

@@ -240,7 +240,7 @@ fn a_secret_in_an_unchanged_child_stays_masked() {
 fn a_value_that_a_rule_edit_calls_sensitive_is_masked() {
     let rule = format!("{RULE}{QUOTING_STATUS}");
     let mut case = Fixture::settled(&rule, "'{{parent.spec.due}}'");
-    let report = case.pass_after(&Change::Rule("kind: A}", "kind: A, sensitive: [$.parent.spec.due]}"));
+    let report = case.pass_after(&Change::Rule("kind: A}", "kind: A, sensitive: [spec.due]}"));
     assert_eq!(report.parent.value()["status"]["conditions"][0]["message"], "***");
 }
 
