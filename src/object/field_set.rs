@@ -119,9 +119,16 @@ pub fn merge(value: &mut Value, applied: &Value, field: &str) {
 /// Removes what a manager applied earlier and applies no longer.
 pub fn remove_dropped(value: &mut Value, earlier: &Value, current: &Value) {
     for (member, inner) in earlier.as_object().into_iter().flatten().filter(|(member, _)| *member != ".") {
+        // A real server names a list's item by all its keys, where a manifest may give only some.
+        let place = |member: &str| position(items(value), member);
+        let namesake = || {
+            let at = place(member)?;
+            current.as_object()?.iter().find(|(other, _)| place(other) == Some(at)).map(|(_, set)| set)
+        };
+        let kept = current.get(member).or_else(namesake);
         let prune = |part: &mut Value| {
-            remove_dropped(part, inner, &current[member]);
-            current.get(member).is_none() && (is_empty(inner) || inner.get(".").is_some() || is_empty(part))
+            remove_dropped(part, inner, kept.unwrap_or(&Value::Null));
+            kept.is_none() && (is_empty(inner) || inner.get(".").is_some() || is_empty(part))
         };
         match (&mut *value, member.strip_prefix("f:")) {
             (Value::Object(map), Some(key)) => map.retain(|name, part| name != key || !prune(part)),

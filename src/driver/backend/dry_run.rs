@@ -155,7 +155,7 @@ impl Backend for Pass<'_> {
             let mut amended = self.amended.lock();
             amended.extend(matches!(stage, Stage::Restore | Stage::Disown).then(|| write.key.clone()));
             if amended.contains(&write.key) {
-                return pretend(write);
+                return pretend(write, &self.preview.rule().field_manager());
             }
         }
         let name = &write.key.name;

@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde_json::Value;
 
 use crate::cluster::Cluster;
 use crate::driver::backend::live::{Binding, Remembered, reply_key};
 use crate::driver::backend::server::pretend;
 use crate::driver::{self, Backend, Report};
-use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, ObjectKey, Query, merge_patch};
+use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, ObjectKey, Query};
 use crate::plan::{Call, Facts, Found, Objects, Operation, PassCache, Purpose, Read, Reply, Write, Written};
 
 /// The part of what the controller remembers of a parent that changes what a pass plans.
@@ -117,42 +116,18 @@ impl Backend for Shadow<'_> {
     }
 
     async fn write(&self, write: &Write) -> Result<Written, ApiError> {
-        let mut value = write.live.as_ref().map(|live| live.value().clone()).unwrap_or_default();
-        match &write.operation {
-            Operation::Delete | Operation::Patch(Purpose::Release, _) => return Ok(Written::Gone),
-            Operation::Apply { manifest, .. }
-            | Operation::Recreate { manifest, .. }
-            | Operation::Create(manifest) => {
-                overlay(&mut value, manifest);
-            }
-            Operation::Fields { .. } => return pretend(write),
-            Operation::Patch(_, patch) => merge_patch(&mut value, patch),
-            Operation::Finalizers(names) => value["metadata"]["finalizers"] = names.clone().into(),
-            Operation::Status(_, status) => value["status"] = status.clone(),
+        if let Operation::Delete | Operation::Patch(Purpose::Release, _) = write.operation {
+            return Ok(Written::Gone);
         }
-        let object = Arc::new(Object::from(value));
-        self.written.lock().insert(write.key.clone(), object.clone());
-        Ok(Written::Stored(object))
+        let written = pretend(write, &self.binding.rule.field_manager())?;
+        if let (Written::Stored(object), false) = (&written, write.operation.is_rehearsal()) {
+            self.written.lock().insert(write.key.clone(), object.clone());
+        }
+        Ok(written)
     }
 
     async fn call(&self, call: &Call) -> Reply {
         let remembered = self.snapshot.replies.get(&reply_key(&self.binding.rule, call));
         remembered.map_or(Reply::Withheld, |remembered| remembered.reply.clone())
-    }
-}
-
-/// Lays a manifest over a live object, and keeps what the server has filled in, such as a port's `nodePort`.
-fn overlay(live: &mut Value, manifest: &Value) {
-    match (live, manifest) {
-        (Value::Object(live), Value::Object(manifest)) => {
-            for (key, value) in manifest {
-                overlay(live.entry(key).or_insert(Value::Null), value);
-            }
-        }
-        (Value::Array(live), Value::Array(manifest)) => {
-            live.resize(manifest.len(), Value::Null);
-            live.iter_mut().zip(manifest).for_each(|(live, value)| overlay(live, value));
-        }
-        (live, manifest) => *live = manifest.clone(),
     }
 }

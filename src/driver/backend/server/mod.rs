@@ -18,8 +18,6 @@ use base64::prelude::*;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-pub use patches::pretend;
-
 use crate::object::{
     ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query, field_set, items, merge_patch,
     tracking,
@@ -47,6 +45,23 @@ pub struct Server {
     objects: BTreeMap<ObjectKey, Arc<Object>>,
     kinds: Kinds,
     revision: u64,
+}
+
+/// Returns what a server would make of a write, without asking one.
+pub fn pretend(write: &Write, manager: &str) -> Result<Written, ApiError> {
+    let mut server = Server::new(Timestamp::now());
+    server.objects.extend(write.live.clone().map(|live| (write.key.clone(), live)));
+    let written = server.write(write, manager)?;
+    let (Written::Stored(stored), Some(live)) = (&written, &write.live) else { return Ok(written) };
+    // A later dry run must name the version that the real server has, and no controller will catch up with a new
+    // generation.
+    let keep = |value: &mut Value| {
+        for field in ["resourceVersion", "generation"] {
+            value["metadata"][field] = live.value()["metadata"][field].clone();
+        }
+        drop_empty_fields(value);
+    };
+    Ok(Written::Stored(Arc::new(stored.edited(keep))))
 }
 
 impl Server {

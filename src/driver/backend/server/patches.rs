@@ -2,24 +2,11 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Server, managers_of};
 use crate::object::{ApiError, Object, field_set, merge_patch};
-use crate::plan::{Stage, Write, Written};
-
-/// Returns what a server would make of a write, without asking one.
-pub fn pretend(write: &Write) -> Result<Written, ApiError> {
-    let mut server = Server::new(Timestamp::UNIX_EPOCH);
-    server.objects.extend(write.live.clone().map(|live| (write.key.clone(), live)));
-    let Written::Stored(stored) = server.write(write, "")? else { return Ok(Written::Gone) };
-    // A later dry run must still name the version that the real server has.
-    let version = write.live.as_ref().map(|live| live.resource_version());
-    Ok(Written::Stored(Arc::new(
-        stored.edited(|value| value["metadata"]["resourceVersion"] = version.into()),
-    )))
-}
+use crate::plan::Stage;
 
 impl Server {
     pub(super) fn write_fields(
