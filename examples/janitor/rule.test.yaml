@@ -10,12 +10,12 @@ cases:
       - wait: 1s
         expect: {deleted: [ConfigMap/scratch]}
 
-  - name: it goes if that was before the rule started
+  - name: one that is older than the rule waits for an approval
     given:
       - apiVersion: v1
         kind: ConfigMap
         metadata: {name: old, creationTimestamp: "2020-01-01T00:00:00Z", annotations: {example.com/ttl: 7d}}
-    expect: {deleted: [ConfigMap/old]}
+    expect: {deleted: [], errors: [{reason: Held}]}
 
   - name: neither `forever` nor a mistyped value deletes anything
     patch: {ConfigMap/scratch: {metadata: {annotations: {example.com/ttl: forever}}}}

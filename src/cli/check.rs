@@ -84,7 +84,12 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     let unchecked: BTreeSet<&Kind> =
         rules.iter().flat_map(|rule| rule.kinds()).filter(|kind| !catalog.knows(kind)).collect();
     let notes: Vec<_> = all()
-        .flat_map(|rule| changed_by_kubectl(rule).into_iter().map(|change| (rule.source.clone(), change)))
+        .flat_map(|rule| {
+            changed_by_kubectl(rule)
+                .into_iter()
+                .chain(rule.unchosen_protections())
+                .map(|change| (rule.source.clone(), change))
+        })
         .collect();
     match args.output {
         Format::Text => {

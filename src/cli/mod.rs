@@ -12,6 +12,7 @@ mod masking;
 mod offline;
 mod preview;
 mod rbac;
+mod records;
 mod release;
 mod render;
 mod resume;

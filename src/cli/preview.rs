@@ -5,8 +5,10 @@ use std::sync::Arc;
 use super::Exit;
 use super::flags::{CallFlags, ClusterFlags};
 use super::terminal::report;
+use crate::cluster::{Cluster, WriteFence};
 use crate::connectors::Connectors;
 use crate::driver::backend::dry_run::DryRun;
+use crate::plan::Peers;
 use crate::rule::Rule;
 use crate::rule::files::Problem;
 use crate::schema::Catalog;
@@ -29,6 +31,12 @@ pub async fn open(
         return Err(report(&problems));
     }
     let connectors = Arc::new(Connectors::new(calls.guard()));
-    let open = |rule: &Arc<Rule>| DryRun::new(rule.clone(), &access, namespaces, connectors.clone());
-    Ok(rules.iter().map(open).collect())
+    let peers = Peers::new(rules);
+    let cluster = Cluster::new(access.clone(), Default::default(), WriteFence::closed());
+    let mut previews = Vec::new();
+    for rule in rules {
+        let home = super::records::home(&cluster, &rule.name, namespaces).await;
+        previews.push(DryRun::new(rule.clone(), &access, namespaces, connectors.clone(), &peers, home));
+    }
+    Ok(previews)
 }

@@ -80,9 +80,9 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     let catalog = catalog(&args, &rules).await?;
     let engine = &args.service_account;
     let prefix = args.prefix.clone().unwrap_or_else(|| format!("{}:{}", engine.namespace, engine.name));
-    let mut objects = Vec::new();
+    let (mut objects, peers) = (Vec::new(), crate::plan::Peers::new(&rules));
     for rule in &rules {
-        let needs = rbac::needs(rule, &catalog, &args.cluster.namespaces)
+        let needs = rbac::needs(rule, &catalog, &args.cluster.namespaces, &peers)
             .map_err(|kind| unknown(&kind, "nothing defines it"))?;
         for warning in &needs.warnings {
             terminal::say(format_args!("warning: rule {}: {warning}", rule.name));

@@ -16,7 +16,7 @@ use crate::object::tracking::MARKS_MANAGER;
 use crate::object::{
     ApiError, ErrorClass, Kind, KindInfo, Object, ObjectKey, merge_patch_between, once_backup, quirks,
 };
-use crate::plan::{Operation, Purpose, Stage, Write, Written};
+use crate::plan::{Operation, Stage, Write, Written};
 
 const TAKE_OVER_TRIES: u32 = 5;
 
@@ -98,7 +98,7 @@ impl Cluster {
             (Operation::Apply { manifest, recreate, .. }, Some(live)) => {
                 return Box::pin(target.update(manifest, live, *recreate)).await.map(Written::Stored);
             }
-            (Operation::Recreate { manifest, once_backup }, Some(live)) => {
+            (Operation::Recreate { manifest, once_backup, .. }, Some(live)) => {
                 return target
                     .catch_up(live, Box::pin(target.recreate(manifest, live, once_backup.as_ref())).await)
                     .await;
@@ -107,14 +107,12 @@ impl Cluster {
                 let reply = self.api.post(&target.options(target.collection()), manifest).await?;
                 return target.record(&reply).map(Written::Stored);
             }
+            (Operation::CreateByName(manifest), _) => {
+                return target.apply(manifest, None).await.map(Written::Stored);
+            }
             (_, None) => return Ok(Written::Gone),
-            (Operation::Delete, Some(live)) => return target.catch_up(live, target.delete(live).await).await,
-            (Operation::Patch(Purpose::Tally, patch), Some(live)) => {
-                let mut patch = patch.clone();
-                patch["metadata"]["uid"] = live.uid().into();
-                return target
-                    .catch_up(live, target.patch(target.url(), &patch).await.map(Written::Stored))
-                    .await;
+            (Operation::Delete(_), Some(live)) => {
+                return target.catch_up(live, target.delete(live).await).await;
             }
             (Operation::Fields { stage: Stage::Rehearse | Stage::Apply, body, .. }, Some(live)) => {
                 let applied =

@@ -15,7 +15,7 @@ mod versions;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::task::TaskTracker;
 
 pub use health::{Health, objection};
@@ -27,6 +27,7 @@ pub use runner::{Runner, RunnerState};
 
 use crate::cluster::{Clusters, Recorder};
 use crate::connectors::Connectors;
+use crate::plan::Peers;
 use crate::telemetry::metrics::Metrics;
 use crate::telemetry::traces::Tracer;
 
@@ -34,6 +35,8 @@ use crate::telemetry::traces::Tracer;
 pub struct Services {
     pub leadership: Leadership,
     pub registry: shards::ShardRegistry,
+    /// These are the rules that are in service or offered.
+    pub peers: watch::Sender<Peers>,
     pub clusters: Clusters,
     pub connectors: Arc<Connectors>,
     pub recorder: Recorder,

@@ -33,6 +33,8 @@ pub struct ParentState {
     pub counted: Option<Counted>,
     pub ceded: Option<Box<Ceded>>,
     pub fights: Fights,
+    /// The parent is older than the caches, and no pass has yet shown that it is still there.
+    pub is_unfamiliar: bool,
     interests: Vec<Interest>,
     failures: u32,
     conflicts: u32,

@@ -38,6 +38,8 @@ pub struct RuleStats {
     pub counts: Arc<ParentCounts>,
     pub last_error: Mutex<Option<LastError>>,
     pub rollout: RolloutTask,
+    /// This is when this process began to run the passes.
+    pub led_since: Mutex<Timestamp>,
 }
 
 impl RuleStats {
@@ -86,8 +88,10 @@ async fn reconcile(
     if let Some(ceded) = cede(rule, services, stats, &parent) {
         return Ok((Some(ceded), Schedule::default()));
     }
+    // A time has only whole seconds, so a parent of the very second in which the caches started counts as older.
     if state.uid != parent.uid() || state.ceded.is_some() {
         state = ParentState::of(parent.uid());
+        state.is_unfamiliar = parent.created_at().is_none_or(|time| time <= *stats.led_since.lock());
     }
     let now = Instant::now();
     if let Some(resumes) = state.fights.pause(rule, &parent, now) {
@@ -97,6 +101,8 @@ async fn reconcile(
         .map_err(|_| ApiError::internal("the system has no source of randomness"))?;
     let facts = Facts {
         pass_cache: std::mem::take(&mut state.pass_cache),
+        is_unfamiliar: state.is_unfamiliar,
+        peers: services.peers.borrow().below(rule),
         fight: state.fights.failure(now).map(|(failure, _)| failure.clone()),
         ..Facts::new(parent.clone(), Timestamp::now(), seed.expose())
     };
@@ -119,6 +125,7 @@ async fn reconcile(
     stats.rollout.see(rule, &report, !traces.calls.is_empty());
     if !report.verdict.stale {
         state.counted = stats.counts.count(&report);
+        state.is_unfamiliar = false;
     }
     if let Some(failure) = report.verdict.failures.first() {
         stats.note(name, failure.to_string());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep};
@@ -19,6 +20,7 @@ use super::versions::ActiveVersions;
 use super::{Services, Term};
 use crate::cluster::{EventHandler, Priority, WatchState};
 use crate::driver::backend::live::Binding;
+use crate::driver::books::{self, Bookkeeper, Past};
 use crate::rollout::{Forecast, Plan};
 use crate::rule::Rule;
 use crate::telemetry::status::{Cause, RuleStatus, RunState};
@@ -41,12 +43,14 @@ pub struct RunnerState {
     binding: watch::Sender<Arc<Binding>>,
     services: Arc<Services>,
     stats: RuleStats,
+    bookkeeper: Arc<Bookkeeper>,
     /// There is none until discovery has been asked for the present version.
     discovered: Mutex<Option<Discovered>>,
     needs_restart_since: Mutex<Option<Instant>>,
     /// Whether the queue holds all that needs a pass, which a standby's does not.
     is_queue_whole: AtomicBool,
     is_stopped: AtomicBool,
+    has_kept_books: AtomicBool,
     passes: AtomicU64,
     sweep: Mutex<Sweep>,
 }
@@ -59,9 +63,12 @@ impl Runner {
         queue: Arc<Queue>,
         services: Arc<Services>,
         proposals: mpsc::UnboundedSender<Proposal>,
+        past: Past,
     ) -> Self {
-        let active =
-            Arc::new(ActiveVersions::new(plan, forecast, None, |rule| bind(rule, &services, &queue)));
+        let bookkeeper = Arc::new(Bookkeeper::new(&plan.newest, services.clusters.of(&plan.newest), past));
+        let active = Arc::new(ActiveVersions::new(plan, forecast, None, |rule| {
+            bind(rule, &services, &queue, &bookkeeper)
+        }));
         let (stats, discovered, needs_restart_since, is_queue_whole, is_stopped, passes, sweep) =
             Default::default();
         let runner_state = Arc::new(RunnerState {
@@ -70,13 +77,16 @@ impl Runner {
             active: watch::Sender::new(active),
             services,
             stats,
+            bookkeeper,
             discovered,
             needs_restart_since,
             is_queue_whole,
             is_stopped,
+            has_kept_books: false.into(),
             passes,
             sweep,
         });
+        runner_state.tell_bookkeeper(&runner_state.active());
         let tasks = [
             tokio::spawn(runner_state.clone().dispatch(proposals)),
             tokio::spawn(runner_state.clone().monitor()),
@@ -88,7 +98,7 @@ impl Runner {
     pub fn replace(&self, plan: Arc<Plan>, forecast: Option<Forecast>) {
         let (runner_state, before) = (&self.runner_state, self.runner_state.active());
         let active = ActiveVersions::new(plan, forecast, Some(&before), |rule| {
-            bind(rule, &runner_state.services, &runner_state.queue)
+            bind(rule, &runner_state.services, &runner_state.queue, &runner_state.bookkeeper)
         });
         if !Arc::ptr_eq(&active.newest, &before.newest) {
             *runner_state.discovered.lock() = None;
@@ -97,6 +107,7 @@ impl Runner {
         // The pacer wakes the parents that its cursor moves.
         let is_rolled_back = active.plan.progress.halt.as_ref().is_some_and(|halt| halt.is_rolled_back);
         let moves_all = !active.plan.is_staged() || is_rolled_back;
+        runner_state.tell_bookkeeper(&active);
         runner_state.stats.rollout.stir();
         runner_state.active.send_replace(Arc::new(active));
         if moves_all {
@@ -116,9 +127,21 @@ impl Drop for Runner {
     }
 }
 
-fn bind(rule: Arc<Rule>, services: &Services, queue: &Arc<Queue>) -> Arc<Binding> {
+fn bind(
+    rule: Arc<Rule>,
+    services: &Services,
+    queue: &Arc<Queue>,
+    bookkeeper: &Arc<Bookkeeper>,
+) -> Arc<Binding> {
     let cluster = services.clusters.of(&rule);
-    Arc::new(Binding::new(rule, cluster, services.connectors.clone(), Arc::<Queue>::downgrade(queue)))
+    Arc::new(Binding::new(
+        rule,
+        cluster,
+        services.connectors.clone(),
+        Arc::<Queue>::downgrade(queue),
+        bookkeeper.clone(),
+        &services.peers.borrow(),
+    ))
 }
 
 impl RunnerState {
@@ -173,7 +196,8 @@ impl RunnerState {
                 never = self.stand_by() => match never {},
             };
             if last_term.replace(term) != Some(term) {
-                self.active().bindings().for_each(|binding| binding.deletion_budget.count_again());
+                self.bookkeeper.forget();
+                *self.stats.led_since.lock() = Timestamp::now();
             }
             self.wake_all();
             self.queue.note_progress();
@@ -183,6 +207,7 @@ impl RunnerState {
             tokio::select! {
                 _ = elections.changed() => {}
                 never = self.follow_registry() => match never {},
+                never = self.keep_books() => match never {},
                 _ = self.lead(term, &workers, &places) => {}
                 never = self.stats.rollout.run(self.active.subscribe(), &self.queue, &proposals) => match never {},
             }
@@ -195,6 +220,47 @@ impl RunnerState {
         loop {
             self.queue.next().await.skip();
             tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    fn tell_bookkeeper(&self, active: &ActiveVersions) {
+        let versions = active.bindings().map(|binding| binding.rule.clone()).collect();
+        self.bookkeeper.follow(versions, active.newest.cluster.clone(), &self.services.peers.borrow());
+    }
+
+    /// Keeps the rule's record up to date even while it has no parents, and its children's marks while other rules come
+    /// and go.
+    async fn keep_books(&self) -> std::convert::Infallible {
+        let (mut versions, mut peers) = (self.active.subscribe(), self.services.peers.subscribe());
+        let (mut known_peers, mut known_fault) = (None, None);
+        loop {
+            let active = versions.borrow_and_update().clone();
+            let (Binding { rule, cluster, .. }, mut served) = (&*active.newest, Vec::new());
+            let below = peers.borrow_and_update().below(rule).fingerprint();
+            self.tell_bookkeeper(&self.active());
+            for kind in rule.optional_kinds() {
+                served.extend(cluster.kind(kind).await.ok().map(|_| kind));
+            }
+            let books = self.bookkeeper.open(&served).await;
+            let fault = books.record.as_ref().err().or(books.key.as_ref().err()).map(ToString::to_string);
+            if let Some(error) = fault.as_ref().filter(|_| fault != known_fault) {
+                warn!(
+                    rule = rule.name,
+                    error, "cannot keep the rule's record: apply the roles from `krule rbac`"
+                );
+            }
+            if known_peers.replace(below).is_some_and(|known| known != below)
+                || known_fault.is_some() && fault.is_none()
+            {
+                self.wake_all();
+            }
+            known_fault = fault;
+            self.has_kept_books.store(true, Ordering::Relaxed);
+            tokio::select! {
+                _ = versions.changed() => {}
+                _ = peers.changed() => {}
+                () = sleep(books::RETRY), if known_fault.is_some() => {}
+            }
         }
     }
 
@@ -322,7 +388,13 @@ impl RunnerState {
     }
 
     pub fn health(&self) -> Health {
-        Health::of(&self.binding(), self.discovered.lock().as_ref())
+        let binding = self.binding();
+        let health = Health::of(&binding, self.discovered.lock().as_ref());
+        // What is created once the rule is said to run must be newer than its record. A standby writes none.
+        let awaits_record = !self.has_kept_books.load(Ordering::Relaxed)
+            && binding.cluster.api().fence().is_open()
+            && binding.rule.orders().next().is_some();
+        if awaits_record && matches!(health, Health::Running(_)) { Health::Starting } else { health }
     }
 
     pub fn is_idle(&self, is_leader: bool) -> bool {
@@ -335,6 +407,7 @@ impl RunnerState {
                 self.is_queue_whole.load(Ordering::Relaxed)
                     && (queued, running) == (0, 0)
                     && self.stats.rollout.is_waiting()
+                    && self.bookkeeper.has_opened()
             }
         }
     }
@@ -367,7 +440,7 @@ impl RunnerState {
         };
         let overlaps = counts.map(|counts| counts.overlaps()).unwrap_or_default();
         let status = RuleStatus {
-            version: Some(self.binding().rule.version.clone()),
+            version: Some(self.binding().rule.text_version.clone()),
             state: match health {
                 Health::Starting => RunState::Starting,
                 Health::Running(_) => RunState::Running,

@@ -2,12 +2,13 @@
 //! again. The backend decides whether those effects are real.
 
 pub mod backend;
-mod deletion_budget;
-mod edition;
+pub mod books;
 mod offload;
 mod report;
 #[cfg(test)]
 mod simulation;
+#[cfg(test)]
+mod twins;
 mod warnings;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -18,7 +19,6 @@ use futures::future::{Either, ready};
 use futures::stream::{self, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
 
-pub use deletion_budget::{DeletionBudget, is_exposed};
 pub use report::{Action, Change, Report, Timing};
 pub use warnings::SERVER_WARNING;
 
@@ -28,6 +28,7 @@ use crate::plan::{
     WriteKind, Written,
 };
 use crate::rule::{ElementId, Rule, StepId};
+use books::Bookkeeper;
 
 /// This many effects of one step run at a time.
 const STEP_CONCURRENCY: usize = 8;
@@ -50,13 +51,10 @@ pub trait Backend: Sync {
     fn take_warnings(&self) -> Vec<(ObjectKey, String)> {
         Vec::new()
     }
-    /// Returns the count of what this version of the rule has destroyed. With none, there is no limit.
-    fn deletion_budget(&self) -> Option<&DeletionBudget> {
-        None
-    }
-    /// Returns the namespace for a record that belongs to no parent.
-    fn home(&self) -> &str {
-        crate::cluster::home(&[])
+    fn bookkeeper(&self) -> &Bookkeeper;
+    /// Reads from the API server, and has the parent woken when the answer changes. Only an engine can do that.
+    fn watch(&self, _: Query) -> impl Future<Output = Option<Result<Arc<Found>, ApiError>>> + Send {
+        ready(None)
     }
     /// Returns at least the metadata of every object of this kind that the rule has made for any parent, from no
     /// cache.
@@ -98,6 +96,14 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
     facts.parent = rule.with_defaults(&facts.parent);
     if !matches!(plan::eligibility(rule, &facts.parent), Eligibility::Ignored | Eligibility::Paused) {
         gather(rule, backend, &mut facts).await;
+        // Marks that were made without the books would outlast the fault.
+        let needs_books = || rule.orders().next().is_some() || rule.patches().next().is_some();
+        let record = facts.books.record.as_ref().err().filter(|_| needs_books());
+        if let Some(error) = record.or(facts.books.key.as_ref().err()).filter(|error| error.is_inconclusive())
+        {
+            let (reason, message) = (error.reason.clone(), format!("cannot read the rule's record: {error}"));
+            return cut_short(facts, Vec::new(), &reason, &message);
+        }
     }
     let progress = Progress::new(rule);
     let mut pass =
@@ -140,7 +146,13 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
         // One idle round is normal: a deletion was called off because another step claimed the object.
         idle_rounds = if running.is_empty() { idle_rounds + 1 } else { 0 };
         if idle_rounds > rule.steps.len() + 1 {
-            return pass.stalled();
+            // The planner waits for nothing, and the pass would spin for ever.
+            return cut_short(
+                pass.facts,
+                pass.changes,
+                "Stalled",
+                "the pass could not go on, which is a defect in krule",
+            );
         }
         let mut finished = running.next().await;
         while let Some(batch) = finished {
@@ -165,9 +177,9 @@ async fn gather(rule: &Rule, backend: &impl Backend, facts: &mut Facts) {
         };
         facts.conditions.extend(schema.map(|schema| (kind.clone(), schema)));
     }
-    if rule.deletes().next().is_some() {
-        facts.edited_at = Box::pin(edition::edited_at(rule, backend, facts.now)).await;
-    }
+    let served: Vec<_> =
+        rule.optional_kinds().filter(|kind| facts.kinds.get(kind).is_some_and(Result::is_ok)).collect();
+    facts.books = backend.bookkeeper().open(&served).await;
     let parent = facts.parent.name();
     for kind in rule.tracked_kinds() {
         let children = backend.children(kind, &parent).await;
@@ -196,13 +208,36 @@ async fn perform(rule: &Rule, backend: &impl Backend, effect: Effect) -> Outcome
 }
 
 async fn answer(rule: &Rule, backend: &impl Backend, question: &Question) -> Result<bool, ApiError> {
-    match (question, backend.deletion_budget()) {
-        (Question::MayDestroy { uid, .. }, Some(deletion_budget)) => {
-            deletion_budget.spend(rule, backend, uid).await
+    let bookkeeper = backend.bookkeeper();
+    match question {
+        Question::MayDestroy { uid, .. } => bookkeeper.spend(rule, backend, uid).await,
+        Question::IsApproved { name, digest, is_newer } => {
+            bookkeeper.is_approved(backend, name, digest, *is_newer).await
         }
-        (Question::MayDestroy { .. }, None) | (Question::Turn(_), _) => Ok(true),
-        (Question::IsTerminating { kind, namespace }, _) => Ok(backend.is_terminating(kind, namespace).await),
+        Question::WasServed(kind) => bookkeeper.was_served(backend, kind).await,
+        Question::IsTerminating { kind, namespace } => Ok(backend.is_terminating(kind, namespace).await),
+        Question::Turn(_) => Ok(true),
     }
+}
+
+/// Ends a pass that the planner cannot conclude.
+fn cut_short(facts: Facts, changes: Vec<Change>, reason: &str, message: &str) -> Report {
+    let failure = plan::Failure {
+        step: "parent".into(),
+        source: "parent".into(),
+        verb: plan::Verb::Render,
+        reason: reason.into(),
+        message: message.into(),
+        failed_on: None,
+    };
+    let verdict = plan::Verdict {
+        phase: plan::Phase::Reconciled,
+        waiting: vec![failure.step.clone()],
+        failures: vec![failure],
+        pass_cache: facts.pass_cache,
+        ..plan::Verdict::default()
+    };
+    Report { parent: facts.parent, verdict, changes, timings: BTreeMap::new() }
 }
 
 fn refuse(effect: Effect, limit: Duration) -> Outcome {
@@ -245,26 +280,6 @@ impl Ledger<'_> {
             }
         }
         groups
-    }
-
-    /// Ends a pass whose planner waits for nothing, which would otherwise spin for ever.
-    fn stalled(self) -> Report {
-        let failure = plan::Failure {
-            step: "parent".into(),
-            source: "parent".into(),
-            verb: plan::Verb::Render,
-            reason: "Stalled".into(),
-            message: "the pass could not go on, which is a defect in krule".into(),
-            failed_on: None,
-        };
-        let verdict = plan::Verdict {
-            phase: plan::Phase::Reconciled,
-            waiting: vec![failure.step.clone()],
-            failures: vec![failure],
-            pass_cache: self.facts.pass_cache,
-            ..plan::Verdict::default()
-        };
-        Report { parent: self.facts.parent, verdict, changes: self.changes, timings: BTreeMap::new() }
     }
 
     /// Takes in the outcomes of the effects that one step started together.

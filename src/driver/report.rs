@@ -7,9 +7,8 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use crate::object::hold::Act;
-use crate::object::provenance::Provenance;
 use crate::object::{Object, ObjectKey, hash_of, items, sentinel};
-use crate::plan::{self, Event, Failure, Operation, Phase, Purpose, Verdict, Write, Written};
+use crate::plan::{self, Event, Failure, Ground, Operation, Permit, Phase, Purpose, Verdict, Write, Written};
 use crate::rule::{Rule, StepId};
 
 pub struct Report {
@@ -37,6 +36,8 @@ pub struct Change {
     pub action: Action,
     /// A hash of what was asked for. It is the same again only if the write has to be made again.
     pub intent: u64,
+    /// This is why the guard let the write go, if it needed a permit.
+    pub ground: Option<Ground>,
     pub before: Option<Arc<Object>>,
     pub after: Option<Arc<Object>>,
 }
@@ -84,10 +85,10 @@ impl Change {
             Written::Terminating | Written::Gone => None,
         };
         let action = match (&write.operation, &write.live, written) {
-            (Operation::Create(_) | Operation::Patch(Purpose::Mark | Purpose::Tally, _), ..) => {
+            (Operation::Create(_) | Operation::CreateByName(_) | Operation::Patch(Purpose::Mark, _), ..) => {
                 Action::Marked
             }
-            (Operation::Delete, ..) if step.is_none() && sentinel::is_key(&write.key) => Action::Marked,
+            (Operation::Delete(_), ..) if step.is_none() && sentinel::is_key(&write.key) => Action::Marked,
             (Operation::Apply { .. }, None, _) => Action::Created,
             (Operation::Apply { repair, .. }, Some(before), Written::Stored(after)) => {
                 match (plan::differs(before, after, &rule.hash_annotation), repair) {
@@ -103,7 +104,9 @@ impl Change {
             }
             (Operation::Fields { .. }, ..) => Action::Marked,
             (_, _, Written::Recreated(_)) => Action::Recreated,
-            (Operation::Apply { .. } | Operation::Recreate { .. } | Operation::Delete, ..) => Action::Deleted,
+            (Operation::Apply { .. } | Operation::Recreate { .. } | Operation::Delete(_), ..) => {
+                Action::Deleted
+            }
             (Operation::Patch(Purpose::Hold, _), ..) => Action::Held,
             (Operation::Patch(Purpose::Release, _), ..) => Action::Released,
             (Operation::Finalizers(names), Some(parent), _)
@@ -115,20 +118,25 @@ impl Change {
             (Operation::Status(..), ..) => Action::WroteStatus,
         };
         let intent = hash_of((action, intent(rule, write)));
-        Self { step, key: write.key.clone(), action, intent, before: write.live.clone(), after }
+        Self {
+            step,
+            key: write.key.clone(),
+            action,
+            intent,
+            ground: write.operation.permit().map(Permit::ground),
+            before: write.live.clone(),
+            after,
+        }
     }
 
     /// Returns what the write did that cannot be undone.
     pub fn act(&self) -> Option<Act> {
-        let loses_value = |before: &Object, after: &Object| {
-            let drawn = Provenance::of(before).map(|provenance| provenance.drawn).unwrap_or_default();
-            let kept = Provenance::of(after).map(|provenance| provenance.drawn).unwrap_or_default();
-            drawn.iter().any(|address| !kept.contains(address))
-        };
-        match (self.action, &self.before, &self.after) {
-            (Action::Deleted, ..) => Some(Act::Delete),
-            (Action::Recreated, ..) => Some(Act::Recreate),
-            (Action::Updated | Action::Marked, Some(before), Some(after)) if loses_value(before, after) => {
+        match self.action {
+            Action::Deleted => Some(Act::Delete),
+            Action::Recreated => Some(Act::Recreate),
+            Action::Updated | Action::Repaired
+                if self.ground.is_some_and(|ground| ground != Ground::Harmless) =>
+            {
                 Some(Act::DropValue)
             }
             _ => None,
@@ -145,11 +153,12 @@ fn intent(rule: &Rule, write: &Write) -> u64 {
         (
             Operation::Apply { manifest, .. }
             | Operation::Recreate { manifest, .. }
-            | Operation::Create(manifest),
+            | Operation::Create(manifest)
+            | Operation::CreateByName(manifest),
             _,
         ) => hash_of(manifest),
         (Operation::Patch(_, patch) | Operation::Fields { body: patch, .. }, _) => hash_of(patch),
-        (Operation::Delete | Operation::Finalizers(_), _) => 0,
+        (Operation::Delete(_) | Operation::Finalizers(_), _) => 0,
         (Operation::Status(_, status), _) => {
             let conditions: Vec<_> =
                 items(&status["conditions"]).iter().map(|each| without(each, "lastTransitionTime")).collect();

@@ -26,7 +26,7 @@ pub use flow::Flow;
 pub use helpers::{sha256_hex, shorten};
 pub use jsonpath::{Query, Test};
 pub use outline::{Outline, Returns};
-pub use path::{Depth, Path, Segment};
+pub use path::{Depth, Path, Segment, is_metadata, overlaps};
 pub use root::{Root, Section};
 pub use run::{MAX_ELEMENTS, Scope, Stop};
 pub use tree::{Rendered, Tree};

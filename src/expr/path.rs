@@ -50,6 +50,11 @@ impl Path {
             && !matches!(self.segments.first(), Some(Segment::Key(key)) if key != "status")
     }
 
+    /// Tells whether it may read the field that these keys lead to, a part of that, or something around it.
+    pub fn may_reach(&self, keys: &[String]) -> bool {
+        overlaps(&self.segments, &keys.iter().cloned().map(Segment::Key).collect::<Vec<_>>())
+    }
+
     /// Returns the step that this path reads, if its root holds steps.
     pub fn step(&self) -> Option<&str> {
         match self.segments.first() {
@@ -79,6 +84,20 @@ impl fmt::Display for Path {
             Segment::Unknown => out.write_str("..*"),
         })
     }
+}
+
+/// Tells whether two paths may lead to the same value, or one into the other's.
+pub fn overlaps(one: &[Segment], other: &[Segment]) -> bool {
+    let pairs = one.iter().zip(other).take_while(|(a, b)| **a != Segment::Unknown && **b != Segment::Unknown);
+    pairs.into_iter().all(|pair| !matches!(pair, (Segment::Key(a), Segment::Key(b)) if a != b))
+}
+
+/// Tells whether a path into an object stays in metadata that is no secret. Annotations are left out: kubectl keeps a
+/// copy of the whole object in one.
+pub fn is_metadata(segments: &[Segment]) -> bool {
+    let mut keys =
+        segments.iter().filter_map(|segment| if let Segment::Key(key) = segment { Some(key) } else { None });
+    keys.next().is_some_and(|key| key == "metadata") && keys.next().is_some_and(|key| key != "annotations")
 }
 
 fn is_word(key: &str) -> bool {

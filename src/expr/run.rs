@@ -40,8 +40,8 @@ pub trait Scope {
     }
     /// A test may give another answer at this time.
     fn wake_at(&self, _time: Timestamp) {}
-    /// A test has compared the clock with this time, which has passed.
-    fn passed(&self, _time: Timestamp) {}
+    /// A test could not make sense of a value. JSONPath calls that false, but it proves nothing.
+    fn misread(&self) {}
     /// Accounts for work done: values visited, plus bytes made divided by 16.
     fn spend(&self, units: usize) -> Result<(), Stop>;
 }

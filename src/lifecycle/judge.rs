@@ -58,12 +58,13 @@ pub async fn judge(
     {
         return Err(Refusal::invalid(rule, [objection]));
     }
+    let peers = services.peers.borrow().clone();
     let [old, new] = [current, rule.clone()].map(|rule| {
         let cluster = services.clusters.of(&rule);
-        Arc::new(Binding::unheard(rule, cluster, services.connectors.clone()))
+        Arc::new(Binding::unheard(rule, cluster, services.connectors.clone(), &peers))
     });
     evidence._bindings = vec![old.clone(), new.clone()];
-    let preflight = Arc::new(Preflight { old, new, queue });
+    let preflight = Arc::new(Preflight { old, new, queue, peers });
     let (doomed, forecast) = preflight.judge(&mut evidence.affected).await?;
     let is_served = !matches!(preflight.old.parents.state(), WatchState::Failed(_));
     let is_noticeable = is_served && forecast.values().any(|parts| !parts.is_empty());
@@ -93,7 +94,7 @@ fn check_definition(Plan { newest, older, .. }: &Plan) -> Result<(), Refusal> {
 impl Evidence {
     /// Tells an approved version what the preflight has found.
     pub fn hand_over(self, binding: &Binding) {
-        binding.deletion_budget.excuse(self.doomed);
+        binding.bookkeeper.excuse(self.doomed);
         for (step, children) in self.left_behind {
             let (count, objects) = (children.len(), examples(children.iter()));
             warn!(rule = binding.rule.name, step, count, objects, "{LEFT_IN_PLACE}");

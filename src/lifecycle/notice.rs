@@ -45,16 +45,21 @@ impl Notice {
             Self::Mistake(problem) => error!(error = problem.render(false), "rule file has a mistake"),
             Self::Broken(name) => metrics.reload(&name, Reload::Broken),
             Self::Kept(rule) => {
-                info!(rule = rule.name, version = rule.version, "keeping the last good version")
+                info!(rule = rule.name, version = rule.text_version, "keeping the last good version")
             }
             Self::Refused { rule, refusal, is_first } => {
                 if is_first {
                     metrics.reload(&rule.name, Reload::Refused);
                 }
-                error!(rule = rule.name, version = rule.version, error = refusal.to_string(), "rule refused");
+                error!(
+                    rule = rule.name,
+                    version = rule.text_version,
+                    error = refusal.to_string(),
+                    "rule refused"
+                );
             }
             Self::FellBack(rule) => {
-                info!(rule = rule.name, version = rule.version, "running the saved version")
+                info!(rule = rule.name, version = rule.text_version, "running the saved version")
             }
             Self::Started { rule, is_reload } => {
                 metrics.introduce(&rule.name);
@@ -62,10 +67,10 @@ impl Notice {
                     metrics.reload(&rule.name, Reload::Applied);
                 }
                 let message = if is_reload { "rule reloaded" } else { "rule loaded" };
-                info!(rule = rule.name, version = rule.version, file = rule.source.name, "{message}");
+                info!(rule = rule.name, version = rule.text_version, file = rule.source.name, "{message}");
             }
             Self::Paced(before, plan) => {
-                let (rule, version) = (&plan.newest.name, &plan.newest.version);
+                let (rule, version) = (&plan.newest.name, &plan.newest.text_version);
                 match Rollout::of(&plan) {
                     None => info!(rule, version, "roll-out complete"),
                     Some(now) if now.halt.is_some() => {

@@ -16,10 +16,10 @@ use crate::cluster::WatchState;
 use crate::controller::Queue;
 use crate::driver::backend::live::Binding;
 use crate::driver::backend::shadow::{Prefetch, shadow_pass};
-use crate::driver::{Action, Report, is_exposed};
-use crate::object::hold::Act;
+use crate::driver::{Action, Report};
+use crate::object::hold::{Act, Cause};
 use crate::object::{ApiError, Name, ObjectKey};
-use crate::plan::{self, Eligibility, Failure, Phase, State, Verb};
+use crate::plan::{self, Eligibility, Failure, Ground, Peers, Phase, State, Verb};
 use crate::rollout::{Forecast, changed_parts};
 use crate::rule::Rule;
 
@@ -35,6 +35,7 @@ pub struct Preflight {
     pub new: Arc<Binding>,
     /// This is the running rule's queue, which has what that remembers of each parent.
     pub queue: Option<Arc<Queue>>,
+    pub peers: Peers,
 }
 
 /// The working parents on which a version was last found harmful. It is not cleared by their breaking
@@ -133,12 +134,16 @@ impl Preflight {
     ) -> Result<bool, ApiError> {
         let parent = self.new.parents.get(name)?;
         let Some(parent) = parent.filter(|parent| {
-            matches!(plan::eligibility(&self.new.rule, parent), Eligibility::Live | Eligibility::Unmatched)
+            matches!(
+                plan::eligibility(&self.new.rule, parent),
+                Eligibility::Live | Eligibility::Undecided | Eligibility::Unmatched
+            )
         }) else {
             return Ok(true);
         };
         let snapshot = self.queue.as_ref().map(|queue| queue.recall(name)).unwrap_or_default();
-        let Some(mut new) = shadow_pass(&self.new, &parent, &snapshot, new_prefetch).await else {
+        let Some(mut new) = shadow_pass(&self.new, &parent, &snapshot, new_prefetch, &self.peers).await
+        else {
             return Ok(false);
         };
         findings.forecast.insert(name.clone(), changed_parts(&self.new.rule, &new));
@@ -148,7 +153,8 @@ impl Preflight {
             return Ok(true);
         }
         let mut old = match self.old.parents.get(name)?.filter(|old| old.uid() == parent.uid()) {
-            Some(parent) => match shadow_pass(&self.old, &parent, &snapshot, old_prefetch).await {
+            Some(parent) => match shadow_pass(&self.old, &parent, &snapshot, old_prefetch, &self.peers).await
+            {
                 Some(old) => Some(old).filter(|old| old.verdict.phase == Phase::Reconciled),
                 None => return Ok(false),
             },
@@ -171,8 +177,8 @@ impl Preflight {
         let deletions =
             old.iter().flat_map(|old| &old.changes).filter(|change| change.action == Action::Deleted);
         let doomed = deletions
-            .filter_map(|change| change.before.as_ref())
-            .filter(|child| !is_exposed(&self.old.rule, child));
+            .filter(|change| change.ground != Some(Ground::Counted))
+            .filter_map(|change| change.before.as_ref());
         findings.doomed.extend(doomed.map(|child| child.uid().to_owned()));
         findings.has_holds |= caused.iter().any(|loss| loss.is_held);
         findings.losses.extend(caused.into_iter().map(|loss| (loss.key.clone(), loss.act)));
@@ -219,21 +225,27 @@ struct Loss<'a> {
     is_held: bool,
 }
 
+/// What an approved order destroys is asked for. An order that is not approved destroys no data, and can be approved
+/// only once it is in service, so neither is a reason to refuse an edit.
 fn losses(report: &Report) -> BTreeSet<Loss<'_>> {
-    let done = report
-        .changes
-        .iter()
-        .filter_map(|change| Some(Loss { key: &change.key, act: change.act()?, is_held: false }));
-    done.chain(report.verdict.holds.iter().map(|(key, hold)| Loss { key, act: hold.act, is_held: true }))
-        .collect()
+    let done = report.changes.iter().filter(|change| change.ground != Some(Ground::Order));
+    let done = done.filter_map(|change| Some(Loss { key: &change.key, act: change.act()?, is_held: false }));
+    let held = report.verdict.holds.iter().filter(|(_, hold)| hold.cause != Cause::Order);
+    done.chain(held.map(|(key, hold)| Loss { key, act: hold.act, is_held: true })).collect()
 }
 
 /// The losses of the new version that the old one does not have.
 fn caused_losses<'a>(old: Option<&Report>, new: &'a Report) -> Vec<Loss<'a>> {
+    let uncounted = new.changes.iter().filter(|change| change.ground == Some(Ground::Other));
+    let uncounted: BTreeSet<_> = uncounted.map(|change| &change.key).collect();
     let (old, new) = (old.map(losses).unwrap_or_default(), losses(new));
     // Going back on a rename holds the children that the rename made. That is the way out, and must stay open.
     let is_undoing = old.iter().any(|old| old.is_held && new.iter().all(|new| new.key != old.key));
-    let is_known = |loss: &Loss| old.contains(loss) || old.contains(&Loss { is_held: false, ..*loss });
+    // An edit such as `protect: false` may let go what is held already.
+    let is_freed =
+        |loss: &Loss| uncounted.contains(loss.key) && old.contains(&Loss { is_held: true, ..*loss });
+    let is_known =
+        |loss: &Loss| old.contains(loss) || old.contains(&Loss { is_held: false, ..*loss }) || is_freed(loss);
     new.into_iter().filter(|loss| !(is_known(loss) || is_undoing && loss.is_held)).collect()
 }
 

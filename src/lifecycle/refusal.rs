@@ -102,8 +102,8 @@ impl fmt::Display for Refusal {
             Self::Destroys { losses, needs_consent, limit } => {
                 let (count, has) = (losses.len(), |wanted| losses.iter().any(|(_, act)| *act == wanted));
                 let act = match (has(Act::Delete), has(Act::DropValue)) {
-                    (true, true) => "delete, or drop a drawn value from,",
-                    (false, true) => "drop a drawn value from",
+                    (true, true) => "delete, or drop a generated value from,",
+                    (false, true) => "drop a generated value from",
                     _ => "delete",
                 };
                 let children = if count == 1 { "child" } else { "children" };
@@ -115,7 +115,7 @@ impl fmt::Display for Refusal {
                 match needs_consent {
                     true => write!(
                         to,
-                        "and a child that holds data or is of a custom kind goes only with consent. If you mean that, \
+                        "and a child that may hold data goes only with consent. If you mean that, \
                          write `maxReloadDeletions: {count}`"
                     ),
                     false => {

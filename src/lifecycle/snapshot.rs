@@ -100,7 +100,7 @@ impl RuleView {
         status.rollout = rollout.map(|(plan, rollout)| {
             let (moved, parents) = rollout.progress();
             RolloutStatus {
-                stable: plan.stable().version.clone(),
+                stable: plan.stable().text_version.clone(),
                 moved,
                 parents,
                 is_halted: rollout.halt.is_some(),

@@ -22,6 +22,7 @@ use crate::cluster::{Bell, Subscription};
 use crate::controller::{Proposal, Queue, Runner, Services, Term};
 use crate::driver::backend::live::Binding;
 use crate::object::{ApiError, Object};
+use crate::plan::Peers;
 use crate::rollout::Plan;
 
 /// Why the supervisor cannot go on.
@@ -151,6 +152,11 @@ impl Supervisor {
         let (mut notices, mut outcome, mut prepared) = (Vec::new(), Ok(()), None);
         // A successor subscribes to the caches and takes over the queue before these let go of them.
         let mut stopped = Vec::new();
+        // A rule must know of the others before its first pass, also of those that have yet to start.
+        let in_service = state.rules().values().filter_map(RuleState::plan).flat_map(|plan| plan.versions());
+        self.services.peers.send_if_modified(|known| {
+            known.replace_with(Peers::new(in_service.chain(state.listing().rules())))
+        });
         for command in commands {
             match command {
                 Command::List => self.relist.notify_one(),
@@ -239,8 +245,15 @@ impl Supervisor {
                     .names()
                     .find_map(|name| self.queues.remove(name)?.upgrade())
                     .unwrap_or_default();
-                let runner =
-                    Runner::start(plan, forecast, queue, self.services.clone(), self.proposals.0.clone());
+                let past = self.store.as_ref().map(|store| store.past_of(&plan.newest)).unwrap_or_default();
+                let runner = Runner::start(
+                    plan,
+                    forecast,
+                    queue,
+                    self.services.clone(),
+                    self.proposals.0.clone(),
+                    past,
+                );
                 let keeper = tokio::spawn(crd::keep(runner.runner_state().versions()));
                 place.insert(Running { runner, _crd_keeper: AbortOnDropHandle::new(keeper) })
             }

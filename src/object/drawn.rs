@@ -5,6 +5,10 @@ use serde_json::Value;
 
 use super::fields::is_empty;
 
+pub fn escape(key: &str) -> String {
+    key.replace('~', "~0").replace('/', "~1")
+}
+
 pub fn unescape(segment: &str) -> String {
     segment.replace("~1", "/").replace("~0", "~")
 }
@@ -15,7 +19,7 @@ pub fn address(mut value: &Value, pointer: &str) -> String {
     for segment in pointer.split('/').skip(1) {
         let item = value.as_array().and_then(|list| list.get(segment.parse::<usize>().ok()?));
         match item.and_then(|item| item["name"].as_str()) {
-            Some(name) => address.extend(["/name=", &name.replace('~', "~0").replace('/', "~1")]),
+            Some(name) => address.extend(["/name=", &escape(name)]),
             None => address.extend(["/", segment]),
         }
         value = item.unwrap_or_else(|| &value[unescape(segment)]);

@@ -1,11 +1,11 @@
-//! What the guard leaves on children: holds, their approvals, and the count of what a version has destroyed.
-//! Other processes and later releases read these, so their forms are fixed.
+//! What the guard leaves on objects: holds and their approvals. Other processes and later releases read these, so
+//! their forms are fixed.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Object;
-use super::tracking::{APPROVED_ANNOTATION, HELD, TALLY_ANNOTATION};
+use super::tracking::{APPROVED_ANNOTATION, HELD};
 
 /// What cannot be undone, in rising order of harm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -13,19 +13,26 @@ use super::tracking::{APPROVED_ANNOTATION, HELD, TALLY_ANNOTATION};
 pub enum Act {
     /// An apply that drops or replaces a drawn value.
     DropValue,
+    /// An apply that makes a StatefulSet delete some of its claims.
+    ScaleDown,
     Recreate,
     Delete,
 }
 
-/// Why a child would go.
+/// Why an object would go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Cause {
-    Parent,
-    /// A lookup, a call or another child answered differently.
+    /// Somebody asked for it, and there is proof. krule gives no hold this cause.
+    Asked,
+    /// A lookup, a call, another child or a status answered differently.
     Answer,
     /// The rule or a param changed.
     Rule,
+    /// Another rule changed the parent, and had no proof that anybody asked for that.
+    Upstream,
+    /// A standing order has come due, and is not approved for this object.
+    Order,
     Unknown,
     /// Another writer's edit cannot be repaired in place.
     Drift,
@@ -46,6 +53,9 @@ pub struct Hold {
     /// On the target of a patch or a delete, this names the step and the parent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
+    /// This is the digest of the standing order that is not approved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order: Option<String>,
 }
 
 impl Hold {
@@ -62,47 +72,37 @@ impl Hold {
         json!({"metadata": {"annotations": {APPROVED_ANNOTATION: self.to_json()}}})
     }
 
-    /// Tells whether this act, or a worse one, has been approved for this very object.
-    pub fn is_approved(object: &Object, act: Act) -> bool {
+    /// Tells whether this act, or a worse one, has been approved for this very object, and for the same order if any.
+    pub fn is_approved(&self, object: &Object) -> bool {
         let approved =
             object.annotation(APPROVED_ANNOTATION).and_then(|text| serde_json::from_str(text).ok());
-        approved.is_some_and(|hold: Self| hold.uid == object.uid() && hold.act >= act)
+        approved.is_some_and(|hold: Self| {
+            hold.uid == object.uid()
+                && hold.act >= self.act
+                && (hold.order.is_none() || hold.order == self.order)
+        })
     }
 }
 
 impl std::fmt::Display for Hold {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let act = match self.act {
-            Act::DropValue => "lose a drawn value",
+            Act::DropValue => "lose a generated value",
+            Act::ScaleDown => "be scaled down and lose claims",
             Act::Recreate => "be recreated",
             Act::Delete => "be deleted",
         };
         let cause = match self.cause {
-            Cause::Parent => "because its parent was edited",
+            Cause::Asked => "because somebody asked for that",
+            Cause::Upstream => "because another rule changed its parent",
+            Cause::Order => "by a standing order that is not approved for it",
             Cause::Answer => "because a lookup, call or child answered differently",
             Cause::Rule => "because the rule or a param changed",
             Cause::Unknown => "for a cause that is not known",
             Cause::Drift => "because another writer changed it",
         };
-        write!(f, "it would {act} {cause}")
-    }
-}
-
-/// How many children one version of a rule has destroyed, written `VERSION/COUNT`. Those are gone, so a child
-/// that could be next carries the count.
-pub struct Tally<'a> {
-    pub version: &'a str,
-    pub count: usize,
-}
-
-impl<'a> Tally<'a> {
-    pub fn of(object: &'a Object) -> Option<Self> {
-        let (version, count) = object.annotation(TALLY_ANNOTATION)?.split_once('/')?;
-        Some(Self { version, count: count.parse().ok()? })
-    }
-
-    pub fn patch(&self) -> Value {
-        json!({"metadata": {"annotations": {TALLY_ANNOTATION: format!("{}/{}", self.version, self.count)}}})
+        write!(f, "it would {act} {cause}")?;
+        self.order.iter().try_for_each(|digest| write!(f, " (digest {digest})"))
     }
 }
 
@@ -117,26 +117,51 @@ mod tests {
 
     #[test]
     fn the_stored_forms_are_fixed() {
-        let hold =
-            Hold { uid: "u".into(), act: Act::DropValue, cause: Cause::Rule, limit: Some(3), by: None };
+        let hold = Hold {
+            uid: "u".into(),
+            act: Act::DropValue,
+            cause: Cause::Rule,
+            limit: Some(3),
+            by: None,
+            order: None,
+        };
         assert_eq!(hold.to_json(), r#"{"uid":"u","act":"dropValue","cause":"rule","limit":3}"#);
-        let tally = patched("u", Tally { version: "abc", count: 7 }.patch());
-        assert_eq!(tally.annotation("krule.dev/tally"), Some("abc/7"));
-        assert!(matches!(Tally::of(&tally), Some(Tally { version: "abc", count: 7 })));
+        let ordered =
+            Hold { cause: Cause::Order, limit: None, by: Some("b".into()), order: Some("d".into()), ..hold };
+        assert_eq!(
+            ordered.to_json(),
+            r#"{"uid":"u","act":"dropValue","cause":"order","by":"b","order":"d"}"#
+        );
     }
 
     #[test]
-    fn an_approval_covers_one_object_and_no_worse_act() {
-        let approval =
-            Hold { uid: "u".into(), act: Act::Recreate, cause: Cause::Rule, limit: None, by: None }
-                .approval();
-        for (uid, act, expected) in [
-            ("u", Act::DropValue, true),
-            ("u", Act::Recreate, true),
-            ("u", Act::Delete, false),
-            ("copy", Act::Recreate, false),
+    fn an_approval_covers_one_object_one_order_and_no_worse_act() {
+        let hold = |act, order: &str| Hold {
+            uid: "u".into(),
+            act,
+            cause: Cause::Order,
+            limit: None,
+            by: None,
+            order: Some(order.into()),
+        };
+        for (uid, act, order, expected) in [
+            ("u", Act::DropValue, "a", true),
+            ("u", Act::Recreate, "a", true),
+            ("u", Act::Recreate, "b", false),
+            ("u", Act::Delete, "a", false),
+            ("copy", Act::Recreate, "a", false),
         ] {
-            assert_eq!(Hold::is_approved(&patched(uid, approval.clone()), act), expected, "{uid} {act:?}");
+            let object = patched(uid, hold(Act::Recreate, "a").approval());
+            assert_eq!(hold(act, order).is_approved(&object), expected, "{uid} {act:?} {order}");
         }
+    }
+
+    #[test]
+    fn no_stored_hold_can_claim_proof() {
+        let object = patched(
+            "u",
+            json!({"metadata": {"annotations": {HELD: r#"{"uid":"u","act":"delete","cause":"asked"}"#}}}),
+        );
+        assert_eq!(Hold::of(&object), None);
     }
 }

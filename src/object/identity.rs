@@ -44,6 +44,11 @@ impl Kind {
         name.ends_with(&format!(".{version}.{}", self.name())) && !name.starts_with("io.k8s.apimachinery.")
     }
 
+    /// Returns `Kind.group`, or `Kind` in the core group. Stored marks name a kind so, whatever its version.
+    pub fn with_group(&self) -> String {
+        [self.name(), self.group()].join(".").trim_end_matches('.').into()
+    }
+
     pub fn is(&self, group: &str, name: &str) -> bool {
         self.name() == name && self.group() == group
     }
@@ -162,5 +167,25 @@ impl Query {
                         && selector.matches(|key| object.label(key))
                 }
             }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kind_is_custom_unless_kubernetes_itself_serves_its_group() {
+        for (api_version, expected) in [
+            ("v1", false),
+            ("apps/v1", false),
+            ("networking.k8s.io/v1", false),
+            ("rbac.authorization.k8s.io/v1", false),
+            ("snapshot.storage.k8s.io/v1", true),
+            ("gateway.networking.k8s.io/v1", true),
+            ("cert-manager.io/v1", true),
+        ] {
+            assert_eq!(Kind::new(api_version, "Thing").is_custom(), expected, "{api_version}");
+        }
     }
 }

@@ -4,7 +4,6 @@
 mod conditions;
 pub mod depth;
 pub mod drawn;
-pub mod edition;
 mod error;
 pub mod field_path;
 pub mod field_set;
@@ -19,8 +18,10 @@ pub mod patch;
 pub mod provenance;
 pub mod quirks;
 mod readiness;
+pub mod rule_record;
 mod selector;
 pub mod sentinel;
+pub mod stamp;
 mod summary;
 pub mod tracking;
 
@@ -227,6 +228,18 @@ impl Object {
                 || entry.operation == "Apply" && tracking::is_rule_manager(&entry.manager)
         });
         ours.map(|entry| entry.manager == manager && entry.operation == "Apply").eq([true])
+    }
+
+    /// Lists the entries of `managedFields` that some rule or patch has written. Each has
+    /// its manager, whether it is an apply, and its field set as JSON.
+    pub fn fields_of_rules(&self) -> impl Iterator<Item = (String, bool, &str)> {
+        let entries = self.managed::<ManagedEntry>().into_iter();
+        let ours = entries.filter(|entry| entry.manager.starts_with("krule/"));
+        ours.filter_map(|entry| Some((entry.manager, entry.operation == "Apply", entry.fields?.get())))
+    }
+
+    pub fn created_at(&self) -> Option<jiff::Timestamp> {
+        self.metadata_text("creationTimestamp").parse().ok()
     }
 
     pub fn managed_entries(&self) -> Vec<Value> {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::field_path::FieldPath;
+use super::stamp::{Birth, Stamp, Unasked};
 use super::{Object, ObjectKey, tracking};
 use crate::expr::shorten;
 
@@ -34,9 +35,18 @@ pub struct Record {
     /// The [addresses](super::drawn) of its drawn values.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drawn: Vec<String>,
-    /// With any drawn value, this is the digest of the rule that last wanted it.
+    /// Format 2 had this digest of the rule in place of a stamp.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub basis: String,
+    /// With any drawn value, or on some rule's parent, this tells why the fields were last wanted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stamp: Option<Stamp>,
+    /// A patch on some rule's parent has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unasked: Option<Unasked>,
+    /// This tells when its drawn values were made, if the step has a standing order.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub birth: Option<Birth>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub undo: Vec<Undo>,
 }
@@ -147,6 +157,12 @@ impl Record {
         marks
     }
 
+    pub fn stamp(&self) -> Option<Stamp> {
+        let of_format_2 =
+            || (!self.basis.is_empty()).then(|| Stamp { rule: self.basis.clone(), ..Stamp::default() });
+        self.stamp.clone().or_else(of_format_2)
+    }
+
     /// Returns the innermost entry that says what was at this path.
     pub fn undo_of(&self, path: &[String]) -> Option<&Undo> {
         self.undo.iter().filter(|undo| path.starts_with(&undo.path)).max_by_key(|undo| undo.path.len())
@@ -172,6 +188,9 @@ mod tests {
             keep: false,
             drawn: vec!["/data/token".into()],
             basis: "abc".into(),
+            stamp: None,
+            unasked: None,
+            birth: None,
             undo: vec![undo],
         };
         let stored = ["ConfigMap", "Secret"].map(|kind| {

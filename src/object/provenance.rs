@@ -1,17 +1,16 @@
 //! What a child remembers of its own making, in one annotation.
 //!
 //! The guard must decide after a crash, and when the step is gone from the rule, so all that it needs is
-//! stored here. This is format 2 of a child's marks. Format 1 had no such annotation, and the hash
-//! annotation leaves it out, so that a child's hash is the same in both formats.
-
-use std::collections::BTreeMap;
+//! stored here. Format 1 had no such annotation, and the hash annotation leaves it out, so that a child's hash is the
+//! same in every format. Format 3 only adds keys to format 2.
 
 use serde::{Deserialize, Serialize};
 
+use super::stamp::{Birth, Stamp, Unasked};
 use super::tracking::{OWNER_ANNOTATION, Owner, PROVENANCE_ANNOTATION};
 use super::{Kind, Object};
 
-const FORMAT: u8 = 2;
+const FORMAT: u8 = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -28,6 +27,9 @@ pub struct Provenance {
     pub orphan: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub protect: bool,
+    /// The object existed before krule first wrote it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub adopted: bool,
     /// The [addresses](super::drawn) of its drawn values.
     #[serde(skip_serializing_if = "is_default")]
     pub drawn: Vec<String>,
@@ -36,26 +38,20 @@ pub struct Provenance {
     pub generation: Option<String>,
     /// Why it was last wanted.
     pub existence: Stamp,
-    /// What its manifest was last made from. Only a child that can be recreated or lose a value needs that.
+    /// What its manifest was last made from. Only a child to which a write can do harm needs that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub content: Option<Stamp>,
+    /// A child has this from the time that it is first seen to be some rule's parent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unasked: Option<Unasked>,
+    /// A child of a step that has a standing order has this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub birth: Option<Birth>,
     #[serde(skip_serializing_if = "is_default")]
     pub lineage: Lineage,
     /// The name of its parent's [sentinel](super::sentinel), once that exists.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sentinel: Option<String>,
-}
-
-/// All that a decision rested on, but for the parent. If none of this has changed, the parent has.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Stamp {
-    /// A hash of the parts of the rule, and the params, that take part.
-    pub rule: String,
-    /// A hash of each answer from a lookup, a call or another child, by a hash of the question. It is kept
-    /// only where it can change a ruling, since each new answer costs a write.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub answers: Option<BTreeMap<String, String>>,
 }
 
 /// Where a child stands in a chain of parents that are children themselves. It is set once, at creation.
@@ -70,23 +66,24 @@ pub struct Lineage {
     pub cousins: usize,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
-}
-
-fn group_kind(kind: &Kind) -> String {
-    [kind.name(), kind.group()].join(".").trim_end_matches('.').into()
 }
 
 impl Provenance {
     pub fn new(parent: &Kind, child: &super::Name) -> Self {
-        Self { format: FORMAT, parent_kind: group_kind(parent), name: child.to_string(), ..Self::default() }
+        Self { format: FORMAT, parent_kind: parent.with_group(), name: child.to_string(), ..Self::default() }
     }
 
     /// Returns `None` for a child in format 1, and for one whose annotation is lost or damaged.
     pub fn of(object: &Object) -> Option<Self> {
         let parsed: Self = serde_json::from_str(object.annotation(PROVENANCE_ANNOTATION)?).ok()?;
-        (parsed.format == FORMAT).then_some(parsed)
+        (2..=FORMAT).contains(&parsed.format).then_some(parsed)
+    }
+
+    /// Format 2 did not record whether the object was adopted.
+    pub fn may_be_adopted(&self) -> bool {
+        self.adopted || self.format < FORMAT
     }
 
     pub fn orphaned(self) -> Self {
@@ -95,7 +92,8 @@ impl Provenance {
 
     /// Returns the part of the provenance that is worth a write.
     pub fn essence(&self) -> Self {
-        Self { generation: None, ..self.clone() }
+        let (existence, content) = (self.existence.essence(), self.content.as_ref().map(Stamp::essence));
+        Self { format: FORMAT, generation: None, existence, content, ..self.clone() }
     }
 
     pub fn to_json(&self) -> String {
@@ -108,7 +106,7 @@ impl Provenance {
     }
 
     pub fn has_parent_kind(&self, kind: &Kind) -> bool {
-        self.parent_kind == group_kind(kind)
+        self.parent_kind == kind.with_group()
     }
 }
 
@@ -132,7 +130,7 @@ mod tests {
     #[test]
     fn the_stored_form_is_fixed() {
         let least = Provenance {
-            existence: Stamp { rule: "r".into(), answers: None },
+            existence: Stamp { rule: "r".into(), ..Stamp::default() },
             ..Provenance::new(&Kind::new("v1", "Pod"), &"team/key".into())
         };
         let most = Provenance {
@@ -141,19 +139,28 @@ mod tests {
             protect: true,
             drawn: vec!["/data/token".into()],
             generation: Some("g".into()),
-            content: Some(Stamp { rule: "c".into(), answers: Some([("q".into(), "a".into())].into()) }),
+            adopted: true,
+            content: Some(Stamp {
+                rule: "c".into(),
+                answers: Some([("q".into(), "a".into())].into()),
+                parent: Some("u.f".into()),
+                writers: [("rule:1".into(), String::new())].into(),
+            }),
+            unasked: Some([("/spec/b".into(), "answer:2".into())].into()),
+            birth: Some(Birth { record: "b".into(), writers: [("status".into(), "s".into())].into() }),
             lineage: Lineage { makers: vec!["top/site".into()], cousins: 3 },
             sentinel: Some("krule-1".into()),
             ..Provenance::new(&Kind::new("a.b/v1", "Site"), &"team/key".into())
         };
         for (provenance, text) in [
-            (least, r#"{"format":2,"parentKind":"Pod","name":"team/key","existence":{"rule":"r"}}"#),
+            (least, r#"{"format":3,"parentKind":"Pod","name":"team/key","existence":{"rule":"r"}}"#),
             (
                 most,
                 concat!(
-                    r#"{"format":2,"parentKind":"Site.a.b","name":"team/key","owner":"web/key/team/shop","#,
-                    r#""orphan":true,"protect":true,"drawn":["/data/token"],"generation":"g","existence":{"rule":""},"#,
-                    r#""content":{"rule":"c","answers":{"q":"a"}},"#,
+                    r#"{"format":3,"parentKind":"Site.a.b","name":"team/key","owner":"web/key/team/shop","#,
+                    r#""orphan":true,"protect":true,"adopted":true,"drawn":["/data/token"],"generation":"g","existence":{"rule":""},"#,
+                    r#""content":{"rule":"c","answers":{"q":"a"},"parent":"u.f","writers":{"rule:1":""}},"#,
+                    r#""unasked":{"/spec/b":"answer:2"},"birth":{"record":"b","writers":{"status":"s"}},"#,
                     r#""lineage":{"makers":["top/site"],"cousins":3},"sentinel":"krule-1"}"#
                 ),
             ),
@@ -164,8 +171,19 @@ mod tests {
     }
 
     #[test]
+    fn format_2_needs_no_write_to_become_format_3() {
+        let text =
+            r#"{"format":2,"parentKind":"Pod","name":"team/key","existence":{"rule":""},"generation":"g"}"#;
+        let (old, new) = (
+            Provenance::of(&annotated(text)).unwrap(),
+            Provenance::new(&Kind::new("v1", "Pod"), &"team/key".into()),
+        );
+        assert_eq!((old.essence(), old.may_be_adopted(), new.may_be_adopted()), (new.essence(), true, false));
+    }
+
+    #[test]
     fn a_damaged_or_later_annotation_tells_nothing() {
-        for text in ["", "{", "{}", "[2]x", r#"{"format":3,"name":"team/key"}"#] {
+        for text in ["", "{", "{}", "[2]x", r#"{"format":4,"name":"team/key"}"#] {
             assert_eq!(Provenance::of(&annotated(text)), None, "{text}");
         }
     }

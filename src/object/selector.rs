@@ -18,6 +18,18 @@ struct Requirement {
 }
 
 impl Selector {
+    /// Lists the labels that it reads.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|requirement| requirement.key.as_str())
+    }
+
+    /// Lists the values that it requires some label to have.
+    pub fn required_values(&self) -> impl Iterator<Item = &str> {
+        let required =
+            self.0.iter().filter(|requirement| !requirement.negated && requirement.values.len() == 1);
+        required.flat_map(|requirement| &requirement.values).map(String::as_str)
+    }
+
     /// Reads a LabelSelector or a plain map of labels. Errors name keys, never values.
     pub fn from_value(value: &Value) -> Result<Self, String> {
         let map = value.as_object().ok_or("a selector must be a map")?;

@@ -21,17 +21,20 @@ pub const PROVENANCE_ANNOTATION: &str = "krule.dev/provenance";
 pub const HELD: &str = "krule.dev/held";
 /// This annotation holds an [approval](super::hold::Hold::approval).
 pub const APPROVED_ANNOTATION: &str = "krule.dev/approved";
-/// This annotation holds a [`Tally`](super::hold::Tally).
+/// This annotation holds the [`Unasked`](super::stamp::Unasked) of patches that have been taken off a parent.
+pub const UNASKED_ANNOTATION: &str = "krule.dev/unasked";
+/// Format 2 kept a version's count of deletions in this annotation, as `VERSION/COUNT`.
 pub const TALLY_ANNOTATION: &str = "krule.dev/tally";
 
 /// The labels and annotations that only the engine may set, apart from the hash, whose name a rule can choose.
-const MARKS: [&str; 7] = [
+const MARKS: [&str; 8] = [
     RULE_LABEL,
     PARENT_LABEL,
     OWNER_ANNOTATION,
     PROVENANCE_ANNOTATION,
     HELD,
     APPROVED_ANNOTATION,
+    UNASKED_ANNOTATION,
     TALLY_ANNOTATION,
 ];
 
@@ -45,6 +48,11 @@ pub fn is_mark(key: &str) -> bool {
 
 pub fn field_manager(rule: &str) -> String {
     format!("krule/{rule}")
+}
+
+/// Tells whether this is any field manager of krule's.
+pub fn is_own_manager(manager: &str) -> bool {
+    manager.split('/').next() == Some(MARKS_MANAGER)
 }
 
 /// Tells whether this is the field manager of some rule.

@@ -6,7 +6,7 @@ use super::pass::without_pending;
 use super::pass::{Halt, Pass, Pending, Settled};
 use super::{Event, Failure, Phase, StepOutcome, Verdict, WriteKind, nesting};
 use crate::expr::{Path, Test};
-use crate::plan::destroy::guard;
+use crate::plan::destroy::{holds, orphaning};
 use crate::plan::finalize;
 use crate::plan::finalize::finalizer;
 use crate::plan::finalize::unmatch;
@@ -15,21 +15,34 @@ use crate::plan::steps::child::marks;
 use crate::plan::steps::child::prune;
 use crate::plan::steps::child::terminating;
 use crate::plan::steps::patch::removal;
-use crate::plan::steps::target;
 use crate::rule::StepId;
 
-use super::parent::{Eligibility, eligibility};
+use super::parent::{self, Eligibility, Match, eligibility};
 
 pub fn conclude<'a>(pass: &'a Pass<'a>) -> Result<Verdict, Pending> {
     let (mut failures, mut events) = (Vec::new(), pass.rule.events.as_ref().map(|_| Vec::new()));
     let was_released = pass.is_leaving()
         && matches!(pass.written(&pass.facts.parent.key(), WriteKind::Finalizers), Some(Ok(_)));
     let phase = match eligibility(pass.rule, &pass.facts.parent) {
-        _ if was_released => Phase::Released,
+        _ if was_released => {
+            // The parent is gone, so a sentinel that cannot be removed is nobody's failure.
+            if pass.is_deleting() {
+                note(pass, "finalizer", orphaning::remove_sentinels(pass), &mut Vec::new())?;
+            }
+            Phase::Released
+        }
         // Our own status write may have made the parent stop matching.
         _ if pass.progress.observed.get().is_some() => reconcile(pass, &mut failures, &mut events)?,
         Eligibility::Ignored => Phase::Ignored,
         Eligibility::Paused => Phase::Paused,
+        Eligibility::Undecided if pass.is_deleting() => {
+            note(pass, "parent", check_match(pass), &mut failures)?;
+            Phase::Finalizing(failures.iter().map(Failure::to_string).collect())
+        }
+        Eligibility::Undecided => {
+            pass.progress.is_undecided.set(true);
+            reconcile(pass, &mut failures, &mut events)?
+        }
         Eligibility::Unmatched => {
             pass.progress.is_unmatched.set(true);
             unmatch::unmatch(pass, &mut failures)?
@@ -60,7 +73,7 @@ pub fn conclude<'a>(pass: &'a Pass<'a>) -> Result<Verdict, Pending> {
         steps: pass.settled().map(outcome).collect(),
         waiting,
         failures,
-        holds: guard::holds(pass).into_iter().map(|(_, key, hold)| (key, hold)).collect(),
+        holds: holds::all(pass).into_iter().map(|(_, key, hold)| (key, hold)).collect(),
         warnings,
         strays: if phase == Phase::Reconciled { prune::strays(pass) } else { Vec::new() },
         phase,
@@ -81,7 +94,8 @@ fn reconcile<'a>(
 ) -> Result<Phase, Pending> {
     let needs_finalizer = pass.rule.always_finalizes()
         || pass.facts.parent.finalizers().any(|name| finalizer::is_former(pass, name));
-    if needs_finalizer && !note(pass, "finalizer", finalizer::hold_parent(pass), failures)? {
+    let is_undecided = pass.progress.is_undecided.get();
+    if needs_finalizer && !is_undecided && !note(pass, "finalizer", finalizer::hold_parent(pass), failures)? {
         return Ok(Phase::Reconciled);
     }
     let observed = match pass.progress.observed.get() {
@@ -91,18 +105,12 @@ fn reconcile<'a>(
             if terminating::has_met_termination(pass)? {
                 return Ok(Phase::NamespaceTerminating);
             }
-            note(pass, "parent", nesting::check_object(&pass.facts.parent).map_err(Halt::from), failures)?;
-            for (part, halts) in [
-                ("finalizer", marks::unlink_orphans(pass)),
-                ("retired", prune::prune_retired(pass)),
-                ("patches", removal::remove_patches(pass, false)),
-            ] {
-                for halt in without_pending(halts)? {
-                    note(pass, part, Err(halt), failures)?;
-                }
+            if is_undecided {
+                note(pass, "parent", check_match(pass), failures)?;
+            } else {
+                tidy_up(pass, failures)?;
             }
-            note(pass, "parent", target::lift_orphaned_hold(pass), failures)?;
-            failures.extend(guard::hold_failures(pass).into_iter().chain(pass.facts.fight.clone()));
+            failures.extend(holds::failures(pass).into_iter().chain(pass.facts.fight.clone()));
             let observed = status::observe(pass, std::mem::take(failures))?;
             pass.progress.observed.get_or_init(|| observed)
         }
@@ -125,6 +133,31 @@ fn reconcile<'a>(
         *events = again.events;
     }
     Ok(Phase::Reconciled)
+}
+
+fn check_match(pass: &Pass) -> Result<(), Halt> {
+    match parent::matches(pass.rule, &pass.facts.parent) {
+        Match::Failed(message) => {
+            Err(Failure::render(format!("`parent.when` cannot be evaluated: {message}")).into())
+        }
+        Match::Yes | Match::No | Match::Misread => Ok(()),
+    }
+}
+
+/// Does what follows from all the steps together.
+fn tidy_up(pass: &Pass, failures: &mut Vec<Failure>) -> Result<(), Pending> {
+    note(pass, "parent", nesting::check_object(&pass.facts.parent).map_err(Halt::from), failures)?;
+    for (part, halts) in [
+        ("finalizer", marks::unlink_orphans(pass)),
+        ("retired", prune::prune_retired(pass)),
+        ("patches", removal::remove_patches(pass, false)),
+    ] {
+        for halt in without_pending(halts)? {
+            note(pass, part, Err(halt), failures)?;
+        }
+    }
+    note(pass, "finalizer", orphaning::leave_a_trace(pass), failures)?;
+    note(pass, "parent", holds::lift_from_parent(pass), failures).map(|_| ())
 }
 
 /// Records a failure that belongs to no step, and says whether all went well.

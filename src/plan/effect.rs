@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::Permit;
 use crate::object::{Kind, Object, ObjectKey, Query, hash_of};
 use crate::rule::{ElementId, StepId};
 
@@ -21,6 +22,10 @@ pub enum Question {
     /// This tells whether this version of the rule may still destroy a child. A yes counts against its limit,
     /// once for each UID.
     MayDestroy { key: ObjectKey, uid: String },
+    /// This tells whether the rule's record approves a standing order, for an object that is newer than the record or not.
+    IsApproved { name: String, digest: String, is_newer: bool },
+    /// This tells whether the rule's record still says that the kind has been served.
+    WasServed(Kind),
     /// This tells whether the namespace is being deleted. The rule may create objects of this kind there.
     IsTerminating { kind: Kind, namespace: String },
     /// The answer is always yes. A step asks this to be planned again once the others are done.
@@ -67,8 +72,10 @@ pub struct Write {
     pub operation: Operation,
 }
 
+/// Each write that could destroy something needs a [`Permit`], and only the guard has those.
 pub enum Operation {
     Apply {
+        permit: Permit,
         manifest: Value,
         /// If it is refused, the backend finds out whether only an old object is in the way, and then fails
         /// as [`Immutable`](crate::object::ErrorClass::Immutable).
@@ -80,16 +87,20 @@ pub enum Operation {
     },
     /// The backend stores the backup of the `$once` values, deletes the object, and creates it anew.
     Recreate {
+        permit: Permit,
         manifest: Value,
         once_backup: Option<ObjectKey>,
     },
     /// The backend creates an object of the engine's own, which is never updated.
     Create(Value),
-    Delete,
+    /// It does the same by an apply, which a role can limit to one name.
+    CreateByName(Value),
+    Delete(Permit),
     /// This merge patch changes nothing but the engine's marks and owner reference.
     Patch(Purpose, Value),
     /// This is one write of a patch, under a field manager of its own.
     Fields {
+        permit: Permit,
         stage: Stage,
         manager: String,
         body: Value,
@@ -115,8 +126,6 @@ pub enum Purpose {
     Hold,
     /// The patch stops the tracking of a child, and leaves it in the cluster.
     Release,
-    /// This goes to another parent's child, whose passes go on meanwhile. So only its UID must still be the same.
-    Tally,
 }
 
 /// A pass writes to an object at most once in each way.
@@ -139,12 +148,26 @@ impl Operation {
         matches!(self, Self::Fields { stage: Stage::Rehearse, .. })
     }
 
+    pub fn permit(&self) -> Option<Permit> {
+        match self {
+            Self::Apply { permit, .. }
+            | Self::Recreate { permit, .. }
+            | Self::Delete(permit)
+            | Self::Fields { permit, .. } => Some(*permit),
+            Self::Create(_)
+            | Self::CreateByName(_)
+            | Self::Patch(..)
+            | Self::Finalizers(_)
+            | Self::Status(..) => None,
+        }
+    }
+
     pub fn write_kind(&self) -> WriteKind {
         match self {
-            Self::Apply { .. } | Self::Create(_) => WriteKind::Apply,
+            Self::Apply { .. } | Self::Create(_) | Self::CreateByName(_) => WriteKind::Apply,
             Self::Recreate { .. } => WriteKind::Recreate,
-            Self::Delete | Self::Patch(Purpose::Release, _) => WriteKind::Remove,
-            Self::Patch(Purpose::Mark | Purpose::Tally, _) => WriteKind::Mark,
+            Self::Delete(_) | Self::Patch(Purpose::Release, _) => WriteKind::Remove,
+            Self::Patch(Purpose::Mark, _) => WriteKind::Mark,
             Self::Patch(Purpose::Hold, _) => WriteKind::Hold,
             Self::Fields { stage, manager, .. } => WriteKind::Fields(*stage, hash_of(manager)),
             Self::Finalizers(_) => WriteKind::Finalizers,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::destroy::guard::{self, Case, Ruling};
-use super::{Failure, Found, PassCache, Question, Read, Reply, WriteKind, Written};
+use super::destroy::table::{self, Outcome, Situation};
+use super::{Books, Failure, Found, PassCache, Peers, Question, Read, Reply, WriteKind, Written};
 use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, ObjectKey};
 use crate::rule::{ElementId, StepId};
 
@@ -30,16 +30,19 @@ pub struct Facts {
     pub writes: HashMap<(ObjectKey, WriteKind), Result<Written, ApiError>>,
     /// This has the reply to the last write to each object.
     pub newest: HashMap<ObjectKey, Arc<Object>>,
-    /// This is when the rule's deletes became what they are, unless they are the first that it has had.
-    pub edited_at: Result<Option<Timestamp>, ApiError>,
+    pub books: Arc<Books>,
+    /// These are the rules whose parents this rule can write or delete.
+    pub peers: Peers,
+    /// No earlier pass tells which children this parent has had, and it is older than the caches.
+    pub is_unfamiliar: bool,
     /// A write found these children to differ from the cache, which is no longer believed about them.
     pub doubted: HashSet<ObjectKey>,
     pub replies: HashMap<ElementId, Reply>,
     pub answers: HashMap<Question, Result<bool, ApiError>>,
     /// This is set while earlier passes have found that their writes keep being undone.
     pub fight: Option<Failure>,
-    /// Always [`guard::rule_on`], but in the simulation, which takes its branches out to show that each is needed.
-    pub guard: fn(Case) -> Ruling,
+    /// Always [`table::decide`], but in the simulation, which takes its branches out to show that each is needed.
+    pub guard: fn(Situation) -> Outcome,
     /// The effects of these steps are under way.
     pub busy: HashSet<StepId>,
     pub pass_cache: PassCache,
@@ -69,12 +72,14 @@ impl Facts {
             reads: HashMap::new(),
             writes: HashMap::new(),
             newest: HashMap::new(),
-            edited_at: Ok(None),
+            books: Arc::default(),
+            peers: Peers::default(),
+            is_unfamiliar: false,
             doubted: HashSet::new(),
             replies: HashMap::new(),
             answers: HashMap::new(),
             fight: None,
-            guard: guard::rule_on,
+            guard: table::decide,
             busy: HashSet::new(),
             pass_cache: PassCache::default(),
         }

@@ -4,12 +4,13 @@
 
 use std::collections::HashMap;
 
-use super::destroy::cause::Decision;
+use super::Peers;
+use super::destroy::{stamp, worth};
 use crate::expr::{Depth, Root, Segment};
 use crate::object::{Footprint, Kind};
 use crate::rule::{Rule, StepKind};
 
-pub fn footprints(rule: &Rule) -> HashMap<Kind, Footprint> {
+pub fn footprints(rule: &Rule, peers: &Peers) -> HashMap<Kind, Footprint> {
     let (mut footprints, reads) = (HashMap::<Kind, Footprint>::new(), rule.reads());
     for (at, step) in rule.steps.entries() {
         let StepKind::Lookup(lookup) = &step.action else { continue };
@@ -23,10 +24,19 @@ pub fn footprints(rule: &Rule) -> HashMap<Kind, Footprint> {
             fields.extend(field(&path.segments, path.depth, own_lists));
         }
         // A stamp hashes more than is read, and one that was out of date would blame the wrong cause.
-        for (_, child) in rule.children() {
-            let decisions = [Decision::Existence(at), Decision::Content(at)];
-            let stamped = decisions.into_iter().filter(|decision| decision.needs_answers(child));
-            for path in stamped.filter_map(|decision| decision.basis(child).sources.get(&at)).flatten() {
+        let of_children = rule.children().filter(|(_, child)| worth::may_make_data(child, peers));
+        let of_children = of_children.flat_map(|(_, child)| {
+            [Some(&child.existence), Some(&child.content).filter(|_| stamp::tracks_content(child, peers))]
+        });
+        let patches = rule
+            .patches()
+            .filter(|(.., patch)| patch.fields.draws() || peers.have_parents_of(&patch.target.place.kind));
+        for basis in of_children
+            .flatten()
+            .chain(patches.map(|(.., patch)| &patch.basis))
+            .filter(|basis| basis.reads_parent())
+        {
+            for path in basis.sources.get(&at).into_iter().flatten() {
                 let hashed = path.split(|segment| matches!(segment, Segment::Index(_))).next();
                 fields.extend(field(hashed.unwrap_or_default(), Depth::Whole, lists));
             }
@@ -66,7 +76,8 @@ mod tests {
         );
         let loaded = files::load_bytes("rule.yaml", text.as_bytes(), &[]);
         assert!(loaded.problems.is_empty(), "{}", loaded.problems[0].render(false));
-        let footprint = footprints(&loaded.rules[0]).remove(&Kind::new("a.b/v1", "B")).unwrap();
+        let footprint =
+            footprints(&loaded.rules[0], &Peers::default()).remove(&Kind::new("a.b/v1", "B")).unwrap();
         let fields = footprint.0.iter().map(|keys| keys.join("."));
         if footprint.is_whole() { WHOLE.into() } else { fields.collect::<Vec<_>>().join(" ") }
     }

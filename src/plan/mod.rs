@@ -6,6 +6,7 @@
 //!
 //! Facts only grow during a pass, so a step that has settled stays settled; [`Progress`] keeps it.
 
+mod books;
 mod cache;
 mod course;
 mod destroy;
@@ -18,6 +19,7 @@ mod nesting;
 mod outcome;
 mod parent;
 mod pass;
+mod peers;
 mod place;
 mod scope;
 mod secrets;
@@ -25,9 +27,11 @@ mod status;
 mod steps;
 mod walk;
 
+pub use books::Books;
 pub use cache::PassCache;
 #[cfg(test)]
-pub use destroy::guard;
+pub use destroy::table;
+pub use destroy::{Ground, Permit, stamp::stored_bases};
 pub use effect::*;
 pub use facts::*;
 pub use footprint::footprints;
@@ -35,6 +39,7 @@ pub use found::Found;
 pub use outcome::*;
 pub use parent::{Eligibility, eligibility, may_concern};
 pub use pass::Progress;
+pub use peers::Peers;
 pub use place::EVERYWHERE;
 pub use scope::MAX_WORK;
 pub use secrets::{MASK, Secrets};

@@ -1,14 +1,13 @@
 //! The working state of one call to `plan`, and what carries over to the next.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::cache::Caching;
 use super::destroy::Rulings;
-use super::scope::Evaluations;
+use super::scope::{Evaluations, Trail};
 use super::status::Observed;
 use super::steps::child::{self, Children};
 use super::steps::patch::Patches;
@@ -104,8 +103,8 @@ pub struct Slot {
     pub tainted: Cell<bool>,
     /// For a child, this is the last thing that the pass did to it.
     pub wrote: Cell<Option<&'static str>>,
-    /// The step has read these lookups, calls and children, directly or not.
-    pub sources: RefCell<BTreeSet<StepId>>,
+    /// This is what all the step's elements have read.
+    pub trail: RefCell<Trail>,
     /// The step's `each` has this many elements.
     pub elements: Cell<usize>,
 }
@@ -125,6 +124,8 @@ pub struct Progress {
     pub(super) observed: OnceCell<Observed>,
     pub(super) warnings: RefCell<Vec<Event>>,
     pub(super) is_unmatched: Cell<bool>,
+    /// `parent.when` has failed, so no step may act.
+    pub(super) is_undecided: Cell<bool>,
     pub(super) stale: Cell<bool>,
 }
 
@@ -242,6 +243,20 @@ impl<'a> Pass<'a> {
     /// Reads as [`Self::read`] does, but any error is the step's failure.
     pub fn get(&self, step: Option<StepId>, read: Read) -> Result<&'a Objects, Halt> {
         Ok(self.read(step, read)?.map_err(|error| Failure::api(Verb::Get, error))?)
+    }
+
+    /// Asks the backend, or gives its answer. An error is the step's failure, with this verb.
+    pub fn answer(
+        &self,
+        step: Option<StepId>,
+        question: Question,
+        verb: Verb,
+        deferred: bool,
+    ) -> Result<bool, Halt> {
+        match self.facts.answers.get(&question) {
+            Some(answer) => Ok(answer.clone().map_err(|error| Failure::api(verb, &error))?),
+            None => Err(self.schedule(step, Effect::Ask(question), deferred).into()),
+        }
     }
 
     pub fn written(&self, key: &ObjectKey, write_kind: WriteKind) -> Option<&'a Result<Written, ApiError>> {

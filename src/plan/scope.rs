@@ -10,8 +10,9 @@ use serde_json::Value;
 use super::pass::{Halt, Pass, Settled};
 use super::steps::action;
 use super::{Element, Failure, MASK, Obstacle, State};
-use crate::expr::{Flow, Path, Query, Rendered, Root, Scope, Segment, Stop, Test, Tree};
+use crate::expr::{Flow, Path, Query, Rendered, Root, Scope, Stop, Test, Tree, is_metadata};
 use crate::plan::nesting;
+use crate::rule::basis::Basis;
 use crate::rule::{Section, Step, StepId};
 
 /// One pass may do this much work. A unit is one node visited, or 16 bytes made.
@@ -25,12 +26,32 @@ pub struct Evaluations {
     /// Secret texts that no object holds: draws, rendered Secret values and credentials.
     pub secrets: RefCell<Vec<String>>,
     pub wake_at: Cell<Option<Timestamp>>,
-    /// This is the latest of the past times that a test has compared the clock with.
-    pub last_deadline: Cell<Option<Timestamp>>,
     pub spent: Cell<usize>,
     pub read_status: Cell<bool>,
     pub read_clock: Cell<bool>,
     draws: Cell<u64>,
+}
+
+/// What an evaluation has really read, directly or not, outside any `$once` that draws.
+#[derive(Clone, Default)]
+pub struct Trail {
+    /// These are lookups, calls, children and patches.
+    pub sources: BTreeSet<StepId>,
+    pub read_clock: bool,
+    /// A test has come out false because it could not make sense of a value.
+    pub has_misread: bool,
+}
+
+impl Trail {
+    fn add(&mut self, other: &Self) {
+        self.sources.extend(&other.sources);
+        self.read_clock |= other.read_clock;
+        self.has_misread |= other.has_misread;
+    }
+
+    pub fn has_read_any(&self, basis: &Basis) -> bool {
+        self.sources.iter().any(|at| basis.sources.contains_key(at))
+    }
 }
 
 pub struct StepScope<'a> {
@@ -46,30 +67,39 @@ pub struct StepScope<'a> {
     read_uncached: Cell<bool>,
     /// An evaluation stops at the value that it cannot use, so a failure is blamed on the step that it read last.
     last_read: Cell<Option<StepId>>,
-    /// The lookups, calls and children that it has read, directly or not, outside any `$once` that draws.
-    sources: RefCell<BTreeSet<StepId>>,
+    trail: RefCell<Trail>,
 }
 
 impl<'a> StepScope<'a> {
     pub fn new(pass: &'a Pass<'a>, step: Option<StepId>, uncached: bool) -> Self {
-        let (locals, halt, tainted, is_public, read_uncached, last_read, sources) = Default::default();
-        Self { pass, step, uncached, locals, halt, tainted, is_public, read_uncached, last_read, sources }
+        let (locals, halt, tainted, is_public, read_uncached, last_read, trail) = Default::default();
+        Self { pass, step, uncached, locals, halt, tainted, is_public, read_uncached, last_read, trail }
     }
 
-    pub fn sources(&self) -> BTreeSet<StepId> {
-        self.sources.borrow().clone()
+    pub fn trail(&self) -> Trail {
+        self.trail.borrow().clone()
+    }
+
+    /// Returns the position of the element, which is 0 for a step without `each`.
+    pub fn index(&self) -> usize {
+        let index = self.locals.iter().rev().find(|(name, _)| **name == Root::Index);
+        index.and_then(|(_, index)| usize::try_from(index.as_u64()?).ok()).unwrap_or_default()
+    }
+
+    /// Adds to this scope's trail, and to its step's.
+    fn note(&self, add: impl Fn(&mut Trail)) {
+        add(&mut self.trail.borrow_mut());
+        if let Some(own) = self.step {
+            add(&mut self.pass.progress.slots[own].trail.borrow_mut());
+        }
     }
 
     fn note_source(&self, at: StepId) {
-        let slots = &self.pass.progress.slots;
-        let mut sources = self.sources.borrow_mut();
-        sources.extend(slots[at].sources.borrow().iter());
-        if self.pass.rule.steps[at].section.is_source() {
-            sources.insert(at);
-        }
-        if let Some(own) = self.step {
-            slots[own].sources.borrow_mut().extend(sources.iter());
-        }
+        let theirs = self.pass.progress.slots[at].trail.borrow();
+        self.note(|trail| {
+            trail.add(&theirs);
+            trail.sources.extend(self.pass.rule.steps[at].section.is_source().then_some(at));
+        });
     }
 
     /// Tells whether a `$once` that draws has read a var or a lookup.
@@ -83,7 +113,7 @@ impl<'a> StepScope<'a> {
 
     /// Takes over what a reader with more names has found out.
     pub fn absorb(&self, inner: &StepScope) {
-        self.sources.borrow_mut().extend(inner.sources());
+        self.trail.borrow_mut().add(&inner.trail.borrow());
         self.read_uncached.update(|read| read || inner.has_read_uncached());
     }
 
@@ -91,8 +121,8 @@ impl<'a> StepScope<'a> {
     where
         'a: 'b,
     {
-        let (locals, sources) = ([&self.locals, locals].concat(), self.sources.clone());
-        StepScope { locals, sources, ..StepScope::new(self.pass, self.step, self.uncached) }
+        let (locals, trail) = ([&self.locals, locals].concat(), self.trail.clone());
+        StepScope { locals, trail, ..StepScope::new(self.pass, self.step, self.uncached) }
     }
 
     fn finish<T>(&self, result: Result<T, Stop>) -> Result<T, Halt> {
@@ -186,11 +216,7 @@ impl<'a> StepScope<'a> {
         let rule = self.pass.rule;
         let (at, rest) = match step {
             Some(at) => (Some(at), path.segments.get(1..).unwrap_or_default()),
-            None if path.root == Root::Parent => {
-                let mut sensitive = rule.parent.sensitive.iter().filter_map(|query| query.reads().first());
-                return rule.parent.kind.is("", "Secret") && !is_metadata(&path.segments)
-                    || sensitive.any(|secret| overlaps(&secret.segments, &path.segments));
-            }
+            None if path.root == Root::Parent => return rule.parent.is_secret(&path.segments),
             // An element, or the step's own value, is as secret as the step.
             None if self.locals.iter().any(|(name, _)| **name == path.root) => {
                 (self.step, path.segments.as_slice())
@@ -228,18 +254,6 @@ fn blocked_by(step: &Step, settled: &Settled) -> Halt {
         }
         _ => Halt::blocked(why),
     }
-}
-
-/// Annotations are left out: kubectl keeps a copy of the whole object in one.
-fn is_metadata(segments: &[Segment]) -> bool {
-    let mut keys =
-        segments.iter().filter_map(|segment| if let Segment::Key(key) = segment { Some(key) } else { None });
-    keys.next().is_some_and(|key| key == "metadata") && keys.next().is_some_and(|key| key != "annotations")
-}
-
-fn overlaps(one: &[Segment], other: &[Segment]) -> bool {
-    let pairs = one.iter().zip(other).take_while(|(a, b)| **a != Segment::Unknown && **b != Segment::Unknown);
-    pairs.into_iter().all(|pair| !matches!(pair, (Segment::Key(a), Segment::Key(b)) if a != b))
 }
 
 impl Scope for StepScope<'_> {
@@ -315,6 +329,7 @@ impl Scope for StepScope<'_> {
 
     fn now(&self) -> Timestamp {
         self.pass.progress.scope.read_clock.set(true);
+        self.note(|trail| trail.read_clock = true);
         self.pass.facts.now
     }
 
@@ -323,8 +338,8 @@ impl Scope for StepScope<'_> {
         earliest.set(Some(earliest.get().map_or(time, |known| known.min(time))));
     }
 
-    fn passed(&self, time: Timestamp) {
-        self.pass.progress.scope.last_deadline.update(|last| last.max(Some(time)));
+    fn misread(&self) {
+        self.note(|trail| trail.has_misread = true);
     }
 
     fn spend(&self, units: usize) -> Result<(), Stop> {

@@ -101,6 +101,9 @@ impl<'a> Pass<'a> {
         if self.facts.parent.is_too_deep() && !self.is_deleting() && !step.section.is_lazy() {
             return Err(Halt::blocked("the parent is nested too deeply"));
         }
+        if self.progress.is_undecided.get() && !step.section.is_lazy() {
+            return Err(Halt::blocked("`parent.when` has failed"));
+        }
         for &guard in &step.guards {
             match scope.wait_for(guard) {
                 Ok(()) | Err(Halt::Idle(_)) => {}

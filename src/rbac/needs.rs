@@ -4,10 +4,11 @@ use super::catalog::{Catalog, Resource};
 use super::constants::Constants;
 use super::usage::Usage;
 use super::{Extent, Grants};
-use crate::object::{Kind, edition, once_backup};
-use crate::plan::EVERYWHERE;
+use crate::object::{Kind, ObjectKey, once_backup, rule_record};
+use crate::plan::{EVERYWHERE, Peers, stored_bases};
 use crate::rule::{Child, Lookup, Place, Reach, Rule, Step, StepKind, Target};
 
+const REVISIONS: (&str, &str) = ("apps", "controllerrevisions");
 const FOLLOW: &[&str] = &["list", "watch"];
 
 #[derive(Default)]
@@ -28,7 +29,7 @@ pub(super) struct Collector<'a> {
 }
 
 /// Fails with a kind that the catalog lacks.
-pub fn needs(rule: &Rule, catalog: &Catalog, namespaces: &[String]) -> Result<Needs, Kind> {
+pub fn needs(rule: &Rule, catalog: &Catalog, namespaces: &[String], peers: &Peers) -> Result<Needs, Kind> {
     let parent = catalog.find(&rule.parent.kind).ok_or_else(|| rule.parent.kind.clone())?;
     let constants = Constants::new(rule);
     let mut collector = Collector { rule, constants, needs: Needs::default(), catalog, parent, namespaces };
@@ -49,12 +50,12 @@ pub fn needs(rule: &Rule, catalog: &Catalog, namespaces: &[String]) -> Result<Ne
             StepKind::Delete(delete) => {
                 // The guard stores a hold by a patch.
                 collector.target(step, &delete.target, &["get", "patch", "delete"])?;
-                collector.editions();
             }
             _ => {}
         }
     }
     collector.clean_up()?;
+    collector.books(peers);
     if !namespaces.is_empty() && collector.needs.grants.is_cluster_wide() {
         collector
             .needs
@@ -148,8 +149,7 @@ impl<'a> Collector<'a> {
             self.allow_on_parents("", &["patch"]);
         }
         if step.needs_sentinel(self.parent.namespaced && !(resource.namespaced && stays_near)) {
-            let verbs = ["get", "create", "delete"];
-            self.needs.grants.allow(&self.beside_parents(), ("apps", "controllerrevisions"), &verbs);
+            self.sentinels();
         }
         self.delegate(step, child, &extents);
         Ok(())
@@ -167,18 +167,37 @@ impl<'a> Collector<'a> {
         Ok(())
     }
 
-    fn editions(&mut self) {
-        let home = crate::cluster::home(self.namespaces);
-        let (extent, resource) = ([Extent::Namespace(home.into())], ("apps", "controllerrevisions"));
-        let names: Vec<String> =
-            self.rule.names().map(|rule| edition::key(rule, home).name.name().into()).collect();
-        self.needs.grants.allow_named(&extent, resource, Some(&names), &["get", "patch"]);
-        // No role can limit a create by name.
-        self.needs.grants.allow(&extent, resource, &["create"]);
+    fn sentinels(&mut self) {
+        self.needs.grants.allow(&self.beside_parents(), REVISIONS, &["get", "create", "delete"]);
+    }
+
+    /// The record and the key are created by an apply, so that each grant can name them.
+    fn books(&mut self, peers: &Peers) {
+        let (rule, home) = (self.rule, crate::cluster::home(self.namespaces));
+        let extent = [Extent::Namespace(home.into())];
+        let mut allow = |resource, key: fn(&str, &str) -> ObjectKey, verbs: &[&str]| {
+            let names: Vec<String> = rule.names().map(|name| key(name, home).name.name().into()).collect();
+            self.needs.grants.allow_named(&extent, resource, Some(&names), verbs);
+        };
+        allow(REVISIONS, rule_record::key, &["get", "create", "patch"]);
+        if rule.deletes().next().is_some() {
+            allow(REVISIONS, rule_record::editions_key, &["get"]);
+        }
+        // Any param may come to be set on the command line.
+        if stored_bases(rule, peers).any(|basis| basis.reads_params) {
+            allow(("", "secrets"), rule_record::secret_key, &["get", "create", "patch"]);
+        }
+        // A parent whose order is not approved waits for a change to the record.
+        if rule.orders().next().is_some() {
+            self.needs.grants.allow(&extent, REVISIONS, FOLLOW);
+        }
     }
 
     fn clean_up(&mut self) -> Result<(), Kind> {
         let rule = self.rule;
+        if rule.destroys_beyond_children() {
+            self.sentinels();
+        }
         for lookup in rule.finalizer.iter().flat_map(|finalizer| &finalizer.delete) {
             let resource = self.resource(&lookup.place.kind)?;
             let extents = self.extents(None, &lookup.place, resource);

@@ -10,24 +10,47 @@ use super::graph::closure;
 use super::parts::Expression;
 use super::reader::given;
 use super::{Part, PerStep, Rule, Step, StepId, StepKind};
-use crate::expr::{Path, Root, Segment, Test, sha256_hex};
-use crate::yaml::Node;
+use crate::expr::{Path, Root, Segment, Test, Tree, sha256_hex};
+use crate::yaml::{Data, Entry, Node, Span};
 
-const DIGEST_DIGITS: usize = 12;
+pub const DIGEST_DIGITS: usize = 12;
 
 #[derive(Default)]
 pub struct Basis {
     /// A hash of the text that takes part, of the params that it reads, and of the parent's defined defaults.
     pub digest: String,
+    /// The digest covers a value from `--set`, so it may be stored or shown only under a key.
+    pub covers_setting: bool,
+    pub reads_params: bool,
     /// The lookups, calls and children that take part, by position, and what is read of each.
     pub sources: BTreeMap<StepId, Vec<Vec<Segment>>>,
-    /// This tells whether an edit to the parent can change the outcome.
-    pub reads_parent: bool,
-    /// This tells whether it reads the clock, or a part of the parent that can change while its generation does
-    /// not.
-    pub reads_beyond_spec: bool,
+    /// These are the paths that it reads in the parent, but for those that no edit can change.
+    pub parent_paths: Vec<Vec<Segment>>,
+    pub reads_parent_identity: bool,
+    /// One of those paths may lead to a secret.
+    pub reads_parent_secret: bool,
+    pub reads_clock: bool,
     /// This tells whether it reads the live object, which any writer can change.
     pub reads_self: bool,
+    /// This is its name, if the decision is a [standing order](super::orders).
+    pub order: Option<String>,
+}
+
+impl Basis {
+    /// Tells whether an edit to the parent can change the outcome.
+    pub fn reads_parent(&self) -> bool {
+        !self.parent_paths.is_empty()
+    }
+
+    /// Tells whether it reads a part of the parent that can change while its generation does not.
+    pub fn reads_beyond_spec(&self) -> bool {
+        let is_spec = |path: &Vec<Segment>| matches!(path.first(), Some(Segment::Key(key)) if key != "metadata" && key != "status");
+        !self.parent_paths.iter().all(is_spec)
+    }
+
+    fn ordering(self, is_order: bool, name: String) -> Self {
+        Self { order: is_order.then_some(name), ..self }
+    }
 }
 
 /// Returns a short hash for storing in marks.
@@ -36,17 +59,114 @@ pub fn digest(value: &Value) -> String {
 }
 
 pub fn link(rule: &mut Rule) {
-    let spec = given(&rule.document, "spec");
-    let node = |step: &Step| given(given(spec?, step.section.key())?, &step.name);
-    let text = |node: Option<&Node>, path: &[&str]| {
-        path.iter().fold(node, |node, key| given(node?, key)).map(Node::to_value)
-    };
-    let texts = rule.steps.map(|step| digest(&json!(text(node(step), &[]))));
-    let matching = json!([rule.parent.selector.to_string(), rule.parent.when.as_ref().map(Test::text)]);
-    let matching_reads = rule.parent.when.as_ref().map_or(&[][..], Test::reads);
-    let bases = |step: &Step| {
-        let node = node(step);
-        let existence: [&[&str]; 6] = [
+    let linker = Linker::new(rule);
+    let bases = rule.steps.ids().map(|at| linker.bases_of(at)).collect::<Vec<_>>();
+    let clean_up = linker.clean_up();
+    for (step, [main, content, replacement]) in rule.steps.iter_mut().zip(bases) {
+        match &mut step.action {
+            StepKind::Child(child) => {
+                (child.existence, child.content, child.replacement) = (main, content, replacement)
+            }
+            StepKind::Patch(patch) => (patch.basis, patch.replacement) = (main, replacement),
+            StepKind::Delete(delete) => delete.basis = main,
+            StepKind::Var(_) | StepKind::Lookup(_) | StepKind::Check(_) | StepKind::Call(_) => {}
+        }
+    }
+    if let Some(finalizer) = &mut rule.finalizer {
+        finalizer.basis = clean_up;
+    }
+}
+
+struct Linker<'a> {
+    rule: &'a Rule,
+    /// This has a hash of each step's text.
+    texts: PerStep<String>,
+    /// This is the text that decides which parents match.
+    matching: Value,
+}
+
+fn below<'n>(node: Option<&'n Node>, path: &[&str]) -> Option<&'n Node> {
+    path.iter().fold(node, |node, key| given(node?, key))
+}
+
+fn text(node: Option<&Node>, path: &[&str]) -> Option<Value> {
+    below(node, path).map(Node::to_value)
+}
+
+fn node_of<'r>(rule: &'r Rule, step: &Step) -> Option<&'r Node> {
+    below(Some(&rule.document), &["spec", step.section.key(), &step.name])
+}
+
+impl<'a> Linker<'a> {
+    fn new(rule: &'a Rule) -> Self {
+        let texts = rule.steps.map(|step| digest(&json!(text(node_of(rule, step), &[]))));
+        let matching = json!([rule.parent.selector.to_string(), rule.parent.when.as_ref().map(Test::text)]);
+        Self { rule, texts, matching }
+    }
+
+    /// Returns the bases of whether a step acts, of its child's content, and of its `replaceWhen`.
+    fn bases_of(&self, at: StepId) -> [Basis; 3] {
+        let (step, none) = (&self.rule.steps[at], Basis::default);
+        let named = |part: &str| format!("{}.{part}", step.id);
+        match &step.action {
+            StepKind::Child(child) => {
+                let (existence, content) = (self.existence(step), self.content(step));
+                let is_timed = [
+                    existence.reads_clock,
+                    content.reads_clock && (child.recreate || child.template.draws()),
+                ];
+                [
+                    existence.ordering(is_timed[0], named("when")),
+                    content.ordering(is_timed[1], named("template")),
+                    self.replacement(step, "template", &child.template, child.replace_when.as_ref())
+                        .ordering(child.replace_when.is_some(), named("replaceWhen")),
+                ]
+            }
+            StepKind::Patch(patch) => {
+                let (Basis { digest, covers_setting, reads_params, .. }, draws) =
+                    (self.whole(at), patch.fields.draws());
+                let paths = ranked(self.rule, step, |part| existence_rank(part).or(content_rank(part)));
+                let read =
+                    self.with_matching(Value::Null, paths.flat_map(Expression::lasting_reads).collect());
+                let is_timed = read.reads_clock && draws;
+                [
+                    Basis { digest, covers_setting, reads_params, ..read }.ordering(is_timed, named("when")),
+                    none(),
+                    self.replacement(step, "fields", &patch.fields, patch.replace_when.as_ref())
+                        .ordering(patch.replace_when.is_some() && draws, named("replaceWhen")),
+                ]
+            }
+            StepKind::Delete(_) => {
+                [self.with_labels(self.whole(at)).ordering(true, step.id.clone()), none(), none()]
+            }
+            StepKind::Var(_) | StepKind::Lookup(_) | StepKind::Check(_) | StepKind::Call(_) => {
+                Default::default()
+            }
+        }
+    }
+
+    fn matching_reads(&self) -> &'a [Path] {
+        self.rule.parent.when.as_ref().map_or(&[][..], Test::reads)
+    }
+
+    /// Adds the labels that `parent.selector` reads.
+    fn with_labels(&self, mut basis: Basis) -> Basis {
+        let label = |key: &str| ["metadata", "labels", key].map(|key| Segment::Key(key.into())).into();
+        basis.parent_paths.extend(self.rule.parent.selector.keys().map(label));
+        basis
+    }
+
+    /// Under `onUnmatch: delete`, whether the parent matches is a part of the decision.
+    fn with_matching(&self, own: Value, mut paths: Vec<&'a Path>) -> Basis {
+        if !self.rule.parent.cleans_up_on_unmatch {
+            return self.basis(own, paths);
+        }
+        paths.extend(self.matching_reads());
+        self.with_labels(self.basis(json!([own, self.matching]), paths))
+    }
+
+    fn existence(&self, step: &'a Step) -> Basis {
+        let parts: [&[&str]; 6] = [
             &["when"],
             &["each"],
             &["as"],
@@ -54,41 +174,123 @@ pub fn link(rule: &mut Rule) {
             &["template", "metadata", "name"],
             &["template", "metadata", "namespace"],
         ];
-        let paths = ranked(rule, step, existence_rank).flat_map(Expression::reads);
-        let own = json!(existence.map(|path| text(node, path)));
-        let existence = if rule.parent.cleans_up_on_unmatch {
-            let basis =
-                basis(rule, &texts, json!([own, matching]), paths.chain(matching_reads.iter()).collect());
-            Basis { reads_parent: true, reads_beyond_spec: true, ..basis }
-        } else {
-            basis(rule, &texts, own, paths.collect())
-        };
+        let own = json!(parts.map(|path| text(node_of(self.rule, step), path)));
+        self.with_matching(own, ranked(self.rule, step, existence_rank).flat_map(Expression::reads).collect())
+    }
 
-        let content =
+    fn content(&self, step: &'a Step) -> Basis {
+        let (node, spec) = (node_of(self.rule, step), given(&self.rule.document, "spec"));
+        let parts =
             [(node, "each"), (node, "as"), (node, "template"), (spec, "labels"), (spec, "annotations")];
-        let paths: Vec<_> = ranked(rule, step, content_rank).flat_map(Expression::lasting_reads).collect();
+        let paths: Vec<_> =
+            ranked(self.rule, step, content_rank).flat_map(Expression::lasting_reads).collect();
         let reads_self = paths.iter().any(|path| path.root == Root::Subject);
-        let content = basis(rule, &texts, json!(content.map(|(node, key)| text(node, &[key]))), paths);
-        (existence, Basis { reads_self, ..content })
-    };
-    let found: Vec<(Basis, Basis)> = rule.children().map(|(step, _)| bases(step)).collect();
-    // Whatever such a step waits for decides too, since a check that is taken out lets it loose on more objects.
-    let whole = |at: StepId| {
+        Basis { reads_self, ..self.basis(json!(parts.map(|(node, key)| text(node, &[key]))), paths) }
+    }
+
+    /// Whatever a step waits for decides too, since a check that is taken out lets it loose on more objects.
+    fn whole(&self, at: StepId) -> Basis {
+        let rule = self.rule;
         let steps = closure(at, |at| rule.dependencies(&rule.steps[at]).into_iter());
-        let own: BTreeMap<_, _> = steps.iter().map(|&at| (&rule.steps[at].id, &texts[at])).collect();
-        let paths = steps.iter().flat_map(|&at| rule.steps[at].reads()).chain(matching_reads);
-        basis(rule, &texts, json!([own, matching]), paths.collect())
-    };
-    let has_target = |at: &StepId| matches!(rule.steps[*at].action, StepKind::Patch(_) | StepKind::Delete(_));
-    let others: Vec<Basis> = rule.steps.ids().filter(has_target).map(whole).collect();
-    let (mut found, mut others) = (found.into_iter(), others.into_iter());
-    for step in rule.steps.iter_mut() {
-        match &mut step.action {
-            StepKind::Child(child) => (child.existence, child.content) = found.next().unwrap_or_default(),
-            StepKind::Patch(patch) => patch.basis = others.next().unwrap_or_default(),
-            StepKind::Delete(delete) => delete.basis = others.next().unwrap_or_default(),
-            _ => {}
+        let own: BTreeMap<_, _> = steps.iter().map(|&at| (&rule.steps[at].id, &self.texts[at])).collect();
+        let paths = steps.iter().flat_map(|&at| rule.steps[at].reads()).chain(self.matching_reads());
+        self.basis(json!([own, self.matching]), paths.collect())
+    }
+
+    /// The parts of the step's own `tree` that the test reads back as `self` decide too, and no other part does.
+    fn replacement(&self, step: &'a Step, key: &str, tree: &'a Tree, test: Option<&'a Test>) -> Basis {
+        let Some(test) = test else { return Basis::default() };
+        let (node, mut paths) = (node_of(self.rule, step), Vec::from_iter(test.reads()));
+        let read_back = test.reads().iter().filter(|path| path.root == Root::Subject);
+        let parts: Vec<&Node> =
+            read_back.filter_map(|path| written_at(below(node, &[key])?, &path.segments)).collect();
+        let is_inside = |path: &&Path| parts.iter().any(|part| contains(part, path));
+        paths.extend(tree.reads().iter().filter(is_inside));
+        let each = step
+            .each
+            .as_ref()
+            .filter(|_| paths.iter().any(|path| path.root == step.item || path.root == Root::Index));
+        paths.extend(each.iter().flat_map(|each| each.reads()));
+        let parts: Vec<Value> = parts.iter().map(|part| part.to_value()).collect();
+        self.basis(json!([test.text(), each.and(text(node, &["each"])), parts]), paths)
+    }
+
+    fn clean_up(&self) -> Basis {
+        let lookups = self.rule.finalizer.iter().flat_map(|finalizer| &finalizer.delete);
+        let trees = lookups.flat_map(|lookup| lookup.place.namespace.iter().chain(&lookup.selector));
+        let paths: Vec<&Path> = trees.flat_map(Tree::reads).collect();
+        let own = text(Some(&self.rule.document), &["spec", "finalizer", "delete"]);
+        let is_order = self.rule.finalizer.iter().any(|finalizer| !finalizer.delete.is_empty());
+        self.basis(json!(own), paths).ordering(is_order, "finalizer.delete".into())
+    }
+
+    /// Follows `open` through every step that it reads.
+    fn basis(&self, own: Value, mut open: Vec<&'a Path>) -> Basis {
+        let (rule, texts) = (self.rule, &self.texts);
+        let (mut basis, mut parts, mut visited) = (Basis::default(), BTreeMap::new(), BTreeSet::new());
+        while let Some(path) = open.pop() {
+            let (path, aliases) = unalias(rule, path);
+            parts.extend(aliases.into_iter().map(|at| (rule.steps[at].id.clone(), json!(texts[at]))));
+            match (rule.step_of(&path), &path.root) {
+                (Some(at), _) => {
+                    let step = &rule.steps[at];
+                    if step.section.is_source() {
+                        basis
+                            .sources
+                            .entry(at)
+                            .or_default()
+                            .push(path.segments.iter().skip(1).cloned().collect());
+                    }
+                    if visited.insert(at) {
+                        parts.insert(step.id.clone(), json!(texts[at]));
+                        open.extend(step.reads());
+                    }
+                }
+                (None, Root::Params) => {
+                    parts.insert(path.to_string(), param(&rule.params, &path.segments).clone());
+                    basis.reads_params = true;
+                    basis.covers_setting |= rule.set_params.iter().any(|keys| path.may_reach(keys));
+                }
+                (None, Root::Parent) => {
+                    let schema =
+                        rule.parent.definition.as_ref().map_or(&Value::Null, |define| &define.schema);
+                    defaults(schema, &path.segments, "parent", &mut parts);
+                    match identity(&path.segments) {
+                        Some(field) => basis.reads_parent_identity |= field != "namespace",
+                        None if basis.parent_paths.contains(&path.segments) => {}
+                        None => {
+                            basis.reads_parent_secret |= rule.parent.is_secret(&path.segments);
+                            basis.parent_paths.push(path.segments);
+                        }
+                    }
+                }
+                (None, Root::Now) => basis.reads_clock = true,
+                _ => {}
+            }
         }
+        let kind = &rule.parent.kind;
+        Basis { digest: digest(&json!([kind.api_version(), kind.name(), own, parts])), ..basis }
+    }
+}
+
+/// A library's template lies elsewhere than the place that uses it, so each node is asked by itself.
+fn contains(node: &Node, path: &Path) -> bool {
+    let has = |span: Span| (span.start..span.end).contains(&path.span.start);
+    match &node.data {
+        Data::Map(entries) => entries.iter().any(|entry| has(entry.key_span) || contains(&entry.value, path)),
+        Data::List(items) => items.iter().any(|item| contains(item, path)),
+        _ => has(node.span),
+    }
+}
+
+/// Returns the part of a template that decides what the written object has at this path, if any does.
+fn written_at<'n>(node: &'n Node, path: &[Segment]) -> Option<&'n Node> {
+    let is_plain = |entry: &Entry| !entry.key.starts_with('$') && !entry.key.contains("{{");
+    match (&node.data, path) {
+        (Data::Map(entries), [Segment::Key(key), rest @ ..]) if entries.iter().all(is_plain) => {
+            written_at(node.get(key)?, rest)
+        }
+        _ => Some(node),
     }
 }
 
@@ -125,46 +327,6 @@ fn ranked<'a>(
     ranked.into_iter().map(|(_, expression)| expression)
 }
 
-/// Follows `open` through every step that it reads. `texts` has a hash of each step's text.
-fn basis<'a>(rule: &'a Rule, texts: &PerStep<String>, own: Value, mut open: Vec<&'a Path>) -> Basis {
-    let (mut basis, mut parts, mut visited) = (Basis::default(), BTreeMap::new(), BTreeSet::new());
-    while let Some(path) = open.pop() {
-        let (path, aliases) = unalias(rule, path);
-        parts.extend(aliases.into_iter().map(|at| (rule.steps[at].id.clone(), json!(texts[at]))));
-        match (rule.step_of(&path), &path.root) {
-            (Some(at), _) => {
-                let step = &rule.steps[at];
-                if step.section.is_source() {
-                    basis
-                        .sources
-                        .entry(at)
-                        .or_default()
-                        .push(path.segments.iter().skip(1).cloned().collect());
-                }
-                if visited.insert(at) {
-                    parts.insert(step.id.clone(), json!(texts[at]));
-                    open.extend(step.reads());
-                }
-            }
-            (None, Root::Params) => {
-                _ = parts.insert(path.to_string(), param(&rule.params, &path.segments).clone())
-            }
-            (None, Root::Parent) => {
-                let is_editable = !is_identity(&path.segments);
-                let is_spec = matches!(path.segments.first(), Some(Segment::Key(key)) if key != "metadata" && key != "status");
-                basis.reads_parent |= is_editable;
-                basis.reads_beyond_spec |= is_editable && !is_spec;
-                let schema = rule.parent.definition.as_ref().map_or(&Value::Null, |define| &define.schema);
-                defaults(schema, &path.segments, "parent", &mut parts);
-            }
-            (None, Root::Now) => basis.reads_beyond_spec = true,
-            _ => {}
-        }
-    }
-    let kind = &rule.parent.kind;
-    Basis { digest: digest(&json!([kind.api_version(), kind.name(), own, parts])), ..basis }
-}
-
 /// Sees through vars that only give a path a short name, so that they count as far as they are read.
 /// Also gives the positions of those vars.
 fn unalias(rule: &Rule, path: &Path) -> (Path, Vec<StepId>) {
@@ -187,10 +349,10 @@ fn param<'a>(value: &'a Value, segments: &[Segment]) -> &'a Value {
     }
 }
 
-/// Tells whether a path leads to the parent's identity, which no edit changes.
-fn is_identity(segments: &[Segment]) -> bool {
-    matches!(segments, [Segment::Key(metadata), Segment::Key(field)]
-        if metadata == "metadata" && ["name", "namespace", "uid"].contains(&field.as_str()))
+/// Returns the field of the parent's identity that a path leads to. No edit changes one of those.
+fn identity(segments: &[Segment]) -> Option<&str> {
+    let [Segment::Key(metadata), Segment::Key(field)] = segments else { return None };
+    (metadata == "metadata" && ["name", "namespace", "uid"].contains(&field.as_str())).then_some(field)
 }
 
 /// Adds each default on the way along a path, and all below its end. A new one changes what a parent says

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::basis::DIGEST_DIGITS;
 use super::files::{Loaded, Problem};
 use super::format::{self, DOCUMENT, METADATA, PARENT, SPEC};
 use super::library::{self, Imports, Library, Linker};
@@ -88,7 +89,8 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
     let name = given(document, "metadata").and_then(|metadata| name(reader, metadata)).unwrap_or_default();
     let spec = given(document, "spec")?;
     reader.keys(spec, SPEC);
-    params(reader, spec, settings.iter().filter(|setting| setting.rule == name));
+    let settings = || settings.iter().filter(|setting| setting.rule == name);
+    params(reader, spec, settings());
 
     let parent = given(spec, "parent").map(|node| parent(reader, node));
     reader.parent_kind = parent.as_ref().map(|parent| parent.kind.clone());
@@ -107,6 +109,8 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
         source: source.clone(),
         document: document.clone(),
         params: reader.params.clone(),
+        set_params: settings().map(|setting| setting.param.split('.').map(Into::into).collect()).collect(),
+        approved: approved(reader, given(spec, "approved")),
         labels: reader.tree(given(spec, "labels"), texts),
         annotations: reader.tree(given(spec, "annotations"), texts),
         hash_annotation: reader
@@ -145,10 +149,10 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
 /// Hashes all of a rule that could reach a child by another way than its step. A key counts unless it is named
 /// here, so a new key costs a rendering at worst.
 fn shared_digest(rule: &Rule, constants: &[Option<Value>]) -> u64 {
-    // Steps and params count where they are read, and the other three keys only observe the children.
+    // Steps and params count where they are read, and the other keys change no child.
     let is_apart = |key: &str| {
         Section::ALL.iter().any(|section| section.key() == key)
-            || ["params", "status", "events", "rollout"].contains(&key)
+            || ["params", "status", "events", "rollout", "approved"].contains(&key)
     };
     let entries = given(&rule.document, "spec").map_or(&[][..], Node::entries).iter();
     let texts: BTreeMap<_, _> = entries
@@ -263,6 +267,25 @@ fn retired(
         Retired { step: step.clone(), kind: reader.kind(value) }
     };
     entries.iter().map(retire).collect()
+}
+
+fn approved(reader: &mut Reader, node: Option<&Node>) -> Vec<String> {
+    let mut digests = Vec::new();
+    for node in reader.list(node) {
+        match node
+            .as_str()
+            .filter(|text| text.len() == DIGEST_DIGITS && text.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        {
+            Some(digest) => digests.push(digest.to_lowercase()),
+            None => {
+                let help = format!(
+                    "write the {DIGEST_DIGITS} digits that `krule diff` or `krule status` shows, in quotes"
+                );
+                reader.error(node.span, "this is not the digest of a standing order", help);
+            }
+        }
+    }
+    digests
 }
 
 fn max_reload_deletions(reader: &mut Reader, node: Option<&Node>) -> Option<usize> {

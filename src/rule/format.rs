@@ -80,6 +80,7 @@ pub const SPEC: &[Key] = &[
         "Events to send in place of the default ones. `[]` sends none.",
     ),
     Key::optional("finalizer", Fields(FINALIZER), "What must happen before a deleted parent may go."),
+    Key::optional("approved", List(&Text), "The digests of the standing orders that may destroy data."),
     Key::optional(
         "retired",
         Map(&Fields(RETIRED)),

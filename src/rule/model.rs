@@ -13,7 +13,7 @@ use super::keys::Key;
 use super::library::Imports;
 use super::{Pacing, PerStep, StepId};
 pub use crate::expr::Section;
-use crate::expr::{Path, Query, Root, Test, Tree};
+use crate::expr::{Path, Query, Root, Segment, Test, Tree, is_metadata, overlaps};
 use crate::object::{Kind, Object, Selector, tracking};
 use crate::yaml::{Node, Source, Span};
 
@@ -22,9 +22,10 @@ const DEFAULT_MAX_RELOAD_DELETIONS: usize = 10;
 pub struct Rule {
     pub name: String,
     pub former_names: Vec<String>,
-    /// A hash of the document and its params. Comments and layout do not count.
+    /// A hash of the document and its params. Comments and layout do not count. It could confirm a guess at a value
+    /// from `--set`, so it is never shown or stored.
     pub version: String,
-    /// This is the same hash without what `--set` gave, which may be secret. Only this one is written to a cluster.
+    /// This is the same hash without what `--set` gave, which may be secret. This is the one that users see.
     pub text_version: String,
     pub source: Arc<Source>,
     pub imports: Imports,
@@ -34,6 +35,8 @@ pub struct Rule {
     pub document: Node,
     pub parent: Parent,
     pub params: Value,
+    /// `--set` gave these params, each as the keys that lead to it.
+    pub set_params: Vec<Vec<String>>,
     pub labels: Option<Tree>,
     pub annotations: Option<Tree>,
     pub hash_annotation: String,
@@ -52,6 +55,8 @@ pub struct Rule {
     pub pacing: Option<Pacing>,
     /// Only a limit that is written counts as consent. See [`Rule::deletion_limit`].
     pub max_reload_deletions: Option<usize>,
+    /// The standing orders with these digests are approved.
+    pub approved: Vec<String>,
     /// The rule acts as the ServiceAccount with this namespace and name.
     pub service_account: Option<(String, String)>,
     pub reads_parent_status: bool,
@@ -159,8 +164,12 @@ pub struct Child {
     pub replace_when: Option<Test>,
     pub keep_while: Option<Test>,
     pub protect: Option<bool>,
+    /// Its template has a `persistentVolumeClaimRetentionPolicy`, and so may take claims along.
+    pub retains_claims_by_policy: bool,
     pub existence: Basis,
     pub content: Basis,
+    /// This is the basis of `replaceWhen`.
+    pub replacement: Basis,
     /// With `finalizer.inOrder`, the children of these steps must be gone before this one's may go.
     pub outlasts: Vec<StepId>,
 }
@@ -179,6 +188,10 @@ pub struct Patch {
     pub keep: bool,
     pub replace_when: Option<Test>,
     pub basis: Basis,
+    /// This is the basis of `replaceWhen`.
+    pub replacement: Basis,
+    /// It can set nothing outside the fields that these JSON pointers lead to.
+    pub settable: Vec<String>,
 }
 
 pub struct Delete {
@@ -216,11 +229,22 @@ pub struct Finalizer {
     pub message: Option<Tree>,
     pub in_order: bool,
     pub delete: Vec<Lookup>,
+    /// This is the basis of `delete`.
+    pub basis: Basis,
 }
 
 pub struct Retired {
     pub step: String,
     pub kind: Kind,
+}
+
+impl Parent {
+    /// Tells whether a path into a parent may lead to a secret.
+    pub fn is_secret(&self, path: &[Segment]) -> bool {
+        let mut sensitive = self.sensitive.iter().filter_map(|query| query.reads().first());
+        self.kind.is("", "Secret") && !is_metadata(path)
+            || sensitive.any(|secret| overlaps(&secret.segments, path))
+    }
 }
 
 impl Child {
@@ -233,6 +257,13 @@ impl Child {
     /// Tells whether it has `$once` values that must outlive a recreation.
     pub fn needs_once_backup(&self) -> bool {
         self.recreate && self.template.holds_once()
+    }
+}
+
+impl Patch {
+    /// Lists what it can set, as [the rule's record](crate::object::rule_record::RuleRecord::patched) has that.
+    pub fn settable_fields(&self) -> impl Iterator<Item = String> {
+        self.settable.iter().map(|pointer| format!("{}{pointer}", self.target.place.kind.with_group()))
     }
 }
 
@@ -288,11 +319,30 @@ impl Rule {
         })
     }
 
-    pub fn deletes(&self) -> impl Iterator<Item = &Delete> {
+    pub fn deletes(&self) -> impl Iterator<Item = (&Step, &Delete)> {
         self.steps.iter().filter_map(|step| match &step.action {
-            StepKind::Delete(delete) => Some(&**delete),
+            StepKind::Delete(delete) => Some((step, &**delete)),
             _ => None,
         })
+    }
+
+    /// Lists the custom kinds that an `optional` lookup takes for empty while they are not installed.
+    pub fn optional_kinds(&self) -> impl Iterator<Item = &Kind> {
+        self.steps.iter().filter_map(|step| match &step.action {
+            StepKind::Lookup(lookup) if lookup.optional && lookup.place.kind.is_custom() => {
+                Some(&lookup.place.kind)
+            }
+            _ => None,
+        })
+    }
+
+    /// Tells whether a parent's deletion destroys more than its children, so that `--cascade=orphan` must be noticed
+    /// even where it has none.
+    pub fn destroys_beyond_children(&self) -> bool {
+        let loses_values = |patch: &Patch| patch.target.name.is_some() && !patch.keep && patch.fields.draws();
+        self.finalizer.iter().any(|finalizer| !finalizer.delete.is_empty())
+            || self.deletes().any(|(step, _)| step.during != During::Reconcile)
+            || self.patches().any(|(.., patch)| loses_values(patch))
     }
 
     pub fn deletes_in_order(&self) -> bool {

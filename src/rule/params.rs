@@ -51,11 +51,12 @@ pub struct Constants<'a> {
     params: &'a Value,
     parent: &'a Value,
     spent: Cell<usize>,
+    pub has_misread: Cell<bool>,
 }
 
 impl<'a> Constants<'a> {
     pub fn new(params: &'a Value, parent: &'a Value) -> Self {
-        Self { params, parent, spent: Cell::new(0) }
+        Self { params, parent, spent: Cell::new(0), has_misread: Cell::new(false) }
     }
 }
 
@@ -66,6 +67,10 @@ impl Scope for Constants<'_> {
             Root::Parent => Ok(self.parent),
             _ => Err(Stop::Blocked),
         }
+    }
+
+    fn misread(&self) {
+        self.has_misread.set(true);
     }
 
     fn spend(&self, units: usize) -> Result<(), Stop> {

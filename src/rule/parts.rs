@@ -130,8 +130,10 @@ impl StepKind {
                     update: _,
                     drops_unknown_fields: _,
                     protect: _,
+                    retains_claims_by_policy: _,
                     existence: _,
                     content: _,
+                    replacement: _,
                     outlasts: _,
                 } = &**child;
                 vec![
@@ -144,7 +146,16 @@ impl StepKind {
                 ]
             }
             Self::Patch(patch) => {
-                let Patch { target, fields, replace_when, force: _, keep: _, basis: _ } = &**patch;
+                let Patch {
+                    target,
+                    fields,
+                    replace_when,
+                    force: _,
+                    keep: _,
+                    basis: _,
+                    replacement: _,
+                    settable: _,
+                } = &**patch;
                 [target.expressions(), [tree(Part::Body, fields), test(Part::OutcomeTest, replace_when)]]
                     .concat()
             }

@@ -126,5 +126,6 @@ pub fn finalizer(reader: &mut Reader, node: &Node) -> Finalizer {
         message: reader.tree(given(node, "message"), Context { strings: true, ..Context::default() }),
         in_order: reader.flag(given(node, "inOrder")).unwrap_or(false),
         delete,
+        basis: super::basis::Basis::default(),
     }
 }

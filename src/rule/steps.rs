@@ -273,8 +273,13 @@ fn child(reader: &mut Reader, node: &Node, locals: &[Root], with_self: &[Root]) 
         // A child that is no longer wanted has no element.
         keep_while: reader.test(given(node, "keepWhile"), &[Root::Subject]),
         protect: reader.flag(given(node, "protect")),
+        retains_claims_by_policy: manifest
+            .to_value()
+            .to_string()
+            .contains("persistentVolumeClaimRetentionPolicy"),
         existence: Basis::default(),
         content: Basis::default(),
+        replacement: Basis::default(),
         outlasts: Vec::new(),
         name: reader.tree(in_metadata("name"), required)?,
     })

@@ -6,6 +6,7 @@ use super::reader::{Reader, given};
 use super::steps::place;
 use super::{Delete, Patch, Place, Reach, Target};
 use crate::expr::{Context, Root};
+use crate::object::drawn;
 use crate::object::patch::is_patchable;
 use crate::yaml::{Data, Entry, Node};
 
@@ -56,8 +57,28 @@ pub fn patch(reader: &mut Reader, node: &Node, locals: &[Root], with_self: &[Roo
         keep: reader.choice(node, PATCH, "onDelete") == Some("keep"),
         replace_when: reader.test(given(node, "replaceWhen"), with_self),
         basis: Basis::default(),
+        replacement: Basis::default(),
+        settable: settable(fields, "", kind.is("", "Secret")),
         target,
     })
+}
+
+/// Lists a pointer to each part of the target, at or below `at`, that these fields can fill.
+fn settable(fields: &Node, at: &str, is_secret: bool) -> Vec<String> {
+    let here = |node: &Node| settable(node, at, is_secret);
+    let of_entry = |Entry { key, value, .. }: &Entry| match (key.as_str(), &value.data) {
+        ("$if" | "$let" | "$each" | "$as" | "$with", _) => Vec::new(),
+        ("$merge" | "$cases", Data::List(parts)) => parts.iter().flat_map(here).collect(),
+        ("$use", _) => value.get("template").map_or_else(|| vec![at.into()], here),
+        ("$value" | "$else" | "$once" | "$merge", _) => here(value),
+        _ if key.starts_with('$') || key.contains("{{") => vec![at.into()],
+        ("stringData", _) if is_secret && at.is_empty() => settable(value, "/data", is_secret),
+        _ => settable(value, &format!("{at}/{}", drawn::escape(key)), is_secret),
+    };
+    match &fields.data {
+        Data::Map(entries) if !entries.is_empty() => entries.iter().flat_map(of_entry).collect(),
+        _ => vec![at.into()],
+    }
 }
 
 pub fn delete(reader: &mut Reader, node: &Node, locals: &[Root]) -> Option<Delete> {

@@ -54,7 +54,7 @@ impl Tracer {
         let parent = report.parent.name();
         let about = [
             ("krule.rule", &*rule.name),
-            ("krule.rule.version", &rule.version),
+            ("krule.rule.version", &rule.text_version),
             ("krule.parent.kind", rule.parent.kind.name()),
             ("krule.parent.name", parent.name()),
             ("k8s.namespace.name", parent.namespace()),

@@ -53,6 +53,8 @@ pub fn objects_of(output: &Output) -> Vec<Value> {
     yaml_all(&output.stdout)
 }
 
+const RECORD: &str = "controllerrevisions.apps#krule-rule-r";
+
 fn rule(spec: &str) -> String {
     json!({"apiVersion": "krule.dev/v1", "kind": "Rule", "metadata": {"name": "r"}, "spec": yaml(spec)})
         .to_string()
@@ -77,7 +79,10 @@ fn the_nats_rule_gets_exactly_what_it_uses() {
         * get,list,watch,create,patch,delete configmaps
         * get,list,watch,create,patch,delete secrets
         * get,list,watch,create,patch,delete statefulsets.apps
-        * get,list,delete persistentvolumeclaims";
+        * get,list,delete persistentvolumeclaims
+        * get,create,delete controllerrevisions.apps
+        default list,watch controllerrevisions.apps
+        default patch controllerrevisions.apps#krule-rule-nats";
     assert_eq!(permissions(&objects_of(&printed)), expected(wanted));
     assert_eq!(printed.stderr, "");
 }
@@ -113,8 +118,8 @@ fn each_part_of_a_rule_asks_for_no_more_than_it_needs() {
         (
             "deletes: {d: {target: parent}}",
             &[],
-            "* patch,delete pods\n default create controllerrevisions.apps
-             default get,patch controllerrevisions.apps#krule-deletes-r",
+            "* patch,delete pods\n default list,watch controllerrevisions.apps
+             default get controllerrevisions.apps#krule-deletes-r",
             "",
         ),
         ("lookups: {unread: {apiVersion: v1, kind: Secret, name: a}}", &[], "", ""),
@@ -188,7 +193,14 @@ fn each_part_of_a_rule_asks_for_no_more_than_it_needs() {
         spec["events"] = json!([]);
         let printed = for_spec(&spec.to_string(), arguments);
         let parents = if arguments.contains(&"-n") { "a" } else { "*" };
-        let wanted = expected(&format!("{parents} get,list,watch pods\n{added}"));
+        // A grant for every ControllerRevision covers the record's too.
+        let verbs = if added.contains("* get,create,delete controllerrevisions") {
+            "patch"
+        } else {
+            "get,create,patch"
+        };
+        let home = if parents == "*" { "default" } else { parents };
+        let wanted = expected(&format!("{parents} get,list,watch pods\n{home} {verbs} {RECORD}\n{added}"));
         assert_eq!(permissions(&objects_of(&printed)), wanted, "{part}");
         assert!(
             printed.stderr.contains(warning) && printed.stderr.is_empty() == warning.is_empty(),
@@ -246,7 +258,8 @@ fn plurals_come_from_a_crd_or_the_cluster_and_are_never_guessed() {
     t.define_with("Mouse", |spec| spec["names"]["plural"] = json!("mice"));
     let file = t.write("rule.yaml", rule("{parent: {apiVersion: $GROUP/v1, kind: Mouse}, events: []}"));
     let file = file.to_str().unwrap();
-    let wanted = expected(&t.expand("* get,list,watch mice.$GROUP"));
+    let wanted =
+        expected(&t.expand(format!("* get,list,watch mice.$GROUP\ndefault get,create,patch {RECORD}")));
 
     let unknown = offline(&["--rules", file]);
     assert_eq!((unknown.code, unknown.stdout.as_str()), (Some(2), ""));
@@ -273,7 +286,8 @@ fn built_in_plurals_and_scopes_agree_with_the_server() {
     let groups = get("/apis")["groups"].as_array().unwrap().clone();
     let versions = groups.iter().map(|group| group["preferredVersion"]["groupVersion"].as_str().unwrap());
     let is_built_in = |version: &&str| version.contains(".k8s.io/") || !version.contains('.');
-    let (mut lookups, mut wanted) = (json!({}), String::from("a get,list,watch pods\n"));
+    let (mut lookups, mut wanted) =
+        (json!({}), format!("a get,list,watch pods\na get,create,patch {RECORD}\n"));
     for version in versions.filter(is_built_in).chain(["v1"]) {
         let root = if version == "v1" { "api" } else { "apis" };
         for resource in get(&format!("/{root}/{version}"))["resources"].as_array().unwrap() {

@@ -14,6 +14,9 @@ unconfined:
   - namespace: "<params.namespace>"
     rules:
       - {"apiGroups":[""],"resources":["configmaps"],"verbs":["get","list","watch"]}
+  - namespace: "default"
+    rules:
+      - {"apiGroups":["apps"],"resourceNames":["krule-rule-cert-manager"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
 confined:
   - namespace: ""
     rules:
@@ -23,6 +26,7 @@ confined:
       - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
       - {"apiGroups":[""],"resources":["services"],"verbs":["list","watch"]}
       - {"apiGroups":["acme.cert-manager.io"],"resources":["challenges"],"verbs":["get","list","watch"]}
+      - {"apiGroups":["apps"],"resourceNames":["krule-rule-cert-manager"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
       - {"apiGroups":["cert-manager.io"],"resources":["certificates"],"verbs":["create","delete","get","list","patch","watch"]}
       - {"apiGroups":["cert-manager.io"],"resources":["issuers"],"verbs":["get","list","watch"]}
       - {"apiGroups":["networking.internal.knative.dev"],"resources":["certificates"],"verbs":["get","list","watch"]}
@@ -33,6 +37,18 @@ confined:
     rules:
       - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
       - {"apiGroups":[""],"resources":["configmaps"],"verbs":["get","list","watch"]}
+      - {"apiGroups":[""],"resources":["services"],"verbs":["list","watch"]}
+      - {"apiGroups":["acme.cert-manager.io"],"resources":["challenges"],"verbs":["get","list","watch"]}
+      - {"apiGroups":["apps"],"resourceNames":["krule-rule-cert-manager"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
+      - {"apiGroups":["cert-manager.io"],"resources":["certificates"],"verbs":["create","delete","get","list","patch","watch"]}
+      - {"apiGroups":["cert-manager.io"],"resources":["issuers"],"verbs":["get","list","watch"]}
+      - {"apiGroups":["networking.internal.knative.dev"],"resources":["certificates"],"verbs":["get","list","watch"]}
+      - {"apiGroups":["networking.internal.knative.dev"],"resources":["certificates/status"],"verbs":["patch"]}
+      - {"apiGroups":["networking.internal.knative.dev"],"resources":["certificates/finalizers"],"verbs":["update"]}
+  - namespace: "default"
+    onlyIfWatched: true
+    rules:
+      - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
       - {"apiGroups":[""],"resources":["services"],"verbs":["list","watch"]}
       - {"apiGroups":["acme.cert-manager.io"],"resources":["challenges"],"verbs":["get","list","watch"]}
       - {"apiGroups":["cert-manager.io"],"resources":["certificates"],"verbs":["create","delete","get","list","patch","watch"]}

@@ -9,12 +9,19 @@ unconfined:
   - namespace: "<params.secretNamespace>"
     rules:
       - {"apiGroups":[""],"resources":["secrets"],"verbs":["get"]}
+  - namespace: "default"
+    rules:
+      - {"apiGroups":["apps"],"resourceNames":["krule-rule-frp"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
 confined:
   - namespace: ""
     rules:
       - {"apiGroups":["frp.gofrp.io"],"resources":["frpservers"],"verbs":["get","list","watch"]}
       - {"apiGroups":["frp.gofrp.io"],"resources":["frpservers/status"],"verbs":["patch"]}
+  - namespace: "<watched>"
+    rules:
+      - {"apiGroups":["apps"],"resourceNames":["krule-rule-frp"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
   - namespace: "<params.secretNamespace>"
     onlyIfWatched: true
     rules:
       - {"apiGroups":[""],"resources":["secrets"],"verbs":["get","list","watch"]}
+      - {"apiGroups":["apps"],"resourceNames":["krule-rule-frp"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}

@@ -10,6 +10,7 @@ use super::flags::{CallFlags, ClusterFlags, RuleFlags};
 use super::terminal::{note, print};
 use super::{Exit, offline, preview};
 use crate::driver::backend::dry_run::DryRun;
+use crate::object::rule_record::Approval;
 use crate::object::{ErrorClass, Name};
 use crate::plan::Presume;
 use findings::Findings;
@@ -43,8 +44,18 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<(), Exit> {
     let rules = args.rules.load()?;
     let mut findings = Findings::new(args.show_secrets);
+    let (mut orders, mut is_stopped) = (String::new(), false);
     for mut preview in preview::open(&rules, &args.cluster, &args.cluster.namespaces, args.calls).await? {
         preview.presume = Presume::Changed;
+        let name = &preview.rule().name;
+        match &preview.bookkeeper.open(&[]).await.record {
+            Ok(record) => {
+                orders.extend(record.unapproved().map(|order| format!("rule {name}: {order}\n")));
+                is_stopped |= record.unapproved().any(|order| order.approved == Approval::Nothing);
+            }
+            Err(_) if preview.rule().orders().next().is_none() => {}
+            Err(error) => note(format_args!("cannot tell which orders of rule {name} are approved: {error}")),
+        }
         match preview.parents().await {
             Ok(names) => examine(&preview, names, &mut findings).await?,
             Err(error) if error.class == ErrorClass::NotServed => {
@@ -53,9 +64,14 @@ pub async fn run(args: Args) -> Result<(), Exit> {
             Err(error) => return Err(Exit::trouble(error)),
         }
     }
-    print(&findings.render(args.all))?;
+    print(&(findings.render(args.all) + &orders))?;
+    if !orders.is_empty() {
+        note(
+            "to approve an order, run `krule approve RULE` once it is in service, or list its digest under `approved`",
+        );
+    }
     findings.notes(&rules).iter().for_each(note);
-    if findings.is_empty() { Ok(()) } else { Err(Exit::Finding(String::new())) }
+    if findings.is_empty() && !is_stopped { Ok(()) } else { Err(Exit::Finding(String::new())) }
 }
 
 async fn examine(preview: &DryRun, names: Vec<Name>, findings: &mut Findings) -> Result<(), Exit> {

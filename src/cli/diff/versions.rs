@@ -193,8 +193,15 @@ mod tests {
             ("ReplicaSet", Action::Updated, "b", "", false),
         ] {
             let (before, after) = (workload(kind, "a", ""), workload(kind, image, rest));
-            let change =
-                Change { step: None, key: after.as_ref().unwrap().key(), action, intent: 0, before, after };
+            let change = Change {
+                step: None,
+                key: after.as_ref().unwrap().key(),
+                action,
+                intent: 0,
+                ground: None,
+                before,
+                after,
+            };
             assert_eq!(restarts_pods(&change), expected, "{kind} {action:?} {rest}");
         }
     }

@@ -11,9 +11,13 @@ use tokio::time::sleep;
 pub use find::{Finder, Found};
 
 use super::flags::ClusterFlags;
+use super::terminal::note;
 use super::terminal::{BAD, BOLD, DIM, GOOD, WARY, paint, print, say};
-use super::{Exit, approve};
+use super::{Exit, approve, records};
+use crate::cluster;
 use crate::lifecycle::Phase;
+use crate::object::is_label_value;
+use crate::object::rule_record::RecordedOrder;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const NAMED_HOLDS: usize = 10;
@@ -52,9 +56,11 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     let (mut text, mut rules) = (String::new(), Vec::new());
     for each in &found {
         let holds = holds(&finder, each).await;
-        text += &describe(each, &holds);
+        let orders = orders(&finder, each).await;
+        text += &describe(each, &holds, &orders);
         let mut rule = json!(each);
         (rule["stalled"], rule["heldChildren"]) = (each.summary.state.is_stalled().into(), holds.into());
+        rule["unapprovedOrders"] = json!(orders);
         rules.push(rule);
     }
     match args.output {
@@ -115,7 +121,24 @@ async fn holds(finder: &Finder, found: &Found) -> Vec<String> {
     held.iter().map(|(object, hold)| format!("{}: {hold}", object.key())).collect()
 }
 
-fn describe(Found { name, scope, summary, .. }: &Found, holds: &[String]) -> String {
+/// A rule's record is in the first namespace of its scope.
+async fn orders(finder: &Finder, found: &Found) -> Vec<RecordedOrder> {
+    let first = found.scope.rsplit_once("in ").and_then(|(_, namespaces)| namespaces.split(',').next());
+    let home = first.filter(|name| is_label_value(name)).unwrap_or(cluster::home(&[]));
+    match records::get(&finder.cluster, &found.name, home).await {
+        Ok(record) => record.iter().flat_map(|(_, record)| record.unapproved()).cloned().collect(),
+        Err(error) => {
+            note(format_args!("cannot tell which orders of rule {} are approved: {error}", found.name));
+            Vec::new()
+        }
+    }
+}
+
+fn describe(
+    Found { name, scope, summary, .. }: &Found,
+    holds: &[String],
+    orders: &[RecordedOrder],
+) -> String {
     let colour = match summary.state {
         Phase::Running => GOOD,
         state if state.is_stalled() => BAD,
@@ -165,6 +188,9 @@ fn describe(Found { name, scope, summary, .. }: &Found, holds: &[String]) -> Str
     }
     if !summary.message.is_empty() && !matches!(summary.state, Phase::Halted | Phase::RollingOut) {
         row("because", &summary.message);
+    }
+    for order in orders {
+        row("order", &format!("{order}; run `krule approve {name}`"));
     }
     if summary.held > 0 {
         row("held", &format!("{}; to let them go, run `krule approve {name}`", summary.held));

@@ -11,8 +11,10 @@ use super::live::{Binding, make_call};
 use super::server::pretend;
 use crate::cluster::{self, Access, Cluster, Warnings, WriteFence};
 use crate::connectors::Connectors;
+use crate::driver::books::Bookkeeper;
 use crate::driver::{self, Backend, Report};
 use crate::object::{ApiError, ConditionSchema, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query};
+use crate::plan::Peers;
 use crate::plan::{Call, Facts, Found, Objects, Operation, Presume, Read, Reply, Stage, Write, Written};
 use crate::rule::Rule;
 
@@ -27,13 +29,22 @@ pub struct DryRun {
     /// Many parents read the same objects.
     answers: Mutex<HashMap<Query, Result<Objects, ApiError>>>,
     namespaces: Vec<String>,
+    pub bookkeeper: Bookkeeper,
+    peers: Peers,
     pub presume: Presume,
     pub explain: bool,
 }
 
 impl DryRun {
-    /// Covers the parents in `namespaces`, or all of them if it is empty.
-    pub fn new(rule: Arc<Rule>, access: &Access, namespaces: &[String], connectors: Arc<Connectors>) -> Self {
+    /// Covers the parents in `namespaces`, or all of them if it is empty. The rule's record is in `home`.
+    pub fn new(
+        rule: Arc<Rule>,
+        access: &Access,
+        namespaces: &[String],
+        connectors: Arc<Connectors>,
+        peers: &Peers,
+        home: String,
+    ) -> Self {
         let connect = |namespaces: &[String], fence| {
             let options = cluster::Options { namespaces: namespaces.into(), ..cluster::Options::default() };
             Cluster::new(access.acting_for(&rule), options, fence)
@@ -44,7 +55,9 @@ impl DryRun {
         let caches = connect(if stays_home { namespaces } else { &[] }, WriteFence::closed());
         Self {
             cluster: connect(&[], WriteFence::open()),
-            binding: Binding::unheard(rule, caches, connectors),
+            bookkeeper: Bookkeeper::preview(&rule, connect(&[home], WriteFence::closed()), peers),
+            peers: peers.below(&rule),
+            binding: Binding::unheard(rule, caches, connectors, peers),
             answers: Mutex::default(),
             namespaces: namespaces.into(),
             presume: Presume::Nothing,
@@ -83,6 +96,7 @@ impl DryRun {
             let Some(parent) = self.parent(name).await? else { return Ok(None) };
             let facts = Facts {
                 presume: self.presume,
+                peers: self.peers.clone(),
                 explain: self.explain,
                 ..Facts::new(parent.clone(), Timestamp::now(), seed)
             };
@@ -112,8 +126,8 @@ struct Pass<'a> {
 }
 
 impl Backend for Pass<'_> {
-    fn home(&self) -> &str {
-        cluster::home(&self.preview.namespaces)
+    fn bookkeeper(&self) -> &Bookkeeper {
+        &self.preview.bookkeeper
     }
 
     async fn is_terminating(&self, kind: &Kind, namespace: &str) -> bool {

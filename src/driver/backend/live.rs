@@ -13,13 +13,16 @@ use crate::cluster::{
     back_off,
 };
 use crate::connectors::{CallError, Connectors};
-use crate::driver::{Backend, DeletionBudget};
+use crate::driver::Backend;
+use crate::driver::books::Bookkeeper;
+use crate::object::Query;
 use crate::object::{
     ApiError, ConditionSchema, Footprint, Kind, KindInfo, Name, Object, ObjectKey, hash_of, revision,
 };
 use crate::plan::{
     Call, Eligibility, Found, Objects, Operation, Read, Reply, Watch, Write, Written, eligibility, footprints,
 };
+use crate::plan::{Peers, Span};
 use crate::rule::{Rule, StepId};
 
 /// One version of a rule, with the caches that it needs. A pass holds on to one of these throughout.
@@ -29,7 +32,7 @@ pub struct Binding {
     pub connectors: Arc<Connectors>,
     pub parents: Subscription,
     pub children: HashMap<Kind, Subscription>,
-    pub deletion_budget: DeletionBudget,
+    pub bookkeeper: Arc<Bookkeeper>,
     handler: Weak<dyn EventHandler>,
     footprints: HashMap<Kind, Arc<Footprint>>,
     /// The informers behind the lookups that passes have made. Parents' interests keep them alive.
@@ -42,19 +45,27 @@ impl Binding {
         cluster: Arc<Cluster>,
         connectors: Arc<Connectors>,
         handler: Weak<dyn EventHandler>,
+        bookkeeper: Arc<Bookkeeper>,
+        peers: &Peers,
     ) -> Self {
         let parents = cluster.parents(&rule, handler.clone());
         let follow = |kind: &Kind| (kind.clone(), cluster.children(kind, &rule, handler.clone()));
         let children = rule.tracked_kinds().into_iter().map(follow).collect();
-        let (deletion_budget, lookups) = Default::default();
+        let lookups = Default::default();
         let footprints =
-            footprints(&rule).into_iter().map(|(kind, fields)| (kind, Arc::new(fields))).collect();
-        Self { rule, cluster, connectors, parents, children, deletion_budget, handler, footprints, lookups }
+            footprints(&rule, peers).into_iter().map(|(kind, fields)| (kind, Arc::new(fields))).collect();
+        Self { rule, cluster, connectors, parents, children, bookkeeper, handler, footprints, lookups }
     }
 
-    /// A binding whose caches wake nobody.
-    pub fn unheard(rule: Arc<Rule>, cluster: Arc<Cluster>, connectors: Arc<Connectors>) -> Self {
-        Self::new(rule, cluster, connectors, Weak::<Nobody>::new())
+    /// A binding for a preview, whose caches wake nobody.
+    pub fn unheard(
+        rule: Arc<Rule>,
+        cluster: Arc<Cluster>,
+        connectors: Arc<Connectors>,
+        peers: &Peers,
+    ) -> Self {
+        let bookkeeper = Arc::new(Bookkeeper::preview(&rule, cluster.clone(), peers));
+        Self::new(rule, cluster, connectors, Weak::<Nobody>::new(), bookkeeper, peers)
     }
 
     /// The cached objects of this kind whose marks name this parent, and the rule by any of its names.
@@ -180,12 +191,12 @@ impl Backend for Live<'_> {
         self.time_limit
     }
 
-    fn deletion_budget(&self) -> Option<&DeletionBudget> {
-        Some(&self.binding.deletion_budget)
+    fn bookkeeper(&self) -> &Bookkeeper {
+        &self.binding.bookkeeper
     }
 
-    fn home(&self) -> &str {
-        self.binding.cluster.home()
+    async fn watch(&self, query: Query) -> Option<Result<Arc<Found>, ApiError>> {
+        Some(self.read(&Read { query, fresh: true, watch: Some(Watch::Changes(Span::Namespace)) }).await)
     }
 
     async fn bulk_read(&self, kind: &Kind) -> Result<Objects, ApiError> {

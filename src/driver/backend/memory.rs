@@ -10,9 +10,11 @@ use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
 use super::server::Server;
-use crate::driver::{self, Backend, DeletionBudget, Report};
+use crate::driver::books::{Bookkeeper, InMemory, Past};
+use crate::driver::{self, Backend, Report};
 use crate::object::tracking::{self, PARENT_LABEL, RULE_LABEL};
 use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, Target};
+use crate::plan::Peers;
 use crate::plan::{
     self, Call, Eligibility, Facts, Found, Objects, Operation, PassCache, Presume, Read, Reply, Verb, Write,
     Written,
@@ -40,8 +42,13 @@ pub struct World {
     seed: [u8; 32],
     /// The key is the rule's name and the parent's UID.
     parent_states: HashMap<(String, String), (PassCache, Results)>,
-    /// The key is the rule's version.
-    allowances: HashMap<String, DeletionBudget>,
+    /// The records are as old as this world, so all that is created in it is newer.
+    pub records: Arc<InMemory>,
+    /// The key is the rule's name.
+    bookkeepers: HashMap<String, Bookkeeper>,
+    /// This is what a saved state would say of each rule.
+    pub past: Past,
+    peers: Peers,
 }
 
 pub struct Passed {
@@ -53,12 +60,15 @@ impl World {
     /// Every `random` derives from `seed`.
     pub fn new(server: Server, seed: [u8; 32]) -> Self {
         Self {
+            records: Arc::new(InMemory(Mutex::new(Server::new(server.now)))),
             server,
             presume: Presume::Nothing,
             explain: false,
             seed,
             parent_states: HashMap::new(),
-            allowances: HashMap::new(),
+            bookkeepers: HashMap::new(),
+            past: Past::New,
+            peers: Peers::default(),
         }
     }
 
@@ -74,6 +84,11 @@ impl World {
     /// Passes over every parent until a whole round writes nothing, and returns all the passes in order.
     pub fn settle(&mut self, rules: &[Arc<Rule>], outside: &dyn Outside) -> Result<Vec<Passed>, String> {
         let mut passes: Vec<Passed> = Vec::new();
+        self.peers = Peers::new(rules);
+        // A rule has its record from its start, whether or not it has parents.
+        for rule in rules {
+            futures::executor::block_on(self.bookkeeper(rule).open(&[]));
+        }
         for _ in 0..MAX_ROUNDS {
             let revision = self.server.revision();
             for rule in rules {
@@ -101,12 +116,21 @@ impl World {
     }
 
     /// Forgets what earlier passes learnt, as a restart would.
-    #[cfg(feature = "internals")]
+    #[cfg(any(test, feature = "internals"))]
     pub fn forget(&mut self) {
         self.parent_states.clear();
+        self.bookkeepers.clear();
     }
 
-    pub fn pass(&mut self, rule: &Rule, parent: Arc<Object>, outside: &dyn Outside) -> Report {
+    fn bookkeeper(&mut self, rule: &Arc<Rule>) -> &Bookkeeper {
+        let new = || Bookkeeper::new(rule, self.records.clone(), self.past.clone());
+        let bookkeeper = self.bookkeepers.entry(rule.name.clone()).or_insert_with(new);
+        bookkeeper.follow(vec![rule.clone()], self.records.clone(), &self.peers);
+        bookkeeper
+    }
+
+    pub fn pass(&mut self, rule: &Arc<Rule>, parent: Arc<Object>, outside: &dyn Outside) -> Report {
+        self.bookkeeper(rule);
         let next = digest(&SHA256, &self.seed);
         self.seed.iter_mut().zip(next.as_ref()).for_each(|(byte, next)| *byte = *next);
         let (pass_cache, results) =
@@ -114,12 +138,12 @@ impl World {
         let facts = Facts {
             pass_cache: std::mem::take(pass_cache),
             presume: self.presume,
+            peers: self.peers.below(rule),
             explain: self.explain,
             ..Facts::new(parent, self.server.now, self.seed)
         };
-        let (server, deletion_budget) =
-            (Mutex::new(&mut self.server), self.allowances.entry(rule.version.clone()).or_default());
-        let backend = Fixtures { rule, server, results: Mutex::new(results), deletion_budget, outside };
+        let (server, bookkeeper) = (Mutex::new(&mut self.server), &self.bookkeepers[&rule.name]);
+        let backend = Fixtures { rule, server, results: Mutex::new(results), bookkeeper, outside };
         let mut report = futures::executor::block_on(driver::run(rule, &backend, facts));
         *pass_cache = std::mem::take(&mut report.verdict.pass_cache);
         report
@@ -130,13 +154,13 @@ struct Fixtures<'a> {
     rule: &'a Rule,
     server: Mutex<&'a mut Server>,
     results: Mutex<&'a mut Results>,
-    deletion_budget: &'a DeletionBudget,
+    bookkeeper: &'a Bookkeeper,
     outside: &'a dyn Outside,
 }
 
 impl Backend for Fixtures<'_> {
-    fn deletion_budget(&self) -> Option<&DeletionBudget> {
-        Some(self.deletion_budget)
+    fn bookkeeper(&self) -> &Bookkeeper {
+        self.bookkeeper
     }
 
     async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
@@ -166,7 +190,7 @@ impl Backend for Fixtures<'_> {
 
     async fn write(&self, write: &Write) -> Result<Written, ApiError> {
         let verb = match (&write.operation, &write.live) {
-            (Operation::Delete, _) => Verb::Delete,
+            (Operation::Delete(_), _) => Verb::Delete,
             (_, None) => Verb::Create,
             (_, Some(_)) => Verb::Update,
         };

@@ -9,8 +9,10 @@ use parking_lot::Mutex;
 use crate::cluster::Cluster;
 use crate::driver::backend::live::{Binding, Remembered, reply_key};
 use crate::driver::backend::server::pretend;
+use crate::driver::books::Bookkeeper;
 use crate::driver::{self, Backend, Report};
 use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, ObjectKey, Query};
+use crate::plan::Peers;
 use crate::plan::{Call, Facts, Found, Objects, Operation, PassCache, Purpose, Read, Reply, Write, Written};
 
 /// The part of what the controller remembers of a parent that changes what a pass plans.
@@ -61,11 +63,13 @@ pub async fn shadow_pass(
     parent: &Arc<Object>,
     snapshot: &ParentSnapshot,
     prefetch: &Prefetch,
+    peers: &Peers,
 ) -> Option<Report> {
     let (written, needs_prefetch) = Default::default();
     let backend = Shadow { binding, parent, snapshot, prefetch, written, needs_prefetch };
     // Nothing that is drawn is stored, so any seed will do.
     let facts = Facts {
+        peers: peers.below(&binding.rule),
         pass_cache: snapshot.pass_cache.clone(),
         ..Facts::new(parent.clone(), Timestamp::now(), [0; 32])
     };
@@ -74,8 +78,8 @@ pub async fn shadow_pass(
 }
 
 impl Backend for Shadow<'_> {
-    fn home(&self) -> &str {
-        self.binding.cluster.home()
+    fn bookkeeper(&self) -> &Bookkeeper {
+        &self.binding.bookkeeper
     }
 
     async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
@@ -116,7 +120,7 @@ impl Backend for Shadow<'_> {
     }
 
     async fn write(&self, write: &Write) -> Result<Written, ApiError> {
-        if let Operation::Delete | Operation::Patch(Purpose::Release, _) = write.operation {
+        if let Operation::Delete(_) | Operation::Patch(Purpose::Release, _) = write.operation {
             return Ok(Written::Gone);
         }
         let written = pretend(write, &self.binding.rule.field_manager())?;

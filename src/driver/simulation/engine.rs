@@ -14,16 +14,18 @@ use super::scenario::{Drift, Event, Fault, Move, Request, Start};
 use super::targets;
 use super::version::{Edit, Version};
 use crate::driver::backend::server::Server;
-use crate::driver::{self, Backend, DeletionBudget};
+use crate::driver::books::{Bookkeeper, InMemory, Past};
+use crate::driver::{self, Backend};
 use crate::object::tracking::{OWNER_ANNOTATION, Owner, RULE_LABEL};
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey};
-use crate::plan::guard::{Case, Ruling};
-use crate::plan::{Call, Facts, Found, Objects, Operation, PassCache, Purpose, Read, Reply, Write, Written};
+use crate::plan::Peers;
+use crate::plan::table::{Outcome, Situation};
+use crate::plan::{Call, Facts, Found, Objects, PassCache, Read, Reply, Write, Written};
 use crate::rule::Rule;
 
 const MAX_ROUNDS: usize = 8;
 
-pub type Guard = fn(Case) -> Ruling;
+pub type Guard = fn(Situation) -> Outcome;
 
 pub struct Simulation {
     server: Server,
@@ -35,7 +37,8 @@ pub struct Simulation {
     /// The cluster as the watches behind lookups last saw it.
     lookups: Server,
     pass_cache: HashMap<String, PassCache>,
-    deletion_budget: Arc<DeletionBudget>,
+    bookkeeper: Arc<Bookkeeper>,
+    records: Arc<InMemory>,
     standby: Standby,
     passes: u8,
     /// Those that the server did not refuse as invalid, whether or not they succeeded.
@@ -49,13 +52,15 @@ struct Standby {
     cache: BTreeMap<ObjectKey, Arc<Object>>,
     lookups: Server,
     pass_cache: HashMap<String, PassCache>,
-    deletion_budget: Arc<DeletionBudget>,
+    bookkeeper: Arc<Bookkeeper>,
 }
 
 impl Simulation {
     pub fn play((start, steps): &(Start, Vec<Move>), guard: Guard) -> Result<(), String> {
-        let (version, history, cache, pass_cache, deletion_budget, passes, writes, broken) =
-            Default::default();
+        let (history, cache, pass_cache, passes, writes, broken) = Default::default();
+        let (version, records) =
+            (Version::default(), Arc::new(InMemory(Mutex::new(Server::new(Timestamp::UNIX_EPOCH)))));
+        let bookkeeper = || Arc::new(Bookkeeper::new(&version.rule(), records.clone(), Past::New));
         let server = model::cluster(start);
         let lookups = server.clone();
         let cache_of = |object: &Arc<Object>| (object.key(), object.clone());
@@ -63,10 +68,12 @@ impl Simulation {
             cache: server.objects().map(cache_of).collect(),
             lookups: server.clone(),
             pass_cache: HashMap::new(),
-            deletion_budget: Arc::default(),
+            bookkeeper: bookkeeper(),
         };
         let mut this = Self {
             standby,
+            bookkeeper: bookkeeper(),
+            records,
             server,
             version,
             guard,
@@ -74,7 +81,6 @@ impl Simulation {
             cache,
             lookups,
             pass_cache,
-            deletion_budget,
             passes,
             writes,
             has_swept: false,
@@ -116,7 +122,7 @@ impl Simulation {
                 self.version.toggle(*edit);
                 self.has_swept |= *edit == Edit::Sweep;
                 self.history.note_version(&self.version);
-                (self.deletion_budget, self.standby.deletion_budget) = Default::default();
+                self.keep_books();
             }
             Move::Restart => self.restart(),
             Move::Failover { is_late } => self.fail_over(*is_late),
@@ -144,9 +150,15 @@ impl Simulation {
         self.lookups = self.server.clone();
     }
 
+    fn keep_books(&self) {
+        self.bookkeeper.follow(vec![self.version.rule()], self.records.clone(), &Peers::default());
+        futures::executor::block_on(self.bookkeeper.open(&[]));
+    }
+
     fn restart(&mut self) {
         self.pass_cache.clear();
-        self.deletion_budget = Arc::default();
+        self.bookkeeper = Arc::new(Bookkeeper::new(&self.version.rule(), self.records.clone(), Past::New));
+        self.keep_books();
         self.deliver(|_| true);
         self.deliver_lookups();
     }
@@ -155,8 +167,9 @@ impl Simulation {
         std::mem::swap(&mut self.cache, &mut self.standby.cache);
         std::mem::swap(&mut self.lookups, &mut self.standby.lookups);
         std::mem::swap(&mut self.pass_cache, &mut self.standby.pass_cache);
-        std::mem::swap(&mut self.deletion_budget, &mut self.standby.deletion_budget);
-        self.deletion_budget.count_again();
+        std::mem::swap(&mut self.bookkeeper, &mut self.standby.bookkeeper);
+        self.bookkeeper.forget();
+        self.keep_books();
         if !is_late {
             self.deliver(|_| true);
             self.deliver_lookups();
@@ -192,13 +205,13 @@ impl Simulation {
             guard: self.guard,
             ..Facts::new(parent.clone(), Timestamp::UNIX_EPOCH, [self.passes; 32])
         };
-        let (mut evidence, deletion_budget) = (Evidence::default(), self.deletion_budget.clone());
+        let (mut evidence, bookkeeper) = (Evidence::default(), self.bookkeeper.clone());
         evidence.note(&self.server, name);
         let state = Mutex::new(PassState { simulation: self, evidence, requests: [0; 3], is_dead: false });
         let backend = Faulty {
             state,
             rule: &rule,
-            deletion_budget,
+            bookkeeper,
             inline_work,
             faults,
             parent: name,
@@ -235,7 +248,7 @@ struct PassState<'a> {
 struct Faulty<'a> {
     state: Mutex<PassState<'a>>,
     rule: &'a Rule,
-    deletion_budget: Arc<DeletionBudget>,
+    bookkeeper: Arc<Bookkeeper>,
     inline_work: usize,
     faults: &'a [(Request, usize, Fault)],
     parent: &'a str,
@@ -287,8 +300,8 @@ impl Backend for Faulty<'_> {
         self.inline_work
     }
 
-    fn deletion_budget(&self) -> Option<&DeletionBudget> {
-        Some(&self.deletion_budget)
+    fn bookkeeper(&self) -> &Bookkeeper {
+        &self.bookkeeper
     }
 
     async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
@@ -345,11 +358,7 @@ impl Backend for Faulty<'_> {
             }
             simulation.writes += 1;
             let written = simulation.server.write(write, &self.rule.field_manager());
-            // A count whose reply was lost is written again, since nothing else could tell that it arrived.
-            let is_repeated_tally = matches!(write.operation, Operation::Patch(Purpose::Tally, _))
-                && before.as_ref().map(|live| live.value())
-                    == simulation.server.get(key).map(|live| live.value());
-            if written.is_ok() && !is_repeated_tally && !write.operation.is_rehearsal() {
+            if written.is_ok() && !write.operation.is_rehearsal() {
                 let deed = Deed {
                     version,
                     parent: self.parent,

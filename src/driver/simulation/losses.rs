@@ -1,6 +1,6 @@
 //! The promise above all: nothing that holds data is gone, unless its parent or a written consent asked for it.
 //!
-//! The planner tells causes by elimination, from marks. This tells them from the run's whole history: the parent
+//! The planner tells causes from marks. This tells them from the run's whole history: the parent
 //! asked if an earlier state of it would want the child, all else being equal.
 
 use std::collections::{BTreeSet, HashMap};
@@ -30,8 +30,8 @@ pub struct History {
     orphans: BTreeSet<String>,
     /// How many children this version has destroyed that nothing else accounts for, through any restart.
     counted: usize,
-    /// The child that carried that count at the last check.
-    carrier: Option<String>,
+    /// Some version has destroyed as many as it may.
+    has_met_limit: bool,
 }
 
 fn holds_data(object: &Object) -> bool {
@@ -65,6 +65,7 @@ impl History {
     pub fn note_version(&mut self, version: &Version) {
         self.versions.push(version.clone());
         self.counted = 0;
+        self.has_met_limit |= version.limit() == Some(0);
         if !version.has(Edit::Orphan) {
             self.orphans.clear();
         }
@@ -92,27 +93,7 @@ impl History {
             })?;
         }
         self.treasures = now;
-        self.follow_the_count(server, false);
         Ok(())
-    }
-
-    /// The count is promised only while its carrier is not removed by others.
-    fn follow_the_count(&mut self, server: &Server, has_moved: bool) {
-        let version = self.versions.last().map(|version| version.rule().version.clone()).unwrap_or_default();
-        let tally = |object: &Object| {
-            object.annotation("krule.dev/tally")?.strip_prefix(&version)?[1..].parse::<usize>().ok()
-        };
-        let genuine = server.objects().filter(|object| object.label(FOREIGN).is_none());
-        let carrier = genuine
-            .filter_map(|object| Some((tally(object)?, object.uid().to_owned())))
-            .max()
-            .map(|(_, uid)| uid);
-        if !has_moved
-            && self.carrier.as_ref().is_some_and(|uid| server.objects().all(|each| each.uid() != uid))
-        {
-            self.counted = 0;
-        }
-        self.carrier = carrier;
     }
 
     /// Judges a write that has deleted or recreated a child, or dropped its password.
@@ -124,7 +105,6 @@ impl History {
         if is_in_place
             && (password(before).is_none() || after.is_some_and(|after| password(after) == password(before)))
         {
-            self.follow_the_count(server, false);
             return Ok(());
         }
         self.excuse(before);
@@ -143,20 +123,21 @@ impl History {
             }
         };
         let is_retired = step == "shared" && version.has(Edit::Retire);
-        let by_answer = !holds_data(before) && self.was_disowned_by_answer(deed, step);
-        let is_unmarked = !is_protected(before) && mark(before, "krule.dev/provenance").is_none();
+        let by_answer = !is_protected(before) && self.was_disowned_by_answer(deed, step);
         let is_approved = mark(before, "krule.dev/approved").is_some();
-        let is_counted = !(by_parent || is_retired || by_answer || is_unmarked || is_approved);
-        self.follow_the_count(server, is_counted);
+        let is_counted = !(by_parent || is_retired || by_answer || is_approved);
         if !is_counted {
             return Ok(());
         }
         let is_edited = self.versions.iter().any(|earlier| earlier.edits_of(step) != version.edits_of(step));
+        let is_unmarked = !is_protected(before) && mark(before, "krule.dev/provenance").is_none();
         let is_held = mark(before, "krule.dev/held").is_some();
-        ensure(is_edited && (version.limit().is_some() || !is_protected(before) && !is_held), || {
-            format!("loss: nobody asked to destroy {key}")
-        })?;
+        ensure(
+            (is_edited || is_unmarked) && (version.limit().is_some() || !is_protected(before) && !is_held),
+            || format!("loss: nobody asked to destroy {key}"),
+        )?;
         self.counted += 1;
+        self.has_met_limit |= self.counted == version.limit().unwrap_or(DEFAULT_LIMIT);
         ensure(self.counted <= version.limit().unwrap_or(DEFAULT_LIMIT), || {
             format!("loss: {key} is one more than this version may destroy")
         })
@@ -197,8 +178,9 @@ impl History {
             _ if mark(child, "krule.dev/approved").is_some_and(|approved| approved["act"] == hold["act"]) => {
                 false
             }
-            "answer" => step == "disk" && self.surroundings.len() > 1,
-            "unknown" => is_protected(child),
+            "answer" => ["disk", "mount"].contains(&step) && self.surroundings.len() > 1,
+            // Without its marks, nothing tells which of a Secret's values were generated.
+            "unknown" => is_protected(child) || step == "token" || self.has_met_limit,
             "rule" => {
                 is_edited && version.limit() != Some(AMPLE) && (is_protected(child) || may_be_over_limit)
             }

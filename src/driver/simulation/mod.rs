@@ -18,15 +18,31 @@ use std::ops::Range;
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner};
 
 use crate::object::hold::Cause;
-use crate::plan::guard::{Case, Ruling, Worth, rule_on};
+use crate::plan::table::{Outcome, Situation, decide};
 use engine::{Guard, Simulation};
 
 const SEEDS: Range<u64> = 0..2000;
+/// Each thread stops after this many failures.
+const FAILURES_SHOWN: usize = 5;
 
-fn seeds() -> Range<u64> {
-    let Ok(given) = std::env::var("KRULE_SEEDS") else { return SEEDS };
-    let (from, to) = given.split_once("..").expect("write KRULE_SEEDS=FROM..TO");
-    from.parse().unwrap()..to.parse().unwrap()
+/// Plays each of the `usual` seeds, or of those in `KRULE_SEEDS`, on all cores.
+pub fn for_each_seed(usual: Range<u64>, play: impl Fn(u64) -> Result<(), String> + Sync) {
+    let seeds = std::env::var("KRULE_SEEDS").map_or(usual, |given| {
+        let (from, to) = given.split_once("..").expect("write KRULE_SEEDS=FROM..TO");
+        from.parse().unwrap()..to.parse().unwrap()
+    });
+    let (threads, play) = (std::thread::available_parallelism().map_or(1, usize::from), &play);
+    let failures: Vec<String> = std::thread::scope(|scope| {
+        let share = |first| {
+            let seeds = seeds.clone().skip(first).step_by(threads);
+            scope.spawn(move || {
+                seeds.filter_map(|seed| play(seed).err()).take(FAILURES_SHOWN).collect::<Vec<_>>()
+            })
+        };
+        let shares: Vec<_> = (0..threads).map(share).collect();
+        shares.into_iter().flat_map(|share| share.join().unwrap()).collect()
+    });
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
 /// The error has the seed, the broken promise and the shortest steps that were found to break it.
@@ -48,56 +64,44 @@ fn run(seed: u64, guard: Guard, max_shrink_iters: u32) -> Result<(), String> {
 
 #[test]
 fn the_promises_hold_through_random_faults() {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let outcome = std::thread::scope(|scope| {
-        let share = |first| {
-            scope.spawn(move || {
-                seeds().skip(first).step_by(threads).try_for_each(|seed| run(seed, rule_on, 2000))
-            })
-        };
-        let shares: Vec<_> = (0..threads).map(share).collect();
-        shares.into_iter().try_for_each(|share| share.join().unwrap())
-    });
-    outcome.unwrap_or_else(|failure| panic!("{failure}"));
+    for_each_seed(SEEDS, |seed| run(seed, decide, 2000));
 }
 
 /// The guard, with another ruling for the cases that match.
 macro_rules! but {
     ($ruling:ident for $($field:ident: $value:pat),+) => {
         (stringify!($ruling for $($field: $value),+), |case| match case {
-            Case { $($field: $value),+, .. } => Ruling::$ruling,
-            _ => rule_on(case),
+            Situation { $($field: $value),+, .. } => Outcome::$ruling,
+            _ => decide(case),
         })
     };
 }
 
 #[test]
 fn the_simulation_fails_without_any_one_branch_of_the_guard() {
-    use {Cause::*, Worth::*};
+    use Cause::*;
     let too_lax: [(&str, Guard); 9] = [
-        but!(Go for cause: Answer, worth: Data),
-        but!(Count for cause: Rule, worth: Data),
-        but!(Count for cause: Rule, worth: Custom),
-        but!(Go for cause: Rule, worth: Other, has_consent: false, is_held: false),
-        but!(Count for cause: Rule, worth: Other, is_held: true),
+        but!(Go for cause: Answer, holds_data: true),
+        but!(Count for cause: Rule, holds_data: true),
+        but!(Count for cause: Order, holds_data: true),
+        but!(Go for cause: Rule, holds_data: false, has_consent: false, is_held: false),
+        but!(Count for cause: Rule, holds_data: false, is_held: true),
         but!(Go for cause: Rule, has_consent: true),
-        but!(Go for cause: Unknown, worth: Data),
-        but!(Go for cause: Unknown, worth: Custom),
+        but!(Go for cause: Unknown, holds_data: true),
+        but!(Count for cause: Unknown, holds_data: true),
         but!(Go for cause: Drift),
     ];
-    let too_strict: [(&str, Guard); 9] = [
-        but!(Hold for cause: Parent, worth: Data),
-        but!(Hold for cause: Parent, worth: Custom),
-        but!(Hold for cause: Parent, worth: Other),
-        but!(Hold for cause: Answer, worth: Custom),
-        but!(Hold for cause: Answer, worth: Other),
-        but!(Hold for cause: Rule, worth: Other, has_consent: false),
+    let too_strict: [(&str, Guard); 7] = [
+        but!(Hold for cause: Asked, holds_data: true),
+        but!(Hold for cause: Asked, holds_data: false),
+        but!(Hold for cause: Answer, holds_data: false),
+        but!(Hold for cause: Rule, holds_data: false, has_consent: false),
         but!(Hold for cause: Rule, has_consent: true),
-        but!(Hold for cause: Unknown, worth: Other),
+        but!(Hold for cause: Unknown, holds_data: false),
         but!(Hold for is_approved: true),
     ];
-    for (guards, expected) in [(too_lax, "loss: "), (too_strict, "is held for no reason")] {
-        for (name, guard) in guards {
+    for (guards, expected) in [(&too_lax[..], "loss: "), (&too_strict, "is held for no reason")] {
+        for &(name, guard) in guards {
             let failure = SEEDS.into_iter().find_map(|seed| run(seed, guard, 0).err());
             assert!(
                 failure.as_ref().is_some_and(|failure| failure.contains(expected)),

@@ -201,7 +201,13 @@ fn drift(server: &mut Server, key: &ObjectKey, how: Drift) {
         Drift::Resize if live.as_ref().is_some_and(|live| live.value().pointer(SIZE).is_some()) => {
             let mut manifest = bare(key);
             manifest["spec"] = json!({"resources": {"requests": {"storage": "5Gi"}}});
-            let operation = Operation::Apply { manifest, recreate: false, repair: false, once_backup: None };
+            let operation = Operation::Apply {
+                permit: crate::plan::Permit::FOR_TESTS,
+                manifest,
+                recreate: false,
+                repair: false,
+                once_backup: None,
+            };
             server.write(&Write { key: key.clone(), live, operation }, "resizer").unwrap();
         }
         Drift::Resize => {}

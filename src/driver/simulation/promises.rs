@@ -68,20 +68,6 @@ impl Deed<'_> {
         if targets::is_target(key) {
             return targets::check_deed(self);
         }
-        let without_tally = |object: &Object| {
-            let untallied = |value: &mut Value| {
-                value["metadata"]["annotations"]["krule.dev/tally"] = Value::Null;
-                value["metadata"]["resourceVersion"] = Value::Null;
-            };
-            object.edited(untallied).into_value()
-        };
-        // The count of what a version has destroyed may be written to any of the rule's children.
-        if let Some((before, after)) = before.zip(after)
-            && before.annotation("krule.dev/tally") != after.annotation("krule.dev/tally")
-            && without_tally(before) == without_tally(after)
-        {
-            return ensure(maker(before).is_some(), || format!("promise 4: {key} was given a count"));
-        }
         let made_by = before.and_then(maker).filter(|(_, made_for)| *made_for == parent);
         ensure(before.is_none() || made_by.is_some(), || format!("promise 4: {parent} wrote {key}"))?;
         if let Some(((step, _), before)) = made_by.zip(before) {

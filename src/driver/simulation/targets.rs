@@ -10,7 +10,7 @@ use super::model::{bare, key, parent_key};
 use super::promises::{Deed, ensure};
 use super::version::{Edit, Version};
 use crate::driver::backend::server::Server;
-use crate::object::hold::{Act, Hold};
+use crate::object::hold::Hold;
 use crate::object::{Object, ObjectKey};
 
 /// What their owner does to them.
@@ -35,13 +35,10 @@ pub fn is_target(key: &ObjectKey) -> bool {
     ["Lamp", "Bin"].contains(&key.kind.name())
 }
 
-/// The bins that are there from the start are older than any edit of the rule.
 pub fn furnish(server: &mut Server) {
     Handling::DeleteOrCreateLamp.happen(server);
     for parent in ["a", "b"] {
-        let mut bin = bare(&bin_key(parent));
-        bin["spec"] = json!({"isOld": true});
-        server.put(bin).unwrap();
+        Handling::CreateBin(parent).happen(server);
     }
 }
 
@@ -63,6 +60,10 @@ impl Handling {
     }
 }
 
+fn is_approved(object: &Object) -> bool {
+    Hold::of(object).is_some_and(|hold| hold.is_approved(object))
+}
+
 fn asks(parent: &Object, flag: &str) -> bool {
     let spec = &parent.value()["spec"];
     spec[flag] == true && spec["invalid"] != true && !parent.is_deleting()
@@ -75,15 +76,15 @@ pub fn check_deed(&Deed { version, parent, key, before, server, evidence }: &Dee
         ensure(*key == bin_key(parent) && (is_asked_for || version.has(Edit::Sweep)), || {
             format!("promise 3: {key} was deleted without proof")
         })?;
-        let has_consent = Hold::is_approved(before, Act::Delete) || version.limit().is_some();
-        return ensure(is_asked_for || has_consent || before.value()["spec"]["isOld"] != true, || {
+        let has_consent = is_approved(before) || version.limit().is_some();
+        return ensure(has_consent || is_asked_for && !version.has(Edit::Sweep), || {
             format!("loss: an edit of the rule deleted {key}")
         });
     };
     let (old, new) = (&before.value()["spec"], &after.value()["spec"]);
     let is_ours = |field: &str| *key == lamp_key() && (field == parent || field == "level" && parent == "a");
     ensure(
-        ["a", "b", "level", "chosen", "isOld"].iter().all(|field| is_ours(field) || old[field] == new[field]),
+        ["a", "b", "level", "chosen"].iter().all(|field| is_ours(field) || old[field] == new[field]),
         || format!("promise 2: another writer's field in {key} was overwritten"),
     )?;
     ensure(new["level"] == 0 || new["level"] == new["chosen"], || {
@@ -118,7 +119,7 @@ pub fn check_converged(version: &Version, server: &Server, was_edited: bool) -> 
         if let (Some(bin), Some(parent)) = (server.get(&bin_key(name)), parent(name)) {
             let (is_due, is_held) =
                 (asks(parent, "bin") || version.has(Edit::Sweep), Hold::of(bin).is_some());
-            let may_be_held = is_due && was_edited && !Hold::is_approved(bin, Act::Delete);
+            let may_be_held = is_due && was_edited && !is_approved(bin);
             ensure(!is_held || may_be_held, || format!("{} is held for no reason", bin.key()))?;
             ensure(is_held || !is_due, || format!("{} was not deleted", bin.key()))?;
         }

@@ -45,13 +45,23 @@ impl Condition {
                     (None, None) => Some(Ordering::Equal),
                     (Some(left), Some(right)) => {
                         env.run.work(comparison_work(&left, &right))?;
-                        order(&left, &right).or_else(|| equal(&left, &right).then_some(Ordering::Equal))
+                        let ordering =
+                            order(&left, &right).or_else(|| equal(&left, &right).then_some(Ordering::Equal));
+                        let needs_order = !matches!(operator, Operator::Equal | Operator::Unequal);
+                        if ordering.is_none() && needs_order && !left.is_null() && !right.is_null() {
+                            env.run.scope.misread();
+                        }
+                        ordering
                     }
                     _ => None,
                 })
             }
             Condition::Clock(operator, time) => {
-                let time = time.eval(env, current)?.and_then(|time| time.as_str()?.parse().ok());
+                let given = time.eval(env, current)?.filter(|time| !time.is_null());
+                let time = given.as_ref().and_then(|time| time.as_str()?.parse().ok());
+                if given.is_some() && time.is_none() {
+                    env.run.scope.misread();
+                }
                 time.map_or(operator.holds(None), |time| compare_now(*operator, time, env))
             }
             Condition::Matches { subject, pattern, dialect, compiled } => {
@@ -60,11 +70,14 @@ impl Condition {
                 env.run.work(breadth(&subject))?;
                 let compiled = match compiled {
                     Some(compiled) => Some(compiled.clone()),
-                    None => pattern::computed(
-                        env.run,
-                        &pattern.eval(env, current)?.unwrap_or_default(),
-                        *dialect,
-                    )?,
+                    None => {
+                        let given = pattern.eval(env, current)?.unwrap_or_default();
+                        let compiled = pattern::computed(env.run, &given, *dialect)?;
+                        if compiled.is_none() && !given.is_null() {
+                            env.run.scope.misread();
+                        }
+                        compiled
+                    }
                 };
                 let Some(compiled) = compiled else { return Ok(false) };
                 compiled.for_search(env.run, text)?.is_match(text)
@@ -90,7 +103,6 @@ fn compare_now(operator: Operator, time: Timestamp, env: Env) -> bool {
         env.run.scope.wake_at(time);
         return holds;
     }
-    env.run.scope.passed(time);
     if holds != operator.holds(Some(Ordering::Greater)) {
         // Woken at the very instant, a strict comparison has yet to turn.
         env.run.scope.wake_at(time.checked_add(SignedDuration::from_millis(1)).unwrap_or(time));

@@ -42,6 +42,9 @@ pub struct Origin {
     pub set: BTreeSet<String>,
     /// The first release wrote none, and left the namespaces out of its tags.
     pub scope: Option<String>,
+    /// The release that saved this keeps a record for each rule, so one that is missing has been lost.
+    #[serde(default)]
+    pub recorded: bool,
     /// The text is in this ConfigMap, since the state's own had no room for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stored_in: Option<String>,
@@ -49,7 +52,7 @@ pub struct Origin {
 
 #[derive(Serialize, Deserialize)]
 pub struct SavedRollout {
-    /// This hash of the stable text shows whether a release that knows no roll-outs has replaced that since.
+    /// This is a hash of the stable text that the roll-out started from.
     pub stable: String,
     /// There is one for each version after the stable one.
     pub later: Vec<Origin>,

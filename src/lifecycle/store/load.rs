@@ -11,6 +11,7 @@ use tracing::warn;
 use super::Store;
 use super::layout::{self, Entries, ORIGIN, Origin, ROLLOUT, STATUS, SavedRollout};
 use crate::cluster::back_off;
+use crate::driver::books::Past;
 use crate::lifecycle::Summary;
 use crate::object::{ApiError, tracking};
 use crate::rollout::Plan;
@@ -33,6 +34,11 @@ impl Store {
                 plans => return plans,
             }
         }
+    }
+
+    /// Returns what the state said of a rule, under any of its names, when it was last loaded.
+    pub fn past_of(&self, rule: &Rule) -> Past {
+        rule.names().find_map(|name| self.pasts.lock().get(name).cloned()).unwrap_or_default()
     }
 
     async fn try_to_load(&self, names: &BTreeSet<String>) -> Result<Vec<Plan>, ApiError> {
@@ -82,7 +88,11 @@ impl Store {
                 .inspect_err(|error| warn!(rule, error, "saved version ignored"));
             Ok::<_, ApiError>(revived.ok().map(|revived| (revived, tracking::hash(&text))))
         };
-        let Some((stable, hash)) = version(0, &origin).await? else { return Ok(None) };
+        let saved = version(0, &origin).await?;
+        let unrecorded =
+            saved.as_ref().filter(|_| !origin.recorded).map(|(stable, _)| Past::Unrecorded(stable.clone()));
+        self.pasts.lock().insert(rule.into(), unrecorded.unwrap_or(Past::Recorded));
+        let Some((stable, hash)) = saved else { return Ok(None) };
         let rollout =
             layout::read::<SavedRollout>(entries, stem, ROLLOUT).filter(|rollout| rollout.stable == hash);
         let Some(SavedRollout { later, progress, .. }) = rollout else {

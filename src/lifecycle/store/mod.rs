@@ -5,7 +5,7 @@ pub mod layout;
 mod load;
 mod save;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,6 +19,7 @@ pub use layout::{Scope, text_of};
 pub use save::INLINE_BYTES;
 
 use crate::cluster::{Cluster, Url};
+use crate::driver::books::Past;
 use crate::object::{ApiError, ErrorClass, Name};
 use crate::rollout::Plan;
 use crate::rule::Setting;
@@ -34,6 +35,8 @@ pub struct Store {
     places: Option<Vec<PathBuf>>,
     /// These are the rules whose records it may remove.
     owned: Mutex<BTreeSet<String>>,
+    /// This is what the state said of each rule when it was last loaded.
+    pasts: Mutex<BTreeMap<String, Past>>,
     has_warned: AtomicBool,
 }
 
@@ -53,7 +56,16 @@ impl Store {
         settings: Vec<Setting>,
         places: Option<Vec<PathBuf>>,
     ) -> Self {
-        Self { cluster, name, scope, settings, places, owned: Mutex::default(), has_warned: false.into() }
+        Self {
+            cluster,
+            name,
+            scope,
+            settings,
+            places,
+            owned: Mutex::default(),
+            pasts: Mutex::default(),
+            has_warned: false.into(),
+        }
     }
 
     /// Tells whether `--state` has named it.

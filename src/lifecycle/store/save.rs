@@ -140,6 +140,7 @@ impl Store {
                 file: version.source.name.clone(),
                 set,
                 scope: Some(self.scope.describe()),
+                recorded: true,
                 stored_in,
             });
             hashes.push(hash);

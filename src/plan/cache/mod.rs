@@ -42,8 +42,8 @@ pub struct PassCache {
     pub(super) secret_versions: Hashes,
     /// The server has stored a status with this fingerprint in another form, and would do so again.
     pub(super) respelt_status: Option<std::num::NonZeroU64>,
-    /// These deletes have dealt with all that was due.
-    pub(super) first_looks: Hashes,
+    /// The parent has no child that it owns, and its sentinel has been seen.
+    pub(super) has_sentinel: bool,
     /// These children need no rendering. The key is a hash of a child's version and of its inputs.
     memos: Vec<(u64, RenderMemo)>,
     /// Somebody else's object had each of these names.
@@ -109,7 +109,6 @@ impl Caching {
         PassCache {
             converged: next.converged.sorted(),
             secret_versions: next.secret_versions.sorted(),
-            first_looks: next.first_looks.sorted(),
             existed: next.existed | before.existed,
             warned: before.warned.clone(),
             ..next

@@ -1,30 +1,163 @@
-//! Decides on all that cannot be undone.
+//! The guard: the only source of the [`Permit`] that every write needs which could destroy something.
+//!
+//! Data is destroyed only when krule can show who asked for it. Missing, damaged or doubtful evidence means a hold.
+//!
+//! | Type | What it says | Where it comes from |
+//! |---|---|---|
+//! | [`Request`] | What would be done to which object | The step |
+//! | [`Evidence`] | Why, as far as that can be shown | The object's [stamps](stamp), and the rule's record |
+//! | [`Loss`] | What a write that keeps its object would destroy | The live object and the manifest |
+//! | [`Ruling`] | A permit, or what to do without one | The [table], and the object's [worth] |
+//! | [`Hold`] | That an act waits for a person | An annotation on the object |
+//!
+//! # Invariants
+//!
+//! - No other module can make a `Permit`, an `Evidence` or a `Loss`.
+//! - A ruling rests on the rules and the cluster, and on no memory of the process. So it is the same after a crash,
+//!   in another process and in every tool.
+//! - Nothing goes and nothing is held until a fresh read has confirmed the parent.
+//! - A counted act goes only once the rule's record has the new count.
+//! - A hold or an approval names one UID, so it does not apply to a copy of the object.
 
-pub mod cause;
 pub mod confirm;
-pub mod guard;
+mod evidence;
+pub mod holds;
+mod loss;
+pub mod orphaning;
+pub mod stamp;
+pub mod table;
+pub mod worth;
+pub mod writers;
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
-use crate::object::ObjectKey;
-use crate::object::hold::Hold;
+pub use evidence::{Evidence, Witness};
+pub use loss::Loss;
+
+use super::pass::{Halt, Pass};
+use super::{Question, Verb};
+use crate::object::hold::{Act, Cause, Hold};
+use crate::object::provenance::Provenance;
+use crate::object::{Object, sentinel};
 use crate::rule::StepId;
+use holds::Holder;
+use table::{Outcome, Situation};
+
+/// The guard's leave for one write.
+#[derive(Clone, Copy, Debug)]
+pub struct Permit(Ground);
+
+/// Why the guard gave a permit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ground {
+    /// The write destroys nothing.
+    Harmless,
+    /// An approved standing order has come due, or the object is a pod that its controller replaces.
+    Order,
+    /// It is charged to this version's limit.
+    Counted,
+    Other,
+}
+
+impl Permit {
+    #[cfg(test)]
+    pub const FOR_TESTS: Self = Self(Ground::Other);
+
+    pub fn ground(self) -> Ground {
+        self.0
+    }
+
+    /// A sentinel is krule's own, and holds nothing.
+    pub(super) fn for_sentinel(object: &Object) -> Option<Self> {
+        sentinel::is_key(&object.key()).then_some(Self(Ground::Harmless))
+    }
+}
+
+pub struct Request<'r> {
+    pub at: Option<StepId>,
+    pub object: &'r Arc<Object>,
+    pub act: Act,
+    /// This is the step's `protect`.
+    pub protect: Option<bool>,
+    pub holder: Holder,
+}
+
+#[derive(Clone, Copy)]
+pub enum Ruling {
+    Go(Permit),
+    /// The object stays as it is, and waits for a person.
+    Hold,
+    /// The object stays, and krule lets go of it.
+    Leave,
+    /// Another writer's change is the cause, which is only reported.
+    Report,
+}
+
+impl Ruling {
+    pub fn permit(self) -> Option<Permit> {
+        if let Self::Go(permit) = self { Some(permit) } else { None }
+    }
+}
 
 /// What the guard has worked out in this pass.
 #[derive(Clone, Default)]
 pub struct Rulings {
-    /// The objects that the guard keeps, each with its step if the rule still has that.
-    holds: RefCell<BTreeMap<ObjectKey, (Option<StepId>, Hold)>>,
-    /// What each lookup and call has asked.
-    questions: RefCell<HashMap<StepId, BTreeSet<String>>>,
-    /// The hashes of a source's question and answer, by the decision that reads it and its own position.
-    answers: RefCell<HashMap<(cause::Decision, StepId), (String, String)>>,
+    holds: RefCell<holds::Holds>,
+    stamps: RefCell<stamp::Memo>,
     is_parent_confirmed: Cell<bool>,
 }
 
-impl Rulings {
-    pub fn is_holding(&self, key: &ObjectKey) -> bool {
-        self.holds.borrow().contains_key(key)
+/// Rules on an act, and stores the hold if there is one.
+pub fn ask(pass: &Pass, request: Request, evidence: &Evidence) -> Result<Ruling, Halt> {
+    let Request { at, object, act, protect, ref holder } = request;
+    // With `partial` and `protect: false`, the author has said twice that such children may go.
+    if let Some(source) = evidence.incomplete().filter(|_| protect != Some(false)) {
+        return Err(Halt::blocked(format!("{} has answered only in part", pass.rule.steps[source].id)));
     }
+    if pass.is_deleting() && orphaning::is_asked_for(pass, at)? {
+        return Ok(Ruling::Leave);
+    }
+    if act == Act::Delete && protect != Some(true) && worth::is_replaced_at_once(pass, object) {
+        return confirm::confirm_parent(pass, at).map(|()| Ruling::Go(Permit(Ground::Order)));
+    }
+    let (cause, order) = evidence.weigh(pass, at)?;
+    let limit = pass.rule.max_reload_deletions;
+    let hold = Hold { uid: object.uid().into(), act, cause, limit, by: holder.name(), order };
+    let (stored, holds_data) = (holder.stored(pass, object), worth::holds_data(pass, &request));
+    let outcome = (pass.facts.guard)(Situation {
+        cause,
+        holds_data,
+        has_consent: limit.is_some() && stored.as_ref().is_none_or(|stored| stored.limit != limit),
+        is_held: stored.is_some(),
+        is_approved: hold.is_approved(object),
+    });
+    if outcome == Outcome::Report {
+        return Ok(Ruling::Report);
+    }
+    confirm::confirm_parent(pass, at)?;
+    // Another step may yet claim an object that this one has given up.
+    let deferred = act == Act::Delete && !pass.is_deleting();
+    let may_destroy = || Question::MayDestroy { key: object.key(), uid: object.uid().into() };
+    let is_adopted = || Provenance::of(object).is_some_and(|provenance| provenance.adopted);
+    Ok(match outcome {
+        Outcome::Go if cause == Cause::Asked && evidence.is_order() => Ruling::Go(Permit(Ground::Order)),
+        Outcome::Go => Ruling::Go(Permit(Ground::Other)),
+        Outcome::Count if pass.answer(at, may_destroy(), Verb::Delete, deferred)? => {
+            Ruling::Go(Permit(Ground::Counted))
+        }
+        _ if act == Act::Delete && *holder == Holder::Child && holds_data && is_adopted() => Ruling::Leave,
+        _ => holds::store(pass, &request, hold, deferred).map(|()| Ruling::Hold)?,
+    })
+}
+
+/// Rules on a write that keeps its object. `request` is called only if the write would destroy something.
+pub fn ask_to_write<'r>(
+    pass: &Pass,
+    loss: Loss,
+    request: impl FnOnce(Act) -> Option<(Request<'r>, Evidence)>,
+) -> Result<Option<Permit>, Halt> {
+    let Some(act) = loss.act() else { return Ok(Some(Permit(Ground::Harmless))) };
+    let Some((request, evidence)) = request(act) else { return Ok(None) };
+    Ok(ask(pass, request, &evidence)?.permit())
 }

@@ -6,20 +6,23 @@ pub mod unmatch;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::destroy::guard::is_data_kind;
+use super::destroy::holds::Holder;
+use super::destroy::worth::is_data_kind;
+use super::destroy::{self, Evidence, Request, Witness, orphaning};
 use super::pass::{Halt, Pass, Pending};
 use super::place::narrow_selector;
 use super::scope::StepScope;
 use super::steps::child::prune::is_to_stay;
 use super::{Failure, Operation, Phase, Read, Verb, Written};
-use crate::object::provenance::{self, Provenance};
-use crate::object::{ErrorClass, Object, Query, sentinel};
+use crate::object::provenance::Provenance;
+use crate::object::{ErrorClass, Object};
 use crate::plan::place;
 use crate::plan::steps::child::marks;
 use crate::plan::steps::child::ownership;
 use crate::plan::steps::child::prune;
 use crate::plan::steps::patch::removal;
-use crate::rule::{Child, Finalizer, Lookup, StepId};
+use crate::rule::basis::Basis;
+use crate::rule::{Finalizer, Lookup, StepId};
 
 /// With `matching` false, the rule's steps no longer apply, and only tracked children are cleaned up.
 pub fn finalize<'a>(
@@ -41,8 +44,14 @@ pub fn finalize<'a>(
         halts.extend(unsettled_steps(pass));
     }
     if halts.is_empty() {
-        for lookup in declared.iter().flat_map(|finalizer| &finalizer.delete) {
-            halts.extend(delete_selected(pass, &scope, lookup).unwrap_or_else(|halt| vec![halt]));
+        for (lookup, basis) in declared
+            .iter()
+            .flat_map(|finalizer| finalizer.delete.iter().map(|lookup| (lookup, &finalizer.basis)))
+        {
+            halts.extend(
+                delete_selected(pass, &StepScope::new(pass, None, false), lookup, basis)
+                    .unwrap_or_else(|halt| vec![halt]),
+            );
         }
         halts.extend(remove_children(pass, &scope, matching).unwrap_or_else(|halt| vec![halt]));
         halts.extend(removal::remove_patches(pass, true));
@@ -86,23 +95,34 @@ fn unsettled_steps(pass: &Pass) -> impl Iterator<Item = Halt> {
 }
 
 /// Deletes what the selector finds, and does not wait for it to go: a pod may hold a claim until the parent itself is gone.
-fn delete_selected(pass: &Pass, scope: &StepScope, lookup: &Lookup) -> Result<Vec<Halt>, Halt> {
+fn delete_selected(
+    pass: &Pass,
+    scope: &StepScope,
+    lookup: &Lookup,
+    basis: &Basis,
+) -> Result<Vec<Halt>, Halt> {
     let info = match pass.kind(&lookup.place.kind) {
         Err(error) if error.class == ErrorClass::NotServed => return Ok(Vec::new()),
         info => info.map_err(|error| Failure::api(Verb::Get, &error))?,
     };
-    let query = place::selection(
-        pass,
-        scope,
-        &lookup.place,
-        info,
-        narrow_selector(scope, lookup.selector.as_ref())?,
-    )?;
+    let selector = narrow_selector(scope, lookup.selector.as_ref())?;
+    // A selector that is about this very parent can reach no other's objects, however it has been edited.
+    let is_named = |value: &str| value.contains(pass.parent_name.name()) || value == pass.facts.parent.uid();
+    let evidence = match basis.reads_parent_identity && selector.required_values().any(is_named) {
+        true => Evidence::of_deletion(pass),
+        false => Evidence::of_order(pass, basis, &scope.trail(), &Witness::default()),
+    };
+    let query = place::selection(pass, scope, &lookup.place, info, selector)?;
     let found = pass
         .get(None, Read { query, fresh: true, watch: None })?
         .iter()
         .filter(|object| !object.is_deleting());
-    Ok(found.filter_map(|object| prune::remove(pass, None, object, Operation::Delete, false).err()).collect())
+    let delete = |object: &Arc<Object>| {
+        let request = Request { holder: Holder::Finalizer, ..prune::request_of(object) };
+        let permit = destroy::ask(pass, request, &evidence)?.permit();
+        permit.map(|permit| prune::delete(pass, None, object, permit, false)).transpose()
+    };
+    Ok(found.filter_map(|object| delete(object).err()).collect())
 }
 
 /// Removes the children that garbage collection will not, and waits for them to go.
@@ -116,7 +136,7 @@ fn remove_children(pass: &Pass, scope: &StepScope, matching: bool) -> Result<Vec
                     ownership::is_collectable(pass, &object.key())
                         && object.has_controller()
                         && !pass.rule.deletes_in_order()
-                        || is_left_ownerless(pass, object)
+                        || ownership::has_lost_its_owner(pass, object)
                 };
                 children.extend(ours.filter(|(object, stays)| *stays || !is_collected(object)));
             }
@@ -131,18 +151,17 @@ fn remove_children(pass: &Pass, scope: &StepScope, matching: bool) -> Result<Vec
             Err(halt) => halts.push(halt),
         }
     }
-    let has_sentinel = |object: &Object| Provenance::of(object).is_some_and(|found| found.sentinel.is_some());
-    let sentinels = sentinels(pass, children.iter().any(|(object, _)| has_sentinel(object)))?;
-    // Either of these shows that the parent was deleted with `--cascade=orphan`.
-    let keeps_all = pass.facts.parent.finalizers().any(|name| name == "orphan")
-        || sentinels.iter().any(|found| sentinel::is_orphaned(found));
+    let keeps_all = children.iter().any(|(_, stays)| !stays) && orphaning::is_asked_for(pass, None)?;
     let steps: HashSet<StepId> = children
         .iter()
         .filter(|(_, stays)| !stays && pass.rule.deletes_in_order())
-        .filter_map(|(object, _)| Some(step_of(pass, object)?.0))
+        .filter_map(|(object, _)| Some(ownership::step_of(pass, object)?.0))
         .collect();
     for (object, stays) in children {
-        if stays || keeps_all || !step_of(pass, object).is_some_and(|(at, _)| must_wait(pass, at, &steps)) {
+        if stays
+            || keeps_all
+            || !ownership::step_of(pass, object).is_some_and(|(at, _)| must_wait(pass, at, &steps))
+        {
             halts.extend(remove_child(pass, object, stays || keeps_all).err());
         }
     }
@@ -150,32 +169,13 @@ fn remove_children(pass: &Pass, scope: &StepScope, matching: bool) -> Result<Vec
         // All the later children have gone at once, and only another pass can see that.
         halts.push(pass.stale());
     }
-    if keeps_all && halts.is_empty() {
-        halts.extend(
-            sentinels
-                .into_iter()
-                .filter_map(|found| prune::remove(pass, None, found, Operation::Delete, false).err()),
-        );
-    }
     Ok(halts)
-}
-
-fn step_of<'a>(pass: &Pass<'a>, object: &Object) -> Option<(StepId, &'a Child)> {
-    let provenance = Provenance::of(object);
-    pass.rule.child(provenance::owner(object, provenance.as_ref())?.step)
 }
 
 fn must_wait(pass: &Pass, at: StepId, present: &HashSet<StepId>) -> bool {
     pass.rule
         .child(&pass.rule.steps[at].name)
         .is_some_and(|(_, child)| child.outlasts.iter().any(|later| present.contains(later)))
-}
-
-/// Tells whether a child beside its parent has lost the owner that krule gave it, as `--cascade=orphan` has it.
-fn is_left_ownerless(pass: &Pass, object: &Object) -> bool {
-    ownership::is_collectable(pass, &object.key())
-        && !object.has_controller()
-        && step_of(pass, object).is_none_or(|(_, child)| child.outlasts.is_empty())
 }
 
 fn outlives_parent(pass: &Pass, object: &Object) -> bool {
@@ -192,31 +192,15 @@ fn outlives_parent(pass: &Pass, object: &Object) -> bool {
     is_to_stay(child, object) || is_unlinked() || is_data_kind(&object.kind()) && is_in_doubt()
 }
 
-/// Reads the parent's sentinels, one for each name that the rule has had. `is_known` means that a child says
-/// that it has one.
-fn sentinels<'a>(pass: &Pass<'a>, is_known: bool) -> Result<Vec<&'a Arc<Object>>, Halt> {
-    let may_have_one = pass.rule.children().any(|(step, child)| {
-        let is_near = child.stays_home() && pass.kind(&child.place.kind).is_ok_and(|info| info.namespaced);
-        step.needs_sentinel(!is_near && !pass.parent_name.namespace().is_empty())
-    });
-    let mut found = Vec::new();
-    for name in pass.rule.names().filter(|_| is_known || may_have_one) {
-        let query = Query::one(&sentinel::key(name, &pass.facts.parent));
-        match pass.read(None, Read { query, fresh: true, watch: None })? {
-            // Where no sentinel could be made, no child that needs one was made either.
-            Err(error) if error.class == ErrorClass::Forbidden && !is_known => {}
-            read => found.extend(read.map_err(|error| Failure::api(Verb::Get, error))?.iter()),
-        }
-    }
-    Ok(found)
-}
-
 fn remove_child(pass: &Pass, object: &Arc<Object>, orphan: bool) -> Result<(), Halt> {
     if orphan {
         return marks::release(pass, None, object, false);
     }
     if object.is_deleting()
-        || matches!(prune::remove(pass, None, object, Operation::Delete, false)?, Written::Terminating)
+        || matches!(
+            prune::remove(pass, prune::request_of(object), &Evidence::of_deletion(pass), false)?,
+            Some(Written::Terminating)
+        )
     {
         let finalizers: Vec<&str> = object.finalizers().collect();
         let held_by = if finalizers.is_empty() {

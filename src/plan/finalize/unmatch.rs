@@ -2,7 +2,7 @@
 
 use crate::object::tracking;
 use crate::plan::course;
-use crate::plan::destroy::guard;
+use crate::plan::destroy::holds;
 use crate::plan::parent::is_to_clean_up;
 use crate::plan::pass::without_pending;
 use crate::plan::pass::{Halt, Pass, Pending};
@@ -10,7 +10,6 @@ use crate::plan::scope::StepScope;
 use crate::plan::steps::child::ownership;
 use crate::plan::steps::child::prune;
 use crate::plan::steps::patch::removal;
-use crate::plan::steps::target;
 use crate::plan::{Failure, Operation, Phase};
 
 pub fn unmatch<'a>(pass: &'a Pass<'a>, failures: &mut Vec<Failure>) -> Result<Phase, Pending> {
@@ -21,8 +20,8 @@ pub fn unmatch<'a>(pass: &'a Pass<'a>, failures: &mut Vec<Failure>) -> Result<Ph
         return Ok(Phase::Ignored);
     }
     let mut halts = if is_tracked { without_pending(give_up_all(pass))? } else { Vec::new() };
-    failures.extend(guard::hold_failures(pass));
-    halts.extend(target::lift_orphaned_hold(pass).err());
+    failures.extend(holds::failures(pass));
+    halts.extend(holds::lift_from_parent(pass).err());
     // The finalizer is all that keeps the parent in sight, so it stays while anything is held.
     let is_done = halts.is_empty() && failures.is_empty();
     if is_done && is_tracked && has_own_finalizer {

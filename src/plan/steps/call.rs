@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use crate::expr::{Path, Root, Segment};
-use crate::plan::destroy::cause;
+use crate::plan::destroy::stamp;
 use crate::plan::pass::{Content, Halt, Pass, Settled};
 use crate::plan::scope::StepScope;
 use crate::plan::secrets::texts_in;
@@ -66,7 +66,7 @@ fn call(
     let Some(reply) = pass.facts.replies.get(&id) else {
         let arguments = scope.value(&call.arguments)?.unwrap_or_default();
         keep_secret(pass, id.step, |found| credentials(&arguments, call.keys, found));
-        cause::note_question(pass, scope, || rule::basis::digest(&arguments));
+        stamp::note_question(scope, || rule::basis::digest(&arguments));
         let &rule::Call { connector, timeout, every, read_only, .. } = call;
         let call = crate::plan::Call { id, connector, arguments, timeout, every, read_only };
         return Err(pass.ask(scope.step, Effect::Call(call)).into());

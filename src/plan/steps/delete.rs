@@ -1,22 +1,17 @@
-//! Deletes an object that is not a child, if the guard lets it go.
-//!
-//! Such an object has no marks to say why it is due. So the cause is told by time: a deletion is the rule's if the
-//! rule was [edited](crate::object::edition), and nothing that could have made it due has happened since.
+//! Deletes an object that is not a child. Such a step is a standing order, so the guard needs its approval.
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use serde_json::json;
 
-use crate::object::hold::{Act, Cause, Hold};
-use crate::object::tracking::{HELD, MARKS_MANAGER};
-use crate::object::{Object, ObjectKey, hash_of};
+use crate::object::hold::Act;
+use crate::object::tracking::HELD;
+use crate::object::{Object, ObjectKey};
 use crate::plan::destroy::confirm;
-use crate::plan::destroy::guard;
-use crate::plan::destroy::guard::{Ruling, worth};
+use crate::plan::destroy::holds::{self, Holder};
+use crate::plan::destroy::{self, Evidence, Request, Ruling, Witness};
 use crate::plan::pass::{Content, Halt, Pass};
 use crate::plan::scope::StepScope;
-use crate::plan::steps::child::prune;
 use crate::plan::steps::target;
 use crate::plan::walk::Evaluated;
 use crate::plan::{Element, Failure, Operation, State, Verb, WriteKind, Written};
@@ -27,8 +22,8 @@ impl super::Action for Delete {
         delete(scope.pass, scope, step, self, id)
     }
 
-    fn prune(&self, scope: &StepScope, at: StepId, elements: &[Element]) -> Vec<Halt> {
-        prune_delete(scope.pass, scope, at, self, elements)
+    fn prune(&self, scope: &StepScope, at: StepId, _: &[Element]) -> Vec<Halt> {
+        lift_holds(scope.pass, scope, at, self)
     }
 }
 
@@ -63,96 +58,39 @@ fn remove_target(
     }
     // The target is read before the lookups are, so that they speak of the very object that goes.
     let Some(live) = target::target(pass, scope, &delete.target, key, true)? else { return Ok(None) };
-    if pass.written(key, WriteKind::Remove).is_none() {
-        if live.is_deleting() {
-            return Ok(Some(GOING));
-        }
-        if crate::plan::steps::child::is_claimed(pass, key) {
-            let message = format!("{key} is a child that this rule wants: make its own `when` false");
-            return Err(Failure::new(Verb::Delete, "DuplicateTarget", message).into());
-        }
-        confirm::confirm_lookups(pass, Some(at), &pass.rule.steps[at])?;
-        let (cause, worth) =
-            (cause_of_deletion(pass, at, delete, &live)?, worth(delete.protect, false, &live, Act::Delete));
-        if guard::guard_object(
-            pass,
-            Some(at),
-            &live,
-            Act::Delete,
-            cause,
-            worth,
-            Some(target::holder(pass, at)),
-        )? != Ruling::Go
-        {
-            return Ok(Some("is held"));
-        }
+    if let Some(outcome) = pass.written(key, WriteKind::Remove) {
+        pass.progress.slots[at].wrote.set(outcome.as_ref().ok().map(|_| "deleted"));
+        return Ok(matches!(pass.guarded(outcome, Verb::Delete)?, Written::Terminating).then_some(GOING));
     }
-    Ok(matches!(prune::remove(pass, Some(at), &live, Operation::Delete, true)?, Written::Terminating)
-        .then_some(GOING))
-}
-
-fn cause_of_deletion(pass: &Pass, at: StepId, delete: &Delete, target: &Arc<Object>) -> Result<Cause, Halt> {
-    if pass.is_deleting() {
-        return Ok(Cause::Parent);
+    if live.is_deleting() {
+        return Ok(Some(GOING));
     }
-    if let Some(hold) = Hold::of(target).filter(|hold| hold.by.is_some() && hold.act == Act::Delete) {
-        return Ok(hold.cause);
+    if super::child::is_claimed(pass, key) {
+        let message = format!("{key} is a child that this rule wants: make its own `when` false");
+        return Err(Failure::new(Verb::Delete, "DuplicateTarget", message).into());
     }
-    let events = [last_edit(&pass.facts.parent), creation(target), pass.progress.scope.last_deadline.get()];
-    let is_newly_matched = edited_at(pass)?
-        .is_some_and(|edit| events.iter().all(|event| *event <= Some(edit)))
-        && !pass.facts.pass_cache.first_looks.contains(first_look(pass, at, delete));
-    Ok(match is_newly_matched {
-        true => Cause::Rule,
-        false if pass.progress.slots[at].sources.borrow().is_empty() => Cause::Parent,
-        false => Cause::Answer,
-    })
-}
-
-fn edited_at(pass: &Pass) -> Result<Option<Timestamp>, Halt> {
-    let unknown = |error: &crate::object::ApiError| Failure {
-        message: format!("cannot record which version of the rule deletes: {error}"),
-        ..Failure::api(Verb::Get, error)
-    };
-    Ok(*pass.facts.edited_at.as_ref().map_err(unknown)?)
-}
-
-/// The pass cache has this once the step has dealt with all that was due, so what comes later has another cause.
-fn first_look(pass: &Pass, at: StepId, delete: &Delete) -> u64 {
-    hash_of((&pass.rule.steps[at].id, &delete.basis.digest))
+    let step = &pass.rule.steps[at];
+    confirm::confirm_lookups(pass, Some(at), step)?;
+    let holder = Holder::step(pass, &step.id);
+    let witness = Witness { object: Some(&live), hold: holder.stored(pass, &live), ..Witness::default() };
+    let evidence = Evidence::of_order(pass, &delete.basis, &scope.trail(), &witness);
+    let request = Request { at: Some(at), object: &live, act: Act::Delete, protect: delete.protect, holder };
+    match destroy::ask(pass, request, &evidence)? {
+        Ruling::Go(permit) => {
+            pass.write(Some(at), &live, Operation::Delete(permit), true).map(|_| Some(GOING))
+        }
+        Ruling::Leave => Ok(None),
+        Ruling::Hold | Ruling::Report => Ok(Some("is held")),
+    }
 }
 
 /// Ends the step's holds on what it no longer wants gone.
-fn prune_delete(
-    pass: &Pass,
-    scope: &StepScope,
-    at: StepId,
-    delete: &Delete,
-    elements: &[Element],
-) -> Vec<Halt> {
-    let held = edited_at(pass)
-        .and_then(|_| target::marked_targets(pass, scope, &delete.target, json!({HELD: pass.rule.name})));
+fn lift_holds(pass: &Pass, scope: &StepScope, at: StepId, delete: &Delete) -> Vec<Halt> {
+    let held = target::marked_targets(pass, scope, &delete.target, json!({HELD: pass.rule.name}));
+    let holder = Holder::step(pass, &pass.rule.steps[at].id);
     let lift = |target: Arc<Object>| {
         let is_claimed = target::is_claimed(pass, at, &target.key());
-        (!is_claimed).then(|| target::lift_hold(pass, Some(at), &target, &target::holder(pass, at)).err())?
+        (!is_claimed).then(|| holds::lift(pass, Some(at), &target, &holder).err())?
     };
-    let halts = held.map_or_else(|halt| vec![halt], |held| held.into_iter().filter_map(lift).collect());
-    if elements.iter().all(|element| element.state <= State::Unready) {
-        pass.progress.cache.next().first_looks.insert(first_look(pass, at, delete));
-    }
-    halts
-}
-
-fn creation(object: &Object) -> Option<Timestamp> {
-    object.value()["metadata"]["creationTimestamp"].as_str()?.parse().ok()
-}
-
-/// Writes to the status do not count, and nor do krule's own.
-fn last_edit(object: &Object) -> Option<Timestamp> {
-    let is_krule = |name: &str| name.split('/').next() == Some(MARKS_MANAGER);
-    let edits = object
-        .managed_entries()
-        .into_iter()
-        .filter(|entry| entry["subresource"].is_null() && !entry["manager"].as_str().is_some_and(is_krule));
-    edits.filter_map(|entry| entry["time"].as_str()?.parse().ok()).chain(creation(object)).max()
+    held.map_or_else(|halt| vec![halt], |held| held.into_iter().filter_map(lift).collect())
 }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::object::{ErrorClass, ObjectKey, Query, Target};
-use crate::plan::destroy::cause;
+use crate::object::{ErrorClass, Kind, ObjectKey, Query, Target};
+use crate::plan::Question;
+use crate::plan::destroy::stamp;
 use crate::plan::pass::{Content, Halt, Pass, Pending, Settled};
 use crate::plan::place;
 use crate::plan::scope::StepScope;
@@ -38,7 +39,7 @@ fn find(pass: &Pass, scope: &StepScope, lookup: &Lookup, optional: bool) -> Resu
     let place = &lookup.place;
     let info = match pass.kind(&place.kind) {
         Err(error) if optional && error.class == ErrorClass::NotServed => {
-            return Ok(Found::of(Vec::new()));
+            return uninstalled(scope, &place.kind);
         }
         info => info.map_err(|error| Failure::api(Verb::Get, &error))?,
     };
@@ -57,7 +58,7 @@ fn find(pass: &Pass, scope: &StepScope, lookup: &Lookup, optional: bool) -> Resu
     let read = if scope.uncached {
         Read { query, fresh: true, watch: None }
     } else {
-        cause::note_question(pass, scope, || match &query.target {
+        stamp::note_question(scope, || match &query.target {
             Target::Name(name) => format!("{}/{name}", query.namespace),
             Target::Selector(selector) => format!("{}?{selector}", query.namespace),
         });
@@ -66,7 +67,7 @@ fn find(pass: &Pass, scope: &StepScope, lookup: &Lookup, optional: bool) -> Resu
     };
     let found = match pass.read(scope.step, read)? {
         Err(error) if optional && error.class == ErrorClass::NotServed => {
-            return Ok(Found::of(Vec::new()));
+            return uninstalled(scope, &place.kind);
         }
         found => found.map_err(|error| Failure::api(Verb::Get, error))?,
     };
@@ -74,4 +75,20 @@ fn find(pass: &Pass, scope: &StepScope, lookup: &Lookup, optional: bool) -> Resu
         Some(message) if found.is_empty() => Err(Failure::new(Verb::Get, "NotFound", message).into()),
         _ => Ok(found.clone()),
     }
+}
+
+/// An optional kind that is not installed has no objects. One that has been served and is no longer may still have them.
+fn uninstalled(scope: &StepScope, kind: &Kind) -> Result<Arc<Found>, Halt> {
+    let (pass, question) = (scope.pass, Question::WasServed(kind.clone()));
+    // A parent that is being deleted must not hang because its whole API is being removed.
+    let may_have_been = !pass.is_deleting()
+        && pass.facts.books.record.as_ref().is_ok_and(|record| record.has_seen_served(kind));
+    if may_have_been && pass.answer(scope.step, question, Verb::Get, false)? {
+        let message = format!(
+            "the cluster no longer serves {kind}. If it has been removed for good, run `krule approve {}`",
+            pass.rule.name
+        );
+        return Err(Failure::new(Verb::Get, "KindNotServed", message).into());
+    }
+    Ok(Found::of(Vec::new()))
 }

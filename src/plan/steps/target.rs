@@ -4,15 +4,13 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::object::hold::Hold;
-use crate::object::tracking::{APPROVED_ANNOTATION, HELD};
 use crate::object::{ErrorClass, Object, ObjectKey, Query, Selector};
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::place;
 use crate::plan::scope::StepScope;
-use crate::plan::{Effect, Failure, Operation, Purpose, Question, Read, Span, Verb, Watch, Written};
+use crate::plan::{Failure, Question, Read, Span, Verb, Watch};
 use crate::rule::{ElementId, StepId, Target};
 
 /// The targets of each patch and delete in this pass, each with the index of its element.
@@ -104,47 +102,5 @@ pub fn newest(pass: &Pass, object: &Arc<Object>) -> Arc<Object> {
 
 /// Lets a step go on only once the others have nothing left to do.
 pub fn wait_for_other_steps(pass: &Pass, at: StepId) -> Result<(), Halt> {
-    let question = Question::Turn(at);
-    match pass.facts.answers.contains_key(&question) {
-        true => Ok(()),
-        false => Err(pass.schedule(Some(at), Effect::Ask(question), true).into()),
-    }
-}
-
-/// Returns what a hold on a target has as its [`Hold::by`].
-pub fn holder(pass: &Pass, at: StepId) -> String {
-    holder_of(pass, &pass.rule.steps[at].id)
-}
-
-pub fn holder_of(pass: &Pass, step: &str) -> String {
-    format!("{step} of {}", pass.parent_name)
-}
-
-/// Ends this holder's hold on a target, if there is one. Returns the target as it then is.
-pub fn lift_hold(
-    pass: &Pass,
-    at: Option<StepId>,
-    target: &Arc<Object>,
-    holder: &str,
-) -> Result<Arc<Object>, Halt> {
-    let is_ours = target.label(HELD).is_some_and(|rule| pass.rule.is_named(rule))
-        && Hold::of(target).is_some_and(|hold| hold.by.as_deref() == Some(holder));
-    if !is_ours {
-        return Ok(target.clone());
-    }
-    let marks = json!({"labels": {HELD: null}, "annotations": {HELD: null, APPROVED_ANNOTATION: null}});
-    match pass.write(at, target, Operation::Patch(Purpose::Mark, json!({"metadata": marks})), false)? {
-        Written::Stored(lifted) => Ok(lifted.clone()),
-        _ => Err(pass.stale()),
-    }
-}
-
-/// Ends a hold on the parent that no step could renew, since the step is gone or the parent does not match.
-pub fn lift_orphaned_hold(pass: &Pass) -> Result<(), Halt> {
-    let parent = newest(pass, &pass.facts.parent);
-    let Some(holder) = Hold::of(&parent).and_then(|hold| hold.by) else { return Ok(()) };
-    let is_renewable = pass.progress.guard.is_holding(&parent.key())
-        || !holder.ends_with(&holder_of(pass, ""))
-        || !pass.is_leaving() && pass.rule.steps.ids().any(|at| self::holder(pass, at) == holder);
-    if is_renewable { Ok(()) } else { lift_hold(pass, None, &parent, &holder).map(|_| ()) }
+    pass.answer(Some(at), Question::Turn(at), Verb::Update, true).map(|_| ())
 }

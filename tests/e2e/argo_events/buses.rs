@@ -123,6 +123,32 @@ fn the_key_of_a_store_lasts_as_long_as_its_claims() {
 }
 
 #[test]
+fn a_bus_that_is_deleted_with_cascade_orphan_keeps_its_claims_though_krule_was_down() {
+    let native = ("nats: {native: {persistence: {}}}", "eventbus-default-stan");
+    for ((spec, stateful_set), retyped) in
+        [(native, false), (native, true), ((JETSTREAM, STATEFUL_SET), false)]
+    {
+        let t = Test::new();
+        t.collect_garbage();
+        let mut engine = engine(&t).start();
+        put(&t, "EventBus", "default", spec);
+        claim_for(&t, stateful_set);
+        if retyped {
+            // This bus has no child left that could lose its owner.
+            put(&t, "EventBus", "default", "kafka: {url: 'kafka:9092'}");
+            t.wait_gone("StatefulSet", stateful_set);
+        }
+        engine.settle();
+        engine.kill();
+        t.delete_with("Orphan", "EventBus", "default");
+        t.wait_match("EventBus", "default", "metadata: {finalizers: [eventbus-controller]}");
+        engine.start();
+        t.wait_gone("EventBus", "default");
+        assert_match(&t.get("PersistentVolumeClaim", "data"), "metadata: {deletionTimestamp: null}");
+    }
+}
+
+#[test]
 fn a_deleted_bus_waits_for_its_clients_and_takes_its_claims() {
     let t = Test::new();
     let engine = engine(&t).start();

@@ -151,14 +151,9 @@ fn comes_back_when_deleted_and_goes_with_its_parent() {
     assert_ne!(t.get(CHILD, "a")["metadata"]["uid"], first["metadata"]["uid"]);
 
     engine.assert_quiet(|| {
-        // Two watches have no order. An engine that hears of the child first makes it again, for the collector to remove.
-        let late = engine.proxy.on("WATCH", "/apis/cert-manager.io/v1/namespaces/").hold_events();
-        let passes = engine.rule("cert-manager")["passes"].clone();
         t.delete(PARENT, "a");
         assert!(!t.exists(PARENT, "a"));
         t.wait_gone(CHILD, "a");
-        eventually("a pass", || engine.rule("cert-manager")["passes"] != passes);
-        late.release();
     });
     assert_eq!(engine.logs("failed"), [] as [Value; 0]);
 

@@ -12,7 +12,7 @@ fn an_idle_pool_gets_its_finalizer_and_nothing_else() {
         &pool.t.get(POOL, "wk4np"),
         json!({"metadata": {"finalizers": [FINALIZER]}, "status": null}),
     );
-    assert_eq!(engine.proxy.writes().len(), 1, "{:#?}", engine.proxy.writes());
+    assert_eq!(engine.proxy.writes_for_parents().len(), 1, "{:#?}", engine.proxy.writes_for_parents());
 
     let [assumed] = &pool.aws.calls_of("AssumeRole")[..] else { panic!("the session was not reused") };
     assert_eq!(
@@ -43,7 +43,7 @@ fn another_version_or_a_pause_is_left_alone() {
     ] {
         engine.assert_quiet(|| t.patch(POOL, "wk4np", patch));
     }
-    assert!(engine.proxy.writes().is_empty() && pool.aws.calls().is_empty());
+    assert!(engine.proxy.writes_for_parents().is_empty() && pool.aws.calls().is_empty());
 
     t.patch(POOL, "wk4np", "metadata: {annotations: {operatorkit.giantswarm.io/paused: 'false'}}");
     t.wait_match(POOL, "wk4np", json!({"metadata": {"finalizers": [FINALIZER]}}));

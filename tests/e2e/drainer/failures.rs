@@ -155,7 +155,7 @@ fn an_unreadable_list_of_drains_releases_nothing() {
     let forbidden = engine.proxy.on("GET", "/drainerconfigs?labelSelector").status(403);
     engine.start();
     engine.wait_log("deletion held");
-    assert!(engine.proxy.writes().is_empty());
+    assert!(engine.proxy.writes_for_parents().is_empty());
     forbidden.release();
     pool.t.wait_gone(POOL, "wk4np");
     pool.assert_drains(&[]);

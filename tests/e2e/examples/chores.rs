@@ -108,10 +108,11 @@ fn the_janitor_deletes_on_time_and_spares_what_it_cannot_read() {
         let metadata = json!({"name": name, "annotations": {"example.com/ttl": ttl}});
         t.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}))
     };
-    (0..12).for_each(|number| _ = make(&format!("expired{number}"), "0s"));
+    make("older", "0s");
     let kept = [("forever", "forever"), ("mistyped", "1 s"), ("negative", "-1d"), ("unitless", "0")];
     kept.iter().for_each(|(name, ttl)| _ = make(name, ttl));
     engine.start();
+    (0..12).for_each(|number| _ = make(&format!("expired{number}"), "0s"));
     let made: Timestamp =
         make("soon", "2s")["metadata"]["creationTimestamp"].as_str().unwrap().parse().unwrap();
     t.wait_gone("ConfigMap", "soon");
@@ -123,8 +124,10 @@ fn the_janitor_deletes_on_time_and_spares_what_it_cannot_read() {
         .into_iter()
         .filter(|map| map["metadata"]["annotations"]["example.com/ttl"].is_string());
     let left: Vec<Value> = left.map(|map| map["metadata"]["name"].clone()).collect();
-    assert_eq!(left, ["forever", "mistyped", "negative", "scratch", "unitless"]);
-    assert!(engine.proxy.find("PATCH", "/configmaps").is_empty());
+    assert_eq!(left, ["forever", "mistyped", "negative", "older", "scratch", "unitless"]);
+    assert!(engine.proxy.find("PATCH", "/configmaps").iter().all(|patch| patch.path.ends_with("/older")));
+    assert_eq!(t.krule(&["approve", "janitor", "-n", "$NS", "--kind", "ConfigMap", "--yes"]).code, Some(0));
+    t.wait_gone("ConfigMap", "older");
 }
 
 #[test]

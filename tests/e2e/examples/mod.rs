@@ -50,7 +50,7 @@ fn a_namespace_is_furnished_while_it_has_the_label() {
         wait_until(kind, || t.list_in("*", kind, "krule.dev/rule=namespace"), Vec::is_empty);
     }
     assert!(t.exists("Secret", "platform/registry"));
-    let mut elsewhere = engine.proxy.writes();
+    let mut elsewhere = engine.proxy.writes_for_parents();
     elsewhere.retain(|write| !write.is("*", "/namespaces/shop/") && !write.is("*", "/events"));
     assert!(elsewhere.is_empty(), "{elsewhere:#?}");
 }

@@ -10,7 +10,7 @@ fn a_new_server_is_pending_then_healthy_after_one_login() {
     let parent = healthy(&t, "a");
     engine.settle();
 
-    let writes = engine.proxy.writes();
+    let writes = engine.proxy.writes_for_parents();
     assert!(writes.iter().all(|write| write.path.ends_with("/status")), "{writes:#?}");
     assert_eq!(writes.len(), 2, "{writes:#?}");
     assert_eq!(writes[0].body["status"], json!({"phase": "Pending"}));
@@ -20,8 +20,8 @@ fn a_new_server_is_pending_then_healthy_after_one_login() {
     wait_until_all_are_closed(&server);
 
     t.patch_status(KIND, &named("a"), "phase: Unknown");
-    eventually("two more writes", || engine.proxy.writes().len() == 4);
-    assert_eq!(engine.proxy.writes()[2].body["status"], json!({"phase": "Pending"}));
+    eventually("two more writes", || engine.proxy.writes_for_parents().len() == 4);
+    assert_eq!(engine.proxy.writes_for_parents()[2].body["status"], json!({"phase": "Pending"}));
     engine.settle();
     healthy(&t, "a");
 }

@@ -178,6 +178,9 @@ fn owns_goes_by_labels_alone() {
         config_map(&t, &format!("metadata: {{name: {name}, labels: {{widget: {owner}}}}}"));
     }
     widget(&t, "{}");
+    // krule did not make it, so it may hold data.
+    wait_status(&t, "error: {reason: Held}");
+    assert_eq!(t.krule(&["approve", "test", "-n", "$NS", "--kind", "ConfigMap", "--yes"]).code, Some(0));
     wait_status(&t, "ready: true");
     assert_eq!(t.names("ConfigMap"), ["kept", "made", "theirs"]);
     for name in ["kept", "made"] {

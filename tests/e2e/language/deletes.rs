@@ -26,13 +26,14 @@ fn counts(t: &Test, kind: &str) -> [usize; 2] {
 }
 
 #[test]
-fn all_that_is_due_at_the_first_start_goes_but_an_edit_wipes_out_nothing() {
+fn an_edit_deletes_ten_disposable_targets_whatever_becomes_of_the_process() {
     for (from, to) in [("== 'done'", "!= 'done'"), (", selector: {swept: x}", "")] {
         let t = Test::new();
+        let disposable = sweeping("$MAP").replace("target: parent", "target: parent, protect: false");
         populate(&t, MAP, "due", "{swept: x, state: done}", 15);
         populate(&t, MAP, "busy", "{swept: x, state: busy}", 25);
         populate(&t, MAP, "other", "{state: done}", 25);
-        let mut engine = engine(&t, &sweeping("$MAP")).least_privilege().start();
+        let mut engine = engine(&t, &disposable).least_privilege().start();
         engine.settle();
         assert_eq!(counts(&t, "ConfigMap"), [50, 0]);
         assert!(engine.proxy.find("WRITE", "/configmaps/busy").is_empty());
@@ -51,7 +52,7 @@ fn all_that_is_due_at_the_first_start_goes_but_an_edit_wipes_out_nothing() {
         let [left, held] = counts(&t, "ConfigMap");
         assert!(left >= 40 && held == left - 25, "{from}: {left} are left, and {held} held");
 
-        engine.reload("test", rule(&sweeping("$MAP")));
+        engine.reload("test", rule(&disposable));
         engine.restart();
         engine.settle();
         assert_eq!(counts(&t, "ConfigMap")[0], left);
@@ -62,7 +63,7 @@ fn all_that_is_due_at_the_first_start_goes_but_an_edit_wipes_out_nothing() {
 }
 
 #[test]
-fn after_an_edit_what_a_parent_asks_for_still_goes_and_what_is_held_can_be_approved() {
+fn after_an_edit_nothing_goes_until_the_order_is_approved_and_then_all_does() {
     const WIDGET: &str = "apiVersion: $GROUP/v1, kind: Widget";
     let t = Test::new();
     let mut engine = engine(&t, &sweeping(WIDGET)).start();
@@ -76,15 +77,13 @@ fn after_an_edit_what_a_parent_asks_for_still_goes_and_what_is_held_can_be_appro
     assert_eq!(counts(&t, "Widget"), [14, 2]);
     t.wait_event("Widget", "idle0", "Held");
 
-    populate(&t, WIDGET, "busy", "{swept: x, state: idle}", 12);
-    engine.settle();
-    assert_eq!(counts(&t, "Widget"), [2, 2]);
     t.patch("Widget", "idle1", "metadata: {labels: {swept: null}}");
     t.wait_match("Widget", "idle1", "metadata: {annotations: null}");
     let approved = t.krule(&["approve", "test", "-n", "$NS", "--kind", "Widget", "--yes"]);
     assert_contains(&approved.stdout, "(deletes.it of ");
     t.wait_gone("Widget", "idle0");
-    assert_eq!(counts(&t, "Widget"), [1, 0]);
+    populate(&t, WIDGET, "busy", "{swept: x, state: idle}", 12);
+    wait_until("the rest to go", || counts(&t, "Widget"), |counts| *counts == [1, 0]);
 }
 
 #[test]

@@ -23,7 +23,7 @@ fn a_waiting_bus_costs_one_pass_one_read_and_seven_writes_and_a_restart_none() {
     let mut engine = fleet(&t);
     let reads = |engine: &Engine| engine.proxy.find("GET", "/eventbus-bus-").len();
     assert_eq!(
-        (engine.proxy.writes().len(), reads(&engine), passes(&engine)),
+        (engine.proxy.writes_for_parents().len(), reads(&engine), passes(&engine)),
         (7 * BUSES, BUSES, BUSES.into())
     );
     // Discovery, schemas, lists, watches and the shared configuration.

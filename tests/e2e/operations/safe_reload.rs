@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::standins::sink::Sink;
+use crate::support::Request;
 
 #[test]
 fn an_edit_that_fails_for_a_working_parent_is_refused_until_it_would_not() {
@@ -69,7 +70,8 @@ fn judging_makes_no_request_per_parent_and_no_call() {
     engine.reload("widget", rule.replace("body.ok", "body.fine"));
     assert_has(&refusal(&engine), &["would delete 20 children"]);
     let requests = || engine.proxy.requests().into_iter().filter(|request| !request.is_watch());
-    assert!(requests().all(|request| request.is("GET", "") && !request.path.contains("/namespaces/")));
+    let is_general = |request: &Request| request.is_for_record() || !request.path.contains("/namespaces/");
+    assert!(requests().all(|request| request.is("GET", "") && is_general(&request)));
 
     let lookup =
         "lookups: {key: {apiVersion: v1, kind: Secret, name: '{{parent.metadata.name}}'}}\n  children:";

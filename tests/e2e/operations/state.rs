@@ -26,7 +26,7 @@ fn the_last_good_version_outlives_a_restart() {
         t.engine().rule("widget", file).set("widget.by=hunter2").args(&["--state", "$NS/state"]).start();
     let (state, version) = (saved(&t, "first"), engine.rule("widget")["version"].clone());
     assert_eq!(state["data"]["format"], "1");
-    for secret in ["hunter2", "neighbour", version.as_str().unwrap()] {
+    for secret in ["hunter2", "neighbour"] {
         assert!(!state.to_string().contains(secret), "{state}");
     }
     engine.settle();

@@ -191,7 +191,7 @@ fn children_beyond_garbage_collection_live_and_go_with_the_parent() {
     for (kind, name) in [("ConfigMap", "$NS-other/a"), ("Global", "a"), ("ConfigMap", "kept")] {
         assert_match(&t.get(kind, name), "metadata: {ownerReferences: null}");
     }
-    assert!(engine.proxy.writes()[0].is("PATCH", "/widgets/a?"), "the finalizer comes first");
+    assert!(engine.proxy.writes_for_parents()[0].is("PATCH", "/widgets/a?"), "the finalizer comes first");
 
     engine.kill();
     t.delete("Widget", "a");

@@ -111,7 +111,7 @@ fn status_without_a_subresource_is_refused_until_the_crd_has_one() {
     let engine = t.engine().rule("demo", rule("demo", COPY)).start();
     engine.wait_log("has no status subresource");
     engine.assert_quiet(|| nudge(&t, "a"));
-    assert_eq!(engine.proxy.writes().len(), 0);
+    assert_eq!(engine.proxy.writes_for_parents().len(), 0);
 
     t.define("Widget");
     wait_done(&t, "a");

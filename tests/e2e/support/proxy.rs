@@ -107,6 +107,13 @@ impl Proxy {
         self.find("WRITE", "")
     }
 
+    /// The same, but for the creation of a rule's record and key, which happens once for all its parents.
+    pub fn writes_for_parents(&self) -> Vec<Request> {
+        let mut writes = self.writes();
+        writes.retain(|write| !(write.is_for_record() && write.status == Some(201)));
+        writes
+    }
+
     /// The requests that fit, in the sense of [`Request::is`].
     pub fn find(&self, verb: &str, target: &str) -> Vec<Request> {
         let requests = self.state.requests.lock();

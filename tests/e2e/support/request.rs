@@ -61,6 +61,12 @@ impl Request {
         self.method != "GET" && self.parameter("dryRun").is_none() && self.body["dryRun"].is_null()
     }
 
+    pub fn is_for_record(&self) -> bool {
+        ["/controllerrevisions/krule-rule-", "/secrets/krule-key-"]
+            .iter()
+            .any(|name| self.path.contains(name))
+    }
+
     /// `verb` is an HTTP method, where `GET` leaves out watches; or `WATCH`, `WRITE` or `*`.
     /// `target` is any part of `PATH?QUERY`, so a final `?` marks the end of the path.
     pub fn is(&self, verb: &str, target: &str) -> bool {

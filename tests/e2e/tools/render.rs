@@ -47,7 +47,7 @@ fn the_output_is_what_the_controller_would_apply() {
 
     let engine = t.engine().rule("site", RULE).start();
     engine.settle();
-    assert!(engine.proxy.writes().is_empty(), "{:#?}", engine.proxy.writes());
+    assert!(engine.proxy.writes_for_parents().is_empty(), "{:#?}", engine.proxy.writes_for_parents());
 }
 
 #[test]

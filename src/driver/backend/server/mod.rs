@@ -22,7 +22,7 @@ use crate::object::{
     ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query, field_set, items, merge_patch,
     tracking,
 };
-use crate::plan::{Objects, Operation, Purpose, Write, Written};
+use crate::plan::{Objects, Operation, Write, Written};
 use crate::rule::define::values::prune;
 use kinds::Kinds;
 
@@ -193,9 +193,7 @@ impl Server {
         let live = self.objects.get(key).cloned();
         let version = |object: &Arc<Object>| (object.uid().to_owned(), object.resource_version().to_owned());
         match (&write.operation, &live) {
-            (Operation::Delete, None) => return Ok(Written::Gone),
-            (Operation::Patch(Purpose::Tally, _), Some(live))
-                if write.live.as_ref().is_some_and(|planned| planned.uid() == live.uid()) => {}
+            (Operation::Delete(_), None) => return Ok(Written::Gone),
             _ if live.as_ref().map(version) != write.live.as_ref().map(version) => {
                 return Err(ApiError::new(ErrorClass::Conflict, format!("{key} has been modified")));
             }
@@ -206,9 +204,11 @@ impl Server {
             (Operation::Apply { manifest, .. }, live) => {
                 self.apply(live.as_ref(), manifest, manager, has_status)
             }
-            (Operation::Create(manifest), _) => self.put(manifest.clone()),
+            (Operation::Create(manifest) | Operation::CreateByName(manifest), _) => {
+                self.put(manifest.clone())
+            }
             (_, None) => return Ok(Written::Gone),
-            (Operation::Delete, _) => return self.delete(key),
+            (Operation::Delete(_), _) => return self.delete(key),
             (Operation::Recreate { manifest, .. }, _) => {
                 return match self.delete(key)? {
                     Written::Gone => self.apply(None, manifest, manager, has_status).map(Written::Recreated),
@@ -216,7 +216,7 @@ impl Server {
                 };
             }
             (Operation::Patch(_, patch), _) => self.patch(key, patch),
-            (Operation::Fields { stage, manager, body }, Some(live)) => {
+            (Operation::Fields { stage, manager, body, .. }, Some(live)) => {
                 self.write_fields(&live, *stage, manager, body)
             }
             (Operation::Finalizers(names), _) => self.patch(key, &json!({"metadata": {"finalizers": names}})),

@@ -16,8 +16,13 @@ fn apply(
     live: Option<&Arc<Object>>,
     manifest: &Value,
 ) -> Result<Arc<Object>, ErrorClass> {
-    let operation =
-        Operation::Apply { manifest: manifest.clone(), recreate: false, repair: false, once_backup: None };
+    let operation = Operation::Apply {
+        permit: crate::plan::Permit::FOR_TESTS,
+        manifest: manifest.clone(),
+        recreate: false,
+        repair: false,
+        once_backup: None,
+    };
     let write = Write { key: Object::from(manifest.clone()).key(), live: live.cloned(), operation };
     match server.write(&write, "us").map_err(|error| error.class)? {
         Written::Stored(object) => Ok(object),

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::expr::Root;
 use crate::object::Object;
-use crate::object::provenance::Stamp;
+use crate::object::stamp::Stamp;
 use crate::plan::Effect;
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::scope::StepScope;

@@ -4,23 +4,22 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::change;
 use super::manifest::{Digest, Wanted};
 use super::recreate::{Fallback, unusable};
 use super::{Site, being_deleted};
-use crate::object::hold::{Act, Cause};
-use crate::object::provenance::{self, Provenance};
+use crate::object::field_set;
+use crate::object::hold::Cause;
+use crate::object::provenance::Provenance;
+use crate::object::tracking::PROVENANCE_ANNOTATION;
 use crate::object::{ApiError, ErrorClass, Object, ObjectKey, quirks};
 use crate::plan::cache::render;
 use crate::plan::cache::render::Inputs;
-use crate::plan::destroy::cause;
-use crate::plan::destroy::cause::Decision;
-use crate::plan::destroy::guard;
-use crate::plan::destroy::guard::Ruling;
+use crate::plan::destroy::{self, Loss, writers};
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::scope::StepScope;
 use crate::plan::steps::child::manifest;
 use crate::plan::steps::child::marks;
-use crate::plan::steps::child::ownership;
 use crate::plan::steps::child::predecessor;
 use crate::plan::steps::child::recreate;
 use crate::plan::steps::child::terminating;
@@ -54,32 +53,49 @@ pub fn apply(
         .transpose()?
         .flatten();
     // The content is still that of an earlier generation, so this one must not pass for unedited.
-    let if_refused = provenance.essence();
+    let mut if_refused = provenance.clone();
+    if_refused.generation = None;
     let wanted = manifest::manifest(pass, site, live.as_deref().or(interrupted.as_ref()), provenance)?;
     let inputs = inputs.and_then(|inputs| render::rendered_from(pass, inputs, scope, key));
-    if let Some(live) = &live {
-        if let Some(converged) = converged(pass, site, &wanted, inputs, live)? {
-            return Ok(converged);
-        }
-        if !wanted.dropped.is_empty() {
-            // No edit to the parent is behind a manifest that has not changed.
-            let cause =
-                Some(cause_of_change(pass, site, &wanted, live)).filter(|cause| *cause != Cause::Drift);
-            if guard::guard(pass, at, child, live, Act::DropValue, cause.unwrap_or(Cause::Unknown))?
-                != Ruling::Go
-            {
-                return Ok(live.clone());
-            }
-        }
-    } else if let (Some(once_backup), Some(kept)) = (&once_backup, &interrupted)
-        && !wanted.dropped.is_empty()
-        && cause::cause(pass, child, Decision::Content(at), &scope.sources(), kept) != Cause::Parent
+    if let Some(converged) =
+        live.as_ref().map(|live| converged(pass, site, &wanted, inputs, live)).transpose()?.flatten()
     {
-        return Err(unusable(once_backup, "holds a drawn value that the rule now leaves out").into());
+        return Ok(converged);
     }
-    let cause =
-        live.as_ref().filter(|_| child.recreate).map(|live| cause_of_change(pass, site, &wanted, live));
-    let (mut manifest, digest) = wanted.into_manifest(pass.rule);
+    let is_parent = wanted.digest.provenance.unasked.is_some();
+    let evidence = live.as_ref().map(|live| change::of_manifest(pass, site, &wanted, live));
+    let generated = wanted.generated_before.clone();
+    let (mut manifest, mut digest) = wanted.into_manifest(pass.rule);
+    let before = live.as_deref().or(interrupted.as_ref());
+    let mut loss = Loss::of(before, &manifest, before.map_or(&Value::Null, Object::value), &generated, &[]);
+    if let (Some(once_backup), Some(kept), Some(_)) = (&once_backup, &interrupted, loss.act()) {
+        let evidence = change::of_template(pass, site, kept);
+        if evidence.cause() != Cause::Asked || evidence.is_order() {
+            return Err(unusable(once_backup, "holds a generated value that the rule now leaves out").into());
+        }
+        loss = Loss::of(None, &manifest, &Value::Null, &[], &[]);
+    }
+    let permit = destroy::ask_to_write(pass, loss, |act| {
+        let evidence = evidence.clone()?;
+        // No edit to the parent is behind a manifest that has not changed.
+        let evidence =
+            if evidence.cause() == Cause::Drift { evidence.blaming(Cause::Unknown) } else { evidence };
+        Some((change::request(at, child, live.as_ref()?, act), evidence))
+    })?;
+    let Some(permit) = permit else { return live.ok_or_else(|| pass.stale()) };
+    if let (true, Some(live), Some(evidence)) = (is_parent, &live, &evidence) {
+        let held =
+            live.applied_fields(&pass.rule.field_manager()).and_then(|set| serde_json::from_str(set).ok());
+        let held = held.map_or(Value::Null, |set| field_set::extract(live.value(), &set));
+        writers::note_write(
+            digest.provenance.unasked.get_or_insert_default(),
+            live,
+            &held,
+            &manifest,
+            evidence,
+        );
+        manifest["metadata"]["annotations"][PROVENANCE_ANNOTATION] = digest.provenance.to_json().into();
+    }
     if let Some(applied) = live.as_ref().and_then(|live| live.applied_fields(&pass.rule.field_manager()))
         && quirks::may_restore(applied)
     {
@@ -93,7 +109,8 @@ pub fn apply(
         .as_ref()
         .filter(|live| !pass.facts.pass_cache.secret_versions.contains(live.version_hash()))
         .is_some_and(|live| live.annotation(&pass.rule.hash_annotation) == Some(&digest.hash));
-    let fallback = cause.map(|cause| Fallback { manifest: manifest.clone(), cause });
+    let fallback =
+        evidence.filter(|_| child.recreate).map(|evidence| Fallback { manifest: manifest.clone(), evidence });
     let sent = Sent {
         live: live.clone(),
         digest,
@@ -104,7 +121,7 @@ pub fn apply(
     };
     pass.progress.children.sent.borrow_mut().insert(key.clone(), Arc::new(sent));
     let once_backup = once_backup.filter(|_| interrupted.is_some());
-    let operation = Operation::Apply { manifest, recreate: child.recreate, repair, once_backup };
+    let operation = Operation::Apply { permit, manifest, recreate: child.recreate, repair, once_backup };
     Err(pass.ask(Some(at), Effect::Write(Write { key: key.clone(), live, operation })).into())
 }
 
@@ -138,39 +155,6 @@ fn finish(
     let applied = object.applied_fields(&pass.rule.field_manager());
     render::accept(pass, digest.fingerprint(&object, applied, pass.rule), inputs, &object);
     Ok(object)
-}
-
-/// Tells why the manifest is not what the live object holds.
-fn cause_of_change(pass: &Pass, site: &Site, wanted: &Wanted, live: &Object) -> Cause {
-    let &Site { scope, at, step, child, key } = site;
-    let applied = live.applied_fields(&pass.rule.field_manager());
-    if wanted.was_applied_to(live, applied, pass.rule) {
-        return Cause::Drift;
-    }
-    // A parent may switch between two steps that make the same object.
-    let provenance = Provenance::of(live);
-    let maker = provenance::owner(live, provenance.as_ref()).filter(|owner| owner.step != step.name);
-    if let Some((at, maker)) = maker.and_then(|owner| pass.rule.child(owner.step)) {
-        return cause::cause(
-            pass,
-            maker,
-            Decision::Existence(at),
-            &maker.existence.sources.keys().copied().collect(),
-            live,
-        );
-    }
-    // A restored child differs from its manifest with no edit to the parent, if only by its owner.
-    let is_restored =
-        applied.is_none() || !live.has_controller() && !ownership::needs_finalizer(pass, child, key);
-    match cause::cause(pass, child, Decision::Content(at), &scope.sources(), live) {
-        Cause::Parent
-            if !pass.is_deleting()
-                && (is_restored || !child.content.reads_parent || child.content.reads_self) =>
-        {
-            Cause::Unknown
-        }
-        cause => cause,
-    }
 }
 
 pub fn applied<'a>(

@@ -9,8 +9,7 @@ use crate::object::fields::{self, ANY_VALUE};
 use crate::object::provenance::Provenance;
 use crate::object::tracking::{self, PROVENANCE_ANNOTATION};
 use crate::object::{Object, drawn, hash_of, patch, quirks};
-use crate::plan::destroy::cause;
-use crate::plan::destroy::cause::Decision;
+use crate::plan::destroy::{stamp, worth};
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::steps::child::marks;
 use crate::plan::{Failure, nesting};
@@ -24,8 +23,8 @@ pub const MAX_DRAWN: usize = 1000;
 /// A manifest, in the form that live objects are compared with.
 pub struct Wanted {
     pub digest: Digest,
-    /// The addresses of the drawn values that it would drop or replace.
-    pub dropped: Vec<String>,
+    /// The addresses of the step's generated values in the object that it is for.
+    pub generated_before: Vec<String>,
     /// The template is of a Job that is meant to go once it has finished.
     pub expires: bool,
     /// The manifest with each `$once` value left open, so that whoever changes one causes no write.
@@ -112,7 +111,7 @@ pub fn manifest(
     previous: Option<&Object>,
     mut provenance: Provenance,
 ) -> Result<Wanted, Halt> {
-    let &Site { scope, at, child, key, .. } = site;
+    let &Site { scope, child, key, .. } = site;
     let is_secret = key.kind.is("", "Secret");
     let live = previous.map(Object::value);
     let decoded = live.filter(|_| is_secret).map(with_string_data);
@@ -135,10 +134,19 @@ pub fn manifest(
     }
     nesting::check_output(key, &shape, 0)?;
     once.retain(|pointer| shape.pointer(pointer).is_some_and(|value| !fields::is_empty(value)));
-    let dropped;
-    (provenance.drawn, dropped) = drawn_values(pass, &shape, &drawn, previous);
-    provenance.content = (child.recreate || !provenance.drawn.is_empty())
-        .then(|| cause::stamp(pass, scope, child, Decision::Content(at)));
+    let generated_before;
+    (provenance.drawn, generated_before) = drawn_values(pass, &shape, &drawn, previous);
+    // The manifest may be the first to make the child a parent.
+    if pass.facts.peers.have_parents_of(&key.kind) && worth::is_parent(pass, &shape.clone().into()) {
+        provenance.unasked.get_or_insert_default();
+    }
+    let is_tracked = child.recreate
+        || child.retains_claims_by_policy
+        || !provenance.drawn.is_empty()
+        || provenance.unasked.is_some();
+    let is_thorough = worth::may_make_data(child, &pass.facts.peers);
+    provenance.content =
+        is_tracked.then(|| stamp::of(pass, &child.content, &scope.trail(), None, is_thorough));
     let secret_data = shape.get("data").filter(|_| is_secret).cloned();
     if let Some(data) = shape.get_mut("data").and_then(Value::as_object_mut).filter(|_| is_secret) {
         pass.progress.scope.secrets.borrow_mut().extend(data.values().filter_map(decode));
@@ -158,10 +166,10 @@ pub fn manifest(
         .into());
     }
     let digest = Digest { hash: tracking::hash(&json), provenance, secret_data };
-    Ok(Wanted { digest, dropped, expires, shape, once })
+    Ok(Wanted { digest, generated_before, expires, shape, once })
 }
 
-/// Returns the addresses of the drawn values that a manifest holds, and of those in `previous` that it lacks.
+/// Returns the addresses of the drawn values that a manifest holds, and of those in `previous`.
 /// `pointers` are its own draws. A value stays drawn for as long as it is kept, by whatever means.
 fn drawn_values(
     pass: &Pass,
@@ -169,26 +177,30 @@ fn drawn_values(
     pointers: &[String],
     previous: Option<&Object>,
 ) -> (Vec<String>, Vec<String>) {
-    let (mut kept, dropped): (Vec<String>, Vec<String>) =
-        previous.map_or_else(Default::default, |previous| {
-            let earlier = Provenance::of(previous)
-                .map_or_else(|| maybe_drawn(pass, previous, manifest), |found| found.drawn);
-            let live = earlier.into_iter().filter(|address| drawn::find(previous.value(), address).is_some());
-            live.partition(|address| drawn::find(manifest, address) == drawn::find(previous.value(), address))
-        });
+    let listed = |previous: &Object| {
+        Provenance::of(previous).map_or_else(|| maybe_drawn(pass, previous), |found| found.drawn)
+    };
+    let before = previous.map(listed).unwrap_or_default();
+    let is_kept = |address: &&String| {
+        let value = previous.filter(|previous| Provenance::of(previous).is_some());
+        value
+            .and_then(|previous| drawn::find(previous.value(), address))
+            .is_some_and(|value| drawn::find(manifest, address) == Some(value))
+    };
+    let mut kept: Vec<String> = before.iter().filter(is_kept).cloned().collect();
     let own = pointers.iter().map(|pointer| drawn::address(manifest, pointer));
     kept.extend(own.filter(|address| drawn::find(manifest, address).is_some()));
     kept.sort();
     kept.dedup();
     kept.truncate(MAX_DRAWN);
-    (kept, dropped)
+    (kept, before)
 }
 
-/// With no provenance to tell, any key that the rule wrote to a Secret and now leaves out may have been drawn.
-fn maybe_drawn(pass: &Pass, previous: &Object, manifest: &Value) -> Vec<String> {
+/// With no provenance to tell, any key that the rule wrote to a Secret may have been generated.
+fn maybe_drawn(pass: &Pass, previous: &Object) -> Vec<String> {
     let applied = pass.rule.names().find_map(|name| previous.applied_fields(&tracking::field_manager(name)));
     let keys = owned_keys(applied.filter(|_| previous.is_secret())).into_iter();
-    keys.filter(|key| manifest["data"].get(key).is_none()).map(|key| format!("/data/{key}")).collect()
+    keys.map(|key| format!("/data/{key}")).collect()
 }
 
 /// Name, owner and tracking marks are set last, so that nothing copied from a parent can choose them.

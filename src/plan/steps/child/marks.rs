@@ -6,18 +6,18 @@ use serde_json::{Map, Value, json};
 
 use super::Site;
 use crate::object::hold::Hold;
-use crate::object::provenance::{Provenance, Stamp};
+use crate::object::provenance::Provenance;
+use crate::object::stamp::Stamp;
 use crate::object::tracking::{
     self, APPROVED_ANNOTATION, HELD, OWNER_ANNOTATION, Owner, PARENT_LABEL, PROVENANCE_ANNOTATION, RULE_LABEL,
 };
-use crate::object::{ErrorClass, Object, Query, items, sentinel};
-use crate::plan::destroy::cause;
+use crate::object::{Object, items, sentinel};
+use crate::plan::destroy::{confirm, orphaning, stamp, worth};
 use crate::plan::finalize::finalizer;
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::steps::child::chain;
 use crate::plan::steps::child::ownership;
-use crate::plan::steps::child::prune;
-use crate::plan::{Effect, Failure, Operation, Purpose, Read, Verb, Write, WriteKind, Written};
+use crate::plan::{Operation, Purpose, WriteKind, Written};
 use crate::rule::{Step, StepId};
 
 /// What some marks should be. `None` is a mark that should be absent.
@@ -101,24 +101,53 @@ pub fn tracking_marks(pass: &Pass, site: &Site) -> Marks {
     }
 }
 
-/// Returns the provenance of a wanted child. What it says of the child's content is still as in `earlier`.
-pub fn provenance(pass: &Pass, site: &Site, existence: Stamp, earlier: Option<Provenance>) -> Provenance {
+/// Returns the provenance of a wanted child. What it says of the child's content is still as in `earlier`. `live` has
+/// the object, and tells whether it was ours already.
+pub fn provenance(
+    pass: &Pass,
+    site: &Site,
+    existence: Stamp,
+    live: Option<(&Object, bool)>,
+    earlier: Option<Provenance>,
+) -> Provenance {
+    let child = site.child;
     let mut provenance = Provenance::new(&pass.rule.parent.kind, &site.key.name);
-    provenance.owner = site.child.owns.is_some().then(|| owner_mark(pass, site.step));
-    provenance.orphan = site.child.orphan;
-    provenance.protect = site.child.protect == Some(true);
-    (provenance.existence, provenance.generation) = (existence, cause::generation(pass));
+    provenance.owner = child.owns.is_some().then(|| owner_mark(pass, site.step));
+    (provenance.orphan, provenance.protect) = (child.orphan, child.protect == Some(true));
+    provenance.existence = stamp::filled_in(pass, &child.existence, existence);
+    provenance.generation = stamp::generation(pass);
+    provenance.adopted = match (live, &earlier) {
+        (None, _) => false,
+        (Some((_, false)), _) => true,
+        (Some(_), Some(earlier)) => earlier.adopted || child.adopt && earlier.may_be_adopted(),
+        (Some((live, _)), None) => {
+            child.adopt || live.annotation(&pass.rule.hash_annotation).or(live.rule()).is_none()
+        }
+    };
     match earlier {
         Some(earlier) => {
             (provenance.drawn, provenance.content) = (earlier.drawn, earlier.content);
             (provenance.lineage, provenance.sentinel) = (earlier.lineage, earlier.sentinel);
+            (provenance.unasked, provenance.birth) = (earlier.unasked, earlier.birth);
         }
         None => provenance.lineage = chain::lineage(pass, site),
+    }
+    match live {
+        None => {
+            provenance.birth = stamp::birth(
+                pass,
+                [&child.existence, &child.content, &child.replacement],
+                None,
+                pass.written(site.key, WriteKind::Remove).is_some(),
+            )
+        }
+        Some((live, _)) if worth::is_parent(pass, live) => _ = provenance.unasked.get_or_insert_default(),
+        Some(_) => {}
     }
     provenance
 }
 
-pub fn wants_sentinel(pass: &Pass, site: &Site) -> bool {
+fn wants_sentinel(pass: &Pass, site: &Site) -> bool {
     !pass.is_deleting() && site.step.needs_sentinel(!ownership::is_collectable(pass, site.key))
 }
 
@@ -128,26 +157,8 @@ pub fn sentinel(pass: &Pass, site: &Site, known: Option<String>) -> Result<Optio
     if !wants_sentinel(pass, site) {
         return Ok(known);
     }
-    let key = sentinel::key(&pass.rule.name, &pass.facts.parent);
-    let name = Some(key.name.name().to_owned());
-    if known == name {
-        return Ok(name);
-    }
-    let read = pass.read(Some(site.at), Read { query: Query::one(&key), fresh: true, watch: None })?;
-    let error = match (read, pass.written(&key, WriteKind::Apply)) {
-        (Err(error), _) | (_, Some(Err(error))) => error,
-        (Ok(found), None) if found.is_empty() => {
-            let operation = Operation::Create(sentinel::manifest(&key, &pass.facts.parent));
-            return Err(pass.ask(Some(site.at), Effect::Write(Write { key, live: None, operation })).into());
-        }
-        (Ok(_), _) => return Ok(name),
-    };
-    match error.class {
-        ErrorClass::Conflict => Err(pass.stale()),
-        // The parent is about to go with its namespace, and so cannot be orphaned.
-        ErrorClass::NamespaceTerminating => Ok(None),
-        _ => Err(Failure::api(Verb::Create, error).into()),
-    }
+    let is_current = known.as_deref() == Some(sentinel::key(&pass.rule.name, &pass.facts.parent).name.name());
+    if is_current { Ok(known) } else { orphaning::make_sentinel(pass, Some(site.at)) }
 }
 
 /// Brings the marks of a wanted child up to date, and lifts any hold on it. Gives the child as it then is.
@@ -178,7 +189,10 @@ pub fn release(pass: &Pass, step: Option<StepId>, object: &Arc<Object>, deferred
     let mut marks = Marks::orphaned(object).without_hold(object);
     marks.labels.extend([(RULE_LABEL, None), (PARENT_LABEL, None)]);
     let Some(patch) = marks.patch(object, pass.facts.parent.uid()) else { return Ok(()) };
-    prune::remove(pass, step, object, Operation::Patch(Purpose::Release, patch), deferred).map(|_| ())
+    if pass.written(&object.key(), WriteKind::Remove).is_none() {
+        confirm::confirm_parent(pass, step)?;
+    }
+    pass.write(step, object, Operation::Patch(Purpose::Release, patch), deferred).map(|_| ())
 }
 
 /// `onDelete: orphan` must hold from the edit on, also for a child that its step could not write.

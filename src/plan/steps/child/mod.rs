@@ -2,12 +2,14 @@
 
 pub mod apply;
 pub mod chain;
+mod change;
 pub mod manifest;
 pub mod marks;
 pub mod ownership;
 pub mod predecessor;
 pub mod prune;
 pub mod recreate;
+mod replacement;
 pub mod terminating;
 
 use std::cell::{Cell, RefCell};
@@ -15,24 +17,26 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::expr::{Path, Root, Scope};
-use crate::object::provenance::{Provenance, Stamp};
+use crate::expr::{Path, Scope};
+use crate::object::provenance::Provenance;
+use crate::object::stamp::Stamp;
 use crate::object::{Object, ObjectKey, Query, Readiness};
 use crate::plan::cache::render;
 use crate::plan::cache::render::Inputs;
 use crate::plan::cache::render::audit;
 use crate::plan::cache::render::audit::Hit;
-use crate::plan::destroy::cause;
-use crate::plan::destroy::cause::Decision;
 use crate::plan::destroy::confirm;
+use crate::plan::destroy::{stamp, worth};
 use crate::plan::finalize::finalizer;
 use crate::plan::pass::{Content, Halt, Pass, Pending, Settled};
 use crate::plan::place;
 use crate::plan::scope::StepScope;
+use crate::plan::scope::Trail;
 use crate::plan::walk::{Evaluated, judge};
-use crate::plan::{Element, Failure, Operation, Presume, Read, State, Verb, WriteKind, Written, nesting};
+use crate::plan::{Element, Failure, Presume, Read, State, Verb, WriteKind, nesting};
 use crate::rule::{Child, ElementId, Step, StepId};
 use ownership::Ownership;
+use replacement::Replacement;
 
 /// No watch tells when a schema is published, so the parent looks again after this time.
 const SCHEMA_WAIT: Duration = Duration::from_millis(500);
@@ -147,8 +151,17 @@ fn converge(pass: &Pass, site: &Site, id: ElementId) -> Result<Arc<Object>, Halt
         return apply::applied(pass, site, outcome).map_err(|halt| apply::masked(scope, key, halt));
     }
     // The stamp is taken first, since the template reads more than the decision did.
-    let existence = cause::stamp(pass, scope, child, Decision::Existence(at));
-    let (live, is_ours) = usable(pass, site)?;
+    let is_thorough = worth::may_make_data(child, &pass.facts.peers);
+    let existence = stamp::outline(pass, &child.existence, &scope.trail(), None, is_thorough);
+    let (mut live, is_ours) = usable(pass, site)?;
+    if let Some(object) = &live {
+        match replacement::replace_if_due(pass, site, object, is_ours)? {
+            Replacement::NotDue => {}
+            Replacement::Held => return Ok(object.clone()),
+            Replacement::Deleted => live = None,
+        }
+    }
+    let is_ours = is_ours && live.is_some();
     if ownership::needs_finalizer(pass, child, key) {
         finalizer::hold_parent(pass)?;
     } else if let Some(ownerless) = live.as_ref().filter(|live| !live.has_controller()) {
@@ -159,8 +172,11 @@ fn converge(pass: &Pass, site: &Site, id: ElementId) -> Result<Arc<Object>, Halt
         confirm::confirm_parent(pass, Some(at))?;
     }
     // A question can change while its answer does not, and only a rendering tells.
-    let inputs = render::inputs(pass, id, key, (&existence, &child.content.digest));
-    let inputs = inputs.filter(|_| !Decision::Content(at).needs_answers(child));
+    let is_tracked = stamp::tracks_content(child, &pass.facts.peers);
+    let content =
+        is_tracked.then(|| stamp::outline(pass, &child.content, &Trail::default(), None, is_thorough));
+    let inputs = render::inputs(pass, id, key, (&existence, &content, pass.facts.peers.fingerprint()));
+    let inputs = inputs.filter(|_| content.is_none_or(|content| content.answers.is_none()));
     if let Some(object) =
         live.as_ref().filter(|live| inputs.is_some_and(|inputs| render::was_met(pass, &inputs, live)))
     {
@@ -194,15 +210,20 @@ pub fn render_child(
     {
         return Ok(live.clone());
     }
-    let mut provenance = marks::provenance(pass, site, existence, earlier);
+    let mut provenance =
+        marks::provenance(pass, site, existence, live.as_deref().map(|live| (live, is_ours)), earlier);
     if live.is_none() {
         chain::check_chain(pass, site, &provenance.lineage)?;
         if terminating::has_existed(pass, key) {
             terminating::stop_if_terminating(pass, at, key)?;
         }
-        // A cached parent may show a finalizer that is gone, and then nothing would ever remove this child.
+        // A cached parent may show a finalizer that is gone, and then nothing would ever remove this child. And a child
+        // that has vanished may have gone with its parent, before the parent's watch says so.
+        let is_in_doubt = ownership::needs_finalizer(pass, child, key)
+            || terminating::has_existed(pass, key)
+            || pass.facts.is_unfamiliar;
         let is_just_held = pass.written(&pass.facts.parent.key(), WriteKind::Finalizers).is_some();
-        if ownership::needs_finalizer(pass, child, key) && !is_just_held {
+        if is_in_doubt && !is_just_held {
             confirm::confirm_parent(pass, Some(at))?;
         }
     }
@@ -221,9 +242,9 @@ pub fn render_child(
     }
 }
 
-/// Returns the live object, unless it has just been replaced, and whether it was ours already.
+/// Returns the live object, and whether it was ours already.
 fn usable(pass: &Pass, site: &Site) -> Result<(Option<Arc<Object>>, bool), Halt> {
-    let &Site { scope, at, child, key, .. } = site;
+    let &Site { scope, child, key, .. } = site;
     let Some(object) = live(pass, scope, child, key)? else { return Ok((None, false)) };
     let is_ours = match ownership::ownership(pass, scope, child, &object)? {
         Ownership::Ours => true,
@@ -234,19 +255,7 @@ fn usable(pass: &Pass, site: &Site) -> Result<(Option<Arc<Object>>, bool), Halt>
         return Err(being_deleted(key));
     }
     nesting::check_object(&object)?;
-    if child.replace_when.is_some()
-        && scope.with(&[(&Root::Subject, object.value())]).holds(child.replace_when.as_ref())?
-    {
-        return match prune::remove(pass, Some(at), &object, Operation::Delete, false)? {
-            Written::Terminating => Err(being_deleted(key)),
-            _ => Ok((None, false)),
-        };
-    }
-    Ok(if is_ours && predecessor::expire(pass, site, &object)? {
-        (None, false)
-    } else {
-        (Some(object), is_ours)
-    })
+    Ok((Some(object), is_ours))
 }
 
 /// Returns where the template would have drawn the values of a child that is never updated. That child works

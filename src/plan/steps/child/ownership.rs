@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::object::provenance::{self, Provenance};
+use crate::object::sentinel;
 use crate::object::tracking::{self, Owner, PARENT_LABEL, RULE_LABEL};
 use crate::object::{ErrorClass, Kind, Name, Object, ObjectKey, Query};
 use crate::plan::pass::{Halt, Pass};
@@ -14,7 +15,7 @@ use crate::plan::place;
 use crate::plan::place::narrow_selector;
 use crate::plan::scope::StepScope;
 use crate::plan::{Failure, Objects, Read, Span, Verb, Watch};
-use crate::rule::Child;
+use crate::rule::{Child, Reach, StepId};
 
 #[derive(PartialEq, Eq)]
 pub enum Ownership {
@@ -129,7 +130,9 @@ pub fn ours<'a>(
     accept: impl Fn(&Object) -> bool,
 ) -> Result<Vec<&'a Arc<Object>>, Halt> {
     let tracked = tracked(pass, kind)?.into_iter().flat_map(BTreeMap::values);
-    Ok(tracked.filter(|object| accept(object) && is_genuine(pass, object)).collect())
+    Ok(tracked
+        .filter(|object| accept(object) && is_genuine(pass, object) && is_within_reach(pass, object))
+        .collect())
 }
 
 /// Tells whether a tracked object was made for this parent, and is no copy of one that was.
@@ -146,6 +149,85 @@ fn is_genuine(pass: &Pass, object: &Object) -> bool {
     object.has_controller()
         || !child.is_some_and(|(_, child)| is_astray(child, object, place::own_namespace(pass)))
             && (pass.rule.names().any(is_applied) || object.managed_entries().is_empty())
+}
+
+/// Tells whether the rule could have put a child where this one is. Anybody can write a child's marks on an object in
+/// a namespace of their own, so a child elsewhere must be where its step reaches, or know its parent's UID.
+fn is_within_reach(pass: &Pass, object: &Object) -> bool {
+    let (name, parent) = (object.name(), &pass.facts.parent);
+    if ["", place::own_namespace(pass)].contains(&name.namespace()) {
+        return true;
+    }
+    let child = object.step().and_then(|step| pass.rule.child(step)).map(|(_, child)| child);
+    let is_named_by_rule = |child: &Child| match (&child.place.reach, &child.place.namespace) {
+        (Reach::Listed(names), _) => names.iter().any(|listed| listed == name.namespace()),
+        (Reach::Fixed, Some(tree)) => StepScope::new(pass, None, false)
+            .value(tree)
+            .is_ok_and(|value| value == Some(name.namespace().into())),
+        (Reach::Fixed | Reach::Own | Reach::Any, _) => false,
+    };
+    let is_owned = is_collectable(pass, &object.key())
+        && object.has_controller()
+        && !child.is_some_and(Child::stays_home);
+    let has_sentinel = || {
+        let recorded = Provenance::of(object).and_then(|provenance| provenance.sentinel);
+        parent.finalizers().any(|name| pass.rule.owns_finalizer(name) || name == pass.rule.finalizer_name())
+            && pass
+                .rule
+                .names()
+                .any(|rule| recorded.as_deref() == Some(sentinel::key(rule, parent).name.name()))
+    };
+    is_owned || has_sentinel() || child.is_some_and(is_named_by_rule)
+}
+
+/// Lists the children that krule gave an owner reference, whether or not they still have it.
+pub fn once_owned<'a>(pass: &Pass<'a>) -> impl Iterator<Item = &'a Arc<Object>> {
+    let tracked = pass
+        .rule
+        .tracked_kinds()
+        .into_iter()
+        .filter_map(|kind| tracked(pass, kind).ok()?)
+        .flat_map(BTreeMap::values);
+    tracked.filter(|object| {
+        let child = object.step().and_then(|step| pass.rule.child(step)).map(|(_, child)| child);
+        // With its owner reference, such a child has lost all that could vouch for it.
+        let may_be_anywhere = child.is_some_and(|child| !child.stays_home());
+        is_genuine(pass, object)
+            && (object.has_controller()
+                || has_lost_its_owner(pass, object) && !super::prune::is_to_stay(child, object))
+            && (may_be_anywhere || is_within_reach(pass, object))
+    })
+}
+
+pub fn step_of<'a>(pass: &Pass<'a>, object: &Object) -> Option<(StepId, &'a Child)> {
+    let provenance = Provenance::of(object);
+    pass.rule.child(provenance::owner(object, provenance.as_ref())?.step)
+}
+
+/// Tells whether a child beside its parent has lost the owner that krule gave it, as `--cascade=orphan` has it.
+pub fn has_lost_its_owner(pass: &Pass, object: &Object) -> bool {
+    is_collectable(pass, &object.key())
+        && !object.has_controller()
+        && step_of(pass, object).is_none_or(|(_, child)| child.outlasts.is_empty())
+}
+
+/// Tells whether any of the parent's children may be out of the garbage collector's reach.
+pub fn may_need_sentinel(pass: &Pass) -> bool {
+    let by_step = pass.rule.children().any(|(step, child)| {
+        let is_near = child.stays_home() && pass.kind(&child.place.kind).is_ok_and(|info| info.namespaced);
+        step.needs_sentinel(!is_near && !pass.parent_name.namespace().is_empty())
+    });
+    let has_one =
+        |object: &Object| Provenance::of(object).is_some_and(|provenance| provenance.sentinel.is_some());
+    by_step
+        || pass
+            .rule
+            .tracked_kinds()
+            .into_iter()
+            .flat_map(|kind| ours(pass, kind, has_one))
+            .flatten()
+            .next()
+            .is_some()
 }
 
 /// Returns the objects that carry a step's `owns` labels.

@@ -1,18 +1,14 @@
 //! Removes an earlier child of a step that stands in the way of the present one.
 
-use std::sync::Arc;
-
 use serde_json::Value;
 
 use super::prune::is_to_stay;
 use super::{Site, being_deleted};
-use crate::object::provenance::Provenance;
 use crate::object::{ApiError, ErrorClass, Object, quirks};
 use crate::plan::destroy::confirm;
 use crate::plan::pass::{Halt, Pass};
-use crate::plan::steps::child::manifest;
 use crate::plan::steps::child::prune;
-use crate::plan::{Failure, Operation, Verb, WriteKind, Written};
+use crate::plan::{Failure, Verb, WriteKind};
 
 /// A renamed child keeps its old object until the new one exists, which it cannot while the old one holds its
 /// node port or address. `wanted` are the new one's allocations.
@@ -52,22 +48,5 @@ pub fn make_way(
     match pass.written(&old.key(), WriteKind::Remove) {
         Some(_) => Err(pass.stale()),
         None => Ok(()),
-    }
-}
-
-/// Deletes a finished Job whose template has a time to live and now asks for other work. Says whether it is gone.
-pub fn expire(pass: &Pass, site: &Site, live: &Arc<Object>) -> Result<bool, Halt> {
-    if !live.kind().is("batch", "Job") || !quirks::is_finished_job(live) {
-        return Ok(false);
-    }
-    match manifest::manifest(pass, site, Some(live), Provenance::default()) {
-        Err(Halt::Pending) => Err(Halt::Pending),
-        Ok(wanted) if wanted.expires && wanted.has_other_spec_than(live, pass.rule) => {
-            match prune::remove(pass, Some(site.at), live, Operation::Delete, false)? {
-                Written::Terminating => Err(being_deleted(site.key)),
-                _ => Ok(true),
-            }
-        }
-        _ => Ok(false),
     }
 }

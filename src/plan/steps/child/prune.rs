@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
+use super::change;
 use super::ownership::Ownership;
 use crate::expr::Root;
 use crate::object::hold::Act;
 use crate::object::provenance::Provenance;
 use crate::object::{ErrorClass, Kind, Object, ObjectKey};
-use crate::plan::destroy::cause;
-use crate::plan::destroy::cause::Decision;
 use crate::plan::destroy::confirm;
-use crate::plan::destroy::guard;
-use crate::plan::destroy::guard::Ruling;
+use crate::plan::destroy::holds::Holder;
+use crate::plan::destroy::{self, Evidence, Permit, Request, Ruling};
+use crate::plan::parent::{self, Match};
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::scope::StepScope;
+use crate::plan::scope::Trail;
 use crate::plan::steps::child::marks;
 use crate::plan::steps::child::ownership;
 use crate::plan::{CONTESTED, Failure, Operation, Verb, WriteKind, Written};
@@ -101,12 +102,39 @@ pub fn give_up(pass: &Pass, at: StepId, child: &Child, object: &Arc<Object>) -> 
     if is_to_stay(Some(child), object) {
         return marks::release(pass, Some(at), object, true);
     }
-    let sources = pass.progress.slots[at].sources.borrow().clone();
-    let cause = cause::cause(pass, child, Decision::Existence(at), &sources, object);
-    if guard::guard(pass, at, child, object, Act::Delete, cause)? == Ruling::Go {
-        remove(pass, Some(at), object, Operation::Delete, true)?;
+    let evidence = change::of_existence(pass, child, &trail_of(pass, at), object);
+    remove(pass, change::request(at, child, object, Act::Delete), &evidence, true).map(|_| ())
+}
+
+/// Returns all that the step has read, or for a parent that no longer matches, what `parent.when` has.
+pub fn trail_of(pass: &Pass, at: StepId) -> Trail {
+    match pass.progress.is_unmatched.get() {
+        true => Trail {
+            has_misread: parent::matches(pass.rule, &pass.facts.parent) == Match::Misread,
+            ..Trail::default()
+        },
+        false => pass.progress.slots[at].trail.borrow().clone(),
     }
-    Ok(())
+}
+
+/// Deletes or releases a child, as the guard rules. Gives the outcome of a deletion.
+pub fn remove<'a>(
+    pass: &Pass<'a>,
+    request: Request,
+    evidence: &Evidence,
+    deferred: bool,
+) -> Result<Option<&'a Written>, Halt> {
+    let (at, object) = (request.at, request.object);
+    match destroy::ask(pass, request, evidence)? {
+        Ruling::Go(permit) => delete(pass, at, object, permit, deferred).map(Some),
+        Ruling::Leave => marks::release(pass, at, object, deferred).map(|()| None),
+        Ruling::Hold | Ruling::Report => Ok(None),
+    }
+}
+
+/// Asks for a child's deletion that no step decides on.
+pub fn request_of(object: &Arc<Object>) -> Request<'_> {
+    Request { at: None, object, act: Act::Delete, protect: None, holder: Holder::Child }
 }
 
 /// Removes the children of retired steps.
@@ -117,7 +145,7 @@ pub fn prune_retired(pass: &Pass) -> Vec<Halt> {
             object.step() == Some(&retired.step) && is_unwanted(pass, object)
         }) {
             Ok(ours) => {
-                let remove = |object| remove(pass, None, object, Operation::Delete, true).err();
+                let remove = |object| remove(pass, request_of(object), &Evidence::of_consent(), true).err();
                 halts.extend(ours.into_iter().filter_map(remove));
             }
             Err(halt) => halts.push(halt),
@@ -150,20 +178,16 @@ fn is_unwanted(pass: &Pass, object: &Object) -> bool {
     !object.is_deleting() && !super::is_claimed(pass, &object.key())
 }
 
-/// Deletes or releases an object, or gives the outcome of having done so.
-pub fn remove<'a>(
+/// Deletes a child, or gives the outcome of having done so.
+pub fn delete<'a>(
     pass: &Pass<'a>,
     step: Option<StepId>,
     object: &Arc<Object>,
-    operation: Operation,
+    permit: Permit,
     deferred: bool,
 ) -> Result<&'a Written, Halt> {
-    if pass.written(&object.key(), WriteKind::Remove).is_none() {
-        confirm::confirm_parent(pass, step)?;
-    }
-    let deleter = step.filter(|_| matches!(operation, Operation::Delete));
-    let written = pass.write(step, object, operation, deferred)?;
-    if let Some(at) = deleter {
+    let written = pass.write(step, object, Operation::Delete(permit), deferred)?;
+    if let Some(at) = step {
         pass.progress.slots[at].wrote.update(|wrote| wrote.or(Some("deleted")));
     }
     Ok(written)

@@ -8,8 +8,7 @@ use super::Site;
 use crate::object::hold::{Act, Cause};
 use crate::object::tracking::{self, MARKS_MANAGER};
 use crate::object::{ApiError, Object, ObjectKey, Query, fields, once_backup};
-use crate::plan::destroy::guard;
-use crate::plan::destroy::guard::Ruling;
+use crate::plan::destroy::{self, Evidence, Ruling};
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::{Failure, Operation, Read, Verb, Written};
 use crate::rule::StepId;
@@ -17,8 +16,8 @@ use crate::rule::StepId;
 /// What a recreation would need, kept while the apply that may call for one is under way.
 pub struct Fallback {
     pub manifest: Value,
-    /// Why the manifest is not the one that was last applied, or else [`Cause::Drift`].
-    pub cause: Cause,
+    /// This tells why the manifest is not what the live object holds.
+    pub evidence: Evidence,
 }
 
 /// Recreates the child, or returns `None` if the guard holds it. `refusal` is the server's answer to the
@@ -27,14 +26,18 @@ pub fn recreate<'a>(
     pass: &Pass<'a>,
     site: &Site,
     live: &Arc<Object>,
-    Fallback { manifest, cause }: &Fallback,
+    Fallback { manifest, evidence }: &Fallback,
     refusal: &ApiError,
 ) -> Result<Option<&'a Written>, Halt> {
-    let cause = blame(*cause, &contested(live, manifest), &refusal.fields);
-    match guard::guard(pass, site.at, site.child, live, Act::Recreate, cause)? {
-        Ruling::Go => {
-            let operation =
-                Operation::Recreate { manifest: manifest.clone(), once_backup: once_backup(pass, site) };
+    let evidence =
+        evidence.clone().blaming(blame(evidence.cause(), &contested(live, manifest), &refusal.fields));
+    match destroy::ask(pass, super::change::request(site.at, site.child, live, Act::Recreate), &evidence)? {
+        Ruling::Go(permit) => {
+            let operation = Operation::Recreate {
+                permit,
+                manifest: manifest.clone(),
+                once_backup: once_backup(pass, site),
+            };
             pass.write(Some(site.at), live, operation, false).map(Some)
         }
         Ruling::Report => {
@@ -44,7 +47,7 @@ pub fn recreate<'a>(
             );
             Err(Failure::new(Verb::Update, &refusal.reason, message).into())
         }
-        Ruling::Hold | Ruling::Count => Ok(None),
+        Ruling::Hold | Ruling::Leave => Ok(None),
     }
 }
 
@@ -93,7 +96,7 @@ fn blame(cause: Cause, contested: &[String], refused: &[String]) -> Cause {
     match cause {
         _ if contested.is_empty() => cause,
         _ if !refused.is_empty() && refused.iter().all(is_drifted) => Cause::Drift,
-        Cause::Parent if refused.is_empty() || refused.iter().any(may_be_drifted) => Cause::Unknown,
+        Cause::Asked if refused.is_empty() || refused.iter().any(may_be_drifted) => Cause::Unknown,
         _ => cause,
     }
 }
@@ -106,13 +109,13 @@ mod tests {
     fn a_refusal_is_blamed_on_the_drift_that_it_names() {
         const SIZE: &str = "spec.resources.requests.storage";
         for (cause, contested, refused, expected) in [
-            (Cause::Parent, &[][..], &[SIZE][..], Cause::Parent),
-            (Cause::Parent, &[SIZE], &[SIZE], Cause::Drift),
+            (Cause::Asked, &[][..], &[SIZE][..], Cause::Asked),
+            (Cause::Asked, &[SIZE], &[SIZE], Cause::Drift),
             (Cause::Rule, &["spec.ports[].port"], &["spec.ports[0].port"], Cause::Drift),
-            (Cause::Parent, &[SIZE], &["spec", SIZE], Cause::Unknown),
-            (Cause::Parent, &[SIZE], &[], Cause::Unknown),
+            (Cause::Asked, &[SIZE], &["spec", SIZE], Cause::Unknown),
+            (Cause::Asked, &[SIZE], &[], Cause::Unknown),
             (Cause::Rule, &[SIZE], &["spec"], Cause::Rule),
-            (Cause::Parent, &["spec.replicas"], &["spec.selector"], Cause::Parent),
+            (Cause::Asked, &["spec.replicas"], &["spec.selector"], Cause::Asked),
         ] {
             let [contested, refused] =
                 [contested, refused].map(|paths| paths.iter().map(ToString::to_string).collect::<Vec<_>>());

@@ -1,14 +1,19 @@
 //! Turns a patch's `fields` into what it sets.
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value};
 
-use super::Site;
 use super::owners::{Owners, part_of};
+use super::{Site, loss};
 use crate::expr::{Rendered, Root};
 use crate::object::fields::is_empty;
 use crate::object::patch::{DATA_PREFIX, Record, is_patchable};
+use crate::object::stamp::Stamp;
 use crate::object::{Object, drawn, field_path, tracking};
+use crate::plan::destroy::{Evidence, stamp, worth};
 use crate::plan::pass::{Halt, Pass};
+use crate::plan::scope::Trail;
 use crate::plan::steps::child::manifest::{MAX_DRAWN, decode, fold_string_data, into_map, with_string_data};
 use crate::plan::{Failure, nesting};
 
@@ -17,19 +22,33 @@ pub(super) struct Wanted {
     /// This is what the patch would record if it displaced nothing more.
     pub record: Record,
     pub earlier: Option<Record>,
-    /// `replaceWhen` holds, and so asks for the loss of the earlier values.
+    /// `replaceWhen` holds, and the guard lets it replace the earlier values.
     pub is_renewal: bool,
+    /// The record gets this with the next change of the fields. Until then an earlier stamp may do.
+    pub stamp: Option<Stamp>,
+    trail: Trail,
 }
 
 impl Wanted {
+    /// Tells why the fields are not as the patch last set them.
+    pub fn evidence(&self, pass: &Pass, site: &Site, live: &Object) -> Evidence {
+        Evidence::of_change(
+            pass,
+            &site.patch.basis,
+            &self.trail,
+            &loss::witness(pass, live, &site.author, self.earlier.as_ref()),
+        )
+    }
+
     pub fn is_empty(&self) -> bool {
         is_empty(&self.fields)
     }
 }
 
-pub(super) fn wanted(pass: &Pass, site: &Site, live: &Object, owners: &Owners) -> Result<Wanted, Halt> {
+pub(super) fn wanted(pass: &Pass, site: &Site, live: &Arc<Object>, owners: &Owners) -> Result<Wanted, Halt> {
     let inherited = owners.inherited();
-    let is_renewal = !is_empty(&inherited) && super::is_due(site, live)?;
+    let due = if is_empty(&inherited) { None } else { super::due(site, live)? };
+    let is_renewal = due.map_or(Ok(false), |trail| loss::may_renew(pass, site, live, trail))?;
     let mut seen = live.value().clone();
     for path in field_path::leaves(&inherited).iter().filter(|_| is_renewal) {
         if !field_path::is_item_key(path) && owners.of(path).all(|other| other.is_predecessor) {
@@ -68,14 +87,35 @@ pub(super) fn wanted(pass: &Pass, site: &Site, live: &Object, owners: &Owners) -
     drawn.dedup();
     drawn.truncate(MAX_DRAWN);
     let undo = earlier.iter().filter(|_| !site.patch.keep).flat_map(|earlier| &earlier.undo);
+    let (trail, manager) = (scope.trail(), site.author.parent.is_none().then(|| site.author.manager()));
+    let unasked = earlier
+        .as_ref()
+        .and_then(|earlier| earlier.unasked.clone())
+        .or_else(|| worth::is_parent(pass, live).then(Default::default));
+    let can_do_harm =
+        !drawn.is_empty() || unasked.is_some() || worth::deletes_claims(live.value(), "whenScaled");
+    let stamp = can_do_harm.then(|| stamp::of(pass, &site.patch.basis, &trail, manager.as_deref(), true));
+    let on_record = earlier.as_ref().and_then(|earlier| earlier.stamp.clone());
+    let birth = match earlier.as_ref().filter(|earlier| !earlier.drawn.is_empty() && !is_renewal) {
+        Some(earlier) => earlier.birth.clone(),
+        None => {
+            stamp::birth(pass, [&site.patch.basis, &site.patch.replacement], manager.as_deref(), is_renewal)
+                .filter(|_| !drawn.is_empty())
+        }
+    };
     let record = Record {
         author: site.author.clone(),
         keep: site.patch.keep,
-        basis: if drawn.is_empty() { String::new() } else { site.patch.basis.digest.clone() },
+        basis: String::new(),
+        stamp: on_record
+            .filter(|old| Some(old.essence()) == stamp.as_ref().map(Stamp::essence))
+            .or_else(|| stamp.clone()),
+        unasked,
+        birth,
         undo: undo.filter(|undo| field_path::get(&fields, &undo.path).is_some()).cloned().collect(),
         drawn,
     };
-    Ok(Wanted { fields, record, earlier, is_renewal })
+    Ok(Wanted { fields, record, earlier, is_renewal, stamp, trail })
 }
 
 /// Nothing that is copied from a parent may rename the target, give it an owner or forge krule's marks.

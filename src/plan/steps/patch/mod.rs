@@ -20,12 +20,14 @@
 //! - Each write names the target's version, so none creates the target or displaces what was not recorded.
 //! - An apply never drops a field. The server would also remove what nobody owns around it, such as the keys of a
 //!   Secret that were written through `stringData`.
-//! - Only what the record names is undone, and only while no other manager has it.
+//! - Only what the record names is undone, only while no other manager has it, and only if the step could have set it.
 //! - A parent holds its finalizer before another object gets fields that must go with it.
 
 mod fields;
+mod loss;
 mod owners;
 pub mod removal;
+mod settable;
 mod undo;
 
 use std::cell::RefCell;
@@ -38,16 +40,18 @@ use crate::expr::{Root, Scope, merge};
 use crate::object::patch::{Author, Record, parent_id};
 use crate::object::{Object, ObjectKey, field_path, hash_of};
 use crate::plan::destroy::confirm;
-use crate::plan::destroy::guard::Ruling;
+use crate::plan::destroy::{Evidence, Loss, Permit, holds, writers};
 use crate::plan::finalize::finalizer;
 use crate::plan::pass::{Content, Halt, Pass};
 use crate::plan::scope::StepScope;
+use crate::plan::scope::Trail;
 use crate::plan::steps::child::apply;
 use crate::plan::steps::target;
 use crate::plan::walk::{Evaluated, judge};
 use crate::plan::{Element, FIELD_CONFLICT, Failure, Operation, Stage, Verb, Written, differs, nesting};
 use crate::rule::{ElementId, Patch, Step, StepId};
 use fields::Wanted;
+use settable::Settable;
 
 /// One patch on one target.
 struct Site<'s> {
@@ -113,20 +117,32 @@ fn converge_patch(pass: &Pass, site: &Site, key: &ObjectKey) -> Result<Arc<Objec
     };
     let Draft { wanted, live } = &*draft;
     let manifest = wanted.manifest(&wanted.record, live);
-    let undone = undo::plan(live, &wanted.record.author, wanted.earlier.as_ref(), site.patch.keep, &manifest);
-    let replaced = Some(&manifest).filter(|_| !wanted.is_renewal);
-    if removal::rule_on_loss(pass, Some(site.at), live, wanted.earlier.as_ref(), &undone, replaced)?
-        != Ruling::Go
-    {
+    let settable = Settable::of(pass, &site.author, live).unwrap_or_default();
+    let undone = undo::plan(
+        live,
+        &wanted.record.author,
+        wanted.earlier.as_ref(),
+        site.patch.keep,
+        &manifest,
+        &settable,
+    );
+    let renewed = wanted.earlier.iter().filter(|_| wanted.is_renewal).flat_map(|earlier| &earlier.drawn);
+    let renewed: Vec<_> = renewed.filter(|address| wanted.record.drawn.contains(address)).cloned().collect();
+    let loss = Loss::of(Some(live), &manifest, &undone.result(live.value()), &[], &renewed);
+    let Some(permit) =
+        loss::ask(pass, Some(site.at), live, &site.author, loss, || wanted.evidence(pass, site, live))?
+    else {
         return Ok(live.clone());
-    }
-    let amended = removal::carry_out(pass, Some(site.at), live, &site.author, undone)?;
-    let object = apply_fields(pass, site, wanted, &amended)?;
+    };
+    let left =
+        loss::left_unasked(live, wanted.earlier.as_ref(), &undone, || wanted.evidence(pass, site, live));
+    let amended = removal::carry_out(pass, Some(site.at), live, &site.author, undone, permit, left)?;
+    let object = apply_fields(pass, site, wanted, &amended, permit)?;
     if differs(live, &object, "") {
         pass.progress.slots[site.at].wrote.set(Some("updated"));
         look_again_if_reflexive(site.scope, &site.patch.fields);
     }
-    target::lift_hold(pass, Some(site.at), &object, &target::holder(pass, site.at))
+    holds::lift(pass, Some(site.at), &object, &loss::holder(pass, &site.author))
 }
 
 fn draft(pass: &Pass, site: &Site, key: &ObjectKey) -> Result<Draft, Halt> {
@@ -161,12 +177,23 @@ fn is_met(pass: &Pass, manifest: &Value, live: &Object, author: &Author) -> bool
     is_known || held == *manifest
 }
 
-fn apply_fields(pass: &Pass, site: &Site, wanted: &Wanted, live: &Arc<Object>) -> Result<Arc<Object>, Halt> {
+fn apply_fields(
+    pass: &Pass,
+    site: &Site,
+    wanted: &Wanted,
+    live: &Arc<Object>,
+    permit: Permit,
+) -> Result<Arc<Object>, Halt> {
     let (manager, manifest) = (site.author.manager(), wanted.manifest(&wanted.record, live));
     if wanted.is_empty() || is_met(pass, &manifest, live, &site.author) {
         return Ok(live.clone());
     }
-    let rehearsed = send(pass, Some(site.at), live, Stage::Rehearse, &manager, manifest)?;
+    let rehearsed = send(
+        pass,
+        Some(site.at),
+        live,
+        Operation::Fields { permit, stage: Stage::Rehearse, manager: manager.clone(), body: manifest },
+    )?;
     let owners = owners::owners(pass, live, &site.author);
     let (undo, conflict) = undo::displaced(live, &rehearsed, &owners, &wanted.record);
     if let Some((path, owner)) = conflict.filter(|_| !site.patch.force) {
@@ -177,15 +204,37 @@ fn apply_fields(pass: &Pass, site: &Site, wanted: &Wanted, live: &Arc<Object>) -
         );
         return Err(Failure::new(Verb::Update, FIELD_CONFLICT, message).into());
     }
-    if wanted.is_renewal && is_due(site, &rehearsed)? {
+    if wanted.is_renewal && due(site, &rehearsed)?.is_some() {
         return Err(Failure::render("`replaceWhen` would hold for the new values too").into());
     }
-    let record = Record { undo: if site.patch.keep { Vec::new() } else { undo }, ..wanted.record.clone() };
-    let manifest = wanted.manifest(&record, live);
+    let mut record =
+        Record { undo: if site.patch.keep { Vec::new() } else { undo }, ..wanted.record.clone() };
     let [before, after] = [live, &rehearsed].map(|object| owners::held_by(object, &manager));
+    if before != after {
+        record.stamp.clone_from(&wanted.stamp);
+        if let Some(unasked) = &mut record.unasked {
+            let evidence = if wanted.earlier.is_some() {
+                wanted.evidence(pass, site, live)
+            } else {
+                Evidence::of_new_patch()
+            };
+            writers::note_write(unasked, live, &before, &after, &evidence);
+        }
+    }
+    let manifest = wanted.manifest(&record, live);
     let object = match record == wanted.record && before == after {
         true => live.clone(),
-        false => send(pass, Some(site.at), live, Stage::Apply, &manager, manifest.clone())?,
+        false => send(
+            pass,
+            Some(site.at),
+            live,
+            Operation::Fields {
+                permit,
+                stage: Stage::Apply,
+                manager: manager.clone(),
+                body: manifest.clone(),
+            },
+        )?,
     };
     // The reply is as near as the server will come, even where it has respelt a value.
     let fingerprint = hash_of((&manifest, owners::held_by(&object, &manager)));
@@ -193,20 +242,20 @@ fn apply_fields(pass: &Pass, site: &Site, wanted: &Wanted, live: &Arc<Object>) -
     Ok(object)
 }
 
-fn is_due(site: &Site, target: &Object) -> Result<bool, Halt> {
-    let Some(test) = &site.patch.replace_when else { return Ok(false) };
-    site.scope.with(&[(&Root::Subject, target.value())]).holds(Some(test))
+/// Returns what `replaceWhen` has read, if it holds.
+fn due(site: &Site, target: &Object) -> Result<Option<Trail>, Halt> {
+    let Some(test) = &site.patch.replace_when else { return Ok(None) };
+    let scope = site.scope.with(&[(&Root::Subject, target.value())]);
+    Ok(scope.holds(Some(test))?.then(|| scope.trail()))
 }
 
 fn send(
     pass: &Pass,
     at: Option<StepId>,
     live: &Arc<Object>,
-    stage: Stage,
-    manager: &str,
-    body: Value,
+    operation: Operation,
 ) -> Result<Arc<Object>, Halt> {
-    match pass.write(at, live, Operation::Fields { stage, manager: manager.into(), body }, false)? {
+    match pass.write(at, live, operation, false)? {
         Written::Stored(object) => Ok(object.clone()),
         _ => Err(pass.stale()),
     }

@@ -4,19 +4,21 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::owners::held_by;
+use super::loss;
+use super::settable::Settable;
 use super::undo::{self, Undoing};
-use crate::object::hold::{Act, Cause, Hold};
 use crate::object::patch::{self, Author, Record};
-use crate::object::{Object, drawn, merge_patch_between};
-use crate::plan::Stage;
+use crate::object::stamp::Unasked;
+use crate::object::tracking::UNASKED_ANNOTATION;
+use crate::object::{Object, merge_patch_between};
 use crate::plan::destroy::confirm;
-use crate::plan::destroy::guard;
-use crate::plan::destroy::guard::{Ruling, Worth};
+use crate::plan::destroy::{Evidence, Loss, Permit, holds};
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::scope::StepScope;
+use crate::plan::steps::child::prune;
 use crate::plan::steps::patch::owners;
 use crate::plan::steps::target;
+use crate::plan::{Failure, Operation, Stage, Verb};
 use crate::rule::{Patch, StepId};
 
 /// Returns the objects that this parent's patches can be on, of those that the step reaches.
@@ -82,58 +84,40 @@ fn remove_patch(pass: &Pass, at: Option<StepId>, target: &Arc<Object>, author: &
     let live = target::newest(pass, target);
     let record = Record::all(&live).into_iter().find(|record| record.author == *author && !record.keep);
     let Some(record) = record else { return Ok(()) };
+    let Some(settable) = Settable::of(pass, author, &live) else {
+        // Without the rule's record, a step that has been dropped cannot be told from one that never was.
+        return pass
+            .facts
+            .books
+            .record
+            .as_ref()
+            .map(|_| ())
+            .map_err(|error| Failure::api(Verb::Get, error).into());
+    };
     if author.parent.is_some() {
         confirm::confirm_parent(pass, at)?;
     }
     if let Some(at) = at.filter(|_| !pass.is_leaving()) {
         confirm::confirm_lookups(pass, Some(at), &pass.rule.steps[at])?;
     }
-    let undoing = undo::plan(&live, author, Some(&record), false, &json!({}));
-    if rule_on_loss(pass, at, &live, Some(&record), &undoing, None)? != Ruling::Go {
-        return Ok(());
-    }
+    let undoing = undo::plan(&live, author, Some(&record), false, &json!({}), &settable);
+    let loss = Loss::of(Some(&live), &Value::Null, &undoing.result(live.value()), &[], &[]);
+    let evidence = || match pass.rule.patches().find(|(step, ..)| Some(*step) == at) {
+        Some((at, _, patch)) => Evidence::of_change(
+            pass,
+            &patch.basis,
+            &prune::trail_of(pass, at),
+            &loss::witness(pass, &live, author, Some(&record)),
+        ),
+        None => Evidence::of_dropped_step(pass),
+    };
+    let Some(permit) = loss::ask(pass, at, &live, author, loss, evidence)? else { return Ok(()) };
     if let Some(at) = at {
         pass.progress.slots[at].wrote.set(Some("updated"));
     }
-    let live = target::lift_hold(pass, at, &live, &patch_holder(pass, author))?;
-    carry_out(pass, at, &live, author, undoing).map(|_| ())
-}
-
-/// Asks the guard, if the undoing or the manifest would lose a value that the patch has drawn.
-pub(super) fn rule_on_loss(
-    pass: &Pass,
-    at: Option<StepId>,
-    live: &Arc<Object>,
-    record: Option<&Record>,
-    undoing: &Undoing,
-    manifest: Option<&Value>,
-) -> Result<Ruling, Halt> {
-    let Some(record) = record.filter(|record| !record.drawn.is_empty()) else { return Ok(Ruling::Go) };
-    let (held, after) =
-        (held_by(live, &record.author.manager()), undoing.removed(&undoing.restored(live.value())));
-    let is_lost = |address: &String| {
-        let wanted =
-            manifest.and_then(|manifest| drawn::find(manifest, address)).or(drawn::find(&after, address));
-        drawn::find(&held, address).is_some_and(|value| wanted != Some(value))
-    };
-    if !record.drawn.iter().any(is_lost) {
-        return Ok(Ruling::Go);
-    }
-    let holder = patch_holder(pass, &record.author);
-    let step = pass.rule.patches().find(|(step, ..)| Some(*step) == at);
-    let has_asked = at.is_some_and(|at| !pass.progress.slots[at].sources.borrow().is_empty());
-    let cause = match Hold::of(live).filter(|hold| hold.by.as_ref() == Some(&holder)) {
-        _ if pass.is_deleting() => Cause::Parent,
-        Some(hold) => hold.cause,
-        None if step.is_none_or(|(.., patch)| patch.basis.digest != record.basis) => Cause::Rule,
-        None if has_asked => Cause::Answer,
-        None => Cause::Parent,
-    };
-    guard::guard_object(pass, at, live, Act::DropValue, cause, Worth::Data, Some(holder))
-}
-
-fn patch_holder(pass: &Pass, author: &Author) -> String {
-    target::holder_of(pass, &format!("patches.{}", author.step))
+    let left = loss::left_unasked(&live, Some(&record), &undoing, evidence);
+    let live = holds::lift(pass, at, &live, &loss::holder(pass, author))?;
+    carry_out(pass, at, &live, author, undoing, permit, left).map(|_| ())
 }
 
 /// Returns the target as it is after the undoing.
@@ -143,23 +127,24 @@ pub(super) fn carry_out(
     live: &Arc<Object>,
     author: &Author,
     undoing: Undoing,
+    permit: Permit,
+    left: Unasked,
 ) -> Result<Arc<Object>, Halt> {
-    if undoing.disown.is_empty() && undoing.remove.is_empty() {
+    if undoing.is_empty() {
         return Ok(live.clone());
     }
     let (manager, restored) = (author.manager(), undoing.restored(live.value()));
+    let send = |live: &Arc<Object>, stage, mut body: Value| {
+        if !left.is_empty() {
+            body["metadata"]["annotations"][UNASKED_ANNOTATION] = json!(left).to_string().into();
+        }
+        super::send(pass, at, live, Operation::Fields { permit, stage, manager: manager.clone(), body })
+    };
     let live = match restored == *live.value() {
         true => live.clone(),
-        false => super::send(
-            pass,
-            at,
-            live,
-            Stage::Restore,
-            &manager,
-            merge_patch_between(live.value(), &restored),
-        )?,
+        false => send(live, Stage::Restore, merge_patch_between(live.value(), &restored))?,
     };
     let mut body = merge_patch_between(live.value(), &undoing.removed(live.value()));
     body["metadata"]["managedFields"] = undoing.entries(&live, &manager).into();
-    super::send(pass, at, &live, Stage::Disown, &manager, body)
+    send(&live, Stage::Disown, body)
 }

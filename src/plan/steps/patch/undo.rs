@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::owners::{Manager, Owners, managers, set_of};
+use super::settable::Settable;
 use crate::expr::merge;
 use crate::object::Object;
 use crate::object::field_path::{self, FieldPath, get, is_in, leaves};
@@ -81,6 +82,7 @@ pub(super) fn plan(
     record: Option<&Record>,
     keep: bool,
     manifest: &Value,
+    settable: &Settable,
 ) -> Undoing {
     let (name, marks, mut undoing) = (author.manager(), author.mark_paths(), Undoing::default());
     let (ours, others): (Vec<Manager>, Vec<Manager>) =
@@ -93,7 +95,12 @@ pub(super) fn plan(
         let is_restored = manager.id.operation != "Apply";
         let is_wanted = |path: &FieldPath| !is_restored && get(manifest, path).is_some();
         for path in leaves(&manager.set).into_iter().filter(|path| !is_wanted(path)) {
-            let undo = record.filter(|record| !keep && !record.keep && !marks.contains(&path));
+            let undo = record.filter(|record| {
+                !keep
+                    && !record.keep
+                    && !marks.contains(&path)
+                    && (is_restored || settable.has(&path, live.value()))
+            });
             let undo =
                 undo.and_then(|record| record.undo_of(&path).or_else(|| around(record, &path, is_restored)));
             let mut heirs = Vec::new();
@@ -107,8 +114,11 @@ pub(super) fn plan(
                 }
                 Some(Undo { value: None, path: absent, .. }) => {
                     let mut prefixes = (absent.len()..=path.len()).map(|length| &path[..length]);
-                    let outermost =
-                        prefixes.find(|prefix| is_spare(prefix) && !field_path::is_item_key(prefix));
+                    let outermost = prefixes.find(|prefix| {
+                        is_spare(prefix)
+                            && !field_path::is_item_key(prefix)
+                            && (prefix.len() > 1 || settable.has_all_of(prefix, live.value()))
+                    });
                     undoing.remove.extend(outermost.map(Vec::from));
                 }
                 _ => {}
@@ -135,12 +145,21 @@ fn around<'a>(record: &'a Record, path: &[String], is_restored: bool) -> Option<
 }
 
 impl Undoing {
+    pub fn is_empty(&self) -> bool {
+        self.disown.is_empty() && self.remove.is_empty()
+    }
+
     pub fn restored(&self, live: &Value) -> Value {
         let mut object = live.clone();
         for (path, value) in &self.restore {
             field_path::get_mut(&mut object, path).into_iter().for_each(|field| field.clone_from(value));
         }
         object
+    }
+
+    /// Returns the object as the whole undoing would leave it.
+    pub fn result(&self, live: &Value) -> Value {
+        self.removed(&self.restored(live))
     }
 
     pub fn removed(&self, live: &Value) -> Value {

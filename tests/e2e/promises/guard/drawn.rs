@@ -70,7 +70,10 @@ fn a_drawn_value_outlives_any_version_that_lacks_it() {
         "          passwrod: {$once: \"{{random 16}}\"}\n",
     ] {
         engine.reload("demo", [HEAD, last_line].concat());
-        assert_contains(engine.rule("demo")["error"].as_str().unwrap(), "drop a drawn value from 2 children");
+        assert_contains(
+            engine.rule("demo")["error"].as_str().unwrap(),
+            "drop a generated value from 2 children",
+        );
         engine.restart();
         engine.settle();
         assert_eq!((passwords(&t), held(&t, "Secret")), (drawn.clone(), 2), "{last_line}");

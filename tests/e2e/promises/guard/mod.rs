@@ -5,9 +5,14 @@ mod approve;
 mod drawn;
 mod drift;
 mod edits;
+mod evidence;
+mod forgeries;
 mod namespaces;
+mod orders;
 mod orphans;
+mod stacks;
 mod tools;
+mod worth;
 
 use std::collections::BTreeMap;
 

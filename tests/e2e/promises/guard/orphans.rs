@@ -59,7 +59,11 @@ fn cascade_orphan_is_honoured_though_krule_was_down_and_a_plain_deletion_is_too(
         ["kept", "gone", "foreground"].map(|name| t.exists("ConfigMap", &format!("$NS-far/{name}"))),
         [true, false, false]
     );
-    wait_until("the sentinels to go", || t.names("ControllerRevision"), Vec::is_empty);
+    wait_until(
+        "the sentinels to go",
+        || t.names("ControllerRevision"),
+        |names| *names == ["krule-rule-demo"],
+    );
 }
 
 #[test]

@@ -181,7 +181,7 @@ fn a_debug_build_notices_a_wrong_hit() {
     let mut rule = Arc::into_inner(case.rule()).unwrap();
     rule.steps.iter_mut().zip(&before.steps).for_each(|(step, before)| step.digest = before.digest);
     let parent = case.world.server.get(&key("a.b/v1", "A", "parent")).unwrap().clone();
-    case.world.pass(&rule, parent, &Script::default());
+    case.world.pass(&Arc::new(rule), parent, &Script::default());
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! `krule approve`
 
+mod standing;
+
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
@@ -12,14 +14,16 @@ use crate::object::hold::Hold;
 use crate::object::provenance::{self, Provenance};
 use crate::object::{ApiError, ErrorClass, Object, Query, tracking};
 use crate::plan::{Operation, Purpose, Write};
+use standing::Standing;
 
 const CONCURRENCY: usize = 8;
 const MAX_CONFLICTS: usize = 5;
 
-/// Let the children go that the guard holds for a rule
+/// Approve what the guard holds for a rule, and its standing orders
 ///
-/// Lists them, asks, and marks exactly those as approved. The running engine then deletes, recreates or
-/// overwrites each, if the rule still calls for that.
+/// Lists the held objects and the orders that are not approved, asks, and approves exactly those. The running engine
+/// then deletes, recreates or overwrites each object, if the rule still calls for that. An order stays approved
+/// until its text is edited.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   krule approve webapp --dry-run
@@ -29,13 +33,13 @@ pub struct Args {
     /// The rule's name
     #[arg(value_parser = super::run::name)]
     rule: String,
-    /// Only children of this kind. Default: every kind that the cluster serves
+    /// Only objects of this kind, and the orders that destroy it. Default: every kind that the cluster serves
     #[arg(long, value_name = "KIND[.GROUP]")]
     kind: Option<String>,
     /// Do not ask
     #[arg(short, long)]
     yes: bool,
-    /// List the children, and change nothing
+    /// List them, and change nothing
     #[arg(long, conflicts_with = "yes")]
     dry_run: bool,
     #[command(flatten)]
@@ -45,19 +49,36 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<(), Exit> {
     let options = cluster::Options { namespaces: args.cluster.namespaces.clone(), ..Default::default() };
     let cluster = Cluster::new(args.cluster.access()?, options, WriteFence::open());
-    let held = find(&cluster, &args.rule, args.kind.as_deref(), &args.cluster.namespaces).await?;
-    if held.is_empty() {
+    let (kind, namespaces) = (args.kind.as_deref(), &args.cluster.namespaces);
+    let standing = Standing::find(&cluster, &args.rule, kind, namespaces).await;
+    let mut held = match find(&cluster, &args.rule, kind, namespaces).await {
+        // The search has said what it could not see.
+        Err(Exit::Finding(_)) if standing.count() > 0 => Vec::new(),
+        held => held?,
+    };
+    held.retain(|(_, hold)| !standing.has_replaced(hold));
+    let total = held.len() + standing.count();
+    if total == 0 {
         say(format_args!("Nothing is held for rule `{}`.", args.rule));
         return Ok(());
     }
-    print(&held.iter().map(|(object, hold)| describe(object, hold)).collect::<String>())?;
+    print(
+        &(held.iter().map(|(object, hold)| describe(object, hold)).collect::<String>()
+            + &standing.describe()),
+    )?;
     if args.dry_run {
         return Ok(());
     }
     if !args.yes {
-        confirm(held.len())?;
+        confirm(total, standing.count() == 0)?;
     }
-    let (total, mut failed) = (held.len(), 0);
+    let mut failed = 0;
+    // The engine acts on an approved order at once, so its objects need no approval of their own.
+    held.retain(|(_, hold)| !standing.covers(hold));
+    standing
+        .approve(&cluster, &args.rule)
+        .await
+        .map_err(|error| Exit::Finding(format!("could not approve the orders: {error}")))?;
     let outcomes =
         stream::iter(held).map(async |(object, hold)| (object.key(), approve(&cluster, object, hold).await));
     for (key, outcome) in outcomes.buffered(CONCURRENCY).collect::<Vec<_>>().await {
@@ -108,13 +129,14 @@ fn describe(object: &Object, hold: &Hold) -> String {
     let origin =
         hold.by.clone().or(owner.map(|owner| format!("children.{} of {}", owner.step, owner.parent)));
     let origin = origin.map(|origin| paint(DIM, format_args!(" ({origin})")));
-    let approved = if Hold::is_approved(object, hold.act) { "; approved already" } else { "" };
+    let approved = if hold.is_approved(object) { "; approved already" } else { "" };
     format!("{}{}: {hold}{approved}\n", paint(BOLD, object.key()), origin.unwrap_or_default())
 }
 
-fn confirm(count: usize) -> Result<(), Exit> {
+fn confirm(count: usize, are_objects: bool) -> Result<(), Exit> {
     let these = if count == 1 { "this one".into() } else { format!("these {count}") };
-    say(format_args!("Let {these} go? This cannot be undone. [y/N]"));
+    let question = if are_objects { format!("Let {these} go?") } else { format!("Approve {these}?") };
+    say(format_args!("{question} This cannot be undone. [y/N]"));
     let mut answer = String::new();
     let read = std::io::stdin().read_line(&mut answer).map_err(Exit::trouble)?;
     match answer.trim().to_lowercase().as_str() {

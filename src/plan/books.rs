@@ -1,0 +1,34 @@
+//! What a rule keeps in the cluster for itself, as a pass sees it.
+
+use ring::hmac;
+
+use crate::object::ApiError;
+use crate::object::rule_record::RuleRecord;
+use crate::rule::basis::{Basis, digest};
+
+#[derive(Clone)]
+pub struct Books {
+    pub record: Result<RuleRecord, ApiError>,
+    /// Only a rule whose stored digests cover a value from `--set` has a key.
+    pub key: Result<Option<hmac::Key>, ApiError>,
+}
+
+impl Default for Books {
+    fn default() -> Self {
+        Self { record: Ok(RuleRecord::default()), key: Ok(None) }
+    }
+}
+
+impl Books {
+    /// Returns a hash against which only the key's readers can test a guess. Without the key it is empty, and so
+    /// proves nothing.
+    pub fn seal(&self, hash: &str) -> String {
+        let Ok(Some(key)) = &self.key else { return String::new() };
+        digest(&hmac::sign(key, hash.as_bytes()).as_ref().into())
+    }
+
+    /// Returns the digest of a basis as it may be stored and shown.
+    pub fn digest(&self, basis: &Basis) -> String {
+        if basis.covers_setting { self.seal(&basis.digest) } else { basis.digest.clone() }
+    }
+}

@@ -1,0 +1,51 @@
+//! Tells what a write would destroy although its object stays.
+
+use serde_json::Value;
+
+use super::worth::deletes_claims;
+use crate::object::hold::Act;
+use crate::object::patch::Record;
+use crate::object::provenance::Provenance;
+use crate::object::{Object, drawn};
+
+#[derive(Clone, Copy)]
+pub struct Loss(Option<Act>);
+
+impl Loss {
+    /// `written` has the fields that the write sets, and `rest` is what becomes of the others. `own` are the addresses
+    /// of generated values that the write drops unless it sets them. Those in `renewed` are already ruled on.
+    pub fn of(
+        live: Option<&Object>,
+        written: &Value,
+        rest: &Value,
+        own: &[String],
+        renewed: &[String],
+    ) -> Self {
+        let Some(live) = live else { return Self(None) };
+        let after = |address: &str| {
+            let is_own = own.iter().any(|own| own == address);
+            drawn::find(written, address).or(drawn::find(rest, address).filter(|_| !is_own))
+        };
+        let is_lost = |address: &String| {
+            !renewed.contains(address)
+                && drawn::find(live.value(), address).is_some_and(|value| after(address) != Some(value))
+        };
+        let of_child = Provenance::of(live).into_iter().flat_map(|provenance| provenance.drawn);
+        let mut generated = of_child.chain(Record::all(live).into_iter().flat_map(|record| record.drawn));
+        if own.iter().any(is_lost) || generated.any(|address| is_lost(&address)) {
+            return Self(Some(Act::DropValue));
+        }
+        let mut policies = [live.value(), written].into_iter();
+        let replicas =
+            [after("/spec/replicas"), live.value().pointer("/spec/replicas")].map(|count| count?.as_i64());
+        let shrinks = matches!(replicas, [Some(after), Some(before)] if after < before);
+        Self(
+            (shrinks && policies.any(|object| deletes_claims(object, "whenScaled")))
+                .then_some(Act::ScaleDown),
+        )
+    }
+
+    pub fn act(self) -> Option<Act> {
+        self.0
+    }
+}

@@ -1,0 +1,61 @@
+//! The rules that run beside a rule, itself included, as far as they could destroy something for its children or targets.
+
+use std::sync::Arc;
+
+use super::parent::{Eligibility, eligibility};
+use crate::object::{Kind, Object, hash_of};
+use crate::rule::{Rule, Step};
+
+#[derive(Clone, Default)]
+pub struct Peers(Arc<[Arc<Rule>]>);
+
+impl Peers {
+    pub fn new<'r>(rules: impl IntoIterator<Item = &'r Arc<Rule>>) -> Self {
+        let mut rules: Vec<_> = rules.into_iter().filter(|rule| rule.can_destroy()).cloned().collect();
+        rules.sort_by(|one, other| one.version.cmp(&other.version));
+        rules.dedup_by(|one, other| one.version == other.version);
+        Self(rules.into())
+    }
+
+    /// Says whether that has changed anything.
+    pub fn replace_with(&mut self, other: Self) -> bool {
+        let is_same = self.0.iter().map(|rule| &rule.version).eq(other.0.iter().map(|rule| &rule.version));
+        *self = other;
+        !is_same
+    }
+
+    /// Keeps only those whose parents this rule can write or delete, which is none for most rules.
+    pub fn below(&self, rule: &Rule) -> Self {
+        let written = rule.steps.iter().filter(|step| !step.section.is_lazy()).filter_map(Step::kind);
+        let cleaned =
+            rule.finalizer.iter().flat_map(|finalizer| &finalizer.delete).map(|lookup| &lookup.place.kind);
+        let mut rules: Vec<_> =
+            written.chain(cleaned).flat_map(|kind| self.with_parents_of(kind)).cloned().collect();
+        rules.sort_by_key(Arc::as_ptr);
+        rules.dedup_by_key(|rule| Arc::as_ptr(rule));
+        Self(rules.into())
+    }
+
+    fn with_parents_of<'a>(&'a self, kind: &Kind) -> impl Iterator<Item = &'a Arc<Rule>> + use<'a> {
+        let kind = kind.clone();
+        self.0.iter().filter(move |rule| rule.parent.kind.is(kind.group(), kind.name()))
+    }
+
+    pub fn have_parents_of(&self, kind: &Kind) -> bool {
+        self.with_parents_of(kind).next().is_some()
+    }
+
+    /// Lists the rules that have this object as a parent.
+    pub fn of<'a>(&'a self, object: &'a Object) -> impl Iterator<Item = &'a Arc<Rule>> {
+        self.with_parents_of(&object.kind()).filter(|rule| eligibility(rule, object) != Eligibility::Ignored)
+    }
+
+    /// Changes when another object could count as a parent. It is never stored.
+    pub fn fingerprint(&self) -> u64 {
+        let matching = |rule: &Arc<Rule>| {
+            let test = rule.parent.when.as_ref().map(|when| (when.text(), &rule.params));
+            hash_of((&rule.parent.kind, &rule.parent.selector, test))
+        };
+        hash_of(self.0.iter().map(matching).collect::<std::collections::BTreeSet<_>>())
+    }
+}

@@ -1,0 +1,111 @@
+//! One rule writes another's parent, and passes on the reason that it had.
+
+use super::*;
+
+/// Each Site gets a Widget, which the rule `demo` gives a claim unless it says `bare`.
+const UPPER: &str = r#"
+    parent: {apiVersion: $GROUP/v1, kind: Site}
+    lookups: {plan: {apiVersion: v1, kind: ConfigMap, name: plan, optional: true}}
+    children:
+      widget:
+        template:
+          apiVersion: $GROUP/v1
+          kind: Widget
+          metadata: {name: "{{parent.metadata.name}}"}
+          spec:
+            bare: {$if: "$.parent.spec.disk == false || $.lookups.plan.data.disks != 'yes'", $value: true}
+            colour: red
+"#;
+
+fn stack<'t>(t: &'t Test, upper: &str, size: usize) -> Engine<'t> {
+    t.define("Site");
+    config_map(t, "plan", "disks: 'yes'");
+    let engine = demo(t, CLAIM).rule("upper", rule("upper", upper)).start();
+    (0..size).for_each(|number| _ = parent(t, "Site", &format!("w{number}"), "disk: true"));
+    wait_until("the claims", || living(t, PVC).len(), |count| *count == size);
+    engine.settle();
+    engine
+}
+
+#[test]
+fn a_typo_in_the_upper_rule_or_an_emptied_key_deletes_no_claim_of_the_lower() {
+    let t = Test::new();
+    let engine = stack(&t, &with_setting(UPPER, "rollout: false"), 12);
+    let claims = living(&t, PVC);
+    let expect = |count: usize| {
+        wait_until("the holds", || held(&t, PVC), |held| *held == count);
+        engine.settle();
+        assert_eq!(living(&t, PVC), claims);
+    };
+    engine.edit_rule("upper", "== false", "!= false");
+    expect(12);
+    assert_contains(&wait_reason(&t, "w0", "Held"), "because another rule changed its parent");
+    engine.edit_rule("upper", "!= false", "== false");
+    expect(0);
+    config_map(&t, "plan", "disks: ''");
+    expect(12);
+    config_map(&t, "plan", "disks: 'yes'");
+    expect(0);
+}
+
+#[test]
+fn an_edit_at_the_top_still_goes_through_also_after_an_edit_of_the_rule_and_while_krule_is_down() {
+    let t = Test::new();
+    let mut engine = stack(&t, UPPER, 3);
+    parent(&t, "Site", "w0", "disk: false");
+    t.wait_gone(PVC, "w0-data");
+    engine.edit_rule("upper", "red", "blue");
+    t.wait_match("Widget", "w1", "spec: {colour: blue}");
+    parent(&t, "Site", "w1", "disk: false");
+    t.wait_gone(PVC, "w1-data");
+    assert_quiet_restart(&mut engine);
+    engine.kill();
+    parent(&t, "Site", "w2", "disk: false");
+    engine.start();
+    t.wait_gone(PVC, "w2-data");
+}
+
+#[test]
+fn a_typo_in_a_patch_of_another_rules_parent_is_held_and_its_authors_edit_is_not() {
+    let t = Test::new();
+    t.define("Site");
+    let upper = r#"
+        parent: {apiVersion: $GROUP/v1, kind: Site}
+        patches:
+          bare:
+            target: {apiVersion: $GROUP/v1, kind: Widget, name: "{{parent.metadata.name}}"}
+            fields: {spec: {bare: "{{eq parent.spec.disk false}}"}}
+    "#;
+    let engine = demo(&t, CLAIM).rule("upper", rule("upper", upper)).start();
+    populate(&t, &engine, 2);
+    for name in ["w0", "w1"] {
+        parent(&t, "Site", name, "disk: true");
+        t.wait_match("Widget", name, "spec: {bare: false}");
+    }
+    engine.settle();
+    parent(&t, "Site", "w0", "disk: false");
+    t.wait_gone(PVC, "w0-data");
+    engine.edit_rule("upper", "eq parent", "ne parent");
+    wait_until("the hold", || held(&t, PVC), |held| *held == 1);
+    assert!(living(&t, PVC).into_values().any(|name| name == "w1-data"));
+}
+
+#[test]
+fn a_config_map_that_is_a_parent_holds_data_even_once_it_no_longer_matches() {
+    let t = Test::new();
+    let lower = with_setting(
+        &CLAIM.replace("parent.spec", "parent.data"),
+        "parent: {apiVersion: v1, kind: ConfigMap, selector: {order: db}}\n    status: null",
+    );
+    let upper = "children: {order: {template: {apiVersion: v1, kind: ConfigMap, \
+        metadata: {name: '{{parent.metadata.name}}-order', labels: {order: db}}}}}";
+    let mut engine = demo(&t, upper).rule("lower", rule("lower", &lower)).start();
+    populate(&t, &engine, 2);
+    let orders = living(&t, "ConfigMap");
+    wait_until("the claims", || living(&t, PVC).len(), |count| *count == 2);
+    assert_contains(&refused(&engine, &upper.replace("-order", "-odrer")), "would delete 2");
+    let unlabelled = upper.replace("order: db", "order: bd");
+    reload(&engine, &unlabelled);
+    edit_while_down(&mut engine, &unlabelled.replace("-order", "-odrer"));
+    assert_eq!((survivors(&t, "ConfigMap", &orders), held(&t, "ConfigMap")), (2, 2));
+}
