@@ -17,8 +17,6 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-          # The upgrade is tested from the first release, which is built from the history.
-          fetch-depth: 0
       - run: rustup toolchain install 1.95 --profile minimal --component rustfmt,clippy && rustup default 1.95
       - uses: Swatinem/rust-cache@v2
       - uses: mamba-org/setup-micromamba@v2

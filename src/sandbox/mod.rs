@@ -138,6 +138,13 @@ impl ControlPlane {
         self.programs.path(Program::Kubectl).ok()
     }
 
+    /// Returns an etcdctl that talks to this etcd, if one was found or came with the other programs.
+    pub fn etcdctl(&self) -> Option<std::process::Command> {
+        let mut command = std::process::Command::new(self.programs.path(Program::Etcdctl).ok()?);
+        command.current_dir(self.directory()).arg(format!("--endpoints=unix://{}", flags::ETCD_SOCKET));
+        Some(command)
+    }
+
     /// Applies objects on the server side, CRDs first. Missing namespaces are made, and a namespaced
     /// object that names none goes to `default`.
     pub async fn apply(&self, objects: &[Value]) -> Result<()> {

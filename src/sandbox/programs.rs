@@ -22,11 +22,13 @@ pub enum Program {
     ApiServer,
     ControllerManager,
     Kubectl,
+    Etcdctl,
 }
 
 impl Program {
     const REQUIRED: [Self; 3] = [Self::Etcd, Self::ApiServer, Self::ControllerManager];
-    const ALL: [Self; 4] = [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Kubectl];
+    const ALL: [Self; 5] =
+        [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Kubectl, Self::Etcdctl];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -34,6 +36,7 @@ impl Program {
             Self::ApiServer => "kube-apiserver",
             Self::ControllerManager => "kube-controller-manager",
             Self::Kubectl => "kubectl",
+            Self::Etcdctl => "etcdctl",
         }
     }
 }

@@ -29,7 +29,7 @@ spec:
         spec: {colour: red, size: '{{parent.spec.size}}'}
 ";
 
-fn coloured(colour: &str) -> String {
+pub fn coloured(colour: &str) -> String {
     RULE.replace("colour: red", &format!("colour: {colour}"))
 }
 
@@ -40,7 +40,7 @@ fn with_widgets(t: Test, count: usize) -> Test {
     t
 }
 
-fn widget(t: &Test, name: &str) {
+pub fn widget(t: &Test, name: &str) {
     t.apply(
         json!({"apiVersion": "$GROUP/v1", "kind": "Widget", "metadata": {"name": name}, "spec": {"size": 1}}),
     );
@@ -54,7 +54,7 @@ fn start(t: &Test) -> Engine<'_> {
 }
 
 /// Reports on each Lamp that has changed, once the engine has done all that it can.
-fn light(t: &Test, engine: &Engine) {
+pub fn light(t: &Test, engine: &Engine) {
     engine.settle();
     report(t);
     engine.settle();
@@ -71,14 +71,14 @@ fn report(t: &Test) {
     }
 }
 
-fn lamps(t: &Test, colour: &str) -> Vec<String> {
+pub fn lamps(t: &Test, colour: &str) -> Vec<String> {
     let found = t.list("Lamp").into_iter().filter(|lamp| lamp["spec"]["colour"] == colour);
     found.map(|lamp| lamp["metadata"]["name"].as_str().unwrap().into()).collect()
 }
 
 /// Plays the Lamps' controller until so many have this colour and no roll-out is under way.
 #[track_caller]
-fn finish(t: &Test, colour: &str, count: usize) {
+pub fn finish(t: &Test, colour: &str, count: usize) {
     eventually("the roll-out to end", || {
         report(t);
         lamps(t, colour).len() == count && status(t).1["state"] == "Running"
@@ -92,7 +92,7 @@ fn status(t: &Test) -> (Option<i32>, Value) {
 }
 
 #[track_caller]
-fn wait_state(t: &Test, state: &str) -> Value {
+pub fn wait_state(t: &Test, state: &str) -> Value {
     wait_until(&format!("the rule to be {state}"), || status(t).1, |rule| rule["state"] == state)
 }
 

@@ -55,9 +55,17 @@ impl Test {
         Self::on(Cluster::start(options))
     }
 
+    /// On the shared control plane, with a namespace whose name is the same in every run.
+    pub fn named(namespace: &str) -> Self {
+        Self::at(Cluster::shared(), namespace.into())
+    }
+
     fn on(cluster: Arc<Cluster>) -> Self {
         // One width for all, so that no name is the start of another.
-        let namespace = format!("t{:04}", serial());
+        Self::at(cluster, format!("t{:04}", serial()))
+    }
+
+    fn at(cluster: Arc<Cluster>, namespace: String) -> Self {
         let directory = cluster.plane.directory().join(&namespace);
         std::fs::create_dir(&directory).unwrap();
         let group = format!("{namespace}{TEST_GROUPS}");
@@ -139,6 +147,10 @@ impl Test {
             "metadata": {"name": format!("{}.{group}", spec["names"]["plural"].as_str().unwrap())},
             "spec": spec,
         }));
+        self.wait_served(&group, kind);
+    }
+
+    pub fn wait_served(&self, group: &str, kind: &str) {
         eventually(&format!("{kind} to be served"), || {
             self.cluster.discover().iter().any(|resource| resource.group == group && resource.kind == kind)
         });
