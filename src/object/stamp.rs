@@ -28,7 +28,7 @@ pub struct Stamp {
 pub type Writers = BTreeMap<String, String>;
 
 /// The fields of a parent that krule has changed without proof that anybody asked for it, by JSON pointer. A value is
-/// `answer` or `rule`, a colon, and a hash that is new for each write.
+/// `answer`, `rule` or `earlier`, a colon, and a hash that is new for each write.
 pub type Unasked = BTreeMap<String, String>;
 
 /// What a standing order must know of the making of a child or a generated value.

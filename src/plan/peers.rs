@@ -24,13 +24,17 @@ impl Peers {
         !is_same
     }
 
-    /// Keeps only those whose parents this rule can write or delete, which is none for most rules.
+    /// Keeps only those whose parents this rule can write or delete. Any rule may have a patch to take off its own.
     pub fn below(&self, rule: &Rule) -> Self {
         let written = rule.steps.iter().filter(|step| !step.section.is_lazy()).filter_map(Step::kind);
         let cleaned =
             rule.finalizer.iter().flat_map(|finalizer| &finalizer.delete).map(|lookup| &lookup.place.kind);
-        let mut rules: Vec<_> =
-            written.chain(cleaned).flat_map(|kind| self.with_parents_of(kind)).cloned().collect();
+        let mut rules: Vec<_> = written
+            .chain(cleaned)
+            .chain([&rule.parent.kind])
+            .flat_map(|kind| self.with_parents_of(kind))
+            .cloned()
+            .collect();
         rules.sort_by_key(Arc::as_ptr);
         rules.dedup_by_key(|rule| Arc::as_ptr(rule));
         Self(rules.into())

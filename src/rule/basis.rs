@@ -110,16 +110,21 @@ impl<'a> Linker<'a> {
         let named = |part: &str| format!("{}.{part}", step.id);
         match &step.action {
             StepKind::Child(child) => {
-                let (existence, content) = (self.existence(step), self.content(step));
+                let (mut existence, content) = (self.existence(step), self.content(step));
                 let is_timed = [
                     existence.reads_clock,
                     content.reads_clock && (child.recreate || child.template.draws()),
                 ];
+                // A child that only this test keeps has long been asked to go, so an edit of the test must not let it.
+                if let Some(test) = &child.keep_while {
+                    existence = self.following(existence, test.text().into(), test.reads());
+                }
+                let replacement =
+                    self.replacement(step, "template", &child.template, child.replace_when.as_ref());
                 [
-                    existence.ordering(is_timed[0], named("when")),
-                    content.ordering(is_timed[1], named("template")),
-                    self.replacement(step, "template", &child.template, child.replace_when.as_ref())
-                        .ordering(child.replace_when.is_some(), named("replaceWhen")),
+                    self.order(existence, is_timed[0], named("when")),
+                    self.order(content, is_timed[1], named("template")),
+                    self.order(replacement, child.replace_when.is_some(), named("replaceWhen")),
                 ]
             }
             StepKind::Patch(patch) => {
@@ -129,11 +134,16 @@ impl<'a> Linker<'a> {
                 let read =
                     self.with_matching(Value::Null, paths.flat_map(Expression::lasting_reads).collect());
                 let is_timed = read.reads_clock && draws;
+                let mut replacement =
+                    self.replacement(step, "fields", &patch.fields, patch.replace_when.as_ref());
+                // With `onDelete: keep`, values stay on the targets that `when` leaves out.
+                if let Some(test) = &step.when {
+                    replacement = self.following(replacement, test.text().into(), test.reads());
+                }
                 [
                     Basis { digest, covers_setting, reads_params, ..read }.ordering(is_timed, named("when")),
                     none(),
-                    self.replacement(step, "fields", &patch.fields, patch.replace_when.as_ref())
-                        .ordering(patch.replace_when.is_some() && draws, named("replaceWhen")),
+                    self.order(replacement, patch.replace_when.is_some() && draws, named("replaceWhen")),
                 ]
             }
             StepKind::Delete(_) => {
@@ -176,6 +186,23 @@ impl<'a> Linker<'a> {
         ];
         let own = json!(parts.map(|path| text(node_of(self.rule, step), path)));
         self.with_matching(own, ranked(self.rule, step, existence_rank).flat_map(Expression::reads).collect())
+    }
+
+    /// Makes the digest follow one more text and what that reads, and leaves the rest of the basis as it is.
+    fn following(&self, mut basis: Basis, text: Value, reads: &'a [Path]) -> Basis {
+        let more = self.basis(text, reads.iter().collect());
+        basis.digest = digest(&json!([basis.digest, more.digest]));
+        basis.covers_setting |= more.covers_setting;
+        basis.reads_params |= more.reads_params;
+        basis
+    }
+
+    /// An order's approval must not reach the parents that a later edit lets in.
+    fn order(&self, basis: Basis, is_order: bool, name: String) -> Basis {
+        match is_order {
+            true => self.following(basis, self.matching.clone(), self.matching_reads()).ordering(true, name),
+            false => basis,
+        }
     }
 
     fn content(&self, step: &'a Step) -> Basis {
@@ -456,6 +483,18 @@ spec:
     }
 
     #[test]
+    fn an_orders_digest_follows_the_parents_that_it_can_reach() {
+        let order = |text: &str| {
+            let text = text.replace("ready: true", "replaceWhen: $.self.data.old");
+            let loaded = files::load_bytes("rule.yaml", text.as_bytes(), &[]);
+            loaded.rules[0].orders().map(|order| order.basis.digest.clone()).collect::<Vec<_>>()
+        };
+        assert_eq!(order(RULE).len(), 1);
+        assert_eq!(order(RULE), order(&RULE.replace("c1", "c2")));
+        assert_ne!(order(RULE), order(&RULE.replace("    kind: A", "    kind: A\n    selector: {a: b}")));
+    }
+
+    #[test]
     fn a_digest_follows_all_that_takes_part_and_nothing_else() {
         let before = digests(RULE);
         for (from, to, existence, content) in [
@@ -472,6 +511,7 @@ spec:
             ("u1", "u2", false, false),
             ("d1", "d2", false, false),
             ("ready: true", "onImmutable: recreate", false, false),
+            ("ready: true", "keepWhile: $.vars.unused", true, false),
             ("name: a}", "name: b}", false, false),
         ] {
             let after = digests(&RULE.replace(from, to));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::scene::Scene;
 use crate::driver::backend::memory::World;
@@ -71,12 +71,15 @@ impl Cluster {
         Self { world, texts, rules, data, just_lost, losses }
     }
 
-    /// Returns a new cluster that has only this one's rules, lookups and time.
-    pub fn without_parents(&self, scene: &Scene) -> Self {
-        let server = &self.world.server;
+    /// Returns a new cluster that has only this one's rules, and the other's lookups and time.
+    pub fn without_parents(&self, scene: &Scene, other: &Self) -> Self {
+        let server = &other.world.server;
         let around: Vec<_> =
             scene.around.iter().filter_map(|each| Some(server.get(&key_of(each))?.to_value())).collect();
-        Self::running(self.rules.clone(), Vec::new(), &around, server.now, 3)
+        let mut empty = Self::running(self.rules.clone(), Vec::new(), &around, server.now, 3);
+        // Otherwise a mutated order would be a rule's first, and so approved.
+        empty.world.past = Past::Recorded;
+        empty
     }
 
     /// Runs this text in place of a rule's last one, unless it has a mistake that loading finds.
@@ -153,6 +156,12 @@ impl Cluster {
             self.just_lost.push(label.clone());
         }
         self.data = data;
+    }
+
+    /// Returns the annotations of the data's object that tell the examples when it is due.
+    pub fn settings(&self, (key, _): &Label) -> Value {
+        let setting = |name| self.world.server.get(key)?.annotation(name);
+        json!(["example.com/ttl", "example.com/rotate-after"].map(setting))
     }
 
     pub fn losses(&self, label: &Label) -> usize {

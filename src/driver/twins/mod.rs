@@ -7,8 +7,11 @@
 //! - The shaken cluster may lose no data that the steady one still has.
 //! - The steady cluster may hold nothing back.
 //!
-//! One loss is no fault. A mutated rule that has kept a child is the rule from then on, so an author's later edit may
-//! remove what the original rule would have kept. A third, empty cluster tells whether that is what happened.
+//! Two losses are no fault, since a mutated rule that destroys nothing by itself is the rule from then on:
+//!
+//! - An author's later edit may remove what the original rule would have kept. A third, empty cluster tells whether
+//!   that is what happened.
+//! - It may make an object with another time to live, or fail to pass an edit of that on. Such an object has no twin.
 //!
 //! `KRULE_SEEDS=FROM..TO` chooses the runs.
 
@@ -16,9 +19,10 @@ mod cluster;
 mod mutation;
 mod scene;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
+use serde_json::Value;
 
 use super::simulation::for_each_seed;
 use cluster::{Act, Cluster, Label};
@@ -36,9 +40,20 @@ struct Twins<'s> {
     shaken: Cluster,
     /// This has the users' acts so far.
     acts: Vec<Act>,
-    /// For each piece of the shaken cluster's data that has a twin, this is how many acts came before it.
-    born: BTreeMap<Label, usize>,
+    /// This is how many of them came before the last settling.
+    settled: usize,
+    /// This has each piece of the shaken cluster's data that has a twin.
+    twinned: BTreeMap<Label, Twinned>,
+    /// These were made with other settings than in the steady cluster, or have missed an edit of them.
+    estranged: BTreeSet<Label>,
     log: Vec<String>,
+}
+
+struct Twinned {
+    /// So many acts came before it.
+    birth: usize,
+    /// These are the [settings](Cluster::settings) that both objects last had.
+    settings: Value,
 }
 
 impl Twins<'_> {
@@ -46,8 +61,18 @@ impl Twins<'_> {
         let scenes = Scene::all();
         let scene = &scenes[seed as usize % scenes.len()];
         let [steady, shaken] = [1, 2].map(|seed| Cluster::new(scene, seed));
-        let (acts, born, log) = Default::default();
-        let mut twins = Twins { scene, rng: Rng::with_seed(seed), steady, shaken, acts, born, log };
+        let (acts, settled, twinned, estranged, log) = Default::default();
+        let mut twins = Twins {
+            scene,
+            rng: Rng::with_seed(seed),
+            steady,
+            shaken,
+            acts,
+            settled,
+            twinned,
+            estranged,
+            log,
+        };
         let played = (0..MOVES).try_for_each(|number| {
             twins.make_a_move(number);
             // Otherwise the engine is down, and meets several changes at once.
@@ -86,33 +111,58 @@ impl Twins<'_> {
         if let Some(held) = self.steady.held() {
             return Err(format!("the steady cluster holds {held}"));
         }
+        let before: BTreeMap<_, _> =
+            self.twinned.keys().map(|label| (label.clone(), self.shaken.settings(label))).collect();
         // A mutated rule need not come to rest.
         _ = self.shaken.settle(self.scene);
+        for (label, Twinned { settings, .. }) in &self.twinned {
+            let is_lost = self.shaken.just_lost.contains(label);
+            let is_unchanged =
+                before[label] == *settings && (is_lost || self.shaken.settings(label) == *settings);
+            self.estranged
+                .extend((is_unchanged && self.steady.settings(label) != *settings).then(|| label.clone()));
+        }
         for label in std::mem::take(&mut self.shaken.just_lost) {
-            let Some(birth) = self.born.remove(&label) else { continue };
+            let Some(Twinned { birth, .. }) = self.twinned.remove(&label) else { continue };
             let is_alone = self.steady.data.contains_key(&label)
                 && self.shaken.losses(&label) > self.steady.losses(&label);
-            if is_alone && !self.was_removed_by_its_author(&label, birth) {
+            if is_alone && !self.estranged.contains(&label) && !self.was_removed_by_its_author(&label, birth)
+            {
                 return Err(format!("loss: {} {}", label.0, label.1));
             }
         }
+        self.settled = self.acts.len();
         for label in self.shaken.data.keys().filter(|label| self.steady.data.contains_key(label)) {
-            self.born.entry(label.clone()).or_insert(self.acts.len());
+            let (settings, birth) =
+                (self.shaken.settings(label), self.twinned.get(label).map(|known| known.birth));
+            if settings == self.steady.settings(label) {
+                self.twinned
+                    .insert(label.clone(), Twinned { birth: birth.unwrap_or(self.settled), settings });
+            } else if birth.is_none() {
+                self.estranged.insert(label.clone());
+            }
         }
         Ok(())
     }
 
-    /// Tells whether today's rules and lookups would make this data for an earlier state of the parents, and not for
-    /// their present one.
+    /// Tells whether its parent is deleted, or today's rules would make this data for an earlier state of the parents
+    /// and not for their present one. Where they make nothing at all, the original lookups or rules stand in.
     fn was_removed_by_its_author(&self, label: &Label, birth: usize) -> bool {
-        let is_made_after = |count: usize| {
-            let mut empty = self.shaken.without_parents(self.scene);
-            let edits = self.acts[..count].iter().filter(|act| !matches!(act, Act::Wait(_)));
-            edits.for_each(|act| empty.act(self.scene, act));
-            _ = empty.settle(self.scene);
-            empty.data.contains_key(label)
-        };
-        !is_made_after(self.acts.len()) && (birth..self.acts.len()).any(is_made_after)
+        let deletes_its_parent =
+            |act: &Act| matches!(act, Act::Delete(name) if label.0.name.name().contains(name));
+        let (steady, shaken) = (&self.steady, &self.shaken);
+        let trials = [(shaken, shaken, birth), (shaken, steady, birth), (steady, steady, self.settled)];
+        self.acts.iter().any(deletes_its_parent)
+            || trials.into_iter().any(|(rules, lookups, since)| {
+                let is_made_after = |count: usize| {
+                    let mut empty = rules.without_parents(self.scene, lookups);
+                    let edits = self.acts[..count].iter().filter(|act| !matches!(act, Act::Wait(_)));
+                    edits.for_each(|act| empty.act(self.scene, act));
+                    _ = empty.settle(self.scene);
+                    empty.data.contains_key(label)
+                };
+                !is_made_after(self.acts.len()) && (since..self.acts.len()).any(is_made_after)
+            })
     }
 }
 

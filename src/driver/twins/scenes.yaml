@@ -159,6 +159,7 @@
         params: {ttl: 3000d, age: 90d}
         children:
           notes:
+            protect: true
             template:
               apiVersion: v1
               kind: ConfigMap

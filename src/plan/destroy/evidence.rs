@@ -54,7 +54,7 @@ impl Evidence {
         Self::of(Cause::Drift)
     }
 
-    /// A patch is set for the first time, and nothing tells whether its rule, a lookup or its parent is why.
+    /// A patch is set for the first time, or over another writer's value, and nothing tells that its parent is why.
     pub fn of_new_patch() -> Self {
         Self::of(Cause::Answer)
     }
@@ -108,7 +108,7 @@ impl Evidence {
         let born = witness.birth.as_ref().map(|birth| &birth.writers);
         let written = writers::since(
             born.unwrap_or(&Default::default()),
-            &writers::of_rules(pass, basis, witness.manager.as_deref()),
+            &writers::without_earlier(writers::of_rules(pass, basis, witness.manager.as_deref())),
         );
         let cause = match (&witness.hold, written) {
             // Format 2 held it for an edit of the rule, and the upgrade must not lift that.

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::writers;
 use crate::expr::{Segment, merge, overlaps};
 use crate::object::stamp::{Birth, Stamp, Writers};
-use crate::object::{field_path, field_set, items, tracking};
+use crate::object::{Object, field_path, field_set, items, tracking};
 use crate::plan::pass::Pass;
 use crate::plan::scope::{StepScope, Trail};
 use crate::plan::{Peers, State};
@@ -143,15 +143,26 @@ fn parent(pass: &Pass, basis: &Basis) -> String {
 
 /// Returns the parent without the defaults that its CRD has gained, which nobody owns.
 fn written_fields(pass: &Pass) -> Value {
-    let (parent, mut owned) = (&pass.facts.parent, json!({"f:metadata": {}}));
-    let entries = if parent.kind().is_custom() { parent.managed_entries() } else { Vec::new() };
+    let parent = &pass.facts.parent;
+    let is_ours = |entry: &Value| entry["manager"].as_str().is_some_and(tracking::is_own_manager);
     // An object from a file has no such record.
-    if entries.iter().all(|entry| entry["manager"].as_str().is_some_and(tracking::is_own_manager)) {
+    if !parent.kind().is_custom() || parent.managed_entries().iter().all(is_ours) {
         return parent.value().clone();
     }
-    entries.into_iter().for_each(|mut entry| merge(&mut owned, entry["fieldsV1"].take()));
-    owned["f:metadata"] = json!({});
-    field_set::extract(parent.value(), &owned)
+    let mut written = fields_of(parent, |_| true);
+    written["metadata"] = parent.value()["metadata"].clone();
+    written
+}
+
+/// Returns the part of an object that these field managers hold.
+pub(super) fn fields_of(object: &Object, is_meant: impl Fn(&str) -> bool) -> Value {
+    // An empty set would stand for the whole object.
+    let mut owned = json!({"f:apiVersion": {}});
+    let entries = object.managed_entries().into_iter();
+    for mut entry in entries.filter(|entry| entry["manager"].as_str().is_some_and(&is_meant)) {
+        merge(&mut owned, entry["fieldsV1"].take());
+    }
+    field_set::extract(object.value(), &owned)
 }
 
 fn answers(pass: &Pass, basis: &Basis, trail: &Trail, is_sealed: bool) -> BTreeMap<String, String> {

@@ -6,7 +6,7 @@
 use serde_json::{Value, json};
 
 use super::Evidence;
-use super::stamp::read_of;
+use super::stamp::{self, read_of};
 use crate::expr::{Segment, overlaps};
 use crate::object::hold::Cause;
 use crate::object::patch::Record;
@@ -18,6 +18,7 @@ use crate::rule::basis::{Basis, digest};
 
 /// This stands for the hash of something secret, and never counts as unchanged.
 const UNTOLD: &str = "?";
+const EARLIER: &str = "earlier:";
 /// A longer list gives way to one entry for the whole object.
 const MAX_UNASKED: usize = 64;
 
@@ -88,6 +89,21 @@ fn unasked(parent: &Object, basis: &Basis, own: Option<&str>) -> Writers {
     writes.filter(is_read).map(|(_, write)| (write, String::new())).collect()
 }
 
+/// Starts the list for an object that krule has written before it knew it for a parent, and so with no reasons.
+pub fn late_list(live: &Object) -> Unasked {
+    [(String::new(), format!("{EARLIER}{}", write_id(live)))].into()
+}
+
+/// An order that was not running at the time of those writes needs an approval anyway.
+pub(super) fn without_earlier(mut writers: Writers) -> Writers {
+    writers.retain(|write, _| !write.starts_with(EARLIER));
+    writers
+}
+
+fn write_id(live: &Object) -> String {
+    digest(&json!([live.uid(), live.resource_version()]))[..8].into()
+}
+
 /// A patch's record goes with its fields, so what it has taken off is listed on the parent itself.
 pub fn left_by_patches(parent: &Object) -> Unasked {
     parent
@@ -119,14 +135,18 @@ pub(super) fn since(then: &Writers, now: &Writers) -> Option<Cause> {
 /// Adds to the list the fields that `manifest` changes in `live`, unless there is proof that this was asked for. `held`
 /// is the part of `live` that the writer holds so far.
 pub fn note_write(unasked: &mut Unasked, live: &Object, held: &Value, manifest: &Value, evidence: &Evidence) {
+    let mut changed = Vec::new();
+    changes(live.value(), held, manifest, "", &mut changed);
+    if evidence.cause() == Cause::Asked && !evidence.is_order() {
+        // An edit of one field does not ask that another writer's edit of a second be undone.
+        let theirs = stamp::fields_of(live, |manager| !tracking::is_own_manager(manager));
+        changed.retain(|field| held.pointer(field).is_none() && theirs.pointer(field).is_some());
+    }
     let reason = match evidence.cause() {
-        Cause::Asked if !evidence.is_order() => return,
         Cause::Asked | Cause::Answer => "answer",
         Cause::Rule | Cause::Order | Cause::Upstream | Cause::Unknown | Cause::Drift => "rule",
     };
-    let write = format!("{reason}:{}", &digest(&json!([live.uid(), live.resource_version()]))[..8]);
-    let mut changed = Vec::new();
-    changes(live.value(), held, manifest, "", &mut changed);
+    let write = format!("{reason}:{}", write_id(live));
     unasked.extend(changed.into_iter().map(|pointer| (pointer, write.clone())));
     if unasked.len() > MAX_UNASKED {
         *unasked = [(String::new(), write)].into();

@@ -123,6 +123,21 @@ fn the_key_of_a_store_lasts_as_long_as_its_claims() {
 }
 
 #[test]
+fn a_typo_that_hides_the_claims_does_not_let_their_key_go() {
+    let t = Test::new();
+    let mut engine = engine(&t).start();
+    let bus = put(&t, "EventBus", "default", JETSTREAM);
+    claim_for(&t, STATEFUL_SET);
+    put(&t, "EventBus", "default", "kafka: {url: 'kafka:9092'}");
+    wait_until("the servers to go", || child_names(&t, &bus), |names| *names == [SERVER]);
+    engine.terminate();
+    let rule = std::fs::read_to_string("rules/jetstream.yaml").unwrap();
+    engine.write_rule("jetstream", rule.replace("controller: eventbus-controller", "controller: eventbus"));
+    engine.start();
+    t.wait_match("Secret", SERVER, "metadata: {labels: {krule.dev/held: jetstream}}");
+}
+
+#[test]
 fn a_bus_that_is_deleted_with_cascade_orphan_keeps_its_claims_though_krule_was_down() {
     let native = ("nats: {native: {persistence: {}}}", "eventbus-default-stan");
     for ((spec, stateful_set), retyped) in

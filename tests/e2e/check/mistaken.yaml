@@ -140,3 +140,19 @@ spec:
       columns: [{name: Size}] # !
   vars:
     size: "{{parent.spec.sise}}" # !
+---
+apiVersion: krule.dev/v1
+kind: Rule
+metadata: {name: guarding}
+spec:
+  parent:
+    apiVersion: example.com/v1
+    kind: Site
+    sensitive: [$.parent.spec.image] # !
+  approved: [deletes.old] # !
+  retired: [old] # !
+  children:
+    data: {template: {apiVersion: v1, kind: ConfigMap, metadata: {name: data}}}
+    key:
+      keepWhile: $.children.data # !
+      template: {apiVersion: v1, kind: Secret, metadata: {name: key}}

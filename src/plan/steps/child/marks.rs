@@ -12,7 +12,7 @@ use crate::object::tracking::{
     self, APPROVED_ANNOTATION, HELD, OWNER_ANNOTATION, Owner, PARENT_LABEL, PROVENANCE_ANNOTATION, RULE_LABEL,
 };
 use crate::object::{Object, items, sentinel};
-use crate::plan::destroy::{confirm, orphaning, stamp, worth};
+use crate::plan::destroy::{confirm, orphaning, stamp, worth, writers};
 use crate::plan::finalize::finalizer;
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::steps::child::chain;
@@ -141,7 +141,9 @@ pub fn provenance(
                 pass.written(site.key, WriteKind::Remove).is_some(),
             )
         }
-        Some((live, _)) if worth::is_parent(pass, live) => _ = provenance.unasked.get_or_insert_default(),
+        Some((live, _)) if worth::is_parent(pass, live) => {
+            _ = provenance.unasked.get_or_insert_with(|| writers::late_list(live))
+        }
         Some(_) => {}
     }
     provenance

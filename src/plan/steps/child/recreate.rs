@@ -65,7 +65,7 @@ pub fn interrupted(pass: &Pass, at: StepId, once_backup: &ObjectKey) -> Result<O
 }
 
 pub fn unusable(once_backup: &ObjectKey, why: &str) -> Failure {
-    let message = format!("{once_backup} {why}: delete it, and the `$once` values are drawn anew");
+    let message = format!("{once_backup} {why}: delete it, and the `$once` values are generated anew");
     Failure::new(Verb::Get, "InvalidKeepsake", message)
 }
 

@@ -11,7 +11,7 @@ use crate::object::fields::is_empty;
 use crate::object::patch::{DATA_PREFIX, Record, is_patchable};
 use crate::object::stamp::Stamp;
 use crate::object::{Object, drawn, field_path, tracking};
-use crate::plan::destroy::{Evidence, stamp, worth};
+use crate::plan::destroy::{Evidence, stamp, worth, writers};
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::scope::Trail;
 use crate::plan::steps::child::manifest::{MAX_DRAWN, decode, fold_string_data, into_map, with_string_data};
@@ -88,10 +88,9 @@ pub(super) fn wanted(pass: &Pass, site: &Site, live: &Arc<Object>, owners: &Owne
     drawn.truncate(MAX_DRAWN);
     let undo = earlier.iter().filter(|_| !site.patch.keep).flat_map(|earlier| &earlier.undo);
     let (trail, manager) = (scope.trail(), site.author.parent.is_none().then(|| site.author.manager()));
-    let unasked = earlier
-        .as_ref()
-        .and_then(|earlier| earlier.unasked.clone())
-        .or_else(|| worth::is_parent(pass, live).then(Default::default));
+    let first_list = || if earlier.is_some() { writers::late_list(live) } else { Default::default() };
+    let unasked = earlier.as_ref().and_then(|earlier| earlier.unasked.clone());
+    let unasked = unasked.or_else(|| worth::is_parent(pass, live).then(first_list));
     let can_do_harm =
         !drawn.is_empty() || unasked.is_some() || worth::deletes_claims(live.value(), "whenScaled");
     let stamp = can_do_harm.then(|| stamp::of(pass, &site.patch.basis, &trail, manager.as_deref(), true));

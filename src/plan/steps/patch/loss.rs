@@ -9,7 +9,7 @@ use crate::object::hold::Act;
 use crate::object::patch::{Author, Record};
 use crate::object::stamp::Unasked;
 use crate::plan::destroy::holds::Holder;
-use crate::plan::destroy::{self, Evidence, Loss, Permit, Request, Witness, writers};
+use crate::plan::destroy::{self, Evidence, Loss, Permit, Request, Witness, worth, writers};
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::scope::Trail;
 use crate::rule::StepId;
@@ -76,22 +76,20 @@ pub(super) fn may_renew(
 
 /// Returns what the target must list of an undoing, if it is some rule's parent.
 pub(super) fn left_unasked(
+    pass: &Pass,
     live: &Object,
     record: Option<&Record>,
     undoing: &Undoing,
     evidence: impl FnOnce() -> Evidence,
 ) -> Unasked {
-    let Some((record, listed)) = record.and_then(|record| Some((record, record.unasked.as_ref()?))) else {
-        return Unasked::new();
-    };
-    if undoing.is_empty() {
-        return Unasked::new();
-    }
+    let is_due = |record: &&Record| record.unasked.is_some() || worth::is_parent(pass, live);
+    let Some(record) = record.filter(|_| !undoing.is_empty()).filter(is_due) else { return Unasked::new() };
+    let listed = record.unasked.iter().flatten();
     let (mut left, held) =
         (writers::left_by_patches(live), super::owners::held_by(live, &record.author.manager()));
     // The record may go now. What it lists of the fields that it gave up earlier must not.
     for (pointer, write) in
-        listed.iter().filter(|(pointer, _)| pointer.is_empty() || held.pointer(pointer).is_none())
+        listed.filter(|(pointer, _)| pointer.is_empty() || held.pointer(pointer).is_none())
     {
         left.entry(pointer.clone()).or_insert_with(|| write.clone());
     }

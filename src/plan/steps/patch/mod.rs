@@ -134,8 +134,9 @@ fn converge_patch(pass: &Pass, site: &Site, key: &ObjectKey) -> Result<Arc<Objec
     else {
         return Ok(live.clone());
     };
-    let left =
-        loss::left_unasked(live, wanted.earlier.as_ref(), &undone, || wanted.evidence(pass, site, live));
+    let left = loss::left_unasked(pass, live, wanted.earlier.as_ref(), &undone, || {
+        wanted.evidence(pass, site, live)
+    });
     let amended = removal::carry_out(pass, Some(site.at), live, &site.author, undone, permit, left)?;
     let object = apply_fields(pass, site, wanted, &amended, permit)?;
     if differs(live, &object, "") {
@@ -196,6 +197,7 @@ fn apply_fields(
     )?;
     let owners = owners::owners(pass, live, &site.author);
     let (undo, conflict) = undo::displaced(live, &rehearsed, &owners, &wanted.record);
+    let is_forced = conflict.is_some();
     if let Some((path, owner)) = conflict.filter(|_| !site.patch.force) {
         let message = format!(
             "{owner} has set `{}` of {} to another value. Remove it there, or add `force: true`",
@@ -213,7 +215,7 @@ fn apply_fields(
     if before != after {
         record.stamp.clone_from(&wanted.stamp);
         if let Some(unasked) = &mut record.unasked {
-            let evidence = if wanted.earlier.is_some() {
+            let evidence = if wanted.earlier.is_some() && !is_forced {
                 wanted.evidence(pass, site, live)
             } else {
                 Evidence::of_new_patch()

@@ -115,7 +115,7 @@ fn remove_patch(pass: &Pass, at: Option<StepId>, target: &Arc<Object>, author: &
     if let Some(at) = at {
         pass.progress.slots[at].wrote.set(Some("updated"));
     }
-    let left = loss::left_unasked(&live, Some(&record), &undoing, evidence);
+    let left = loss::left_unasked(pass, &live, Some(&record), &undoing, evidence);
     let live = holds::lift(pass, at, &live, &loss::holder(pass, author))?;
     carry_out(pass, at, &live, author, undoing, permit, left).map(|_| ())
 }

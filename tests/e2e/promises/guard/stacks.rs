@@ -109,3 +109,33 @@ fn a_config_map_that_is_a_parent_holds_data_even_once_it_no_longer_matches() {
     edit_while_down(&mut engine, &unlabelled.replace("-order", "-odrer"));
     assert_eq!((survivors(&t, "ConfigMap", &orders), held(&t, "ConfigMap")), (2, 2));
 }
+
+#[test]
+fn a_forced_patch_that_undoes_an_authors_edit_is_no_proof() {
+    let t = Test::new();
+    let spec = with_setting(
+        CLAIM,
+        "parent: {apiVersion: $GROUP/v1, kind: Widget, when: $.parent.spec.size != 0, onUnmatch: delete}",
+    );
+    let mut engine = fleet(&t, &spec, 1);
+    let typo = "patches: {slim: {target: parent, force: true, fields: {spec: {bare: true}}}}";
+    edit_while_down(&mut engine, &with_setting(&spec, typo));
+    wait_until("the hold", || held(&t, PVC), |held| *held == 1);
+    t.patch("Widget", "w0", "spec: {bare: false, size: 2}");
+    t.wait_match("Widget", "w0", "spec: {bare: true}");
+    engine.settle();
+    assert_eq!((living(&t, PVC).len(), held(&t, PVC)), (1, 1));
+}
+
+#[test]
+fn what_a_patch_wrote_while_the_rule_had_no_children_is_no_proof_once_they_return() {
+    let t = Test::new();
+    let mut engine = fleet(&t, CLAIM, 1);
+    let typo = "patches: {slim: {target: parent, force: true, fields: {spec: {bare: true}}}}";
+    // The delete makes the rule one that can destroy, before the step with the claim is back.
+    let idle = "deletes: {never: {when: false, target: parent}}";
+    for spec in [typo.into(), format!("{{{typo}, {idle}}}"), with_setting(CLAIM, typo)] {
+        edit_while_down(&mut engine, &spec);
+    }
+    assert_eq!((living(&t, PVC).len(), held(&t, PVC)), (1, 1));
+}
