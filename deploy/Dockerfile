@@ -1,4 +1,4 @@
-# From the project's root: docker build -f deploy/Dockerfile -t localhost/krule:0.1.0 .
+# From the project's root: docker build -f deploy/Dockerfile -t localhost/krule:0.3.0 .
 FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .

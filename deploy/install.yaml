@@ -78,7 +78,7 @@ metadata:
   labels:
     app.kubernetes.io/name: krule
     app.kubernetes.io/instance: "krule"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   maxUnavailable: 1
   # Pods that cannot start must not block a node's drain.
@@ -96,7 +96,7 @@ metadata:
   labels:
     app.kubernetes.io/name: krule
     app.kubernetes.io/instance: "krule"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -106,7 +106,7 @@ metadata:
   labels:
     app.kubernetes.io/name: krule
     app.kubernetes.io/instance: "krule"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 data:
   {}
 ---
@@ -116,7 +116,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: krule
     app.kubernetes.io/name: krule
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.3.0
   name: krule:krule:engine
 rules:
   - apiGroups:
@@ -167,7 +167,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: krule
     app.kubernetes.io/name: krule
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.3.0
   name: krule:krule:engine
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -184,7 +184,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: krule
     app.kubernetes.io/name: krule
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.3.0
   name: krule:krule:engine
   namespace: default
 rules:
@@ -202,7 +202,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: krule
     app.kubernetes.io/name: krule
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.3.0
   name: krule:krule:engine
   namespace: krule
 rules:
@@ -249,7 +249,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: krule
     app.kubernetes.io/name: krule
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.3.0
   name: krule:krule:engine
   namespace: default
 roleRef:
@@ -267,7 +267,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: krule
     app.kubernetes.io/name: krule
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.3.0
   name: krule:krule:engine
   namespace: krule
 roleRef:
@@ -287,7 +287,7 @@ metadata:
   labels:
     app.kubernetes.io/name: krule
     app.kubernetes.io/instance: "krule"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   # Each replica has its own metrics, so there is nothing to balance.
   clusterIP: None
@@ -305,7 +305,7 @@ metadata:
   labels:
     app.kubernetes.io/name: krule
     app.kubernetes.io/instance: "krule"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   replicas: 2
   strategy:
@@ -320,7 +320,7 @@ spec:
       labels:
         app.kubernetes.io/instance: krule
         app.kubernetes.io/name: krule
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.3.0
     spec:
       serviceAccountName: "krule"
       automountServiceAccountToken: true
@@ -332,7 +332,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: krule
-          image: "localhost/krule:0.1.0"
+          image: "localhost/krule:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - run

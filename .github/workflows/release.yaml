@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes the image and the chart to this repository's own packages, and makes a release.
+# A tag such as v0.3.0 publishes the image and the chart to this repository's own packages, and makes a release.
 # Only the last job publishes, so a mistake in any other leaves nothing behind.
 name: Release
 
