@@ -13,6 +13,7 @@ use super::informer::Moment;
 use super::{Api, Cluster, Url, ownership, repair, replacement};
 use crate::expr::merge;
 use crate::object::tracking::MARKS_MANAGER;
+use crate::object::tracking::PROVENANCE_ANNOTATION;
 use crate::object::{
     ApiError, ErrorClass, Kind, KindInfo, Object, ObjectKey, merge_patch_between, once_backup, quirks,
 };
@@ -267,7 +268,18 @@ impl Target<'_> {
         recreate: bool,
     ) -> Result<Arc<Object>, ApiError> {
         let is_take_over = live.applied_fields(self.manager).is_none();
-        let mut live = self.set_managers(live, ownership::inherit(live, self.manager, manifest)).await?;
+        // Somebody has made this child anew from a copy. If they changed what cannot be put back, their fields must stay
+        // theirs, or nothing would show that any more.
+        let is_theirs = is_take_over
+            && live.annotation(PROVENANCE_ANNOTATION).is_some()
+            && rejection(
+                &Target { dry_run: true, api: self.api.clone(), info: self.info.clone(), ..*self }
+                    .apply(manifest, Some(live))
+                    .await,
+            )
+            .is_some();
+        let inherited = ownership::inherit(live, self.manager, manifest).filter(|_| !is_theirs);
+        let mut live = self.set_managers(live, inherited).await?;
         let mut applied = match quirks::silent_refusal(&live, manifest, self.manager) {
             Some(refusal) => Err(refusal),
             None => self.apply(manifest, Some(&live)).await,

@@ -180,9 +180,9 @@ impl Cluster {
         }
     }
 
-    /// Returns the namespace for a record that belongs to no parent.
-    pub fn home(&self) -> &str {
-        home(&self.options.namespaces)
+    /// Returns the namespaces that it is confined to, if any.
+    pub fn namespaces(&self) -> &[String] {
+        &self.options.namespaces
     }
 
     fn check_confinement(&self, namespace: &str) -> Result<(), ApiError> {

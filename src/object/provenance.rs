@@ -145,6 +145,9 @@ mod tests {
                 answers: Some([("q".into(), "a".into())].into()),
                 parent: Some("u.f".into()),
                 writers: [("rule:1".into(), String::new())].into(),
+                checks: "k".into(),
+                present: Some("p".into()),
+                shape: "s".into(),
             }),
             unasked: Some([("/spec/b".into(), "answer:2".into())].into()),
             birth: Some(Birth { record: "b".into(), writers: [("status".into(), "s".into())].into() }),
@@ -159,7 +162,8 @@ mod tests {
                 concat!(
                     r#"{"format":3,"parentKind":"Site.a.b","name":"team/key","owner":"web/key/team/shop","#,
                     r#""orphan":true,"protect":true,"adopted":true,"drawn":["/data/token"],"generation":"g","existence":{"rule":""},"#,
-                    r#""content":{"rule":"c","answers":{"q":"a"},"parent":"u.f","writers":{"rule:1":""}},"#,
+                    r#""content":{"rule":"c","answers":{"q":"a"},"parent":"u.f","writers":{"rule:1":""},"#,
+                    r#""checks":"k","present":"p","shape":"s"},"#,
                     r#""unasked":{"/spec/b":"answer:2"},"birth":{"record":"b","writers":{"status":"s"}},"#,
                     r#""lineage":{"makers":["top/site"],"cousins":3},"sentinel":"krule-1"}"#
                 ),

@@ -11,10 +11,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::provenance::is_default;
-use super::{Kind, Name, Object, ObjectKey, revision, tracking};
+use super::{Kind, Name, Object, ObjectKey, Query, Selector, Target, revision, tracking};
 
 /// As a label, this names the rule. As an annotation, it holds the [`RuleRecord`].
 pub const MARK: &str = "krule.dev/record";
+/// This is in the name of an order that is a template, before the name of the rule that it feeds.
+pub const FEEDS: &str = ".feeds.";
 const FORMAT: u8 = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +38,12 @@ pub struct RuleRecord {
     /// `Kind.group` and a JSON pointer.
     #[serde(skip_serializing_if = "is_default")]
     pub patched: BTreeMap<String, BTreeSet<String>>,
+    /// For each version that makes children for a built-in kind, this is a rule's `spec` that selects the same parents.
+    #[serde(skip_serializing_if = "is_default")]
+    pub parents: Vec<Value>,
+    /// The processes that have shared this record see these namespaces, or with `*` all.
+    #[serde(skip_serializing_if = "is_default")]
+    pub namespaces: BTreeSet<String>,
     /// This is the record's first `resourceVersion`, from the first write on that changes it.
     #[serde(skip_serializing_if = "is_default")]
     revision: u64,
@@ -75,6 +83,16 @@ pub fn kind() -> Kind {
 
 pub fn key(rule: &str, namespace: &str) -> ObjectKey {
     ObjectKey { kind: kind(), name: Name::new(namespace, &format!("krule-rule-{rule}")) }
+}
+
+/// Asks for the records of all the rules in a namespace.
+pub fn all_in(namespace: &str) -> Query {
+    let selector = Selector::from_value(&json!({"matchExpressions": [{"key": MARK, "operator": "Exists"}]}));
+    Query {
+        kind: kind(),
+        namespace: namespace.into(),
+        target: Target::Selector(selector.unwrap_or_default()),
+    }
 }
 
 /// Format 2 listed here the versions of a rule's deletes that had run.

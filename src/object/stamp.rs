@@ -21,6 +21,15 @@ pub struct Stamp {
     pub parent: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub writers: Writers,
+    /// A hash of the checks that the step waits for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub checks: String,
+    /// A short hash of the path of each field that was read and was there, if the parent's CRD could add a default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub present: Option<String>,
+    /// A hash of the maps and the defaults among those fields. Only a change of these is worth a write.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shape: String,
 }
 
 /// What others than its author had done to the fields of a parent that a decision reads. A key is a write from
@@ -50,6 +59,6 @@ impl Stamp {
 
     /// Returns the part that is worth a write. Any earlier state of the parent's fields is as good a witness.
     pub fn essence(&self) -> Self {
-        Self { parent: self.parent().map(|(uid, _)| format!("{uid}.")), ..self.clone() }
+        Self { parent: self.parent().map(|(uid, _)| format!("{uid}.")), present: None, ..self.clone() }
     }
 }

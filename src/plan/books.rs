@@ -2,12 +2,14 @@
 
 use ring::hmac;
 
-use crate::object::ApiError;
 use crate::object::rule_record::RuleRecord;
+use crate::object::{ApiError, once_backup};
 use crate::rule::basis::{Basis, digest};
 
 #[derive(Clone)]
 pub struct Books {
+    /// The records of this process's rules are in this namespace.
+    pub home: String,
     pub record: Result<RuleRecord, ApiError>,
     /// Only a rule whose stored digests cover a value from `--set` has a key.
     pub key: Result<Option<hmac::Key>, ApiError>,
@@ -15,7 +17,11 @@ pub struct Books {
 
 impl Default for Books {
     fn default() -> Self {
-        Self { record: Ok(RuleRecord::default()), key: Ok(None) }
+        Self {
+            home: once_backup::FALLBACK_NAMESPACE.into(),
+            record: Ok(RuleRecord::default()),
+            key: Ok(None),
+        }
     }
 }
 

@@ -31,7 +31,7 @@ pub use books::Books;
 pub use cache::PassCache;
 #[cfg(test)]
 pub use destroy::table;
-pub use destroy::{Ground, Permit, stamp::stored_bases};
+pub use destroy::{Ground, Permit, feeding::feeds, stamp::stored_bases, worth};
 pub use effect::*;
 pub use facts::*;
 pub use footprint::footprints;

@@ -40,13 +40,23 @@ impl Peers {
         Self(rules.into())
     }
 
-    fn with_parents_of<'a>(&'a self, kind: &Kind) -> impl Iterator<Item = &'a Arc<Rule>> + use<'a> {
+    /// Keeps only those whose parents are children of one of these rules.
+    pub fn below_any(&self, rules: &[Arc<Rule>]) -> Self {
+        let children = rules.iter().flat_map(|rule| rule.children());
+        Self::new(children.flat_map(|(_, child)| self.with_parents_of(&child.place.kind)))
+    }
+
+    pub fn with_parents_of<'a>(&'a self, kind: &Kind) -> impl Iterator<Item = &'a Arc<Rule>> + use<'a> {
         let kind = kind.clone();
         self.0.iter().filter(move |rule| rule.parent.kind.is(kind.group(), kind.name()))
     }
 
     pub fn have_parents_of(&self, kind: &Kind) -> bool {
         self.with_parents_of(kind).next().is_some()
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|rule| rule.is_named(name))
     }
 
     /// Lists the rules that have this object as a parent.
@@ -58,7 +68,7 @@ impl Peers {
     pub fn fingerprint(&self) -> u64 {
         let matching = |rule: &Arc<Rule>| {
             let test = rule.parent.when.as_ref().map(|when| (when.text(), &rule.params));
-            hash_of((&rule.parent.kind, &rule.parent.selector, test))
+            hash_of((&rule.parent.kind, &rule.parent.selector, test, rule.orders().next().is_some()))
         };
         hash_of(self.0.iter().map(matching).collect::<std::collections::BTreeSet<_>>())
     }

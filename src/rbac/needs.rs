@@ -187,8 +187,8 @@ impl<'a> Collector<'a> {
         if stored_bases(rule, peers).any(|basis| basis.reads_params) {
             allow(("", "secrets"), rule_record::secret_key, &["get", "create", "patch"]);
         }
-        // A parent whose order is not approved waits for a change to the record.
-        if rule.orders().next().is_some() {
+        // It waits for approvals in its record, and finds the parents of other processes' rules in theirs.
+        if rule.can_destroy() || !rule.retired.is_empty() {
             self.needs.grants.allow(&extent, REVISIONS, FOLLOW);
         }
     }

@@ -22,6 +22,8 @@ pub struct Basis {
     /// The digest covers a value from `--set`, so it may be stored or shown only under a key.
     pub covers_setting: bool,
     pub reads_params: bool,
+    /// A hash of the checks that the step waits for, and of the vars and lookups that those read.
+    pub checks: String,
     /// The lookups, calls and children that take part, by position, and what is read of each.
     pub sources: BTreeMap<StepId, Vec<Vec<Segment>>>,
     /// These are the paths that it reads in the parent, but for those that no edit can change.
@@ -60,7 +62,11 @@ pub fn digest(value: &Value) -> String {
 
 pub fn link(rule: &mut Rule) {
     let linker = Linker::new(rule);
-    let bases = rule.steps.ids().map(|at| linker.bases_of(at)).collect::<Vec<_>>();
+    let with_checks = |at| {
+        let checks = linker.checks(at);
+        linker.bases_of(at).map(|basis| Basis { checks: checks.clone(), ..basis })
+    };
+    let bases = rule.steps.ids().map(with_checks).collect::<Vec<_>>();
     let clean_up = linker.clean_up();
     for (step, [main, content, replacement]) in rule.steps.iter_mut().zip(bases) {
         match &mut step.action {
@@ -75,6 +81,26 @@ pub fn link(rule: &mut Rule) {
     if let Some(finalizer) = &mut rule.finalizer {
         finalizer.basis = clean_up;
     }
+}
+
+/// Returns the basis of what a child's template puts at these paths, unless it puts nothing there.
+pub fn of_fields(rule: &Rule, at: StepId, paths: &[&[Segment]]) -> Option<Basis> {
+    let (step, spec) = (&rule.steps[at], given(&rule.document, "spec"));
+    let template = below(node_of(rule, step), &["template"])?;
+    let shared = |path: &&[Segment]| match path {
+        [Segment::Key(outer), Segment::Key(key), rest @ ..]
+            if outer == "metadata" && (key == "labels" || key == "annotations") =>
+        {
+            written_at(below(spec, &[key])?, rest)
+        }
+        _ => None,
+    };
+    let parts: Vec<&Node> =
+        paths.iter().flat_map(|path| [written_at(template, path), shared(path)]).flatten().collect();
+    let reads = rule.expressions_of(step).flat_map(|(_, expression)| expression.reads());
+    let reads = reads.filter(|path| parts.iter().any(|part| contains(part, path))).collect();
+    let texts: BTreeSet<String> = parts.iter().map(|part| part.to_value().to_string()).collect();
+    (!parts.is_empty()).then(|| Linker::new(rule).basis(json!(texts), reads))
 }
 
 struct Linker<'a> {
@@ -153,6 +179,23 @@ impl<'a> Linker<'a> {
                 Default::default()
             }
         }
+    }
+
+    fn checks(&self, at: StepId) -> String {
+        let rule = self.rule;
+        let before = |at: StepId| closure(at, |at| rule.dependencies(&rule.steps[at]).into_iter());
+        if rule.steps[at].kind().is_none() || rule.steps[at].section.is_lazy() {
+            return String::new();
+        }
+        let checks = before(at).into_iter().filter(|&at| matches!(rule.steps[at].action, StepKind::Check(_)));
+        let read = |at: StepId| {
+            let steps = rule.steps[at].reads().into_iter().filter_map(|path| rule.step_of(path));
+            steps.filter(|&at| rule.steps[at].section.is_lazy())
+        };
+        let steps: BTreeSet<StepId> =
+            checks.flat_map(|check| closure(check, read).into_iter().chain([check])).collect();
+        let texts: BTreeMap<_, _> = steps.iter().map(|&at| (&rule.steps[at].id, &self.texts[at])).collect();
+        if texts.is_empty() { String::new() } else { digest(&json!(texts)) }
     }
 
     fn matching_reads(&self) -> &'a [Path] {
@@ -247,7 +290,12 @@ impl<'a> Linker<'a> {
         let trees = lookups.flat_map(|lookup| lookup.place.namespace.iter().chain(&lookup.selector));
         let paths: Vec<&Path> = trees.flat_map(Tree::reads).collect();
         let own = text(Some(&self.rule.document), &["spec", "finalizer", "delete"]);
-        let is_order = self.rule.finalizer.iter().any(|finalizer| !finalizer.delete.is_empty());
+        // A selector that names the parent is carried out on the proof of that parent's deletion.
+        let is_order = self.rule.finalizer.iter().flat_map(|finalizer| &finalizer.delete).any(|lookup| {
+            !self
+                .basis(Value::Null, lookup.selector.iter().flat_map(Tree::reads).collect())
+                .reads_parent_identity
+        });
         self.basis(json!(own), paths).ordering(is_order, "finalizer.delete".into())
     }
 

@@ -1,9 +1,12 @@
 //! Lists a rule's standing orders: the parts that destroy something whenever it comes due, with no edit to a parent.
 //!
-//! They are each `deletes` step, `replaceWhen`, `finalizer.delete`, and each decision about a child or a generated
+//! They are each `deletes` step, `replaceWhen`, `finalizer.delete` that is not about one parent, and each decision about a child or a generated
 //! value that reads the clock.
 
+use serde_json::{Map, Value, json};
+
 use super::basis::Basis;
+use super::reader::given;
 use super::{During, Rule, StepKind};
 use crate::object::Kind;
 use crate::yaml::Diagnostic;
@@ -77,10 +80,31 @@ impl Rule {
         })
     }
 
+    /// Returns a `spec` that selects this rule's parents, if their deletion takes children along and their kind does
+    /// not already say that they may hold data. With a value from `--set`, which may be secret, it selects all of the kind.
+    pub fn selection(&self) -> Option<Value> {
+        let kind =
+            Some(&self.parent.kind).filter(|kind| !kind.is_custom() && self.children().next().is_some())?;
+        let written = given(given(&self.document, "spec")?, "parent")?;
+        let tests = ["selector", "when"]
+            .into_iter()
+            .filter_map(|key| Some((key.into(), given(written, key)?.to_value())));
+        let mut spec = json!({"parent": Map::from_iter(tests)});
+        match (spec.to_string().contains("params"), self.set_params.is_empty()) {
+            (true, true) => spec["params"] = self.params.clone(),
+            (true, false) => spec["parent"] = json!({}),
+            (false, _) => {}
+        }
+        (spec["parent"]["apiVersion"], spec["parent"]["kind"]) =
+            (kind.api_version().into(), kind.name().into());
+        Some(spec)
+    }
+
     /// Tells whether a change to a parent, or its deletion, can make this rule destroy anything.
     pub fn can_destroy(&self) -> bool {
         self.children().next().is_some()
             || self.orders().next().is_some()
+            || self.finalizer.iter().any(|finalizer| !finalizer.delete.is_empty())
             || self.patches().any(|(.., patch)| patch.fields.draws())
     }
 }

@@ -113,7 +113,7 @@ async fn two_installs_at_once_download_once() {
     let machine = machine(release_files()).await;
     let (first, second) = tokio::join!(machine.programs(), machine.programs());
     for programs in [first.unwrap(), second.unwrap(), machine.programs().await.unwrap()] {
-        for program in Program::ALL {
+        for program in Program::REQUIRED.into_iter().chain([Program::Kubectl]) {
             assert_eq!(fs::read_to_string(programs.path(program).unwrap()).unwrap(), program.name());
         }
     }

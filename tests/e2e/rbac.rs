@@ -118,8 +118,7 @@ fn each_part_of_a_rule_asks_for_no_more_than_it_needs() {
         (
             "deletes: {d: {target: parent}}",
             &[],
-            "* patch,delete pods\n default list,watch controllerrevisions.apps
-             default get controllerrevisions.apps#krule-deletes-r",
+            "* patch,delete pods\n default get controllerrevisions.apps#krule-deletes-r",
             "",
         ),
         ("lookups: {unread: {apiVersion: v1, kind: Secret, name: a}}", &[], "", ""),
@@ -200,7 +199,11 @@ fn each_part_of_a_rule_asks_for_no_more_than_it_needs() {
             "get,create,patch"
         };
         let home = if parents == "*" { "default" } else { parents };
-        let wanted = expected(&format!("{parents} get,list,watch pods\n{home} {verbs} {RECORD}\n{added}"));
+        let mut wanted =
+            expected(&format!("{parents} get,list,watch pods\n{home} {verbs} {RECORD}\n{added}"));
+        if ["children", "deletes", "retired"].iter().any(|section| !spec[section].is_null()) {
+            wanted.extend(expected(&format!("{home} list,watch controllerrevisions.apps")));
+        }
         assert_eq!(permissions(&objects_of(&printed)), wanted, "{part}");
         assert!(
             printed.stderr.contains(warning) && printed.stderr.is_empty() == warning.is_empty(),

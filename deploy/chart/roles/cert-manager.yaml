@@ -16,6 +16,7 @@ unconfined:
       - {"apiGroups":[""],"resources":["configmaps"],"verbs":["get","list","watch"]}
   - namespace: "default"
     rules:
+      - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["list","watch"]}
       - {"apiGroups":["apps"],"resourceNames":["krule-rule-cert-manager"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
 confined:
   - namespace: ""
@@ -26,6 +27,7 @@ confined:
       - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
       - {"apiGroups":[""],"resources":["services"],"verbs":["list","watch"]}
       - {"apiGroups":["acme.cert-manager.io"],"resources":["challenges"],"verbs":["get","list","watch"]}
+      - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["list","watch"]}
       - {"apiGroups":["apps"],"resourceNames":["krule-rule-cert-manager"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
       - {"apiGroups":["cert-manager.io"],"resources":["certificates"],"verbs":["create","delete","get","list","patch","watch"]}
       - {"apiGroups":["cert-manager.io"],"resources":["issuers"],"verbs":["get","list","watch"]}
@@ -39,6 +41,7 @@ confined:
       - {"apiGroups":[""],"resources":["configmaps"],"verbs":["get","list","watch"]}
       - {"apiGroups":[""],"resources":["services"],"verbs":["list","watch"]}
       - {"apiGroups":["acme.cert-manager.io"],"resources":["challenges"],"verbs":["get","list","watch"]}
+      - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["list","watch"]}
       - {"apiGroups":["apps"],"resourceNames":["krule-rule-cert-manager"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
       - {"apiGroups":["cert-manager.io"],"resources":["certificates"],"verbs":["create","delete","get","list","patch","watch"]}
       - {"apiGroups":["cert-manager.io"],"resources":["issuers"],"verbs":["get","list","watch"]}

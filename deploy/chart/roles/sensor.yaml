@@ -10,11 +10,13 @@ unconfined:
       - {"apiGroups":["argoproj.io"],"resources":["sensors/finalizers"],"verbs":["update"]}
   - namespace: "default"
     rules:
+      - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["list","watch"]}
       - {"apiGroups":["apps"],"resourceNames":["krule-rule-sensor"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
 confined:
   - namespace: "<watched>"
     rules:
       - {"apiGroups":["apps"],"resources":["deployments"],"verbs":["create","delete","get","list","patch","watch"]}
+      - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["list","watch"]}
       - {"apiGroups":["apps"],"resourceNames":["krule-rule-sensor"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
       - {"apiGroups":["argoproj.io"],"resources":["sensors"],"verbs":["get","list","patch","watch"]}
       - {"apiGroups":["argoproj.io"],"resources":["eventbus"],"verbs":["get","list","watch"]}

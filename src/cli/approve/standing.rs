@@ -43,16 +43,21 @@ impl Standing {
         };
         let mut all = Vec::new();
         for (object, record) in found {
-            let orders = record
-                .unapproved()
-                .filter(|order| !order.digest.is_empty() && order.kinds.iter().any(is_named))
-                .cloned()
-                .collect();
+            // An approval in the record reaches all that the engine sees, and `-n` promises to reach less.
+            let is_within =
+                namespaces.is_empty() || record.namespaces.iter().all(|seen| namespaces.contains(seen));
+            if !is_within && record.unapproved().next().is_some() {
+                say("note: the rule's orders reach other namespaces too. To approve those, leave out `-n`");
+            }
+            let is_meant = |order: &&RecordedOrder| {
+                is_within && !order.digest.is_empty() && order.kinds.iter().all(is_named)
+            };
+            let orders = record.unapproved().filter(is_meant).cloned().collect();
             let mut removed = Vec::new();
             for kind in record
                 .served
                 .iter()
-                .filter(|_| kind.is_none())
+                .filter(|_| is_within && kind.is_none())
                 .map(|(api_version, name)| Kind::new(api_version, name))
             {
                 let is_removed =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anstyle::Style;
 
-use super::versions::{Versions, restarts_pods};
+use super::versions::{Versions, deletes_claims, restarts_pods};
 use crate::cli::terminal::{BAD, BOLD, DIM, GOOD, WARY, counted, diff, paint};
 use crate::driver::{Action, Change, Report};
 use crate::object::Object;
@@ -69,6 +69,7 @@ struct Likeness {
     step: String,
     kind: String,
     restarts_pods: bool,
+    deletes_claims: bool,
     /// What changes, with the parent's own names taken out.
     pattern: String,
 }
@@ -114,6 +115,7 @@ impl Findings {
                 step: String::new(),
                 kind: key.kind.name().into(),
                 restarts_pods: false,
+                deletes_claims: false,
                 pattern: hold.to_string(),
             };
             self.join(likeness, verdict.secrets.mask(key.name.as_str()), || format!("    {hold}\n"));
@@ -125,6 +127,7 @@ impl Findings {
                 step: failure.step.clone(),
                 kind: parent.kind().name().into(),
                 restarts_pods: false,
+                deletes_claims: false,
                 pattern: generalise(&failure.message, parent),
             };
             self.join(likeness, parent.name().to_string(), || format!("    {failure}\n"));
@@ -153,6 +156,7 @@ impl Findings {
             step: change.step.map(|at| rule.steps[at].id.clone()).unwrap_or_default(),
             kind: change.key.kind.name().into(),
             restarts_pods: restarts_pods(change),
+            deletes_claims: deletes_claims(change),
             pattern: generalise(&versions.differences(), &report.parent),
         };
         self.join(likeness, secrets.mask(change.key.name.as_str()), || {
@@ -219,14 +223,15 @@ impl Findings {
 }
 
 fn render_group(likeness: &Likeness, Group { names, sample }: &Group, name_all: bool) -> String {
-    let Likeness { category, rule, step, kind, restarts_pods, .. } = likeness;
+    let Likeness { category, rule, step, kind, restarts_pods, deletes_claims, .. } = likeness;
     let (heading, _, style) = category.wording();
     let subject = match names.as_slice() {
         [only] => format!("{kind} {only}"),
         _ => format!("{} × {kind}", names.len()),
     };
     let origin = if step.is_empty() { format!("({rule})") } else { format!("({rule}, {step})") };
-    let warning = if *restarts_pods { paint(BAD.bold(), "  RESTARTS PODS") } else { String::new() };
+    let warnings = [restarts_pods.then_some("  RESTARTS PODS"), deletes_claims.then_some("  DELETES CLAIMS")];
+    let warning: String = warnings.into_iter().flatten().map(|text| paint(BAD.bold(), text)).collect();
     let mut text = format!(
         "{} {} {}{warning}\n",
         paint(style.bold(), heading),

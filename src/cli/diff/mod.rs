@@ -67,7 +67,8 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     print(&(findings.render(args.all) + &orders))?;
     if !orders.is_empty() {
         note(
-            "to approve an order, run `krule approve RULE` once it is in service, or list its digest under `approved`",
+            "to approve an order, run `krule approve RULE` once it is in service, or list its digest under `approved`. \
+             An order that reads a value from `--set` has a digest only once the rule has run with `--set`",
         );
     }
     findings.notes(&rules).iter().for_each(note);

@@ -7,6 +7,7 @@ use crate::driver::{Action, Change};
 use crate::object::field_set::extract;
 use crate::object::tracking::is_mark;
 use crate::object::{Object, fields, items};
+use crate::plan::worth;
 use crate::plan::{MASK, Secrets};
 use crate::rule::Rule;
 
@@ -50,6 +51,19 @@ impl Versions {
         let mut found = String::new();
         list_differences("", &self.before, &self.after, &mut found);
         found
+    }
+}
+
+/// Tells whether the change makes a StatefulSet delete some of its claims.
+pub fn deletes_claims(change: &Change) -> bool {
+    let Some(before) = &change.before else { return false };
+    let replicas = |object: &Object| object.value()["spec"]["replicas"].as_i64();
+    match (change.action, &change.after) {
+        (Action::Recreated | Action::Deleted, _) => worth::deletes_claims(before.value(), "whenDeleted"),
+        (_, Some(after)) => {
+            replicas(after) < replicas(before) && worth::deletes_claims(after.value(), "whenScaled")
+        }
+        _ => false,
     }
 }
 

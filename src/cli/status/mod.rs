@@ -16,7 +16,7 @@ use super::terminal::{BAD, BOLD, DIM, GOOD, WARY, paint, print, say};
 use super::{Exit, approve, records};
 use crate::cluster;
 use crate::lifecycle::Phase;
-use crate::object::is_label_value;
+use crate::lifecycle::store::layout::namespaces_in;
 use crate::object::rule_record::RecordedOrder;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -117,14 +117,16 @@ async fn holds(finder: &Finder, found: &Found) -> Vec<String> {
     if found.summary.held == 0 {
         return Vec::new();
     }
-    let held = approve::find(&finder.cluster, &found.name, None, &[]).await.unwrap_or_default();
+    let held = approve::find(&finder.cluster, &found.name, None, &namespaces_in(&found.scope))
+        .await
+        .unwrap_or_default();
     held.iter().map(|(object, hold)| format!("{}: {hold}", object.key())).collect()
 }
 
 /// A rule's record is in the first namespace of its scope.
 async fn orders(finder: &Finder, found: &Found) -> Vec<RecordedOrder> {
-    let first = found.scope.rsplit_once("in ").and_then(|(_, namespaces)| namespaces.split(',').next());
-    let home = first.filter(|name| is_label_value(name)).unwrap_or(cluster::home(&[]));
+    let namespaces = namespaces_in(&found.scope);
+    let home = cluster::home(&namespaces);
     match records::get(&finder.cluster, &found.name, home).await {
         Ok(record) => record.iter().flat_map(|(_, record)| record.unapproved()).cloned().collect(),
         Err(error) => {

@@ -47,13 +47,19 @@ struct Assignment {
     versions: Vec<Arc<Rule>>,
     store: Arc<dyn RecordStore>,
     past: Past,
+    peers: Peers,
     needs_key: bool,
+}
+
+fn needs_key(versions: &[Arc<Rule>], peers: &Peers) -> bool {
+    versions.iter().any(|rule| crate::plan::stored_bases(rule, peers).any(|basis| basis.covers_setting))
 }
 
 impl Bookkeeper {
     pub fn new(rule: &Arc<Rule>, store: Arc<dyn RecordStore>, past: Past) -> Self {
-        let assignment =
-            Mutex::new(Assignment { versions: vec![rule.clone()], store, past, needs_key: false });
+        let (versions, peers) = (vec![rule.clone()], Peers::default());
+        let needs_key = needs_key(&versions, &peers);
+        let assignment = Mutex::new(Assignment { versions, store, past, peers, needs_key });
         Self {
             is_preview: false,
             assignment,
@@ -71,16 +77,15 @@ impl Bookkeeper {
 
     /// Takes note of the versions that are now in service, newest first.
     pub fn follow(&self, versions: Vec<Arc<Rule>>, store: Arc<dyn RecordStore>, peers: &Peers) {
-        let needs_key = versions
-            .iter()
-            .any(|rule| crate::plan::stored_bases(rule, peers).any(|basis| basis.covers_setting));
+        let needs_key = needs_key(&versions, peers);
         let mut assignment = self.assignment.lock();
+        let has_other_peers = assignment.peers.replace_with(peers.below_any(&versions));
         let is_same = assignment
             .versions
             .iter()
             .map(|rule| &rule.version)
             .eq(versions.iter().map(|rule| &rule.version));
-        if !is_same || assignment.needs_key != needs_key {
+        if !is_same || has_other_peers || assignment.needs_key != needs_key {
             self.forget();
         }
         (assignment.versions, assignment.store, assignment.needs_key) = (versions, store, needs_key);
@@ -125,23 +130,27 @@ impl Bookkeeper {
     /// Reads the record, brings it up to date, lets `change` have its way, and stores the result if that differs.
     async fn update(&self, mut change: impl FnMut(&mut RuleRecord)) -> Arc<Books> {
         loop {
-            let Assignment { versions, store, past, needs_key } = self.assignment.lock().clone();
-            let key =
-                if needs_key { store::key(&*store, &versions[0], !self.is_preview).await } else { Ok(None) };
-            let mut books = Books { key, ..Books::default() };
+            let assignment = self.assignment.lock().clone();
+            let Assignment { versions, store, needs_key, .. } = &assignment;
+            let key = if *needs_key {
+                store::key(&**store, &versions[0], !self.is_preview).await
+            } else {
+                Ok(None)
+            };
+            let mut books = Books { key, home: store.home().into(), ..Books::default() };
             for _ in 0..MAX_CONFLICTS {
-                books.record =
-                    revise::store(&*store, &versions, &past, &books, &mut change, !self.is_preview).await;
+                books.record = revise::store(&assignment, &books, &mut change, !self.is_preview).await;
                 if !books.record.as_ref().is_err_and(|error| error.class == ErrorClass::Conflict) {
                     break;
                 }
             }
-            let (books, mut assignment) = (Arc::new(books), self.assignment.lock());
+            let (books, mut current) = (Arc::new(books), self.assignment.lock());
             if books.record.is_ok() && !self.is_preview {
-                assignment.past = Past::Recorded;
+                current.past = Past::Recorded;
             }
             // The rule may have been edited meanwhile.
-            if assignment.versions.iter().map(Arc::as_ptr).eq(versions.iter().map(Arc::as_ptr)) {
+            let is_same = current.versions.iter().map(Arc::as_ptr).eq(versions.iter().map(Arc::as_ptr));
+            if is_same && current.peers.fingerprint() == assignment.peers.fingerprint() {
                 *self.known.lock() = Some((books.clone(), Instant::now()));
                 return books;
             }

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use super::Assignment;
 use super::store::{self, RecordStore};
-use crate::object::rule_record::{self, Approval, RecordedOrder, RuleRecord};
+use crate::object::rule_record::{self, Approval, FEEDS, RecordedOrder, RuleRecord};
 use crate::object::{ApiError, Kind, Object};
-use crate::plan::{Books, Operation, Purpose, Write, Written};
+use crate::plan::{Books, Operation, Peers, Purpose, Write, Written, feeds};
 use crate::rule::Rule;
 use crate::rule::basis::digest;
 
@@ -23,14 +24,13 @@ pub enum Past {
 
 /// Returns the record for these versions after `change`. With `may_write`, it is stored if it differs.
 pub async fn store(
-    store: &dyn RecordStore,
-    versions: &[Arc<Rule>],
-    past: &Past,
+    assignment: &Assignment,
     books: &Books,
     change: &mut impl FnMut(&mut RuleRecord),
     may_write: bool,
 ) -> Result<RuleRecord, ApiError> {
-    let (Some(newest), Some(oldest)) = (versions.first(), versions.last()) else {
+    let Assignment { versions, store, past, peers, .. } = assignment;
+    let (Some(newest), Some(oldest), store) = (versions.first(), versions.last(), &**store) else {
         return Ok(RuleRecord::default());
     };
     let key = rule_record::key(&newest.name, store.home());
@@ -38,24 +38,13 @@ pub async fn store(
     let stored = found.as_deref().and_then(RuleRecord::of);
     let mut record = match (&stored, past) {
         (Some(record), _) => record.clone(),
-        (None, Past::Unrecorded(stable)) if found.is_none() => first(stable, books, |_, _| Approval::All),
-        (None, Past::New) if found.is_none() => {
-            let deletes =
-                store::editions(store, oldest).await?.map(|editions| approval_by_editions(&editions, oldest));
-            first(oldest, books, |name, covers_older| {
-                match deletes.filter(|_| name.starts_with("deletes.")) {
-                    Some(approval) => approval,
-                    None if covers_older => Approval::All,
-                    None => Approval::Newer,
-                }
-            })
-        }
+        (None, Past::Unrecorded(stable)) if found.is_none() => first(store, stable, books, true).await?,
+        (None, Past::New) if found.is_none() => first(store, oldest, books, false).await?,
         (None, _) => RuleRecord::default(),
     };
-    if stored.is_none() {
-        record.first_version.clone_from(&newest.text_version);
-    }
-    revise(&mut record, versions, books);
+    revise(&mut record, versions, peers, books);
+    let everywhere = store.namespaces().is_empty().then(|| "*".into());
+    record.namespaces.extend(store.namespaces().iter().cloned().chain(everywhere));
     change(&mut record);
     let live = found.filter(|found| found.key() == key);
     if !may_write || live.is_some() && stored.as_ref() == Some(&record) {
@@ -71,14 +60,30 @@ pub async fn store(
     }
 }
 
-/// Returns a record that knows one version. `approval` is given each order's name and `covers_older`.
-fn first(rule: &Arc<Rule>, books: &Books, approval: impl Fn(&str, bool) -> Approval) -> RuleRecord {
+/// Returns the record of a rule that has had none. With `has_run`, an earlier release has saved this version as stable.
+async fn first(
+    store: &dyn RecordStore,
+    rule: &Arc<Rule>,
+    books: &Books,
+    has_run: bool,
+) -> Result<RuleRecord, ApiError> {
+    let by_editions =
+        store::editions(store, rule).await?.map(|editions| approval_by_editions(&editions, rule));
     let mut record = RuleRecord::default();
-    revise(&mut record, std::slice::from_ref(rule), books);
+    record.first_version.clone_from(&rule.text_version);
+    revise(&mut record, std::slice::from_ref(rule), &Peers::default(), books);
     for (recorded, order) in record.orders.iter_mut().zip(rule.orders()) {
-        recorded.approved = recorded.approved.max(approval(order.name, order.covers_older));
+        let approval = match by_editions.filter(|_| order.name.starts_with("deletes.")) {
+            // The state has no value from `--set`, so it cannot show that this is the one that has run.
+            _ if has_run && !order.basis.covers_setting => Approval::All,
+            Some(approval) => approval,
+            None if order.covers_older => Approval::All,
+            None if has_run => Approval::Nothing,
+            None => Approval::Newer,
+        };
+        recorded.approved = recorded.approved.max(approval);
     }
-    record
+    Ok(record)
 }
 
 /// Format 2 trusted a rule's first deletes with everything, and listed each edit after them.
@@ -94,18 +99,29 @@ fn approval_by_editions(editions: &Object, rule: &Rule) -> Approval {
 }
 
 /// An order keeps its approval for as long as some version in service has its exact text, and no longer.
-fn revise(record: &mut RuleRecord, versions: &[Arc<Rule>], books: &Books) {
+fn revise(record: &mut RuleRecord, versions: &[Arc<Rule>], peers: &Peers, books: &Books) {
     let mut orders: Vec<RecordedOrder> = Vec::new();
     for (age, rule) in versions.iter().enumerate() {
-        for order in rule.orders() {
-            let (name, digest) = (order.name, books.digest(order.basis));
-            // With no key, a digest cannot be worked out, and the one on record is as good as it was.
-            let on_record = record.orders.iter().find(|known| known.name == name && digest.is_empty());
-            let digest = on_record.map_or(digest, |known| known.digest.clone());
-            let approved =
-                if rule.approved.contains(&digest) { Approval::All } else { record.approval(name, &digest) };
+        let feeds = feeds(rule, peers);
+        let fed = feeds.iter().map(|feed| (feed.name.as_str(), &feed.basis, vec![&feed.kind]));
+        for (name, basis, kinds) in
+            rule.orders().map(|order| (order.name, order.basis, order.kinds)).chain(fed)
+        {
+            let known = || record.orders.iter().find(|known| known.name == name);
+            let digest = match known() {
+                // While the key cannot be read, the digest on record is as good as it was.
+                Some(known) if basis.covers_setting && books.key.is_err() => known.digest.clone(),
+                _ => books.digest(basis),
+            };
+            // The rule that is fed may start long after this one.
+            let is_first =
+                name.contains(FEEDS) && known().is_none() && record.first_version == rule.text_version;
+            let approved = match is_first || rule.approved.contains(&digest) {
+                true => Approval::All,
+                false => record.approval(name, &digest),
+            };
             if orders.iter().all(|known| known.name != name || known.digest != digest) {
-                let kinds = order.kinds.iter().map(|kind| kind.with_group()).collect();
+                let kinds = kinds.iter().map(|kind| kind.with_group()).collect();
                 orders.push(RecordedOrder { name: name.into(), digest, kinds, approved, outgoing: age > 0 });
             }
         }
@@ -113,7 +129,13 @@ fn revise(record: &mut RuleRecord, versions: &[Arc<Rule>], books: &Books) {
             record.patched.entry(step.name.clone()).or_default().extend(patch.settable_fields());
         }
     }
-    record.orders = orders;
+    // A restart loads one rule after another, and must not make a template new to the rule that it feeds.
+    let is_idle =
+        |old: &&RecordedOrder| old.name.contains(FEEDS) && orders.iter().all(|order| order.name != old.name);
+    let idle: Vec<_> = record.orders.iter().filter(is_idle).cloned().collect();
+    record.orders = orders.into_iter().chain(idle).collect();
+    record.parents = versions.iter().filter_map(|rule| rule.selection()).collect();
+    record.parents.dedup();
     let optional = || versions.iter().flat_map(|rule| rule.optional_kinds());
     record.served.retain(|(api_version, name)| optional().any(|kind| *kind == Kind::new(api_version, name)));
 }

@@ -18,15 +18,19 @@ use crate::rule::Rule;
 
 #[async_trait]
 pub trait RecordStore: Send + Sync {
-    fn home(&self) -> &str;
+    /// These are the namespaces that the process sees, or none for all.
+    fn namespaces(&self) -> &[String];
+    fn home(&self) -> &str {
+        cluster::home(self.namespaces())
+    }
     async fn read(&self, key: &ObjectKey) -> Result<Option<Arc<Object>>, ApiError>;
     async fn write(&self, write: &Write) -> Result<Written, ApiError>;
 }
 
 #[async_trait]
 impl RecordStore for Cluster {
-    fn home(&self) -> &str {
-        Cluster::home(self)
+    fn namespaces(&self) -> &[String] {
+        Cluster::namespaces(self)
     }
 
     async fn read(&self, key: &ObjectKey) -> Result<Option<Arc<Object>>, ApiError> {
@@ -43,8 +47,8 @@ pub struct InMemory(pub Mutex<Server>);
 
 #[async_trait]
 impl RecordStore for InMemory {
-    fn home(&self) -> &str {
-        cluster::home(&[])
+    fn namespaces(&self) -> &[String] {
+        &[]
     }
 
     async fn read(&self, key: &ObjectKey) -> Result<Option<Arc<Object>>, ApiError> {

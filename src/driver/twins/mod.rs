@@ -11,7 +11,7 @@
 //!
 //! - An author's later edit may remove what the original rule would have kept. A third, empty cluster tells whether
 //!   that is what happened.
-//! - It may make an object with another time to live, or fail to pass an edit of that on. Such an object has no twin.
+//! - It may fail to pass on an edit of an object's time to live. Such an object no longer has a twin.
 //!
 //! `KRULE_SEEDS=FROM..TO` chooses the runs.
 
@@ -44,7 +44,7 @@ struct Twins<'s> {
     settled: usize,
     /// This has each piece of the shaken cluster's data that has a twin.
     twinned: BTreeMap<Label, Twinned>,
-    /// These were made with other settings than in the steady cluster, or have missed an edit of them.
+    /// These have missed an edit of their settings.
     estranged: BTreeSet<Label>,
     log: Vec<String>,
 }
@@ -139,7 +139,7 @@ impl Twins<'_> {
                 self.twinned
                     .insert(label.clone(), Twinned { birth: birth.unwrap_or(self.settled), settings });
             } else if birth.is_none() {
-                self.estranged.insert(label.clone());
+                self.twinned.insert(label.clone(), Twinned { birth: self.settled, settings: Value::Null });
             }
         }
         Ok(())

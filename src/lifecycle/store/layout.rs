@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::cluster::lease_name;
 use crate::lifecycle::Summary;
-use crate::object::{ApiError, ErrorClass};
+use crate::object::{ApiError, ErrorClass, is_label_value};
 use crate::rollout::Progress;
 use crate::rule::Rule;
 use crate::yaml::{Data, Node};
@@ -42,7 +42,7 @@ pub struct Origin {
     pub set: BTreeSet<String>,
     /// The first release wrote none, and left the namespaces out of its tags.
     pub scope: Option<String>,
-    /// The release that saved this keeps a record for each rule, so one that is missing has been lost.
+    /// A release that keeps a record for each rule was the first to save this version, so one that is missing has been lost.
     #[serde(default)]
     pub recorded: bool,
     /// The text is in this ConfigMap, since the state's own had no room for it.
@@ -89,6 +89,13 @@ impl Scope {
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }
+}
+
+/// Returns the namespaces in a scope as it is [described](Scope::describe), or none for all.
+pub fn namespaces_in(scope: &str) -> Vec<String> {
+    let listed = scope.rsplit_once("in ").into_iter().flat_map(|(_, namespaces)| namespaces.split(','));
+    // A shard's selector can have that word too.
+    listed.map(|name| is_label_value(name).then(|| name.into())).collect::<Option<_>>().unwrap_or_default()
 }
 
 fn tag(word: &str, text: Option<&str>) -> String {

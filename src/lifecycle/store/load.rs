@@ -52,6 +52,9 @@ impl Store {
         for rule in rules {
             let stem = self.first_release_stem(rule, &entries).unwrap_or_else(|| self.stem(rule));
             let origin = layout::read::<Origin>(&entries, &stem, ORIGIN);
+            if origin.is_none() && self.has_run_with_other_namespaces(rule, &entries) {
+                self.pasts.lock().insert(rule.into(), Past::Recorded);
+            }
             let place = origin.as_ref().map(|origin| origin.file.clone());
             let Some(place) =
                 place.or_else(|| Some(layout::read::<Summary>(&entries, &stem, STATUS)?.source))
@@ -68,6 +71,28 @@ impl Store {
             }
         }
         Ok(plans)
+    }
+
+    /// A change of `-n` can move a rule's record, and must not make it a new rule for the parents that it had.
+    fn has_run_with_other_namespaces(&self, rule: &str, entries: &Entries) -> bool {
+        let stems = entries.keys().filter_map(|key| key.strip_suffix(ORIGIN)?.strip_suffix('.'));
+        let stems = stems.filter(|stem| stem.split('.').next() == Some(rule));
+        let ours = BTreeSet::from_iter(self.scope.namespaces.iter().cloned());
+        stems.filter_map(|stem| layout::read::<Origin>(entries, stem, ORIGIN)?.scope).any(|scope| {
+            let theirs = BTreeSet::from_iter(layout::namespaces_in(&scope));
+            theirs != ours && (theirs.is_empty() || ours.is_empty() || !theirs.is_disjoint(&ours))
+        })
+    }
+
+    /// Tells whether this is still the stable version that a release with no records has saved. It must stay known as
+    /// that, since the roles for a record may come only after a restart.
+    pub(super) fn is_unrecorded(&self, stable: &Rule) -> bool {
+        let mut pasts = self.pasts.lock();
+        let Some(past) = pasts.get_mut(&stable.name) else { return false };
+        if !matches!(past, Past::Unrecorded(saved) if saved.version == stable.version) {
+            *past = Past::Recorded;
+        }
+        matches!(past, Past::Unrecorded(_))
     }
 
     async fn plan(

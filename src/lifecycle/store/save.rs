@@ -140,7 +140,7 @@ impl Store {
                 file: version.source.name.clone(),
                 set,
                 scope: Some(self.scope.describe()),
-                recorded: true,
+                recorded: number > 0 || !self.is_unrecorded(version),
                 stored_in,
             });
             hashes.push(hash);

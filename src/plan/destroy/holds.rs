@@ -123,8 +123,12 @@ pub fn failures(pass: &Pass) -> Vec<Failure> {
         let ((at, key, hold), others) = holds.split_first()?;
         let more = if others.is_empty() { String::new() } else { format!(", with {} more", others.len()) };
         let name = &pass.rule.name;
-        let message =
-            format!("{key} is held{more}: {hold}. Undo the change, or let it go with `krule approve {name}`");
+        let cure = match hold.cause {
+            Cause::Order => "If the order is right, approve it",
+            Cause::Unknown => "If it should go, approve that",
+            _ => "Undo the change, or let it go",
+        };
+        let message = format!("{key} is held{more}: {hold}. {cure} with `krule approve {name}`");
         let verb = if hold.act == Act::Delete { Verb::Delete } else { Verb::Update };
         Some(pass.charge(
             at.map_or("patches", |at| &pass.rule.steps[at].id),

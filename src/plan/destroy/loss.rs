@@ -2,14 +2,18 @@
 
 use serde_json::Value;
 
+use super::stamp::fields_of;
 use super::worth::deletes_claims;
 use crate::object::hold::Act;
 use crate::object::patch::Record;
 use crate::object::provenance::Provenance;
-use crate::object::{Object, drawn};
+use crate::object::{Object, drawn, tracking};
 
 #[derive(Clone, Copy)]
-pub struct Loss(Option<Act>);
+pub struct Loss {
+    act: Option<Act>,
+    undoes_scaling: bool,
+}
 
 impl Loss {
     /// `written` has the fields that the write sets, and `rest` is what becomes of the others. `own` are the addresses
@@ -21,7 +25,7 @@ impl Loss {
         own: &[String],
         renewed: &[String],
     ) -> Self {
-        let Some(live) = live else { return Self(None) };
+        let Some(live) = live else { return Self { act: None, undoes_scaling: false } };
         let after = |address: &str| {
             let is_own = own.iter().any(|own| own == address);
             drawn::find(written, address).or(drawn::find(rest, address).filter(|_| !is_own))
@@ -33,19 +37,28 @@ impl Loss {
         let of_child = Provenance::of(live).into_iter().flat_map(|provenance| provenance.drawn);
         let mut generated = of_child.chain(Record::all(live).into_iter().flat_map(|record| record.drawn));
         if own.iter().any(is_lost) || generated.any(|address| is_lost(&address)) {
-            return Self(Some(Act::DropValue));
+            return Self { act: Some(Act::DropValue), undoes_scaling: false };
         }
         let mut policies = [live.value(), written].into_iter();
         let replicas =
             [after("/spec/replicas"), live.value().pointer("/spec/replicas")].map(|count| count?.as_i64());
         let shrinks = matches!(replicas, [Some(after), Some(before)] if after < before);
-        Self(
-            (shrinks && policies.any(|object| deletes_claims(object, "whenScaled")))
-                .then_some(Act::ScaleDown),
-        )
+        let act = (shrinks && policies.any(|object| deletes_claims(object, "whenScaled")))
+            .then_some(Act::ScaleDown);
+        let holds_replicas = |is_ours| {
+            fields_of(live, |manager| tracking::is_own_manager(manager) == is_ours)
+                .pointer("/spec/replicas")
+                .is_some()
+        };
+        Self { act, undoes_scaling: act.is_some() && holds_replicas(false) && !holds_replicas(true) }
+    }
+
+    /// Tells whether somebody else has scaled it up. No edit of the parent asks that their claims go.
+    pub(super) fn undoes_scaling(self) -> bool {
+        self.undoes_scaling
     }
 
     pub fn act(self) -> Option<Act> {
-        self.0
+        self.act
     }
 }

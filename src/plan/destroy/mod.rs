@@ -20,7 +20,9 @@
 //! - A hold or an approval names one UID, so it does not apply to a copy of the object.
 
 pub mod confirm;
+mod defaults;
 mod evidence;
+pub mod feeding;
 pub mod holds;
 mod loss;
 pub mod orphaning;
@@ -29,7 +31,7 @@ pub mod table;
 pub mod worth;
 pub mod writers;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::sync::Arc;
 
 pub use evidence::{Evidence, Witness};
@@ -105,6 +107,7 @@ impl Ruling {
 pub struct Rulings {
     holds: RefCell<holds::Holds>,
     stamps: RefCell<stamp::Memo>,
+    written_fields: OnceCell<Arc<serde_json::Value>>,
     is_parent_confirmed: Cell<bool>,
 }
 
@@ -124,7 +127,12 @@ pub fn ask(pass: &Pass, request: Request, evidence: &Evidence) -> Result<Ruling,
     let (cause, order) = evidence.weigh(pass, at)?;
     let limit = pass.rule.max_reload_deletions;
     let hold = Hold { uid: object.uid().into(), act, cause, limit, by: holder.name(), order };
-    let (stored, holds_data) = (holder.stored(pass, object), worth::holds_data(pass, &request));
+    let stored = holder.stored(pass, object);
+    // Only what might go as disposable is worth a request.
+    let holds_data = worth::holds_data(pass, &request)
+        || protect.is_none()
+            && ![Cause::Asked, Cause::Drift].contains(&cause)
+            && worth::is_parent_elsewhere(pass, at, object)?;
     let outcome = (pass.facts.guard)(Situation {
         cause,
         holds_data,
@@ -159,5 +167,6 @@ pub fn ask_to_write<'r>(
 ) -> Result<Option<Permit>, Halt> {
     let Some(act) = loss.act() else { return Ok(Some(Permit(Ground::Harmless))) };
     let Some((request, evidence)) = request(act) else { return Ok(None) };
-    Ok(ask(pass, request, &evidence)?.permit())
+    let is_in_doubt = loss.undoes_scaling() && evidence.cause() == Cause::Asked;
+    Ok(ask(pass, request, &if is_in_doubt { evidence.blaming(Cause::Unknown) } else { evidence })?.permit())
 }

@@ -4,10 +4,11 @@
 //! that it records did want the object.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::writers;
+use super::{defaults, writers};
 use crate::expr::{Segment, merge, overlaps};
 use crate::object::stamp::{Birth, Stamp, Writers};
 use crate::object::{Object, field_path, field_set, items, tracking};
@@ -52,11 +53,15 @@ pub fn outline(pass: &Pass, basis: &Basis, trail: &Trail, manager: Option<&str>,
             .then(|| answers(pass, basis, trail, basis.covers_setting)),
         parent: thorough.then(String::new),
         writers: writers::of(pass, basis, manager, thorough),
+        checks: if thorough { basis.checks.clone() } else { String::new() },
+        present: None,
+        shape: if thorough { defaults::shape(pass, basis) } else { String::new() },
     }
 }
 
 pub fn filled_in(pass: &Pass, basis: &Basis, outline: Stamp) -> Stamp {
-    Stamp { parent: outline.parent.map(|_| parent(pass, basis)), ..outline }
+    let present = outline.parent.as_ref().and_then(|_| defaults::present(pass, basis));
+    Stamp { parent: outline.parent.map(|_| parent(pass, basis)), present, ..outline }
 }
 
 /// Returns what an object or a value that is made now must remember for these orders. Where it replaces an earlier one,
@@ -85,7 +90,10 @@ pub fn generation(pass: &Pass) -> Option<String> {
 
 /// Format 2 stored every digest without a key.
 pub(super) fn has_same_rule(pass: &Pass, basis: &Basis, stamp: &Stamp) -> bool {
-    stamp.rule == basis.digest || !stamp.rule.is_empty() && stamp.rule == pass.facts.books.digest(basis)
+    // An edit of a check can let through an edit of the parent that it was there to stop.
+    (stamp.checks.is_empty() || stamp.checks == basis.checks)
+        && (stamp.rule == basis.digest
+            || !stamp.rule.is_empty() && stamp.rule == pass.facts.books.digest(basis))
 }
 
 /// A question that was not asked then is one that the parent has changed.
@@ -110,6 +118,7 @@ pub(super) fn is_edited(pass: &Pass, basis: &Basis, stamp: &Stamp, generation: O
             || generation != self::generation(pass).as_deref())
         && now.parent().zip(stamp.parent()).is_none_or(differs)
         && !is_pruned(pass, basis)
+        && !stamp.present.as_ref().is_some_and(|present| defaults::has_gained_one(pass, basis, present))
 }
 
 /// The API server leaves a field in `managedFields` when the CRD starts to prune it, and takes it out for an edit.
@@ -142,7 +151,11 @@ fn parent(pass: &Pass, basis: &Basis) -> String {
 }
 
 /// Returns the parent without the defaults that its CRD has gained, which nobody owns.
-fn written_fields(pass: &Pass) -> Value {
+pub(super) fn written_fields(pass: &Pass) -> Arc<Value> {
+    pass.progress.guard.written_fields.get_or_init(|| without_defaults(pass).into()).clone()
+}
+
+fn without_defaults(pass: &Pass) -> Value {
     let parent = &pass.facts.parent;
     let is_ours = |entry: &Value| entry["manager"].as_str().is_some_and(tracking::is_own_manager);
     // An object from a file has no such record.

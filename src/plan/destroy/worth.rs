@@ -1,16 +1,20 @@
 //! Tells what may hold data.
 
-use serde_json::Value;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
 
 use super::Request;
 use super::holds::Holder;
 use crate::object::hold::Act;
 use crate::object::patch::Record;
 use crate::object::provenance::{self, Provenance};
+use crate::object::rule_record::{self, RuleRecord};
 use crate::object::{Kind, Object, items, tracking};
-use crate::plan::Peers;
-use crate::plan::pass::Pass;
-use crate::rule::{Child, StepKind};
+use crate::plan::parent::{self, Match};
+use crate::plan::pass::{Halt, Pass};
+use crate::plan::{Peers, Read};
+use crate::rule::{Child, StepId, StepKind, files};
 
 /// krule cannot know what the controller of a custom kind destroys with it.
 pub fn is_data_kind(kind: &Kind) -> bool {
@@ -36,10 +40,28 @@ pub fn deletes_claims(object: &Value, when: &str) -> bool {
 }
 
 /// Tells whether some rule could destroy something for this object. The finalizer shows that for the rules of other
-/// processes too.
+/// processes too, and a patch's record for one that has had it as a parent.
 pub fn is_parent(pass: &Pass, object: &Object) -> bool {
     pass.facts.peers.of(object).next().is_some()
         || object.finalizers().any(|name| name.starts_with(tracking::PREFIX))
+        || Record::all(object).iter().any(|record| record.unasked.is_some())
+}
+
+/// Tells whether a rule that does not run in this process has made children for this object, by the rules' records.
+pub(super) fn is_parent_elsewhere(pass: &Pass, at: Option<StepId>, object: &Object) -> Result<bool, Halt> {
+    let read = Read { query: rule_record::all_in(&pass.facts.books.home), fresh: true, watch: None };
+    let is_elsewhere = |record: &&Arc<Object>| {
+        record.label(rule_record::MARK).is_some_and(|rule| !pass.facts.peers.has(rule))
+    };
+    let records = pass.get(at, read)?.iter().filter(is_elsewhere).filter_map(|record| RuleRecord::of(record));
+    let mut specs = records
+        .flat_map(|record| record.parents)
+        .filter(|spec| spec["parent"]["kind"] == object.kind().name());
+    Ok(specs.any(|spec| {
+        let document = json!({"apiVersion": "krule.dev/v1", "kind": "Rule", "metadata": {"name": "other"}, "spec": spec});
+        let rule = files::load_bytes("record", document.to_string().as_bytes(), &[]).rules.pop();
+        rule.is_none_or(|rule| parent::matches(&rule, object) != Match::No)
+    }))
 }
 
 /// An edit that takes `protect` or a generator out of a step does not change what its children hold.

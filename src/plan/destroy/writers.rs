@@ -18,7 +18,7 @@ use crate::rule::basis::{Basis, digest};
 
 /// This stands for the hash of something secret, and never counts as unchanged.
 const UNTOLD: &str = "?";
-const EARLIER: &str = "earlier:";
+const EARLIER: &str = "earlier";
 /// A longer list gives way to one entry for the whole object.
 const MAX_UNASKED: usize = 64;
 
@@ -91,7 +91,12 @@ fn unasked(parent: &Object, basis: &Basis, own: Option<&str>) -> Writers {
 
 /// Starts the list for an object that krule has written before it knew it for a parent, and so with no reasons.
 pub fn late_list(live: &Object) -> Unasked {
-    [(String::new(), format!("{EARLIER}{}", write_id(live)))].into()
+    all_of(EARLIER, live)
+}
+
+/// Lists the whole object, for one reason.
+pub(super) fn all_of(reason: &str, live: &Object) -> Unasked {
+    [(String::new(), format!("{reason}:{}", write_id(live)))].into()
 }
 
 /// An order that was not running at the time of those writes needs an approval anyway.

@@ -184,8 +184,8 @@ fn all_five_work_together_in_one_process() {
     annotate(&t, "Deployment", "api", "uptime", Some(&uptime(false)));
     annotate(&t, "Secret", "api", "passwords", Some("extra"));
     t.wait_for("Deployment", "api", |api| api["spec"]["replicas"] == 0 && api["spec"]["template"] != pods);
-    annotate(&t, "ConfigMap", "scratch", "ttl", Some("1s"));
-    t.wait_gone("ConfigMap", "scratch");
+    t.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: draft, annotations: {example.com/ttl: 1s}}}");
+    t.wait_gone("ConfigMap", "draft");
     assert_restart_is_quiet(&mut engine);
 
     annotate(&t, "Deployment", "api", "uptime", None);

@@ -73,7 +73,8 @@ fn a_new_leader_judges_its_files_against_what_the_last_one_ran() {
     let role = "
         kind: Role
         rules:
-          - {apiGroups: [$GROUP, ''], resources: [widgets, configmaps], verbs: [list, watch]}
+          - {apiGroups: [$GROUP, ''], resources: [widgets, configmaps], verbs: [get, list, watch]}
+          - {apiGroups: [apps], resources: [controllerrevisions], verbs: [get, list, watch, create, patch]}
           - {apiGroups: ['', coordination.k8s.io], resources: [configmaps, leases], verbs: [get, create, patch]}";
     let replica = |rule: &str| {
         t.engine().rule("widget", rule).rbac(role).args(&["--leader-elect", "--state", "state"]).start()

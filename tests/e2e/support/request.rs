@@ -62,9 +62,10 @@ impl Request {
     }
 
     pub fn is_for_record(&self) -> bool {
-        ["/controllerrevisions/krule-rule-", "/secrets/krule-key-"]
-            .iter()
-            .any(|name| self.path.contains(name))
+        self.query.contains("krule.dev/record")
+            || ["/controllerrevisions/krule-rule-", "/secrets/krule-key-"]
+                .iter()
+                .any(|name| self.path.contains(name))
     }
 
     /// `verb` is an HTTP method, where `GET` leaves out watches; or `WATCH`, `WRITE` or `*`.

@@ -141,3 +141,35 @@ fn a_delete_that_is_edited_with_the_upgrade_or_was_held_needs_approval() {
         wait_until("the claims", || living(&t, PVC), Vec::is_empty);
     }
 }
+
+#[test]
+fn a_setting_is_approved_only_if_it_is_the_one_that_ran() {
+    let rule = SWEEP.replace("'done'", "$.params.state").replace("status: null", "params: {state: none}");
+    for (scene, state, left) in [("setting-kept", "done", 0), ("setting-changed", "busy", 1)] {
+        let t = SECOND.leaves(scene, |t| {
+            claim(t, "a", "idle");
+            run_old(t.engine().rule("demo", &rule).set("demo.state=done"));
+        });
+        claim(&t, "a", state);
+        let _new = t.engine().rule("demo", &rule).set(&format!("demo.state={state}")).with_state().start();
+        wait_until("the claim", || (living(&t, PVC).len(), held(&t, PVC)), |counts| *counts == (left, left));
+    }
+}
+
+#[test]
+fn the_saved_version_is_still_approved_if_the_new_roles_come_after_a_restart() {
+    let t = SECOND.leaves("late-roles", |t| {
+        claim(t, "a", "busy");
+        run_old(t.engine().rule("demo", SWEEP));
+    });
+    t.delete("ControllerRevision", "krule-deletes-demo");
+    let mut new = t.engine().rule("demo", SWEEP).with_state().build();
+    let forbidden = new.proxy.on("*", "/controllerrevisions").status(403);
+    new.start();
+    new.wait_log("state saved");
+    new.terminate();
+    forbidden.release();
+    new.start();
+    claim(&t, "a", "done");
+    t.wait_gone(PVC, "a");
+}

@@ -15,7 +15,7 @@ use crate::object::tracking::PROVENANCE_ANNOTATION;
 use crate::object::{ApiError, ErrorClass, Object, ObjectKey, quirks};
 use crate::plan::cache::render;
 use crate::plan::cache::render::Inputs;
-use crate::plan::destroy::{self, Loss, writers};
+use crate::plan::destroy::{self, Loss, feeding, writers};
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::scope::StepScope;
 use crate::plan::steps::child::manifest;
@@ -95,6 +95,13 @@ pub fn apply(
             evidence,
         );
         manifest["metadata"]["annotations"][PROVENANCE_ANNOTATION] = digest.provenance.to_json().into();
+    }
+    if is_parent && live.is_none() {
+        let unasked = feeding::unasked_at_birth(pass, site.scope, at, &manifest)?;
+        if !unasked.is_empty() {
+            digest.provenance.unasked = Some(unasked);
+            manifest["metadata"]["annotations"][PROVENANCE_ANNOTATION] = digest.provenance.to_json().into();
+        }
     }
     if let Some(applied) = live.as_ref().and_then(|live| live.applied_fields(&pass.rule.field_manager()))
         && quirks::may_restore(applied)

@@ -8,6 +8,7 @@ use super::Site;
 use crate::object::hold::{Act, Cause};
 use crate::object::tracking::{self, MARKS_MANAGER};
 use crate::object::{ApiError, Object, ObjectKey, Query, fields, once_backup};
+use crate::plan::destroy::worth::deletes_claims;
 use crate::plan::destroy::{self, Evidence, Ruling};
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::{Failure, Operation, Read, Verb, Written};
@@ -29,8 +30,16 @@ pub fn recreate<'a>(
     Fallback { manifest, evidence }: &Fallback,
     refusal: &ApiError,
 ) -> Result<Option<&'a Written>, Halt> {
-    let evidence =
-        evidence.clone().blaming(blame(evidence.cause(), &contested(live, manifest), &refusal.fields));
+    let cause = match blame(evidence.cause(), &contested(live, manifest), &refusal.fields) {
+        // The author wants the claims kept from now on, and the old object would still take them along.
+        Cause::Asked
+            if deletes_claims(live.value(), "whenDeleted") && !deletes_claims(manifest, "whenDeleted") =>
+        {
+            Cause::Unknown
+        }
+        cause => cause,
+    };
+    let evidence = evidence.clone().blaming(cause);
     match destroy::ask(pass, super::change::request(site.at, site.child, live, Act::Recreate), &evidence)? {
         Ruling::Go(permit) => {
             let operation = Operation::Recreate {

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::owners::{Owners, part_of};
 use super::{Site, loss};
-use crate::expr::{Rendered, Root};
+use crate::expr::{Rendered, Root, merge};
 use crate::object::fields::is_empty;
 use crate::object::patch::{DATA_PREFIX, Record, is_patchable};
 use crate::object::stamp::Stamp;
@@ -32,6 +32,9 @@ pub(super) struct Wanted {
 impl Wanted {
     /// Tells why the fields are not as the patch last set them.
     pub fn evidence(&self, pass: &Pass, site: &Site, live: &Object) -> Evidence {
+        if self.earlier.is_none() && self.trail.has_read_any(&site.patch.basis) {
+            return Evidence::of_new_patch();
+        }
         Evidence::of_change(
             pass,
             &site.patch.basis,
@@ -90,7 +93,14 @@ pub(super) fn wanted(pass: &Pass, site: &Site, live: &Arc<Object>, owners: &Owne
     let (trail, manager) = (scope.trail(), site.author.parent.is_none().then(|| site.author.manager()));
     let first_list = || if earlier.is_some() { writers::late_list(live) } else { Default::default() };
     let unasked = earlier.as_ref().and_then(|earlier| earlier.unasked.clone());
-    let unasked = unasked.or_else(|| worth::is_parent(pass, live).then(first_list));
+    let becomes_parent = || {
+        let mut patched = live.value().clone();
+        merge(&mut patched, fields.clone());
+        worth::is_parent(pass, &patched.into())
+    };
+    let is_parent =
+        || worth::is_parent(pass, live) || pass.facts.peers.have_parents_of(&live.kind()) && becomes_parent();
+    let unasked = unasked.or_else(|| is_parent().then(first_list));
     let can_do_harm =
         !drawn.is_empty() || unasked.is_some() || worth::deletes_claims(live.value(), "whenScaled");
     let stamp = can_do_harm.then(|| stamp::of(pass, &site.patch.basis, &trail, manager.as_deref(), true));

@@ -120,3 +120,14 @@ fn no_digest_confirms_a_guess_at_a_value_from_the_command_line() {
     assert_contains(&wait_reason(&t, "w1", "Held"), "the rule or a param changed");
     assert_eq!(shown(&emptied), Some(info));
 }
+
+#[test]
+fn a_hold_that_says_that_somebody_asked_is_no_proof() {
+    let t = Test::new();
+    let mut engine = fleet(&t, CLAIM, 1);
+    engine.kill();
+    let hold = json!({"uid": t.uid(PVC, "w0-data"), "act": "delete", "cause": "asked"}).to_string();
+    t.patch(PVC, "w0-data", json!({"metadata": {"annotations": {"krule.dev/held": hold}}}));
+    edit_while_down(&mut engine, &CLAIM.replace("!$", "$"));
+    assert_eq!((living(&t, PVC).len(), held(&t, PVC)), (1, 1));
+}

@@ -2,6 +2,7 @@
 
 mod answers;
 mod approve;
+mod coincidences;
 mod drawn;
 mod drift;
 mod edits;

@@ -243,3 +243,47 @@ fn two_rules_that_hold_one_claim_for_steps_of_one_name_are_quiet() {
     t.krule(&["approve", second, "-n", "$NS", "--kind", PVC, "--yes"]);
     wait_until("the claim to go", || left(&t), |count| *count == 0);
 }
+
+#[test]
+fn an_approval_for_one_namespace_reaches_no_other() {
+    let t = Test::new();
+    let other = t.make_namespace("$NS-other");
+    claims(&t, "here", "done", 1);
+    let mut there = t.get(PVC, "here0");
+    there["metadata"] = json!({"name": "there", "namespace": other, "labels": {"state": "done"}});
+    t.apply(there);
+    let engine = demo(&t, SWEEP).namespace(&other).start();
+    expect(&t, &engine, (1, 1));
+    approve_all(&t, PVC);
+    expect(&t, &engine, (0, 0));
+    assert_match(&t.get(PVC, "$NS-other/there"), "metadata: {deletionTimestamp: null}");
+    assert_eq!(
+        t.krule(&["approve", "demo", "-n", "$NS", "-n", &other, "--kind", PVC, "--yes"]).code,
+        Some(0)
+    );
+    t.wait_gone(PVC, "$NS-other/there");
+}
+
+#[test]
+fn another_first_namespace_does_not_make_an_edited_rule_a_new_one() {
+    let t = Test::new();
+    let typo = SWEEP.replace("==", "!=");
+    let engine = with_state(&t, SWEEP).start();
+    reload(&engine, &typo);
+    t.wait("ConfigMap", "state");
+    engine.terminate();
+    let engine = with_state(&t, &typo).namespace(&t.make_namespace("a-$NS")).start();
+    claims(&t, "new", "busy", 1);
+    expect(&t, &engine, (1, 1));
+}
+
+#[test]
+fn diff_says_that_a_first_setting_needs_approval() {
+    let t = Test::new();
+    let spec = with_setting(&SWEEP.replace("'done'", "$.params.state"), "params: {state: done}");
+    let engine = demo(&t, &spec).start();
+    let rules = engine.rules_directory().to_str().unwrap();
+    let ended = t.krule(&["diff", "--rules", rules, "-n", "$NS", "--set", "demo.state=busy"]);
+    assert_eq!(ended.code, Some(1), "{ended:?}");
+    assert_contains(&ended.stdout, "deletes.done needs approval\n");
+}

@@ -139,3 +139,72 @@ fn what_a_patch_wrote_while_the_rule_had_no_children_is_no_proof_once_they_retur
     }
     assert_eq!((living(&t, PVC).len(), held(&t, PVC)), (1, 1));
 }
+
+#[test]
+fn a_config_map_that_is_a_parent_in_another_process_holds_data() {
+    let t = Test::new();
+    config_map(&t, "flags", "{}");
+    let lower = "parent: {apiVersion: v1, kind: ConfigMap, selector: {order: db}, when: $.parent.metadata.name != 'w1'}\n    status: null";
+    let lower = with_setting(&CLAIM.replace("parent.spec", "parent.data"), lower);
+    let _lower = t.engine().rule("lower", rule("lower", &lower)).start();
+    let upper = "
+        lookups: {flags: {apiVersion: v1, kind: ConfigMap, name: flags, optional: true}}
+        children:
+          order:
+            when: $.lookups.flags
+            template: {apiVersion: v1, kind: ConfigMap, metadata: {name: '{{parent.metadata.name}}', labels: {order: db}}}";
+    let engine = demo(&t, upper).least_privilege().start();
+    populate(&t, &engine, 2);
+    t.wait(PVC, "w0-data");
+    t.delete("ConfigMap", "flags");
+    t.wait_gone("ConfigMap", "w1");
+    wait_reason(&t, "w0", "Held");
+}
+
+/// Runs the janitor for claims beside the rule `demo`.
+fn with_janitor<'t>(t: &'t Test, spec: &str) -> Engine<'t> {
+    demo(t, spec).rule_file("examples/janitor/rule.yaml").set(&format!("janitor.kind={PVC}")).start()
+}
+
+#[test]
+fn a_typo_in_the_time_to_live_that_a_template_gives_needs_approval_for_new_children_too() {
+    let t = Test::new();
+    let ttl = "annotations: {example.com/ttl: '{{default parent.spec.ttl params.ttl}}'}\n    rollout: false";
+    let spec = with_setting(&CLAIM.replace("class: slow", "class: slow, ttl: 7d"), ttl);
+    let engine = with_janitor(&t, &spec);
+    let is_swept = |name: &str| !engine.proxy.find("DELETE", &format!("/{name}-data?")).is_empty();
+    let sweep = |name: &str, spec: &str| {
+        widget(&t, name, spec);
+        eventually("the janitor", || is_swept(name));
+        t.delete("Widget", name);
+    };
+    sweep("asked", "ttl: 1s");
+
+    reload(&engine, &spec.replace("7d", "1s"));
+    widget(&t, "unasked", "{}");
+    t.wait_match(PVC, "unasked-data", "metadata: {labels: {krule.dev/held: janitor}}");
+    assert!(!is_swept("unasked"));
+
+    let ended = t.krule(&["approve", "demo", "-n", "$NS", "--kind", PVC, "--yes"]);
+    assert_contains(&ended.stdout, "children.data.feeds.janitor");
+    wait_until(
+        "the approval",
+        || t.get("ControllerRevision", "krule-rule-demo").to_string(),
+        |record| !record.contains("nothing"),
+    );
+    engine.settle();
+    sweep("approved", "{}");
+}
+
+#[test]
+fn a_patch_that_makes_its_target_the_janitors_is_no_proof() {
+    let t = Test::new();
+    let spec = "
+        parent: {apiVersion: v1, kind: PersistentVolumeClaim}
+        status: null
+        patches: {ttl: {target: parent, fields: {metadata: {annotations: {example.com/ttl: 1s}}}}}";
+    let engine = with_janitor(&t, spec);
+    t.apply("{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: a}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}");
+    t.wait_match(PVC, "a", "metadata: {labels: {krule.dev/held: janitor}}");
+    assert_no_deletes(&engine);
+}
