@@ -66,6 +66,11 @@ pub async fn run(args: Args) -> Result<(), Exit> {
         &(held.iter().map(|(object, hold)| describe(object, hold)).collect::<String>()
             + &standing.describe()),
     )?;
+    if held.iter().any(|(_, hold)| hold.order.is_some() && !standing.covers(hold)) && !namespaces.is_empty() {
+        say(
+            "note: a standing order holds some of these, and reaches other namespaces too. To approve it, leave out `-n`",
+        );
+    }
     if args.dry_run {
         return Ok(());
     }

@@ -7,7 +7,7 @@ use crate::cli::records;
 use crate::cli::terminal::{BOLD, DIM, paint, say};
 use crate::cluster::Cluster;
 use crate::object::hold::{Cause, Hold};
-use crate::object::rule_record::{Approval, RecordedOrder, RuleRecord};
+use crate::object::rule_record::{Approval, FEEDS, RecordedOrder, RuleRecord};
 use crate::object::{ApiError, ErrorClass, Kind, Object, tracking};
 use crate::plan::{Operation, Purpose, Write};
 
@@ -46,9 +46,6 @@ impl Standing {
             // An approval in the record reaches all that the engine sees, and `-n` promises to reach less.
             let is_within =
                 namespaces.is_empty() || record.namespaces.iter().all(|seen| namespaces.contains(seen));
-            if !is_within && record.unapproved().next().is_some() {
-                say("note: the rule's orders reach other namespaces too. To approve those, leave out `-n`");
-            }
             let is_meant = |order: &&RecordedOrder| {
                 is_within && !order.digest.is_empty() && order.kinds.iter().all(is_named)
             };
@@ -96,10 +93,13 @@ impl Standing {
             let place = paint(DIM, format_args!("(recorded in {})", object.name().namespace()));
             for order in orders {
                 let kinds = order.kinds.join(", ");
-                text += &format!(
-                    "{} {order} {place}: from now on it may destroy any {kinds} that comes due\n",
-                    paint(BOLD, "Order")
-                );
+                let effect = match order.name.split_once(FEEDS) {
+                    Some((_, reader)) => {
+                        format!("`{reader}` may destroy any {kinds} that is made from now on and comes due")
+                    }
+                    None => format!("from now on it may destroy any {kinds} that comes due"),
+                };
+                text += &format!("{} {order} {place}: {effect}\n", paint(BOLD, "Order"));
             }
             for kind in removed {
                 text += &format!(

@@ -117,9 +117,13 @@ async fn holds(finder: &Finder, found: &Found) -> Vec<String> {
     if found.summary.held == 0 {
         return Vec::new();
     }
-    let held = approve::find(&finder.cluster, &found.name, None, &namespaces_in(&found.scope))
-        .await
-        .unwrap_or_default();
+    let namespaces = namespaces_in(&found.scope);
+    let mut held = approve::find(&finder.cluster, &found.name, None, &[]).await.unwrap_or_default();
+    // Another process may run a rule of this name elsewhere.
+    held.retain(|(object, _)| {
+        let namespace = object.name().namespace().to_owned();
+        namespaces.is_empty() || namespace.is_empty() || namespaces.contains(&namespace)
+    });
     held.iter().map(|(object, hold)| format!("{}: {hold}", object.key())).collect()
 }
 

@@ -1,5 +1,6 @@
 //! Brings a rule's record up to date with the versions that are in service.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Assignment;
@@ -42,9 +43,8 @@ pub async fn store(
         (None, Past::New) if found.is_none() => first(store, oldest, books, false).await?,
         (None, _) => RuleRecord::default(),
     };
+    reach(&mut record, store.namespaces(), versions);
     revise(&mut record, versions, peers, books);
-    let everywhere = store.namespaces().is_empty().then(|| "*".into());
-    record.namespaces.extend(store.namespaces().iter().cloned().chain(everywhere));
     change(&mut record);
     let live = found.filter(|found| found.key() == key);
     if !may_write || live.is_some() && stored.as_ref() == Some(&record) {
@@ -58,6 +58,23 @@ pub async fn store(
         Written::Stored(object) => Ok(RuleRecord::of(&object).unwrap_or(record)),
         _ => Err(ApiError::unavailable("the rule's record has just been deleted")),
     }
+}
+
+/// Notes the namespaces that this process sees. An approval does not spread to one that is added later.
+fn reach(record: &mut RuleRecord, namespaces: &[String], versions: &[Arc<Rule>]) {
+    let seen: BTreeSet<String> =
+        namespaces.iter().cloned().chain(namespaces.is_empty().then(|| "*".into())).collect();
+    if !record.namespaces.is_empty()
+        && !record.namespaces.contains("*")
+        && !seen.is_subset(&record.namespaces)
+    {
+        let orders: Vec<_> =
+            versions.iter().flat_map(|rule| rule.orders()).filter(|order| !order.covers_older).collect();
+        let reaching =
+            record.orders.iter_mut().filter(|known| orders.iter().any(|order| order.name == known.name));
+        reaching.for_each(|order| order.approved = Approval::Nothing);
+    }
+    record.namespaces.extend(seen);
 }
 
 /// Returns the record of a rule that has had none. With `has_run`, an earlier release has saved this version as stable.

@@ -202,6 +202,9 @@ fn answers_of(
     let value = slot.cached.get().map_or(&Value::Null, |settled| settled.content.get());
     let hash = |question: Value, value: &Value, paths: &[Vec<Segment>]| {
         let mut read = read_of(value, paths);
+        if step.section == Section::Calls {
+            drop_headers(&mut read);
+        }
         if step.section == Section::Calls && slot.tainted.get() {
             pass.secrets().mask_value(&mut read);
         }
@@ -228,6 +231,18 @@ fn answers_of(
         }
     }
     hashes
+}
+
+/// A reply that is read whole has a new `Date` each time.
+fn drop_headers(read: &mut Value) {
+    if let Some(reply) = read.as_object_mut().filter(|map| map.contains_key("status")) {
+        reply.remove("headers");
+    }
+    match read {
+        Value::Array(list) => list.iter_mut().for_each(drop_headers),
+        Value::Object(entry) => entry.get_mut("result").into_iter().for_each(drop_headers),
+        _ => {}
+    }
 }
 
 fn uids(value: &Value) -> Value {

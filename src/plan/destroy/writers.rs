@@ -90,8 +90,9 @@ fn unasked(parent: &Object, basis: &Basis, own: Option<&str>) -> Writers {
 }
 
 /// Starts the list for an object that krule has written before it knew it for a parent, and so with no reasons.
-pub fn late_list(live: &Object) -> Unasked {
-    all_of(EARLIER, live)
+pub fn late_list(pass: &Pass, live: &Object) -> Unasked {
+    // Nothing has checked what those writes have told the orders of another process.
+    all_of(if pass.facts.peers.of(live).next().is_some() { EARLIER } else { "answer" }, live)
 }
 
 /// Lists the whole object, for one reason.

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::graph::closure;
 use super::parts::Expression;
 use super::reader::given;
-use super::{Part, PerStep, Rule, Step, StepId, StepKind};
+use super::{Part, PerStep, Rule, Section, Step, StepId, StepKind};
 use crate::expr::{Path, Root, Segment, Test, Tree, sha256_hex};
 use crate::yaml::Node;
 pub use fields::of_fields;
@@ -122,7 +122,8 @@ impl<'a> Linker<'a> {
         let named = |part: &str| format!("{}.{part}", step.id);
         match &step.action {
             StepKind::Child(child) => {
-                let (mut existence, content) = (self.existence(step), self.content(step));
+                let mut existence = self.by_items(self.existence(step), step, existence_rank);
+                let content = self.by_items(self.content(step), step, content_rank);
                 let is_timed = [
                     existence.reads_clock,
                     content.reads_clock && (child.recreate || child.template.draws()),
@@ -180,7 +181,14 @@ impl<'a> Linker<'a> {
         };
         let steps: BTreeSet<StepId> =
             checks.flat_map(|check| closure(check, read).into_iter().chain([check])).collect();
-        let texts: BTreeMap<_, _> = steps.iter().map(|&at| (&rule.steps[at].id, &self.texts[at])).collect();
+        // A check's wording decides nothing.
+        let deciding = |at: StepId| match rule.steps[at].section {
+            Section::Checks => {
+                json!(["when", "each", "require"].map(|key| text(node_of(rule, &rule.steps[at]), &[key])))
+            }
+            _ => json!(self.texts[at]),
+        };
+        let texts: BTreeMap<_, _> = steps.iter().map(|&at| (&rule.steps[at].id, deciding(at))).collect();
         if texts.is_empty() { String::new() } else { digest(&json!(texts)) }
     }
 
@@ -232,6 +240,28 @@ impl<'a> Linker<'a> {
             true => self.following(basis, self.matching.clone(), self.matching_reads()).ordering(true, name),
             false => basis,
         }
+    }
+
+    /// A step that loops over a call reads only what it reads of each item. The rest of a reply may never be the same twice.
+    fn by_items(&self, mut basis: Basis, step: &'a Step, rank: fn(Part) -> Option<u8>) -> Basis {
+        let Some((list, _)) = step.each.as_ref().and_then(Tree::alias).map(|each| unalias(self.rule, each))
+        else {
+            return basis;
+        };
+        let call = self.rule.step_of(&list).filter(|&at| self.rule.steps[at].section == Section::Calls);
+        let (whole, paths) =
+            (list.segments.get(1..).unwrap_or_default(), call.and_then(|at| basis.sources.get_mut(&at)));
+        if let Some(paths) = paths
+            && let Some(position) = paths.iter().position(|path| path == whole)
+        {
+            let reads = ranked(self.rule, step, rank)
+                .flat_map(Expression::reads)
+                .filter(|path| path.root == step.item);
+            // No item has an empty key, so that path reads the length alone.
+            let inner = reads.map(|path| path.segments.clone()).chain([vec![Segment::Key("".into())]]);
+            paths.splice(position..=position, inner.map(|inner| [whole, &[Segment::Any], &inner].concat()));
+        }
+        basis
     }
 
     fn content(&self, step: &'a Step) -> Basis {

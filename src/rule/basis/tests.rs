@@ -1,4 +1,3 @@
-
 use crate::rule::files;
 
 const RULE: &str = r#"

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-const REPLY: &str = "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-type: application/json\r\ncontent-length: 12\r\n\r\n{\"ok\": true}";
+const REPLY: &str = "HTTP/1.1 200 OK\r\nconnection: close\r\nx-request-id: ID\r\ncontent-type: application/json\r\ncontent-length: 12\r\n\r\n{\"ok\": true}";
 
 #[derive(Clone, Debug)]
 pub struct Received {
@@ -32,7 +32,7 @@ impl Sink {
             for mut stream in listener.incoming().flatten() {
                 if let Some(request) = read(&stream) {
                     received.lock().push(request);
-                    _ = stream.write_all(REPLY.as_bytes());
+                    _ = stream.write_all(REPLY.replace("ID", &received.lock().len().to_string()).as_bytes());
                 }
             }
         });

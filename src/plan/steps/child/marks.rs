@@ -142,7 +142,7 @@ pub fn provenance(
             )
         }
         Some((live, _)) if worth::is_parent(pass, live) => {
-            _ = provenance.unasked.get_or_insert_with(|| writers::late_list(live))
+            _ = provenance.unasked.get_or_insert_with(|| writers::late_list(pass, live))
         }
         Some(_) => {}
     }

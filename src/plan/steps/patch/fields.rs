@@ -91,7 +91,7 @@ pub(super) fn wanted(pass: &Pass, site: &Site, live: &Arc<Object>, owners: &Owne
     drawn.truncate(MAX_DRAWN);
     let undo = earlier.iter().filter(|_| !site.patch.keep).flat_map(|earlier| &earlier.undo);
     let (trail, manager) = (scope.trail(), site.author.parent.is_none().then(|| site.author.manager()));
-    let first_list = || if earlier.is_some() { writers::late_list(live) } else { Default::default() };
+    let first_list = || if earlier.is_some() { writers::late_list(pass, live) } else { Default::default() };
     let unasked = earlier.as_ref().and_then(|earlier| earlier.unasked.clone());
     let becomes_parent = || {
         let mut patched = live.value().clone();

@@ -158,3 +158,25 @@ fn a_field_that_the_parents_crd_starts_to_prune_is_no_edit_of_the_parent() {
     assert_contains(&wait_reason(&t, "a", "Held"), "not known");
     assert_no_deletes(&engine);
 }
+
+#[test]
+fn a_loop_over_a_call_is_quiet_follows_its_parent_and_takes_no_failed_element_for_gone() {
+    for each in ["'{{calls.ask}}'", "'{{concat calls.ask []}}'"] {
+        let (t, sink) = (Test::new(), crate::standins::sink::Sink::start());
+        let call = "{each: '{{parent.spec.disks}}', partial: true, http: {url: 'URL/{{item}}'}}"
+            .replace("URL", &sink.url);
+        let spec = with_key(&CLAIM.replace("-data", "-{{item.item}}"), &format!("each: {each}"));
+        let spec = with_setting(&spec, &format!("calls: {{ask: {call}}}"));
+        let mut engine = demo(&t, &spec).args(&["--allow-calls", "127.0.0.1"]).start();
+        widget(&t, "a", "disks: [p, q, r]");
+        wait_done(&t, "a");
+        assert_quiet_restart(&mut engine);
+        widget(&t, "a", "disks: [p, q]");
+        t.wait_gone(PVC, "a-r");
+
+        let failing = spec.replace("/{{item}}'", "/{{required (ternary (eq item \"q\") null item) \"no\"}}'");
+        edit_while_down(&mut engine, &with_setting(&failing, "maxReloadDeletions: 5"));
+        wait_reason(&t, "a", "RenderFailed");
+        assert_eq!(living(&t, PVC).len(), 2);
+    }
+}

@@ -287,3 +287,19 @@ fn diff_says_that_a_first_setting_needs_approval() {
     assert_eq!(ended.code, Some(1), "{ended:?}");
     assert_contains(&ended.stdout, "deletes.done needs approval\n");
 }
+
+#[test]
+fn an_approval_does_not_spread_to_a_namespace_that_is_added_later() {
+    let t = Test::new();
+    let other = t.make_namespace("$NS-other");
+    claims(&t, "here", "done", 1);
+    let mut there = t.get(PVC, "here0");
+    there["metadata"] = json!({"name": "there", "namespace": other, "labels": {"state": "done"}});
+    t.apply(there);
+    let engine = demo(&t, SWEEP).start();
+    approve_all(&t, PVC);
+    expect(&t, &engine, (0, 0));
+    engine.terminate();
+    let _wider = demo(&t, SWEEP).namespace(&other).start();
+    t.wait_match(PVC, "$NS-other/there", "metadata: {labels: {krule.dev/held: demo}}");
+}

@@ -208,3 +208,15 @@ fn a_patch_that_makes_its_target_the_janitors_is_no_proof() {
     t.wait_match(PVC, "a", "metadata: {labels: {krule.dev/held: janitor}}");
     assert_no_deletes(&engine);
 }
+
+#[test]
+fn the_generator_in_another_process_takes_no_age_from_a_template_for_proof() {
+    let t = Test::new();
+    let _generator = t.engine().rule_file("examples/secret-generator/rule.yaml").start();
+    let spec = "children: {login: {template: {apiVersion: v1, kind: Secret, metadata: {name: '{{parent.metadata.name}}',
+        annotations: {example.com/passwords: token, example.com/rotate-after: 3s}}}}}";
+    let _engine = fleet(&t, spec, 1);
+    let first = t.wait_for("Secret", "w0", |login| login["data"]["token"].is_string());
+    let held = t.wait_match("Secret", "w0", "metadata: {labels: {krule.dev/held: secret-generator}}");
+    assert_eq!(held["data"], first["data"]);
+}
