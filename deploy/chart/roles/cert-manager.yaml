@@ -22,13 +22,15 @@ confined:
   - namespace: ""
     rules:
       - {"apiGroups":["cert-manager.io"],"resources":["clusterissuers"],"verbs":["get","list","watch"]}
+  - namespace: "<home>"
+    rules:
+      - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["list","watch"]}
+      - {"apiGroups":["apps"],"resourceNames":["krule-rule-cert-manager"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
   - namespace: "<watched>"
     rules:
       - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
       - {"apiGroups":[""],"resources":["services"],"verbs":["list","watch"]}
       - {"apiGroups":["acme.cert-manager.io"],"resources":["challenges"],"verbs":["get","list","watch"]}
-      - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["list","watch"]}
-      - {"apiGroups":["apps"],"resourceNames":["krule-rule-cert-manager"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
       - {"apiGroups":["cert-manager.io"],"resources":["certificates"],"verbs":["create","delete","get","list","patch","watch"]}
       - {"apiGroups":["cert-manager.io"],"resources":["issuers"],"verbs":["get","list","watch"]}
       - {"apiGroups":["networking.internal.knative.dev"],"resources":["certificates"],"verbs":["get","list","watch"]}
@@ -39,19 +41,6 @@ confined:
     rules:
       - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
       - {"apiGroups":[""],"resources":["configmaps"],"verbs":["get","list","watch"]}
-      - {"apiGroups":[""],"resources":["services"],"verbs":["list","watch"]}
-      - {"apiGroups":["acme.cert-manager.io"],"resources":["challenges"],"verbs":["get","list","watch"]}
-      - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["list","watch"]}
-      - {"apiGroups":["apps"],"resourceNames":["krule-rule-cert-manager"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
-      - {"apiGroups":["cert-manager.io"],"resources":["certificates"],"verbs":["create","delete","get","list","patch","watch"]}
-      - {"apiGroups":["cert-manager.io"],"resources":["issuers"],"verbs":["get","list","watch"]}
-      - {"apiGroups":["networking.internal.knative.dev"],"resources":["certificates"],"verbs":["get","list","watch"]}
-      - {"apiGroups":["networking.internal.knative.dev"],"resources":["certificates/status"],"verbs":["patch"]}
-      - {"apiGroups":["networking.internal.knative.dev"],"resources":["certificates/finalizers"],"verbs":["update"]}
-  - namespace: "default"
-    onlyIfWatched: true
-    rules:
-      - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
       - {"apiGroups":[""],"resources":["services"],"verbs":["list","watch"]}
       - {"apiGroups":["acme.cert-manager.io"],"resources":["challenges"],"verbs":["get","list","watch"]}
       - {"apiGroups":["cert-manager.io"],"resources":["certificates"],"verbs":["create","delete","get","list","patch","watch"]}

@@ -15,19 +15,11 @@ unconfined:
       - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["list","watch"]}
       - {"apiGroups":["apps"],"resourceNames":["krule-rule-eventsource"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
 confined:
-  - namespace: "<watched>"
+  - namespace: "<home>"
     rules:
-      - {"apiGroups":[""],"resources":["services"],"verbs":["create","delete","get","list","patch","watch"]}
-      - {"apiGroups":[""],"resources":["secrets"],"verbs":["create","delete","get","patch"]}
-      - {"apiGroups":["apps"],"resources":["deployments"],"verbs":["create","delete","get","list","patch","watch"]}
       - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["list","watch"]}
       - {"apiGroups":["apps"],"resourceNames":["krule-rule-eventsource"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
-      - {"apiGroups":["argoproj.io"],"resources":["eventsources"],"verbs":["get","list","patch","watch"]}
-      - {"apiGroups":["argoproj.io"],"resources":["eventbus"],"verbs":["get","list","watch"]}
-      - {"apiGroups":["argoproj.io"],"resources":["eventsources/status"],"verbs":["patch"]}
-      - {"apiGroups":["argoproj.io"],"resources":["eventsources/finalizers"],"verbs":["update"]}
-  - namespace: "default"
-    onlyIfWatched: true
+  - namespace: "<watched>"
     rules:
       - {"apiGroups":[""],"resources":["services"],"verbs":["create","delete","get","list","patch","watch"]}
       - {"apiGroups":[""],"resources":["secrets"],"verbs":["create","delete","get","patch"]}

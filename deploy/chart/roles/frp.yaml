@@ -17,11 +17,10 @@ confined:
     rules:
       - {"apiGroups":["frp.gofrp.io"],"resources":["frpservers"],"verbs":["get","list","watch"]}
       - {"apiGroups":["frp.gofrp.io"],"resources":["frpservers/status"],"verbs":["patch"]}
-  - namespace: "<watched>"
+  - namespace: "<home>"
     rules:
       - {"apiGroups":["apps"],"resourceNames":["krule-rule-frp"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
   - namespace: "<params.secretNamespace>"
     onlyIfWatched: true
     rules:
       - {"apiGroups":[""],"resources":["secrets"],"verbs":["get","list","watch"]}
-      - {"apiGroups":["apps"],"resourceNames":["krule-rule-frp"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}

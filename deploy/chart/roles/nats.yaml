@@ -16,19 +16,11 @@ unconfined:
       - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["list","watch"]}
       - {"apiGroups":["apps"],"resourceNames":["krule-rule-nats"],"resources":["controllerrevisions"],"verbs":["patch"]}
 confined:
-  - namespace: "<watched>"
+  - namespace: "<home>"
     rules:
-      - {"apiGroups":[""],"resources":["configmaps","secrets","services"],"verbs":["create","delete","get","list","patch","watch"]}
-      - {"apiGroups":[""],"resources":["persistentvolumeclaims"],"verbs":["delete","get","list"]}
-      - {"apiGroups":["apps"],"resources":["statefulsets"],"verbs":["create","delete","get","list","patch","watch"]}
       - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["create","delete","get","list","watch"]}
       - {"apiGroups":["apps"],"resourceNames":["krule-rule-nats"],"resources":["controllerrevisions"],"verbs":["patch"]}
-      - {"apiGroups":["argoproj.io"],"resources":["eventbus"],"verbs":["get","list","patch","watch"]}
-      - {"apiGroups":["argoproj.io"],"resources":["eventsources","sensors"],"verbs":["list","watch"]}
-      - {"apiGroups":["argoproj.io"],"resources":["eventbus/status"],"verbs":["patch"]}
-      - {"apiGroups":["argoproj.io"],"resources":["eventbus/finalizers"],"verbs":["update"]}
-  - namespace: "default"
-    onlyIfWatched: true
+  - namespace: "<watched>"
     rules:
       - {"apiGroups":[""],"resources":["configmaps","secrets","services"],"verbs":["create","delete","get","list","patch","watch"]}
       - {"apiGroups":[""],"resources":["persistentvolumeclaims"],"verbs":["delete","get","list"]}

@@ -13,17 +13,11 @@ unconfined:
       - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["list","watch"]}
       - {"apiGroups":["apps"],"resourceNames":["krule-rule-sensor"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
 confined:
-  - namespace: "<watched>"
+  - namespace: "<home>"
     rules:
-      - {"apiGroups":["apps"],"resources":["deployments"],"verbs":["create","delete","get","list","patch","watch"]}
       - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["list","watch"]}
       - {"apiGroups":["apps"],"resourceNames":["krule-rule-sensor"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
-      - {"apiGroups":["argoproj.io"],"resources":["sensors"],"verbs":["get","list","patch","watch"]}
-      - {"apiGroups":["argoproj.io"],"resources":["eventbus"],"verbs":["get","list","watch"]}
-      - {"apiGroups":["argoproj.io"],"resources":["sensors/status"],"verbs":["patch"]}
-      - {"apiGroups":["argoproj.io"],"resources":["sensors/finalizers"],"verbs":["update"]}
-  - namespace: "default"
-    onlyIfWatched: true
+  - namespace: "<watched>"
     rules:
       - {"apiGroups":["apps"],"resources":["deployments"],"verbs":["create","delete","get","list","patch","watch"]}
       - {"apiGroups":["argoproj.io"],"resources":["sensors"],"verbs":["get","list","patch","watch"]}

@@ -58,6 +58,8 @@ subjects:
       {{- range $values.namespaces -}}
         {{- $entries = append $entries (dict "namespace" . "rules" $entry.rules) -}}
       {{- end -}}
+    {{- else if eq $entry.namespace "<home>" -}}
+      {{- $entries = append $entries (dict "namespace" (sortAlpha $values.namespaces | first) "rules" $entry.rules) -}}
     {{- else if or (not $entry.onlyIfWatched) (has $entry.namespace $values.namespaces) -}}
       {{- $entries = append $entries $entry -}}
     {{- end -}}

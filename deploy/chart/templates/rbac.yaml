@@ -46,5 +46,15 @@
 {{- range $namespace, $rules := .Values.rbac.namespaceRules }}
   {{- $own = append $own (dict "namespace" $namespace "rules" $rules) }}
 {{- end }}
+{{- /* Each rule keeps a record, and one with params from here may keep a key. The chart cannot know all the rules' names. */}}
+{{- if or .Values.rbac.clusterRules .Values.rbac.rules .Values.rbac.namespaceRules }}
+  {{- $rules := list (dict "apiGroups" (list "apps") "resources" (list "controllerrevisions") "verbs" (concat $verbs (list "list" "watch"))) }}
+  {{- range $rule, $_ := .Values.params }}
+    {{- if not (has $rule (include "krule.bundled" $ | fromJsonArray)) }}
+      {{- $rules = append $rules (dict "apiGroups" (list "") "resources" (list "secrets") "verbs" $verbs "resourceNames" (list (printf "krule-key-%s" $rule))) }}
+    {{- end }}
+  {{- end }}
+  {{- $own = append $own (dict "namespace" (.Values.namespaces | default (list "default") | sortAlpha | first) "rules" $rules) }}
+{{- end }}
 {{- include "krule.roles" (dict "root" . "suffix" "custom" "entries" $own) }}
 {{- end }}

@@ -6,6 +6,8 @@ use crate::support::*;
 
 const UPDATE: &str = "KRULE_UPDATE_CHART=1 cargo test --test e2e chart::roles";
 const WATCHED: &str = "<watched>";
+/// This is the watched namespace that has the rules' records. It sorts before all others, as that one does.
+const HOME: &str = "<home>";
 
 /// The rule's roles, as namespace and `rules`. The namespace of a ClusterRole is empty.
 fn roles(output: &Output) -> Vec<(String, Value)> {
@@ -31,13 +33,18 @@ fn generate(name: &str, params: &serde_json::Map<String, Value>) -> String {
         }
     }
     let unconfined = roles(&run(&arguments));
-    arguments.push(format!("--namespace={WATCHED}"));
-    let confined = roles(&run(&arguments));
+    arguments.extend([HOME, WATCHED].map(|namespace| format!("--namespace={namespace}")));
+    let mut confined = roles(&run(&arguments));
+    let watched = confined.iter().find(|(namespace, _)| namespace == WATCHED).map(|(_, rules)| rules.clone());
+    for (_, rules) in confined.iter_mut().filter(|(namespace, _)| namespace == HOME) {
+        let is_shared = |rule: &Value| watched.iter().any(|rules| rules.as_array().unwrap().contains(rule));
+        rules.as_array_mut().unwrap().retain(|rule| !is_shared(rule));
+    }
     let named: Vec<&String> =
         unconfined.iter().map(|(namespace, _)| namespace).filter(|name| !name.is_empty()).collect();
     arguments.extend(named.iter().map(|namespace| format!("--namespace={namespace}")));
     let mut if_watched = roles(&run(&arguments));
-    if_watched.retain(|(namespace, _)| named.contains(&namespace));
+    if_watched.retain(|(namespace, _)| named.contains(&namespace) && namespace != "default");
 
     let entries = |roles: &[(String, Value)], condition: &str| {
         let mut text = String::new();
