@@ -80,9 +80,9 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     let catalog = catalog(&args, &rules).await?;
     let engine = &args.service_account;
     let prefix = args.prefix.clone().unwrap_or_else(|| format!("{}:{}", engine.namespace, engine.name));
-    let (mut objects, peers) = (Vec::new(), crate::plan::Peers::new(&rules));
+    let mut objects = Vec::new();
     for rule in &rules {
-        let needs = rbac::needs(rule, &catalog, &args.cluster.namespaces, &peers)
+        let needs = rbac::needs(rule, &catalog, &args.cluster.namespaces)
             .map_err(|kind| unknown(&kind, "nothing defines it"))?;
         for warning in &needs.warnings {
             terminal::say(format_args!("warning: rule {}: {warning}", rule.name));
@@ -157,6 +157,11 @@ async fn catalog(args: &Args, rules: &[Arc<Rule>]) -> Result<Catalog, Exit> {
         definitions.extend(super::offline::objects_in(path)?);
     }
     definitions.iter().for_each(|definition| catalog.add_definition(definition));
+    for parent in rules.iter().map(|rule| &rule.parent) {
+        if let Some(definition) = &parent.definition {
+            catalog.add(parent.kind.group(), parent.kind.name(), &definition.plural, definition.namespaced);
+        }
+    }
     let missing: Vec<&Kind> =
         rules.iter().flat_map(|rule| rule.kinds()).filter(|kind| catalog.find(kind).is_none()).collect();
     let Some(first) = missing.first() else { return Ok(catalog) };

@@ -9,6 +9,7 @@ mod queue;
 mod reconcile;
 mod runner;
 pub mod shards;
+mod standing;
 mod sweep;
 mod versions;
 

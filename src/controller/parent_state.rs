@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::fight::Fights;
 use super::queue::Schedule;
+use super::standing::Standing;
 use crate::cluster::{Interest, back_off};
 use crate::driver::backend::live::{Remembered, Traces};
 use crate::driver::{Action, Report};
@@ -35,6 +36,7 @@ pub struct ParentState {
     pub fights: Fights,
     /// The parent is older than the caches, and no pass has yet shown that it is still there.
     pub is_unfamiliar: bool,
+    pub standing: Standing,
     interests: Vec<Interest>,
     failures: u32,
     conflicts: u32,

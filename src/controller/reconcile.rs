@@ -17,6 +17,7 @@ use super::Services;
 use super::pacing::RolloutTask;
 use super::parent_state::ParentState;
 use super::queue::Schedule;
+use super::standing::{Course, Withdrawn};
 use crate::cluster::is_new_warning;
 use crate::driver::backend::live::{Binding, Live};
 use crate::driver::{self, Action, Report, SERVER_WARNING};
@@ -51,15 +52,16 @@ impl RuleStats {
 
 /// Returns no state for a parent that the rule can forget.
 pub async fn run(
-    binding: &Binding,
+    course: &Course<'_>,
     services: &Services,
     stats: &RuleStats,
     name: &Name,
     state: ParentState,
     worker: [OwnedSemaphorePermit; 2],
 ) -> (Option<ParentState>, Schedule) {
+    let binding = course.binding;
     let outcome =
-        AssertUnwindSafe(reconcile(binding, services, stats, name, state, worker)).catch_unwind().await;
+        AssertUnwindSafe(reconcile(course, services, stats, name, state, worker)).catch_unwind().await;
     let cause = match outcome {
         Ok(Ok(done)) => return done,
         Ok(Err(error)) => error.message,
@@ -67,7 +69,7 @@ pub async fn run(
     };
     error!(rule = binding.rule.name, parent = %name, error = cause, "failed");
     services.metrics.defect(&binding.rule.name);
-    stats.rollout.see_defect(binding, name, &cause);
+    stats.rollout.see_defect(course, name, &cause);
     stats.note(name, cause);
     (
         Some(ParentState::default()),
@@ -76,16 +78,21 @@ pub async fn run(
 }
 
 async fn reconcile(
-    binding: &Binding,
+    course: &Course<'_>,
     services: &Services,
     stats: &RuleStats,
     name: &Name,
     mut state: ParentState,
     worker: [OwnedSemaphorePermit; 2],
 ) -> Result<(Option<ParentState>, Schedule), ApiError> {
-    let (rule, started) = (&*binding.rule, std::time::Instant::now());
-    let Some(parent) = binding.parents.get(name)? else { return Ok((None, Schedule::default())) };
+    let (binding, started) = (course.binding, std::time::Instant::now());
+    let rule = &*binding.rule;
+    let Some(mut parent) = binding.parents.get(name)? else {
+        stats.rollout.see_nothing(course, name);
+        return Ok((None, Schedule::default()));
+    };
     if let Some(ceded) = cede(rule, services, stats, &parent) {
+        stats.rollout.see_nothing(course, name);
         return Ok((Some(ceded), Schedule::default()));
     }
     // A time has only whole seconds, so a parent of the very second in which the caches started counts as older.
@@ -97,11 +104,24 @@ async fn reconcile(
     if let Some(resumes) = state.fights.pause(rule, &parent, now) {
         return Ok((Some(state), Schedule { again_at: Some(resumes), ..Schedule::default() }));
     }
+    // It is boxed, so that passes with nothing to take back do not carry a second pass's future.
+    let mut withdrawn = match course.active.plan.abandoned.is_empty() {
+        true => Withdrawn::default(),
+        false => Box::pin(course.withdraw(services, name, &mut state.standing)).await,
+    };
+    for (binding, report) in &withdrawn.reports {
+        log_changes(&binding.rule, name, report);
+        send_events(binding, services, report);
+        parent =
+            course.binding.parents.get(name)?.filter(|newer| newer.uid() == parent.uid()).unwrap_or(parent);
+    }
+    let staging = Some(course.staging(&parent, state.standing).await);
     let seed = generate(&SystemRandom::new())
         .map_err(|_| ApiError::internal("the system has no source of randomness"))?;
     let facts = Facts {
         pass_cache: std::mem::take(&mut state.pass_cache),
         is_unfamiliar: state.is_unfamiliar,
+        staging,
         peers: services.peers.borrow().below(rule),
         fight: state.fights.failure(now).map(|(failure, _)| failure.clone()),
         ..Facts::new(parent.clone(), Timestamp::now(), seed.expose())
@@ -117,12 +137,26 @@ async fn reconcile(
         report = driver::run(rule, &backend, facts) => report,
         never = yield_worker => never,
     };
-    let traces = backend.into_traces();
+    let mut traces = backend.into_traces();
     if report.verdict.phase != Phase::Ignored {
         services.metrics.pass(rule, &report, &traces.calls, started.elapsed());
         services.tracer.iter().for_each(|tracer| tracer.record(rule, &report, started));
     }
-    stats.rollout.see(rule, &report, !traces.calls.is_empty());
+    let has_strayed = course.learn(&mut state.standing, &report);
+    if !has_strayed {
+        stats.rollout.see(course, &report, &traces.calls, withdrawn.is_unfinished);
+    }
+    send_events(binding, services, &report);
+    // What an abandoned version has left undone is counted, logged and retried with the parent's own troubles.
+    traces.interests.append(&mut withdrawn.interests);
+    for (_, Report { verdict, .. }) in withdrawn.reports {
+        report.verdict.failures.extend(verdict.failures);
+        report.verdict.holds.extend(verdict.holds);
+        report.verdict.stale |= verdict.stale;
+        if withdrawn.is_unfinished && report.verdict.phase == Phase::Ignored {
+            report.verdict.phase = verdict.phase;
+        }
+    }
     if !report.verdict.stale {
         state.counted = stats.counts.count(&report);
         state.is_unfamiliar = false;
@@ -130,7 +164,8 @@ async fn reconcile(
     if let Some(failure) = report.verdict.failures.first() {
         stats.note(name, failure.to_string());
     }
-    let (schedule, is_fighting) = state.learn(rule, &mut report, traces);
+    let (mut schedule, is_fighting) = state.learn(rule, &mut report, traces);
+    schedule.again_at = has_strayed.then_some(now).or(schedule.again_at);
 
     log_changes(rule, name, &report);
     if let Some((failure, _)) = state.fights.failure(now).filter(|_| is_fighting) {
@@ -138,10 +173,13 @@ async fn reconcile(
         services.metrics.fight(&rule.name);
     }
     log_troubles(rule, name, &report, &mut state.troubles);
-    for event in report.events() {
-        services.recorder.send(&binding.cluster, &rule.field_manager(), &report.parent, event);
-    }
     Ok((Some(state).filter(|_| !matches!(report.verdict.phase, Phase::Ignored | Phase::Released)), schedule))
+}
+
+fn send_events(binding: &Binding, services: &Services, report: &Report) {
+    for event in report.events() {
+        services.recorder.send(&binding.cluster, &binding.rule.field_manager(), &report.parent, event);
+    }
 }
 
 /// Gives the state of a parent that is left to another shard.
@@ -152,8 +190,6 @@ fn cede(rule: &Rule, services: &Services, stats: &RuleStats, parent: &Arc<Object
     if is_first {
         warn!(rule = rule.name, parent = %parent.name(), keeper, "shards overlap");
     }
-    let (verdict, changes, timings) = Default::default();
-    stats.rollout.see(rule, &Report { parent: parent.clone(), verdict, changes, timings }, false);
     let mut state = ParentState::of(parent.uid());
     state.ceded = Some(Box::new(ceded));
     Some(state)

@@ -15,6 +15,7 @@ use super::health::{Discovered, Health, Trouble, objection};
 use super::pacing::Proposal;
 use super::queue::{Queue, Schedule, Work};
 use super::reconcile::{self, RuleStats};
+use super::standing::Course;
 use super::sweep::Sweep;
 use super::versions::ActiveVersions;
 use super::{Services, Term};
@@ -106,10 +107,12 @@ impl Runner {
         }
         // The pacer wakes the parents that its cursor moves.
         let is_rolled_back = active.plan.progress.halt.as_ref().is_some_and(|halt| halt.is_rolled_back);
-        let moves_all = !active.plan.is_staged() || is_rolled_back;
+        let is_same = !before.plan.is_staged() && Arc::ptr_eq(&active.newest, &before.newest);
+        let moves_all = !active.plan.is_staged() && !is_same || is_rolled_back;
         runner_state.tell_bookkeeper(&active);
-        runner_state.stats.rollout.stir();
-        runner_state.active.send_replace(Arc::new(active));
+        let active = Arc::new(active);
+        runner_state.active.send_replace(active.clone());
+        runner_state.stats.rollout.take_up(&active, &runner_state.queue);
         if moves_all {
             runner_state.wake_all();
         }
@@ -175,6 +178,15 @@ impl RunnerState {
 
     /// Whether the parents have had their passes since all were last woken, so that the counts of them are whole.
     pub fn has_swept(&self) -> bool {
+        self.has_had_all_passes() && !self.stats.rollout.is_due()
+    }
+
+    /// Says whether the rule's source holds the newest version.
+    pub fn note_offer(&self, is_offered: bool) {
+        self.stats.rollout.is_offered.store(is_offered, Ordering::Relaxed);
+    }
+
+    fn has_had_all_passes(&self) -> bool {
         let mut sweep = self.sweep.lock();
         if self.is_synced() && self.queue.load() == (0, 0) {
             sweep.begin(Some(Default::default()));
@@ -199,17 +211,24 @@ impl RunnerState {
                 self.bookkeeper.forget();
                 *self.stats.led_since.lock() = Timestamp::now();
             }
+            self.stats.rollout.begin(&self.active(), &self.queue);
             self.wake_all();
             self.queue.note_progress();
             self.is_queue_whole.store(true, Ordering::Relaxed);
             // A term that begins while the queue is empty wakes nothing else here.
             let mut elections = leadership.elections();
+            let pacing = self.stats.rollout.run(
+                self.active.subscribe(),
+                &self.queue,
+                || self.has_had_all_passes(),
+                &proposals,
+            );
             tokio::select! {
                 _ = elections.changed() => {}
                 never = self.follow_registry() => match never {},
                 never = self.keep_books() => match never {},
                 _ = self.lead(term, &workers, &places) => {}
-                never = self.stats.rollout.run(self.active.subscribe(), &self.queue, &proposals) => match never {},
+                never = pacing => match never {},
             }
             self.is_queue_whole.store(false, Ordering::Relaxed);
         }
@@ -298,11 +317,11 @@ impl RunnerState {
             let work = self.queue.next().await;
             let turn = services.shared_workers.clone().acquire_owned().await.ok()?;
             services.leadership.term().filter(|now| *now == term)?;
-            let (this, binding) = (self.clone(), self.active().version_for(&work.parent).clone());
+            let (this, active) = (self.clone(), self.active());
             if self.is_synced() {
                 self.sweep.lock().learn(|| self.active().names());
                 services.passes.spawn(async move {
-                    this.services.leadership.during(term, this.pass(&binding, work, [worker, turn])).await;
+                    this.services.leadership.during(term, this.pass(&active, work, [worker, turn])).await;
                     drop(place);
                 });
             }
@@ -322,18 +341,18 @@ impl RunnerState {
         }
     }
 
-    async fn pass(&self, binding: &Binding, mut work: Work, worker: [OwnedSemaphorePermit; 2]) {
+    async fn pass(&self, active: &ActiveVersions, mut work: Work, worker: [OwnedSemaphorePermit; 2]) {
+        let state = work.take_state();
+        let (assignment, binding) = active.assign(&work.parent, state.standing.is_astray);
+        let course = Course { active, assignment, binding, led_since: *self.stats.led_since.lock() };
         let (rule, round) = (&binding.rule, self.sweep.lock().round());
         let (state, schedule) = match binding.cluster.kind(&rule.parent.kind).await {
             // The monitor reports this, and wakes every parent once it is cured.
             Ok(info) if !info.has_status && objection(rule, &info).is_some() => {
-                self.stats.rollout.see_defect(binding, &work.parent, "its kind has no status subresource");
+                self.stats.rollout.see_defect(&course, &work.parent, "its kind has no status subresource");
                 (None, Schedule::default())
             }
-            _ => {
-                let state = work.take_state();
-                reconcile::run(binding, &self.services, &self.stats, &work.parent, state, worker).await
-            }
+            _ => reconcile::run(&course, &self.services, &self.stats, &work.parent, state, worker).await,
         };
         self.passes.fetch_add(1, Ordering::Relaxed);
         self.sweep.lock().note_pass(&work.parent, round);
@@ -454,6 +473,7 @@ impl RunnerState {
             queue_depth: if is_leading { self.queue.load().0 } else { 0 },
             parents: counts.map(|counts| counts.read()).unwrap_or_default(),
             held: counts.map_or(0, |counts| counts.held()),
+            waiting: counts.map_or(0, |counts| counts.waiting()),
             holders: counts.map_or(0, |counts| counts.holders()),
             denials: counts.map(|counts| counts.denials()).unwrap_or_default(),
             ..RuleStatus::default()

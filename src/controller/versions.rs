@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::cluster::WatchState;
 use crate::driver::backend::live::Binding;
 use crate::object::{Name, Object};
-use crate::rollout::{Forecast, Plan};
+use crate::rollout::{Assignment, Forecast, Plan};
 use crate::rule::Rule;
 
 pub struct ActiveVersions {
@@ -14,6 +14,7 @@ pub struct ActiveVersions {
     pub forecast: Arc<Forecast>,
     pub newest: Arc<Binding>,
     older: Vec<Arc<Binding>>,
+    abandoned: Vec<Arc<Binding>>,
 }
 
 impl ActiveVersions {
@@ -24,17 +25,20 @@ impl ActiveVersions {
         before: Option<&Self>,
         bind: impl Fn(Arc<Rule>) -> Arc<Binding>,
     ) -> Self {
-        let bound = |rule: &Arc<Rule>| {
-            let known =
-                before.and_then(|before| before.bindings().find(|known| Arc::ptr_eq(&known.rule, rule)));
-            known.cloned().unwrap_or_else(|| bind(rule.clone()))
+        let mut known: Vec<_> = before.into_iter().flat_map(Self::all).cloned().collect();
+        let mut bound = |rule: &Arc<Rule>| {
+            let found = known.iter().find(|known| Arc::ptr_eq(&known.rule, rule)).cloned();
+            let binding = found.unwrap_or_else(|| bind(rule.clone()));
+            known.push(binding.clone());
+            binding
         };
         let same = before.filter(|before| plan.is_staged() && Arc::ptr_eq(&before.plan.newest, &plan.newest));
         let forecast = forecast.filter(|_| plan.is_staged()).map(Arc::new);
         Self {
             forecast: forecast.or_else(|| Some(same?.forecast.clone())).unwrap_or_default(),
             newest: bound(&plan.newest),
-            older: plan.older.iter().map(bound).collect(),
+            older: plan.older.iter().map(&mut bound).collect(),
+            abandoned: plan.abandoned.iter().map(bound).collect(),
             plan,
         }
     }
@@ -43,31 +47,45 @@ impl ActiveVersions {
         std::iter::once(&self.newest).chain(&self.older)
     }
 
+    fn all(&self) -> impl Iterator<Item = &Arc<Binding>> {
+        self.bindings().chain(&self.abandoned)
+    }
+
+    pub fn binding_of(&self, rule: &Arc<Rule>) -> &Arc<Binding> {
+        self.all().find(|binding| Arc::ptr_eq(&binding.rule, rule)).unwrap_or(&self.newest)
+    }
+
     /// Lists the parents that any version follows.
     pub fn names(&self) -> HashSet<Name> {
-        self.bindings().flat_map(|binding| binding.parents.names()).collect()
+        self.all().flat_map(|binding| binding.parents.names()).collect()
     }
 
     pub fn parent(&self, name: &Name) -> Option<Arc<Object>> {
-        self.bindings().find_map(|binding| binding.parents.get(name).ok().flatten())
+        self.all().find_map(|binding| binding.parents.get(name).ok().flatten())
     }
 
     /// Every pass gets its version here.
-    pub fn version_for(&self, name: &Name) -> &Arc<Binding> {
-        let Some(stable) = self.older.first() else { return &self.newest };
-        let rule = self.parent(name).map(|parent| self.plan.version_of(&parent).clone());
-        let found = rule.and_then(|rule| self.bindings().find(|binding| Arc::ptr_eq(&binding.rule, &rule)));
-        Some(found.unwrap_or(stable)).filter(|binding| !is_extinct(binding)).unwrap_or(&self.newest)
+    pub fn assign(&self, name: &Name, is_astray: bool) -> (Assignment<'_>, &Arc<Binding>) {
+        let assign = |is_astray| {
+            let assignment = self.plan.assign(|| self.parent(name), is_astray);
+            let binding = self.binding_of(assignment.rule);
+            (assignment, binding)
+        };
+        let (assignment, binding) = assign(is_astray);
+        if self.plan.is_staged() && is_extinct(binding) { assign(true) } else { (assignment, binding) }
     }
 
     /// Returns a version whose passes would not find their parent and its children as they are, nor know that.
     pub fn unsynced(&self) -> Option<&Arc<Binding>> {
-        self.bindings().find(|binding| match binding.parents.state() {
+        self.all().find(|binding| match binding.parents.state() {
             WatchState::Synced => {
                 binding.children.values().any(|children| children.state() == WatchState::Syncing)
             }
             WatchState::Syncing => true,
-            WatchState::Failed(_) => Arc::ptr_eq(binding, &self.newest) || !is_extinct(binding),
+            WatchState::Failed(_) => {
+                let is_needed = |older: &Arc<Binding>| Arc::ptr_eq(binding, older) && !is_extinct(older);
+                Arc::ptr_eq(binding, &self.newest) || self.older.iter().any(is_needed)
+            }
         })
     }
 }

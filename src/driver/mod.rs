@@ -6,7 +6,7 @@ pub mod books;
 mod offload;
 mod report;
 #[cfg(test)]
-mod simulation;
+pub mod simulation;
 #[cfg(test)]
 mod twins;
 mod warnings;
@@ -22,7 +22,7 @@ use futures::{FutureExt, StreamExt};
 pub use report::{Action, Change, Report, Timing};
 pub use warnings::SERVER_WARNING;
 
-use crate::object::{ApiError, ConditionSchema, ErrorClass, Kind, KindInfo, Name, ObjectKey, Query};
+use crate::object::{ApiError, ConditionSchema, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query};
 use crate::plan::{
     self, Call, Effect, Eligibility, Facts, Found, Next, Objects, Progress, Question, Read, Reply, Write,
     WriteKind, Written,
@@ -127,8 +127,9 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
             }
             Next::Effects(effects) => effects,
             Next::Done(verdict) => {
+                let (parent, children) = parent_and_children(pass.facts);
                 let mut report =
-                    Report { parent: pass.facts.parent, verdict: *verdict, changes: pass.changes, timings };
+                    Report { parent, verdict: *verdict, children, changes: pass.changes, timings };
                 warnings::add(rule, &mut report, backend.take_warnings());
                 return report;
             }
@@ -221,7 +222,7 @@ async fn answer(rule: &Rule, backend: &impl Backend, question: &Question) -> Res
 }
 
 /// Ends a pass that the planner cannot conclude.
-fn cut_short(facts: Facts, changes: Vec<Change>, reason: &str, message: &str) -> Report {
+fn cut_short(mut facts: Facts, changes: Vec<Change>, reason: &str, message: &str) -> Report {
     let failure = plan::Failure {
         step: "parent".into(),
         source: "parent".into(),
@@ -234,10 +235,15 @@ fn cut_short(facts: Facts, changes: Vec<Change>, reason: &str, message: &str) ->
         phase: plan::Phase::Reconciled,
         waiting: vec![failure.step.clone()],
         failures: vec![failure],
-        pass_cache: facts.pass_cache,
+        pass_cache: std::mem::take(&mut facts.pass_cache),
         ..plan::Verdict::default()
     };
-    Report { parent: facts.parent, verdict, changes, timings: BTreeMap::new() }
+    let (parent, children) = parent_and_children(facts);
+    Report { parent, verdict, children, changes, timings: BTreeMap::new() }
+}
+
+fn parent_and_children(facts: Facts) -> (Arc<Object>, Objects) {
+    (facts.parent, facts.children.into_values().flatten().flat_map(BTreeMap::into_values).collect())
 }
 
 fn refuse(effect: Effect, limit: Duration) -> Outcome {

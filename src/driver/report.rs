@@ -8,13 +8,17 @@ use serde_json::Value;
 
 use crate::object::hold::Act;
 use crate::object::{Object, ObjectKey, hash_of, items, sentinel};
-use crate::plan::{self, Event, Failure, Ground, Operation, Permit, Phase, Purpose, Verdict, Write, Written};
+use crate::plan::{
+    self, Event, Failure, Ground, Objects, Operation, Permit, Phase, Purpose, Verdict, Write, Written,
+};
 use crate::rule::{Rule, StepId};
 
 pub struct Report {
     /// The parent as the pass left it.
     pub parent: Arc<Object>,
     pub verdict: Verdict,
+    /// These are the tracked children as the pass found them, also those of steps that could not run.
+    pub children: Objects,
     /// Every write that succeeded, in order.
     pub changes: Vec<Change>,
     /// Only the steps that read, wrote or called have a timing.

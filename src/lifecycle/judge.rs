@@ -3,17 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use tracing::warn;
 
 use super::preflight::{AffectedParents, Preflight};
 use super::refusal::{Refusal, examples};
-use super::state::{Approval, JudgeRequest, Verdict};
+use super::state::{JudgeRequest, Verdict};
 use super::validate::validate;
 use crate::cluster::{Cluster, WatchState};
 use crate::controller::{LEFT_IN_PLACE, Queue, Services, objection};
 use crate::driver::backend::live::Binding;
 use crate::object::ObjectKey;
-use crate::rollout::{Forecast, Plan};
+use crate::object::version_mark::VersionMark;
+use crate::rollout::{Forecast, Outlook, Plan};
 use crate::schema::{Catalog, check_writes};
 use crate::yaml::Diagnostic;
 
@@ -50,7 +52,7 @@ pub async fn judge(
     let is_return = case.plan.as_ref().is_some_and(|plan| plan.stable().version == rule.version);
     let Some(current) = case.predecessor.filter(|current| current.version != rule.version && !is_return)
     else {
-        return Ok(Approval::default());
+        return Ok(Outlook::default());
     };
     // A new rule waits for its CRD to be put right. One that works is not replaced by one that would wait.
     if let Some(objection) =
@@ -67,13 +69,18 @@ pub async fn judge(
     let preflight = Arc::new(Preflight { old, new, queue, peers });
     let (doomed, forecast) = preflight.judge(&mut evidence.affected).await?;
     let is_served = !matches!(preflight.old.parents.state(), WatchState::Failed(_));
-    let is_noticeable = is_served && forecast.values().any(|parts| !parts.is_empty());
+    let version = preflight.new.bookkeeper.open(&[]).await.version_of(rule);
+    let outlook = Outlook {
+        is_noticeable: is_served && forecast.has_changes(),
+        mark: is_served.then(|| VersionMark::new(version, Timestamp::now())),
+        untried: forecast.coverage.untried(),
+    };
     if let Some(plan) = &case.plan {
-        check_definition(&plan.after_edit(rule.clone(), is_noticeable))?;
+        check_definition(&plan.after_edit(rule.clone(), &outlook))?;
     }
     (evidence.doomed, evidence.forecast) = (doomed, Some(forecast));
     evidence.left_behind = preflight.left_behind().await;
-    Ok(Approval { is_noticeable })
+    Ok(outlook)
 }
 
 /// A defined kind changes for all parents at once, so it must suit the versions that some of them stay on.

@@ -20,7 +20,7 @@ use crate::driver::{Action, Report};
 use crate::object::hold::{Act, Cause};
 use crate::object::{ApiError, Name, ObjectKey};
 use crate::plan::{self, Eligibility, Failure, Ground, Peers, Phase, State, Verb};
-use crate::rollout::{Forecast, changed_parts};
+use crate::rollout::Forecast;
 use crate::rule::Rule;
 
 /// Each round gets one level further into lookups that depend on lookups.
@@ -146,7 +146,7 @@ impl Preflight {
         else {
             return Ok(false);
         };
-        findings.forecast.insert(name.clone(), changed_parts(&self.new.rule, &new));
+        findings.forecast.note(&self.new.rule, &new);
         new.verdict.failures.retain(|failure| !failure.is_hold());
         let is_affected = affected.0.contains(name);
         if new.verdict.failures.is_empty() && losses(&new).is_empty() && !is_affected {
@@ -285,7 +285,7 @@ impl Findings {
         self.has_holds |= more.has_holds;
         self.doomed.extend(more.doomed);
         self.affected.extend(more.affected);
-        self.forecast.extend(more.forecast);
+        self.forecast.add(more.forecast);
         // The same one each time, whichever thread was last.
         self.silenced = self.silenced.take().max(more.silenced);
     }

@@ -121,6 +121,7 @@ impl RuleView {
             offered_version: self.offered.clone(),
             rollout: self.plan.as_deref().and_then(Rollout::of),
             held: if has_swept { status.held } else { 0 },
+            waiting: if has_swept { status.waiting } else { 0 },
             parents: has_swept.then(|| Counts {
                 total: status.parents.iter().sum(),
                 ready: status.parents_that_are("ready"),
@@ -129,6 +130,7 @@ impl RuleView {
             }),
             ..Summary::default()
         };
+        let held = self.plan.as_ref().map_or(0, |plan| plan.progress.held);
         let (state, message) = match (self.refusal.as_deref(), &summary.rollout) {
             _ if self.is_unjudged => (Phase::Pending, "the offered version is being judged".into()),
             (Some(refusal @ Refusal::Undecided(_)), _) => (Phase::Waiting, refusal.to_string()),
@@ -140,6 +142,13 @@ impl RuleView {
             _ if matches!(status.state, RunState::Waiting | RunState::Degraded) => {
                 let is_denied = status.causes.iter().any(|cause| cause.reason == "Forbidden");
                 (Phase::Waiting, status.error.unwrap_or_default() + if is_denied { GRANT } else { "" })
+            }
+            _ if held > 0 => {
+                let cure = format!("Undo the change, or run `krule approve {}`", self.name);
+                (
+                    Phase::Waiting,
+                    format!("the guard holds a part of the change for {held} of the parents. {cure}"),
+                )
             }
             (_, Some(rollout)) => (Phase::RollingOut, rollout.describe(&self.name)),
             _ if !has_swept || self.is_unsaved => (Phase::Pending, "its parents are being reconciled".into()),

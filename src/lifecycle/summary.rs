@@ -25,8 +25,15 @@ pub struct Summary {
     pub rollout: Option<Rollout>,
     /// So many children are held by the guard.
     pub held: i64,
+    /// So many parents are left as they are until their turn, since krule lacks the version that they have.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub waiting: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parents: Option<Counts>,
+}
+
+fn is_zero(count: &i64) -> bool {
+    *count == 0
 }
 
 /// The phases are in rising order of concern.
@@ -37,7 +44,7 @@ pub enum Phase {
     #[default]
     Pending,
     RollingOut,
-    /// It lacks a kind or a permission, and goes on by itself once it has that.
+    /// It lacks a kind, a permission or an approval, and goes on by itself once it has that.
     Waiting,
     Shadowed,
     Halted,

@@ -138,7 +138,7 @@ impl Supervisor {
     /// Rules start one by one, and each that wants other parents of a kind would have it listed again. So all of them
     /// subscribe before its first list.
     fn book_parents(&self, saved: &[Plan], first: &Listing) -> Vec<Subscription> {
-        let saved = saved.iter().flat_map(|plan| plan.older.iter().chain([&plan.newest]));
+        let saved = saved.iter().filter(|plan| !plan.is_shelved).flat_map(Plan::texts);
         let mut by_kind: HashMap<_, HashMap<_, _>> = HashMap::new();
         for rule in saved.chain(first.rules()) {
             by_kind.entry(&rule.parent.kind).or_default().insert((&rule.name, &rule.version), rule);
@@ -274,6 +274,9 @@ impl Supervisor {
     }
 
     fn publish(&self, state: &State) {
+        for (name, Running { runner, .. }) in &self.running {
+            runner.runner_state().note_offer(state.rules().get(name).is_some_and(RuleState::is_current));
+        }
         let origin = |name: &str| Some(state.rules().get(name)?.plan()?.newest.source.name.as_str());
         let view = |(name, rule): (&String, &RuleState)| {
             let faulty = || Some(state.listing().fault_of(name, origin(name))?.first()?.file().to_owned());

@@ -24,6 +24,7 @@ pub mod sentinel;
 pub mod stamp;
 mod summary;
 pub mod tracking;
+pub mod version_mark;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
@@ -38,7 +39,7 @@ pub use footprint::Footprint;
 pub use identity::{Kind, KindInfo, Name, ObjectKey, Query, Target};
 pub use packed::{Packed, Packer};
 use parse::Body;
-pub use readiness::Readiness;
+pub use readiness::{Activity, Readiness};
 pub use selector::{Selector, is_label_key, is_label_value};
 use summary::Summary;
 
@@ -240,6 +241,13 @@ impl Object {
 
     pub fn created_at(&self) -> Option<jiff::Timestamp> {
         self.metadata_text("creationTimestamp").parse().ok()
+    }
+
+    /// Tells whether this manager has written the field that these keys of a field set lead to.
+    pub fn is_written_by(&self, manager: &str, keys: &[&str]) -> bool {
+        let holds =
+            |entry: &Value| keys.iter().try_fold(&entry["fieldsV1"], |set, key| set.get(key)).is_some();
+        self.managed_entries().iter().any(|entry| entry["manager"] == manager && holds(entry))
     }
 
     pub fn managed_entries(&self) -> Vec<Value> {

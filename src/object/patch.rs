@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::field_path::FieldPath;
 use super::stamp::{Birth, Stamp, Unasked};
+use super::version_mark::VersionMark;
 use super::{Object, ObjectKey, tracking};
 use crate::expr::shorten;
 
@@ -47,6 +48,9 @@ pub struct Record {
     /// This tells when its drawn values were made, if the step has a standing order.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub birth: Option<Birth>,
+    /// This version last changed the fields.
+    #[serde(default, rename = "writtenBy", skip_serializing_if = "Option::is_none")]
+    pub written_by: Option<VersionMark>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub undo: Vec<Undo>,
 }
@@ -191,6 +195,7 @@ mod tests {
             stamp: None,
             unasked: None,
             birth: None,
+            written_by: None,
             undo: vec![undo],
         };
         let stored = ["ConfigMap", "Secret"].map(|kind| {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::stamp::{Birth, Stamp, Unasked};
 use super::tracking::{OWNER_ANNOTATION, Owner, PROVENANCE_ANNOTATION};
+use super::version_mark::VersionMark;
 use super::{Kind, Object};
 
 const FORMAT: u8 = 3;
@@ -52,6 +53,12 @@ pub struct Provenance {
     /// The name of its parent's [sentinel](super::sentinel), once that exists.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sentinel: Option<String>,
+    /// This version last applied its manifest. Neither this mark nor the next is worth a write of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub written_by: Option<VersionMark>,
+    /// This version created or adopted it before being proved good, and so may have to take it back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub added_by: Option<VersionMark>,
 }
 
 /// Where a child stands in a chain of parents that are children themselves. It is set once, at creation.
@@ -93,7 +100,8 @@ impl Provenance {
     /// Returns the part of the provenance that is worth a write.
     pub fn essence(&self) -> Self {
         let (existence, content) = (self.existence.essence(), self.content.as_ref().map(Stamp::essence));
-        Self { format: FORMAT, generation: None, existence, content, ..self.clone() }
+        let (generation, written_by, added_by) = Default::default();
+        Self { format: FORMAT, generation, written_by, added_by, existence, content, ..self.clone() }
     }
 
     pub fn to_json(&self) -> String {
@@ -153,6 +161,8 @@ mod tests {
             birth: Some(Birth { record: "b".into(), writers: [("status".into(), "s".into())].into() }),
             lineage: Lineage { makers: vec!["top/site".into()], cousins: 3 },
             sentinel: Some("krule-1".into()),
+            written_by: Some(VersionMark { version: "w".into(), since: 9, watched: true }),
+            added_by: Some(VersionMark { version: "a".into(), since: 8, watched: false }),
             ..Provenance::new(&Kind::new("a.b/v1", "Site"), &"team/key".into())
         };
         for (provenance, text) in [
@@ -165,7 +175,8 @@ mod tests {
                     r#""content":{"rule":"c","answers":{"q":"a"},"parent":"u.f","writers":{"rule:1":""},"#,
                     r#""checks":"k","present":"p","shape":"s"},"#,
                     r#""unasked":{"/spec/b":"answer:2"},"birth":{"record":"b","writers":{"status":"s"}},"#,
-                    r#""lineage":{"makers":["top/site"],"cousins":3},"sentinel":"krule-1"}"#
+                    r#""lineage":{"makers":["top/site"],"cousins":3},"sentinel":"krule-1","#,
+                    r#""writtenBy":{"version":"w","since":9,"watched":true},"addedBy":{"version":"a","since":8}}"#
                 ),
             ),
         ] {

@@ -38,6 +38,13 @@ pub struct RuleRecord {
     /// `Kind.group` and a JSON pointer.
     #[serde(skip_serializing_if = "is_default")]
     pub patched: BTreeMap<String, BTreeSet<String>>,
+    /// These are the conditions that its stable versions have written. One that the present stable version lacks has the
+    /// second at which that began.
+    #[serde(skip_serializing_if = "is_default")]
+    pub conditions: BTreeMap<String, Option<i64>>,
+    /// These are the fields of the status that its stable versions have written.
+    #[serde(skip_serializing_if = "is_default")]
+    pub status_fields: BTreeSet<String>,
     /// For each version that makes children for a built-in kind, this is a rule's `spec` that selects the same parents.
     #[serde(skip_serializing_if = "is_default")]
     pub parents: Vec<Value>,

@@ -1,9 +1,14 @@
 //! What a rule keeps in the cluster for itself, as a pass sees it.
 
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
 use ring::hmac;
+use serde_json::json;
 
 use crate::object::rule_record::RuleRecord;
 use crate::object::{ApiError, once_backup};
+use crate::rule::Rule;
 use crate::rule::basis::{Basis, digest};
 
 #[derive(Clone)]
@@ -11,7 +16,7 @@ pub struct Books {
     /// The records of this process's rules are in this namespace.
     pub home: String,
     pub record: Result<RuleRecord, ApiError>,
-    /// Only a rule whose stored digests cover a value from `--set` has a key.
+    /// Only a rule with a value from `--set` has a key.
     pub key: Result<Option<hmac::Key>, ApiError>,
 }
 
@@ -31,6 +36,18 @@ impl Books {
     pub fn seal(&self, hash: &str) -> String {
         let Ok(Some(key)) = &self.key else { return String::new() };
         digest(&hmac::sign(key, hash.as_bytes()).as_ref().into())
+    }
+
+    /// Returns what a [version mark](crate::object::version_mark) calls this version. A value from `--set` is hashed
+    /// under the rule's key, or while that is lacking, under one that lasts only as long as the process.
+    pub fn version_of(&self, rule: &Rule) -> String {
+        static OWN_KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        let plain = digest(&json!([env!("CARGO_PKG_VERSION"), rule.version]));
+        match &self.key {
+            _ if rule.set_params.is_empty() => plain,
+            Ok(Some(_)) => self.seal(&plain),
+            _ => digest(&OWN_KEY.hash_one(plain).into()),
+        }
     }
 
     /// Returns the digest of a basis as it may be stored and shown.

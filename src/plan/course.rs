@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::pass::without_pending;
 use super::pass::{Halt, Pass, Pending, Settled};
-use super::{Event, Failure, Phase, StepOutcome, Verdict, WriteKind, nesting};
+use super::{Event, Failure, Phase, StepOutcome, Verdict, WriteKind, gate, nesting};
 use crate::expr::{Path, Test};
 use crate::plan::destroy::{holds, orphaning};
 use crate::plan::finalize;
 use crate::plan::finalize::finalizer;
-use crate::plan::finalize::unmatch;
+use crate::plan::finalize::{unmatch, withdraw};
 use crate::plan::status;
 use crate::plan::steps::child::marks;
 use crate::plan::steps::child::prune;
@@ -24,6 +24,9 @@ pub fn conclude<'a>(pass: &'a Pass<'a>) -> Result<Verdict, Pending> {
     let was_released = pass.is_leaving()
         && matches!(pass.written(&pass.facts.parent.key(), WriteKind::Finalizers), Some(Ok(_)));
     let phase = match eligibility(pass.rule, &pass.facts.parent) {
+        Eligibility::Ignored if pass.facts.withdrawal.is_some() => Phase::Ignored,
+        Eligibility::Paused if pass.facts.withdrawal.is_some() => Phase::Paused,
+        _ if pass.facts.withdrawal.is_some() => withdraw::withdraw(pass, &mut failures)?,
         _ if was_released => {
             // The parent is gone, so a sentinel that cannot be removed is nobody's failure.
             if pass.is_deleting() {
@@ -74,8 +77,13 @@ pub fn conclude<'a>(pass: &'a Pass<'a>) -> Result<Verdict, Pending> {
         waiting,
         failures,
         holds: holds::all(pass).into_iter().map(|(_, key, hold)| (key, hold)).collect(),
+        withheld: gate::withheld(pass),
         warnings,
-        strays: if phase == Phase::Reconciled { prune::strays(pass) } else { Vec::new() },
+        strays: if phase == Phase::Reconciled && pass.facts.withdrawal.is_none() {
+            prune::strays(pass)
+        } else {
+            Vec::new()
+        },
         phase,
         events,
         wake_at: pass.progress.scope.wake_at.get(),
@@ -120,8 +128,10 @@ fn reconcile<'a>(
     if matches!(pass.written(&pass.facts.parent.key(), WriteKind::Remove), Some(Ok(_))) {
         return Ok(Phase::Reconciled);
     }
-    // A stale pass runs again at once, and its "held" would only flicker in the status.
-    if let Some(status) = observed.status.as_ref().filter(|_| !pass.progress.stale.get()) {
+    // A stale pass runs again at once, and its "held" would only flicker in the status. The status of a parent that waits
+    // for a roll-out would tell of children that it does not have.
+    let is_due = !pass.progress.stale.get() && gate::withheld(pass).is_empty();
+    if let Some(status) = observed.status.as_ref().filter(|_| is_due) {
         note(pass, "status", status::write_status(pass, status), failures)?;
     }
     // The events and the conditions must tell that the status was refused.

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::destroy::table::{self, Outcome, Situation};
-use super::{Books, Failure, Found, PassCache, Peers, Question, Read, Reply, WriteKind, Written};
+use super::{
+    Books, Failure, Found, PassCache, Peers, Question, Read, Reply, Staging, Withdrawal, WriteKind, Written,
+};
 use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, ObjectKey};
 use crate::rule::{ElementId, StepId};
 
@@ -46,6 +48,9 @@ pub struct Facts {
     /// The effects of these steps are under way.
     pub busy: HashSet<StepId>,
     pub pass_cache: PassCache,
+    pub staging: Option<Staging>,
+    /// With this, the pass runs no step, and only takes back what its version has added.
+    pub withdrawal: Option<Withdrawal>,
 }
 
 /// Which children count as ready whatever their state, so that a preview can see past them.
@@ -82,6 +87,8 @@ impl Facts {
             guard: table::decide,
             busy: HashSet::new(),
             pass_cache: PassCache::default(),
+            staging: None,
+            withdrawal: None,
         }
     }
 }

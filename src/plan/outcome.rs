@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{PassCache, Secrets};
+use super::{PassCache, Secrets, Withheld};
 use crate::object::hold::Hold;
 use crate::object::{ApiError, Object, ObjectKey};
 use crate::rule::StepId;
@@ -60,6 +60,8 @@ pub enum Obstacle {
     CallWithheld,
     /// A child that the step must wait for is not ready.
     UnreadyChild,
+    /// The child is not created until a roll-out reaches its parent.
+    Staged,
     Other,
 }
 
@@ -130,6 +132,8 @@ pub struct Verdict {
     pub strays: Vec<(String, ObjectKey)>,
     /// The children that the guard keeps. Each step that has any is among the failures.
     pub holds: Vec<(ObjectKey, Hold)>,
+    /// These writes wait for a roll-out to reach the parent.
+    pub withheld: Vec<Withheld>,
     /// These tell what was left undone without being a failure.
     pub warnings: Vec<Event>,
     pub pass_cache: PassCache,

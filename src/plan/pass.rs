@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::cache::Caching;
 use super::destroy::Rulings;
+use super::gate::Withholding;
 use super::scope::{Evaluations, Trail};
 use super::status::Observed;
 use super::steps::child::{self, Children};
@@ -118,6 +119,7 @@ pub struct Progress {
     pub(super) patches: Patches,
     pub(super) targets: Targets,
     pub(super) guard: Rulings,
+    pub(super) gate: Withholding,
     pub(super) cache: Caching,
     pub(super) scope: Evaluations,
     /// This is the verdict on the steps. It is fixed when the status is sent, since the reply must not change it.

@@ -5,7 +5,7 @@ use super::constants::Constants;
 use super::usage::Usage;
 use super::{Extent, Grants};
 use crate::object::{Kind, ObjectKey, once_backup, rule_record};
-use crate::plan::{EVERYWHERE, Peers, stored_bases};
+use crate::plan::EVERYWHERE;
 use crate::rule::{Child, Lookup, Place, Reach, Rule, Step, StepKind, Target};
 
 const REVISIONS: (&str, &str) = ("apps", "controllerrevisions");
@@ -29,7 +29,7 @@ pub(super) struct Collector<'a> {
 }
 
 /// Fails with a kind that the catalog lacks.
-pub fn needs(rule: &Rule, catalog: &Catalog, namespaces: &[String], peers: &Peers) -> Result<Needs, Kind> {
+pub fn needs(rule: &Rule, catalog: &Catalog, namespaces: &[String]) -> Result<Needs, Kind> {
     let parent = catalog.find(&rule.parent.kind).ok_or_else(|| rule.parent.kind.clone())?;
     let constants = Constants::new(rule);
     let mut collector = Collector { rule, constants, needs: Needs::default(), catalog, parent, namespaces };
@@ -55,7 +55,7 @@ pub fn needs(rule: &Rule, catalog: &Catalog, namespaces: &[String], peers: &Peer
         }
     }
     collector.clean_up()?;
-    collector.books(peers);
+    collector.books();
     if !namespaces.is_empty() && collector.needs.grants.is_cluster_wide() {
         collector
             .needs
@@ -172,7 +172,7 @@ impl<'a> Collector<'a> {
     }
 
     /// The record and the key are created by an apply, so that each grant can name them.
-    fn books(&mut self, peers: &Peers) {
+    fn books(&mut self) {
         let (rule, home) = (self.rule, crate::cluster::home(self.namespaces));
         let extent = [Extent::Namespace(home.into())];
         let mut allow = |resource, key: fn(&str, &str) -> ObjectKey, verbs: &[&str]| {
@@ -184,7 +184,7 @@ impl<'a> Collector<'a> {
             allow(REVISIONS, rule_record::editions_key, &["get"]);
         }
         // Any param may come to be set on the command line.
-        if stored_bases(rule, peers).any(|basis| basis.reads_params) {
+        if rule.params.as_object().is_some_and(|params| !params.is_empty()) {
             allow(("", "secrets"), rule_record::secret_key, &["get", "create", "patch"]);
         }
         // It waits for approvals in its record, and finds the parents of other processes' rules in theirs.

@@ -1,19 +1,20 @@
 //! What one pass tells of a parent's health, and of what it changed.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use serde_json::Value;
+
+use super::aspect::{self, READY, TEST};
+use super::changes::{self, Changes, Touch, Was};
 use crate::driver::{Action, Change, Report};
-use crate::object::{Name, Object, Readiness, items};
-use crate::plan::{Element, Failure, Obstacle, Phase, State, Verb};
-use crate::rule::{Constants, Rule, Step};
+use crate::object::patch::Record;
+use crate::object::provenance::Provenance;
+use crate::object::version_mark::VersionMark;
+use crate::object::{Activity, Object, ObjectKey, Readiness, hash_of, items, tracking};
+use crate::plan::{Failure, Ground, Phase, State, Verb};
+use crate::rule::{Constants, Rule, Section, Step, StepId};
 
-/// A parent's health has these aspects, and one for each child or patch step under the step's id. Their names are saved.
-pub(super) const WORKS: &str = "works";
-pub(super) const READY: &str = "ready";
-const TEST: &str = "healthy";
-
-const CALLS: &str = "calls";
 const MAX_CAUSE_BYTES: usize = 400;
 /// The API server may give one of these whatever it is asked.
 const PASSING: [&str; 7] = [
@@ -26,31 +27,57 @@ const PASSING: [&str; 7] = [
     "Unavailable",
 ];
 
-/// This has the [parts](changed_parts) of each parent that the preflight expects a version to change.
-pub type Forecast = HashMap<Name, BTreeSet<String>>;
-
 #[derive(Clone)]
 pub struct HealthObservation {
     pub parent: Arc<Object>,
     pub version: String,
-    pub changed: BTreeSet<String>,
-    /// It changed a child whose status does not say which generation it speaks of.
-    pub may_lag: bool,
-    /// A pass that must run again tells nothing of health, and one that left the parent alone finds no aspect.
-    pub aspects: Option<Aspects>,
+    /// The plan that the pass ran under has let its version reach this parent.
+    pub is_covered: bool,
+    pub(super) changed: Changes,
+    pub(super) withheld: Changes,
+    /// It has changed something that will take a moment to show in any status.
+    pub(super) may_lag: bool,
+    /// It has deleted the parent, and nobody had asked for that.
+    pub(super) has_deleted_parent: bool,
+    /// These are the parent as the pass found it, and as it left it.
+    pub(super) authored: [Authored; 2],
+    /// A pass that must run again tells nothing of health.
+    pub(super) health: Option<Health>,
 }
 
-/// An aspect that is well has no problem.
-pub type Aspects = BTreeMap<String, Option<Problem>>;
+/// Hashes of what a parent's author writes.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Authored {
+    pub whole: u64,
+    /// This leaves out the metadata and the number of replicas, which other controllers change too.
+    pub spec: u64,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Health {
+    /// No version would write anything for this parent.
+    pub is_left_alone: bool,
+    /// The key is an [aspect]. One that is well has no entry.
+    pub problems: BTreeMap<String, Problem>,
+    /// These objects run nothing, or not what their spec says.
+    pub idle: BTreeSet<String>,
+    /// These objects are workloads that run their spec, and are healthy.
+    pub running: BTreeSet<String>,
+    /// A parent with a problem lists here, by step, the marks of the roll-outs that have watched it.
+    pub marks: Vec<(String, VersionMark)>,
+    pub is_held: bool,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Problem {
+pub(super) struct Problem {
     pub severity: Severity,
     pub cause: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Severity {
+pub(super) enum Severity {
+    /// The object is healthy, and the rule has yet to replace its pods.
+    Outdated,
     /// The API server has failed, which says little of the parent.
     Passing,
     Unready,
@@ -58,46 +85,82 @@ pub enum Severity {
 }
 
 impl HealthObservation {
-    /// `rule` made the pass, and `newest` says what else counts as healthy.
-    pub fn of(rule: &Rule, newest: &Rule, report: &Report, has_called: bool) -> Self {
-        let mut changed = changed_parts(rule, report);
-        changed.extend(has_called.then(|| CALLS.into()));
-        let aspects = match report.verdict.phase {
-            _ if report.verdict.stale => None,
-            Phase::Reconciled => Some(aspects(rule, newest, report)),
-            _ => Some(Aspects::new()),
-        };
-        let may_lag = report.changes.iter().any(leaves_status_in_doubt);
-        Self { parent: report.parent.clone(), version: rule.version.clone(), changed, may_lag, aspects }
-    }
-
-    pub fn failed(rule: &Rule, parent: Arc<Object>, cause: &str) -> Self {
-        let problem = Problem { severity: Severity::Failed, cause: cause.into() };
-        let aspects = Some(Aspects::from([(WORKS.into(), Some(problem))]));
-        Self { parent, version: rule.version.clone(), changed: BTreeSet::new(), may_lag: false, aspects }
-    }
-}
-
-/// Names the steps whose children a pass has changed, and `parent` or `calls` for the rest of what it did.
-pub fn changed_parts(rule: &Rule, report: &Report) -> BTreeSet<String> {
-    let is_real = |change: &&Change| match (change.action, &change.before, &change.after) {
-        // A shadow pass does not take out a field that a manifest has dropped, so only the hash shows that.
-        (Action::Marked, Some(before), Some(after)) => {
-            before.annotation(&rule.hash_annotation) != after.annotation(&rule.hash_annotation)
+    /// `rule` made the pass and these calls, and `newest` says what else counts as healthy.
+    pub fn of(
+        rule: &Rule,
+        newest: &Rule,
+        report: &Report,
+        calls: &[(StepId, bool)],
+        is_covered: bool,
+    ) -> Self {
+        let mut changed = changes::made(rule, report);
+        let called = calls.iter().map(|(at, _)| aspect::of_failure(&rule.steps[*at].id, None));
+        changed.extend(called.map(|aspect| (aspect, Touch { was: Was::Absent, mark: None })));
+        let health = (!report.verdict.stale).then(|| Health::of(rule, newest, report));
+        // The status of a pod's workload goes on saying that all is well, unless it has pods to replace.
+        let is_replacing =
+            health.iter().flat_map(|health| health.problems.keys()).any(|name| aspect::is_object(name));
+        let restarts = |change: &Change| change.action == Action::Deleted && change.key.kind.is("", "Pod");
+        let own = || report.changes.iter().filter(|change| change.key == report.parent.key());
+        let left = own().filter_map(|change| change.after.as_ref()).next_back();
+        Self {
+            parent: report.parent.clone(),
+            version: rule.version.clone(),
+            is_covered,
+            changed,
+            withheld: changes::withheld(rule, report),
+            may_lag: report.changes.iter().any(|change| may_lag(change) || restarts(change) && !is_replacing),
+            has_deleted_parent: own()
+                .any(|own| own.action == Action::Deleted && own.ground == Some(Ground::Counted)),
+            authored: [
+                own().find_map(|change| change.before.as_ref()).unwrap_or(&report.parent),
+                left.unwrap_or(&report.parent),
+            ]
+            .map(|parent| Authored::of(&rule.with_defaults(parent))),
+            health,
         }
-        (action, ..) => !matches!(action, Action::Marked | Action::Held),
-    };
-    let written = report
-        .changes
-        .iter()
-        .filter(is_real)
-        .map(|change| change.step.map_or("parent", |at| &rule.steps[at].id));
-    let mut elements = report.verdict.steps.iter().flat_map(|outcome| &outcome.elements);
-    let would_call = elements.any(|element| element.obstacle == Some(Obstacle::CallWithheld));
-    written.chain(would_call.then_some(CALLS)).map(Into::into).collect()
+    }
+
+    pub fn failed(rule: &Rule, parent: Arc<Object>, cause: &str, is_covered: bool) -> Self {
+        let problem = Problem { severity: Severity::Failed, cause: cause.into() };
+        let problems = [(aspect::of_failure("parent", None), problem)].into();
+        Self {
+            health: Some(Health { problems, ..Health::default() }),
+            ..Self::plain(rule, parent, is_covered)
+        }
+    }
+
+    /// Returns an observation of a pass that has done nothing, and found nothing wrong.
+    pub fn plain(rule: &Rule, parent: Arc<Object>, is_covered: bool) -> Self {
+        let (changed, withheld, may_lag, has_deleted_parent) = Default::default();
+        let (version, health) = (rule.version.clone(), Some(Health::default()));
+        let authored = [Authored::of(&parent); 2];
+        Self { parent, version, is_covered, changed, withheld, may_lag, has_deleted_parent, authored, health }
+    }
 }
 
-fn leaves_status_in_doubt(change: &Change) -> bool {
+impl Authored {
+    fn of(parent: &Object) -> Self {
+        let hash = |map: &Value, is_left_out: &dyn Fn(&str) -> bool| {
+            hash_of(
+                map.as_object()
+                    .into_iter()
+                    .flatten()
+                    .filter(|(key, _)| !is_left_out(key))
+                    .collect::<Vec<_>>(),
+            )
+        };
+        let (value, metadata) = (parent.value(), &parent.value()["metadata"]);
+        let spec = hash_of((
+            hash(value, &|key| ["metadata", "spec", "status"].contains(&key)),
+            hash(&value["spec"], &|key| key == "replicas"),
+        ));
+        let notes = ["labels", "annotations"].map(|field| hash(&metadata[field], &tracking::is_mark));
+        Self { whole: hash_of((spec, &value["spec"]["replicas"], notes)), spec }
+    }
+}
+
+fn may_lag(change: &Change) -> bool {
     let (Some(before), Some(after)) = (&change.before, &change.after) else { return false };
     let status = &after.value()["status"];
     let mut observers = items(&status["conditions"]).iter().chain([status]);
@@ -108,53 +171,161 @@ fn leaves_status_in_doubt(change: &Change) -> bool {
         && observers.all(|observer| observer["observedGeneration"].is_null())
 }
 
-fn aspects(rule: &Rule, newest: &Rule, report: &Report) -> Aspects {
-    let verdict = &report.verdict;
-    let unready = |cause: String| Problem { severity: Severity::Unready, cause };
-    // A hold is the guard at work, which loses nothing and has its own way out.
-    let failures = verdict.failures.iter().filter(|failure| !failure.is_hold());
-    let mut aspects = Aspects::from([(WORKS.into(), failures.map(problem_of).max())]);
-    let is_ready = report.is_ready() || !verdict.holds.is_empty();
-    aspects.insert(
-        READY.into(),
-        (!is_ready).then(|| unready(format!("it waits for {}", verdict.waiting.join(", ")))),
-    );
-    if let Some(test) = newest.pacing.as_ref().and_then(|pacing| pacing.healthy.as_ref()) {
-        let holds = test.eval(&Constants::new(&newest.params, report.parent.value())).unwrap_or(false);
-        aspects.insert(TEST.into(), (!holds).then(|| unready(format!("`{}` does not hold", test.text()))));
-    }
-    for outcome in verdict.steps.iter().filter(|outcome| rule.steps[outcome.step].section.writes_its_value())
-    {
-        let step = &rule.steps[outcome.step];
-        let children = outcome.elements.iter().filter_map(|element| health(step, element));
-        aspects.extend(children.max().map(|worst| (step.id.clone(), worst)));
-    }
-    for Problem { cause, .. } in aspects.values_mut().flatten() {
-        *cause = verdict.secrets.mask(cause);
-        cause.truncate(cause.floor_char_boundary(MAX_CAUSE_BYTES));
-    }
-    aspects
-}
-
-fn problem_of(failure: &Failure) -> Problem {
-    let is_passing =
-        !matches!(failure.verb, Verb::Call | Verb::Check) && PASSING.contains(&failure.reason.as_str());
-    Problem {
-        severity: if is_passing { Severity::Passing } else { Severity::Failed },
-        cause: failure.to_string(),
-    }
-}
-
-/// Judges a child by its kind, whatever its step's `ready` says. It returns `None` if the pass has not seen one.
-fn health(step: &Step, element: &Element) -> Option<Option<Problem>> {
-    let child = element.child.as_ref()?;
-    let (severity, why) = match child.readiness() {
-        Readiness::Silent if step.ready.is_none() && element.state == State::Unready => {
-            (Severity::Unready, element.why.clone())
+impl Health {
+    pub fn of(rule: &Rule, newest: &Rule, report: &Report) -> Self {
+        let (verdict, mut health) = (&report.verdict, Self::default());
+        if verdict.phase != Phase::Reconciled {
+            health.is_left_alone = !matches!(verdict.phase, Phase::Ignored | Phase::Released);
+            return health;
         }
-        Readiness::Ready | Readiness::Silent => return Some(None),
-        Readiness::Unready(why) => (Severity::Unready, why),
-        Readiness::Failed { cause, .. } => (Severity::Failed, cause),
-    };
-    Some(Some(Problem { severity, cause: format!("{}: {why}", child.key()) }))
+        let objects = objects(rule, report);
+        let replaces_pods = rule.deletes().any(|(_, delete)| delete.target.place.kind.is("", "Pod"));
+        let mut is_paused = false;
+        for (name, (_, object)) in &objects {
+            let problem = |severity, why| Problem { severity, cause: format!("{}: {why}", object.key()) };
+            match (problem_with(object), Activity::of(object)) {
+                (Some((severity, why)), _) => {
+                    _ = health.problems.insert(name.clone(), problem(severity, why))
+                }
+                (None, Activity::Outdated) if replaces_pods => {
+                    let why = "its pods have not all been replaced".into();
+                    health.problems.insert(name.clone(), problem(Severity::Outdated, why));
+                }
+                (None, Activity::Idle | Activity::Outdated) => {
+                    is_paused |= object.readiness() != Readiness::Ready
+                        && !object.kind().is("", "PersistentVolumeClaim");
+                    health.idle.insert(name.clone());
+                }
+                (None, Activity::Running) => _ = health.running.insert(name.clone()),
+                (None, Activity::Inert) => {}
+            }
+        }
+        health.note_steps(rule, report);
+        // A hold is the guard at work, which loses nothing and has its own way out.
+        health.is_held = !verdict.holds.is_empty();
+        let unready = |cause: String| Problem { severity: Severity::Unready, cause };
+        if !report.is_ready() && !health.is_held && !is_paused {
+            health
+                .problems
+                .insert(READY.into(), unready(format!("it waits for {}", verdict.waiting.join(", "))));
+        }
+        if let Some(test) = newest.pacing.as_ref().and_then(|pacing| pacing.healthy.as_ref())
+            && !test.eval(&Constants::new(&newest.params, report.parent.value())).unwrap_or(false)
+        {
+            health.problems.insert(TEST.into(), unready(format!("`{}` does not hold", test.text())));
+        }
+        for Problem { cause, .. } in health.problems.values_mut() {
+            *cause = verdict.secrets.mask(cause);
+            cause.truncate(cause.floor_char_boundary(MAX_CAUSE_BYTES));
+        }
+        if !health.problems.is_empty() {
+            let marks = objects
+                .values()
+                .filter_map(|(step, object)| Some((step, mark_on(rule, Some(step), object)?)));
+            health.marks =
+                marks.filter(|(_, mark)| mark.watched).map(|(step, mark)| (step.id.clone(), mark)).collect();
+        }
+        health
+    }
+
+    /// Adds the failures, and the children that await their first status.
+    fn note_steps(&mut self, rule: &Rule, report: &Report) {
+        let mut failed = BTreeSet::new();
+        for outcome in
+            report.verdict.steps.iter().filter(|outcome| !rule.steps[outcome.step].section.is_lazy())
+        {
+            let step = &rule.steps[outcome.step];
+            for element in &outcome.elements {
+                failed.extend(element.failure.as_ref().map(|_| &step.id));
+                match (&element.failure, element.child.as_ref().map(|child| (child.key(), child.readiness())))
+                {
+                    (_, Some((_, Readiness::Failed { .. }))) => {}
+                    (Some(failure), _) => self.note_failure(&step.id, element.key.as_ref(), failure),
+                    (None, Some((key, Readiness::Silent)))
+                        if step.ready.is_none() && element.state == State::Unready =>
+                    {
+                        let problem =
+                            Problem { severity: Severity::Unready, cause: format!("{key}: {}", element.why) };
+                        self.problems.insert(aspect::of_object(&step.id, &key), problem);
+                    }
+                    (None, _) => {}
+                }
+            }
+        }
+        for failure in report.verdict.failures.iter().filter(|failure| !failed.contains(&failure.step)) {
+            self.note_failure(&failure.step, None, failure);
+        }
+    }
+
+    fn note_failure(&mut self, step: &str, key: Option<&ObjectKey>, failure: &Failure) {
+        let is_passing =
+            !matches!(failure.verb, Verb::Call | Verb::Check) && PASSING.contains(&failure.reason.as_str());
+        let severity = if is_passing { Severity::Passing } else { Severity::Failed };
+        if !failure.is_hold() {
+            let problem = || Problem { severity, cause: failure.to_string() };
+            self.problems.entry(aspect::of_failure(step, key)).or_insert_with(problem);
+        }
+    }
+
+    /// Lists the aspects that a change could not make worse.
+    pub fn ailments(&self) -> impl Iterator<Item = &str> {
+        let ailing = self.problems.iter().filter(|(_, problem)| problem.severity > Severity::Outdated);
+        ailing.map(|(aspect, _)| aspect.as_str())
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.problems.values().any(|problem| problem.severity == Severity::Passing)
+    }
+
+    /// Tells whether it has workloads, and all of them are unhealthy.
+    pub fn is_down(&self) -> bool {
+        self.running.is_empty() && self.ailments().any(aspect::is_object)
+    }
+}
+
+/// Returns the parent's children and targets by aspect. The children of a step that could not run count too.
+fn objects<'r>(rule: &'r Rule, report: &'r Report) -> BTreeMap<String, (&'r Step, &'r Arc<Object>)> {
+    let tracked = report.children.iter().filter(|child| !child.is_deleting());
+    let tracked = tracked.filter_map(|child| Some((&rule.steps[rule.child(child.step()?)?.0], child)));
+    let seen = report.verdict.steps.iter().flat_map(|outcome| {
+        outcome
+            .elements
+            .iter()
+            .filter_map(|element| Some((&rule.steps[outcome.step], element.child.as_ref()?)))
+    });
+    let removals =
+        report.changes.iter().filter(|change| matches!(change.action, Action::Deleted | Action::Released));
+    let removed: BTreeSet<_> = removals.map(|change| &change.key).collect();
+    let all = tracked.filter(|(_, child)| !removed.contains(&child.key())).chain(seen);
+    all.map(|(step, object)| (aspect::of_object(&step.id, &object.key()), (step, object))).collect()
+}
+
+/// Judges an object by its kind, whatever its step's `ready` says.
+pub(super) fn problem_with(object: &Object) -> Option<(Severity, String)> {
+    match (object.readiness(), Activity::of(object)) {
+        (Readiness::Failed { cause, .. }, _) => Some((Severity::Failed, cause)),
+        (Readiness::Ready | Readiness::Silent, _) | (_, Activity::Idle) => None,
+        // Its readiness asks for updated pods, which say nothing of its health.
+        (_, Activity::Outdated) if object.kind().is("apps", "DaemonSet") => {
+            let unavailable =
+                object.value()["status"]["numberUnavailable"].as_i64().filter(|count| *count > 0);
+            unavailable.map(|count| (Severity::Unready, format!("status.numberUnavailable is {count}")))
+        }
+        (Readiness::Unready(why), _) => Some((Severity::Unready, why)),
+    }
+}
+
+pub(super) fn mark_on(rule: &Rule, step: Option<&Step>, object: &Object) -> Option<VersionMark> {
+    match step.filter(|step| step.section == Section::Patches) {
+        Some(step) => {
+            let is_own =
+                |record: &Record| rule.is_named(&record.author.rule) && record.author.step == step.name;
+            Record::all(object)
+                .into_iter()
+                .filter(is_own)
+                .filter_map(|record| record.written_by)
+                .max_by_key(|mark| mark.since)
+        }
+        None => Provenance::of(object)?.written_by,
+    }
 }

@@ -18,6 +18,8 @@ pub struct ParentCounts {
     held: AtomicI64,
     /// So many parents have such children.
     holders: AtomicI64,
+    /// So many parents have a write that waits for a roll-out.
+    waiting: AtomicI64,
     /// Each permission that a pass has lacked, with the number of such parents.
     denials: Tally,
     /// The selector of each other shard that parents are left to, with their number.
@@ -55,6 +57,7 @@ pub struct Counted {
     counts: Arc<ParentCounts>,
     state: usize,
     held: i64,
+    is_waiting: bool,
     denials: Box<[String]>,
 }
 
@@ -73,12 +76,15 @@ impl ParentCounts {
         self.parents[state].fetch_add(1, Ordering::Relaxed);
         self.held.fetch_add(held, Ordering::Relaxed);
         self.holders.fetch_add(held.min(1), Ordering::Relaxed);
+        let is_waiting = !report.verdict.withheld.is_empty();
+        self.waiting.fetch_add(is_waiting.into(), Ordering::Relaxed);
         let denials: BTreeSet<&str> = report.verdict.failures.iter().filter_map(Failure::denial).collect();
         denials.iter().for_each(|denial| _ = self.denials.add(denial));
         Some(Counted {
             counts: self.clone(),
             state,
             held,
+            is_waiting,
             denials: denials.into_iter().map(Into::into).collect(),
         })
     }
@@ -104,6 +110,10 @@ impl ParentCounts {
         self.holders.load(Ordering::Relaxed)
     }
 
+    pub fn waiting(&self) -> i64 {
+        self.waiting.load(Ordering::Relaxed)
+    }
+
     pub fn read(&self) -> [i64; PARENT_STATES.len()] {
         self.parents.each_ref().map(|count| count.load(Ordering::Relaxed))
     }
@@ -114,6 +124,7 @@ impl Drop for Counted {
         self.counts.parents[self.state].fetch_sub(1, Ordering::Relaxed);
         self.counts.held.fetch_sub(self.held, Ordering::Relaxed);
         self.counts.holders.fetch_sub(self.held.min(1), Ordering::Relaxed);
+        self.counts.waiting.fetch_sub(self.is_waiting.into(), Ordering::Relaxed);
         self.denials.iter().for_each(|denial| self.counts.denials.remove(denial));
     }
 }

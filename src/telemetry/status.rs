@@ -50,6 +50,9 @@ pub struct RuleStatus {
     pub held: i64,
     #[serde(skip)]
     pub holders: i64,
+    /// So many parents are left as they are until a roll-out reaches them.
+    #[serde(skip)]
+    pub waiting: i64,
     /// The permissions that passes lack.
     #[serde(skip)]
     pub denials: Vec<String>,

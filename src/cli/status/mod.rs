@@ -12,7 +12,7 @@ pub use find::{Finder, Found};
 
 use super::flags::ClusterFlags;
 use super::terminal::note;
-use super::terminal::{BAD, BOLD, DIM, GOOD, WARY, paint, print, say};
+use super::terminal::{BAD, BOLD, DIM, GOOD, WARY, counted, paint, print, say};
 use super::{Exit, approve, records};
 use crate::cluster;
 use crate::lifecycle::Phase;
@@ -191,6 +191,10 @@ fn describe(
                 row("to go on", &format!("{undone}mend the rule, or run `krule resume {name}`"));
             }
         }
+    }
+    if summary.waiting > 0 {
+        let parents = counted(summary.waiting.try_into().unwrap_or_default(), "parent");
+        row("waiting", &format!("{parents}, left unchanged: krule does not have the version that they run"));
     }
     if !summary.message.is_empty() && !matches!(summary.state, Phase::Halted | Phase::RollingOut) {
         row("because", &summary.message);

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
@@ -33,6 +34,7 @@ pub struct Binding {
     pub parents: Subscription,
     pub children: HashMap<Kind, Subscription>,
     pub bookkeeper: Arc<Bookkeeper>,
+    pub loaded_at: Timestamp,
     handler: Weak<dyn EventHandler>,
     footprints: HashMap<Kind, Arc<Footprint>>,
     /// The informers behind the lookups that passes have made. Parents' interests keep them alive.
@@ -54,7 +56,19 @@ impl Binding {
         let lookups = Default::default();
         let footprints =
             footprints(&rule, peers).into_iter().map(|(kind, fields)| (kind, Arc::new(fields))).collect();
-        Self { rule, cluster, connectors, parents, children, bookkeeper, handler, footprints, lookups }
+        let loaded_at = Timestamp::now();
+        Self {
+            rule,
+            cluster,
+            connectors,
+            parents,
+            children,
+            bookkeeper,
+            loaded_at,
+            handler,
+            footprints,
+            lookups,
+        }
     }
 
     /// A binding for a preview, whose caches wake nobody.

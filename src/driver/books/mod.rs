@@ -48,18 +48,12 @@ struct Assignment {
     store: Arc<dyn RecordStore>,
     past: Past,
     peers: Peers,
-    needs_key: bool,
-}
-
-fn needs_key(versions: &[Arc<Rule>], peers: &Peers) -> bool {
-    versions.iter().any(|rule| crate::plan::stored_bases(rule, peers).any(|basis| basis.covers_setting))
 }
 
 impl Bookkeeper {
     pub fn new(rule: &Arc<Rule>, store: Arc<dyn RecordStore>, past: Past) -> Self {
         let (versions, peers) = (vec![rule.clone()], Peers::default());
-        let needs_key = needs_key(&versions, &peers);
-        let assignment = Mutex::new(Assignment { versions, store, past, peers, needs_key });
+        let assignment = Mutex::new(Assignment { versions, store, past, peers });
         Self {
             is_preview: false,
             assignment,
@@ -77,7 +71,6 @@ impl Bookkeeper {
 
     /// Takes note of the versions that are now in service, newest first.
     pub fn follow(&self, versions: Vec<Arc<Rule>>, store: Arc<dyn RecordStore>, peers: &Peers) {
-        let needs_key = needs_key(&versions, peers);
         let mut assignment = self.assignment.lock();
         let has_other_peers = assignment.peers.replace_with(peers.below_any(&versions));
         let is_same = assignment
@@ -85,10 +78,10 @@ impl Bookkeeper {
             .iter()
             .map(|rule| &rule.version)
             .eq(versions.iter().map(|rule| &rule.version));
-        if !is_same || has_other_peers || assignment.needs_key != needs_key {
+        if !is_same || has_other_peers {
             self.forget();
         }
-        (assignment.versions, assignment.store, assignment.needs_key) = (versions, store, needs_key);
+        (assignment.versions, assignment.store) = (versions, store);
     }
 
     /// Has the record read again, since another leader may have changed it.
@@ -131,8 +124,8 @@ impl Bookkeeper {
     async fn update(&self, mut change: impl FnMut(&mut RuleRecord)) -> Arc<Books> {
         loop {
             let assignment = self.assignment.lock().clone();
-            let Assignment { versions, store, needs_key, .. } = &assignment;
-            let key = if *needs_key {
+            let Assignment { versions, store, .. } = &assignment;
+            let key = if versions.iter().any(|rule| !rule.set_params.is_empty()) {
                 store::key(&**store, &versions[0], !self.is_preview).await
             } else {
                 Ok(None)

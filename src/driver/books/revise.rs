@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::Assignment;
 use super::store::{self, RecordStore};
 use crate::object::rule_record::{self, Approval, FEEDS, RecordedOrder, RuleRecord};
@@ -151,10 +153,21 @@ fn revise(record: &mut RuleRecord, versions: &[Arc<Rule>], peers: &Peers, books:
         |old: &&RecordedOrder| old.name.contains(FEEDS) && orders.iter().all(|order| order.name != old.name);
     let idle: Vec<_> = record.orders.iter().filter(is_idle).cloned().collect();
     record.orders = orders.into_iter().chain(idle).collect();
+    versions.last().into_iter().for_each(|stable| note_status(record, stable));
     record.parents = versions.iter().filter_map(|rule| rule.selection()).collect();
     record.parents.dedup();
     let optional = || versions.iter().flat_map(|rule| rule.optional_kinds());
     record.served.retain(|(api_version, name)| optional().any(|kind| *kind == Kind::new(api_version, name)));
+}
+
+/// Only a stable version has written to every parent. What a later one adds may be another controller's on the rest.
+fn note_status(record: &mut RuleRecord, stable: &Rule) {
+    let now = Timestamp::now().as_second();
+    record.conditions.values_mut().for_each(|dropped| _ = dropped.get_or_insert(now));
+    if let Some(status) = &stable.status {
+        record.conditions.extend(status.conditions.keys().map(|name| (name.clone(), None)));
+        record.status_fields.extend(status.fields.keys().cloned());
+    }
 }
 
 pub fn note_served(record: &mut RuleRecord, kinds: &[&Kind]) {

@@ -81,7 +81,8 @@ pub(super) fn next(
         return None;
     }
     if summary.parents.is_none() && summary.running_version.is_some() {
-        (summary.parents, summary.held) = (own.summary.parents, own.summary.held);
+        (summary.parents, summary.held, summary.waiting) =
+            (own.summary.parents, own.summary.held, own.summary.waiting);
     }
     let is_news = !is_same_edit || own.summary.state != summary.state;
     let event = summary.news(object.name().as_str(), Some(&own.summary));
@@ -99,6 +100,7 @@ fn combine(parts: &BTreeMap<String, Part>, before: &Value) -> Value {
     });
     let mut summary = summaries.max_by_key(|summary| summary.state).unwrap_or_default();
     summary.held = parts.values().map(|part| part.summary.held).sum();
+    summary.waiting = parts.values().map(|part| part.summary.waiting).sum();
     summary.parents = parts.values().filter_map(|part| part.summary.parents).reduce(|sum, more| Counts {
         total: sum.total + more.total,
         ready: sum.ready + more.ready,

@@ -5,12 +5,12 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
-use super::{Approval, Attempt, Command, Edit, JudgeRequest, RuleState, State, Verdict};
+use super::{Attempt, Command, Edit, JudgeRequest, RuleState, State, Verdict};
 use crate::lifecycle::notice::Notice;
 use crate::lifecycle::refusal::Refusal;
 use crate::lifecycle::rename::predecessor;
 use crate::lifecycle::source::Listing;
-use crate::rollout::Plan;
+use crate::rollout::{Outlook, Plan};
 use crate::rule::Rule;
 use crate::schema::clashes;
 use crate::yaml::Diagnostic;
@@ -141,7 +141,7 @@ impl State {
         };
         let refusal = match verdict {
             _ if version(&predecessor) != version(&awaited.predecessor) => return candidate.due = Some(now),
-            Ok(approval) if clashes.is_empty() => return self.approve(rule, predecessor, &approval),
+            Ok(outlook) if clashes.is_empty() => return self.approve(rule, predecessor, &outlook),
             Ok(_) => Arc::new(Refusal::invalid(&rule, clashes)),
             Err(refusal) => Arc::new(refusal),
         };
@@ -155,13 +155,13 @@ impl State {
         }
     }
 
-    fn approve(&mut self, rule: Arc<Rule>, predecessor: Option<Arc<Rule>>, approval: &Approval) {
+    fn approve(&mut self, rule: Arc<Rule>, predecessor: Option<Arc<Rule>>, outlook: &Outlook) {
         if let Some(renamed) = predecessor.filter(|old| old.name != rule.name) {
             self.remove(renamed);
         }
         let plan = match self.rules.get(&rule.name).and_then(RuleState::plan) {
-            Some(before) => before.after_edit(rule.clone(), approval.is_noticeable),
-            None => Plan::at_once(rule.clone()),
+            Some(before) => before.after_edit(rule.clone(), outlook),
+            None => Plan::unproven(rule.clone()),
         };
         self.start(Arc::new(plan));
         self.set_edit(&rule.name, Edit::None);

@@ -44,11 +44,12 @@ impl State {
         let broken = self.listing.0.iter().flat_map(|entry| &entry.loaded.broken);
         let others = self.rules.keys().chain(broken).filter(|name| !listed.contains_key(*name));
         for name in others.cloned().collect::<BTreeSet<_>>() {
-            self.compare_unlisted(&name, &last_good);
+            self.compare_unlisted(&name, &last_good, now);
         }
     }
 
     fn compare_listed(&mut self, rule: &Arc<Rule>, now: Instant) {
+        self.take_from_shelf(rule);
         let state = self.rules.entry(rule.name.clone()).or_default();
         let is_same =
             |known: &Arc<Rule>| known.version == rule.version && known.source.name == rule.source.name;
@@ -63,7 +64,7 @@ impl State {
         self.set_edit(&rule.name, edit);
     }
 
-    fn compare_unlisted(&mut self, name: &str, last_good: &Rules) {
+    fn compare_unlisted(&mut self, name: &str, last_good: &Rules, now: Instant) {
         let rule = last_good.get(name);
         if let Some(problems) = self.listing.fault_of(name, rule.map(|rule| rule.source.name.as_str())) {
             return self.note_fault(name, Refusal::Broken(problems));
@@ -80,7 +81,9 @@ impl State {
         match (successor, self.rules.get(name).map(|state| &state.edit)) {
             (Some(successor), _) => self.set_edit(name, Edit::Renamed(successor)),
             (None, Some(Edit::Gone(since))) if self.listed_at >= *since + REMOVAL_GRACE => {
-                self.remove(rule.clone())
+                let plan = self.rules.get(name).and_then(|state| state.next_plan().or(state.plan())).cloned();
+                self.remove(rule.clone());
+                plan.into_iter().for_each(|plan| self.shelve(Arc::unwrap_or_clone(plan), now));
             }
             (None, Some(Edit::Gone(_))) => {}
             (None, _) => self.set_edit(name, Edit::Gone(self.listed_at)),

@@ -10,17 +10,11 @@ use crate::lifecycle::notice::Notice;
 use crate::lifecycle::refusal::Refusal;
 use crate::lifecycle::source::Listing;
 use crate::lifecycle::store::Archive;
-use crate::rollout::Plan;
+use crate::rollout::{Outlook, Plan};
 use crate::rule::Rule;
 use crate::yaml::Diagnostic;
 
-pub type Verdict = Result<Approval, Refusal>;
-
-#[derive(Default)]
-pub struct Approval {
-    /// It changes some parent that the version before can serve meanwhile.
-    pub is_noticeable: bool,
-}
+pub type Verdict = Result<Outlook, Refusal>;
 
 pub enum Event {
     /// The source held this at some time after `began`.

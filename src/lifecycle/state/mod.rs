@@ -7,6 +7,8 @@ mod candidates;
 mod edits;
 mod messages;
 mod rollouts;
+mod shelf;
+
 #[cfg(test)]
 mod tests;
 
@@ -16,7 +18,8 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use candidates::Candidate;
-pub use messages::{Approval, Attempt, Command, Event, JudgeRequest, Verdict};
+pub use messages::{Attempt, Command, Event, JudgeRequest, Verdict};
+pub use shelf::SHELF_LIFE;
 
 use super::Rules;
 use super::notice::Notice;
@@ -41,6 +44,8 @@ pub struct State {
     is_unsaved: bool,
     /// The rules that have been removed since the saved versions were read.
     removed: BTreeSet<String>,
+    /// These are the plans of removed rules, each with the time at which it came here.
+    shelf: BTreeMap<String, (Arc<Plan>, Instant)>,
     /// What the present step has asked for so far.
     commands: Vec<Command>,
 }
@@ -148,9 +153,10 @@ impl State {
             has_run,
             is_unsaved,
             removed: BTreeSet::new(),
+            shelf: BTreeMap::new(),
             commands,
         };
-        state.restore(saved);
+        state.restore(saved, now);
         state
     }
 
@@ -162,7 +168,7 @@ impl State {
                 if let Some(Takeover::Listing { term: prepared, saved, .. }) =
                     self.takeover.take_if(is_answered)
                 {
-                    self.restore(saved);
+                    self.restore(saved, now);
                     (term, self.is_unsaved) = (Some(prepared), true);
                 }
                 self.take_listing(listing, began, now);
@@ -183,6 +189,7 @@ impl State {
             Event::Resumed { rule, halt } => self.resume(&rule, halt),
             Event::Tick => {}
         }
+        self.clear_shelf(now);
         self.compare_with_listing(now);
         self.start_saved_versions();
         self.start_attempts(now);
@@ -234,12 +241,18 @@ impl State {
     }
 
     /// Makes the saved plans the ones that the source is judged against.
-    fn restore(&mut self, saved: Vec<Plan>) {
+    fn restore(&mut self, saved: Vec<Plan>, now: Instant) {
         self.removed.clear();
         self.abandon_unsaved(&saved);
         for plan in saved {
             let name = plan.newest.name.clone();
-            let state = self.rules.entry(name.clone()).or_default();
+            if plan.is_shelved && self.rules.get(&name).is_none_or(|state| state.last_good.is_none()) {
+                self.shelve(plan, now);
+                continue;
+            }
+            self.shelf.remove(&name);
+            let (plan, state) =
+                (Plan { is_shelved: false, ..plan }, self.rules.entry(name.clone()).or_default());
             match state.last_good().filter(|known| known.version == plan.newest.version).cloned() {
                 Some(newest) if state.is_running() => self.pace(Arc::new(Plan { newest, ..plan })),
                 Some(_) => state.last_good = Some(LastGood::Saved(Arc::new(plan))),
@@ -287,13 +300,14 @@ impl State {
     }
 
     fn archive(&self) -> Archive {
-        // A saved version that this process cannot use may be of use to the next. That of a removed rule must go,
-        // even if a faulty file has its name again, or the next process would bring it back.
+        // A saved version that this process cannot use may be of use to the next. That of a removed rule must not
+        // stay as it was, even if a faulty file has its name again, or the next process would bring it back.
         Archive {
             plans: self
                 .rules
                 .values()
                 .filter_map(|state| state.next_plan().or(state.plan()))
+                .chain(self.shelf.values().map(|(plan, _)| plan))
                 .cloned()
                 .collect(),
             spared: self.rules.keys().filter(|name| !self.removed.contains(*name)).cloned().collect(),

@@ -33,7 +33,9 @@ impl State {
                 (state.next.take_if(|next| Arc::ptr_eq(next, plan)), state.plan().cloned())
             {
                 self.pace(next.clone());
-                self.report(Notice::Paced(before, next));
+                if before.is_staged() || next.is_staged() {
+                    self.report(Notice::Paced(before, next));
+                }
             }
         }
     }
@@ -52,7 +54,7 @@ impl State {
         let staged = self.rules.values().filter(|state| state.is_running()).filter_map(RuleState::plan);
         let unbegun = staged.filter(|plan| plan.is_staged() && !plan.has_begun() && !is_saved(plan));
         for rule in unbegun.map(|plan| plan.newest.clone()).collect::<Vec<_>>() {
-            self.pace(Arc::new(Plan::at_once(rule)));
+            self.pace(Arc::new(Plan::unproven(rule)));
         }
     }
 }

@@ -19,6 +19,8 @@ use crate::object::{ApiError, ErrorClass};
 
 /// No event tells of a change in a count, and no role lets the engine watch its state. So it looks this often.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// It reads the state this often, to mend it if somebody has deleted or changed it. During a roll-out it does so at each look.
+const CHECK_EVERY: Duration = Duration::from_secs(5);
 
 /// With no store, an archive counts as saved at once. This ends when no more can come, and the last has been tried.
 pub async fn keep(
@@ -30,6 +32,7 @@ pub async fn keep(
     let leadership = &services.leadership;
     let mut tried: Option<(Term, Arc<Archive>, Summaries)> = None;
     let (mut failures, mut retry_at, mut is_last) = (0, None, false);
+    let mut checked = Instant::now();
     while !is_last {
         is_last = tokio::select! {
             changed = snapshots.changed() => changed.is_err(),
@@ -44,8 +47,11 @@ pub async fn keep(
         let is_known = |(then, saved, told): &(Term, Arc<Archive>, Summaries)| {
             *then == term && Arc::ptr_eq(saved, &archive) && !has_news(told, &summaries)
         };
-        if !tried.as_ref().is_some_and(is_known) || retry_at.is_some_and(|at| is_last || at <= Instant::now())
-        {
+        let is_staged = archive.plans.iter().any(|plan| plan.is_staged() && !plan.is_shelved);
+        let check_at = checked + if is_staged { LOOK_EVERY } else { CHECK_EVERY };
+        let is_due = store.is_some() && (is_last || retry_at.unwrap_or(check_at) <= Instant::now());
+        if is_due || !tried.as_ref().is_some_and(is_known) {
+            checked = Instant::now();
             let save = async { store.as_ref()?.save(&archive, &summaries, &services.recorder).await.err() };
             let Some(error) = leadership.during(term, save).await else { continue };
             failures = if error.is_some() { failures + 1 } else { 0 };
@@ -96,7 +102,8 @@ fn has_news(told: &Summaries, now: &Summaries) -> bool {
 
 impl Store {
     async fn resumptions(&self, archive: &Archive) -> Vec<Event> {
-        let halted: Vec<_> = archive.plans.iter().filter(|plan| plan.progress.halt.is_some()).collect();
+        let halted: Vec<_> =
+            archive.plans.iter().filter(|plan| plan.progress.halt.is_some() && !plan.is_shelved).collect();
         if halted.is_empty() {
             return Vec::new();
         }

@@ -23,6 +23,8 @@ pub const ROLLOUT: &str = "rollout";
 pub const STATUS: &str = "status";
 /// `krule resume` writes the number of a halt under this ending.
 pub const RESUME: &str = "resume";
+/// A rule that has been removed has the time of that, in seconds since 1970, under this ending.
+pub const REMOVED: &str = "removed";
 
 pub type Entries = BTreeMap<String, String>;
 
@@ -54,7 +56,7 @@ pub struct Origin {
 pub struct SavedRollout {
     /// This is a hash of the stable text that the roll-out started from.
     pub stable: String,
-    /// There is one for each version after the stable one.
+    /// There is one for each version after the stable one, and then for each abandoned one.
     pub later: Vec<Origin>,
     pub progress: Progress,
 }
@@ -112,7 +114,7 @@ pub fn rule_of<'a>(key: &'a str, tag: &str) -> Option<&'a str> {
     let (rule, _) = key.split_once('.')?;
     let ending = key.strip_prefix(rule)?.strip_prefix(tag)?.strip_prefix('.')?;
     let is_later_text = ending.strip_suffix(".yaml").is_some_and(|number| number.parse::<usize>().is_ok());
-    (is_later_text || ["yaml", ORIGIN, ROLLOUT, STATUS, RESUME].contains(&ending)).then_some(rule)
+    (is_later_text || ["yaml", ORIGIN, ROLLOUT, STATUS, RESUME, REMOVED].contains(&ending)).then_some(rule)
 }
 
 pub fn read<T: for<'a> Deserialize<'a>>(entries: &Entries, stem: &str, ending: &str) -> Option<T> {
@@ -138,7 +140,9 @@ pub fn reported(entries: &Entries) -> impl Iterator<Item = Reported> {
 }
 
 pub fn check_format(entries: &Entries) -> Result<(), ApiError> {
-    let Some(format) = entries.get(FORMAT_KEY).filter(|format| *format != FORMAT) else { return Ok(()) };
+    // Anything but a higher number is damage, which the next save mends.
+    let is_later = |format: &&String| format.parse().is_ok_and(|number: u32| number > 1);
+    let Some(format) = entries.get(FORMAT_KEY).filter(is_later) else { return Ok(()) };
     let message =
         format!("its format is {format}, and this krule knows only {FORMAT}: upgrade krule, or delete it");
     Err(ApiError::new(ErrorClass::Invalid, message))

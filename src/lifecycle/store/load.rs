@@ -5,14 +5,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::time::sleep;
 use tracing::warn;
 
 use super::Store;
-use super::layout::{self, Entries, ORIGIN, Origin, ROLLOUT, STATUS, SavedRollout};
+use super::layout::{self, Entries, ORIGIN, Origin, REMOVED, ROLLOUT, STATUS, SavedRollout};
 use crate::cluster::back_off;
 use crate::driver::books::Past;
 use crate::lifecycle::Summary;
+use crate::lifecycle::state::SHELF_LIFE;
 use crate::object::{ApiError, tracking};
 use crate::rollout::Plan;
 use crate::rule::{Rule, Setting, files};
@@ -66,8 +68,11 @@ impl Store {
                 continue;
             }
             self.owned.lock().insert(rule.into());
-            if let Some(origin) = origin {
-                plans.extend(self.plan(rule, &stem, origin, &entries).await?);
+            let removed: Option<i64> = layout::read(&entries, &stem, REMOVED);
+            let is_expired = removed.is_some_and(|time| time < (Timestamp::now() - SHELF_LIFE).as_second());
+            if let Some(origin) = origin.filter(|_| !is_expired) {
+                let plan = self.plan(rule, &stem, origin, &entries).await?;
+                plans.extend(plan.map(|plan| Plan { is_shelved: removed.is_some(), ..plan }));
             }
         }
         Ok(plans)
@@ -114,28 +119,29 @@ impl Store {
             Ok::<_, ApiError>(revived.ok().map(|revived| (revived, tracking::hash(&text))))
         };
         let saved = version(0, &origin).await?;
-        let unrecorded =
-            saved.as_ref().filter(|_| !origin.recorded).map(|(stable, _)| Past::Unrecorded(stable.clone()));
+        // Without a value that it ran with, the text cannot show which orders have run.
+        let is_whole =
+            origin.set.iter().all(|param| self.settings_of(rule).any(|setting| setting.param == *param));
+        let unrecorded = saved
+            .as_ref()
+            .filter(|_| !origin.recorded && is_whole)
+            .map(|(stable, _)| Past::Unrecorded(stable.clone()));
         self.pasts.lock().insert(rule.into(), unrecorded.unwrap_or(Past::Recorded));
         let Some((stable, hash)) = saved else { return Ok(None) };
         let rollout =
             layout::read::<SavedRollout>(entries, stem, ROLLOUT).filter(|rollout| rollout.stable == hash);
         let Some(SavedRollout { later, progress, .. }) = rollout else {
-            return Ok(Some(Plan::at_once(stable)));
+            return Ok(Some(Plan::unproven(stable)));
         };
         let mut versions = vec![stable.clone()];
         for (number, origin) in (1..).zip(&later) {
             versions.extend(version(number, origin).await?.map(|(revived, _)| revived));
         }
-        let plan = versions.pop().and_then(|newest| Plan::resumed_from(versions, newest, progress));
-        Ok(plan.or_else(|| Some(Plan::at_once(stable))))
+        Ok(Plan::resumed_from(versions, progress).or_else(|| Some(Plan::unproven(stable))))
     }
 
+    /// The values from `--set` may not be those that it ran with. Its marks show that, and close its gate.
     fn revive(&self, name: &str, origin: &Origin, text: &str) -> Result<Arc<Rule>, String> {
-        let given = |param: &&String| self.settings_of(name).any(|setting| setting.param == **param);
-        if let Some(param) = origin.set.iter().find(|param| !given(param)) {
-            return Err(format!("it ran with `--set {name}.{param}`, which is no longer given"));
-        }
         let load = |settings: &[Setting]| {
             let loaded = files::load_bytes(&origin.file, text.as_bytes(), settings);
             let problem =

@@ -75,7 +75,7 @@ impl Store {
 
     pub fn warn_once(&self, error: &ApiError) {
         if !self.has_warned.swap(true, Ordering::Relaxed) {
-            let note = "it is kept in memory, so a restart sends an edit to all parents at once; \
+            let note = "it is kept in memory, so after a restart no earlier version serves the parents that wait for an edit; \
                         `krule rbac` prints the permission, and `--state none` asks for none";
             warn!(state = %self.name, %error, note, "cannot save the state");
         }

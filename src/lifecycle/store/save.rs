@@ -2,18 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 use tracing::{info, warn};
 
 use super::layout::{
-    self, Entries, FORMAT, FORMAT_KEY, LABEL, ORIGIN, Origin, RESUME, ROLLOUT, STATUS, SavedRollout,
+    self, Entries, FORMAT, FORMAT_KEY, LABEL, ORIGIN, Origin, REMOVED, RESUME, ROLLOUT, STATUS, SavedRollout,
 };
 use super::{Archive, Store};
 use crate::cluster::{MERGE_PATCH, Recorder};
 use crate::lifecycle::Summary;
 use crate::lifecycle::source::is_object;
 use crate::object::{ApiError, ErrorClass, Kind, Object, tracking};
-use crate::rollout::Plan;
+use crate::rollout::{Plan, Progress};
 
 /// Texts fill this much of the ConfigMap's 1 MiB, and each further one gets a ConfigMap of its own.
 pub const INLINE_BYTES: usize = 512 << 10;
@@ -48,7 +49,7 @@ impl Store {
             let (stem, mut summary) = (self.stem(rule), summary.clone());
             let before = layout::read::<Summary>(&stored, &stem, STATUS);
             if let Some(before) = before.as_ref().filter(|_| !is_whole) {
-                summary.held = before.held;
+                (summary.held, summary.waiting) = (before.held, before.waiting);
             }
             events.extend(summary.news(rule, before.as_ref()).filter(|_| !is_object(&summary.source)));
             wanted.insert(format!("{stem}.{STATUS}"), json!(summary).to_string());
@@ -110,7 +111,7 @@ impl Store {
         let (rule, mut record, mut origins, mut hashes) =
             (&plan.newest.name, Entries::new(), Vec::new(), Vec::new());
         let stem = self.stem(rule);
-        for (number, version) in plan.versions().enumerate() {
+        for (number, version) in plan.texts().enumerate() {
             let text = layout::text_of(version);
             let hash = tracking::hash(&text);
             let apart = format!("{}-{}", self.name.name(), tracking::hash(&format!("{stem}/{hash}")));
@@ -147,7 +148,11 @@ impl Store {
         }
         let (mut origins, stable) = (origins.into_iter(), hashes.into_iter().next().unwrap_or_default());
         record.insert(format!("{stem}.{ORIGIN}"), json!(origins.next()).to_string());
-        if plan.is_staged() {
+        if plan.is_shelved {
+            let time = layout::read(stored, &stem, REMOVED).unwrap_or_else(|| Timestamp::now().as_second());
+            record.insert(format!("{stem}.{REMOVED}"), json!(time).to_string());
+        }
+        if plan.progress != Progress::default() {
             let rollout = SavedRollout { stable, later: origins.collect(), progress: plan.progress.clone() };
             record.insert(format!("{stem}.{ROLLOUT}"), json!(rollout).to_string());
         }

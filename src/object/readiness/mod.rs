@@ -2,6 +2,7 @@
 //!
 //! No object that an API server can hold is ready here unless kstatus, which Flux and kpt use, calls it current.
 
+mod activity;
 mod custom;
 mod gateway;
 #[cfg(test)]
@@ -9,6 +10,8 @@ mod tests;
 mod workloads;
 
 use serde_json::Value;
+
+pub use activity::Activity;
 
 use super::{ObjectKey, items};
 

@@ -40,6 +40,8 @@ pub struct PassCache {
     /// These are the versions of the Secrets that needed no write. A Secret's hash leaves its values out, so only
     /// this tells new values from another writer's edit.
     pub(super) secret_versions: Hashes,
+    /// The last pass was [gated](super::gate), and found children with these keys.
+    pub(super) present: Hashes,
     /// The server has stored a status with this fingerprint in another form, and would do so again.
     pub(super) respelt_status: Option<std::num::NonZeroU64>,
     /// The parent has no child that it owns, and its sentinel has been seen.
@@ -109,6 +111,7 @@ impl Caching {
         PassCache {
             converged: next.converged.sorted(),
             secret_versions: next.secret_versions.sorted(),
+            present: next.present.sorted(),
             existed: next.existed | before.existed,
             warned: before.warned.clone(),
             ..next

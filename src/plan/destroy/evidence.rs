@@ -17,6 +17,8 @@ pub struct Evidence {
     order: Option<Question>,
     /// This call took part, and some of its elements have failed.
     incomplete: Option<StepId>,
+    /// It is the rule's own text that asks.
+    is_consent: bool,
 }
 
 /// What an object has on record of the decision that last wanted it.
@@ -36,7 +38,7 @@ pub struct Witness<'w> {
 
 impl Evidence {
     fn of(cause: Cause) -> Self {
-        Self { cause, order: None, incomplete: None }
+        Self { cause, order: None, incomplete: None, is_consent: false }
     }
 
     /// The parent is being deleted. The guard itself sees to `--cascade=orphan`.
@@ -46,7 +48,7 @@ impl Evidence {
 
     /// The rule asks for it in so many words: the step is `retired`, or a finished Job has a time to live.
     pub fn of_consent() -> Self {
-        Self::of(Cause::Asked)
+        Self { is_consent: true, ..Self::of(Cause::Asked) }
     }
 
     /// Another writer has changed the object.
@@ -135,7 +137,7 @@ impl Evidence {
         });
         let digest = pass.facts.books.digest(basis);
         let order = basis.order.clone().map(|name| Question::IsApproved { name, digest, is_newer });
-        Self { cause, order, incomplete: incomplete(pass, basis, trail) }
+        Self { order, incomplete: incomplete(pass, basis, trail), ..Self::of(cause) }
     }
 
     /// Lets a caller who knows of a further cause blame that. It cannot turn anything into proof.
@@ -150,6 +152,10 @@ impl Evidence {
 
     pub fn is_order(&self) -> bool {
         self.order.is_some()
+    }
+
+    pub(super) fn is_consent(&self) -> bool {
+        self.is_consent
     }
 
     pub(super) fn incomplete(&self) -> Option<StepId> {

@@ -38,7 +38,7 @@ pub use evidence::{Evidence, Witness};
 pub use loss::Loss;
 
 use super::pass::{Halt, Pass};
-use super::{Question, Verb};
+use super::{Question, Verb, gate};
 use crate::object::hold::{Act, Cause, Hold};
 use crate::object::provenance::Provenance;
 use crate::object::{Object, sentinel};
@@ -92,7 +92,7 @@ pub enum Ruling {
     Hold,
     /// The object stays, and krule lets go of it.
     Leave,
-    /// Another writer's change is the cause, which is only reported.
+    /// The object stays, and is only reported: another writer's change is the cause, or the act waits for a roll-out.
     Report,
 }
 
@@ -122,10 +122,15 @@ pub fn ask(pass: &Pass, request: Request, evidence: &Evidence) -> Result<Ruling,
         return Ok(Ruling::Leave);
     }
     if act == Act::Delete && protect != Some(true) && worth::is_replaced_at_once(pass, object) {
+        if is_withheld(pass, &request) {
+            return Ok(Ruling::Report);
+        }
         return confirm::confirm_parent(pass, at).map(|()| Ruling::Go(Permit(Ground::Order)));
     }
     let (cause, order) = evidence.weigh(pass, at)?;
-    let limit = pass.rule.max_reload_deletions;
+    // A version that has been abandoned consents to nothing any more.
+    let is_going_back = pass.facts.withdrawal.is_some();
+    let limit = pass.rule.max_reload_deletions.filter(|_| !is_going_back);
     let hold = Hold { uid: object.uid().into(), act, cause, limit, by: holder.name(), order };
     let stored = holder.stored(pass, object);
     // Only what might go as disposable is worth a request.
@@ -140,7 +145,11 @@ pub fn ask(pass: &Pass, request: Request, evidence: &Evidence) -> Result<Ruling,
         is_held: stored.is_some(),
         is_approved: hold.is_approved(object),
     });
-    if outcome == Outcome::Report {
+    let is_rules_doing =
+        evidence.is_consent() || [Cause::Rule, Cause::Order, Cause::Unknown].contains(&cause);
+    let is_staged =
+        is_rules_doing && act >= Act::Recreate && outcome != Outcome::Hold && !hold.is_approved(object);
+    if outcome == Outcome::Report || is_staged && is_withheld(pass, &request) {
         return Ok(Ruling::Report);
     }
     confirm::confirm_parent(pass, at)?;
@@ -151,12 +160,26 @@ pub fn ask(pass: &Pass, request: Request, evidence: &Evidence) -> Result<Ruling,
     Ok(match outcome {
         Outcome::Go if cause == Cause::Asked && evidence.is_order() => Ruling::Go(Permit(Ground::Order)),
         Outcome::Go => Ruling::Go(Permit(Ground::Other)),
+        // The way back must not end after ten objects, and it takes only what was added a moment ago.
+        Outcome::Count if is_going_back => Ruling::Go(Permit(Ground::Other)),
         Outcome::Count if pass.answer(at, may_destroy(), Verb::Delete, deferred)? => {
             Ruling::Go(Permit(Ground::Counted))
         }
         _ if act == Act::Delete && *holder == Holder::Child && holds_data && is_adopted() => Ruling::Leave,
         _ => holds::store(pass, &request, hold, deferred).map(|()| Ruling::Hold)?,
     })
+}
+
+/// Tells whether the act must wait for a roll-out, and if so notes it.
+fn is_withheld(pass: &Pass, &Request { at, object, ref holder, .. }: &Request) -> bool {
+    let may_go = match holder {
+        Holder::Child => gate::may_change(pass, at, || gate::mark_of(object)),
+        Holder::Step(_) | Holder::Finalizer => gate::may_add(pass),
+    };
+    if !may_go {
+        gate::withhold(pass, at, &object.key(), Some(object));
+    }
+    !may_go
 }
 
 /// Rules on a write that keeps its object. `request` is called only if the write would destroy something.

@@ -16,7 +16,7 @@ use crate::plan::pass::Pass;
 use crate::plan::scope::{StepScope, Trail};
 use crate::plan::{Peers, State};
 use crate::rule::basis::{Basis, digest};
-use crate::rule::{Child, Rule, Section, StepId};
+use crate::rule::{Child, Section, StepId};
 
 /// A source with more elements than this has one answer for them all, so that a stamp stays small.
 const MAX_ELEMENTS: usize = 32;
@@ -285,18 +285,4 @@ pub fn tracks_content(child: &Child, peers: &Peers) -> bool {
         || child.template.draws()
         || child.retains_claims_by_policy
         || peers.have_parents_of(&child.place.kind)
-}
-
-/// Lists the decisions whose digests a rule stores.
-pub fn stored_bases<'r>(rule: &'r Rule, peers: &'r Peers) -> impl Iterator<Item = &'r Basis> {
-    let of_children = rule.children().flat_map(|(_, child)| {
-        [Some(&child.existence), Some(&child.content).filter(|_| tracks_content(child, peers))]
-    });
-    let stamped = rule
-        .patches()
-        .filter(|(.., patch)| patch.fields.draws() || peers.have_parents_of(&patch.target.place.kind));
-    of_children
-        .flatten()
-        .chain(stamped.map(|(.., patch)| &patch.basis))
-        .chain(rule.orders().map(|order| order.basis))
 }

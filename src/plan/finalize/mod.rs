@@ -2,6 +2,7 @@
 
 pub mod finalizer;
 pub mod unmatch;
+pub mod withdraw;
 
 use std::collections::HashSet;
 use std::sync::Arc;

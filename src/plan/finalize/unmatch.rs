@@ -10,7 +10,7 @@ use crate::plan::scope::StepScope;
 use crate::plan::steps::child::ownership;
 use crate::plan::steps::child::prune;
 use crate::plan::steps::patch::removal;
-use crate::plan::{Failure, Operation, Phase};
+use crate::plan::{Failure, Operation, Phase, gate};
 
 pub fn unmatch<'a>(pass: &'a Pass<'a>, failures: &mut Vec<Failure>) -> Result<Phase, Pending> {
     let is_tracked = is_to_clean_up(pass.rule, &pass.facts.parent);
@@ -23,7 +23,7 @@ pub fn unmatch<'a>(pass: &'a Pass<'a>, failures: &mut Vec<Failure>) -> Result<Ph
     failures.extend(holds::failures(pass));
     halts.extend(holds::lift_from_parent(pass).err());
     // The finalizer is all that keeps the parent in sight, so it stays while anything is held.
-    let is_done = halts.is_empty() && failures.is_empty();
+    let is_done = halts.is_empty() && failures.is_empty() && gate::withheld(pass).is_empty();
     if is_done && is_tracked && has_own_finalizer {
         let kept = pass.facts.parent.finalizers().filter(|name| !pass.rule.owns_finalizer(name));
         halts.extend(pass.write_parent(Operation::Finalizers(kept.map(Into::into).collect())).err());

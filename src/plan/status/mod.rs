@@ -1,8 +1,9 @@
 //! Works out the parent's status and the rule's events from the settled steps.
 
 mod condition;
+pub mod former;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::pass::{Halt, Pass, Pending};
 use super::scope::StepScope;
@@ -50,7 +51,10 @@ pub fn observe<'a>(pass: &'a Pass<'a>, outside: Vec<Failure>) -> Result<Observed
         ];
         let mut observer =
             Observer { scope: StepScope::new(pass, None, false).with(&locals), failures: &mut failures };
-        let status = pass.rule.status.as_ref().map(|status| observer.status(status)).transpose()?;
+        let status = match (&pass.rule.status, former::without_dropped(pass)) {
+            (Some(status), cleared) => Some(observer.status(status, cleared)?),
+            (None, cleared) => cleared.map(Value::from),
+        };
         let events = pass.rule.events.as_ref().map(|events| observer.events(events)).transpose()?;
         if failures.len() == known || known > 0 {
             return Ok(Observed { status, events, failures });
@@ -120,9 +124,11 @@ impl Observer<'_> {
         Ok(None)
     }
 
-    fn status(&mut self, rule: &Status) -> Result<Value, Pending> {
-        let live = &self.scope.pass.facts.parent.value()["status"];
-        let mut status = live.as_object().cloned().unwrap_or_default();
+    /// `cleared` stands in for the live status, if that has parts to lose.
+    fn status(&mut self, rule: &Status, cleared: Option<Map<String, Value>>) -> Result<Value, Pending> {
+        let live = || self.scope.pass.facts.parent.value()["status"].as_object().cloned();
+        let mut status = cleared.or_else(live).unwrap_or_default();
+        let before = status.get("conditions").map(items).unwrap_or_default().to_vec();
         for (key, tree) in &rule.fields {
             if let Some(value) =
                 self.attempt(&format!("status.fields.{key}"), status_value(&self.scope, tree, FIELD_DEPTH))?
@@ -130,11 +136,11 @@ impl Observer<'_> {
                 status.insert(key.clone(), value.unwrap_or_default());
             }
         }
-        let mut conditions = items(&live["conditions"]).to_vec();
+        let mut conditions = before.clone();
         for (name, cases) in &rule.conditions {
             self.condition(&mut conditions, name, cases)?;
         }
-        if conditions != items(&live["conditions"]) {
+        if conditions != before {
             status.insert("conditions".into(), conditions.into());
         }
         Ok(without_nulls(status.into()))

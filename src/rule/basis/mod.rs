@@ -27,7 +27,6 @@ pub struct Basis {
     pub digest: String,
     /// The digest covers a value from `--set`, so it may be stored or shown only under a key.
     pub covers_setting: bool,
-    pub reads_params: bool,
     /// A hash of the checks that the step waits for, and of the vars and lookups that those read.
     pub checks: String,
     /// The lookups, calls and children that take part, by position, and what is read of each.
@@ -141,8 +140,7 @@ impl<'a> Linker<'a> {
                 ]
             }
             StepKind::Patch(patch) => {
-                let (Basis { digest, covers_setting, reads_params, .. }, draws) =
-                    (self.whole(at), patch.fields.draws());
+                let (Basis { digest, covers_setting, .. }, draws) = (self.whole(at), patch.fields.draws());
                 let paths = ranked(self.rule, step, |part| existence_rank(part).or(content_rank(part)));
                 let read =
                     self.with_matching(Value::Null, paths.flat_map(Expression::lasting_reads).collect());
@@ -154,7 +152,7 @@ impl<'a> Linker<'a> {
                     replacement = self.following(replacement, test.text().into(), test.reads());
                 }
                 [
-                    Basis { digest, covers_setting, reads_params, ..read }.ordering(is_timed, named("when")),
+                    Basis { digest, covers_setting, ..read }.ordering(is_timed, named("when")),
                     none(),
                     self.order(replacement, patch.replace_when.is_some() && draws, named("replaceWhen")),
                 ]
@@ -230,7 +228,6 @@ impl<'a> Linker<'a> {
         let more = self.basis(text, reads.iter().collect());
         basis.digest = digest(&json!([basis.digest, more.digest]));
         basis.covers_setting |= more.covers_setting;
-        basis.reads_params |= more.reads_params;
         basis
     }
 
@@ -339,7 +336,6 @@ impl<'a> Linker<'a> {
                 }
                 (None, Root::Params) => {
                     parts.insert(path.to_string(), param(&rule.params, &path.segments).clone());
-                    basis.reads_params = true;
                     basis.covers_setting |= rule.set_params.iter().any(|keys| path.may_reach(keys));
                 }
                 (None, Root::Parent) => {

@@ -1,6 +1,7 @@
 //! The rules in `examples/`, each on the objects in its own folder.
 
 mod chores;
+mod database;
 
 use crate::support::*;
 

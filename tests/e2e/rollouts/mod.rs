@@ -1,10 +1,13 @@
 //! Staged roll-outs, Rule objects and `krule status`.
 
 mod argocd;
+mod going_back;
 mod objects;
 mod pacing;
 mod replicas;
+mod routes;
 mod state;
+mod workloads;
 
 use std::collections::BTreeMap;
 
@@ -94,6 +97,14 @@ fn status(t: &Test) -> (Option<i32>, Value) {
 #[track_caller]
 pub fn wait_state(t: &Test, state: &str) -> Value {
     wait_until(&format!("the rule to be {state}"), || status(t).1, |rule| rule["state"] == state)
+}
+
+/// Waits for a halt, and then for all else that the engine will do.
+#[track_caller]
+pub fn wait_halt(t: &Test, engine: &Engine) -> Value {
+    wait_state(t, "Halted");
+    engine.settle();
+    wait_state(t, "Halted")
 }
 
 /// Counts the engine's writes by the plural of their kind.

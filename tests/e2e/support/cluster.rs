@@ -1,7 +1,7 @@
 //! A control plane with the bundled rules' CRDs, and plain HTTP to it.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
 use krule::sandbox::{ControlPlane, Controllers, Options};
@@ -112,6 +112,12 @@ impl Cluster {
     pub fn shared() -> Arc<Self> {
         static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(|| Cluster::start(Cluster::usual_options()));
         SHARED.clone()
+    }
+
+    pub fn with_workloads() -> Arc<Self> {
+        let options = || Options { controllers: Controllers::All, has_node: true, ..Options::default() };
+        static SHARED: OnceLock<Arc<Cluster>> = OnceLock::new();
+        SHARED.get_or_init(|| Cluster::start(options())).clone()
     }
 
     pub fn usual_options() -> Options {

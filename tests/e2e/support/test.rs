@@ -46,6 +46,12 @@ impl Test {
         Self::default()
     }
 
+    /// On a second shared control plane, where all controllers run and a simulated node starts the pods. An image with
+    /// `broken` in its name never starts.
+    pub fn with_workloads() -> Self {
+        Self::on(Cluster::with_workloads())
+    }
+
     /// On a control plane of its own, which costs seconds.
     pub fn private() -> Self {
         Self::private_with(Cluster::usual_options())

@@ -7,6 +7,7 @@ use super::edits::REMOVAL_GRACE;
 use super::*;
 use crate::lifecycle::source::Entry;
 use crate::object::ApiError;
+use crate::rollout::Outlook;
 use crate::rule::files;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -37,11 +38,11 @@ fn text(rule: &Rule) -> String {
 }
 
 fn approved() -> Verdict {
-    Ok(Approval::default())
+    Ok(Outlook::default())
 }
 
 fn plans(files: &[Entry]) -> Vec<Plan> {
-    Listing(files.into()).rules().cloned().map(Plan::at_once).collect()
+    Listing(files.into()).rules().cloned().map(Plan::unproven).collect()
 }
 
 fn refused() -> Verdict {
@@ -158,6 +159,18 @@ fn a_rule_stops_only_if_a_later_listing_lacks_it_too() {
 }
 
 #[test]
+fn a_rule_that_is_put_back_within_a_day_is_an_edit() {
+    for (pause, expected) in [(SHELF_LIFE - SECOND, "judge two against one"), (SHELF_LIFE, "judge two")] {
+        let mut script = Script::running(&[version("a", "one")]);
+        script.list(&[]);
+        script.wait();
+        assert_eq!((script.list(&[]), script.list(&[broken("a")])), ("stop a".into(), String::new()));
+        script.now += pause;
+        assert_eq!(script.list(&[version("a", "two")]), expected);
+    }
+}
+
+#[test]
 fn a_rule_whose_file_is_broken_runs_on_and_keeps_what_it_writes() {
     let mut script = Script::running(&[version("a", "one")]);
     assert_eq!(script.list(&[broken("a"), file("b", "a", "rival", "")]), "judge rival");
@@ -233,7 +246,7 @@ fn with_nothing_saved_a_new_leader_does_not_take_parents_back_to_begin_a_roll_ou
     let (mut script, files, term) =
         (Script::running(&[version("a", "one")]), [version("a", "two")], Term::default().next());
     script.list(&files);
-    script.judge("a", Ok(Approval { is_noticeable: true }));
+    script.judge("a", Ok(Outlook { is_noticeable: true, ..Outlook::default() }));
     assert!(script.state.rules["a"].plan().unwrap().is_staged());
     script.step(Event::Elected(term));
     script.step(Event::Restored(term, Vec::new()));

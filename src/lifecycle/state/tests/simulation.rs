@@ -39,6 +39,8 @@ struct Replica {
     running: Rules,
     /// The versions that this replica must judge edits against.
     trusted: Rules,
+    /// These versions were the last of rules that have been removed.
+    removed: Rules,
     cases: BTreeMap<String, JudgeRequest>,
     /// Listings are taken one after another, and may arrive late.
     listings: VecDeque<Event>,
@@ -81,6 +83,13 @@ impl Replica {
         if commands.iter().any(|command| matches!(command, Command::Lead(_))) {
             self.trusted.extend(self.restored.clone());
         }
+        let is_back = |rule: &&Arc<Rule>| {
+            let last_good = self.state.rules.get(&rule.name).and_then(RuleState::last_good);
+            last_good.is_some_and(|known| known.version == rule.version)
+        };
+        for rule in self.removed.values().filter(is_back) {
+            self.trusted.entry(rule.name.clone()).or_insert_with(|| rule.clone());
+        }
         let before = self.trusted.clone();
         for command in commands {
             match command {
@@ -100,7 +109,7 @@ impl Replica {
                     let has_successor = approved.as_ref().is_some_and(|case| case.rule.is_named(&name));
                     assert!(!has_file || has_successor && !is_listed, "{name} was stopped for no reason");
                     self.running.remove(&name);
-                    self.trusted.remove(&name);
+                    self.removed.extend(self.trusted.remove_entry(&name));
                 }
                 Command::Suspend(name) => assert!(self.running.remove(&name).is_some()),
                 Command::Restore(term) => self.restoring = Some(term),
@@ -144,7 +153,7 @@ impl World {
     }
 
     fn saved(&self) -> Vec<Plan> {
-        self.config_map.values().cloned().map(Plan::at_once).collect()
+        self.config_map.values().cloned().map(Plan::unproven).collect()
     }
 
     fn send(&mut self, at: usize, event: Event) {
@@ -164,6 +173,7 @@ impl World {
             state: State::new(self.saved(), self.now),
             running: Rules::new(),
             trusted: self.config_map.clone(),
+            removed: Rules::new(),
             cases: BTreeMap::new(),
             listings: VecDeque::new(),
             is_listing_due: false,
@@ -227,8 +237,9 @@ impl World {
             4 if is_leading => {
                 let Some(archive) = replica.unsaved.take() else { return false };
                 self.config_map.retain(|name, _| archive.spared.contains(name));
+                let in_service = archive.plans.iter().filter(|plan| !plan.is_shelved);
                 self.config_map
-                    .extend(archive.plans.iter().map(|plan| (plan.newest.name.clone(), plan.newest.clone())));
+                    .extend(in_service.map(|plan| (plan.newest.name.clone(), plan.newest.clone())));
                 return true;
             }
             5 => replica.state.deadline(now).filter(|deadline| *deadline <= now).map(|_| Event::Tick),

@@ -24,7 +24,7 @@ use crate::plan::steps::child::predecessor;
 use crate::plan::steps::child::recreate;
 use crate::plan::steps::child::terminating;
 use crate::plan::steps::patch;
-use crate::plan::{Effect, Failure, Operation, Verb, Write, WriteKind, Written, differs, secrets};
+use crate::plan::{Effect, Failure, Operation, Verb, Write, WriteKind, Written, differs, gate, secrets};
 
 /// An apply that has been asked for.
 pub struct Sent {
@@ -55,12 +55,26 @@ pub fn apply(
     // The content is still that of an earlier generation, so this one must not pass for unedited.
     let mut if_refused = provenance.clone();
     if_refused.generation = None;
-    let wanted = manifest::manifest(pass, site, live.as_deref().or(interrupted.as_ref()), provenance)?;
+    let mut wanted = manifest::manifest(pass, site, live.as_deref().or(interrupted.as_ref()), provenance)?;
     let inputs = inputs.and_then(|inputs| render::rendered_from(pass, inputs, scope, key));
     if let Some(converged) =
         live.as_ref().map(|live| converged(pass, site, &wanted, inputs, live)).transpose()?.flatten()
     {
         return Ok(converged);
+    }
+    match &live {
+        Some(live) if gate::may_change(pass, Some(at), || wanted.digest.provenance.written_by.clone()) => {
+            let mark = &mut wanted.digest.provenance.written_by;
+            *mark = gate::next_mark(pass, Some(live), mark.take());
+        }
+        // A repair changes nothing but what another writer has changed, and so keeps the mark.
+        Some(live)
+            if wanted.was_applied_to(live, live.applied_fields(&pass.rule.field_manager()), pass.rule) => {}
+        Some(live) => {
+            gate::withhold(pass, Some(at), key, Some(live));
+            return Ok(live.clone());
+        }
+        None => wanted.digest.provenance.written_by = gate::next_mark(pass, None, None),
     }
     let is_parent = wanted.digest.provenance.unasked.is_some();
     let evidence = live.as_ref().map(|live| change::of_manifest(pass, site, &wanted, live));

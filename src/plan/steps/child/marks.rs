@@ -9,7 +9,8 @@ use crate::object::hold::Hold;
 use crate::object::provenance::Provenance;
 use crate::object::stamp::Stamp;
 use crate::object::tracking::{
-    self, APPROVED_ANNOTATION, HELD, OWNER_ANNOTATION, Owner, PARENT_LABEL, PROVENANCE_ANNOTATION, RULE_LABEL,
+    self, APPROVED_ANNOTATION, HASH_ANNOTATION, HELD, OWNER_ANNOTATION, Owner, PARENT_LABEL,
+    PROVENANCE_ANNOTATION, RULE_LABEL,
 };
 use crate::object::{Object, items, sentinel};
 use crate::plan::destroy::{confirm, orphaning, stamp, worth, writers};
@@ -17,7 +18,7 @@ use crate::plan::finalize::finalizer;
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::steps::child::chain;
 use crate::plan::steps::child::ownership;
-use crate::plan::{Operation, Purpose, WriteKind, Written};
+use crate::plan::{Operation, Purpose, WriteKind, Written, gate};
 use crate::rule::{Step, StepId};
 
 /// What some marks should be. `None` is a mark that should be absent.
@@ -129,8 +130,12 @@ pub fn provenance(
             (provenance.drawn, provenance.content) = (earlier.drawn, earlier.content);
             (provenance.lineage, provenance.sentinel) = (earlier.lineage, earlier.sentinel);
             (provenance.unasked, provenance.birth) = (earlier.unasked, earlier.birth);
+            (provenance.written_by, provenance.added_by) = (earlier.written_by, earlier.added_by);
         }
         None => provenance.lineage = chain::lineage(pass, site),
+    }
+    if live.is_none_or(|(_, is_ours)| !is_ours) {
+        provenance.added_by = gate::added_by(pass);
     }
     match live {
         None => {
@@ -190,6 +195,26 @@ pub fn release(pass: &Pass, step: Option<StepId>, object: &Arc<Object>, deferred
     // Nothing else would tell a later pass that a child with `owns` is to stay.
     let mut marks = Marks::orphaned(object).without_hold(object);
     marks.labels.extend([(RULE_LABEL, None), (PARENT_LABEL, None)]);
+    let_go(pass, step, object, marks, deferred)
+}
+
+/// Undoes an adoption. No mark stays, since the step that is left would know the object by any of them.
+pub fn disown(pass: &Pass, at: StepId, object: &Arc<Object>) -> Result<(), Halt> {
+    let mut marks = Marks::default().without_hold(object);
+    marks.labels.extend([(RULE_LABEL, None), (PARENT_LABEL, None)]);
+    marks
+        .annotations
+        .extend([OWNER_ANNOTATION, PROVENANCE_ANNOTATION, HASH_ANNOTATION].map(|key| (key, None)));
+    let_go(pass, Some(at), object, marks, false)
+}
+
+fn let_go(
+    pass: &Pass,
+    step: Option<StepId>,
+    object: &Arc<Object>,
+    marks: Marks,
+    deferred: bool,
+) -> Result<(), Halt> {
     let Some(patch) = marks.patch(object, pass.facts.parent.uid()) else { return Ok(()) };
     if pass.written(&object.key(), WriteKind::Remove).is_none() {
         confirm::confirm_parent(pass, step)?;

@@ -2,7 +2,7 @@
 
 pub mod apply;
 pub mod chain;
-mod change;
+pub mod change;
 pub mod manifest;
 pub mod marks;
 pub mod ownership;
@@ -33,7 +33,7 @@ use crate::plan::place;
 use crate::plan::scope::StepScope;
 use crate::plan::scope::Trail;
 use crate::plan::walk::{Evaluated, judge};
-use crate::plan::{Element, Failure, Presume, Read, State, Verb, WriteKind, nesting};
+use crate::plan::{Element, Failure, Obstacle, Presume, Read, State, Verb, WriteKind, gate, nesting};
 use crate::rule::{Child, ElementId, Step, StepId};
 use ownership::Ownership;
 use replacement::Replacement;
@@ -109,7 +109,7 @@ fn child(
     let ran = claim(pass, &key, id).and_then(|()| converge(pass, &site, id));
     // Admission may have deepened the reply to a write.
     let ran = ran.and_then(|object| Ok(nesting::check_object(&object).map(|()| object)?));
-    let live = ran.as_ref().ok().cloned();
+    let live = ran.as_ref().ok().cloned().inspect(|_| gate::note_present(pass, &key));
     let ran =
         ran.inspect(|_| terminating::note_existing(pass, &key)).and_then(|object| match pass.facts.presume {
             Presume::Nothing => assess(scope, step, object),
@@ -213,6 +213,10 @@ pub fn render_child(
     let mut provenance =
         marks::provenance(pass, site, existence, live.as_deref().map(|live| (live, is_ours)), earlier);
     if live.is_none() {
+        if !gate::may_create(pass, key) {
+            gate::withhold(pass, Some(at), key, None);
+            return Err(Halt::Blocked(Obstacle::Staged, "it waits for the roll-out".into()));
+        }
         chain::check_chain(pass, site, &provenance.lineage)?;
         if terminating::has_existed(pass, key) {
             terminating::stop_if_terminating(pass, at, key)?;

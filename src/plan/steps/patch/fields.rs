@@ -121,6 +121,7 @@ pub(super) fn wanted(pass: &Pass, site: &Site, live: &Arc<Object>, owners: &Owne
             .or_else(|| stamp.clone()),
         unasked,
         birth,
+        written_by: earlier.as_ref().and_then(|earlier| earlier.written_by.clone()),
         undo: undo.filter(|undo| field_path::get(&fields, &undo.path).is_some()).cloned().collect(),
         drawn,
     };

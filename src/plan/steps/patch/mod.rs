@@ -48,7 +48,9 @@ use crate::plan::scope::Trail;
 use crate::plan::steps::child::apply;
 use crate::plan::steps::target;
 use crate::plan::walk::{Evaluated, judge};
-use crate::plan::{Element, FIELD_CONFLICT, Failure, Operation, Stage, Verb, Written, differs, nesting};
+use crate::plan::{
+    Element, FIELD_CONFLICT, Failure, Operation, Stage, Verb, Written, differs, gate, nesting,
+};
 use crate::rule::{ElementId, Patch, Step, StepId};
 use fields::Wanted;
 use settable::Settable;
@@ -126,6 +128,9 @@ fn converge_patch(pass: &Pass, site: &Site, key: &ObjectKey) -> Result<Arc<Objec
         &manifest,
         &settable,
     );
+    if !undone.is_empty() && is_withheld(pass, Some(site.at), live, wanted.earlier.as_ref()) {
+        return Ok(live.clone());
+    }
     let renewed = wanted.earlier.iter().filter(|_| wanted.is_renewal).flat_map(|earlier| &earlier.drawn);
     let renewed: Vec<_> = renewed.filter(|address| wanted.record.drawn.contains(address)).cloned().collect();
     let loss = Loss::of(Some(live), &manifest, &undone.result(live.value()), &[], &renewed);
@@ -209,9 +214,16 @@ fn apply_fields(
     if wanted.is_renewal && due(site, &rehearsed)?.is_some() {
         return Err(Failure::render("`replaceWhen` would hold for the new values too").into());
     }
+    let is_change = differs(live, &rehearsed, "");
+    if is_change && is_withheld(pass, Some(site.at), live, wanted.earlier.as_ref()) {
+        return Ok(live.clone());
+    }
     let mut record =
         Record { undo: if site.patch.keep { Vec::new() } else { undo }, ..wanted.record.clone() };
     let [before, after] = [live, &rehearsed].map(|object| owners::held_by(object, &manager));
+    if is_change || wanted.earlier.is_none() {
+        record.written_by = gate::next_mark(pass, Some(live), record.written_by.take());
+    }
     if before != after {
         record.stamp.clone_from(&wanted.stamp);
         if let Some(unasked) = &mut record.unasked {
@@ -242,6 +254,15 @@ fn apply_fields(
     let fingerprint = hash_of((&manifest, owners::held_by(&object, &manager)));
     pass.progress.cache.next().converged.insert(fingerprint);
     Ok(object)
+}
+
+/// Tells whether a change to the fields must wait for a roll-out, and if so notes it.
+fn is_withheld(pass: &Pass, at: Option<StepId>, target: &Arc<Object>, record: Option<&Record>) -> bool {
+    let may_go = gate::may_change(pass, at, || record?.written_by.clone());
+    if !may_go {
+        gate::withhold(pass, at, &target.key(), Some(target));
+    }
+    !may_go
 }
 
 /// Returns what `replaceWhen` has read, if it holds.

@@ -10,6 +10,7 @@ use super::undo::{self, Undoing};
 use crate::object::patch::{self, Author, Record};
 use crate::object::stamp::Unasked;
 use crate::object::tracking::UNASKED_ANNOTATION;
+use crate::object::version_mark::VersionMark;
 use crate::object::{Object, merge_patch_between};
 use crate::plan::destroy::confirm;
 use crate::plan::destroy::{Evidence, Loss, Permit, holds};
@@ -39,6 +40,18 @@ pub fn prune_patch(pass: &Pass, scope: &StepScope, at: StepId, patch: &Patch) ->
         remove_patch(pass, Some(at), &target, &author).err()
     };
     patched(pass, scope, patch)
+        .map_or_else(|halt| vec![halt], |targets| targets.into_iter().filter_map(remove).collect())
+}
+
+/// Removes the step's fields wherever they were last written no later than this mark.
+pub fn withdraw_patch(pass: &Pass, at: StepId, patch: &Patch, mark: &VersionMark) -> Vec<Halt> {
+    let remove = |target: Arc<Object>| {
+        let author = super::author(pass, &pass.rule.steps[at].name, &target.key());
+        let record = Record::all(&target).into_iter().find(|record| record.author == author)?;
+        let is_later = record.written_by.is_some_and(|last| last.is_later_than(mark.since, pass.facts.now));
+        (!is_later).then(|| remove_patch(pass, None, &target, &author).err())?
+    };
+    patched(pass, &StepScope::new(pass, None, false), patch)
         .map_or_else(|halt| vec![halt], |targets| targets.into_iter().filter_map(remove).collect())
 }
 
@@ -94,6 +107,9 @@ fn remove_patch(pass: &Pass, at: Option<StepId>, target: &Arc<Object>, author: &
             .map(|_| ())
             .map_err(|error| Failure::api(Verb::Get, error).into());
     };
+    if super::is_withheld(pass, at, &live, Some(&record)) {
+        return Ok(());
+    }
     if author.parent.is_some() {
         confirm::confirm_parent(pass, at)?;
     }

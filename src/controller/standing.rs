@@ -1,0 +1,109 @@
+//! Where one parent stands in its rule's roll-outs, as far as its passes have shown.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::Services;
+use super::versions::ActiveVersions;
+use crate::cluster::Interest;
+use crate::driver::backend::live::{Binding, Live};
+use crate::driver::{self, Report};
+use crate::object::version_mark::VersionMark;
+use crate::object::{Name, Object, hash_of};
+use crate::plan::{Facts, Phase, Staging};
+use crate::rollout::{Assignment, Coverage};
+
+/// All of this may be lost. The next pass then finds it out again, from the marks on the parent's objects.
+#[derive(Clone, Copy, Default)]
+pub struct Standing {
+    /// The parent has objects that are newer than the version which the plan gives it.
+    pub is_astray: bool,
+    /// This is a hash of the version that a pass has found the parent to run, and of the term.
+    admitted: u64,
+    /// This is a hash of the last withdrawals that have been carried out in full.
+    withdrawn: u64,
+}
+
+/// What one pass runs.
+pub struct Course<'a> {
+    pub active: &'a ActiveVersions,
+    pub assignment: Assignment<'a>,
+    pub binding: &'a Binding,
+    /// This process has run the passes since then.
+    pub led_since: Timestamp,
+}
+
+/// What the abandoned versions have done for a parent, and what they have left undone.
+#[derive(Default)]
+pub struct Withdrawn<'a> {
+    pub reports: Vec<(&'a Binding, Report)>,
+    pub interests: Vec<Interest>,
+    pub is_unfinished: bool,
+}
+
+impl<'a> Course<'a> {
+    fn token(&self) -> u64 {
+        hash_of((&self.binding.rule.version, self.led_since))
+    }
+
+    pub async fn staging(&self, parent: &Object, standing: Standing) -> Staging {
+        let Binding { rule, bookkeeper, loaded_at, .. } = self.binding;
+        let present = VersionMark::new(bookkeeper.open(&[]).await.version_of(rule), *loaded_at);
+        let is_old = parent.created_at().is_none_or(|time| time <= *loaded_at);
+        self.assignment.staging(present, standing.admitted == self.token(), is_old)
+    }
+
+    /// Takes in a pass. Says whether it was one of the wrong version, so that another must follow.
+    pub fn learn(&self, standing: &mut Standing, report: &Report) -> bool {
+        let rule = &self.binding.rule;
+        if standing.admitted != self.token() && Coverage::is_whole(rule, report) {
+            standing.admitted = self.token();
+        }
+        let has_strayed =
+            !report.verdict.withheld.is_empty() && rule.version != self.active.plan.newest.version;
+        standing.is_astray = has_strayed || standing.is_astray && !self.assignment.is_covered;
+        has_strayed
+    }
+
+    /// This comes before the parent's own pass, which would otherwise treat an adopted object as its child.
+    pub async fn withdraw(&self, services: &Services, name: &Name, standing: &mut Standing) -> Withdrawn<'a> {
+        let mut done = Withdrawn::default();
+        let parent = (!self.active.plan.abandoned.is_empty()).then(|| self.active.parent(name)).flatten();
+        let withdrawals =
+            parent.as_ref().map(|parent| self.assignment.withdrawals(parent)).unwrap_or_default();
+        let marks: Vec<_> = withdrawals.iter().map(|(_, withdrawal)| &withdrawal.mark).collect();
+        let token = hash_of((self.token(), marks));
+        if withdrawals.is_empty() || standing.withdrawn == token {
+            return done;
+        }
+        for (rule, withdrawal) in withdrawals {
+            let (binding, has_reached): (&Arc<Binding>, _) =
+                (self.active.binding_of(rule), withdrawal.has_reached);
+            let Ok(Some(parent)) = binding.parents.get(name) else { continue };
+            // Nothing is drawn, so any seed will do.
+            let facts = Facts {
+                peers: services.peers.borrow().below(rule),
+                withdrawal: Some(withdrawal),
+                ..Facts::new(parent.clone(), Timestamp::now(), [0; 32])
+            };
+            let replies = Default::default();
+            let backend = Live::new(binding, &parent, &replies, services.pass_timeout);
+            let mut report = driver::run(rule, &backend, facts).await;
+            let verdict = &mut report.verdict;
+            // The version's permissions may have gone with it. That matters only where it is known to have been.
+            let is_denied = !verdict.failures.is_empty()
+                && verdict.failures.iter().all(|failure| failure.reason == "Forbidden");
+            if is_denied && !has_reached {
+                verdict.failures.clear();
+            } else if verdict.stale || !matches!(verdict.phase, Phase::Ignored | Phase::Released) {
+                done.is_unfinished = true;
+                done.interests.extend(backend.into_traces().interests);
+            }
+            verdict.events = None;
+            done.reports.push((binding, report));
+        }
+        standing.withdrawn = if done.is_unfinished { 0 } else { token };
+        done
+    }
+}

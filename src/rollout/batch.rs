@@ -1,0 +1,262 @@
+//! Chooses the next batch, once the last one has passed.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+
+use super::aspect::{self, READY, TEST};
+use super::changes::{Changes, Touch, Was};
+use super::observation::Health;
+use super::order::{Cursor, Seat};
+use super::pacer::{PATIENCE, Pacer, PacerAction, Parent, Present};
+use super::plan::{NAMED_PARENTS, Plan, Stage};
+use crate::object::Name;
+use crate::object::version_mark::VersionMark;
+use crate::rule::{Pacing, Rule};
+
+/// What a parent has to lose.
+pub(super) enum Worth<'p> {
+    /// The change does not touch it, or only what is broken already. It moves along unwatched.
+    Nothing,
+    /// The change could break these steps.
+    Steps(BTreeSet<&'p str>),
+    /// The plan has watched it since an earlier change.
+    Owed,
+}
+
+/// A parent that is to be watched, with a baseline unless the plan has one for it.
+type Chosen = (Name, Seat, Option<String>);
+
+impl Pacer {
+    /// A batch has as many parents with something to lose as its size allows, and all others that lie between them.
+    pub(super) fn next_batch(&mut self, pacing: &Pacing, present: &Present) -> PacerAction {
+        let proofs: BTreeSet<String> = self.proofs().map(Into::into).collect();
+        let proven: BTreeSet<String> = self.plan.progress.proven.union(&proofs).cloned().collect();
+        let mut size = (self.plan.progress.size << u8::from(!proofs.is_empty()))
+            .clamp(1, pacing.largest_batch(self.parents.len()));
+        // With no forecast, only a pass of each parent can show which of them have the change already.
+        let is_thorough = self.forecast.parents.is_empty();
+        let (mut chosen, mut has_canary, mut is_full) = (Vec::<Chosen>::new(), false, false);
+        for (name, parent) in self.in_order(|parent| !self.plan.covers(parent.seat)) {
+            is_full |= chosen.len() >= size
+                || chosen.first().is_some_and(|(_, first, _)| first.wave != parent.seat.wave);
+            // Any move covers the parents that have been created behind the cursor, so they must all be watched.
+            let is_behind = self.plan.covers(Seat { created: i64::MIN, ..parent.seat });
+            if is_full && !is_behind && !is_thorough {
+                break;
+            }
+            let Some(worth) = self.worth(name, parent) else {
+                return PacerAction::Wait(parent.in_doubt_since.map(|since| since + PATIENCE));
+            };
+            let is_canary =
+                matches!(&worth, Worth::Steps(steps) if steps.iter().any(|step| !proven.contains(*step)));
+            if is_canary && has_canary && !is_full && !is_behind {
+                (is_full, size) = (true, 1);
+            }
+            if is_full && !is_behind {
+                continue;
+            }
+            has_canary |= is_canary;
+            match worth {
+                Worth::Nothing => {}
+                Worth::Steps(_) => {
+                    chosen.push((name.clone(), parent.seat, Some(self.baseline(name, parent))))
+                }
+                Worth::Owed => chosen.push((name.clone(), parent.seat, None)),
+            }
+        }
+        let Some((_, last, _)) = chosen.last() else { return self.conclude(present) };
+        let suspects = self.suspects(present);
+        let mut plan = self.moved_to(Some(*last).filter(|_| suspects.is_empty()), &suspects, present);
+        let is_recalled = !suspects.is_empty();
+        let (size, chosen) = if is_recalled { (1, suspects) } else { (size, chosen) };
+        (plan.progress.size, plan.progress.proven) = (size, proven);
+        plan.progress.batch = chosen.iter().take(NAMED_PARENTS).map(|(name, ..)| name.to_string()).collect();
+        self.parents.values_mut().for_each(|parent| parent.is_chosen = false);
+        for (name, seat, baseline) in chosen {
+            if let Some(parent) = self.parents.get_mut(&name) {
+                (parent.is_chosen, parent.is_owed) = (true, is_recalled || baseline.is_none());
+            }
+            if let Some(baseline) = baseline {
+                plan.progress.watched.entry(baseline).or_default().insert(seat.rank);
+            }
+        }
+        PacerAction::Propose(plan.into())
+    }
+
+    /// Lists the steps that the last batch has proved good.
+    fn proofs(&self) -> impl Iterator<Item = &str> {
+        let tried = self.parents.iter().filter(|(_, parent)| parent.is_chosen);
+        tried
+            .filter_map(|(name, parent)| Some(parent.after.as_ref()?.proven(self.foreseen(name, parent))))
+            .flatten()
+    }
+
+    /// Ends the roll-out, unless the guard holds a part of the change.
+    fn conclude(&self, present: &Present) -> PacerAction {
+        let has_hold = |changes: &Changes| changes.values().any(|touch| touch.was == Was::Held);
+        let is_held = |(name, parent): &(&Name, &Parent)| {
+            let was_held = parent.before.as_ref().is_some_and(|(_, health)| health.is_held);
+            match parent.after.as_ref().and_then(|trial| Some((&trial.changed, trial.health.as_ref()?))) {
+                _ if was_held => false,
+                Some((changed, health)) => health.is_held && has_hold(changed),
+                None => self.plan.progress.held > 0 || self.foreseen(name, parent).is_some_and(has_hold),
+            }
+        };
+        let held: Vec<_> = self.parents.iter().filter(is_held).collect();
+        if held.is_empty() {
+            return PacerAction::Propose(self.plan.completed(present, self.coverage.untried()).into());
+        }
+        let waiting = self.parents.values().map(|parent| parent.seat).filter(|seat| !self.plan.covers(*seat));
+        let is_counted = held.iter().all(|(_, parent)| parent.after.is_some());
+        let mut plan = match waiting.max() {
+            Some(last) => self.moved_to(Some(last), &[], present),
+            None if is_counted && held.len() != self.plan.progress.held => self.moved_to(None, &[], present),
+            None => return PacerAction::Wait(None),
+        };
+        (plan.progress.batch, plan.progress.held) = (Vec::new(), if is_counted { held.len() } else { 0 });
+        PacerAction::Propose(plan.into())
+    }
+
+    /// Returns the plan with its cursor at `last` and these parents `ahead` of that. It lacks the batch that has passed,
+    /// and the versions that no parent runs.
+    fn moved_to(&self, last: Option<Seat>, ahead: &[Chosen], present: &Present) -> Plan {
+        let mut plan = Plan::clone(&self.plan);
+        let youngest = self.parents.values().map(|parent| parent.seat.created).max().unwrap_or_default();
+        let mut newest = Stage { mark: Some(plan.next_mark(present)), ..plan.progress.newest.clone() };
+        newest.cursor = last.map(|last| Cursor::moved(newest.cursor, last, youngest)).or(newest.cursor);
+        newest.ahead.extend(ahead.iter().map(|(_, seat, _)| seat.rank));
+        let waiting: Vec<_> = self.parents.values().filter(|parent| !newest.covers(parent.seat)).collect();
+        let recount = |(at, (rule, stage)): (usize, (&Arc<Rule>, &Stage))| {
+            let is_served = |parent: &&&Parent| {
+                Arc::ptr_eq(&parent.fallback.0, rule) && parent.fallback.1 == stage.since()
+            };
+            let parents = waiting.iter().filter(is_served).count();
+            (at == 0 || parents > 0).then(|| (rule.clone(), Stage { parents, ..stage.clone() }))
+        };
+        let stages = self.plan.older.iter().zip(&self.plan.progress.older).enumerate();
+        (plan.older, plan.progress.older) = stages.filter_map(recount).unzip();
+        plan.progress.newest = Stage { parents: self.parents.len() - waiting.len(), ..newest };
+        let untried = self.parents.values().filter(|parent| !self.plan.covers(parent.seat));
+        let untried: HashSet<u64> = untried.map(|parent| parent.seat.rank).collect();
+        plan.progress.watched.retain(|_, ranks| {
+            ranks.retain(|rank| untried.contains(rank));
+            !ranks.is_empty()
+        });
+        plan.progress.held = 0;
+        plan
+    }
+
+    /// Returns what the newest version would change in a parent, if that is known.
+    fn foreseen<'p>(&'p self, name: &Name, parent: &'p Parent) -> Option<&'p Changes> {
+        let by_preflight = self.forecast.parents.get(name).map(|foreseen| &foreseen.changes);
+        parent
+            .withheld
+            .as_ref()
+            .filter(|withheld| !withheld.is_empty())
+            .or(by_preflight)
+            .or(parent.withheld.as_ref())
+    }
+
+    /// Returns `None` until a pass has shown the parent's health.
+    pub(super) fn worth<'p>(&'p self, name: &Name, parent: &'p Parent) -> Option<Worth<'p>> {
+        let foreseen = self.foreseen(name, parent);
+        if self.baselines.contains_key(&parent.seat.rank) {
+            return Some(Worth::Owed);
+        }
+        let is_known = parent.in_doubt_since.is_none();
+        if foreseen.is_some_and(Changes::is_empty) && is_known
+            || self.plan.progress.excused.contains(&parent.seat.rank)
+        {
+            return Some(Worth::Nothing);
+        }
+        let (_, before) = parent.before.as_ref().filter(|_| is_known)?;
+        if before.is_left_alone || before.problems.contains_key(TEST) {
+            return Some(Worth::Nothing);
+        }
+        let Some(foreseen) = foreseen else {
+            return Some(if before.is_down() { Worth::Nothing } else { Worth::Steps(BTreeSet::new()) });
+        };
+        let is_at_risk = |(name, touch): &(&String, &Touch)| match touch.was {
+            _ if was_ailing(name, touch, before) => false,
+            Was::Held => false,
+            Was::Inert => !before.is_down(),
+            Was::Absent | Was::Idle | Was::Running | Was::Ailing => true,
+        };
+        let at_risk: Vec<_> = foreseen.iter().filter(is_at_risk).collect();
+        let steps =
+            at_risk.iter().filter(|(_, touch)| touch.was != Was::Idle).map(|(name, _)| aspect::step(name));
+        Some(if at_risk.is_empty() { Worth::Nothing } else { Worth::Steps(steps.collect()) })
+    }
+
+    fn baseline(&self, name: &Name, parent: &Parent) -> String {
+        let Some((_, before)) = &parent.before else { return aspect::baseline([]) };
+        let changes = self.foreseen(name, parent).into_iter().flatten();
+        let ailing = changes.filter(|(name, touch)| was_ailing(name, touch, before));
+        aspect::baseline(before.ailments().chain(ailing.map(|(name, _)| name.as_str())))
+    }
+
+    /// Finds the unwell parents that a roll-out has changed without the plan's knowledge, as their marks show. They
+    /// must get well before any other parent is touched.
+    fn suspects(&self, present: &Present) -> Vec<Chosen> {
+        let waiting = || self.parents.iter().filter(|(_, parent)| !self.plan.covers(parent.seat));
+        let health_of = |name: &Name, parent: &'_ Parent| -> Option<Health> {
+            let foreseen = self.forecast.parents.get(name).and_then(|foreseen| foreseen.health.as_deref());
+            let is_news = |(_, mark): &(_, VersionMark)| mark.is_later_than(parent.fallback.1, present.clock);
+            let mut known = foreseen.into_iter().chain(parent.before.as_ref().map(|(_, health)| health));
+            known.find(|health| health.marks.iter().any(is_news)).cloned()
+        };
+        let is_open = |rank| !self.baselines.contains_key(rank) && !self.plan.progress.excused.contains(rank);
+        let unwell = waiting().filter(|(_, parent)| is_open(&parent.seat.rank));
+        let unwell: Vec<_> =
+            unwell.filter_map(|(name, parent)| Some((name, parent.seat, health_of(name, parent)?))).collect();
+        if unwell.is_empty() {
+            return Vec::new();
+        }
+        // These are the marks of the healthy objects that have yet to be changed, and what is wrong with all their parents.
+        let (mut behind, mut common) = (BTreeMap::<&str, Vec<&VersionMark>>::new(), None::<BTreeSet<&str>>);
+        for (name, parent) in waiting() {
+            let (Some(Worth::Steps(_)), Some((_, before))) = (self.worth(name, parent), &parent.before)
+            else {
+                continue;
+            };
+            let changes = self.foreseen(name, parent).into_iter().flatten();
+            for (name, touch) in changes.filter(|(_, touch)| touch.was != Was::Ailing) {
+                behind.entry(aspect::step(name)).or_default().extend(&touch.mark);
+            }
+            let own = before.ailments().map(aspect::family);
+            common =
+                Some(own.filter(|family| common.as_ref().is_none_or(|all| all.contains(family))).collect());
+        }
+        let is_ahead = |(step, mark): &(String, VersionMark)| {
+            let is_older = |other: &&VersionMark| other.version != mark.version && other.since < mark.since;
+            behind
+                .get(step.as_str())
+                .is_some_and(|marks| mark.version == present.newest || marks.iter().all(is_older))
+        };
+        let (common, is_changed) =
+            (common.unwrap_or_default(), |name: &str| behind.contains_key(aspect::step(name)));
+        let suspect = |(name, seat, health): (&Name, Seat, Health)| {
+            // A change to something that has no health of its own can show only in the parent's other objects.
+            let has_health = health.running.iter().chain(health.problems.keys()).any(|name| is_changed(name));
+            let is_unrelated = |name: &&str| {
+                let is_other_step = aspect::is_failure(name) || aspect::is_object(name) && has_health;
+                common.contains(aspect::family(name)) || is_other_step && !is_changed(name)
+            };
+            let unrelated: Vec<_> = health.ailments().filter(is_unrelated).collect();
+            let baseline =
+                aspect::baseline(unrelated.iter().copied().chain(unrelated.first().map(|_| READY)));
+            let is_unwell = health.problems.keys().any(|name| !aspect::is_excused(&baseline, name));
+            (is_unwell && health.marks.iter().any(is_ahead)).then(|| (name.clone(), seat, Some(baseline)))
+        };
+        unwell.into_iter().filter_map(suspect).collect()
+    }
+}
+
+/// A new object counts as unwell if its step's objects are, since it may only be one of them under a new name.
+fn was_ailing(name: &str, touch: &Touch, before: &Health) -> bool {
+    match touch.was {
+        Was::Ailing => true,
+        Was::Absent => before.ailments().any(|known| aspect::family(known) == aspect::family(name)),
+        Was::Inert | Was::Idle | Was::Running | Was::Held => before.ailments().any(|known| known == name),
+    }
+}

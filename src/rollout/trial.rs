@@ -1,0 +1,141 @@
+//! Judges one parent of a batch by its passes under the newest version.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::aspect;
+use super::changes::{Changes, Was};
+use super::observation::{Authored, Health, HealthObservation, Problem, Severity};
+
+/// A failure halts a roll-out once it has outlasted the first three retries.
+const GRACE: Duration = Duration::from_secs(2);
+
+pub struct Trial {
+    since: Instant,
+    pub changed: Changes,
+    pub may_lag: bool,
+    pub health: Option<Health>,
+    failing_since: Option<Instant>,
+    /// This is the parent as the last whole pass left it, with what was then wrong.
+    last: Option<(Authored, Vec<(String, Severity)>)>,
+    /// These objects have been written since that pass.
+    rewritten: BTreeSet<String>,
+    /// An edit of the parent has caused these problems, or could have.
+    authors: BTreeSet<String>,
+}
+
+pub enum Finding {
+    Well,
+    /// It is unwell, and has until then to recover.
+    Pending(Option<Instant>),
+    /// It has not recovered. The flag says that its author's own edit may be why.
+    Regressed(String, bool),
+}
+
+impl Trial {
+    /// `before` is the last pass under an older version.
+    pub fn begin(now: Instant, before: Option<(Authored, &Health)>) -> Self {
+        let (changed, may_lag, health, failing_since, rewritten, authors) = Default::default();
+        let last = before.map(|(authored, health)| (authored, severities(health)));
+        Self { since: now, changed, may_lag, health, failing_since, last, rewritten, authors }
+    }
+
+    pub fn see(&mut self, observation: HealthObservation) {
+        let HealthObservation { parent, changed, may_lag, authored: [found, left], health, .. } = observation;
+        self.rewritten.extend(changed.keys().filter(|name| aspect::is_object(name)).cloned());
+        changed.into_iter().for_each(|(name, touch)| _ = self.changed.entry(name).or_insert(touch));
+        self.may_lag |= may_lag;
+        if let Some(health) = &health {
+            self.authors.retain(|name| aspect::is_object(name) || health.problems.contains_key(name));
+            if let Some((then, problems)) = self.last.take().filter(|(then, _)| *then != found) {
+                let earlier =
+                    |name: &String| problems.iter().find(|(known, _)| known == name).map(|(_, was)| *was);
+                let is_new_failure = |name: &&String| aspect::is_failure(name) && earlier(name).is_none();
+                self.authors.extend(health.problems.keys().filter(is_new_failure).cloned());
+                // A patch's target may be the parent itself, which its author has then written directly.
+                let is_parent =
+                    |name: &&String| **name == aspect::of_object(aspect::step(name), &parent.key());
+                let written = self.rewritten.iter().chain(self.changed.keys().filter(is_parent));
+                let written =
+                    written.filter(|name| then.spec != found.spec && earlier(name) != Some(Severity::Failed));
+                self.authors.extend(written.cloned());
+            }
+            self.last = Some((left, severities(health)));
+            self.rewritten.clear();
+        }
+        self.health = health;
+    }
+
+    /// With `is_owed`, the parent may have had the change since long before this trial.
+    pub fn judge(
+        &mut self,
+        baseline: &str,
+        is_owed: bool,
+        deadline: Duration,
+        now: (Instant, Timestamp),
+    ) -> Finding {
+        let ((now, clock), Some(health)) = (now, &self.health) else { return Finding::Pending(None) };
+        let has_failed_for_author = self.authors.iter().any(|name| aspect::is_failure(name));
+        let counts = |name: &str| {
+            let was_ailing = !is_owed && self.changed.get(name).is_some_and(|touch| touch.was == Was::Ailing);
+            let is_authors = match aspect::is_failure(name) {
+                true => self.authors.contains(name),
+                false => has_failed_for_author && !aspect::is_object(name),
+            };
+            !(aspect::is_excused(baseline, name) || was_ailing || is_authors)
+        };
+        let problems: Vec<_> = health.problems.iter().filter(|(name, _)| counts(name)).collect();
+        // Of equals, a failure tells most, and then an object.
+        let weight = |(name, problem): &&(&String, &Problem)| {
+            (problem.severity == Severity::Failed, aspect::is_failure(name), aspect::is_object(name))
+        };
+        let worst = problems.iter().max_by_key(weight).map(|(_, problem)| *problem);
+        let is_failing = worst.is_some_and(|worst| worst.severity == Severity::Failed);
+        self.failing_since = is_failing.then(|| self.failing_since.unwrap_or(now));
+        let Some(worst) = worst else { return Finding::Well };
+
+        let written = health.marks.iter().map(|(_, mark)| mark.since).max();
+        let written = written.filter(|_| is_owed && !self.changed.keys().any(|name| aspect::is_object(name)));
+        let age = written.and_then(|time| u64::try_from(clock.as_millisecond().saturating_sub(time)).ok());
+        let overdue = match age {
+            Some(age) => now.checked_add(deadline.saturating_sub(Duration::from_millis(age))),
+            None => self.since.checked_add(deadline),
+        };
+        match overdue.into_iter().chain(self.failing_since.map(|since| since + GRACE)).min() {
+            Some(limit) if limit <= now => {
+                let mut own =
+                    problems.iter().filter(|(name, _)| aspect::is_object(name) || aspect::is_failure(name));
+                let is_authors =
+                    own.clone().next().is_some() && own.all(|(name, _)| self.authors.contains(*name));
+                Finding::Regressed(worst.cause.clone(), is_authors)
+            }
+            limit => Finding::Pending(limit),
+        }
+    }
+
+    /// Lists the steps that this parent shows to be good, of those that were changed or that `foreseen` expected to be.
+    pub fn proven<'t>(&'t self, foreseen: Option<&'t Changes>) -> impl Iterator<Item = &'t str> {
+        let is_whole = |health: &&Health| {
+            !health.is_left_alone && !self.authors.iter().any(|name| health.problems.contains_key(name))
+        };
+        let health = self.health.as_ref().filter(is_whole).filter(|_| !self.changed.is_empty());
+        let changes = self.changed.iter().chain(foreseen.into_iter().flatten());
+        changes.filter_map(move |(name, touch)| {
+            let (health, step) = (health?, aspect::step(name));
+            // What has no health of its own is proved by the workloads that use it.
+            let is_in_use = !health.running.is_empty() || health.idle.is_empty() && !health.is_down();
+            let has_failed =
+                health.problems.keys().any(|known| aspect::is_failure(known) && aspect::step(known) == step);
+            let is_well =
+                !health.problems.contains_key(name) && !health.idle.contains(name) && touch.was != Was::Held;
+            (health.running.contains(name) || is_in_use && is_well && !has_failed).then_some(step)
+        })
+    }
+}
+
+fn severities(health: &Health) -> Vec<(String, Severity)> {
+    health.problems.iter().map(|(name, problem)| (name.clone(), problem.severity)).collect()
+}

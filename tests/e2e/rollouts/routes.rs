@@ -1,0 +1,277 @@
+//! A change is staged however it arrives, and a halt outlives whatever happens to the state.
+
+use super::*;
+
+const COUNT: usize = 6;
+
+/// The colour is a param, and so is something that no step reads.
+fn with_params(colour: &str) -> String {
+    let params = format!("events: []\n  params: {{colour: {colour}, other: x}}");
+    coloured("'{{params.colour}}'").replace("events: []", &params)
+}
+
+fn run<'t>(t: &'t Test, rule: &str, settings: &[&str]) -> Engine<'t> {
+    let engine = t.engine().rule("rule", rule).with_state();
+    let engine =
+        settings.iter().fold(engine, |engine, setting| engine.set(&format!("$NS.{setting}"))).start();
+    light(t, &engine);
+    engine
+}
+
+/// Returns a test in which an edit has halted at one Lamp, and the data of its state before that edit.
+fn halted(settings: &[&str]) -> (Test, Value) {
+    let t = with_widgets(Test::new(), COUNT);
+    let engine = run(&t, &with_params("red"), settings);
+    let before = state(&t);
+    engine.reload("rule", with_params("broken"));
+    light(&t, &engine);
+    wait_halt(&t, &engine);
+    engine.terminate();
+    drop(engine);
+    (t, before)
+}
+
+fn state(t: &Test) -> Value {
+    t.get("ConfigMap", "krule-state")["data"].take()
+}
+
+fn restore(t: &Test, data: &Value) {
+    t.json_patch("ConfigMap", "krule-state", json!([{"op": "replace", "path": "/data", "value": data}]));
+}
+
+fn generations(t: &Test) -> Vec<Value> {
+    t.list("Lamp").iter().map(|lamp| lamp["metadata"]["generation"].clone()).collect()
+}
+
+#[test]
+fn a_value_from_the_command_line_is_staged() {
+    let t = with_widgets(Test::new(), COUNT);
+    run(&t, &with_params("red"), &["colour=green"]).terminate();
+    let engine = run(&t, &with_params("red"), &["colour=broken"]);
+    assert_eq!((&wait_halt(&t, &engine)["waiting"], lamps(&t, "broken").len()), (&json!(COUNT - 1), 1));
+    assert!(t.krule(&["status", "$NS"]).stdout.contains("5 parents, left unchanged"));
+    assert!(!state(&t).to_string().contains("green"));
+
+    // A waiting parent's Lamp is neither edited nor lost, and a new parent gets one.
+    let waiting = lamps(&t, "green");
+    engine.assert_quiet(|| t.patch("Widget", &waiting[0], "spec: {size: 2}"));
+    t.delete("Lamp", &waiting[1]);
+    t.wait("Lamp", &waiting[1]);
+    widget(&t, "new");
+    t.wait("Lamp", "new");
+    engine.terminate();
+
+    let engine = run(&t, &with_params("red"), &["colour=blue"]);
+    finish(&t, "blue", COUNT + 1);
+    t.wait_match("Lamp", &waiting[0], "spec: {size: 2}");
+    engine.terminate();
+    let mut engine = t.engine().rule("rule", with_params("red")).with_state().set("$NS.colour=blue").start();
+    engine.settle();
+    engine.proxy.forget();
+    engine.restart();
+    engine.settle();
+    assert_eq!(writes(&engine), [].into());
+}
+
+#[test]
+fn what_authors_do_while_krule_is_down_is_not_staged() {
+    let t = with_widgets(Test::new(), COUNT);
+    for (size, has_state) in [(2, true), (3, false)] {
+        let engine = run(&t, &with_params("red"), &["other=y"]);
+        engine.terminate();
+        if !has_state {
+            t.delete("ConfigMap", "krule-state");
+        }
+        t.names("Widget")
+            .iter()
+            .for_each(|name| _ = t.patch("Widget", name, json!({"spec": {"size": size}})));
+        let engine = t.engine().rule("rule", with_params("red")).with_state().set("$NS.other=y").start();
+        engine.settle();
+        assert!(t.list("Lamp").iter().all(|lamp| lamp["spec"]["size"] == size));
+        assert_eq!(engine.logs("rolling out").len(), 0);
+    }
+}
+
+#[test]
+fn a_halt_outlives_a_change_of_flags() {
+    let (t, _) = halted(&["other=y"]);
+    let first = lamps(&t, "broken");
+    let engine = run(&t, &with_params("broken"), &[]);
+    wait_halt(&t, &engine);
+    // The stable version still serves the rest.
+    let other = &lamps(&t, "red")[0];
+    t.patch("Widget", other, "spec: {size: 2}");
+    t.wait_match("Lamp", other, "spec: {size: 2, colour: red}");
+    engine.terminate();
+
+    let wider = t.make_namespace("$NS-far");
+    let engine = t.engine().rule("rule", with_params("broken")).namespace(&wider).with_state().start();
+    engine.wait_log("roll-out halted");
+    assert_eq!(lamps(&t, "broken"), first);
+}
+
+#[test]
+fn a_halt_outlives_a_state_that_is_lost_damaged_or_rewound() {
+    let (t, earlier) = halted(&[]);
+    let (first, whole) = (lamps(&t, "broken"), state(&t));
+    let damaged = |ending: &str, text: &str| {
+        let entries = whole.as_object().unwrap().iter();
+        entries
+            .map(|(key, value)| (key, if key.ends_with(ending) { text.into() } else { value.clone() }))
+            .collect()
+    };
+    for data in [json!({}), damaged("rollout", "{"), damaged("1.yaml", "spec: ["), damaged("", "?"), earlier]
+    {
+        restore(&t, &data);
+        let engine = run(&t, &with_params("broken"), &[]);
+        engine.wait_log("roll-out halted");
+        wait_halt(&t, &engine);
+        assert_eq!(lamps(&t, "broken"), first, "{data}");
+        assert_eq!(generations(&t).iter().filter(|generation| **generation != 1).count(), 1, "{data}");
+    }
+    t.delete("ConfigMap", "krule-state");
+    let engine = t.engine().rule("rule", with_params("broken")).start();
+    engine.wait_log("roll-out halted");
+    engine.reload("rule", with_params("red"));
+    t.wait_match("Lamp", &first[0], "spec: {colour: red}");
+}
+
+#[test]
+fn a_leader_mends_its_state() {
+    let (t, earlier) = halted(&[]);
+    let engine = run(&t, &with_params("broken"), &[]);
+    wait_halt(&t, &engine);
+    let whole = state(&t);
+    t.delete("ConfigMap", "krule-state");
+    t.wait_for("ConfigMap", "krule-state", |state| state["data"] == whole);
+    restore(&t, &earlier);
+    t.wait_for("ConfigMap", "krule-state", |state| state["data"] == whole);
+}
+
+#[test]
+fn a_state_from_an_old_halt_takes_no_parent_back() {
+    let (t, _) = halted(&[]);
+    let backup = state(&t);
+    let engine = run(&t, &with_params("green"), &[]);
+    finish(&t, "green", COUNT);
+    engine.terminate();
+    let before = generations(&t);
+
+    restore(&t, &backup);
+    let engine = run(&t, &with_params("green"), &[]);
+    wait_state(&t, "Running");
+    assert_eq!(generations(&t), before);
+    engine.terminate();
+
+    // With a file that does not load, the old state's versions are all that krule has.
+    restore(&t, &backup);
+    let engine = run(&t, &with_params("green").replace("events:", "evnets:"), &[]);
+    wait_state(&t, "Broken");
+    engine.settle();
+    assert_eq!(generations(&t), before);
+}
+
+#[test]
+fn an_old_rule_that_is_restored_with_its_state_is_staged() {
+    let t = with_widgets(Test::new(), COUNT);
+    let engine = run(&t, &with_params("red"), &[]);
+    let backup = state(&t);
+    engine.reload("rule", with_params("green"));
+    finish(&t, "green", COUNT);
+    engine.terminate();
+    restore(&t, &backup);
+    let engine = t.engine().rule("rule", with_params("red")).with_state().start();
+    engine.settle();
+    assert_eq!(lamps(&t, "red").len(), 1);
+    finish(&t, "red", COUNT);
+}
+
+#[test]
+fn a_rule_object_that_is_created_again_keeps_its_halt() {
+    let t = with_widgets(Test::private(), COUNT);
+    let engine = t.engine().all_namespaces().with_state().args(&["--rule-objects"]).start();
+    t.wait_condition("CustomResourceDefinition", "rules.krule.dev", "{type: Established, status: 'True'}");
+    let send = |verb: &[&str], rule: &str| {
+        t.kubectl(&[verb, &["-f", t.write("rule.yaml", rule).to_str().unwrap()]].concat())
+    };
+    send(&["apply"], RULE);
+    wait_state(&t, "Running");
+    light(&t, &engine);
+    send(&["apply"], &coloured("broken"));
+    eventually("the first Lamp", || lamps(&t, "broken").len() == 1);
+    light(&t, &engine);
+    wait_halt(&t, &engine);
+
+    send(&["replace", "--force"], &coloured("broken"));
+    t.wait_condition("Rule.krule.dev", "$NS", "{type: Stalled, status: 'True', reason: Halted}");
+    let other = &lamps(&t, "red")[0];
+    t.patch("Widget", other, "spec: {size: 2}");
+    t.wait_match("Lamp", other, "spec: {size: 2, colour: red}");
+    assert_eq!(lamps(&t, "broken").len(), 1);
+}
+
+#[test]
+fn a_new_name_and_an_adoption_are_staged() {
+    let t = with_widgets(Test::new(), COUNT);
+    for name in t.names("Widget") {
+        let spec = json!({"colour": "white", "size": 1});
+        t.apply(json!({"apiVersion": "$GROUP/v1", "kind": "Lamp", "metadata": {"name": name}, "spec": spec}));
+    }
+    report(&t);
+    let adopting = |colour| coloured(colour).replace("ready: true", "adopt: true");
+    let engine = t.engine().rule("rule", adopting("red")).with_state().start();
+    engine.settle();
+    assert_eq!(lamps(&t, "red").len(), 1);
+    finish(&t, "red", COUNT);
+
+    let renamed = adopting("broken")
+        .replace("{name: $NS}", "{name: $NS-new}")
+        .replace("events: []", "formerNames: [$NS]");
+    engine.reload("rule", renamed);
+    light(&t, &engine);
+    engine.wait_log("roll-out halted");
+    assert_eq!(lamps(&t, "broken").len(), 1);
+}
+
+#[test]
+fn a_change_behind_a_step_that_no_parent_can_run_is_staged_when_they_can() {
+    let t = with_widgets(Test::new(), COUNT);
+    let switch = |state: &str| {
+        t.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "switch"}, "data": {"is": state}}))
+    };
+    let checked = |colour| {
+        let steps = "lookups: {switch: {apiVersion: v1, kind: ConfigMap, name: switch}}
+  checks: {switch: {require: \"$.lookups.switch.data.is == 'up'\"}}";
+        coloured(colour).replace("events: []", steps)
+    };
+    switch("up");
+    let engine = run(&t, &checked("red"), &[]);
+    switch("down");
+    engine.settle();
+    engine.reload("rule", checked("broken"));
+    engine.settle();
+    switch("up");
+    light(&t, &engine);
+    wait_halt(&t, &engine);
+    assert_eq!(lamps(&t, "broken").len(), 1);
+}
+
+#[test]
+fn an_edit_is_not_complete_while_a_part_of_it_is_held() {
+    let t = with_widgets(Test::new(), 3);
+    t.define("Note");
+    t.names("Widget").iter().for_each(|name| {
+        t.apply(json!({"apiVersion": "$GROUP/v1", "kind": "Note", "metadata": {"name": name}}));
+    });
+    let engine = run(&t, RULE, &[]);
+    let step =
+        "  deletes: {old: {target: {apiVersion: $GROUP/v1, kind: Note, name: '{{parent.metadata.name}}'}}}\n";
+    engine.reload("rule", format!("{RULE}{step}"));
+    assert!(
+        wait_state(&t, "Waiting")["message"].as_str().unwrap().contains("holds a part of the change for 3")
+    );
+    assert_eq!((t.names("Note").len(), engine.logs("roll-out complete").len()), (3, 0));
+    assert_eq!(t.krule(&["approve", "$NS", "-n", "$NS", "--yes"]).code, Some(0));
+    wait_state(&t, "Running");
+    assert_eq!(t.names("Note").len(), 0);
+}
