@@ -86,6 +86,19 @@ impl<'a> Collector<'a> {
         if self.rule.always_finalizes() {
             self.allow_on_parents("", &["patch"]);
         }
+        if self.rule.parent.definition.is_some() {
+            let Resource { group, plural, .. } = self.parent;
+            let (definitions, name) =
+                (("apiextensions.k8s.io", "customresourcedefinitions"), format!("{plural}.{group}"));
+            self.needs.grants.allow_named(
+                &[Extent::Cluster],
+                definitions,
+                Some(&[name]),
+                &["get", "create", "patch"],
+            );
+            // A new schema is checked against the objects of all namespaces.
+            self.allow(&[Extent::Cluster], self.parent, &["list"]);
+        }
         if self.rule.status.is_some() {
             self.allow_on_parents("/status", &["patch"]);
         }

@@ -9,6 +9,7 @@ use super::observation::Health;
 use super::order::{Cursor, Seat};
 use super::pacer::{PATIENCE, Pacer, PacerAction, Parent, Present};
 use super::plan::{NAMED_PARENTS, Plan, Stage};
+use super::trial::Turn;
 use crate::object::Name;
 use crate::object::version_mark::VersionMark;
 use crate::rule::{Pacing, Rule};
@@ -71,10 +72,10 @@ impl Pacer {
         let (size, chosen) = if is_recalled { (1, suspects) } else { (size, chosen) };
         (plan.progress.size, plan.progress.proven) = (size, proven);
         plan.progress.batch = chosen.iter().take(NAMED_PARENTS).map(|(name, ..)| name.to_string()).collect();
-        self.parents.values_mut().for_each(|parent| parent.is_chosen = false);
+        self.parents.values_mut().for_each(|parent| parent.turn = Turn::Unknown);
         for (name, seat, baseline) in chosen {
             if let Some(parent) = self.parents.get_mut(&name) {
-                (parent.is_chosen, parent.is_owed) = (true, is_recalled || baseline.is_none());
+                parent.turn = if is_recalled || baseline.is_none() { Turn::Again } else { Turn::First };
             }
             if let Some(baseline) = baseline {
                 plan.progress.watched.entry(baseline).or_default().insert(seat.rank);
@@ -85,7 +86,7 @@ impl Pacer {
 
     /// Lists the steps that the last batch has proved good.
     fn proofs(&self) -> impl Iterator<Item = &str> {
-        let tried = self.parents.iter().filter(|(_, parent)| parent.is_chosen);
+        let tried = self.parents.iter().filter(|(_, parent)| parent.turn != Turn::Unknown);
         tried
             .filter_map(|(name, parent)| Some(parent.after.as_ref()?.proven(self.foreseen(name, parent))))
             .flatten()
@@ -195,20 +196,30 @@ impl Pacer {
         aspect::baseline(before.ailments().chain(ailing.map(|(name, _)| name.as_str())))
     }
 
+    /// Returns a parent's health, if it is unwell and has a mark that is later than the plan knows of.
+    fn health_if_marked<'p>(
+        &'p self,
+        name: &Name,
+        parent: &'p Parent,
+        present: &Present,
+    ) -> Option<&'p Health> {
+        let foreseen = self.forecast.parents.get(name).and_then(|foreseen| foreseen.health.as_deref());
+        let is_news = |(_, mark): &(_, VersionMark)| mark.is_later_than(parent.fallback.1, present.clock);
+        let mut known = foreseen.into_iter().chain(parent.before.as_ref().map(|(_, health)| health));
+        known.find(|health| health.marks.iter().any(is_news))
+    }
+
     /// Finds the unwell parents that a roll-out has changed without the plan's knowledge, as their marks show. They
     /// must get well before any other parent is touched.
     fn suspects(&self, present: &Present) -> Vec<Chosen> {
         let waiting = || self.parents.iter().filter(|(_, parent)| !self.plan.covers(parent.seat));
-        let health_of = |name: &Name, parent: &'_ Parent| -> Option<Health> {
-            let foreseen = self.forecast.parents.get(name).and_then(|foreseen| foreseen.health.as_deref());
-            let is_news = |(_, mark): &(_, VersionMark)| mark.is_later_than(parent.fallback.1, present.clock);
-            let mut known = foreseen.into_iter().chain(parent.before.as_ref().map(|(_, health)| health));
-            known.find(|health| health.marks.iter().any(is_news)).cloned()
-        };
         let is_open = |rank| !self.baselines.contains_key(rank) && !self.plan.progress.excused.contains(rank);
         let unwell = waiting().filter(|(_, parent)| is_open(&parent.seat.rank));
-        let unwell: Vec<_> =
-            unwell.filter_map(|(name, parent)| Some((name, parent.seat, health_of(name, parent)?))).collect();
+        let unwell: Vec<_> = unwell
+            .filter_map(|(name, parent)| {
+                Some((name, parent.seat, self.health_if_marked(name, parent, present)?))
+            })
+            .collect();
         if unwell.is_empty() {
             return Vec::new();
         }
@@ -219,8 +230,13 @@ impl Pacer {
             else {
                 continue;
             };
-            let changes = self.foreseen(name, parent).into_iter().flatten();
-            for (name, touch) in changes.filter(|(_, touch)| touch.was != Was::Ailing) {
+            let changes = self.foreseen(name, parent);
+            if changes.is_none() {
+                // Any step may be the one that has yet to change there.
+                let marked = unwell.iter().flat_map(|(.., health)| &health.marks);
+                marked.for_each(|(step, _)| _ = behind.entry(step).or_default());
+            }
+            for (name, touch) in changes.into_iter().flatten().filter(|(_, touch)| touch.was != Was::Ailing) {
                 behind.entry(aspect::step(name)).or_default().extend(&touch.mark);
             }
             let own = before.ailments().map(aspect::family);
@@ -235,7 +251,7 @@ impl Pacer {
         };
         let (common, is_changed) =
             (common.unwrap_or_default(), |name: &str| behind.contains_key(aspect::step(name)));
-        let suspect = |(name, seat, health): (&Name, Seat, Health)| {
+        let suspect = |&(name, seat, health): &(&Name, Seat, &Health)| {
             // A change to something that has no health of its own can show only in the parent's other objects.
             let has_health = health.running.iter().chain(health.problems.keys()).any(|name| is_changed(name));
             let is_unrelated = |name: &&str| {
@@ -248,7 +264,7 @@ impl Pacer {
             let is_unwell = health.problems.keys().any(|name| !aspect::is_excused(&baseline, name));
             (is_unwell && health.marks.iter().any(is_ahead)).then(|| (name.clone(), seat, Some(baseline)))
         };
-        unwell.into_iter().filter_map(suspect).collect()
+        unwell.iter().filter_map(suspect).collect()
     }
 }
 

@@ -37,6 +37,8 @@ pub struct HealthObservation {
     pub(super) withheld: Changes,
     /// It has changed something that will take a moment to show in any status.
     pub(super) may_lag: bool,
+    /// It has created these objects of custom kinds, which may yet get a status.
+    pub(super) silent: BTreeSet<String>,
     /// It has deleted the parent, and nobody had asked for that.
     pub(super) has_deleted_parent: bool,
     /// These are the parent as the pass found it, and as it left it.
@@ -110,6 +112,7 @@ impl HealthObservation {
             changed,
             withheld: changes::withheld(rule, report),
             may_lag: report.changes.iter().any(|change| may_lag(change) || restarts(change) && !is_replacing),
+            silent: report.changes.iter().filter_map(|change| silent(rule, change)).collect(),
             has_deleted_parent: own()
                 .any(|own| own.action == Action::Deleted && own.ground == Some(Ground::Counted)),
             authored: [
@@ -132,10 +135,21 @@ impl HealthObservation {
 
     /// Returns an observation of a pass that has done nothing, and found nothing wrong.
     pub fn plain(rule: &Rule, parent: Arc<Object>, is_covered: bool) -> Self {
-        let (changed, withheld, may_lag, has_deleted_parent) = Default::default();
+        let (changed, withheld, may_lag, silent, has_deleted_parent) = Default::default();
         let (version, health) = (rule.version.clone(), Some(Health::default()));
         let authored = [Authored::of(&parent); 2];
-        Self { parent, version, is_covered, changed, withheld, may_lag, has_deleted_parent, authored, health }
+        Self {
+            parent,
+            version,
+            is_covered,
+            changed,
+            withheld,
+            may_lag,
+            silent,
+            has_deleted_parent,
+            authored,
+            health,
+        }
     }
 }
 
@@ -158,6 +172,12 @@ impl Authored {
         let notes = ["labels", "annotations"].map(|field| hash(&metadata[field], &tracking::is_mark));
         Self { whole: hash_of((spec, &value["spec"]["replicas"], notes)), spec }
     }
+}
+
+fn silent(rule: &Rule, change: &Change) -> Option<String> {
+    let is_new = matches!(change.action, Action::Created | Action::Recreated);
+    let at = change.step.filter(|_| is_new && change.key.kind.is_custom())?;
+    Some(aspect::of_object(&rule.steps[at].id, &change.key))
 }
 
 fn may_lag(change: &Change) -> bool {

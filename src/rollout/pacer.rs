@@ -7,18 +7,18 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::Coverage;
 use super::changes::{Changes, Forecast};
 use super::observation::{Authored, Health, HealthObservation};
 use super::order::Seat;
 use super::plan::{Plan, Regression};
-use super::trial::{Finding, Trial};
+use super::trial::{Finding, Trial, Turn};
+use super::{Coverage, aspect};
 use crate::object::{Name, Object};
 use crate::rule::{Pacing, Rule};
 
 /// A parent that meets faults of the API server is waited for this long, and then taken as it seems.
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);
-/// A status that does not name its generation gets this long to catch up with a change.
+/// A status that is missing, or does not name its generation, gets this long to catch up with a change.
 const LAG: Duration = Duration::from_secs(5);
 
 /// A pacer serves one attempt at a roll-out, for one term. All that it knows beyond its plan comes from passes.
@@ -36,6 +36,8 @@ pub struct Pacer {
     is_misled: bool,
     /// These parents' workloads have failed after their own authors' edits.
     passed_over: HashSet<u64>,
+    /// The new objects of these steps were waited for once, and got no status.
+    statusless: HashSet<String>,
 }
 
 /// What the pacer must know of the process that it runs in.
@@ -67,18 +69,26 @@ pub(super) struct Parent {
     /// Its passes have met faults of the API server since then.
     pub in_doubt_since: Option<Instant>,
     pub after: Option<Trial>,
-    /// An earlier change has reached it, so all that was well before that one must be well again.
-    pub is_owed: bool,
-    /// This pacer has put it into the present batch.
-    pub is_chosen: bool,
+    pub turn: Turn,
 }
 
 impl Pacer {
     /// A parent that the forecast lacks is taken to change in every part.
     pub fn new(plan: Arc<Plan>, forecast: Arc<Forecast>) -> Self {
-        let (parents, well_since, deleted, is_misled, passed_over) = Default::default();
+        let (parents, well_since, deleted, is_misled, passed_over, statusless) = Default::default();
         let (baselines, coverage) = (baselines(&plan), forecast.coverage.clone());
-        Self { plan, forecast, parents, baselines, coverage, well_since, deleted, is_misled, passed_over }
+        Self {
+            plan,
+            forecast,
+            parents,
+            baselines,
+            coverage,
+            well_since,
+            deleted,
+            is_misled,
+            passed_over,
+            statusless,
+        }
     }
 
     pub fn plan(&self) -> &Arc<Plan> {
@@ -188,6 +198,7 @@ impl Pacer {
     fn watch_batch(&mut self, pacing: &Pacing, present: &Present) -> Option<PacerAction> {
         let (mut regressions, mut looks, mut soak, mut is_well) =
             (self.deleted.clone(), Vec::new(), Duration::ZERO, true);
+        let mut awaited = HashSet::new();
         for (name, parent) in self.parents.iter_mut().filter(|(_, parent)| self.plan.covers(parent.seat)) {
             let rank = parent.seat.rank;
             let Some(baseline) = self.baselines.get(&rank).filter(|_| !self.passed_over.contains(&rank))
@@ -198,10 +209,16 @@ impl Pacer {
                 is_well = false;
                 continue;
             };
-            soak = soak.max(pacing.soak).max(if trial.may_lag { LAG } else { Duration::ZERO });
+            let steps = trial.silent.iter().map(|name| aspect::step(name));
+            awaited.extend(steps.filter(|step| !self.statusless.contains(*step)).map(String::from));
+            soak = soak.max(pacing.soak).max(if trial.may_lag || !awaited.is_empty() {
+                LAG
+            } else {
+                Duration::ZERO
+            });
             // With no proof at all, a second such parent is more likely the change's doing than another typo.
             let may_pass_over = self.passed_over.is_empty() || !self.plan.progress.proven.is_empty();
-            match trial.judge(baseline, parent.is_owed, pacing.deadline, (present.now, present.clock)) {
+            match trial.judge(baseline, parent.turn, pacing.deadline, (present.now, present.clock)) {
                 Finding::Well => {}
                 Finding::Pending(limit) => {
                     is_well = false;
@@ -218,7 +235,10 @@ impl Pacer {
             _ if !regressions.is_empty() => {
                 Some(PacerAction::Propose(self.plan.halted(regressions, present).into()))
             }
-            Some(Some(soaked)) if soaked <= present.now => None,
+            Some(Some(soaked)) if soaked <= present.now => {
+                self.statusless.extend(awaited);
+                None
+            }
             Some(soaked) => Some(PacerAction::Wait(soaked)),
             None => Some(PacerAction::Wait(looks.into_iter().min())),
         }
@@ -236,10 +256,10 @@ impl Pacer {
 
 impl Parent {
     fn new(plan: &Plan, object: &Object) -> Self {
-        let (was_asked, before, withheld, in_doubt_since, after, is_owed, is_chosen) = Default::default();
+        let (was_asked, before, withheld, in_doubt_since, after, turn) = Default::default();
         let (seat, (rule, stage)) = (Seat::of(&plan.newest, object), plan.fallback_of(object));
         let fallback = (rule.clone(), stage.since());
-        Self { seat, fallback, was_asked, before, withheld, in_doubt_since, after, is_owed, is_chosen }
+        Self { seat, fallback, was_asked, before, withheld, in_doubt_since, after, turn }
     }
 }
 

@@ -17,6 +17,8 @@ pub struct Trial {
     since: Instant,
     pub changed: Changes,
     pub may_lag: bool,
+    /// These new objects have no status so far.
+    pub silent: BTreeSet<String>,
     pub health: Option<Health>,
     failing_since: Option<Instant>,
     /// This is the parent as the last whole pass left it, with what was then wrong.
@@ -25,6 +27,18 @@ pub struct Trial {
     rewritten: BTreeSet<String>,
     /// An edit of the parent has caused these problems, or could have.
     authors: BTreeSet<String>,
+}
+
+/// How a parent has come into the present batch.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Turn {
+    /// Another pacer chose it, or none has.
+    #[default]
+    Unknown,
+    /// No roll-out has touched it, so whatever a write finds unhealthy was so before.
+    First,
+    /// It has had this change or an earlier one, perhaps long ago.
+    Again,
 }
 
 pub enum Finding {
@@ -38,17 +52,20 @@ pub enum Finding {
 impl Trial {
     /// `before` is the last pass under an older version.
     pub fn begin(now: Instant, before: Option<(Authored, &Health)>) -> Self {
-        let (changed, may_lag, health, failing_since, rewritten, authors) = Default::default();
+        let (changed, may_lag, silent, health, failing_since, rewritten, authors) = Default::default();
         let last = before.map(|(authored, health)| (authored, severities(health)));
-        Self { since: now, changed, may_lag, health, failing_since, last, rewritten, authors }
+        Self { since: now, changed, may_lag, silent, health, failing_since, last, rewritten, authors }
     }
 
     pub fn see(&mut self, observation: HealthObservation) {
-        let HealthObservation { parent, changed, may_lag, authored: [found, left], health, .. } = observation;
+        let HealthObservation { parent, changed, may_lag, silent, authored: [found, left], health, .. } =
+            observation;
         self.rewritten.extend(changed.keys().filter(|name| aspect::is_object(name)).cloned());
         changed.into_iter().for_each(|(name, touch)| _ = self.changed.entry(name).or_insert(touch));
         self.may_lag |= may_lag;
+        self.silent.extend(silent);
         if let Some(health) = &health {
+            self.silent.retain(|name| !health.running.contains(name) && !health.idle.contains(name));
             self.authors.retain(|name| aspect::is_object(name) || health.problems.contains_key(name));
             if let Some((then, problems)) = self.last.take().filter(|(then, _)| *then != found) {
                 let earlier =
@@ -69,18 +86,18 @@ impl Trial {
         self.health = health;
     }
 
-    /// With `is_owed`, the parent may have had the change since long before this trial.
     pub fn judge(
         &mut self,
         baseline: &str,
-        is_owed: bool,
+        turn: Turn,
         deadline: Duration,
         now: (Instant, Timestamp),
     ) -> Finding {
         let ((now, clock), Some(health)) = (now, &self.health) else { return Finding::Pending(None) };
         let has_failed_for_author = self.authors.iter().any(|name| aspect::is_failure(name));
         let counts = |name: &str| {
-            let was_ailing = !is_owed && self.changed.get(name).is_some_and(|touch| touch.was == Was::Ailing);
+            let was_ailing =
+                turn == Turn::First && self.changed.get(name).is_some_and(|touch| touch.was == Was::Ailing);
             let is_authors = match aspect::is_failure(name) {
                 true => self.authors.contains(name),
                 false => has_failed_for_author && !aspect::is_object(name),
@@ -98,7 +115,8 @@ impl Trial {
         let Some(worst) = worst else { return Finding::Well };
 
         let written = health.marks.iter().map(|(_, mark)| mark.since).max();
-        let written = written.filter(|_| is_owed && !self.changed.keys().any(|name| aspect::is_object(name)));
+        let written = written
+            .filter(|_| turn == Turn::Again && !self.changed.keys().any(|name| aspect::is_object(name)));
         let age = written.and_then(|time| u64::try_from(clock.as_millisecond().saturating_sub(time)).ok());
         let overdue = match age {
             Some(age) => now.checked_add(deadline.saturating_sub(Duration::from_millis(age))),

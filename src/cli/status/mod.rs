@@ -199,7 +199,8 @@ fn describe(
     if !summary.message.is_empty() && !matches!(summary.state, Phase::Halted | Phase::RollingOut) {
         row("because", &summary.message);
     }
-    for order in orders {
+    // Deleting a pod that its controller replaces needs no approval, and any other shows as a hold.
+    for order in orders.iter().filter(|order| order.kinds != ["Pod"] || summary.held > 0) {
         row("order", &format!("{order}; run `krule approve {name}`"));
     }
     if summary.held > 0 {

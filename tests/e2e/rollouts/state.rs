@@ -39,7 +39,10 @@ fn processes_with_other_rules_or_other_namespaces_leave_each_others_records_alon
     let before = t.get("ConfigMap", "krule-state")["data"].take();
     let stranger =
         RULE.replace("{name: $NS}", "{name: $NS-other}").replace("{{parent.metadata.name}}", "other");
-    let wider = t.engine().rule("rule", coloured("green")).namespace(&t.make_namespace("$NS-far"));
+    let wider = t
+        .engine()
+        .rule("rule", format!("{RULE}  vars: {{other: text}}"))
+        .namespace(&t.make_namespace("$NS-far"));
     for engine in [t.engine().rule("other", stranger), wider].map(|engine| engine.with_state().start()) {
         engine.settle();
         engine.wait_log("state saved");
@@ -69,5 +72,21 @@ fn rules_may_be_larger_than_one_config_map() {
     engine.start();
     assert_eq!(engine.logs("running the saved version").len(), 4);
     names[1..].iter().for_each(|name| engine.remove_rule(name));
+    let times = wait_until("the rules to be removed", || removal_times(&t), |times| times.len() == 3);
+    assert_eq!(t.names("ConfigMap").len(), 4);
+
+    // They are kept for a day.
+    engine.terminate();
+    t.patch(
+        "ConfigMap",
+        "krule-state",
+        json!({"data": times.iter().map(|key| (key, "0")).collect::<Value>()}),
+    );
+    engine.start();
     wait_until("the texts to go", || t.names("ConfigMap"), |names| *names == ["krule-state"]);
+}
+
+fn removal_times(t: &Test) -> Vec<String> {
+    let state = t.get("ConfigMap", "krule-state");
+    state["data"].as_object().unwrap().keys().filter(|key| key.ends_with(".removed")).cloned().collect()
 }

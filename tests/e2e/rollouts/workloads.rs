@@ -85,7 +85,7 @@ metadata: {name: $NS-injector}
 spec:
   parent: {apiVersion: apps/v1, kind: Deployment}
   rollout: {deadline: 5s}
-  patches: {sidecar: {fields: {spec: {template: {spec: {containers: [{name: side, image: broken}]}}}}}}";
+  patches: {sidecar: {target: parent, fields: {spec: {template: {spec: {containers: [{name: side, image: broken}]}}}}}}";
     let engine = t.engine().rule("injector", injector).start();
     engine.wait_log("roll-out halted");
     assert_eq!(with_image(&t, "Deployment", "broken").len(), 1);

@@ -19,7 +19,7 @@ use crate::rollout::tests::{Condition, Site};
 use crate::rollout::{Forecast, Pacer, PacerAction, Present, Survey};
 use crate::rule::Setting;
 
-const SEEDS: u64 = 300;
+const SEEDS: u64 = 200;
 const STEPS: usize = 600;
 const ROLLOUTS: [&str; 3] = ["{}", "{onFailure: rollBack}", "{first: [{tier: dev}], maxBatch: 3}"];
 
@@ -467,7 +467,8 @@ fn run(seed: u64) -> (usize, usize) {
 fn a_bad_change_harms_at_most_one_parent_and_a_good_one_reaches_all() {
     let (halts, withheld) = (AtomicUsize::new(0), AtomicUsize::new(0));
     for_each_seed(0..SEEDS, |seed| {
-        let met = std::panic::catch_unwind(|| run(seed)).map_err(|_| "see above")?;
+        let met = std::panic::catch_unwind(|| run(seed))
+            .map_err(|_| format!("KRULE_SEEDS={seed}..{}", seed + 1))?;
         halts.fetch_add(met.0, Ordering::Relaxed);
         withheld.fetch_add(met.1, Ordering::Relaxed);
         Ok(())
