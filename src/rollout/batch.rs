@@ -1,9 +1,9 @@
 //! Chooses the next batch, once the last one has passed.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use super::aspect::{self, READY, TEST};
+use super::aspect::{self, TEST};
 use super::changes::{Changes, Touch, Was};
 use super::observation::Health;
 use super::order::{Cursor, Seat};
@@ -11,7 +11,6 @@ use super::pacer::{PATIENCE, Pacer, PacerAction, Parent, Present};
 use super::plan::{NAMED_PARENTS, Plan, Stage};
 use super::trial::Turn;
 use crate::object::Name;
-use crate::object::version_mark::VersionMark;
 use crate::rule::{Pacing, Rule};
 
 /// What a parent has to lose.
@@ -25,7 +24,7 @@ pub(super) enum Worth<'p> {
 }
 
 /// A parent that is to be watched, with a baseline unless the plan has one for it.
-type Chosen = (Name, Seat, Option<String>);
+pub(super) type Chosen = (Name, Seat, Option<String>);
 
 impl Pacer {
     /// A batch has as many parents with something to lose as its size allows, and all others that lie between them.
@@ -34,8 +33,8 @@ impl Pacer {
         let proven: BTreeSet<String> = self.plan.progress.proven.union(&proofs).cloned().collect();
         let mut size = (self.plan.progress.size << u8::from(!proofs.is_empty()))
             .clamp(1, pacing.largest_batch(self.parents.len()));
-        // With no forecast, only a pass of each parent can show which of them have the change already.
-        let is_thorough = self.forecast.parents.is_empty();
+        // Only a pass of each parent can show which of them have had a change that the plan does not know of.
+        let is_thorough = self.parents.values().all(|parent| parent.turn == Turn::Unknown);
         let (mut chosen, mut has_canary, mut is_full) = (Vec::<Chosen>::new(), false, false);
         for (name, parent) in self.in_order(|parent| !self.plan.covers(parent.seat)) {
             is_full |= chosen.len() >= size
@@ -148,7 +147,7 @@ impl Pacer {
     }
 
     /// Returns what the newest version would change in a parent, if that is known.
-    fn foreseen<'p>(&'p self, name: &Name, parent: &'p Parent) -> Option<&'p Changes> {
+    pub(super) fn foreseen<'p>(&'p self, name: &Name, parent: &'p Parent) -> Option<&'p Changes> {
         let by_preflight = self.forecast.parents.get(name).map(|foreseen| &foreseen.changes);
         parent
             .withheld
@@ -161,16 +160,17 @@ impl Pacer {
     /// Returns `None` until a pass has shown the parent's health.
     pub(super) fn worth<'p>(&'p self, name: &Name, parent: &'p Parent) -> Option<Worth<'p>> {
         let foreseen = self.foreseen(name, parent);
-        if self.baselines.contains_key(&parent.seat.rank) {
-            return Some(Worth::Owed);
-        }
-        let is_known = parent.in_doubt_since.is_none();
+        let (is_owed, is_known) =
+            (self.baselines.contains_key(&parent.seat.rank), parent.in_doubt_since.is_none());
         if foreseen.is_some_and(Changes::is_empty) && is_known
             || self.plan.progress.excused.contains(&parent.seat.rank)
         {
-            return Some(Worth::Nothing);
+            return Some(if is_owed { Worth::Owed } else { Worth::Nothing });
         }
         let (_, before) = parent.before.as_ref().filter(|_| is_known)?;
+        if is_owed {
+            return Some(Worth::Owed);
+        }
         if before.is_left_alone || before.problems.contains_key(TEST) {
             return Some(Worth::Nothing);
         }
@@ -194,77 +194,6 @@ impl Pacer {
         let changes = self.foreseen(name, parent).into_iter().flatten();
         let ailing = changes.filter(|(name, touch)| was_ailing(name, touch, before));
         aspect::baseline(before.ailments().chain(ailing.map(|(name, _)| name.as_str())))
-    }
-
-    /// Returns a parent's health, if it is unwell and has a mark that is later than the plan knows of.
-    fn health_if_marked<'p>(
-        &'p self,
-        name: &Name,
-        parent: &'p Parent,
-        present: &Present,
-    ) -> Option<&'p Health> {
-        let foreseen = self.forecast.parents.get(name).and_then(|foreseen| foreseen.health.as_deref());
-        let is_news = |(_, mark): &(_, VersionMark)| mark.is_later_than(parent.fallback.1, present.clock);
-        let mut known = foreseen.into_iter().chain(parent.before.as_ref().map(|(_, health)| health));
-        known.find(|health| health.marks.iter().any(is_news))
-    }
-
-    /// Finds the unwell parents that a roll-out has changed without the plan's knowledge, as their marks show. They
-    /// must get well before any other parent is touched.
-    fn suspects(&self, present: &Present) -> Vec<Chosen> {
-        let waiting = || self.parents.iter().filter(|(_, parent)| !self.plan.covers(parent.seat));
-        let is_open = |rank| !self.baselines.contains_key(rank) && !self.plan.progress.excused.contains(rank);
-        let unwell = waiting().filter(|(_, parent)| is_open(&parent.seat.rank));
-        let unwell: Vec<_> = unwell
-            .filter_map(|(name, parent)| {
-                Some((name, parent.seat, self.health_if_marked(name, parent, present)?))
-            })
-            .collect();
-        if unwell.is_empty() {
-            return Vec::new();
-        }
-        // These are the marks of the healthy objects that have yet to be changed, and what is wrong with all their parents.
-        let (mut behind, mut common) = (BTreeMap::<&str, Vec<&VersionMark>>::new(), None::<BTreeSet<&str>>);
-        for (name, parent) in waiting() {
-            let (Some(Worth::Steps(_)), Some((_, before))) = (self.worth(name, parent), &parent.before)
-            else {
-                continue;
-            };
-            let changes = self.foreseen(name, parent);
-            if changes.is_none() {
-                // Any step may be the one that has yet to change there.
-                let marked = unwell.iter().flat_map(|(.., health)| &health.marks);
-                marked.for_each(|(step, _)| _ = behind.entry(step).or_default());
-            }
-            for (name, touch) in changes.into_iter().flatten().filter(|(_, touch)| touch.was != Was::Ailing) {
-                behind.entry(aspect::step(name)).or_default().extend(&touch.mark);
-            }
-            let own = before.ailments().map(aspect::family);
-            common =
-                Some(own.filter(|family| common.as_ref().is_none_or(|all| all.contains(family))).collect());
-        }
-        let is_ahead = |(step, mark): &(String, VersionMark)| {
-            let is_older = |other: &&VersionMark| other.version != mark.version && other.since < mark.since;
-            behind
-                .get(step.as_str())
-                .is_some_and(|marks| mark.version == present.newest || marks.iter().all(is_older))
-        };
-        let (common, is_changed) =
-            (common.unwrap_or_default(), |name: &str| behind.contains_key(aspect::step(name)));
-        let suspect = |&(name, seat, health): &(&Name, Seat, &Health)| {
-            // A change to something that has no health of its own can show only in the parent's other objects.
-            let has_health = health.running.iter().chain(health.problems.keys()).any(|name| is_changed(name));
-            let is_unrelated = |name: &&str| {
-                let is_other_step = aspect::is_failure(name) || aspect::is_object(name) && has_health;
-                common.contains(aspect::family(name)) || is_other_step && !is_changed(name)
-            };
-            let unrelated: Vec<_> = health.ailments().filter(is_unrelated).collect();
-            let baseline =
-                aspect::baseline(unrelated.iter().copied().chain(unrelated.first().map(|_| READY)));
-            let is_unwell = health.problems.keys().any(|name| !aspect::is_excused(&baseline, name));
-            (is_unwell && health.marks.iter().any(is_ahead)).then(|| (name.clone(), seat, Some(baseline)))
-        };
-        unwell.iter().filter_map(suspect).collect()
     }
 }
 

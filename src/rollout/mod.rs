@@ -28,6 +28,7 @@ mod order;
 mod pacer;
 mod plan;
 mod survey;
+mod suspects;
 #[cfg(test)]
 pub mod tests;
 mod trial;

@@ -48,6 +48,8 @@ struct Replica {
     /// This says whether a parent is astray, and which version it has been seen to run.
     standings: HashMap<Name, (bool, String)>,
     has_proposed: bool,
+    /// These are the last two versions that this process has approved.
+    approved: Vec<String>,
     case: Option<JudgeRequest>,
     archive: Option<Arc<Archive>>,
     /// These events are on their way to the supervisor.
@@ -144,6 +146,7 @@ impl World {
             watch,
             standings,
             has_proposed,
+            approved: Vec::new(),
             case,
             archive,
             inbox,
@@ -242,14 +245,17 @@ impl World {
         if let Some(before) = before.filter(|before| site.content.as_ref() != Some(before)) {
             let is_later =
                 self.offers.iter().skip_while(|offer| **offer != before).any(|offer| *offer == wanted);
+            // A roll-out goes on until the change that ends it has been judged.
+            let is_lagging = replica.approved.contains(&rule.version);
             let is_rolled_back = plan.progress.halt.as_ref().is_some_and(|halt| halt.is_rolled_back);
             // A parent that has gone back stays there if the roll-out is resumed before its pass.
             let is_going_back = is_rolled_back || plan.abandoned.iter().any(|rule| content(rule) == before);
             assert!(
-                is_later || !self.offers.contains(&before) || is_going_back,
+                is_later || is_lagging || !self.offers.contains(&before) || is_going_back,
                 "{name} went back from {before} to {wanted}"
             );
-            *is_harmed |= *is_sound && wanted.contains("bad") && self.offers.last() == Some(&wanted);
+            *is_harmed =
+                wanted.contains("bad") && (*is_harmed || *is_sound && self.offers.last() == Some(&wanted));
         }
         *is_sound &= site.condition == Condition::Well;
         self.withheld += usize::from(is_withheld);
@@ -323,6 +329,7 @@ impl World {
                 outlook.mark = Some(VersionMark::new(rule.version.clone(), self.clock));
             }
             replica.forecast = forecast.into();
+            replica.approved = replica.approved.pop().into_iter().chain([rule.version.clone()]).collect();
             Event::Judged { attempt, verdict: Ok(outlook) }
         } else {
             return;
