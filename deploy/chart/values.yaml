@@ -22,7 +22,7 @@ ruleConfigMaps: []
 # release or one set of shards in a cluster may have it on. Default: on, unless `namespaces` is set.
 ruleObjects: null
 
-# Params by rule, bundled or your own. A change restarts the pods.
+# Params by rule, bundled or your own. A change restarts the pods, and is then rolled out to the parents in batches.
 #   nats: {namespace: events}
 params: {}
 

@@ -16,6 +16,7 @@ unconfined:
       - {"apiGroups":[""],"resources":["configmaps"],"verbs":["get","list","watch"]}
   - namespace: "default"
     rules:
+      - {"apiGroups":[""],"resourceNames":["krule-key-cert-manager"],"resources":["secrets"],"verbs":["create","get","patch"]}
       - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["list","watch"]}
       - {"apiGroups":["apps"],"resourceNames":["krule-rule-cert-manager"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
 confined:
@@ -24,6 +25,7 @@ confined:
       - {"apiGroups":["cert-manager.io"],"resources":["clusterissuers"],"verbs":["get","list","watch"]}
   - namespace: "<home>"
     rules:
+      - {"apiGroups":[""],"resourceNames":["krule-key-cert-manager"],"resources":["secrets"],"verbs":["create","get","patch"]}
       - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["list","watch"]}
       - {"apiGroups":["apps"],"resourceNames":["krule-rule-cert-manager"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
   - namespace: "<watched>"

@@ -11,6 +11,7 @@ unconfined:
       - {"apiGroups":[""],"resources":["secrets"],"verbs":["get"]}
   - namespace: "default"
     rules:
+      - {"apiGroups":[""],"resourceNames":["krule-key-frp"],"resources":["secrets"],"verbs":["create","get","patch"]}
       - {"apiGroups":["apps"],"resourceNames":["krule-rule-frp"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
 confined:
   - namespace: ""
@@ -19,6 +20,7 @@ confined:
       - {"apiGroups":["frp.gofrp.io"],"resources":["frpservers/status"],"verbs":["patch"]}
   - namespace: "<home>"
     rules:
+      - {"apiGroups":[""],"resourceNames":["krule-key-frp"],"resources":["secrets"],"verbs":["create","get","patch"]}
       - {"apiGroups":["apps"],"resourceNames":["krule-rule-frp"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
   - namespace: "<params.secretNamespace>"
     onlyIfWatched: true

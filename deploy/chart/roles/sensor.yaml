@@ -10,11 +10,13 @@ unconfined:
       - {"apiGroups":["argoproj.io"],"resources":["sensors/finalizers"],"verbs":["update"]}
   - namespace: "default"
     rules:
+      - {"apiGroups":[""],"resourceNames":["krule-key-sensor"],"resources":["secrets"],"verbs":["create","get","patch"]}
       - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["list","watch"]}
       - {"apiGroups":["apps"],"resourceNames":["krule-rule-sensor"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
 confined:
   - namespace: "<home>"
     rules:
+      - {"apiGroups":[""],"resourceNames":["krule-key-sensor"],"resources":["secrets"],"verbs":["create","get","patch"]}
       - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["list","watch"]}
       - {"apiGroups":["apps"],"resourceNames":["krule-rule-sensor"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
   - namespace: "<watched>"
