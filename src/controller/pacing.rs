@@ -169,7 +169,7 @@ impl RolloutTask {
     async fn next(&self, active: &ActiveVersions, queue: &Queue, has_swept: &impl Fn() -> bool) -> Arc<Plan> {
         let (plan, mut census_due) = (&active.plan, Instant::now());
         loop {
-            let books = active.newest.bookkeeper.open(&[]).await;
+            let books = active.newest.books().await;
             // Without the key, a version with a value from `--set` would pass for another.
             if books.key.as_ref().is_err_and(ApiError::is_inconclusive) {
                 self.is_waiting.store(true, Ordering::Relaxed);

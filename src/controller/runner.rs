@@ -254,13 +254,10 @@ impl RunnerState {
         let (mut known_peers, mut known_fault) = (None, None);
         loop {
             let active = versions.borrow_and_update().clone();
-            let (Binding { rule, cluster, .. }, mut served) = (&*active.newest, Vec::new());
+            let rule = &active.newest.rule;
             let below = peers.borrow_and_update().below(rule).fingerprint();
             self.tell_bookkeeper(&self.active());
-            for kind in rule.optional_kinds() {
-                served.extend(cluster.kind(kind).await.ok().map(|_| kind));
-            }
-            let books = self.bookkeeper.open(&served).await;
+            let books = active.newest.books().await;
             let fault = books.record.as_ref().err().or(books.key.as_ref().err()).map(ToString::to_string);
             if let Some(error) = fault.as_ref().filter(|_| fault != known_fault) {
                 warn!(

@@ -48,8 +48,8 @@ impl<'a> Course<'a> {
     }
 
     pub async fn staging(&self, parent: &Object, standing: Standing) -> Staging {
-        let Binding { rule, bookkeeper, loaded_at, .. } = self.binding;
-        let present = VersionMark::new(bookkeeper.open(&[]).await.version_of(rule), *loaded_at);
+        let Binding { rule, loaded_at, .. } = self.binding;
+        let present = VersionMark::new(self.binding.books().await.version_of(rule), *loaded_at);
         let is_old = parent.created_at().is_none_or(|time| time <= *loaded_at);
         self.assignment.staging(present, standing.admitted == self.token(), is_old)
     }

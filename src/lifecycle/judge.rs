@@ -69,7 +69,7 @@ pub async fn judge(
     let preflight = Arc::new(Preflight { old, new, queue, peers });
     let (doomed, forecast) = preflight.judge(&mut evidence.affected).await?;
     let is_served = !matches!(preflight.old.parents.state(), WatchState::Failed(_));
-    let version = preflight.new.bookkeeper.open(&[]).await.version_of(rule);
+    let version = preflight.new.books().await.version_of(rule);
     let outlook = Outlook {
         is_noticeable: is_served && forecast.has_changes(),
         mark: is_served.then(|| VersionMark::new(version, Timestamp::now())),

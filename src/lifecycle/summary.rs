@@ -145,6 +145,9 @@ impl Rollout {
     pub fn describe(&self, rule: &str) -> String {
         let (moved, total) = self.progress();
         let Some(halt) = &self.halt else {
+            if total == 0 {
+                return "the first parent is being chosen".into();
+            }
             return format!("{moved} of {total} parents have the new version");
         };
         let causes = examples(halt.regressed.iter().map(|each| format!("{}: {}", each.parent, each.cause)));

@@ -14,11 +14,11 @@ use crate::object::Name;
 use crate::rule::{Pacing, Rule};
 
 /// What a parent has to lose.
-pub(super) enum Worth<'p> {
+pub(super) enum Worth {
     /// The change does not touch it, or only what is broken already. It moves along unwatched.
     Nothing,
-    /// The change could break these steps.
-    Steps(BTreeSet<&'p str>),
+    /// The change could break it, unless it has [proved good](Touch::proof) in these steps.
+    Steps(BTreeSet<String>),
     /// The plan has watched it since an earlier change.
     Owed,
 }
@@ -29,7 +29,7 @@ pub(super) type Chosen = (Name, Seat, Option<String>);
 impl Pacer {
     /// A batch has as many parents with something to lose as its size allows, and all others that lie between them.
     pub(super) fn next_batch(&mut self, pacing: &Pacing, present: &Present) -> PacerAction {
-        let proofs: BTreeSet<String> = self.proofs().map(Into::into).collect();
+        let proofs: BTreeSet<String> = self.proofs().collect();
         let proven: BTreeSet<String> = self.plan.progress.proven.union(&proofs).cloned().collect();
         let mut size = (self.plan.progress.size << u8::from(!proofs.is_empty()))
             .clamp(1, pacing.largest_batch(self.parents.len()));
@@ -48,7 +48,7 @@ impl Pacer {
                 return PacerAction::Wait(parent.in_doubt_since.map(|since| since + PATIENCE));
             };
             let is_canary =
-                matches!(&worth, Worth::Steps(steps) if steps.iter().any(|step| !proven.contains(*step)));
+                matches!(&worth, Worth::Steps(steps) if steps.iter().any(|step| !proven.contains(step)));
             if is_canary && has_canary && !is_full && !is_behind {
                 (is_full, size) = (true, 1);
             }
@@ -84,7 +84,7 @@ impl Pacer {
     }
 
     /// Lists the steps that the last batch has proved good.
-    fn proofs(&self) -> impl Iterator<Item = &str> {
+    fn proofs(&self) -> impl Iterator<Item = String> {
         let tried = self.parents.iter().filter(|(_, parent)| parent.turn != Turn::Unknown);
         tried
             .filter_map(|(name, parent)| Some(parent.after.as_ref()?.proven(self.foreseen(name, parent))))
@@ -158,7 +158,7 @@ impl Pacer {
     }
 
     /// Returns `None` until a pass has shown the parent's health.
-    pub(super) fn worth<'p>(&'p self, name: &Name, parent: &'p Parent) -> Option<Worth<'p>> {
+    pub(super) fn worth(&self, name: &Name, parent: &Parent) -> Option<Worth> {
         let foreseen = self.foreseen(name, parent);
         let (is_owed, is_known) =
             (self.baselines.contains_key(&parent.seat.rank), parent.in_doubt_since.is_none());
@@ -185,7 +185,7 @@ impl Pacer {
         };
         let at_risk: Vec<_> = foreseen.iter().filter(is_at_risk).collect();
         let steps =
-            at_risk.iter().filter(|(_, touch)| touch.was != Was::Idle).map(|(name, _)| aspect::step(name));
+            at_risk.iter().filter(|(_, touch)| touch.was != Was::Idle).map(|(name, touch)| touch.proof(name));
         Some(if at_risk.is_empty() { Worth::Nothing } else { Worth::Steps(steps.collect()) })
     }
 

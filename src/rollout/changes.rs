@@ -36,6 +36,13 @@ pub enum Was {
     Held,
 }
 
+impl Touch {
+    /// Names what a change to this aspect proves, if it goes well. To update a step's objects is not to create them.
+    pub fn proof(&self, aspect: &str) -> String {
+        format!("{}{}", aspect::step(aspect), if self.was == Was::Absent { "+" } else { "" })
+    }
+}
+
 /// What the preflight expects of a version.
 #[derive(Default)]
 pub struct Forecast {

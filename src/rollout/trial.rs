@@ -135,7 +135,7 @@ impl Trial {
     }
 
     /// Lists the steps that this parent shows to be good, of those that were changed or that `foreseen` expected to be.
-    pub fn proven<'t>(&'t self, foreseen: Option<&'t Changes>) -> impl Iterator<Item = &'t str> {
+    pub fn proven<'t>(&'t self, foreseen: Option<&'t Changes>) -> impl Iterator<Item = String> {
         let is_whole = |health: &&Health| {
             !health.is_left_alone && !self.authors.iter().any(|name| health.problems.contains_key(name))
         };
@@ -149,7 +149,7 @@ impl Trial {
                 health.problems.keys().any(|known| aspect::is_failure(known) && aspect::step(known) == step);
             let is_well =
                 !health.problems.contains_key(name) && !health.idle.contains(name) && touch.was != Was::Held;
-            (health.running.contains(name) || is_in_use && is_well && !has_failed).then_some(step)
+            (health.running.contains(name) || is_in_use && is_well && !has_failed).then(|| touch.proof(name))
         })
     }
 }

@@ -201,6 +201,9 @@ fn each_part_of_a_rule_asks_for_no_more_than_it_needs() {
         let home = if parents == "*" { "default" } else { parents };
         let mut wanted =
             expected(&format!("{parents} get,list,watch pods\n{home} {verbs} {RECORD}\n{added}"));
+        if !spec["params"].is_null() {
+            wanted.extend(expected(&format!("{home} get,create,patch secrets#krule-key-r")));
+        }
         if ["children", "deletes", "retired"].iter().any(|section| !spec[section].is_null()) {
             wanted.extend(expected(&format!("{home} list,watch controllerrevisions.apps")));
         }

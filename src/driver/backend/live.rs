@@ -20,10 +20,10 @@ use crate::object::Query;
 use crate::object::{
     ApiError, ConditionSchema, Footprint, Kind, KindInfo, Name, Object, ObjectKey, hash_of, revision,
 };
+use crate::plan::{Books, Peers, Span};
 use crate::plan::{
     Call, Eligibility, Found, Objects, Operation, Read, Reply, Watch, Write, Written, eligibility, footprints,
 };
-use crate::plan::{Peers, Span};
 use crate::rule::{Rule, StepId};
 
 /// One version of a rule, with the caches that it needs. A pass holds on to one of these throughout.
@@ -80,6 +80,15 @@ impl Binding {
     ) -> Self {
         let bookkeeper = Arc::new(Bookkeeper::preview(&rule, cluster.clone(), peers));
         Self::new(rule, cluster, connectors, Weak::<Nobody>::new(), bookkeeper, peers)
+    }
+
+    /// Returns the rule's books, once they know which of its optional kinds are served.
+    pub async fn books(&self) -> Arc<Books> {
+        let mut served = Vec::new();
+        for kind in self.rule.optional_kinds() {
+            served.extend(self.cluster.kind(kind).await.ok().map(|_| kind));
+        }
+        self.bookkeeper.open(&served).await
     }
 
     /// The cached objects of this kind whose marks name this parent, and the rule by any of its names.

@@ -31,7 +31,7 @@ fn three_shards_converge_a_fleet_and_hand_a_parent_over() {
         assert_eq!(own.collect::<Vec<_>>(), [true; 8]);
     }
     assert_eq!(t.list("Lease").len(), 3 + 1, "each has its own, and they share the registry");
-    t.wait_for("ConfigMap", "state", |state| state["data"].as_object().unwrap().len() == 1 + 3 * 3);
+    t.wait_for("ConfigMap", "state", |state| state["data"].as_object().unwrap().len() == 1 + 3 * 4);
 
     let children = || ["a0", "a0-extra"].map(|name| t.get("ConfigMap", name));
     let before = children();

@@ -64,7 +64,8 @@ fn the_last_good_version_outlives_a_restart() {
     t.wait_match("ConfigMap", "a", "data: {edition: second}");
     saved(&t, "# a comment");
     engine.remove_rule("widget");
-    t.wait_for("ConfigMap", "state", |state| entries(state, "").is_empty());
+    t.wait_for("ConfigMap", "state", |state| entries(state, ".removed").len() == 1);
+    assert!(entries(&t.get("ConfigMap", "state"), ".status").is_empty());
 }
 
 #[test]

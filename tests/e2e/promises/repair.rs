@@ -150,8 +150,18 @@ fn a_child_that_lost_its_marks_is_repaired_in_place() {
     let t = Test::new();
     let mut engine = demo(&t, COPY).start();
     widget(&t, "a", "data: {one: '1', two: '2'}");
-    let original = t.wait("ConfigMap", "a");
+    // A version mark has the time of its write.
+    let timeless = |mut child: Value| {
+        if let Some(mark) = child.pointer_mut("/metadata/annotations/krule.dev~1provenance") {
+            *mark = serde_json::from_str(mark.as_str().unwrap()).unwrap();
+            mark["writtenBy"] = mark["writtenBy"]["version"].take();
+            mark["addedBy"] = Value::Null;
+        }
+        child
+    };
+    let original = timeless(t.wait("ConfigMap", "a"));
     let is_whole = |child: &Value| {
+        let child = timeless(child.clone());
         let managers = child["metadata"]["managedFields"].as_array().into_iter().flatten();
         let same = |field| child["metadata"][field] == original["metadata"][field];
         ["uid", "labels", "annotations", "ownerReferences"].into_iter().all(same)

@@ -97,8 +97,11 @@ fn a_rename_while_krule_is_down_holds_what_has_worth_and_the_rest_of_the_parent_
             metadata: {name: '{{parent.metadata.name}}'}}}\n";
         // Taking `protect` away in the same edit does not change what the child holds.
         edit_while_down(&mut engine, &(renamed(&spec).replace("protect: true", "") + next));
+        // The roll-out waits a moment for a new Gadget's status.
+        eventually("the new children", || t.exists(kind, "w0-disk") && t.exists(kind, "w1-disk"));
+        engine.settle();
         assert_eq!((survivors(&t, kind, &before), held(&t, kind)), (expected, expected), "{spec}");
-        assert!(t.exists(kind, "w0-disk") && t.exists("Secret", "w0"));
+        assert!(t.exists("Secret", "w0"));
     }
 }
 
