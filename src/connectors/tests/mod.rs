@@ -5,6 +5,7 @@ mod guard;
 mod http;
 mod keep_alive;
 mod limits;
+mod pages;
 pub mod server;
 mod tls;
 

@@ -1,4 +1,4 @@
-//! A loopback HTTP server that gives one canned reply and records what it was sent. A request with
+//! A loopback HTTP server that gives canned replies and records what it was sent. A request with
 //! the header `x-hang-up` gets no reply.
 
 use std::sync::Arc;
@@ -32,6 +32,11 @@ impl Server {
     }
 
     pub async fn start_with(reply: Vec<u8>, tls: Option<TlsAcceptor>) -> Self {
+        Self::in_turn(vec![reply], tls).await
+    }
+
+    /// Gives each connection the next reply, and the last one from then on.
+    pub async fn in_turn(replies: Vec<Vec<u8>>, tls: Option<TlsAcceptor>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = listener.local_addr().unwrap().port();
         let url = format!("{}://127.0.0.1:{port}", if tls.is_some() { "https" } else { "http" });
@@ -40,7 +45,7 @@ impl Server {
         let (log, count) = (requests.clone(), connections.clone());
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
-                count.fetch_add(1, Ordering::Relaxed);
+                let reply = &replies[count.fetch_add(1, Ordering::Relaxed).min(replies.len() - 1)];
                 let (tls, reply, log) = (tls.clone(), reply.clone(), log.clone());
                 // Clients that fail a handshake or hang up early are part of the tests.
                 tokio::spawn(async move {

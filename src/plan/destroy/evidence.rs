@@ -6,7 +6,7 @@ use crate::object::stamp::{Birth, Stamp};
 use crate::object::{Object, revision};
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::scope::Trail;
-use crate::plan::{Question, State, Verb};
+use crate::plan::{Question, Reply, State, Verb};
 use crate::rule::basis::Basis;
 use crate::rule::{Section, StepId};
 
@@ -15,10 +15,16 @@ pub struct Evidence {
     cause: Cause,
     /// The cause holds only if the rule's record says yes to this.
     order: Option<Question>,
-    /// This call took part, and some of its elements have failed.
-    incomplete: Option<StepId>,
+    /// This call took part, and has answered only in part.
+    incomplete: Option<(StepId, Gap)>,
     /// It is the rule's own text that asks.
     is_consent: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Gap {
+    FailedElements,
+    UnreadPages,
 }
 
 /// What an object has on record of the decision that last wanted it.
@@ -158,7 +164,7 @@ impl Evidence {
         self.is_consent
     }
 
-    pub(super) fn incomplete(&self) -> Option<StepId> {
+    pub(super) fn incomplete(&self) -> Option<(StepId, Gap)> {
         self.incomplete
     }
 
@@ -177,11 +183,17 @@ impl Evidence {
     }
 }
 
-/// With `partial`, a call's readers go on without its failed elements, whose absence means nothing.
-fn incomplete(pass: &Pass, basis: &Basis, trail: &Trail) -> Option<StepId> {
-    let has_failed = |at: &StepId| {
-        pass.rule.steps[*at].section == Section::Calls
-            && pass.progress.slots[*at].cached.get().is_some_and(|settled| settled.state == State::Failed)
+/// A call's readers may go on without some of its answer, whose absence then means nothing.
+fn incomplete(pass: &Pass, basis: &Basis, trail: &Trail) -> Option<(StepId, Gap)> {
+    let is_call = |at: &StepId| trail.sources.contains(at) && pass.rule.steps[*at].section == Section::Calls;
+    let calls = || basis.sources.keys().copied().filter(is_call);
+    let has_more = |at: &StepId| {
+        let mut replies = pass.facts.replies.iter().filter(|(id, _)| id.step == *at);
+        replies.any(|(_, reply)| matches!(reply, Reply::Succeeded(result) if result["incomplete"] == true))
     };
-    basis.sources.keys().copied().filter(|at| trail.sources.contains(at)).find(has_failed)
+    let has_failed = |at: &StepId| {
+        pass.progress.slots[*at].cached.get().is_some_and(|settled| settled.state == State::Failed)
+    };
+    let unread = calls().find(has_more).map(|at| (at, Gap::UnreadPages));
+    unread.or_else(|| Some((calls().find(has_failed)?, Gap::FailedElements)))
 }

@@ -43,6 +43,7 @@ use crate::object::hold::{Act, Cause, Hold};
 use crate::object::provenance::Provenance;
 use crate::object::{Object, sentinel};
 use crate::rule::StepId;
+use evidence::Gap;
 use holds::Holder;
 use table::{Outcome, Situation};
 
@@ -114,9 +115,21 @@ pub struct Rulings {
 /// Rules on an act, and stores the hold if there is one.
 pub fn ask(pass: &Pass, request: Request, evidence: &Evidence) -> Result<Ruling, Halt> {
     let Request { at, object, act, protect, ref holder } = request;
-    // With `partial` and `protect: false`, the author has said twice that such children may go.
-    if let Some(source) = evidence.incomplete().filter(|_| protect != Some(false)) {
-        return Err(Halt::blocked(format!("{} has answered only in part", pass.rule.steps[source].id)));
+    match evidence.incomplete().map(|(source, gap)| (&pass.rule.steps[source].id, gap)) {
+        Some((call, Gap::UnreadPages)) => {
+            let why =
+                format!("{call} has read only the first page of its list, so nothing is deleted for it");
+            pass.warn(
+                "IncompleteReply",
+                &format!("{why}. Add `allPages: true`, or `false` if that page is all that counts"),
+            );
+            return Err(Halt::blocked(why));
+        }
+        // With `partial` and `protect: false`, the author has said twice that such children may go.
+        Some((call, Gap::FailedElements)) if protect != Some(false) => {
+            return Err(Halt::blocked(format!("{call} has answered only in part")));
+        }
+        Some(_) | None => {}
     }
     if pass.is_deleting() && orphaning::is_asked_for(pass, at)? {
         return Ok(Ruling::Leave);

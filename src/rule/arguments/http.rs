@@ -16,7 +16,32 @@ pub const KEYS: &[Key] = &[
     Key::optional("text", Shape::Text, "A body, sent as it is."),
     Key::optional("basicAuth", Shape::Fields(BASIC_AUTH), "HTTP Basic authentication."),
     Key::optional("bearerToken", Shape::Text, "Sent as `Authorization: Bearer`.").secret(),
+    Key::optional(
+        "allPages",
+        Shape::Boolean,
+        "Follow the Link header, and join the pages. With false, the first page is the whole answer.",
+    ),
+    Key::optional("pages", Shape::Fields(PAGES), "How to follow the pages of a list. It implies `allPages`."),
     Key::optional("tls", Shape::Fields(TLS), "Certificates for an https:// URL."),
+];
+
+const PAGES: &[Key] = &[
+    Key::optional(
+        "items",
+        Shape::Text,
+        "Where the list is in the body, as in `data.items`. By default it is the body.",
+    ),
+    Key::optional(
+        "cursor",
+        Shape::Text,
+        "Where the body names the next page. By default the Link header does.",
+    ),
+    Key::optional(
+        "parameter",
+        Shape::Text,
+        "The query parameter that takes the cursor. By default the cursor is a URL.",
+    ),
+    Key::optional("limit", Shape::Integer, "The most pages to read. A longer list is an error. Default 100."),
 ];
 
 const BASIC_AUTH: &[Key] = &[

@@ -2,6 +2,7 @@
 
 mod chores;
 mod database;
+mod previews;
 
 use crate::support::*;
 

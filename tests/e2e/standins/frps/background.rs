@@ -72,6 +72,16 @@ where
 
 /// Answers each HTTP request with the status and JSON that `answer` gives.
 pub fn serve_json(answer: impl Fn(&Parts, &[u8]) -> (u16, Value) + Send + Sync + 'static) -> (Task, u16) {
+    serve_linked_json(move |head, body| {
+        let (status, json) = answer(head, body);
+        (status, None, json)
+    })
+}
+
+/// The same, with the target of the next page if there is one.
+pub fn serve_linked_json(
+    answer: impl Fn(&Parts, &[u8]) -> (u16, Option<String>, Value) + Send + Sync + 'static,
+) -> (Task, u16) {
     let answer = Arc::new(answer);
     serve_tcp(0, move |stream| {
         let answer = answer.clone();
@@ -80,9 +90,12 @@ pub fn serve_json(answer: impl Fn(&Parts, &[u8]) -> (u16, Value) + Send + Sync +
             async move {
                 let (head, body) = request.into_parts();
                 let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
-                let (status, json) = answer(&head, &body);
+                let (status, next, json) = answer(&head, &body);
                 let response =
                     http::Response::builder().status(status).header("content-type", "application/json");
+                let response = next.iter().fold(response, |response, next| {
+                    response.header("link", format!("<{next}>; rel=\"next\""))
+                });
                 Ok::<_, Infallible>(response.body(Full::new(Bytes::from(json.to_string()))).unwrap())
             }
         });

@@ -4,7 +4,7 @@
 //! serves in its place wherever no misbehaviour is asked for. Clients reach either through a relay, which
 //! records their connections and can be stopped. Nothing here needs an async caller.
 
-pub(super) mod background;
+pub mod background;
 mod issuer;
 mod pki;
 mod proxy;

@@ -1,4 +1,6 @@
-//! The `http` connector: one request, and its reply as `{status, headers, body}`.
+//! The `http` connector: one request or its pages, and its reply as `{status, headers, body}`.
+
+mod pages;
 
 use std::borrow::Cow;
 
@@ -34,7 +36,7 @@ impl Connector for Http {
             return Err(tls.invalid("needs an https:// URL"));
         }
 
-        interpret(&request.send(network).await?)
+        pages::read(network, request, &arguments).await
     }
 }
 
