@@ -23,6 +23,17 @@ cases:
         patch: {ConfigMap/api: {metadata: {labels: {team: a}}}}
         expect: {updated: []}
 
+  - name: any spelling of yes opts in, and a value that is neither yes nor no is named
+    patch: {Deployment/api: {metadata: {annotations: {example.com/reload: "True\n"}}}}
+    expect: {errors: [], updated: [Deployment/api]}
+    steps:
+      - patch: {Deployment/api: {metadata: {annotations: {example.com/reload: ture}}}}
+        expect: {errors: [{reason: InvalidAnnotation}]}
+      - patch:
+          Deployment/api: {metadata: {annotations: {example.com/reload: "No"}}}
+          ConfigMap/api: {data: {LOG_LEVEL: debug}}
+        expect: {errors: [], updated: []}
+
   - name: opting out restarts nothing, then or later
     steps:
       - expect: {errors: []}

@@ -6,7 +6,13 @@ spec:
   parent:
     apiVersion: apps/v1
     kind: Deployment
-    when: $.parent.metadata.annotations['example.com/reload'] == 'true'
+    when: $.parent.metadata.annotations['example.com/reload'] && !match($.parent.metadata.annotations['example.com/reload'], '(?i)\\s*(false|no|off|0)\\s*')
+
+  checks:
+    answer:
+      require: match($.parent.metadata.annotations['example.com/reload'], '(?i)\\s*(true|yes|on|1)\\s*')
+      reason: InvalidAnnotation
+      message: example.com/reload must be `true` or `false`
 
   patches:
     restart:

@@ -22,6 +22,19 @@ cases:
       - patch: {Namespace/team-red: {metadata: {annotations: {example.com/accept-from: vault-2}}}}
         expect: {deleted: [Secret/team-red/licence]}
 
+  - name: names may be listed as people type them, and one that fits nothing is named
+    patch: {Secret/vault/licence: {metadata: {annotations: {example.com/copy-to: team-red}}}}
+    expect: {created: [Secret/team-red/licence], errors: []}
+    steps:
+      - patch: {Secret/vault/licence: {metadata: {annotations: {example.com/copy-to: "team-red,team-blue"}}}}
+        expect: {created: [Secret/team-blue/licence], deleted: [], errors: []}
+      - patch: {Secret/vault/licence: {metadata: {annotations: {example.com/copy-to: "Team-Red team-blue\n"}}}}
+        expect: {deleted: [], errors: []}
+      - patch: {Secret/vault/licence: {metadata: {annotations: {example.com/copy-to: "team-*"}}}}
+        expect: {deleted: [], errors: []}
+      - patch: {Secret/vault/licence: {metadata: {annotations: {example.com/copy-to: "team-[a-z]*, tema-green"}}}}
+        expect: {deleted: [], errors: [{reason: NoSuchNamespace, message: {$contains: tema-green}}]}
+
   - name: a mistyped pattern or selector loses no copy
     expect: {errors: []}
     steps:

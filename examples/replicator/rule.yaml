@@ -1,6 +1,6 @@
 # A Secret is copied to the namespaces that its annotations name, if those accept it:
 #
-#   on the Secret     example.com/copy-to: team-.*              a regular expression for their names
+#   on the Secret     example.com/copy-to: team-*, shop         names, with `*` for any text, or regular expressions
 #                     example.com/copy-to-labels: "{tier: web}"  a selector; with both, a namespace must fit both
 #   on a Namespace    example.com/accept-from: platform,shared   the namespaces whose Secrets may come in
 apiVersion: krule.dev/v1
@@ -22,7 +22,20 @@ spec:
       selector: "{{fromYaml (default parent.metadata.annotations.[example.com/copy-to-labels] '{}')}}"
 
   vars:
-    pattern: "^(?:{{default parent.metadata.annotations.[example.com/copy-to] '.*'}})$"
+    asked:
+      $each: "{{words (default parent.metadata.annotations.[example.com/copy-to] '*')}}"
+      $value: "(?i)^(?:{{regexReplace item '(^|[^.)\\\\]])[*]' '${1}.*'}})$"
+    pattern: "^(?:{{join vars.asked '|'}})$"
+
+  checks:
+    # A mistyped name would otherwise get no copy, in silence. It waits for the copies, and so holds none of them up.
+    named:
+      after: [children.copy]
+      each: "{{vars.asked}}"
+      when: $.parent.metadata.annotations['example.com/copy-to']
+      require: $.lookups.namespaces[?matches(@.metadata.name, $.item)]
+      reason: NoSuchNamespace
+      message: "`{{lookup (words parent.metadata.annotations.[example.com/copy-to]) index}}` in example.com/copy-to fits no namespace"
 
   children:
     copy:
@@ -31,7 +44,7 @@ spec:
       when: >-
         $.item.metadata.name != $.parent.metadata.namespace && !$.item.metadata.deletionTimestamp &&
         matches($.item.metadata.name, $.vars.pattern) &&
-        contains(split(replace($.item.metadata.annotations['example.com/accept-from'], ' ', ''), ','), $.parent.metadata.namespace)
+        contains(words(lower($.item.metadata.annotations['example.com/accept-from'])), $.parent.metadata.namespace)
       namespaces: ["*"]
       onImmutable: recreate
       template:

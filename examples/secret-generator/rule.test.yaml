@@ -43,3 +43,10 @@ cases:
     patch: {Secret/login: {stringData: {token: "", tls.crt: "", tls.key: ""}}}
     expect:
       objects: {Secret/login: {stringData: *filled}}
+
+  - name: a list may be separated by spaces, commas or lines
+    patch: {Secret/login: {metadata: {annotations: {example.com/passwords: "token  second,\nthird\n", example.com/basic-auth: "admin\n"}}}}
+    expect:
+      objects:
+        Secret/login:
+          stringData: {<<: *filled, second: {$matches: "^.{32}$"}, third: {$matches: "^.{32}$"}}

@@ -26,7 +26,7 @@ spec:
       fields:
         metadata: {annotations: {example.com/passwords-at: {$once: "{{now}}"}}}
         stringData:
-          $each: "{{compact (split (replace vars.asks.[example.com/passwords] ' ' '') ',')}}"
+          $each: "{{words vars.asks.[example.com/passwords]}}"
           "{{item}}": {$once: "{{random 32}}"}
 
     basicAuth:
@@ -40,7 +40,7 @@ spec:
         stringData:
           $let: {password: "{{coalesce (b64dec self.data.password) (random 32)}}"}
           password: {$once: "{{password}}"}
-          auth: {$once: "{{vars.asks.[example.com/basic-auth]}}:{{bcrypt password}}"}
+          auth: {$once: "{{trim vars.asks.[example.com/basic-auth]}}:{{bcrypt password}}"}
 
     tls:
       when: $.vars.asks['example.com/tls'] && ($.vars.asks['example.com/tls-at'] || !coalesce($.parent.data['tls.crt'], false))
@@ -52,6 +52,6 @@ spec:
         stringData:
           $let:
             key: "{{coalesce (b64dec self.data.[tls.key]) (privateKey 'ecdsa')}}"
-            hosts: "{{split (replace vars.asks.[example.com/tls] ' ' '') ','}}"
+            hosts: "{{words vars.asks.[example.com/tls]}}"
           tls.key: {$once: "{{key}}"}
           tls.crt: {$once: "{{certificate key (dict 'hosts' hosts)}}"}

@@ -27,6 +27,7 @@ pub(super) static HELPERS: &[Helper] = &[
     helper("contains whole part", (2, 2), Returns::Boolean, "Whether text holds that text, or a list that element.", Pure(contains)).costing(super::search),
     helper("replace text old new", (3, 3), Returns::Text, "With every `old` replaced.", Pure(replace)),
     helper("split text separator", (2, 2), Returns::TextList, "The list of parts. Empty text gives `[]`.", Pure(split)),
+    helper("words text", (1, 1), Returns::TextList, "The parts between commas and white space, as in a list that somebody has typed.", Pure(words)),
     helper("join list separator", (2, 2), Returns::Text, "The elements as one text.", Pure(join)),
     helper("truncate text bytes", (2, 2), Returns::Text, "At most that many bytes, never ending inside a character.", Pure(truncate)),
     helper("quote text", (1, 1), Returns::Text, "In double quotes, escaped as in JSON.", Pure(|given| Ok(Value::from(given.text(0)?).to_string().into()))),
@@ -70,6 +71,14 @@ fn replace(given: &Arguments) -> Outcome {
     let (text, old, new) = (given.text(0)?, given.text(1)?, given.text(2)?);
     afford(text.matches(&*old).count(), new.len())?;
     Ok(text.replace(&*old, &new).into())
+}
+
+fn words(given: &Arguments) -> Outcome {
+    let text = given.text(0)?;
+    let parts = text.split(|letter: char| letter == ',' || letter.is_whitespace());
+    let parts = parts.filter(|part| !part.is_empty());
+    afford(parts.clone().count(), NODE_BYTES)?;
+    Ok(parts.collect())
 }
 
 fn split(given: &Arguments) -> Outcome {

@@ -34,7 +34,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("string 1", "'1'"), ("len 'é'", "2"), ("upper 'a'", "A"), ("lower 'A'", "a"), ("trim ' a '", "a"),
     ("trimPrefix 'aab' 'a'", "ab"), ("trimSuffix 'abb' 'b'", "ab"), ("startsWith 'ab' 'a'", "true"), ("endsWith 'ab' 'a'", "false"),
     ("contains 'abc' 'b'", "true"), ("contains [1] 2", "false"), ("replace 'a.b.c' '.' '-'", "a-b-c"),
-    ("split 'a,,b' ','", "[a, '', b]"), ("split '' ','", "[]"), ("join parent.spec.names ', '", "'a, b'"),
+    ("split 'a,,b' ','", "[a, '', b]"), ("split '' ','", "[]"), ("words ' a,b , c  d,'", "[a, b, c, d]"), ("words ','", "[]"), ("join parent.spec.names ', '", "'a, b'"),
     ("truncate 'aé' 2", "a"), ("quote 'a\"b'", r#"'"a\"b"'"#), (r"indent 'a\n\nb\n' 2", r#""  a\n\n  b\n""#),
     ("matches 'abc' '^a'", "true"), (r"regexFind 'v1.22' '\\.(\\d+)'", "'22'"), ("regexFind 'ab' 'b'", "b"),
     ("regexFind 'ab' 'c'", "null"), ("regexReplace 'ab' '(a)' '${1}x'", "axb"), ("matches 'web' parent.metadata.name", "true"),
