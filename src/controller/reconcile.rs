@@ -142,7 +142,7 @@ async fn reconcile(
         services.metrics.pass(rule, &report, &traces.calls, started.elapsed());
         services.tracer.iter().for_each(|tracer| tracer.record(rule, &report, started));
     }
-    let has_strayed = course.learn(&mut state.standing, &report);
+    let has_strayed = course.learn(&mut state.standing, &mut report);
     if !has_strayed {
         stats.rollout.see(course, &report, &traces.calls, withdrawn.is_unfinished);
     }

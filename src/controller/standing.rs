@@ -11,7 +11,7 @@ use crate::driver::backend::live::{Binding, Live};
 use crate::driver::{self, Report};
 use crate::object::version_mark::VersionMark;
 use crate::object::{Name, Object, hash_of};
-use crate::plan::{Facts, Phase, Staging};
+use crate::plan::{Event, Facts, Phase, Staging};
 use crate::rollout::{Assignment, Coverage};
 
 /// All of this may be lost. The next pass then finds it out again, from the marks on the parent's objects.
@@ -23,6 +23,8 @@ pub struct Standing {
     admitted: u64,
     /// This is a hash of the last withdrawals that have been carried out in full.
     withdrawn: u64,
+    /// The parent had this generation in its last pass, if that withheld a write.
+    waiting: Option<i64>,
 }
 
 /// What one pass runs.
@@ -55,13 +57,27 @@ impl<'a> Course<'a> {
     }
 
     /// Takes in a pass. Says whether it was one of the wrong version, so that another must follow.
-    pub fn learn(&self, standing: &mut Standing, report: &Report) -> bool {
+    pub fn learn(&self, standing: &mut Standing, report: &mut Report) -> bool {
         let rule = &self.binding.rule;
         if standing.admitted != self.token() && Coverage::is_whole(rule, report) {
             standing.admitted = self.token();
         }
         let has_strayed =
             !report.verdict.withheld.is_empty() && rule.version != self.active.plan.newest.version;
+        // Its author would otherwise not learn why an edit has no effect.
+        let generation = report.parent.value()["metadata"]["generation"].as_i64();
+        let waiting = generation.filter(|_| !report.verdict.withheld.is_empty());
+        if std::mem::replace(&mut standing.waiting, waiting)
+            .zip(waiting)
+            .is_some_and(|(then, now)| then != now)
+        {
+            let message = format!("this edit waits until the roll-out of rule {} reaches it", rule.name);
+            report.verdict.warnings.push(Event {
+                warning: true,
+                reason: "WaitingForRollout".into(),
+                message,
+            });
+        }
         standing.is_astray = has_strayed || standing.is_astray && !self.assignment.is_covered;
         has_strayed
     }

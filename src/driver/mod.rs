@@ -3,6 +3,7 @@
 
 pub mod backend;
 pub mod books;
+mod insist;
 mod offload;
 mod report;
 #[cfg(test)]
@@ -134,12 +135,13 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
                 return report;
             }
         };
+        let has_acted = pass.facts.has_acted(rule);
         for (step, effects) in pass.admit(effects) {
             let started = Instant::now();
             // What belongs to no step is still done, so that the status can say what happened.
             let start = move |effect| match step.is_some() && began.elapsed() > limit {
                 true => Either::Left(ready(refuse(effect, limit))),
-                false => Either::Right(perform(rule, backend, effect)),
+                false => Either::Right(perform(rule, backend, effect, has_acted)),
             };
             let outcomes = stream::iter(effects).map(start).buffered(STEP_CONCURRENCY);
             running.push(outcomes.collect::<Vec<_>>().map(move |outcomes| (step, started, outcomes)));
@@ -189,7 +191,7 @@ async fn gather(rule: &Rule, backend: &impl Backend, facts: &mut Facts) {
     }
 }
 
-async fn perform(rule: &Rule, backend: &impl Backend, effect: Effect) -> Outcome {
+async fn perform(rule: &Rule, backend: &impl Backend, effect: Effect, has_acted: bool) -> Outcome {
     match effect {
         Effect::Read(read) => {
             let found = backend.read(&read).await;
@@ -197,6 +199,10 @@ async fn perform(rule: &Rule, backend: &impl Backend, effect: Effect) -> Outcome
         }
         Effect::Write(write) => {
             let written = backend.write(&write).await;
+            if has_acted && written.as_ref().is_err_and(|error| error.class == ErrorClass::Conflict) {
+                // The planner still hears of the conflict, so that another pass sees the parent as it now is.
+                Box::pin(insist::write_fields(backend, &write)).await;
+            }
             Outcome::Write(write, written)
         }
         Effect::Call(call) => Outcome::Call(call.id, backend.call(&call).await),

@@ -129,8 +129,9 @@ fn reconcile<'a>(
         return Ok(Phase::Reconciled);
     }
     // A stale pass runs again at once, and its "held" would only flicker in the status. The status of a parent that waits
-    // for a roll-out would tell of children that it does not have.
-    let is_due = !pass.progress.stale.get() && gate::withheld(pass).is_empty();
+    // for a roll-out would tell of children that it does not have. But only the status keeps what a call has done.
+    let is_due =
+        !pass.progress.stale.get() && gate::withheld(pass).is_empty() || pass.facts.has_acted(pass.rule);
     if let Some(status) = observed.status.as_ref().filter(|_| is_due) {
         note(pass, "status", status::write_status(pass, status), failures)?;
     }

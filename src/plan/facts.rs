@@ -10,7 +10,7 @@ use super::{
     Books, Failure, Found, PassCache, Peers, Question, Read, Reply, Staging, Withdrawal, WriteKind, Written,
 };
 use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, ObjectKey};
-use crate::rule::{ElementId, StepId};
+use crate::rule::{ElementId, Rule, StepId, StepKind};
 
 pub type Objects = Vec<Arc<Object>>;
 
@@ -90,5 +90,11 @@ impl Facts {
             staging: None,
             withdrawal: None,
         }
+    }
+
+    /// Tells whether the pass has made a call that may have changed something outside the cluster.
+    pub fn has_acted(&self, rule: &Rule) -> bool {
+        let may_change = |at| matches!(&rule.steps[at].action, StepKind::Call(call) if !call.read_only);
+        self.replies.iter().any(|(id, reply)| may_change(id.step) && !matches!(reply, Reply::Withheld))
     }
 }

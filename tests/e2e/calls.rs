@@ -1,11 +1,14 @@
 //! What the keys of a call step do, and what calls may neither reach nor reveal.
 
 use std::net::TcpListener;
+use std::sync::Arc;
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
+use parking_lot::Mutex;
 
 use crate::standins::aws::FakeAws;
+use crate::standins::frps::background::serve_json;
 use crate::standins::web::Web;
 use crate::support::*;
 
@@ -202,4 +205,48 @@ fn credentials_are_masked_even_where_a_rule_shows_a_whole_reply() {
         assert!(sent.contains(secret) && !shown.contains(secret), "{secret} in {shown}");
     }
     assert!(!shown.contains("dummy-"), "{shown}");
+}
+
+#[test]
+fn what_a_call_has_made_is_not_forgotten_because_its_parent_changed_meanwhile() {
+    let t = Test::new();
+    // The service answers each POST only when the test lets it.
+    let (requests, (release, released)) =
+        (Arc::new(Mutex::new(Vec::new())), std::sync::mpsc::channel::<()>());
+    let (log, released) = (requests.clone(), Mutex::new(released));
+    let (_service, port) = serve_json(move |head, _| {
+        log.lock().push(format!("{} {}", head.method, head.uri));
+        if head.method == "POST" {
+            tokio::task::block_in_place(|| _ = released.lock().recv());
+        }
+        (200, json!({"id": log.lock().len()}))
+    });
+    let rule = format!(
+        "
+        calls:
+          create: {{when: '!$.parent.status.id', http: {{url: 'http://127.0.0.1:{port}/things', json: {{}}}}}}
+          remove:
+            during: finalize
+            when: $.parent.status.id
+            http: {{url: 'http://127.0.0.1:{port}/things/{{{{parent.status.id}}}}', method: DELETE}}
+        status:
+          fields: {{id: '{{{{default parent.status.id calls.create.result.body.id}}}}'}}
+        "
+    );
+    let engine = engine(&t, &rule).start();
+    let during_call = |name: &str, count: usize, change: &dyn Fn()| {
+        probe(&t, name, json!({}));
+        eventually("the call", || requests.lock().len() == count);
+        change();
+        release.send(()).unwrap();
+    };
+    during_call("edited", 1, &|| {
+        t.patch("Probe", "edited", "metadata: {annotations: {a: b}}");
+        t.patch_status("Probe", "edited", "theirs: 1");
+    });
+    t.wait_match("Probe", "edited", "status: {id: 1, theirs: 1}");
+    during_call("deleted", 2, &|| t.delete("Probe", "deleted"));
+    t.wait_gone("Probe", "deleted");
+    engine.settle();
+    assert_eq!(*requests.lock(), ["POST /things", "POST /things", "DELETE /things/2"]);
 }

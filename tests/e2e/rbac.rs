@@ -446,3 +446,13 @@ fn a_rule_acts_as_its_service_account_in_reads_and_writes() {
     engine.reload("r", rule(&prying.replace("serviceAccount: {namespace: $NS, name: tenant}", "")));
     t.wait_match("Widget", "a", "status: {ready: true, reason: null}");
 }
+
+#[test]
+fn a_defined_kind_needs_no_cluster_and_gets_its_crd() {
+    let printed = for_spec("{parent: {apiVersion: a.example/v1, kind: Site, define: {}}, events: []}", &[]);
+    let crd = "customresourcedefinitions.apiextensions.k8s.io#sites.a.example";
+    let wanted = format!(
+        "* get,list,watch sites.a.example\n* get,create,patch {crd}\ndefault get,create,patch {RECORD}"
+    );
+    assert_eq!(permissions(&objects_of(&printed)), expected(&wanted));
+}

@@ -55,6 +55,7 @@ fn a_value_from_the_command_line_is_staged() {
     // A waiting parent's Lamp is neither edited nor lost, and a new parent gets one.
     let waiting = lamps(&t, "green");
     engine.assert_quiet(|| t.patch("Widget", &waiting[0], "spec: {size: 2}"));
+    engine.wait_log("WaitingForRollout");
     t.delete("Lamp", &waiting[1]);
     t.wait("Lamp", &waiting[1]);
     widget(&t, "new");

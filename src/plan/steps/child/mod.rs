@@ -109,7 +109,7 @@ fn child(
     let ran = claim(pass, &key, id).and_then(|()| converge(pass, &site, id));
     // Admission may have deepened the reply to a write.
     let ran = ran.and_then(|object| Ok(nesting::check_object(&object).map(|()| object)?));
-    let live = ran.as_ref().ok().cloned().inspect(|_| gate::note_present(pass, &key));
+    let live = ran.as_ref().ok().cloned();
     let ran =
         ran.inspect(|_| terminating::note_existing(pass, &key)).and_then(|object| match pass.facts.presume {
             Presume::Nothing => assess(scope, step, object),
@@ -250,6 +250,7 @@ pub fn render_child(
 fn usable(pass: &Pass, site: &Site) -> Result<(Option<Arc<Object>>, bool), Halt> {
     let &Site { scope, child, key, .. } = site;
     let Some(object) = live(pass, scope, child, key)? else { return Ok((None, false)) };
+    gate::note_present(pass, key);
     let is_ours = match ownership::ownership(pass, scope, child, &object)? {
         Ownership::Ours => true,
         Ownership::Free if child.adopt => false,
