@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::aspect::{self, TEST};
 use super::changes::{Changes, Touch, Was};
-use super::observation::Health;
+use super::health::Health;
 use super::order::{Cursor, Seat};
 use super::pacer::{PATIENCE, Pacer, PacerAction, Parent, Present};
 use super::plan::{NAMED_PARENTS, Plan, Stage};

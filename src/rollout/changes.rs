@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::observation::{Health, mark_on, problem_with};
+use super::health::{Health, mark_on, problem_with};
 use super::{Coverage, aspect};
 use crate::driver::{Action, Change, Report};
 use crate::object::hold::{Cause, Hold};

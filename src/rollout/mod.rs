@@ -23,6 +23,7 @@ mod assignment;
 mod batch;
 mod changes;
 mod coverage;
+mod health;
 mod observation;
 mod order;
 mod pacer;

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::changes::{Changes, Forecast};
-use super::observation::{Authored, Health, HealthObservation};
+use super::health::Health;
+use super::observation::{Authored, HealthObservation};
 use super::order::Seat;
 use super::plan::{Plan, Regression};
 use super::trial::{Finding, Trial, Turn};

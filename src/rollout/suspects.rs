@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use super::aspect::{self, READY};
 use super::batch::{Chosen, Worth};
 use super::changes::Was;
-use super::observation::Health;
+use super::health::Health;
 use super::pacer::{Pacer, Parent, Present};
 use crate::object::Name;
 use crate::object::version_mark::VersionMark;

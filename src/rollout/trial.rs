@@ -8,7 +8,8 @@ use tokio::time::Instant;
 
 use super::aspect;
 use super::changes::{Changes, Was};
-use super::observation::{Authored, Health, HealthObservation, Problem, Severity};
+use super::health::{Health, Problem, Severity};
+use super::observation::{Authored, HealthObservation};
 
 /// A failure halts a roll-out once it has outlasted the first three retries.
 const GRACE: Duration = Duration::from_secs(2);

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::changes::{Changes, Foreseen, Touch, Was};
-use super::observation::{Health, Problem, Severity};
+use super::health::{Health, Problem, Severity};
 use super::*;
 use crate::object::Object;
 use crate::object::version_mark::VersionMark;
