@@ -247,11 +247,13 @@ async fn exchange(state: Arc<State>, incoming: http::Request<Incoming>) -> Optio
         requests.push(request.clone());
         requests.len() - 1
     };
-    state.activity.fetch_add(1, SeqCst);
+    // A leader renews its Lease for ever, so often that a slow observer would never see a calm.
+    let work = usize::from(!request.is("*", "/leases/"));
+    state.activity.fetch_add(work, SeqCst);
     let answered = |status: u16, bytes: usize| {
         let recorded = &mut state.requests.lock()[index];
         (recorded.status, recorded.reply_bytes) = (Some(status), bytes);
-        state.activity.fetch_add(1, SeqCst);
+        state.activity.fetch_add(work, SeqCst);
     };
     let refuse = |status: u16| {
         answered(status, 0);
