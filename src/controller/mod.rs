@@ -25,6 +25,7 @@ pub use pacing::Proposal;
 pub use queue::Queue;
 pub use reconcile::LEFT_IN_PLACE;
 pub use runner::{Runner, RunnerState};
+pub use standing::WaitingParents;
 
 use crate::cluster::{Clusters, Recorder};
 use crate::connectors::Connectors;
@@ -38,6 +39,7 @@ pub struct Services {
     pub registry: shards::ShardRegistry,
     /// These are the rules that are in service or offered.
     pub peers: watch::Sender<Peers>,
+    pub waiting: WaitingParents,
     pub clusters: Clusters,
     pub connectors: Arc<Connectors>,
     pub recorder: Recorder,

@@ -11,7 +11,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Queue;
-use super::standing::Course;
+use super::standing::{Course, WaitingParents};
 use super::versions::ActiveVersions;
 use crate::cluster::{EventHandler, Priority};
 use crate::driver::{Report, books};
@@ -118,7 +118,8 @@ impl RolloutTask {
 
     /// Tells whether a pass has withheld a write, for which no roll-out has begun yet.
     pub fn is_due(&self) -> bool {
-        matches!(&*self.watch.lock(), Watch::Survey(survey) if survey.has_withheld())
+        self.is_offered.load(Ordering::Relaxed)
+            && matches!(&*self.watch.lock(), Watch::Survey(survey) if survey.has_withheld())
     }
 
     /// Forgets the last term. A pass that follows is seen, whether or not the task has run by then.
@@ -147,14 +148,14 @@ impl RolloutTask {
     pub async fn run(
         &self,
         mut changes: watch::Receiver<Arc<ActiveVersions>>,
-        queue: &Queue,
+        (queue, waiting): (&Queue, &WaitingParents),
         has_swept: impl Fn() -> bool,
         proposals: &mpsc::UnboundedSender<Proposal>,
     ) -> Infallible {
         loop {
             let active = changes.borrow_and_update().clone();
             let propose = async {
-                let next = self.next(&active, queue, &has_swept).await;
+                let next = self.next(&active, (queue, waiting), &has_swept).await;
                 _ = proposals.send(Proposal { basis: active.plan.clone(), next });
                 std::future::pending().await
             };
@@ -166,7 +167,12 @@ impl RolloutTask {
         }
     }
 
-    async fn next(&self, active: &ActiveVersions, queue: &Queue, has_swept: &impl Fn() -> bool) -> Arc<Plan> {
+    async fn next(
+        &self,
+        active: &ActiveVersions,
+        (queue, waiting): (&Queue, &WaitingParents),
+        has_swept: &impl Fn() -> bool,
+    ) -> Arc<Plan> {
         let (plan, mut census_due) = (&active.plan, Instant::now());
         loop {
             let books = active.newest.books().await;
@@ -181,28 +187,37 @@ impl RolloutTask {
                 return plan.restarted().into();
             }
             let (now, is_offered) = (Instant::now(), self.is_offered.load(Ordering::Relaxed));
-            let present =
-                Present { now, clock: Timestamp::now(), newest: &newest, stable: &stable, is_offered };
             // A cache that is being filled lacks parents, and the roll-out would seem to be over.
-            let step = match &mut *self.watch.lock() {
-                Watch::Rollout(pacer) if plan.progress.halt.is_some() => Some(pacer.step(&present)),
-                Watch::Rollout(pacer) if active.unsynced().is_none() => {
-                    if now >= census_due {
-                        census_due = now + CENSUS_EVERY;
-                        let wanted = pacer.take_census(active.names(), |name| active.parent(name));
-                        wanted.iter().for_each(|name| queue.wake(name, Priority::Backlog, 0));
-                    }
-                    Some(match pacer.step(&present) {
-                        PacerAction::Wait(until) => {
-                            PacerAction::Wait(until.into_iter().chain([census_due]).min())
+            let step = {
+                let is_waiting = &|uid| waiting.has(uid);
+                let present = Present {
+                    now,
+                    clock: Timestamp::now(),
+                    newest: &newest,
+                    stable: &stable,
+                    is_offered,
+                    is_waiting,
+                };
+                match &mut *self.watch.lock() {
+                    Watch::Rollout(pacer) if plan.progress.halt.is_some() => Some(pacer.step(&present)),
+                    Watch::Rollout(pacer) if active.unsynced().is_none() => {
+                        if now >= census_due {
+                            census_due = now + CENSUS_EVERY;
+                            let wanted = pacer.take_census(active.names(), |name| active.parent(name));
+                            wanted.iter().for_each(|name| queue.wake(name, Priority::Backlog, 0));
                         }
-                        proposal => proposal,
-                    })
+                        Some(match pacer.step(&present) {
+                            PacerAction::Wait(until) => {
+                                PacerAction::Wait(until.into_iter().chain([census_due]).min())
+                            }
+                            proposal => proposal,
+                        })
+                    }
+                    Watch::Survey(survey) => {
+                        survey.step(&present, has_swept, |name| active.parent(name).is_some())
+                    }
+                    Watch::Nothing | Watch::Rollout(_) => None,
                 }
-                Watch::Survey(survey) => {
-                    survey.step(&present, has_swept, |name| active.parent(name).is_some())
-                }
-                Watch::Nothing | Watch::Rollout(_) => None,
             };
             self.is_waiting.store(matches!(step, Some(PacerAction::Wait(_))), Ordering::Relaxed);
             let until = match step {

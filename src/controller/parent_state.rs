@@ -2,6 +2,7 @@
 //! at any time; that costs requests, never correctness.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -37,6 +38,8 @@ pub struct ParentState {
     /// The parent is older than the caches, and no pass has yet shown that it is still there.
     pub is_unfamiliar: bool,
     pub standing: Standing,
+    /// This keeps it among the [waiting parents](super::WaitingParents).
+    pub ticket: Option<Arc<()>>,
     interests: Vec<Interest>,
     failures: u32,
     conflicts: u32,

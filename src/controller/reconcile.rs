@@ -143,6 +143,7 @@ async fn reconcile(
         services.tracer.iter().for_each(|tracer| tracer.record(rule, &report, started));
     }
     let has_strayed = course.learn(&mut state.standing, &mut report);
+    state.ticket = (!report.verdict.withheld.is_empty()).then(|| services.waiting.enter(&report.parent));
     if !has_strayed {
         stats.rollout.see(course, &report, &traces.calls, withdrawn.is_unfinished);
     }

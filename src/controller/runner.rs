@@ -219,7 +219,7 @@ impl RunnerState {
             let mut elections = leadership.elections();
             let pacing = self.stats.rollout.run(
                 self.active.subscribe(),
-                &self.queue,
+                (&self.queue, &self.services.waiting),
                 || self.has_had_all_passes(),
                 &proposals,
             );

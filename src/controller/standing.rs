@@ -1,8 +1,10 @@
 //! Where one parent stands in its rule's roll-outs, as far as its passes have shown.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
 use super::Services;
 use super::versions::ActiveVersions;
@@ -25,6 +27,28 @@ pub struct Standing {
     withdrawn: u64,
     /// The parent had this generation in its last pass, if that withheld a write.
     waiting: Option<i64>,
+}
+
+/// The parents that any rule leaves as they are until their turn, by a hash of the UID.
+#[derive(Default)]
+pub struct WaitingParents(Mutex<HashMap<u64, Weak<()>>>);
+
+impl WaitingParents {
+    /// The parent counts as waiting for as long as the result is kept.
+    pub fn enter(&self, parent: &Object) -> Arc<()> {
+        let mut all = self.0.lock();
+        if all.len() == all.capacity() {
+            all.retain(|_, ticket| ticket.strong_count() > 0);
+        }
+        let known = all.entry(hash_of(parent.uid())).or_default();
+        let ticket = known.upgrade().unwrap_or_default();
+        *known = Arc::downgrade(&ticket);
+        ticket
+    }
+
+    pub fn has(&self, uid: u64) -> bool {
+        self.0.lock().get(&uid).is_some_and(|ticket| ticket.strong_count() > 0)
+    }
 }
 
 /// What one pass runs.

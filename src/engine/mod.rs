@@ -196,6 +196,7 @@ fn services(options: &Options) -> Result<Services, Error> {
         clusters: Clusters::new(options.access.clone(), options.cluster.clone(), fence.clone()),
         leadership: Leadership::new(fence),
         peers: watch::Sender::default(),
+        waiting: Default::default(),
         registry: options.member.as_ref().map(|_| watch::Sender::default()),
         connectors: Arc::new(Connectors::new(options.guard.clone())),
         recorder: Recorder::start(),

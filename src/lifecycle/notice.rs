@@ -76,7 +76,12 @@ impl Notice {
                     Some(now) if now.halt.is_some() => {
                         error!(rule, version, error = now.describe(rule), "roll-out halted")
                     }
-                    Some(_) if before.progress.halt.is_some() => info!(rule, version, "roll-out resumed"),
+                    Some(_)
+                        if before.progress.halt.is_some()
+                            && before.progress.attempt == plan.progress.attempt =>
+                    {
+                        info!(rule, version, "roll-out resumed")
+                    }
                     Some(now) => info!(rule, version, progress = now.describe(rule), "rolling out"),
                 }
             }

@@ -115,11 +115,13 @@ impl RuleView {
             self.runner_state.as_ref().map(|runner_state| runner_state.status(true)).unwrap_or_default();
         let has_swept = self.runner_state.as_ref().is_some_and(|runner_state| runner_state.has_swept())
             && status.state != RunState::Starting;
+        let rollout = self.plan.as_deref().and_then(Rollout::of);
+        let stable = rollout.as_ref().and_then(|rollout| Some(rollout.versions.first()?.version.clone()));
         let summary = Summary {
             source: self.source.clone(),
-            running_version: self.plan.as_ref().map(|plan| plan.stable().text_version.clone()),
+            running_version: stable.or_else(|| Some(self.plan.as_ref()?.newest.text_version.clone())),
             offered_version: self.offered.clone(),
-            rollout: self.plan.as_deref().and_then(Rollout::of),
+            rollout,
             held: if has_swept { status.held } else { 0 },
             waiting: if has_swept { status.waiting } else { 0 },
             parents: has_swept.then(|| Counts {

@@ -7,6 +7,8 @@ use crate::plan::Event;
 use crate::rollout::{Halt, Plan, Regression};
 
 const MAX_MESSAGE_BYTES: usize = 4096;
+/// This names an earlier version of which krule has only the present text.
+const UNKNOWN: &str = "unknown";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -119,8 +121,15 @@ impl Summary {
 
 impl Rollout {
     pub fn of(plan: &Plan) -> Option<Self> {
-        let versions =
-            plan.census().map(|(rule, parents)| Version { version: rule.text_version.clone(), parents });
+        let mut versions: Vec<Version> = Vec::new();
+        for (at, (rule, parents)) in plan.census().enumerate() {
+            let is_lookalike = at < plan.older.len() && rule.text_version == plan.newest.text_version;
+            let version = if is_lookalike { UNKNOWN.into() } else { rule.text_version.clone() };
+            match versions.last_mut().filter(|last| last.version == version) {
+                Some(last) => last.parents += parents,
+                None => versions.push(Version { version, parents }),
+            }
+        }
         let halted = |halt: &Halt| Halted {
             number: halt.number,
             rolled_back: halt.is_rolled_back,
@@ -128,7 +137,7 @@ impl Rollout {
             regressed: halt.examples.clone(),
         };
         plan.is_staged().then(|| Self {
-            versions: versions.collect(),
+            versions,
             batch: plan.progress.batch.clone(),
             halt: plan.progress.halt.as_ref().map(halted),
         })
@@ -156,7 +165,7 @@ impl Rollout {
             false => format!("the roll-out halted at {moved} of {total} parents"),
         };
         format!(
-            "{outcome}, since {} regressed ({causes}). Mend the rule, or go on with `krule resume {rule}`",
+            "{outcome}, since {} regressed ({causes}). Mend the rule or its params, or go on with `krule resume {rule}`",
             halt.count
         )
     }

@@ -57,7 +57,7 @@ struct Running {
 
 enum Hearing {
     UnderWay(Attempt, AbortHandle),
-    Over(Evidence),
+    Over(Box<Evidence>),
 }
 
 enum Done {
@@ -124,7 +124,7 @@ impl Supervisor {
                 Some(()) = deadline => Event::Tick,
                 Some(done) = self.tasks.join_next() => match done {
                     Ok(Done::Judged { name, attempt, verdict, evidence }) => {
-                        self.keep(&name, attempt, *evidence);
+                        self.keep(&name, attempt, evidence);
                         Event::Judged { attempt, verdict }
                     }
                     Ok(Done::Restored(term, saved)) => Event::Restored(term, saved),
@@ -200,7 +200,7 @@ impl Supervisor {
     fn hear(&mut self, case: JudgeRequest) {
         let (name, attempt, services) = (case.rule.name.clone(), case.attempt, self.services.clone());
         let mut evidence = match self.candidates.remove(&name) {
-            Some(Hearing::Over(evidence)) => Box::new(evidence),
+            Some(Hearing::Over(evidence)) => evidence,
             _ => Box::default(),
         };
         let running = case.predecessor.as_ref().and_then(|old| self.running.get(&old.name));
@@ -216,7 +216,7 @@ impl Supervisor {
     }
 
     /// A task may have ended just before its candidate was withdrawn.
-    fn keep(&mut self, name: &str, attempt: Attempt, evidence: Evidence) {
+    fn keep(&mut self, name: &str, attempt: Attempt, evidence: Box<Evidence>) {
         let is_awaited =
             |hearing: &&mut Hearing| matches!(hearing, Hearing::UnderWay(awaited, _) if *awaited == attempt);
         if let Some(hearing) = self.candidates.get_mut(name).filter(is_awaited) {

@@ -161,8 +161,8 @@ mod tests {
             birth: Some(Birth { record: "b".into(), writers: [("status".into(), "s".into())].into() }),
             lineage: Lineage { makers: vec!["top/site".into()], cousins: 3 },
             sentinel: Some("krule-1".into()),
-            written_by: Some(VersionMark { version: "w".into(), since: 9, watched: true }),
-            added_by: Some(VersionMark { version: "a".into(), since: 8, watched: false }),
+            written_by: Some(VersionMark { version: "w".into(), step: "s".into(), since: 9, watched: true }),
+            added_by: Some(VersionMark { version: "a".into(), since: 8, ..VersionMark::default() }),
             ..Provenance::new(&Kind::new("a.b/v1", "Site"), &"team/key".into())
         };
         for (provenance, text) in [
@@ -176,7 +176,7 @@ mod tests {
                     r#""checks":"k","present":"p","shape":"s"},"#,
                     r#""unasked":{"/spec/b":"answer:2"},"birth":{"record":"b","writers":{"status":"s"}},"#,
                     r#""lineage":{"makers":["top/site"],"cousins":3},"sentinel":"krule-1","#,
-                    r#""writtenBy":{"version":"w","since":9,"watched":true},"addedBy":{"version":"a","since":8}}"#
+                    r#""writtenBy":{"version":"w","step":"s","since":9,"watched":true},"addedBy":{"version":"a","since":8}}"#
                 ),
             ),
         ] {

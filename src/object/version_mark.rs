@@ -11,6 +11,9 @@ use super::provenance::is_default;
 pub struct VersionMark {
     /// A hash of the rule's text, its params and the release of krule.
     pub version: String,
+    /// A hash of the release and of all that decides what the object's own step writes. A plan's mark has none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub step: String,
     /// The version was last let onto further parents at this time, in milliseconds since 1970. So of two marks, the one
     /// with the later time is the newer change.
     pub since: i64,
@@ -21,7 +24,7 @@ pub struct VersionMark {
 
 impl VersionMark {
     pub fn new(version: String, now: Timestamp) -> Self {
-        Self { version, since: now.as_millisecond(), watched: false }
+        Self { version, since: now.as_millisecond(), ..Self::default() }
     }
 
     /// Tells whether it is of this version, and no later than this mark.

@@ -8,8 +8,8 @@ use serde_json::json;
 
 use crate::object::rule_record::RuleRecord;
 use crate::object::{ApiError, once_backup};
-use crate::rule::Rule;
 use crate::rule::basis::{Basis, digest};
+use crate::rule::{Rule, Step};
 
 #[derive(Clone)]
 pub struct Books {
@@ -47,6 +47,15 @@ impl Books {
             _ if rule.set_params.is_empty() => plain,
             Ok(Some(_)) => self.seal(&plain),
             _ => digest(&OWN_KEY.hash_one(plain).into()),
+        }
+    }
+
+    /// Returns what a version mark calls this step, or nothing if that would need a key which is lacking.
+    pub fn version_of_step(&self, rule: &Rule, step: &Step) -> String {
+        let bases: Vec<String> = step.bases().into_iter().map(|basis| self.digest(basis)).collect();
+        match bases.is_empty() || bases.iter().any(String::is_empty) {
+            true => String::new(),
+            false => digest(&json!([env!("CARGO_PKG_VERSION"), rule.name, rule.hash_annotation, bases])),
         }
     }
 

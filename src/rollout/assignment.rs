@@ -54,8 +54,8 @@ impl Assignment<'_> {
         let abandoned = plan.progress.abandoned.iter().filter_map(|abandoned| abandoned.stage.mark.clone());
         let gate = (!is_admitted && !is_unpaced).then(|| Gate {
             is_open: vouching.is_some() || is_unmarked,
-            abandoned: abandoned.collect(),
             untried: vouching.map(|stage| stage.untried.clone()).unwrap_or_default(),
+            hidden: vouching.map(|stage| stage.hidden.clone()).unwrap_or_default(),
             is_established: self.stage.is_none_or(|stage| stage.mark.is_some() && is_old),
         });
         let mark = vouching.and_then(|stage| stage.mark.clone()).unwrap_or(present);
@@ -63,6 +63,7 @@ impl Assignment<'_> {
             mark: VersionMark { watched: self.is_watched, ..mark },
             stable_since: plan.stable_stage().since(),
             is_stable: vouching.is_some_and(|stage| std::ptr::eq(stage, plan.stable_stage())),
+            abandoned: abandoned.collect(),
             gate,
         }
     }

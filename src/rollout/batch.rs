@@ -184,8 +184,9 @@ impl Pacer {
             Was::Absent | Was::Idle | Was::Running | Was::Ailing => true,
         };
         let at_risk: Vec<_> = foreseen.iter().filter(is_at_risk).collect();
-        let steps =
-            at_risk.iter().filter(|(_, touch)| touch.was != Was::Idle).map(|(name, touch)| touch.proof(name));
+        let runs =
+            |(name, touch): &&(&String, &Touch)| touch.was != Was::Idle || before.running.contains(*name);
+        let steps = at_risk.iter().filter(runs).map(|(name, touch)| touch.proof(name));
         Some(if at_risk.is_empty() { Worth::Nothing } else { Worth::Steps(steps.collect()) })
     }
 
@@ -197,11 +198,9 @@ impl Pacer {
     }
 }
 
-/// A new object counts as unwell if its step's objects are, since it may only be one of them under a new name.
+/// A forecast may be old, so only the parent's last pass counts. A new object is unwell if its step's objects are, since
+/// it may only be one of them under a new name.
 fn was_ailing(name: &str, touch: &Touch, before: &Health) -> bool {
-    match touch.was {
-        Was::Ailing => true,
-        Was::Absent => before.ailments().any(|known| aspect::family(known) == aspect::family(name)),
-        Was::Inert | Was::Idle | Was::Running | Was::Held => before.ailments().any(|known| known == name),
-    }
+    let is_kin = |known: &str| touch.was == Was::Absent && aspect::family(known) == aspect::family(name);
+    before.ailments().any(|known| known == name || is_kin(known))
 }

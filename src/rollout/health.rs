@@ -8,7 +8,7 @@ use crate::driver::{Action, Report};
 use crate::object::patch::Record;
 use crate::object::provenance::Provenance;
 use crate::object::version_mark::VersionMark;
-use crate::object::{Activity, Object, ObjectKey, Readiness};
+use crate::object::{Activity, Object, ObjectKey, Readiness, hash_of};
 use crate::plan::{Failure, Phase, State, Verb};
 use crate::rule::{Constants, Rule, Section, Step};
 
@@ -43,6 +43,8 @@ pub struct Health {
 pub struct Problem {
     pub severity: Severity,
     pub cause: String,
+    /// This is a hash of the UID of the object that has it, if one does.
+    pub object: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,7 +68,11 @@ impl Health {
         let replaces_pods = rule.deletes().any(|(_, delete)| delete.target.place.kind.is("", "Pod"));
         let mut is_paused = false;
         for (name, (_, object)) in &objects {
-            let problem = |severity, why| Problem { severity, cause: format!("{}: {why}", object.key()) };
+            let problem = |severity, why| Problem {
+                severity,
+                cause: format!("{}: {why}", object.key()),
+                object: Some(hash_of(object.uid())),
+            };
             match (problem_with(object), Activity::of(object)) {
                 (Some((severity, why)), _) => {
                     _ = health.problems.insert(name.clone(), problem(severity, why))
@@ -87,7 +93,7 @@ impl Health {
         health.note_steps(rule, report);
         // A hold is the guard at work, which loses nothing and has its own way out.
         health.is_held = !verdict.holds.is_empty();
-        let unready = |cause: String| Problem { severity: Severity::Unready, cause };
+        let unready = |cause: String| Problem { severity: Severity::Unready, cause, object: None };
         if !report.is_ready() && !health.is_held && !is_paused {
             health
                 .problems
@@ -128,8 +134,11 @@ impl Health {
                     (None, Some((key, Readiness::Silent)))
                         if step.ready.is_none() && element.state == State::Unready =>
                     {
-                        let problem =
-                            Problem { severity: Severity::Unready, cause: format!("{key}: {}", element.why) };
+                        let problem = Problem {
+                            severity: Severity::Unready,
+                            cause: format!("{key}: {}", element.why),
+                            object: element.child.as_ref().map(|child| hash_of(child.uid())),
+                        };
                         self.problems.insert(aspect::of_object(&step.id, &key), problem);
                     }
                     (None, _) => {}
@@ -146,7 +155,7 @@ impl Health {
             !matches!(failure.verb, Verb::Call | Verb::Check) && PASSING.contains(&failure.reason.as_str());
         let severity = if is_passing { Severity::Passing } else { Severity::Failed };
         if !failure.is_hold() {
-            let problem = || Problem { severity, cause: failure.to_string() };
+            let problem = || Problem { severity, cause: failure.to_string(), object: None };
             self.problems.entry(aspect::of_failure(step, key)).or_insert_with(problem);
         }
     }

@@ -7,9 +7,11 @@ use serde_json::Value;
 
 use super::aspect::{self};
 use super::changes::{self, Changes, Touch, Was};
-use super::health::{Health, Problem, Severity};
+use super::health::{Health, Problem, Severity, problem_with};
 use crate::driver::{Action, Change, Report};
-use crate::object::{Object, hash_of, items, tracking};
+use crate::object::patch::Record;
+use crate::object::provenance::Provenance;
+use crate::object::{Activity, Object, hash_of, items, tracking};
 use crate::plan::Ground;
 use crate::rule::{Rule, StepId};
 
@@ -25,8 +27,8 @@ pub struct HealthObservation {
     pub(super) may_lag: bool,
     /// It has created these objects of custom kinds, which may yet get a status.
     pub(super) silent: BTreeSet<String>,
-    /// It has deleted the parent, and nobody had asked for that.
-    pub(super) has_deleted_parent: bool,
+    /// It has deleted the parent or its last workload, and nobody had asked for that. This says what it has deleted.
+    pub(super) loss: Option<String>,
     /// These are the parent as the pass found it, and as it left it.
     pub(super) authored: [Authored; 2],
     /// A pass that must run again tells nothing of health.
@@ -39,6 +41,8 @@ pub(super) struct Authored {
     pub whole: u64,
     /// This leaves out the metadata and the number of replicas, which other controllers change too.
     pub spec: u64,
+    /// This changes when another rule's roll-out writes the parent, which is no edit by its author.
+    pub marks: u64,
 }
 
 impl HealthObservation {
@@ -68,8 +72,7 @@ impl HealthObservation {
             withheld: changes::withheld(rule, report),
             may_lag: report.changes.iter().any(|change| may_lag(change) || restarts(change) && !is_replacing),
             silent: report.changes.iter().filter_map(|change| silent(rule, change)).collect(),
-            has_deleted_parent: own()
-                .any(|own| own.action == Action::Deleted && own.ground == Some(Ground::Counted)),
+            loss: loss(rule, report, health.as_ref()),
             authored: [
                 own().find_map(|change| change.before.as_ref()).unwrap_or(&report.parent),
                 left.unwrap_or(&report.parent),
@@ -80,7 +83,7 @@ impl HealthObservation {
     }
 
     pub fn failed(rule: &Rule, parent: Arc<Object>, cause: &str, is_covered: bool) -> Self {
-        let problem = Problem { severity: Severity::Failed, cause: cause.into() };
+        let problem = Problem { severity: Severity::Failed, cause: cause.into(), object: None };
         let problems = [(aspect::of_failure("parent", None), problem)].into();
         Self {
             health: Some(Health { problems, ..Health::default() }),
@@ -90,21 +93,10 @@ impl HealthObservation {
 
     /// Returns an observation of a pass that has done nothing, and found nothing wrong.
     pub fn plain(rule: &Rule, parent: Arc<Object>, is_covered: bool) -> Self {
-        let (changed, withheld, may_lag, silent, has_deleted_parent) = Default::default();
+        let (changed, withheld, may_lag, silent, loss) = Default::default();
         let (version, health) = (rule.version.clone(), Some(Health::default()));
         let authored = [Authored::of(&parent); 2];
-        Self {
-            parent,
-            version,
-            is_covered,
-            changed,
-            withheld,
-            may_lag,
-            silent,
-            has_deleted_parent,
-            authored,
-            health,
-        }
+        Self { parent, version, is_covered, changed, withheld, may_lag, silent, loss, authored, health }
     }
 }
 
@@ -125,8 +117,41 @@ impl Authored {
             hash(&value["spec"], &|key| key == "replicas"),
         ));
         let notes = ["labels", "annotations"].map(|field| hash(&metadata[field], &tracking::is_mark));
-        Self { whole: hash_of((spec, &value["spec"]["replicas"], notes)), spec }
+        let patches = Record::all(parent).into_iter().map(|record| record.written_by);
+        let marks = hash_of(
+            patches.chain([Provenance::of(parent).and_then(|marks| marks.written_by)]).collect::<Vec<_>>(),
+        );
+        Self { marks, whole: hash_of((spec, &value["spec"]["replicas"], notes)), spec }
     }
+}
+
+fn loss(rule: &Rule, report: &Report, health: Option<&Health>) -> Option<String> {
+    let has_workload = health.is_some_and(|health| {
+        health
+            .running
+            .iter()
+            .chain(&health.idle)
+            .chain(health.problems.keys())
+            .any(|name| aspect::is_object(name))
+    });
+    let was_serving = |object: &Arc<Object>| {
+        Activity::of(object) == Activity::Running
+            && problem_with(object).is_none()
+            && !object.kind().is("batch", "Job")
+    };
+    let is_loss = |change: &&Change| {
+        (change.action, change.ground, rule.max_reload_deletions)
+            == (Action::Deleted, Some(Ground::Counted), None)
+            && (change.key == report.parent.key()
+                || !has_workload && change.before.as_ref().is_some_and(was_serving))
+    };
+    let key = &report.changes.iter().find(is_loss)?.key;
+    Some(
+        report
+            .verdict
+            .secrets
+            .mask(&format!("the change has deleted {key}; if you mean that, write `maxReloadDeletions`")),
+    )
 }
 
 fn silent(rule: &Rule, change: &Change) -> Option<String> {

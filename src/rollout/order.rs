@@ -42,6 +42,8 @@ impl Seat {
 }
 
 impl Cursor {
+    pub const EVERYBODY: Self = Self { wave: usize::MAX, rank: u64::MAX, created: i64::MAX };
+
     /// Returns a cursor that covers all that `before` does, and all up to `seat` that was created by that second.
     pub fn moved(before: Option<Self>, seat: Seat, created: i64) -> Self {
         let (wave, rank) = (seat.wave, seat.rank).max(before.map_or((0, 0), |old| (old.wave, old.rank)));

@@ -31,7 +31,7 @@ pub struct Pacer {
     pub(super) baselines: HashMap<u64, Arc<str>>,
     pub coverage: Coverage,
     well_since: Option<Instant>,
-    /// These parents are gone, so no later pass will tell of their regression.
+    /// These parents have lost an object, which no later pass will tell.
     deleted: Vec<(u64, Regression)>,
     /// A parent that the plan says has the change has been found without it.
     is_misled: bool,
@@ -42,6 +42,7 @@ pub struct Pacer {
 }
 
 /// What the pacer must know of the process that it runs in.
+#[derive(Clone, Copy)]
 pub struct Present<'a> {
     pub now: Instant,
     pub clock: Timestamp,
@@ -50,6 +51,8 @@ pub struct Present<'a> {
     pub stable: &'a str,
     /// The rule's source holds the newest version, which is therefore no mere relic of an old state.
     pub is_offered: bool,
+    /// Tells whether some rule leaves the parent with this hash of its UID as it is, until its turn.
+    pub is_waiting: &'a dyn Fn(u64) -> bool,
 }
 
 pub enum PacerAction {
@@ -153,8 +156,8 @@ impl Pacer {
         let is_newest = observation.version == self.plan.newest.version;
         if is_newest && observation.is_covered && self.plan.covers(seat) {
             self.is_misled |= !observation.withheld.is_empty();
-            if observation.has_deleted_parent && self.baselines.contains_key(&seat.rank) {
-                let cause = "the change has deleted it".into();
+            if let Some(cause) = observation.loss.clone().filter(|_| self.baselines.contains_key(&seat.rank))
+            {
                 self.deleted.push((seat.rank, Regression { parent: name.to_string(), cause }));
             }
             let before = parent.before.as_ref().map(|(authored, health)| (*authored, health));
@@ -219,7 +222,7 @@ impl Pacer {
             });
             // With no proof at all, a second such parent is more likely the change's doing than another typo.
             let may_pass_over = self.passed_over.is_empty() || !self.plan.progress.proven.is_empty();
-            match trial.judge(baseline, parent.turn, pacing.deadline, (present.now, present.clock)) {
+            match trial.judge(baseline, parent.turn, pacing.deadline, present) {
                 Finding::Well => {}
                 Finding::Pending(limit) => {
                     is_well = false;

@@ -23,6 +23,8 @@ pub struct Plan {
     pub older: Vec<Arc<Rule>>,
     /// These versions never became stable, and what they have added may not all have been taken back yet.
     pub abandoned: Vec<Arc<Rule>>,
+    /// This was the stable version before. It is kept while the newest has a change that no parent could try.
+    pub previous: Option<Arc<Rule>>,
     pub progress: Progress,
     /// The rule has been removed, and the plan is only kept in case it comes back.
     pub is_shelved: bool,
@@ -38,6 +40,8 @@ pub struct Progress {
     /// There is one for each of the abandoned versions.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) abandoned: Vec<Abandoned>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) previous: Option<Stage>,
     /// The last batch was allowed this many parents.
     pub(super) size: usize,
     /// These are the ranks of the parents that have yet to prove healthy, under their [baselines](super::aspect).
@@ -56,7 +60,7 @@ pub struct Progress {
     /// The count tells one halt from the next, so that `krule resume` ends only the one that it has seen.
     pub(super) halts: u64,
     /// The roll-out of this text has been begun again so often.
-    pub(super) attempt: u64,
+    pub attempt: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -74,6 +78,9 @@ pub(super) struct Stage {
     /// No parent could run these steps during its roll-out.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub untried: BTreeSet<String>,
+    /// These of them differ from the version before.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub hidden: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -129,15 +136,16 @@ impl Stage {
 impl Plan {
     /// Returns a plan in which nothing vouches for the version, so that its gate is closed.
     pub fn unproven(rule: Arc<Rule>) -> Self {
-        let (older, abandoned, progress, is_shelved) = Default::default();
-        Self { newest: rule, older, abandoned, progress, is_shelved }
+        let (older, abandoned, previous, progress, is_shelved) = Default::default();
+        Self { newest: rule, older, abandoned, previous, progress, is_shelved }
     }
 
     /// Takes versions in the order of [`Self::texts`]. Returns `None` unless the progress has a stage for each.
     pub fn resumed_from(mut older: Vec<Arc<Rule>>, progress: Progress) -> Option<Self> {
+        let previous = progress.previous.as_ref().and_then(|_| older.pop());
         (older.len() == progress.older.len() + 1 + progress.abandoned.len()).then_some(())?;
         let abandoned = older.split_off(progress.older.len() + 1);
-        Some(Self { newest: older.pop()?, older, abandoned, progress, is_shelved: false })
+        Some(Self { newest: older.pop()?, older, abandoned, previous, progress, is_shelved: false })
     }
 
     pub fn is_staged(&self) -> bool {
@@ -163,7 +171,7 @@ impl Plan {
 
     /// Lists all the versions that must be saved.
     pub fn texts(&self) -> impl Iterator<Item = &Arc<Rule>> {
-        self.versions().chain(&self.abandoned)
+        self.versions().chain(&self.abandoned).chain(&self.previous)
     }
 
     fn stages(&self) -> impl DoubleEndedIterator<Item = (&Arc<Rule>, &Stage)> {
@@ -195,19 +203,25 @@ impl Plan {
         if rule.name != self.newest.name || !old.is(new.group(), new.name()) {
             return Self::unproven(rule);
         }
-        let plan = self.abandoning();
+        let plan = Self { previous: None, ..self.abandoning() };
         if rule.version == self.stable().version {
             return plan.alone(rule, self.stable_stage().clone());
         }
         if rule.pacing.is_none() || !outlook.is_noticeable && !self.has_begun() {
-            let (mark, untried) = (outlook.mark.clone(), outlook.untried.clone());
-            return plan.alone(rule, Stage { mark, untried, ..Stage::default() });
+            return plan.with_stable(rule, outlook.mark.clone(), outlook.untried.clone());
         }
         Self { newest: rule, ..plan.restarted() }
     }
 
     /// Returns the plan in which the newest version starts again from the first parent. A rule with no roll-out gets one.
     pub fn restarted(&self) -> Self {
+        if let (Some(rule), Some(stage)) = (&self.previous, &self.progress.previous) {
+            // The roll-out that had a hidden change is open again, and has covered every parent so far.
+            let newest = Stage { cursor: Some(Cursor::EVERYBODY), ..self.progress.newest.clone() };
+            let progress =
+                Progress { older: vec![stage.clone()], newest, previous: None, ..self.progress.clone() };
+            return Self { older: vec![rule.clone()], previous: None, progress, ..self.clone() }.restarted();
+        }
         let kept = self.stages().enumerate().filter(|(at, (_, stage))| *at == 0 || stage.has_moved());
         let (older, stages) = kept.map(|(_, (rule, stage))| (rule.clone(), stage.clone())).unzip();
         // The parents that the last change has harmed must get well under this one.
@@ -235,10 +249,21 @@ impl Plan {
 
     /// Returns the plan in which the newest version is the stable one.
     pub fn completed(&self, present: &Present, untried: BTreeSet<String>) -> Self {
-        self.alone(
-            self.newest.clone(),
-            Stage { mark: Some(self.next_mark(present)), untried, ..Stage::default() },
-        )
+        self.with_stable(self.newest.clone(), Some(self.next_mark(present)), untried)
+    }
+
+    fn with_stable(&self, rule: Arc<Rule>, mark: Option<VersionMark>, untried: BTreeSet<String>) -> Self {
+        let writes = |rule: &Rule, id: &str| {
+            let step = rule.steps.iter().find(|step| step.id == id)?;
+            Some(step.bases().iter().map(|basis| basis.digest.clone()).collect::<Vec<_>>())
+        };
+        let is_changed =
+            |id: &&String| rule.pacing.is_some() && writes(&rule, id) != writes(self.stable(), id);
+        let hidden: BTreeSet<_> = untried.iter().filter(is_changed).cloned().collect();
+        let before = (!hidden.is_empty()).then(|| (self.stable().clone(), self.stable_stage().clone()));
+        let mut plan = self.alone(rule, Stage { mark, untried, hidden, ..Stage::default() });
+        (plan.previous, plan.progress.previous) = before.unzip();
+        plan
     }
 
     pub fn without_abandoned(&self) -> Self {

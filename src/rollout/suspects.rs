@@ -1,7 +1,7 @@
 //! Finds the unwell parents that a roll-out has changed without the plan's knowledge, as after a lost or rewound state.
 //! They must get well before any other parent is touched, so a halt outlives its plan.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::aspect::{self, READY};
 use super::batch::{Chosen, Worth};
@@ -15,7 +15,7 @@ use crate::object::version_mark::VersionMark;
 #[derive(Default)]
 struct Behind<'p> {
     /// These are the marks of their healthy objects, by the step that would change them.
-    marks: BTreeMap<&'p str, Vec<&'p VersionMark>>,
+    marks: BTreeMap<&'p str, Vec<(&'p Name, &'p VersionMark)>>,
     /// Some parent could change in any step.
     is_unforeseen: bool,
     /// These families of aspects are unwell in all of them, and so are no sign of the change.
@@ -35,21 +35,25 @@ impl Pacer {
         if unwell.is_empty() {
             return Vec::new();
         }
-        let (mut behind, names) =
-            (Behind::default(), HashSet::<_>::from_iter(unwell.iter().map(|(name, ..)| *name)));
-        for (name, parent) in waiting().filter(|(name, _)| !names.contains(name)) {
+        let mut behind = Behind::default();
+        for (name, parent) in waiting() {
             let is_at_risk = matches!(self.worth(name, parent), Some(Worth::Steps(_) | Worth::Owed));
             let Some((_, before)) = parent.before.as_ref().filter(|_| is_at_risk) else { continue };
             let changes = self.foreseen(name, parent);
             behind.is_unforeseen |= changes.is_none();
-            for (name, touch) in changes.into_iter().flatten().filter(|(_, touch)| touch.was != Was::Ailing) {
-                behind.marks.entry(aspect::step(name)).or_default().extend(&touch.mark);
+            for (object, touch) in changes.into_iter().flatten().filter(|(_, touch)| touch.was != Was::Ailing)
+            {
+                behind
+                    .marks
+                    .entry(aspect::step(object))
+                    .or_default()
+                    .extend(touch.mark.iter().map(|mark| (name, mark)));
             }
             let is_common = |family: &&str| behind.ailments.as_ref().is_none_or(|all| all.contains(family));
             behind.ailments = Some(before.ailments().map(aspect::family).filter(is_common).collect());
         }
         let suspect = |(name, parent, health): (&Name, &Parent, &Health)| {
-            let baseline = behind.baseline_of(health, present.newest)?;
+            let baseline = behind.baseline_of(name, health, present.newest)?;
             Some((
                 name.clone(),
                 parent.seat,
@@ -75,11 +79,12 @@ impl Pacer {
 
 impl Behind<'_> {
     /// Returns `None` unless this parent has a change that the others lack, and a problem that may have come of it.
-    fn baseline_of(&self, health: &Health, newest: &str) -> Option<String> {
+    fn baseline_of(&self, parent: &Name, health: &Health, newest: &str) -> Option<String> {
         let is_ahead = |(step, mark): &&(String, VersionMark)| {
             // No roll-out would have gone on to a further parent while this one was unwell from it.
-            let is_older = |other: &&VersionMark| {
-                other.version != mark.version && (other.since < mark.since || !other.watched)
+            let is_older = |(name, other): &(&Name, &VersionMark)| {
+                *name == parent
+                    || other.version != mark.version && (other.since < mark.since || !other.watched)
             };
             let others = self.marks.get(step.as_str());
             (others.is_some() || self.is_unforeseen)

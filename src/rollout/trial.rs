@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::aspect;
 use super::changes::{Changes, Was};
 use super::health::{Health, Problem, Severity};
 use super::observation::{Authored, HealthObservation};
+use super::pacer::Present;
 
 /// A failure halts a roll-out once it has outlasted the first three retries.
 const GRACE: Duration = Duration::from_secs(2);
@@ -68,7 +68,9 @@ impl Trial {
         if let Some(health) = &health {
             self.silent.retain(|name| !health.running.contains(name) && !health.idle.contains(name));
             self.authors.retain(|name| aspect::is_object(name) || health.problems.contains_key(name));
-            if let Some((then, problems)) = self.last.take().filter(|(then, _)| *then != found) {
+            if let Some((then, problems)) =
+                self.last.take().filter(|(then, _)| *then != found && then.marks == found.marks)
+            {
                 let earlier =
                     |name: &String| problems.iter().find(|(known, _)| known == name).map(|(_, was)| *was);
                 let is_new_failure = |name: &&String| aspect::is_failure(name) && earlier(name).is_none();
@@ -87,14 +89,10 @@ impl Trial {
         self.health = health;
     }
 
-    pub fn judge(
-        &mut self,
-        baseline: &str,
-        turn: Turn,
-        deadline: Duration,
-        now: (Instant, Timestamp),
-    ) -> Finding {
-        let ((now, clock), Some(health)) = (now, &self.health) else { return Finding::Pending(None) };
+    pub fn judge(&mut self, baseline: &str, turn: Turn, deadline: Duration, present: &Present) -> Finding {
+        let (Present { now, clock, .. }, Some(health)) = (*present, &self.health) else {
+            return Finding::Pending(None);
+        };
         let has_failed_for_author = self.authors.iter().any(|name| aspect::is_failure(name));
         let counts = |name: &str| {
             let was_ailing =
@@ -115,6 +113,11 @@ impl Trial {
         self.failing_since = is_failing.then(|| self.failing_since.unwrap_or(now));
         let Some(worst) = worst else { return Finding::Well };
 
+        // The deadline does not run while a child waits for its turn in its own rule's roll-out.
+        if problems.iter().filter_map(|(_, problem)| problem.object).any(present.is_waiting) && !is_failing {
+            self.since = now;
+            return Finding::Pending(None);
+        }
         let written = health.marks.iter().map(|(_, mark)| mark.since).max();
         let written = written
             .filter(|_| turn == Turn::Again && !self.changed.keys().any(|name| aspect::is_object(name)));

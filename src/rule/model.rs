@@ -406,6 +406,19 @@ impl Step {
         !child.orphan && if child.owns.is_some() { self.during == During::Reconcile } else { is_far }
     }
 
+    /// Lists the bases of all that a child step or a patch writes.
+    pub fn bases(&self) -> Vec<&Basis> {
+        match &self.action {
+            StepKind::Child(child) => vec![&child.existence, &child.content],
+            StepKind::Patch(patch) => vec![&patch.basis],
+            StepKind::Var(_)
+            | StepKind::Lookup(_)
+            | StepKind::Check(_)
+            | StepKind::Call(_)
+            | StepKind::Delete(_) => Vec::new(),
+        }
+    }
+
     pub fn place(&self) -> Option<&Place> {
         match &self.action {
             StepKind::Lookup(lookup) => Some(&lookup.place),

@@ -194,7 +194,10 @@ fn describe(
     }
     if summary.waiting > 0 {
         let parents = counted(summary.waiting.try_into().unwrap_or_default(), "parent");
-        row("waiting", &format!("{parents}, left unchanged: krule does not have the version that they run"));
+        row(
+            "waiting",
+            &format!("{parents}, left unchanged: krule has no earlier version to serve them with"),
+        );
     }
     if !summary.message.is_empty() && !matches!(summary.state, Phase::Halted | Phase::RollingOut) {
         row("because", &summary.message);

@@ -56,7 +56,7 @@ pub struct Origin {
 pub struct SavedRollout {
     /// This is a hash of the stable text that the roll-out started from.
     pub stable: String,
-    /// There is one for each version after the stable one, and then for each abandoned one.
+    /// There is one for each version after the stable one, and then for the others that a plan keeps.
     pub later: Vec<Origin>,
     pub progress: Progress,
 }

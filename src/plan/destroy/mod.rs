@@ -142,7 +142,8 @@ pub fn ask(pass: &Pass, request: Request, evidence: &Evidence) -> Result<Ruling,
     }
     let (cause, order) = evidence.weigh(pass, at)?;
     // A version that has been abandoned consents to nothing any more.
-    let is_going_back = pass.facts.withdrawal.is_some();
+    let is_going_back = pass.facts.withdrawal.is_some()
+        || act == Act::Delete && *holder == Holder::Child && gate::is_taken_back(pass, object);
     let limit = pass.rule.max_reload_deletions.filter(|_| !is_going_back);
     let hold = Hold { uid: object.uid().into(), act, cause, limit, by: holder.name(), order };
     let stored = holder.stored(pass, object);

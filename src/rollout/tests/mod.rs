@@ -69,9 +69,10 @@ impl Site {
     fn health(&self) -> Health {
         let mut health = Health { is_left_alone: self.condition == Condition::Paused, ..Health::default() };
         let mut fail = |aspect: &str, severity| {
-            health
-                .problems
-                .insert(aspect.into(), Problem { severity, cause: format!("{:?}", self.condition) })
+            health.problems.insert(
+                aspect.into(),
+                Problem { severity, cause: format!("{:?}", self.condition), object: None },
+            )
         };
         match self.condition {
             Condition::Well | Condition::Idle | Condition::Paused => None,

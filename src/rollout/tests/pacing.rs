@@ -45,7 +45,8 @@ struct Fleet {
 impl Fleet {
     fn new(count: usize, rollout: &str, condition: fn(usize, bool) -> Condition) -> Self {
         let (old, now, clock) = (rule("old", ""), Instant::now(), Timestamp::from_second(1000).unwrap());
-        let present = Present { now, clock, newest: "old", stable: "old", is_offered: true };
+        let present =
+            Present { now, clock, newest: "old", stable: "old", is_offered: true, is_waiting: &|_| false };
         let stable = Plan::unproven(old).completed(&present, BTreeSet::new());
         let plan = Arc::new(stable.after_edit(rule("new", rollout), &noticeable()));
         let site = |number| Site {
@@ -84,7 +85,7 @@ impl Fleet {
             let settle = |site: &Site, _| (self.condition)(number, site.content.as_deref() != Some("old"));
             let (mut seen, _) =
                 site.pass((rule, assignment.is_covered, &staging), content, self.clock, settle);
-            seen.authored = [Authored { whole: self.edits, spec: self.edits }; 2];
+            seen.authored = [Authored { whole: self.edits, spec: self.edits, marks: 0 }; 2];
             self.pacer.see(seen, self.now);
         }
     }
@@ -99,7 +100,14 @@ impl Fleet {
             let wanted = self.pacer.take_census(self.names().into_iter().collect(), read);
             self.pass(&wanted);
             let (newest, stable) = (edition(&self.plan.newest), edition(self.plan.stable()));
-            let present = Present { now: self.now, clock: self.clock, newest, stable, is_offered: true };
+            let present = Present {
+                now: self.now,
+                clock: self.clock,
+                newest,
+                stable,
+                is_offered: true,
+                is_waiting: &|_| false,
+            };
             let PacerAction::Propose(plan) = self.pacer.step(&present) else { break };
             let before = self.moved().len();
             self.adopt(plan);
@@ -150,7 +158,9 @@ fn batches_double_up_to_their_limit_and_end_with_their_wave() {
     ] {
         for has_forecast in [true, false] {
             let mut fleet = Fleet::new(count, rollout, always_well);
-            has_forecast.then_some(()).unwrap_or_else(|| fleet.restart());
+            if !has_forecast {
+                fleet.restart();
+            }
             assert_eq!(
                 (fleet.run().as_slice(), fleet.plan.is_staged()),
                 (expected, false),

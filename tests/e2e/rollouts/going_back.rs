@@ -185,7 +185,21 @@ fn a_condition_or_field_that_the_rule_no_longer_has_is_removed() {
     assert_eq!((types("w1"), &t.get("Widget", "w0")["status"]["theirs"]), (vec![json!("Done")], &json!(1)));
 
     // Another controller may take the name over.
-    let theirs = json!({"type": "Ready", "status": "False", "lastTransitionTime": "2999-01-01T00:00:00Z"});
+    let theirs = json!({"type": "Ready", "status": "False"});
     let conditions = json!([t.get("Widget", "w1")["status"]["conditions"][0], theirs]);
     engine.assert_quiet(|| t.patch_status("Widget", "w1", json!({"conditions": conditions})));
+}
+
+#[test]
+fn a_step_that_the_other_version_switched_on_loses_all_its_children() {
+    let t = with_widgets(Test::new(), 24);
+    let rule = |colour, is_on| format!("{}{POLICY}      when: {is_on}\n", coloured(colour));
+    let engine = t.engine().rule("rule", rule("red", false)).with_state().start();
+    light(&t, &engine);
+    engine.reload("rule", rule("green", true));
+    while t.names("NetworkPolicy").len() <= 10 {
+        light(&t, &engine);
+    }
+    engine.reload("rule", rule("red", false));
+    eventually("the policies to go", || t.names("NetworkPolicy").is_empty());
 }

@@ -276,3 +276,129 @@ fn an_edit_is_not_complete_while_a_part_of_it_is_held() {
     wait_state(&t, "Running");
     assert_eq!(t.names("Note").len(), 0);
 }
+
+const SECOND_LAMP: &str = "
+    spare:
+      template: {apiVersion: $GROUP/v1, kind: Lamp, metadata: {name: '{{parent.metadata.name}}-spare'}, spec: {colour: broken}}
+";
+
+#[test]
+fn with_no_state_a_halt_outlives_earlier_roll_outs_and_edits_of_the_parent_that_it_harmed() {
+    for bad in [coloured("green") + SECOND_LAMP, coloured("broken")] {
+        let t = with_widgets(Test::new(), COUNT);
+        let mut engine = t.engine().rule("rule", RULE).start();
+        light(&t, &engine);
+        engine.reload("rule", coloured("green"));
+        while !engine.rule(&t.namespace)["rollout"].is_null() {
+            light(&t, &engine);
+        }
+        engine.reload("rule", &bad);
+        for size in 2..5 {
+            light(&t, &engine);
+            engine.wait_log("roll-out halted");
+            let harmed = lamps(&t, "broken");
+            assert_eq!(harmed.len(), 1, "{bad}");
+            engine.terminate();
+            t.patch("Widget", &harmed[0][..2], json!({"spec": {"size": size}}));
+            engine.start();
+        }
+    }
+}
+
+#[test]
+fn with_no_state_an_edit_of_another_part_of_the_rule_delays_no_author() {
+    let t = with_widgets(Test::new(), COUNT);
+    let mut engine = t.engine().rule("rule", RULE).start();
+    light(&t, &engine);
+    engine.edit_rule("rule", "25%", "50%");
+    engine.terminate();
+    t.names("Widget").iter().for_each(|name| _ = t.patch("Widget", name, "spec: {size: 2}"));
+    engine.start();
+    engine.settle();
+    assert!(t.list("Lamp").iter().all(|lamp| lamp["spec"]["size"] == 2));
+}
+
+#[test]
+fn a_new_step_behind_an_unready_one_is_staged_and_rolled_back_when_parents_can_run_it() {
+    let t = with_widgets(Test::new(), COUNT);
+    let rule = |colour| {
+        coloured(colour).replace("      ready: true\n", "").replace("maxBatch: 25%", "onFailure: rollBack")
+    };
+    let engine = run(&t, &rule("red"), &[]);
+    let unready = "conditions: [{type: Ready, status: 'False'}]";
+    t.names("Lamp").iter().for_each(|name| _ = t.patch_status("Lamp", name, unready));
+    engine.settle();
+    engine
+        .reload("rule", rule("green") + SECOND_LAMP + "      protect: false\n      after: [children.lamp]\n");
+    engine.settle();
+    assert_eq!(lamps(&t, "green").len(), COUNT);
+    eventually("a halt", || {
+        report(&t);
+        assert!(lamps(&t, "broken").len() <= 1);
+        status(&t).1["rollout"]["halt"]["rolledBack"] == true
+    });
+    engine.settle();
+    assert_eq!((lamps(&t, "red").len(), t.names("Lamp").len()), (COUNT, COUNT));
+}
+
+#[test]
+fn a_parent_that_has_recovered_since_the_edit_is_watched() {
+    let t = with_widgets(Test::new(), COUNT);
+    t.patch("Widget", "w0", "metadata: {labels: {tier: dev}}");
+    let engine = run(&t, RULE, &[]);
+    let set_ready = |truth| {
+        let status = json!({"conditions": [{"type": "Ready", "status": truth}]});
+        t.names("Lamp")[1..].iter().for_each(|name| _ = t.patch_status("Lamp", name, &status));
+        engine.settle();
+    };
+    set_ready("False");
+    engine.reload("rule", coloured("green").replace("maxBatch: 25%", "maxBatch: 1, first: [{tier: dev}]"));
+    set_ready("True");
+    light(&t, &engine);
+    assert_eq!(lamps(&t, "green").len(), 2);
+}
+
+/// The upper rule's Lamps are this rule's parents, and each gets a Bulb.
+fn lower(colour: &str) -> String {
+    let status = "  status: {fields: {observedGeneration: '{{parent.metadata.generation}}'}}\n";
+    let rule = with_params(colour).replace("kind: Lamp", "kind: Bulb").replace("kind: Widget", "kind: Lamp");
+    rule.replace("{name: $NS}", "{name: $NS-lower}").replace("{{parent.spec.size}}", "{{parent.spec.colour}}")
+        + status
+}
+
+fn light_bulbs(t: &Test) {
+    for bulb in t.list("Bulb") {
+        let status = json!({"observedGeneration": bulb["metadata"]["generation"]});
+        if bulb["spec"]["colour"] != "broken" && bulb["status"] != status {
+            t.patch_status("Bulb", bulb["metadata"]["name"].as_str().unwrap(), status);
+        }
+    }
+}
+
+#[test]
+fn two_stacked_rules_that_change_together_neither_halt_each_other_nor_excuse_each_other() {
+    let t = with_widgets(Test::new(), COUNT);
+    t.define("Bulb");
+    let rules =
+        || t.engine().rule("rule", with_params("red").replace("maxBatch: 25%", "deadline: 1s")).with_state();
+    let engine = rules().rule("lower", lower("red")).start();
+    engine.settle();
+    light_bulbs(&t);
+    engine.terminate();
+
+    let slow = lower("red").replace("maxBatch: 25%", "maxBatch: 1, soak: 1s");
+    let engine = rules().rule("lower", &slow).set("$NS.colour=green").set("$NS-lower.colour=blue").start();
+    eventually("both changes to reach all", || {
+        light_bulbs(&t);
+        t.list("Bulb").iter().all(|bulb| bulb["spec"] == json!({"colour": "blue", "size": "green"}))
+    });
+    assert_eq!(engine.logs("roll-out halted").len(), 0);
+    light_bulbs(&t);
+    wait_state(&t, "Running");
+    engine.terminate();
+
+    let hasty = lower("red").replace("maxBatch: 25%", "deadline: 2s");
+    let engine = rules().rule("lower", hasty).set("$NS.colour=white").set("$NS-lower.colour=broken").start();
+    engine.wait_log("roll-out halted");
+    assert_eq!(t.list("Bulb").iter().filter(|bulb| bulb["spec"]["colour"] == "broken").count(), 1);
+}

@@ -181,3 +181,16 @@ fn a_stateful_set_whose_pods_the_rule_replaces_is_judged_by_its_new_pods() {
     wait_halt(&t, &engine);
     assert_eq!(with_image(&t, "StatefulSet", "broken").len(), 1);
 }
+
+#[test]
+fn a_change_that_deletes_a_parents_last_workload_has_harmed_it() {
+    let t = with_widgets(Test::with_workloads(), COUNT);
+    let rule = SITES.replace("kind: Widget}", "kind: Widget, onUnmatch: delete}");
+    let engine = run(&t, &rule);
+    let typo = rule.replace("onUnmatch:", "selector: {typo: a}, onUnmatch:");
+    engine.reload("rule", &typo);
+    assert!(wait_halt(&t, &engine)["message"].as_str().unwrap().contains("write `maxReloadDeletions`"));
+    assert_eq!(t.names("Deployment").len(), COUNT - 1);
+    engine.reload("rule", typo + "  maxReloadDeletions: 5\n");
+    eventually("the rest to go", || t.names("Deployment").is_empty());
+}

@@ -288,7 +288,8 @@ impl World {
         let Some(basis) = replica.plan.clone().filter(|_| !replica.has_proposed) else { return };
         let (newest, stable) = (&basis.newest.version, &basis.stable().version);
         let is_offered = replica.state.rules.get("a").is_some_and(RuleState::is_current);
-        let present = Present { now: self.now, clock: self.clock, newest, stable, is_offered };
+        let present =
+            Present { now: self.now, clock: self.clock, newest, stable, is_offered, is_waiting: &|_| false };
         let action = match &mut replica.watch {
             _ if basis.is_of_other_than(newest) => Some(PacerAction::Propose(basis.restarted().into())),
             Some(Watch::Rollout(pacer)) => {

@@ -65,7 +65,7 @@ pub fn apply(
     match &live {
         Some(live) if gate::may_change(pass, Some(at), || wanted.digest.provenance.written_by.clone()) => {
             let mark = &mut wanted.digest.provenance.written_by;
-            *mark = gate::next_mark(pass, Some(live), mark.take());
+            *mark = gate::next_mark(pass, at, Some(live), mark.take());
         }
         // A repair changes nothing but what another writer has changed, and so keeps the mark.
         Some(live)
@@ -74,7 +74,7 @@ pub fn apply(
             gate::withhold(pass, Some(at), key, Some(live));
             return Ok(live.clone());
         }
-        None => wanted.digest.provenance.written_by = gate::next_mark(pass, None, None),
+        None => wanted.digest.provenance.written_by = gate::next_mark(pass, at, None, None),
     }
     let is_parent = wanted.digest.provenance.unasked.is_some();
     let evidence = live.as_ref().map(|live| change::of_manifest(pass, site, &wanted, live));

@@ -213,7 +213,7 @@ pub fn render_child(
     let mut provenance =
         marks::provenance(pass, site, existence, live.as_deref().map(|live| (live, is_ours)), earlier);
     if live.is_none() {
-        if !gate::may_create(pass, key) {
+        if !gate::may_create(pass, at, key) {
             gate::withhold(pass, Some(at), key, None);
             return Err(Halt::Blocked(Obstacle::Staged, "it waits for the roll-out".into()));
         }

@@ -222,7 +222,7 @@ fn apply_fields(
         Record { undo: if site.patch.keep { Vec::new() } else { undo }, ..wanted.record.clone() };
     let [before, after] = [live, &rehearsed].map(|object| owners::held_by(object, &manager));
     if is_change || wanted.earlier.is_none() {
-        record.written_by = gate::next_mark(pass, Some(live), record.written_by.take());
+        record.written_by = gate::next_mark(pass, site.at, Some(live), record.written_by.take());
     }
     if before != after {
         record.stamp.clone_from(&wanted.stamp);
