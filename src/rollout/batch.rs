@@ -194,7 +194,8 @@ impl Pacer {
         let Some((_, before)) = &parent.before else { return aspect::baseline([]) };
         let changes = self.foreseen(name, parent).into_iter().flatten();
         let ailing = changes.filter(|(name, touch)| was_ailing(name, touch, before));
-        aspect::baseline(before.ailments().chain(ailing.map(|(name, _)| name.as_str())))
+        let excused = ailing.map(|(name, _)| name).chain(&before.unpassed);
+        aspect::baseline(before.ailments().chain(excused.map(String::as_str)))
     }
 }
 

@@ -37,6 +37,8 @@ pub struct Health {
     /// A parent with a problem lists here, by step, the marks of the roll-outs that have watched it.
     pub marks: Vec<(String, VersionMark)>,
     pub is_held: bool,
+    /// These checks stand behind a write that waits for the roll-out, and the parent may never have passed them.
+    pub unpassed: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -91,6 +93,9 @@ impl Health {
             }
         }
         health.note_steps(rule, report);
+        if !verdict.withheld.is_empty() {
+            health.unpassed = unpassed_checks(rule, report);
+        }
         // A hold is the guard at work, which loses nothing and has its own way out.
         health.is_held = !verdict.holds.is_empty();
         let unready = |cause: String| Problem { severity: Severity::Unready, cause, object: None };
@@ -191,6 +196,30 @@ fn objects<'r>(rule: &'r Rule, report: &'r Report) -> BTreeMap<String, (&'r Step
     let removed: BTreeSet<_> = removals.map(|change| &change.key).collect();
     let all = tracked.filter(|(_, child)| !removed.contains(&child.key())).chain(seen);
     all.map(|(step, object)| (aspect::of_object(&step.id, &object.key()), (step, object))).collect()
+}
+
+/// Lists the blocked checks that a missing child stands behind. A child that exists, or a patch that may, shows that
+/// the parent has passed the checks before it.
+fn unpassed_checks(rule: &Rule, report: &Report) -> Vec<String> {
+    let with_children: BTreeSet<_> =
+        report.children.iter().filter_map(|child| Some(rule.child(child.step()?)?.0)).collect();
+    let writing = rule.steps.entries().filter(|(_, step)| step.section.writes_its_value()).map(|(at, _)| at);
+    let (missing, present): (Vec<_>, Vec<_>) =
+        writing.partition(|at| rule.steps[*at].section == Section::Children && !with_children.contains(at));
+    let [missing, present] = [missing, present].map(|mut rest| {
+        let mut earlier = BTreeSet::new();
+        while let Some(step) = rest.pop().map(|at| &rule.steps[at]) {
+            rest.extend(step.after.iter().chain(&step.guards).filter(|at| earlier.insert(**at)));
+        }
+        earlier
+    });
+    let blocked = report.verdict.steps.iter().filter(|outcome| outcome.state == State::Blocked);
+    blocked
+        .filter(|outcome| missing.contains(&outcome.step) && !present.contains(&outcome.step))
+        .map(|outcome| &rule.steps[outcome.step])
+        .filter(|step| step.section == Section::Checks)
+        .map(|step| aspect::of_failure(&step.id, None))
+        .collect()
 }
 
 /// Judges an object by its kind, whatever its step's `ready` says.

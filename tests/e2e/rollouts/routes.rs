@@ -235,6 +235,33 @@ fn a_new_name_and_an_adoption_are_staged() {
 }
 
 #[test]
+fn a_check_behind_a_waiting_write_halts_only_if_the_parent_had_passed_it() {
+    let t = with_widgets(Test::new(), COUNT);
+    (1..COUNT).for_each(|number| _ = t.patch("Widget", &format!("w{number}"), "spec: {size: 9}"));
+    let checked = "params: {limit: '5'}
+  vars: {limit: '{{int params.limit}}'}
+  checks: {size: {after: [children.first], require: '$.parent.spec.size < $.vars.limit'}}
+  children:
+    first:
+      template: {apiVersion: v1, kind: ConfigMap, metadata: {name: '{{parent.metadata.name}}-{{params.limit}}'}}
+    last:
+      after: [checks.size]
+      template: {apiVersion: v1, kind: ConfigMap, metadata: {name: '{{parent.metadata.name}}'}}";
+    let rule = RULE.replace("children:", checked).replace("ready: true", "after: [checks.size]");
+    let rule = rule.replace("maxBatch: 25%", "maxBatch: 1");
+    run(&t, &rule, &[]).terminate();
+
+    let engine = run(&t, &rule, &["limit=6"]);
+    let reached = || t.names("ConfigMap").iter().filter(|name| name.ends_with("-6")).count();
+    eventually("every parent to have the change", || reached() == COUNT);
+    wait_state(&t, "Running");
+    engine.terminate();
+
+    let engine = run(&t, &rule, &["limit=0"]);
+    assert!(engine.wait_log("roll-out halted")["error"].as_str().unwrap().contains("/w0: checks.size"));
+}
+
+#[test]
 fn a_change_behind_a_step_that_no_parent_can_run_is_staged_when_they_can() {
     let t = with_widgets(Test::new(), COUNT);
     let switch = |state: &str| {
