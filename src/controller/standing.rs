@@ -109,7 +109,7 @@ impl<'a> Course<'a> {
     /// This comes before the parent's own pass, which would otherwise treat an adopted object as its child.
     pub async fn withdraw(&self, services: &Services, name: &Name, standing: &mut Standing) -> Withdrawn<'a> {
         let mut done = Withdrawn::default();
-        let parent = (!self.active.plan.abandoned.is_empty()).then(|| self.active.parent(name)).flatten();
+        let parent = self.active.parent(name);
         let withdrawals =
             parent.as_ref().map(|parent| self.assignment.withdrawals(parent)).unwrap_or_default();
         let marks: Vec<_> = withdrawals.iter().map(|(_, withdrawal)| &withdrawal.mark).collect();

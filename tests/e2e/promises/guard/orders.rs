@@ -244,14 +244,20 @@ fn two_rules_that_hold_one_claim_for_steps_of_one_name_are_quiet() {
     wait_until("the claim to go", || left(&t), |count| *count == 0);
 }
 
-#[test]
-fn an_approval_for_one_namespace_reaches_no_other() {
-    let t = Test::new();
+/// Makes a claim that is due in the test's namespace, and one in another, whose name it returns.
+fn due_here_and_elsewhere(t: &Test) -> String {
     let other = t.make_namespace("$NS-other");
-    claims(&t, "here", "done", 1);
+    claims(t, "here", "done", 1);
     let mut there = t.get(PVC, "here0");
     there["metadata"] = json!({"name": "there", "namespace": other, "labels": {"state": "done"}});
     t.apply(there);
+    other
+}
+
+#[test]
+fn an_approval_for_one_namespace_reaches_no_other() {
+    let t = Test::new();
+    let other = due_here_and_elsewhere(&t);
     let engine = demo(&t, SWEEP).namespace(&other).start();
     expect(&t, &engine, (1, 1));
     approve_all(&t, PVC);
@@ -291,11 +297,7 @@ fn diff_says_that_a_first_setting_needs_approval() {
 #[test]
 fn an_approval_does_not_spread_to_a_namespace_that_is_added_later() {
     let t = Test::new();
-    let other = t.make_namespace("$NS-other");
-    claims(&t, "here", "done", 1);
-    let mut there = t.get(PVC, "here0");
-    there["metadata"] = json!({"name": "there", "namespace": other, "labels": {"state": "done"}});
-    t.apply(there);
+    let other = due_here_and_elsewhere(&t);
     let engine = demo(&t, SWEEP).start();
     approve_all(&t, PVC);
     expect(&t, &engine, (0, 0));
