@@ -1,4 +1,4 @@
-//! Server-side apply without schemas: field sets in the `FieldsV1` form, and merging by them.
+//! Server-side apply in memory: field sets in the `FieldsV1` form, and merging by them.
 
 use std::collections::HashSet;
 
@@ -6,23 +6,11 @@ use serde_json::{Map, Value, json};
 
 use crate::object::fields::is_empty;
 use crate::object::items;
-
-/// The well-known lists that merge by a key. Any other list is replaced whole.
-const LIST_KEYS: [(&str, &str); 9] = [
-    ("containers", "name"),
-    ("initContainers", "name"),
-    ("env", "name"),
-    ("volumes", "name"),
-    ("imagePullSecrets", "name"),
-    ("volumeMounts", "mountPath"),
-    ("ports", "containerPort"),
-    ("ports", "port"),
-    ("ownerReferences", "uid"),
-];
+use crate::object::topology::Topology;
 
 /// Returns the fields that applying this manifest claims.
-pub fn of(manifest: &Value) -> Value {
-    let mut set = members(manifest, "");
+pub fn of(manifest: &Value, topology: Topology) -> Value {
+    let mut set = members(manifest, topology);
     for (parent, fields) in [("", ["f:apiVersion", "f:kind"]), ("/f:metadata", ["f:name", "f:namespace"])] {
         if let Some(members) = set.pointer_mut(parent).and_then(Value::as_object_mut) {
             members.retain(|member, _| !fields.contains(&member.as_str()));
@@ -34,37 +22,31 @@ pub fn of(manifest: &Value) -> Value {
     set
 }
 
-fn members(value: &Value, field: &str) -> Value {
+fn members(value: &Value, topology: Topology) -> Value {
     let set: Map<String, Value> = match value {
-        Value::Object(map) => {
+        Value::Object(map) if !topology.is_atomic_map() => {
             let given = map.iter().filter(|(_, value)| !value.is_null());
-            given.map(|(key, value)| (format!("f:{key}"), members(value, key))).collect()
+            given.map(|(key, value)| (format!("f:{key}"), members(value, topology.field(key)))).collect()
         }
         Value::Array(list) => {
             let with_itself = |item: &Value| {
-                let mut set = members(item, "");
+                let mut set = members(item, topology.item());
                 if item.is_object() {
                     set["."] = json!({});
                 }
                 set
             };
-            item_names(list, field).into_iter().flatten().zip(list.iter().map(with_itself)).collect()
+            item_names(list, topology).into_iter().flatten().zip(list.iter().map(with_itself)).collect()
         }
         _ => Map::new(),
     };
     set.into()
 }
 
-/// Returns each item's name in a set, if the list merges by item.
-fn item_names(list: &[Value], field: &str) -> Option<Vec<String>> {
-    if field == "finalizers" {
-        return Some(list.iter().map(|item| format!("v:{item}")).collect()).filter(|_| !list.is_empty());
-    }
-    LIST_KEYS.iter().filter(|(name, _)| *name == field).find_map(|&(_, key)| {
-        let name = |item: &Value| Some(format!("k:{}", json!({key: item.get(key)?})));
-        let names: Vec<String> = list.iter().map(name).collect::<Option<_>>()?;
-        (!names.is_empty() && names.iter().collect::<HashSet<_>>().len() == names.len()).then_some(names)
-    })
+/// Returns each item's name in a set, if the list merges by item and the names tell its items apart.
+fn item_names(list: &[Value], topology: Topology) -> Option<Vec<String>> {
+    let names = topology.item_names(list)?;
+    (!names.is_empty() && names.iter().collect::<HashSet<_>>().len() == names.len()).then_some(names)
 }
 
 /// Returns where the item is that a member names. A manifest may leave out a part of the key, such as a protocol.
@@ -91,21 +73,21 @@ fn part<'a>(value: &'a Value, member: &str) -> &'a Value {
 
 /// Lays a manifest over a value. Applied items take the places of their namesakes, in their own order,
 /// and new ones come last.
-pub fn merge(value: &mut Value, applied: &Value, field: &str) {
+pub fn merge(value: &mut Value, applied: &Value, topology: Topology) {
     match (&mut *value, applied) {
         (_, Value::Null) => {}
-        (Value::Object(map), Value::Object(fields)) => {
+        (Value::Object(map), Value::Object(fields)) if !topology.is_atomic_map() => {
             for (key, applied) in fields.iter().filter(|(_, applied)| !applied.is_null()) {
-                merge(map.entry(key).or_insert(Value::Null), applied, key);
+                merge(map.entry(key).or_insert(Value::Null), applied, topology.field(key));
             }
         }
         (Value::Array(list), Value::Array(applied_items)) => {
-            let Some(names) = item_names(applied_items, field) else { return list.clone_from(applied_items) };
+            let Some(names) = item_names(applied_items, topology) else { return list.clone_from(applied_items) };
             let mut places = Vec::new();
             for (name, applied) in names.iter().zip(applied_items) {
                 let at = position(list, name).unwrap_or(list.len());
                 list.resize(list.len().max(at + 1), Value::Null);
-                merge(&mut list[at], applied, "");
+                merge(&mut list[at], applied, topology.item());
                 places.push(at);
             }
             let merged: Vec<Value> = places.iter().map(|&at| list[at].clone()).collect();

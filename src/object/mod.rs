@@ -23,6 +23,7 @@ mod selector;
 pub mod sentinel;
 pub mod stamp;
 mod summary;
+pub mod topology;
 pub mod tracking;
 pub mod version_mark;
 

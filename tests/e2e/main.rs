@@ -29,4 +29,5 @@ mod sandbox;
 mod sandbox_command;
 mod soak;
 mod tools;
+mod topology;
 mod upgrade;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::object::{Kind, KindInfo, items};
+use crate::object::{Kind, KindInfo, items, topology};
 use crate::rule::define::values::fill_defaults;
 
 const CLUSTER_SCOPED: [(&str, &str); 15] = [
@@ -33,6 +33,7 @@ const CLUSTER_SCOPED: [(&str, &str); 15] = [
 #[derive(Clone, Default)]
 pub struct Kinds {
     defined: HashMap<Kind, (KindInfo, Arc<Value>)>,
+    topologies: HashMap<Kind, Arc<Value>>,
     /// Kinds of which an object has named its namespace.
     namespaced: HashSet<Kind>,
 }
@@ -53,7 +54,9 @@ impl Kinds {
                 has_status: version["subresources"]["status"].is_object(),
             };
             let schema = Arc::new(version["schema"]["openAPIV3Schema"].clone());
-            self.defined.insert(Kind::new(&api_version, &text(&spec["names"]["kind"])), (info, schema));
+            let kind = Kind::new(&api_version, &text(&spec["names"]["kind"]));
+            self.topologies.insert(kind.clone(), Arc::new(topology::distil(&schema, &Value::Null)));
+            self.defined.insert(kind, (info, schema));
         }
     }
 
@@ -81,6 +84,10 @@ impl Kinds {
 
     pub fn schema(&self, kind: &Kind) -> Option<&Value> {
         self.defined.get(kind).map(|(_, schema)| &**schema).filter(|schema| schema.is_object())
+    }
+
+    pub fn topology(&self, kind: &Kind) -> Arc<Value> {
+        self.topologies.get(kind).cloned().unwrap_or_default()
     }
 
     pub fn apply_defaults(&self, kind: &Kind, object: &mut Value) {

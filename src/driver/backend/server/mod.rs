@@ -22,6 +22,7 @@ use crate::object::{
     ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query, field_set, items, merge_patch,
     tracking,
 };
+use crate::object::topology::Topology;
 use crate::plan::{Objects, Operation, Write, Written};
 use crate::rule::define::values::prune;
 use kinds::Kinds;
@@ -88,6 +89,11 @@ impl Server {
     /// Returns the `openAPIV3Schema` of a kind whose CRD is known.
     pub fn schema(&self, kind: &Kind) -> Option<&Value> {
         self.kinds.schema(kind)
+    }
+
+    /// Returns what the CRD of a kind says of merging.
+    pub fn topology(&self, kind: &Kind) -> Arc<Value> {
+        self.kinds.topology(kind)
     }
 
     /// Learns a kind's scope and schema, without storing the CRD.
@@ -249,14 +255,17 @@ impl Server {
         }
         let mut managers = live.map(|live| managers_of(live)).unwrap_or_default();
         let mut value = live.map(|live| live.value().clone()).unwrap_or_default();
-        let set = field_set::of(&manifest);
+        let kind = Object::from(manifest.clone()).kind();
+        let distilled = self.topology(&kind);
+        let topology = Topology::of(&kind, &distilled);
+        let set = field_set::of(&manifest, topology);
         // Another rule's manager is this one's under a former name.
         let is_ours =
             |name: &str| name == manager || [name, manager].into_iter().all(tracking::is_rule_manager);
         for (_, earlier) in managers.extract_if(.., |name, _| is_ours(name)) {
             field_set::remove_dropped(&mut value, &earlier, &set);
         }
-        field_set::merge(&mut value, &manifest, "");
+        field_set::merge(&mut value, &manifest, topology);
         managers.insert(manager.into(), set);
         self.commit(live, value, managers, Some(manager))
     }

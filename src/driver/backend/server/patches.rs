@@ -21,8 +21,9 @@ impl Server {
             Stage::Rehearse => self.clone().write_fields(live, Stage::Apply, manager, body),
             Stage::Apply => {
                 let mut managers = managers_of(live);
-                managers.insert(manager.into(), field_set::of(body));
-                field_set::merge(&mut value, body, "");
+ let t = crate::object::topology::Topology::of(&live.kind(), &Value::Null);
+                managers.insert(manager.into(), field_set::of(body, t));
+                field_set::merge(&mut value, body, t);
                 self.commit(Some(live), value, managers, Some(manager))
             }
             Stage::Restore | Stage::Disown => {
