@@ -8,12 +8,12 @@ use super::flags::ClusterFlags;
 use super::{Exit, search};
 use crate::cluster::{self, Cluster, WriteFence};
 use crate::lifecycle::release::Release;
-use crate::object::tracking;
+use crate::object::{ApiError, tracking};
 use crate::rule::{Rule, Setting, files};
 
-/// Remove a retired rule's finalizers, so that its parents can be deleted
+/// Take back a retired rule's patches, and remove its finalizers so that its parents can be deleted
 ///
-/// Stop the rule first, or it puts them back. No child is deleted, and no cleanup of the rule's is done.
+/// Stop the rule first, or it puts them back. No child is deleted, and no call is made.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   krule release webapp --dry-run
@@ -52,15 +52,34 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     };
     let release = Release { cluster, name: args.rule, rule, dry_run: args.dry_run };
     let (mut freed, mut failed) = (0, 0);
+    let recorded = release.recorded_parents().await.map_err(Exit::trouble)?;
+    let mut has_taken_back = false;
     for (kind, info) in &kinds {
-        let outcomes = match release.free_each(kind, info, "").await {
-            Ok(outcomes) => outcomes,
-            Err(error) if kinds.len() == 1 => return Err(Exit::trouble(error)),
+        let both = async {
+            Ok((
+                release.take_back(kind, info, "", &recorded).await?,
+                release.free_each(kind, info, "").await?,
+            ))
+        };
+        let (taken, outcomes) = match both.await {
+            Ok(both) => both,
+            Err::<_, ApiError>(error) if kinds.len() == 1 => return Err(Exit::trouble(error)),
             Err(_) => {
                 unsearched.push(kind.name().into());
                 continue;
             }
         };
+        for taken in taken {
+            let did = if release.dry_run { "would take back" } else { "took back" };
+            for target in &taken.targets {
+                has_taken_back = true;
+                _ = writeln!(std::io::stdout(), "{}: {did} its patch of {target}", taken.parent);
+            }
+            failed += usize::from(!taken.failures.is_empty());
+            for failure in &taken.failures {
+                _ = writeln!(std::io::stderr(), "error: {}: {}", taken.parent, failure.message);
+            }
+        }
         for (key, outcome) in outcomes {
             match outcome {
                 Ok(removed) if removed.is_empty() => {}
@@ -75,6 +94,9 @@ pub async fn run(args: Args) -> Result<(), Exit> {
                 }
             }
         }
+    }
+    if has_taken_back && (freed, failed) == (0, 0) && unsearched.is_empty() {
+        return Ok(());
     }
     conclude(&release, freed, failed, &unsearched)
 }

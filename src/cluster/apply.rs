@@ -10,14 +10,15 @@ use serde_json::{Value, json};
 use super::api::{APPLY, JSON_PATCH, MERGE_PATCH};
 use super::header::{Header, parse};
 use super::informer::Moment;
-use super::{Api, Cluster, Url, ownership, repair, replacement};
+use super::{Api, Cluster, Url, ownership, repair, replacement, turns};
 use crate::expr::merge;
 use crate::object::tracking::MARKS_MANAGER;
 use crate::object::tracking::PROVENANCE_ANNOTATION;
 use crate::object::{
-    ApiError, ErrorClass, Kind, KindInfo, Object, ObjectKey, merge_patch_between, once_backup, quirks,
+    ApiError, ErrorClass, Footprint, Kind, KindInfo, Object, ObjectKey, merge_patch_between, once_backup,
+    parent_record, quirks,
 };
-use crate::plan::{Operation, Stage, Write, Written};
+use crate::plan::{Operation, Write, Written};
 
 const TAKE_OVER_TRIES: u32 = 5;
 
@@ -65,17 +66,16 @@ impl Cluster {
         let key = &write.key;
         self.check_confinement(key.name.namespace())?;
         let manager = match &write.operation {
-            Operation::Patch(..) => MARKS_MANAGER,
-            Operation::Fields { manager, .. } => manager,
-            _ => manager,
+            Operation::Patch(..) | Operation::Record { .. } => MARKS_MANAGER.into(),
+            Operation::Fields { author, .. } => author.writer(),
+            _ => manager.into(),
         };
-        let dry_run = dry_run || write.operation.is_rehearsal();
         let target = Target {
             cluster: self,
             api,
             key,
             info: self.kind(&key.kind).await?,
-            manager,
+            manager: &manager,
             dry_run,
             began: Moment::now(),
         };
@@ -104,24 +104,21 @@ impl Cluster {
                     .catch_up(live, Box::pin(target.recreate(manifest, live, once_backup.as_ref())).await)
                     .await;
             }
-            (Operation::Create(manifest), _) => {
-                let reply = self.api.post(&target.options(target.collection()), manifest).await?;
-                return target.record(&reply).map(Written::Stored);
+            (Operation::Create(manifest), _) => return target.post(manifest).await,
+            (Operation::Record { marks: Some(marks), .. }, None) => {
+                return target.post(&parent_record::manifest(key, marks)).await;
             }
             (Operation::CreateByName(manifest), _) => {
                 return target.apply(manifest, None).await.map(Written::Stored);
             }
             (_, None) => return Ok(Written::Gone),
-            (Operation::Delete(_), Some(live)) => {
+            (Operation::Delete(_) | Operation::Record { marks: None, .. }, Some(live)) => {
                 return target.catch_up(live, target.delete(live).await).await;
             }
-            (Operation::Fields { stage: Stage::Rehearse | Stage::Apply, body, .. }, Some(live)) => {
-                let applied =
-                    Box::pin(target.apply(&key.manifest(body), Some(live))).await.map(Written::Stored);
-                // Even a rehearsal's conflict shows that the caches are behind.
-                return Target { dry_run: false, ..target }.catch_up(live, applied).await;
+            (Operation::Fields { body, rests_on, .. }, Some(live)) => {
+                return Box::pin(target.patch_in_turn(live, body, rests_on)).await;
             }
-            (Operation::Patch(_, patch) | Operation::Fields { body: patch, .. }, Some(live)) => {
+            (Operation::Patch(_, patch) | Operation::Record { marks: Some(patch), .. }, Some(live)) => {
                 (live, patch.clone(), target.url())
             }
             // An apply would create a parent that has just been deleted.
@@ -158,7 +155,10 @@ impl Target<'_> {
 
     fn options(&self, url: Url) -> Url {
         // By default the server parses each body a second time, for unknown fields that an apply refuses anyway.
-        let url = url.with("fieldValidation", "Ignore");
+        self.with_manager(url.with("fieldValidation", "Ignore"))
+    }
+
+    fn with_manager(&self, url: Url) -> Url {
         url.with("fieldManager", self.manager).with("dryRun", if self.dry_run { "All" } else { "" })
     }
 
@@ -200,6 +200,29 @@ impl Target<'_> {
             _ => {}
         }
         result
+    }
+
+    async fn post(&self, manifest: &Value) -> Result<Written, ApiError> {
+        let reply = self.cluster.api.post(&self.options(self.collection()), manifest).await?;
+        self.record(&reply).map(Written::Stored)
+    }
+
+    async fn patch_in_turn(
+        &self,
+        planned: &Arc<Object>,
+        body: &Value,
+        rests_on: &Footprint,
+    ) -> Result<Written, ApiError> {
+        let turn = self.cluster.turn(self.key);
+        let mut last = turn.lock().await;
+        let live = turns::rebase(planned, last.as_ref(), rests_on)?;
+        let mut body = body.clone();
+        body["metadata"]["resourceVersion"] = live.resource_version().into();
+        // Unlike an apply, a merge patch would drop a misspelt field in silence.
+        let url = self.with_manager(self.url().with("fieldValidation", "Strict"));
+        let patched = self.api.patch(&url, MERGE_PATCH, &body).await.and_then(|reply| self.record(&reply));
+        *last = patched.clone().ok().filter(|_| !self.dry_run);
+        self.catch_up(&live, patched.map(Written::Stored).map_err(without_quoted_object)).await
     }
 
     async fn merge(&self, url: Url, live: &Object, mut patch: Value) -> Result<Arc<Object>, ApiError> {
@@ -395,6 +418,16 @@ impl Target<'_> {
         }
         Ok(Written::Gone)
     }
+}
+
+/// A server that cannot decode a patched object quotes all of it, which the parent's author may not be allowed to read.
+fn without_quoted_object(error: ApiError) -> ApiError {
+    if error.fields != ["patch"] {
+        return error;
+    }
+    let cause =
+        error.message.rsplit_once("}\": ").map_or("the fields do not fit the kind", |(_, cause)| cause);
+    ApiError::new(ErrorClass::SchemaMismatch, cause)
 }
 
 fn backup_url(key: &ObjectKey) -> Url {

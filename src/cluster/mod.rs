@@ -27,6 +27,7 @@ mod schemas;
 mod single_flight;
 mod stats;
 mod transport;
+mod turns;
 mod watch;
 
 use std::collections::HashMap;
@@ -34,6 +35,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::sync::watch::{Receiver, Sender};
 
 pub use accounts::Clusters;
@@ -50,8 +52,11 @@ pub use kubeconfig::Access;
 pub use lease::{Lease, lease_name};
 pub use ownership::inherit;
 pub use stats::ApiStats;
+pub use turns::Turn;
 
-use crate::object::{ApiError, ConditionSchema, ErrorClass, Kind, KindInfo, Selector, once_backup};
+use crate::object::{
+    ApiError, ConditionSchema, ErrorClass, Kind, KindInfo, Object, ObjectKey, Selector, once_backup,
+};
 use crate::rule::Rule;
 use discovery::{Discovery, Served};
 use informer::{Lookups, Role, SharedCache, Subscriber};
@@ -82,16 +87,28 @@ pub struct Cluster {
     api: Api,
     options: Options,
     discovery: Discovery,
-    schemas: schemas::Schemas,
+    schemas: schemas::Schemas<ConditionSchema>,
     caches: Mutex<HashMap<(Kind, Role), Weak<SharedCache>>>,
+    topologies: schemas::Schemas<Value>,
     lookups: Lookups,
+    turns: turns::Turns,
     changes: Sender<()>,
 }
 
 impl Cluster {
     pub fn new(access: Access, options: Options, fence: WriteFence) -> Arc<Self> {
-        let (discovery, schemas, caches, lookups, changes) = Default::default();
-        Arc::new(Self { api: Api::new(access, fence), options, discovery, schemas, caches, lookups, changes })
+        let (discovery, schemas, topologies, caches, lookups, turns, changes) = Default::default();
+        Arc::new(Self {
+            api: Api::new(access, fence),
+            options,
+            discovery,
+            schemas,
+            topologies,
+            caches,
+            lookups,
+            turns,
+            changes,
+        })
     }
 
     pub fn api(&self) -> &Api {
@@ -113,7 +130,23 @@ impl Cluster {
 
     /// Returns `None` for as long as the cluster has not published the kind's schema.
     pub async fn conditions(&self, kind: &Kind) -> Option<Arc<ConditionSchema>> {
-        self.schemas.conditions(&self.api, kind).await
+        self.schemas.get(&self.api, kind, schemas::conditions).await
+    }
+
+    /// Returns what a custom kind's schema says of merging, on the same terms.
+    pub async fn topology(&self, kind: &Kind) -> Option<Arc<Value>> {
+        self.topologies.get(&self.api, kind, schemas::topology).await
+    }
+
+    /// A pass that may patch an object holds this from its read on, so that it hears of the patches that overtake it.
+    pub fn turn(&self, key: &ObjectKey) -> Arc<Turn> {
+        self.turns.of(key)
+    }
+
+    /// Tells whether this process sees a parent with these labels.
+    pub fn is_in_shard(&self, parent: &Object) -> bool {
+        let shard = self.options.shard.as_deref().and_then(|text| text.parse::<Selector>().ok());
+        shard.is_none_or(|shard| shard.matches(|key| parent.label(key)))
     }
 
     /// Asks the server again, for when a remembered answer will not do.

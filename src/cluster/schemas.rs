@@ -1,4 +1,4 @@
-//! Reads what custom kinds say of their conditions, from the OpenAPI documents that any user may read.
+//! Reads what custom kinds say of their conditions and of merging, from the OpenAPI documents that any user may read.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::api::{malformed, within};
 use super::single_flight::SingleFlight;
 use super::{Api, Url, back_off};
-use crate::object::{ApiError, ConditionSchema, Kind};
+use crate::object::{ApiError, ConditionSchema, Kind, topology};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// A CRD may be upgraded at any time, and no role is needed to notice that.
@@ -21,22 +21,24 @@ const LIFETIME: Duration = Duration::from_secs(300);
 /// A new CRD's schema is published a moment after its kind is served. One that takes this long has none.
 const PUBLICATION: Duration = Duration::from_secs(15);
 
-type Found = Result<Option<Arc<ConditionSchema>>, ApiError>;
+type Found<T> = Result<Option<Arc<T>>, ApiError>;
+/// This takes what is wanted out of the JSON of a kind's schema.
+type Digest<T> = fn(&str) -> serde_json::Result<T>;
 
-struct Entry {
-    known: Option<Arc<ConditionSchema>>,
+struct Entry<T> {
+    known: Option<Arc<T>>,
     first_asked: Instant,
     ask_again: Instant,
     failures: u32,
-    asking: SingleFlight<Found>,
+    asking: SingleFlight<Found<T>>,
 }
 
 #[derive(Default)]
-pub struct Schemas(Mutex<HashMap<Kind, Entry>>);
+pub struct Schemas<T>(Mutex<HashMap<Kind, Entry<T>>>);
 
-impl Schemas {
+impl<T: Default + Send + Sync + 'static> Schemas<T> {
     /// Returns `None` for as long as the cluster has not told.
-    pub async fn conditions(&self, api: &Api, kind: &Kind) -> Option<Arc<ConditionSchema>> {
+    pub async fn get(&self, api: &Api, kind: &Kind, digest: Digest<T>) -> Option<Arc<T>> {
         let now = Instant::now();
         let asking = {
             let mut entries = self.0.lock();
@@ -52,7 +54,7 @@ impl Schemas {
                 return entry.known.clone();
             }
             let (api, kind) = (api.clone(), kind.clone());
-            entry.asking.join(async move { within(TIMEOUT, fetch(&api, &kind)).await })
+            entry.asking.join(async move { within(TIMEOUT, fetch(&api, &kind, digest)).await })
         };
         let (found, mut entries, now) = (asking.await, self.0.lock(), Instant::now());
         let entry = entries.get_mut(kind)?;
@@ -82,7 +84,7 @@ impl Schemas {
     }
 }
 
-async fn fetch(api: &Api, kind: &Kind) -> Found {
+async fn fetch<T>(api: &Api, kind: &Kind, digest: Digest<T>) -> Found<T> {
     #[derive(Deserialize)]
     struct Document<'a> {
         #[serde(borrow)]
@@ -93,6 +95,18 @@ async fn fetch(api: &Api, kind: &Kind) -> Found {
         #[serde(borrow)]
         schemas: HashMap<String, &'a RawValue>,
     }
+    let reply = match api.get(&Url::path(&format!("/openapi/v3/apis/{}", kind.api_version()))).await {
+        Err(error) if !error.is_inconclusive() => return Ok(None),
+        reply => reply?,
+    };
+    let schemas = serde_json::from_slice::<Document>(&reply).map_err(malformed)?.components.schemas;
+    let Some(raw) = schemas.iter().find_map(|(name, raw)| kind.has_schema_name(name).then_some(raw)) else {
+        return Ok(None);
+    };
+    Ok(Some(Arc::new(digest(raw.get()).map_err(malformed)?)))
+}
+
+pub fn conditions(json: &str) -> serde_json::Result<ConditionSchema> {
     /// A kind's `spec` can run to megabytes, and is skipped.
     #[derive(Deserialize)]
     struct Schema {
@@ -104,14 +118,10 @@ async fn fetch(api: &Api, kind: &Kind) -> Found {
         #[serde(default)]
         status: Value,
     }
-    let reply = match api.get(&Url::path(&format!("/openapi/v3/apis/{}", kind.api_version()))).await {
-        Err(error) if !error.is_inconclusive() => return Ok(None),
-        reply => reply?,
-    };
-    let schemas = serde_json::from_slice::<Document>(&reply).map_err(malformed)?.components.schemas;
-    let Some(raw) = schemas.iter().find_map(|(name, raw)| kind.has_schema_name(name).then_some(raw)) else {
-        return Ok(None);
-    };
-    let status = serde_json::from_str::<Schema>(raw.get()).map_err(malformed)?.properties.status;
-    Ok(Some(Arc::new(ConditionSchema::of(&serde_json::json!({"properties": {"status": status}})))))
+    let status = serde_json::from_str::<Schema>(json)?.properties.status;
+    Ok(ConditionSchema::of(&serde_json::json!({"properties": {"status": status}})))
+}
+
+pub fn topology(json: &str) -> serde_json::Result<Value> {
+    Ok(topology::distil(&serde_json::from_str(json)?, &Value::Null))
 }

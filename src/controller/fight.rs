@@ -76,7 +76,8 @@ impl Fights {
         let is_real = |change: &&Change| {
             let versions =
                 [&change.before, &change.after].map(|side| side.as_ref().map(|object| object.version_hash()));
-            versions[0] != versions[1]
+            // A patch's second write hands fields back, and would hide that its first asks for the same thing again.
+            versions[0] != versions[1] && !change.is_tidying
         };
         let counted = report.changes.iter().filter(is_real).map(|change| (self.count(change), change));
         let (undone, change) = counted.max_by_key(|(undone, _)| *undone)?;

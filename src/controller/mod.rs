@@ -3,6 +3,7 @@
 mod fight;
 mod health;
 mod leader;
+mod leftovers;
 mod pacing;
 mod parent_state;
 mod queue;

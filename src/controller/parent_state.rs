@@ -107,6 +107,6 @@ impl ParentState {
         // One pass must report a fight, and another its end.
         let fight = next_round.or(self.fights.failure(now).map(|(_, ends)| ends));
         let again_at = waits.chain(self.replies.values().map(|reply| reply.until)).chain(fight).min();
-        (Schedule { again_at, not_before, echoes }, next_round.is_some())
+        (Schedule { again_at, not_before, echoes, ..Schedule::default() }, next_round.is_some())
     }
 }

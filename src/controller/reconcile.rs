@@ -13,16 +13,16 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 use tracing::{error, info, warn};
 
-use super::Services;
 use super::pacing::RolloutTask;
 use super::parent_state::ParentState;
 use super::queue::Schedule;
 use super::standing::{Course, Withdrawn};
+use super::{Services, leftovers};
 use crate::cluster::is_new_warning;
 use crate::driver::backend::live::{Binding, Live};
 use crate::driver::{self, Action, Report, SERVER_WARNING};
 use crate::object::{ApiError, Name, Object};
-use crate::plan::{Facts, Phase};
+use crate::plan::{Eligibility, Facts, Farewell, Phase, eligibility};
 use crate::rule::Rule;
 use crate::telemetry::counts::ParentCounts;
 use crate::telemetry::status::LastError;
@@ -30,6 +30,7 @@ use crate::telemetry::status::LastError;
 /// A pass that takes longer than this gives its worker to the next parent, and runs on beside it.
 const SLOW: Duration = Duration::from_secs(2);
 const RETRY_AFTER_DEFECT: Duration = Duration::from_secs(30);
+const RETRY_AFTER_OUTAGE: Duration = Duration::from_secs(2);
 pub const LEFT_IN_PLACE: &str =
     "left in place: its step is gone from the rule; name it under `retired` to delete it";
 
@@ -87,9 +88,26 @@ async fn reconcile(
 ) -> Result<(Option<ParentState>, Schedule), ApiError> {
     let (binding, started) = (course.binding, std::time::Instant::now());
     let rule = &*binding.rule;
-    let Some(mut parent) = binding.parents.get(name)? else {
-        stats.rollout.see_nothing(course, name);
-        return Ok((None, Schedule::default()));
+    let cached = binding.parents.get(name)?;
+    let is_unseen = cached
+        .as_ref()
+        .is_none_or(|parent| eligibility(rule, &rule.with_defaults(parent)) == Eligibility::Ignored);
+    // It is boxed, so that other passes do not carry its future.
+    let left = match is_unseen {
+        true => Box::pin(leftovers::find(binding, name)).await,
+        false => Ok(None),
+    };
+    let (mut parent, farewell) = match (left, cached) {
+        (Ok(Some((parent, farewell))), _) => (parent, Some(farewell)),
+        (Ok(None), Some(parent)) => (parent, None),
+        (left, _) => {
+            stats.rollout.see_nothing(course, name);
+            let again_at = left.is_err().then(|| Instant::now() + RETRY_AFTER_OUTAGE);
+            return Ok((
+                again_at.map(|_| ParentState::default()),
+                Schedule { again_at, ..Schedule::default() },
+            ));
+        }
     };
     if let Some(ceded) = cede(rule, services, stats, &parent) {
         stats.rollout.see_nothing(course, name);
@@ -105,7 +123,7 @@ async fn reconcile(
         return Ok((Some(state), Schedule { again_at: Some(resumes), ..Schedule::default() }));
     }
     // It is boxed, so that passes with nothing to take back do not carry a second pass's future.
-    let mut withdrawn = match course.active.plan.abandoned.is_empty() {
+    let mut withdrawn = match course.active.plan.abandoned.is_empty() || farewell == Some(Farewell::Gone) {
         true => Withdrawn::default(),
         false => Box::pin(course.withdraw(services, name, &mut state.standing)).await,
     };
@@ -115,18 +133,20 @@ async fn reconcile(
         parent =
             course.binding.parents.get(name)?.filter(|newer| newer.uid() == parent.uid()).unwrap_or(parent);
     }
-    let staging = Some(course.staging(&parent, state.standing).await);
+    let staging = if farewell.is_none() { Some(course.staging(&parent, state.standing).await) } else { None };
     let seed = generate(&SystemRandom::new())
         .map_err(|_| ApiError::internal("the system has no source of randomness"))?;
     let facts = Facts {
         pass_cache: std::mem::take(&mut state.pass_cache),
         is_unfamiliar: state.is_unfamiliar,
         staging,
+        farewell,
         peers: services.peers.borrow().below(rule),
         fight: state.fights.failure(now).map(|(failure, _)| failure.clone()),
         ..Facts::new(parent.clone(), Timestamp::now(), seed.expose())
     };
-    let backend = Live::new(binding, &parent, &state.replies, services.pass_timeout);
+    let mut backend = Live::new(binding, &parent, &state.replies, services.pass_timeout);
+    backend.is_farewell = farewell.is_some();
     let yield_worker = async {
         _ = tokio::time::timeout(SLOW, backend.calling.notified()).await;
         drop(worker);
@@ -142,9 +162,11 @@ async fn reconcile(
         services.metrics.pass(rule, &report, &traces.calls, started.elapsed());
         services.tracer.iter().for_each(|tracer| tracer.record(rule, &report, started));
     }
-    let has_strayed = course.learn(&mut state.standing, &mut report);
+    let has_strayed = farewell.is_none() && course.learn(&mut state.standing, &mut report);
     state.ticket = (!report.verdict.withheld.is_empty()).then(|| services.waiting.enter(&report.parent));
-    if !has_strayed {
+    if farewell.is_some() {
+        stats.rollout.see_nothing(course, name);
+    } else if !has_strayed {
         stats.rollout.see(course, &report, &traces.calls, withdrawn.is_unfinished);
     }
     send_events(binding, services, &report);
@@ -167,6 +189,8 @@ async fn reconcile(
     }
     let (mut schedule, is_fighting) = state.learn(rule, &mut report, traces);
     schedule.again_at = has_strayed.then_some(now).or(schedule.again_at);
+    let is_held = |name: &str| name == rule.finalizer_name();
+    schedule.leaves_traces = report.parent.finalizers().any(is_held) || rule.needs_records();
 
     log_changes(rule, name, &report);
     if let Some((failure, _)) = state.fights.failure(now).filter(|_| is_fighting) {

@@ -174,6 +174,14 @@ impl RunnerState {
         sweep.begin(is_synced.then_some(parents));
         names.iter().for_each(|name| self.queue.wake(name, Priority::Backlog, 0));
         self.queue.wake_all();
+        // What a parent has left behind is all that tells of it. A standby has passed over the events of those objects.
+        for cache in self.binding().children.values() {
+            cache
+                .parents_named()
+                .iter()
+                .filter(|name| names.binary_search(name).is_err())
+                .for_each(|name| self.queue.wake(name, Priority::Backlog, 0));
+        }
     }
 
     /// Whether the parents have had their passes since all were last woken, so that the counts of them are whole.

@@ -19,11 +19,15 @@ use std::time::{Duration, Instant};
 use futures::future::{Either, ready};
 use futures::stream::{self, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
+use serde_json::Value;
 
 pub use report::{Action, Change, Report, Timing};
 pub use warnings::SERVER_WARNING;
 
-use crate::object::{ApiError, ConditionSchema, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query};
+use crate::object::{
+    ApiError, ConditionSchema, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query, parent_record,
+    topology,
+};
 use crate::plan::{
     self, Call, Effect, Eligibility, Facts, Found, Next, Objects, Progress, Question, Read, Reply, Write,
     WriteKind, Written,
@@ -46,6 +50,10 @@ pub trait Backend: Sync {
     fn call(&self, call: &Call) -> impl Future<Output = Reply> + Send;
     /// Returns what a custom kind's schema says of its conditions, or `None` while that is not known yet.
     fn conditions(&self, _: &Kind) -> impl Future<Output = Option<Arc<ConditionSchema>>> + Send {
+        ready(Some(Arc::default()))
+    }
+    /// Returns what a custom kind's schema says of merging, or `None` while that is not known yet.
+    fn topology(&self, _: &Kind) -> impl Future<Output = Option<Arc<Value>>> + Send {
         ready(Some(Arc::default()))
     }
     /// Hands over what the API server has warned of in its replies to writes.
@@ -95,7 +103,9 @@ enum Shared {
 pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Report {
     let (began, limit) = (Instant::now(), backend.time_limit());
     facts.parent = rule.with_defaults(&facts.parent);
-    if !matches!(plan::eligibility(rule, &facts.parent), Eligibility::Ignored | Eligibility::Paused) {
+    let is_idle =
+        matches!(plan::eligibility(rule, &facts.parent), Eligibility::Ignored | Eligibility::Paused);
+    if !is_idle || facts.farewell.is_some() {
         gather(rule, backend, &mut facts).await;
         // Marks that were made without the books would outlast the fault.
         let needs_books = || rule.orders().next().is_some() || rule.patches().next().is_some();
@@ -184,6 +194,17 @@ async fn gather(rule: &Rule, backend: &impl Backend, facts: &mut Facts) {
         rule.optional_kinds().filter(|kind| facts.kinds.get(kind).is_some_and(Result::is_ok)).collect();
     facts.books = backend.bookkeeper().open(&served).await;
     let parent = facts.parent.name();
+    for kind in rule.patches().map(|(.., patch)| &patch.target.place.kind).filter(|kind| kind.is_custom()) {
+        let topology = match rule.parent.definition.as_ref().filter(|_| *kind == rule.parent.kind) {
+            Some(definition) => Some(Arc::new(topology::distil(&definition.schema, &Value::Null))),
+            None if facts.kinds.get(kind).is_some_and(Result::is_ok) => backend.topology(kind).await,
+            None => None,
+        };
+        facts.topologies.extend(topology.map(|topology| (kind.clone(), topology)));
+    }
+    if facts.books.has_parent_records(rule) || facts.farewell == Some(plan::Farewell::Release) {
+        facts.records = Some(backend.children(&parent_record::kind(), &parent).await);
+    }
     for kind in rule.tracked_kinds() {
         let children = backend.children(kind, &parent).await;
         let by_name = |children: Objects| children.into_iter().map(|child| (child.name(), child)).collect();
@@ -334,7 +355,8 @@ impl Ledger<'_> {
                 }
             }
             Err(_) => {}
-            Ok(_) if write.operation.is_rehearsal() => {}
+            // No report, diff or event shows a record.
+            Ok(_) if parent_record::is_key(&write.key) => {}
             Ok(written) => {
                 if let Written::Stored(object) = written {
                     self.facts.newest.insert(write.key.clone(), object.clone());

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::object::hold::Act;
-use crate::object::{Object, ObjectKey, hash_of, items, sentinel};
+use crate::object::{Object, ObjectKey, field_path, hash_of, items, sentinel};
 use crate::plan::{
-    self, Event, Failure, Ground, Objects, Operation, Permit, Phase, Purpose, Verdict, Write, Written,
+    self, Event, Failure, Ground, Objects, Operation, Permit, Phase, Purpose, Stage, Verdict, Write, Written,
 };
 use crate::rule::{Rule, StepId};
 
@@ -42,6 +42,8 @@ pub struct Change {
     pub intent: u64,
     /// This is why the guard let the write go, if it needed a permit.
     pub ground: Option<Ground>,
+    /// The write only follows up a patch.
+    pub is_tidying: bool,
     pub before: Option<Arc<Object>>,
     pub after: Option<Arc<Object>>,
 }
@@ -106,7 +108,7 @@ impl Change {
             {
                 Action::Updated
             }
-            (Operation::Fields { .. }, ..) => Action::Marked,
+            (Operation::Fields { .. } | Operation::Record { .. }, ..) => Action::Marked,
             (_, _, Written::Recreated(_)) => Action::Recreated,
             (Operation::Apply { .. } | Operation::Recreate { .. } | Operation::Delete(_), ..) => {
                 Action::Deleted
@@ -128,6 +130,7 @@ impl Change {
             action,
             intent,
             ground: write.operation.permit().map(Permit::ground),
+            is_tidying: matches!(write.operation, Operation::Fields { stage: Stage::Tidy, .. }),
             before: write.live.clone(),
             after,
         }
@@ -161,8 +164,14 @@ fn intent(rule: &Rule, write: &Write) -> u64 {
             | Operation::CreateByName(manifest),
             _,
         ) => hash_of(manifest),
-        (Operation::Patch(_, patch) | Operation::Fields { body: patch, .. }, _) => hash_of(patch),
-        (Operation::Delete(_) | Operation::Finalizers(_), _) => 0,
+        (Operation::Patch(_, patch), _) => hash_of(patch),
+        // Its marks have the time of the write.
+        (Operation::Fields { body, author, .. }, _) => {
+            let mut fields = body.clone();
+            author.mark_paths().iter().for_each(|path| field_path::remove(&mut fields, path));
+            hash_of(if fields == json!({"metadata": {"annotations": {}}}) { body } else { &fields })
+        }
+        (Operation::Delete(_) | Operation::Finalizers(_) | Operation::Record { .. }, _) => 0,
         (Operation::Status(_, status), _) => {
             let conditions: Vec<_> =
                 items(&status["conditions"]).iter().map(|each| without(each, "lastTransitionTime")).collect();

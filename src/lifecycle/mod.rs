@@ -36,6 +36,7 @@ mod state;
 pub mod store;
 mod summary;
 mod supervisor;
+mod take_back;
 mod validate;
 
 use std::collections::BTreeMap;

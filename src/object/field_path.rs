@@ -1,7 +1,4 @@
 //! Paths to single fields, spelt as the members of a field set are: `f:KEY`, `k:{KEYS OF AN ITEM}` and `v:VALUE`.
-//!
-//! The API server's own sets thus say which lists merge by item and which maps are replaced whole, and nothing here
-//! needs a schema.
 
 use serde_json::{Value, json};
 
@@ -60,6 +57,36 @@ pub fn get_mut<'a>(value: &'a mut Value, path: &[String]) -> Option<&'a mut Valu
     })
 }
 
+/// Sets a field, and makes the maps, lists and items on the way to it.
+pub fn put(value: &mut Value, path: &[String], new: Value) {
+    let Some((member, rest)) = path.split_first() else { return *value = new };
+    let inner = match member.split_once(':') {
+        Some(("f", key)) => {
+            if !value.is_object() {
+                *value = json!({});
+            }
+            &mut value[key]
+        }
+        other => {
+            if !value.is_array() {
+                *value = json!([]);
+            }
+            let Value::Array(list) = value else { return };
+            let at = position(list, member).unwrap_or_else(|| {
+                list.push(other.and_then(|(_, item)| serde_json::from_str(item).ok()).unwrap_or_default());
+                list.len() - 1
+            });
+            &mut list[at]
+        }
+    };
+    put(inner, rest, new);
+}
+
+/// Returns the keys of the maps on the way to a field, up to the first list.
+pub fn keys(path: &[String]) -> Vec<String> {
+    path.iter().map_while(|member| member.strip_prefix("f:")).map(Into::into).collect()
+}
+
 pub fn remove(value: &mut Value, path: &[String]) {
     let Some((member, outer)) = path.split_last() else { return };
     match (get_mut(value, outer), member.strip_prefix("f:")) {
@@ -74,6 +101,13 @@ pub fn is_item_key(path: &[String]) -> bool {
     let [.., item, field] = path else { return false };
     let keys = item.strip_prefix("k:").and_then(|json| serde_json::from_str::<Value>(json).ok());
     keys.zip(field.strip_prefix("f:")).is_some_and(|(keys, key)| keys.get(key).is_some())
+}
+
+/// Lists the paths of the fields that tell the item at this path from the others.
+pub fn item_keys(path: &[String]) -> Vec<FieldPath> {
+    let keys = path.last().and_then(|item| serde_json::from_str::<Value>(item.strip_prefix("k:")?).ok());
+    let names = keys.iter().filter_map(Value::as_object).flat_map(|keys| keys.keys());
+    names.map(|name| [path, &[format!("f:{name}")]].concat()).collect()
 }
 
 /// Spells a path for a message.

@@ -82,7 +82,9 @@ pub fn merge(value: &mut Value, applied: &Value, topology: Topology) {
             }
         }
         (Value::Array(list), Value::Array(applied_items)) => {
-            let Some(names) = item_names(applied_items, topology) else { return list.clone_from(applied_items) };
+            let Some(names) = item_names(applied_items, topology) else {
+                return list.clone_from(applied_items);
+            };
             let mut places = Vec::new();
             for (name, applied) in names.iter().zip(applied_items) {
                 let at = position(list, name).unwrap_or(list.len());

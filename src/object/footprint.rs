@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Object;
 
 /// Each entry is the keys that lead to a field. One with no keys is the whole object.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Footprint(pub BTreeSet<Vec<String>>);
 
 impl Footprint {

@@ -33,6 +33,8 @@ pub enum Cause {
     Upstream,
     /// A standing order has come due, and is not approved for this object.
     Order,
+    /// The parent is missing, and krule has not seen it deleted.
+    Parentless,
     Unknown,
     /// Another writer's edit cannot be repaired in place.
     Drift,
@@ -98,6 +100,7 @@ impl std::fmt::Display for Hold {
             Cause::Order => "by a standing order that is not approved for it",
             Cause::Answer => "because a lookup, a call, a status or another rule answered differently",
             Cause::Rule => "because the rule or a param changed",
+            Cause::Parentless => "because its parent is missing",
             Cause::Unknown => "for a cause that is not known",
             Cause::Drift => "because another writer changed it",
         };

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Object, Selector};
@@ -108,7 +109,9 @@ impl fmt::Display for Name {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+/// It is stored as a list of the `apiVersion`, the kind and the name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "[String; 3]", into = "[String; 3]")]
 pub struct ObjectKey {
     pub kind: Kind,
     pub name: Name,
@@ -124,6 +127,18 @@ impl ObjectKey {
             json!({"apiVersion": self.kind.api_version(), "kind": self.kind.name(), "metadata": metadata});
         super::merge_patch(&mut manifest, &identity);
         manifest
+    }
+}
+
+impl From<[String; 3]> for ObjectKey {
+    fn from([api_version, kind, name]: [String; 3]) -> Self {
+        Self { kind: Kind::new(&api_version, &kind), name: name.as_str().into() }
+    }
+}
+
+impl From<ObjectKey> for [String; 3] {
+    fn from(ObjectKey { kind, name }: ObjectKey) -> Self {
+        [kind.api_version(), kind.name(), name.as_str()].map(Into::into)
     }
 }
 

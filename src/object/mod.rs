@@ -1,6 +1,7 @@
 //! Kubernetes objects as plain data. The planner and the cluster client share these types, so that
 //! the planner needs no client.
 
+pub mod claim;
 mod conditions;
 pub mod depth;
 pub mod drawn;
@@ -13,6 +14,7 @@ pub mod hold;
 mod identity;
 pub mod once_backup;
 mod packed;
+pub mod parent_record;
 mod parse;
 pub mod patch;
 pub mod provenance;
@@ -25,6 +27,7 @@ pub mod stamp;
 mod summary;
 pub mod topology;
 pub mod tracking;
+pub mod unions;
 pub mod version_mark;
 
 use std::hash::{DefaultHasher, Hash, Hasher};

@@ -1,14 +1,17 @@
 //! What a patch leaves on its target. Later releases read these, so their forms are fixed.
 
+use std::collections::BTreeMap;
+
 use base64::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::field_path::FieldPath;
+use super::claim::Claim;
+use super::field_path::{self, FieldPath};
 use super::stamp::{Birth, Stamp, Unasked};
 use super::version_mark::VersionMark;
 use super::{Object, ObjectKey, tracking};
-use crate::expr::shorten;
+use crate::expr::{merge, shorten};
 
 /// The record's annotation and the label by which a parent finds its targets both start so.
 pub const MARK_PREFIX: &str = "krule.dev/patch-";
@@ -18,7 +21,7 @@ pub const DATA_PREFIX: &str = ".krule-patch-";
 const MAX_STEP_BYTES: usize = 36;
 
 /// Whose a patch is.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Author {
     pub rule: String,
     pub step: String,
@@ -27,7 +30,8 @@ pub struct Author {
     pub parent: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// The copy that a target has of a patch's claims, with what the guard and a roll-out need to know.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     #[serde(flatten)]
     pub author: Author,
@@ -51,11 +55,17 @@ pub struct Record {
     /// This version last changed the fields.
     #[serde(default, rename = "writtenBy", skip_serializing_if = "Option::is_none")]
     pub written_by: Option<VersionMark>,
+    /// This is when the claims last changed, in milliseconds since 1970. Format 2 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<i64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub claims: Vec<Claim>,
+    /// Format 2 had this in place of the claims.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub undo: Vec<Undo>,
 }
 
-/// What one field was before the patch changed it.
+/// What one field was before the patch changed it, in format 2 and in a Secret's data.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Undo {
     pub path: FieldPath,
@@ -105,9 +115,16 @@ pub fn is_patchable(key: &str, in_metadata: bool) -> bool {
 }
 
 impl Author {
+    /// Returns its own name among field managers. The names of its marks are made from that.
     pub fn manager(&self) -> String {
         let parent = self.parent.as_ref().map(|parent| format!("/{}", tracking::hash(parent)));
         format!("krule/{}/{}{}", self.rule, shorten(&self.step, MAX_STEP_BYTES), parent.unwrap_or_default())
+    }
+
+    /// Returns the field manager of its writes. All the parents of a step share one, since the server keeps only ten apart.
+    pub fn writer(&self) -> String {
+        let of_step = Self { parent: None, ..self.clone() }.manager();
+        if self.parent.is_some() { of_step + "/*" } else { of_step }
     }
 
     fn key(&self, prefix: &str) -> String {
@@ -132,33 +149,76 @@ impl Author {
 impl Record {
     /// Lists the records on an object, whoever's they are.
     pub fn all(object: &Object) -> Vec<Self> {
-        let annotations = object.value()["metadata"]["annotations"].as_object().into_iter().flatten();
-        let read = |(key, json): (&String, &Value)| {
-            let mut record: Self = serde_json::from_str(json.as_str()?).ok()?;
-            if let Some(data) = object.value()["data"][record.author.key(DATA_PREFIX)].as_str() {
-                record.undo = serde_json::from_slice(&BASE64_STANDARD.decode(data).ok()?).ok()?;
-            }
-            (*key == record.author.key(MARK_PREFIX)).then_some(record)
-        };
-        annotations.filter(|(key, _)| key.starts_with(MARK_PREFIX)).filter_map(read).collect()
+        Self::mentioning(object, "")
     }
 
-    /// Returns the marks that store it on this target, as a part of a manifest.
-    pub fn marks(&self, target: &Object) -> Value {
-        let (mut public, mut marks, data_key) = (self.clone(), json!({}), self.author.key(DATA_PREFIX));
-        let is_secret =
-            |undo: &Undo| undo.value.is_some() && undo.path.first().is_some_and(|first| first == "f:data");
-        if target.is_secret()
-            && (self.undo.iter().any(is_secret) || target.value()["data"][&data_key].is_string())
-        {
-            let undo = json!(std::mem::take(&mut public.undo)).to_string();
-            marks["data"] = json!({data_key: BASE64_STANDARD.encode(undo)});
+    /// Lists those whose JSON has this text. That spares parsing the rest, of which a target may have hundreds.
+    pub fn mentioning(object: &Object, text: &str) -> Vec<Self> {
+        let annotations = object.value()["metadata"]["annotations"].as_object().into_iter().flatten();
+        let marks = annotations.filter(|(key, json)| {
+            key.starts_with(MARK_PREFIX) && json.as_str().is_some_and(|json| json.contains(text))
+        });
+        marks.filter_map(|(key, _)| Self::read(object, key)).collect()
+    }
+
+    pub fn of(object: &Object, author: &Author) -> Option<Self> {
+        Self::read(object, &author.key(MARK_PREFIX)).filter(|record| record.author == *author)
+    }
+
+    fn read(object: &Object, key: &str) -> Option<Self> {
+        let mut record: Self = serde_json::from_str(object.annotation(key)?).ok()?;
+        let hidden = hidden_values(object.value(), &record.author);
+        if record.at.is_none() && !hidden.is_empty() {
+            record.undo.clone_from(&hidden);
         }
-        marks["metadata"]["annotations"] = json!({self.author.key(MARK_PREFIX): json!(public).to_string()});
-        if let Some(parent) = self.author.parent.as_ref().filter(|_| !self.keep) {
-            marks["metadata"]["labels"] = json!({label(parent): "true"});
+        for claim in record.claims.iter_mut().filter(|claim| claim.added == 0 && claim.was.is_none()) {
+            claim.was =
+                hidden.iter().find(|undo| undo.path == claim.path).and_then(|undo| undo.value.clone());
         }
-        marks
+        (key == record.author.key(MARK_PREFIX)).then_some(record)
+    }
+
+    /// Stores it on a target.
+    pub fn put_on(&self, target: &mut Value) {
+        let (mut public, author, mut hidden) = (self.clone(), &self.author, Vec::new());
+        for claim in public.claims.iter_mut().filter(|claim| is_secret_data(target, &claim.path)) {
+            let undo = |value| Undo { path: claim.path.clone(), value: Some(value), owners: Vec::new() };
+            hidden.extend(claim.was.take().map(undo));
+        }
+        // A change to a Secret's data can restart the pods that use it, so one that has the values already stays.
+        let known = hidden_values(target, author);
+        let known = known.iter().filter(|undo| undo.value.is_some() && is_secret_data(target, &undo.path));
+        let [ours, theirs] = [hidden.iter().collect(), known.collect()].map(|undos: Vec<&Undo>| {
+            undos.into_iter().map(|undo| (&undo.path, &undo.value)).collect::<BTreeMap<_, _>>()
+        });
+        if ours != theirs || ours.is_empty() {
+            let data = (!hidden.is_empty()).then(|| BASE64_STANDARD.encode(json!(hidden).to_string()));
+            set_mark(target, &["data", &author.key(DATA_PREFIX)], data);
+        }
+        set_mark(
+            target,
+            &["metadata", "annotations", &author.key(MARK_PREFIX)],
+            Some(json!(public).to_string()),
+        );
+        if let Some(parent) = author.parent.as_ref().filter(|_| !self.keep) {
+            set_mark(target, &["metadata", "labels", &label(parent)], Some("true".into()));
+        }
+    }
+
+    /// Takes a patch's record off a target. The label stays while another patch of the same parent needs it.
+    pub fn take_off(target: &mut Value, author: &Author) {
+        set_mark(target, &["data", &author.key(DATA_PREFIX)], None);
+        set_mark(target, &["metadata", "annotations", &author.key(MARK_PREFIX)], None);
+        let Some(parent) = &author.parent else { return };
+        let others = Self::mentioning(&json!({"metadata": target["metadata"]}).into(), parent);
+        if others.iter().all(|other| other.keep || other.author.parent != author.parent) {
+            set_mark(target, &["metadata", "labels", &label(parent)], None);
+        }
+    }
+
+    /// Returns the field set of what its claims have set.
+    pub fn field_set(&self) -> Value {
+        field_set_of(&self.claims)
     }
 
     pub fn stamp(&self) -> Option<Stamp> {
@@ -173,6 +233,39 @@ impl Record {
     }
 }
 
+/// Returns the field set of what these claims have set, with the keys of the items that those fields are in.
+pub fn field_set_of<'a>(claims: impl IntoIterator<Item = &'a Claim>) -> Value {
+    let mut set = json!({});
+    for claim in claims.into_iter().filter(|claim| !claim.is_default && !claim.is_eviction()) {
+        let keys = (1..claim.path.len()).flat_map(|length| field_path::item_keys(&claim.path[..length]));
+        keys.chain([claim.path.clone()]).for_each(|path| merge(&mut set, field_path::to_set(&path)));
+    }
+    set
+}
+
+pub fn is_secret_data(target: &Value, path: &[String]) -> bool {
+    target["kind"] == "Secret"
+        && target["apiVersion"] == "v1"
+        && path.first().is_some_and(|first| first == "f:data")
+}
+
+fn hidden_values(target: &Value, author: &Author) -> Vec<Undo> {
+    let data = target["data"].as_object().filter(|_| target["kind"] == "Secret");
+    let read = || {
+        serde_json::from_slice(&BASE64_STANDARD.decode(data?.get(&author.key(DATA_PREFIX))?.as_str()?).ok()?)
+            .ok()
+    };
+    read().unwrap_or_default()
+}
+
+fn set_mark(target: &mut Value, keys: &[&str], text: Option<String>) {
+    let path: FieldPath = keys.iter().map(|key| format!("f:{key}")).collect();
+    match text {
+        Some(text) => field_path::put(target, &path, text.into()),
+        None => field_path::remove(target, &path),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -181,30 +274,22 @@ mod tests {
     #[test]
     fn the_stored_forms_are_fixed() {
         let parent = ObjectKey { kind: Kind::new("example.com/v1", "Site"), name: Name::new("team", "a") };
-        let undo = Undo {
+        let claim = Claim {
             path: vec!["f:data".into(), "f:token".into()],
-            value: Some("b2xk".into()),
+            was: Some("b2xk".into()),
             owners: vec![Owner::of(&json!({"manager": "helm", "operation": "Update"}))],
+            ..Claim::default()
         };
         let author = Author { rule: "web".into(), step: "token".into(), parent: Some(parent_id(&parent)) };
-        let record = Record {
-            author,
-            keep: false,
-            drawn: vec!["/data/token".into()],
-            basis: "abc".into(),
-            stamp: None,
-            unasked: None,
-            birth: None,
-            written_by: None,
-            undo: vec![undo],
-        };
+        let drawn = vec!["/data/token".into()];
+        let record = Record { author, drawn, at: Some(7), claims: vec![claim], ..Record::default() };
         let stored = ["ConfigMap", "Secret"].map(|kind| {
-            let target = Object::from(json!({"apiVersion": "v1", "kind": kind}));
-            let marks = record.marks(&target);
-            assert_eq!(Record::all(&Object::from(marks.clone())), std::slice::from_ref(&record));
-            marks
+            let mut target = json!({"apiVersion": "v1", "kind": kind});
+            record.put_on(&mut target);
+            assert_eq!(Record::all(&target.clone().into()), std::slice::from_ref(&record));
+            target
         });
-        insta::assert_json_snapshot!((record.author.manager(), stored));
+        insta::assert_json_snapshot!((record.author.manager(), record.author.writer(), stored));
     }
 
     #[test]

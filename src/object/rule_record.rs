@@ -38,6 +38,9 @@ pub struct RuleRecord {
     /// `Kind.group` and a JSON pointer.
     #[serde(skip_serializing_if = "is_default")]
     pub patched: BTreeMap<String, BTreeSet<String>>,
+    /// Some version has kept [records for its parents](super::parent_record), so later ones must look for those.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_parent_records: bool,
     /// These are the conditions that its stable versions have written. One that the present stable version lacks has the
     /// second at which that began.
     #[serde(skip_serializing_if = "is_default")]

@@ -31,6 +31,11 @@ impl Default for Books {
 }
 
 impl Books {
+    /// Tells whether the rule's parents may have records, from this version or an earlier one.
+    pub fn has_parent_records(&self, rule: &Rule) -> bool {
+        rule.needs_records() || self.record.as_ref().is_ok_and(|record| record.has_parent_records)
+    }
+
     /// Returns a hash against which only the key's readers can test a guess. Without the key it is empty, and so
     /// proves nothing.
     pub fn seal(&self, hash: &str) -> String {

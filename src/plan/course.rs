@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use super::pass::without_pending;
 use super::pass::{Halt, Pass, Pending, Settled};
-use super::{Event, Failure, Phase, StepOutcome, Verdict, WriteKind, gate, nesting};
+use super::{Event, Failure, Phase, StepOutcome, Verdict, WriteKind, gate, nesting, record};
 use crate::expr::{Path, Test};
 use crate::plan::destroy::{holds, orphaning};
 use crate::plan::finalize;
 use crate::plan::finalize::finalizer;
-use crate::plan::finalize::{unmatch, withdraw};
+use crate::plan::finalize::{farewell, unmatch, withdraw};
 use crate::plan::status;
+use crate::plan::steps::call::remembered;
 use crate::plan::steps::child::marks;
 use crate::plan::steps::child::prune;
 use crate::plan::steps::child::terminating;
@@ -24,6 +25,7 @@ pub fn conclude<'a>(pass: &'a Pass<'a>) -> Result<Verdict, Pending> {
     let was_released = pass.is_leaving()
         && matches!(pass.written(&pass.facts.parent.key(), WriteKind::Finalizers), Some(Ok(_)));
     let phase = match eligibility(pass.rule, &pass.facts.parent) {
+        _ if let Some(farewell) = pass.facts.farewell => farewell::bid(pass, farewell, &mut failures)?,
         Eligibility::Ignored if pass.facts.withdrawal.is_some() => Phase::Ignored,
         Eligibility::Paused if pass.facts.withdrawal.is_some() => Phase::Paused,
         _ if pass.facts.withdrawal.is_some() => withdraw::withdraw(pass, &mut failures)?,
@@ -79,7 +81,10 @@ pub fn conclude<'a>(pass: &'a Pass<'a>) -> Result<Verdict, Pending> {
         holds: holds::all(pass).into_iter().map(|(_, key, hold)| (key, hold)).collect(),
         withheld: gate::withheld(pass),
         warnings,
-        strays: if phase == Phase::Reconciled && pass.facts.withdrawal.is_none() {
+        strays: if phase == Phase::Reconciled
+            && pass.facts.withdrawal.is_none()
+            && pass.facts.farewell.is_none()
+        {
             prune::strays(pass)
         } else {
             Vec::new()
@@ -162,11 +167,13 @@ fn tidy_up(pass: &Pass, failures: &mut Vec<Failure>) -> Result<(), Pending> {
         ("finalizer", marks::unlink_orphans(pass)),
         ("retired", prune::prune_retired(pass)),
         ("patches", removal::remove_patches(pass, false)),
+        ("calls", remembered::review(pass)),
     ] {
         for halt in without_pending(halts)? {
             note(pass, part, Err(halt), failures)?;
         }
     }
+    note(pass, "record", record::close(pass), failures)?;
     note(pass, "finalizer", orphaning::leave_a_trace(pass), failures)?;
     note(pass, "parent", holds::lift_from_parent(pass), failures).map(|_| ())
 }

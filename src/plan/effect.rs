@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Permit;
-use crate::object::{Kind, Object, ObjectKey, Query, hash_of};
+use crate::object::patch::Author;
+use crate::object::{Footprint, Kind, Object, ObjectKey, Query, hash_of};
 use crate::rule::{ElementId, StepId};
 
 pub enum Effect {
@@ -41,17 +42,19 @@ pub struct Read {
     pub watch: Option<Watch>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Watch {
     Changes(Span),
     /// An edit to an object in the answer counts only within the rule's [footprint](crate::plan::footprints).
     Footprint(Span),
+    /// An edit counts only within these fields.
+    Fields(Span, Arc<Footprint>),
 }
 
 impl Watch {
-    pub fn span(self) -> Span {
-        let (Self::Changes(span) | Self::Footprint(span)) = self;
-        span
+    pub fn span(&self) -> Span {
+        let (Self::Changes(span) | Self::Footprint(span) | Self::Fields(span, _)) = self;
+        *span
     }
 }
 
@@ -98,26 +101,31 @@ pub enum Operation {
     Delete(Permit),
     /// This merge patch changes nothing but the engine's marks and owner reference.
     Patch(Purpose, Value),
-    /// This is one write of a patch, under a field manager of its own.
+    /// This is one write of a patch, as a merge patch.
     Fields {
         permit: Permit,
         stage: Stage,
-        manager: String,
+        author: Author,
         body: Value,
+        /// The write holds for any later version of the object that has the same values in these fields.
+        rests_on: Arc<Footprint>,
+    },
+    /// This gives the parent's record these marks, or with none deletes it. It has had so many edits in this pass.
+    Record {
+        edits: u32,
+        marks: Option<Value>,
     },
     Finalizers(Vec<String>),
     /// The whole status, or as a second try the old one with new conditions.
     Status(WriteKind, Value),
 }
 
-/// The body of the first two is a merge patch, and that of the others a part of a manifest to apply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Stage {
-    Restore,
-    Disown,
-    /// This is a dry run.
-    Rehearse,
-    Apply,
+    /// This changes the fields and the patch's marks together.
+    Change,
+    /// This notes what the server has made of the change, and gives up the fields that are somebody else's.
+    Tidy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -139,15 +147,12 @@ pub enum WriteKind {
     Finalizers,
     Status,
     Conditions,
-    /// The number is a hash of the manager.
+    /// The number is a hash of the patch's author.
     Fields(Stage, u64),
+    Record(u32),
 }
 
 impl Operation {
-    pub fn is_rehearsal(&self) -> bool {
-        matches!(self, Self::Fields { stage: Stage::Rehearse, .. })
-    }
-
     pub fn permit(&self) -> Option<Permit> {
         match self {
             Self::Apply { permit, .. }
@@ -157,6 +162,7 @@ impl Operation {
             Self::Create(_)
             | Self::CreateByName(_)
             | Self::Patch(..)
+            | Self::Record { .. }
             | Self::Finalizers(_)
             | Self::Status(..) => None,
         }
@@ -169,7 +175,8 @@ impl Operation {
             Self::Delete(_) | Self::Patch(Purpose::Release, _) => WriteKind::Remove,
             Self::Patch(Purpose::Mark, _) => WriteKind::Mark,
             Self::Patch(Purpose::Hold, _) => WriteKind::Hold,
-            Self::Fields { stage, manager, .. } => WriteKind::Fields(*stage, hash_of(manager)),
+            Self::Fields { stage, author, .. } => WriteKind::Fields(*stage, hash_of(author.manager())),
+            Self::Record { edits, .. } => WriteKind::Record(*edits),
             Self::Finalizers(_) => WriteKind::Finalizers,
             Self::Status(write_kind, _) => *write_kind,
         }

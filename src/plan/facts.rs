@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use serde_json::Value;
 
 use super::destroy::table::{self, Outcome, Situation};
 use super::{
@@ -28,6 +29,10 @@ pub struct Facts {
     pub conditions: HashMap<Kind, Arc<ConditionSchema>>,
     /// For each tracked kind, this has the objects whose labels name this rule and parent.
     pub children: HashMap<Kind, Result<BTreeMap<Name, Arc<Object>>, ApiError>>,
+    /// This has the cached objects that may be the parent's record, if the rule has ever kept any.
+    pub records: Option<Result<Objects, ApiError>>,
+    /// For each custom kind that the rule patches, this is what its schema says of merging, once that is known.
+    pub topologies: HashMap<Kind, Arc<Value>>,
     pub reads: HashMap<Read, Result<Arc<Found>, ApiError>>,
     pub writes: HashMap<(ObjectKey, WriteKind), Result<Written, ApiError>>,
     /// This has the reply to the last write to each object.
@@ -51,6 +56,18 @@ pub struct Facts {
     pub staging: Option<Staging>,
     /// With this, the pass runs no step, and only takes back what its version has added.
     pub withdrawal: Option<Withdrawal>,
+    /// With this, the pass runs no step, and only cleans up what no finalizer has seen to.
+    pub farewell: Option<Farewell>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Farewell {
+    /// The parent has gone, and only its kind and name are known.
+    Gone,
+    /// It has stopped matching under `onUnmatch: delete`, and has lost its finalizer.
+    Unmatched,
+    /// The rule is being removed, and takes back its patches.
+    Release,
 }
 
 /// Which children count as ready whatever their state, so that a preview can see past them.
@@ -74,6 +91,8 @@ impl Facts {
             kinds: HashMap::new(),
             conditions: HashMap::new(),
             children: HashMap::new(),
+            records: None,
+            topologies: HashMap::new(),
             reads: HashMap::new(),
             writes: HashMap::new(),
             newest: HashMap::new(),
@@ -89,7 +108,12 @@ impl Facts {
             pass_cache: PassCache::default(),
             staging: None,
             withdrawal: None,
+            farewell: None,
         }
+    }
+
+    pub fn is_parent_gone(&self) -> bool {
+        self.farewell.is_some() && self.parent.uid().is_empty()
     }
 
     /// Tells whether the pass has made a call that may have changed something outside the cluster.

@@ -48,11 +48,7 @@ pub fn eligibility(rule: &Rule, parent: &Object) -> Eligibility {
         true if has(&is_ours) => Eligibility::Deleting { matching },
         _ => return Eligibility::Ignored,
     };
-    if rule.parent.pausable && parent.annotation(tracking::PAUSED_ANNOTATION) == Some("true") {
-        Eligibility::Paused
-    } else {
-        eligibility
-    }
+    if is_paused(rule, parent) { Eligibility::Paused } else { eligibility }
 }
 
 #[derive(PartialEq, Eq)]
@@ -95,4 +91,16 @@ pub fn may_concern(rule: &Rule, parent: &Arc<Object>) -> bool {
 pub fn is_to_clean_up(rule: &Rule, parent: &Object) -> bool {
     rule.parent.cleans_up_on_unmatch
         && parent.finalizers().any(|name| rule.owns_finalizer(name) || name == rule.finalizer_name())
+}
+
+/// Tells whether a parent has stopped matching under `onUnmatch: delete`, with no finalizer to keep it in sight.
+pub fn has_slipped_away(rule: &Rule, parent: &Object) -> bool {
+    rule.parent.cleans_up_on_unmatch
+        && !parent.is_deleting()
+        && eligibility(rule, parent) == Eligibility::Ignored
+        && !is_paused(rule, parent)
+}
+
+fn is_paused(rule: &Rule, parent: &Object) -> bool {
+    rule.parent.pausable && parent.annotation(tracking::PAUSED_ANNOTATION) == Some("true")
 }

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::cache::Caching;
 use super::destroy::Rulings;
 use super::gate::Withholding;
+use super::record::{self, Memory};
 use super::scope::{Evaluations, Trail};
 use super::status::Observed;
 use super::steps::child::{self, Children};
@@ -117,6 +118,7 @@ pub struct Progress {
     pub(super) slots: PerStep<Slot>,
     pub(super) children: Children,
     pub(super) patches: Patches,
+    pub(super) memory: Memory,
     pub(super) targets: Targets,
     pub(super) guard: Rulings,
     pub(super) gate: Withholding,
@@ -178,7 +180,8 @@ impl<'a> Pass<'a> {
     }
 
     pub fn into_effects(self) -> Vec<(Option<StepId>, Effect)> {
-        let effects = self.effects.take();
+        let mut effects = self.effects.take();
+        effects.extend(record::awaited_write(&self).map(|write| (None, write)));
         if !effects.is_empty() || !self.facts.busy.is_empty() {
             return effects;
         }
@@ -208,7 +211,7 @@ impl<'a> Pass<'a> {
 
     /// Tells whether the pass cleans up in order to let the parent go.
     pub fn is_leaving(&self) -> bool {
-        self.is_deleting() || self.progress.is_unmatched.get()
+        self.is_deleting() || self.progress.is_unmatched.get() || self.facts.farewell.is_some()
     }
 
     pub fn ask(&self, step: Option<StepId>, effect: Effect) -> Pending {

@@ -9,6 +9,7 @@ use crate::plan::EVERYWHERE;
 use crate::rule::{Child, Lookup, Place, Reach, Rule, Step, StepKind, Target};
 
 const REVISIONS: (&str, &str) = ("apps", "controllerrevisions");
+const PART_VERBS: &[&str] = &["get", "create", "delete"];
 const FOLLOW: &[&str] = &["list", "watch"];
 
 #[derive(Default)]
@@ -46,6 +47,9 @@ pub fn needs(rule: &Rule, catalog: &Catalog, namespaces: &[String]) -> Result<Ne
                 if patch.target.name.is_some() && !patch.keep {
                     collector.allow_on_parents("", &["patch"]);
                 }
+                if patch.force && !patch.keep {
+                    collector.parts(step, &patch.target)?;
+                }
             }
             StepKind::Delete(delete) => {
                 // The guard stores a hold by a patch.
@@ -56,6 +60,9 @@ pub fn needs(rule: &Rule, catalog: &Catalog, namespaces: &[String]) -> Result<Ne
     }
     collector.clean_up()?;
     collector.books();
+    if rule.needs_records() {
+        collector.records();
+    }
     if !namespaces.is_empty() && collector.needs.grants.is_cluster_wide() {
         collector
             .needs
@@ -180,6 +187,37 @@ impl<'a> Collector<'a> {
         Ok(())
     }
 
+    /// Returns where a record goes that is kept beside an object in these extents.
+    fn or_home(&self, extents: Vec<Extent>, resource: &Resource) -> Vec<Extent> {
+        if resource.namespaced {
+            extents
+        } else {
+            vec![Extent::Namespace(crate::cluster::home(self.namespaces).into())]
+        }
+    }
+
+    /// The parents' records are cached as children are, so they are listed wherever the engine looks.
+    fn records(&mut self) {
+        let beside = self.or_home(self.everywhere(self.parent), self.parent);
+        self.needs.grants.allow(&beside, REVISIONS, &["get", "create", "patch", "delete"]);
+        let confined = self.namespaces.iter().cloned().map(Extent::Namespace);
+        let all: Vec<_> = confined.chain(self.namespaces.is_empty().then_some(Extent::Cluster)).collect();
+        self.needs.grants.allow(&all, REVISIONS, FOLLOW);
+    }
+
+    /// A value that a patch displaces may need an object of its own, beside the target.
+    fn parts(&mut self, step: &Step, target: &Target) -> Result<(), Kind> {
+        let (kind, parent) = (&target.place.kind, &self.rule.parent);
+        let resource = self.resource(kind)?;
+        let extents = self.extents(Some(step), &target.place, resource);
+        let extents = self.or_home(extents, resource);
+        self.needs.grants.allow(&extents, REVISIONS, PART_VERBS);
+        if kind.is("", "Secret") || *kind == parent.kind && !parent.sensitive.is_empty() {
+            self.needs.grants.allow(&extents, ("", "secrets"), PART_VERBS);
+        }
+        Ok(())
+    }
+
     fn sentinels(&mut self) {
         self.needs.grants.allow(&self.beside_parents(), REVISIONS, &["get", "create", "delete"]);
     }
@@ -254,9 +292,13 @@ impl<'a> Collector<'a> {
         let (inside, outside): (Vec<_>, Vec<_>) =
             names.into_iter().partition(|name| self.namespaces.is_empty() || self.namespaces.contains(name));
         let id = step.map_or("finalizer.delete", |step| &step.id);
-        self.needs.warnings.extend(
-            outside.iter().map(|name| format!("{id} uses a namespace that is left out: add `-n {name}`")),
-        );
+        for warning in
+            outside.iter().map(|name| format!("{id} uses a namespace that is left out: add `-n {name}`"))
+        {
+            if !self.needs.warnings.contains(&warning) {
+                self.needs.warnings.push(warning);
+            }
+        }
         inside.into_iter().map(Extent::Namespace).collect()
     }
 }

@@ -143,6 +143,7 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
         reader.error(name.span, message, "remove `finalizer.name`, or `parent.onUnmatch`");
     }
     graph::link(reader, &mut rule);
+    super::targets::link(&mut rule);
     Some(rule)
 }
 

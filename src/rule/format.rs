@@ -259,6 +259,11 @@ pub const PATCH: &[Key] = &[
     Key::required("fields", Map(&Any), "The fields to set, written as in the target's manifest."),
     Key::optional("force", Boolean, "Overwrite what somebody else has set, and give it back on removal."),
     Key::optional(
+        "merge",
+        Map(&OneOf(&["items", "whole"])),
+        "For a list or map of this name: own only the items that are given, or replace it whole.",
+    ),
+    Key::optional(
         "onDelete",
         OneOf(&["remove", "keep"]),
         "What becomes of the fields once they are not wanted. Default `remove`.",

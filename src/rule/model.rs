@@ -192,6 +192,16 @@ pub struct Patch {
     pub replacement: Basis,
     /// It can set nothing outside the fields that these JSON pointers lead to.
     pub settable: Vec<String>,
+    /// The rule has chosen how the lists and maps under these names merge.
+    pub merge: BTreeMap<String, Merge>,
+    /// The rule reads the target, as `self` or as this step's value.
+    pub reads_target: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Merge {
+    Items,
+    Whole,
 }
 
 pub struct Delete {
@@ -343,6 +353,11 @@ impl Rule {
         self.finalizer.iter().any(|finalizer| !finalizer.delete.is_empty())
             || self.deletes().any(|(step, _)| step.during != During::Reconcile)
             || self.patches().any(|(.., patch)| loses_values(patch))
+    }
+
+    /// Tells whether a parent can need a [record](crate::object::parent_record).
+    pub fn needs_records(&self) -> bool {
+        self.patches().any(|(.., patch)| !patch.keep)
     }
 
     pub fn deletes_in_order(&self) -> bool {

@@ -155,6 +155,8 @@ impl StepKind {
                     basis: _,
                     replacement: _,
                     settable: _,
+                    merge: _,
+                    reads_target: _,
                 } = &**patch;
                 [target.expressions(), [tree(Part::Body, fields), test(Part::OutcomeTest, replace_when)]]
                     .concat()

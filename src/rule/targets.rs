@@ -1,10 +1,12 @@
 //! Compiles patches and deletes, the steps that act on an object which is not a child.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::basis::Basis;
 use super::format::{PATCH, TARGET};
 use super::reader::{Reader, given};
 use super::steps::place;
-use super::{Delete, Patch, Place, Reach, Target};
+use super::{Delete, Merge, Patch, Place, Reach, Rule, StepKind, Target};
 use crate::expr::{Context, Root};
 use crate::object::drawn;
 use crate::object::patch::is_patchable;
@@ -59,8 +61,38 @@ pub fn patch(reader: &mut Reader, node: &Node, locals: &[Root], with_self: &[Roo
         basis: Basis::default(),
         replacement: Basis::default(),
         settable: settable(fields, "", kind.is("", "Secret")),
+        merge: merge(reader, node),
+        reads_target: false,
         target,
     })
+}
+
+fn merge(reader: &mut Reader, step: &Node) -> BTreeMap<String, Merge> {
+    let mut choices = BTreeMap::new();
+    for Entry { key, key_span, value } in reader.entries(given(step, "merge")) {
+        if let Some((_, name)) = key.rsplit_once('.') {
+            reader.error(*key_span, "`merge` takes a field's name, not its path", format!("write `{name}`"));
+        }
+        match reader.literal(Some(value)) {
+            Some("items") => _ = choices.insert(key.clone(), Merge::Items),
+            Some("whole") => _ = choices.insert(key.clone(), Merge::Whole),
+            other => {
+                reader.unknown(value.span, "way to merge", other.unwrap_or_default(), ["items", "whole"])
+            }
+        }
+    }
+    choices
+}
+
+/// Notes which patches have their targets read.
+pub fn link(rule: &mut Rule) {
+    let read: BTreeSet<_> = rule.reads().into_iter().filter_map(|path| rule.step_of(path)).collect();
+    for (at, step) in rule.steps.ids().zip(rule.steps.iter_mut()) {
+        let reads_self = step.reads().iter().any(|path| path.root == Root::Subject);
+        if let StepKind::Patch(patch) = &mut step.action {
+            patch.reads_target = reads_self || read.contains(&at);
+        }
+    }
 }
 
 /// Lists a pointer to each part of the target, at or below `at`, that these fields can fill.

@@ -31,7 +31,10 @@ fn the_built_in_kinds_merge_as_the_server_says() {
     let index = get("/openapi/v3");
     let is_built_in = |path: &&String| {
         let group = path.split('/').nth(1).unwrap_or_default();
-        *path == "api/v1" || path.starts_with("apis/") && path.matches('/').count() == 2 && (!group.contains('.') || group.ends_with(".k8s.io"))
+        *path == "api/v1"
+            || path.starts_with("apis/")
+                && path.matches('/').count() == 2
+                && (!group.contains('.') || group.ends_with(".k8s.io"))
     };
     let mut table = BTreeMap::new();
     for path in index["paths"].as_object().unwrap().keys().filter(is_built_in) {
@@ -39,7 +42,8 @@ fn the_built_in_kinds_merge_as_the_server_says() {
         let api_version = path.split_once('/').unwrap().1;
         for (name, schema) in types.as_object().unwrap() {
             let kinds = &schema["x-kubernetes-group-version-kind"];
-            let is_kind = kinds[0].is_object() && kinds[1].is_null() && schema["properties"]["items"].is_null();
+            let is_kind =
+                kinds[0].is_object() && kinds[1].is_null() && schema["properties"]["items"].is_null();
             let group = kinds[0]["group"].as_str().unwrap_or_default();
             if is_kind && api_version.rsplit_once('/').map_or("", |(group, _)| group) == group {
                 let kind = kinds[0]["kind"].as_str().unwrap();

@@ -208,6 +208,7 @@ mod tests {
         ] {
             let (before, after) = (workload(kind, "a", ""), workload(kind, image, rest));
             let change = Change {
+                is_tidying: false,
                 step: None,
                 key: after.as_ref().unwrap().key(),
                 action,

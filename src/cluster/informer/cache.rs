@@ -178,6 +178,15 @@ impl Cache {
         names
     }
 
+    pub fn parents_named(&self, id: SubscriberId) -> Vec<Name> {
+        let Some(subscriber) = self.subscribers.get(&id) else { return Vec::new() };
+        let owners = self.by_owner.iter().filter_map(|(owner, _)| owner.split_once('/'));
+        let mut parents: Vec<_> =
+            owners.filter(|(rule, _)| subscriber.is_named(rule)).map(|(_, parent)| parent).collect();
+        parents.dedup();
+        parents.into_iter().map(Name::from).collect()
+    }
+
     /// Fails with the children that must be [recovered](Self::recover) first. The owner is `rule/parent`.
     pub fn children_of(&self, owner: &str) -> Result<Vec<(Name, Arc<Packed>)>, Vec<Missing>> {
         let missing = self.shard.as_ref().map(|_| self.others_children.of(owner));

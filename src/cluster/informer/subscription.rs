@@ -122,6 +122,11 @@ impl Subscription {
         self.cache().wanted_by(self.id)
     }
 
+    /// The parents that this subscriber's children name.
+    pub fn parents_named(&self) -> Vec<Name> {
+        self.cache().parents_named(self.id)
+    }
+
     pub async fn children_of(&self, rule: &str, parent: &Name) -> Result<Objects, ApiError> {
         let owner = format!("{rule}/{parent}");
         // A list that begins during the reads makes them void, so they get a second try.

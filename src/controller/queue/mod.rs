@@ -44,6 +44,8 @@ struct State {
     turn: usize,
     /// When a pass last ended, or parents began to wait.
     progress: Option<Instant>,
+    /// Some pass has said this in its [`Schedule`].
+    leaves_traces: bool,
 }
 
 #[derive(Default)]
@@ -60,6 +62,8 @@ struct Slot {
 /// What a finished pass asks of the queue.
 #[derive(Default)]
 pub struct Schedule {
+    /// The rule's parents can leave something behind, so from now on each that is lost gets one more pass.
+    pub leaves_traces: bool,
     pub again_at: Option<Instant>,
     /// Until then, only an edit to the parent starts a pass.
     pub not_before: Option<Instant>,
@@ -218,6 +222,7 @@ impl Queue {
         unfinished: Option<Priority>,
     ) {
         let mut state = self.state.lock();
+        state.leaves_traces |= schedule.leaves_traces;
         (state.running, state.progress) = (state.running - 1, Some(Instant::now()));
         let wakes = state.slots.remove(name).and_then(|slot| slot.running).unwrap_or_default();
         if let Some(parent_state) = parent_state {
@@ -294,6 +299,10 @@ impl EventHandler for Queue {
         let mut state = self.state.lock();
         if state.slots.get(parent).is_some_and(|slot| slot.running.is_some()) {
             return state.wake(parent, Priority::Edited, 0);
+        }
+        if state.leaves_traces {
+            state.wake(parent, Priority::Affected, 0);
+            return self.changed.notify_one();
         }
         let dropped = state.remove(parent);
         drop(state);

@@ -13,9 +13,11 @@ use crate::cluster::{self, Access, Cluster, Warnings, WriteFence};
 use crate::connectors::Connectors;
 use crate::driver::books::Bookkeeper;
 use crate::driver::{self, Backend, Report};
-use crate::object::{ApiError, ConditionSchema, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query};
+use crate::object::{
+    ApiError, ConditionSchema, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query, parent_record,
+};
 use crate::plan::Peers;
-use crate::plan::{Call, Facts, Found, Objects, Operation, Presume, Read, Reply, Stage, Write, Written};
+use crate::plan::{Call, Facts, Found, Objects, Operation, Presume, Read, Reply, Write, Written};
 use crate::rule::Rule;
 
 /// A running controller may write to the same objects meanwhile.
@@ -120,7 +122,7 @@ struct Pass<'a> {
     parent: Arc<Object>,
     /// Those that this pass would create.
     new_namespaces: Mutex<Vec<String>>,
-    /// This pass would have undone a part of a patch on each of these.
+    /// This pass would have patched each of these.
     amended: Mutex<HashSet<ObjectKey>>,
     warnings: Warnings,
 }
@@ -140,6 +142,10 @@ impl Backend for Pass<'_> {
 
     async fn conditions(&self, kind: &Kind) -> Option<Arc<ConditionSchema>> {
         self.preview.cluster.conditions(kind).await
+    }
+
+    async fn topology(&self, kind: &Kind) -> Option<Arc<serde_json::Value>> {
+        self.preview.cluster.topology(kind).await
     }
 
     fn take_warnings(&self) -> Vec<(ObjectKey, String)> {
@@ -165,12 +171,10 @@ impl Backend for Pass<'_> {
 
     async fn write(&self, write: &Write) -> Result<Written, ApiError> {
         // The server could not try a write out on the result of another dry run.
-        if let Operation::Fields { stage, .. } = &write.operation {
-            let mut amended = self.amended.lock();
-            amended.extend(matches!(stage, Stage::Restore | Stage::Disown).then(|| write.key.clone()));
-            if amended.contains(&write.key) {
-                return pretend(write, &self.preview.rule().field_manager());
-            }
+        let is_repeated = matches!(write.operation, Operation::Fields { .. })
+            && !self.amended.lock().insert(write.key.clone());
+        if is_repeated || parent_record::is_key(&write.key) {
+            return pretend(write, &self.preview.rule().field_manager());
         }
         let name = &write.key.name;
         let written = self

@@ -1,16 +1,17 @@
 //! The backend that acts on a real cluster and makes real calls.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use crate::cluster::{
-    Cluster, Dependent, EventHandler, Interest, LookupWatch, Moment, Priority, Subscription, Warnings,
+    Cluster, Dependent, EventHandler, Interest, LookupWatch, Moment, Priority, Subscription, Turn, Warnings,
     back_off,
 };
 use crate::connectors::{CallError, Connectors};
@@ -18,7 +19,8 @@ use crate::driver::Backend;
 use crate::driver::books::Bookkeeper;
 use crate::object::Query;
 use crate::object::{
-    ApiError, ConditionSchema, Footprint, Kind, KindInfo, Name, Object, ObjectKey, hash_of, revision,
+    ApiError, ConditionSchema, Footprint, Kind, KindInfo, Name, Object, ObjectKey, hash_of, parent_record,
+    revision,
 };
 use crate::plan::{Books, Peers, Span};
 use crate::plan::{
@@ -33,6 +35,8 @@ pub struct Binding {
     pub connectors: Arc<Connectors>,
     pub parents: Subscription,
     pub children: HashMap<Kind, Subscription>,
+    /// A rule that no longer keeps records for its parents follows them only once it finds that it has kept some.
+    former_records: OnceLock<Subscription>,
     pub bookkeeper: Arc<Bookkeeper>,
     pub loaded_at: Timestamp,
     handler: Weak<dyn EventHandler>,
@@ -52,7 +56,8 @@ impl Binding {
     ) -> Self {
         let parents = cluster.parents(&rule, handler.clone());
         let follow = |kind: &Kind| (kind.clone(), cluster.children(kind, &rule, handler.clone()));
-        let children = rule.tracked_kinds().into_iter().map(follow).collect();
+        let records = rule.needs_records().then(parent_record::kind);
+        let children = rule.tracked_kinds().into_iter().chain(&records).map(follow).collect();
         let lookups = Default::default();
         let footprints =
             footprints(&rule, peers).into_iter().map(|(kind, fields)| (kind, Arc::new(fields))).collect();
@@ -63,6 +68,7 @@ impl Binding {
             connectors,
             parents,
             children,
+            former_records: OnceLock::new(),
             bookkeeper,
             loaded_at,
             handler,
@@ -93,7 +99,13 @@ impl Binding {
 
     /// The cached objects of this kind whose marks name this parent, and the rule by any of its names.
     pub async fn children_of(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
-        let cache = self.children.get(kind).ok_or_else(|| ApiError::not_served(kind))?;
+        let cache = match self.children.get(kind) {
+            Some(cache) => cache,
+            None if *kind == parent_record::kind() => self
+                .former_records
+                .get_or_init(|| self.cluster.children(kind, &self.rule, self.handler.clone())),
+            None => return Err(ApiError::not_served(kind)),
+        };
         let mut children = Objects::new();
         for name in self.rule.names() {
             children.extend(cache.children_of(name, parent).await?);
@@ -151,6 +163,9 @@ pub struct Live<'a> {
     time_limit: Duration,
     traces: Mutex<Traces>,
     warnings: Warnings,
+    turns: Mutex<Vec<Arc<Turn>>>,
+    /// The parent is not in the cache, so a shard's caches lack its children too.
+    pub is_farewell: bool,
     /// Signalled when the pass starts to wait for the outside world.
     pub calling: Notify,
 }
@@ -170,6 +185,8 @@ impl<'a> Live<'a> {
             time_limit,
             traces: Mutex::default(),
             warnings: Warnings::default(),
+            turns: Mutex::default(),
+            is_farewell: false,
             calling: Notify::new(),
         }
     }
@@ -244,15 +261,26 @@ impl Backend for Live<'_> {
         self.binding.cluster.conditions(kind).await
     }
 
+    async fn topology(&self, kind: &Kind) -> Option<Arc<Value>> {
+        self.binding.cluster.topology(kind).await
+    }
+
     fn take_warnings(&self) -> Vec<(ObjectKey, String)> {
         std::mem::take(&mut self.warnings.lock())
     }
 
     async fn children(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
         let rule = &self.binding.rule;
-        let mut children = self.binding.children_of(kind, parent).await?;
+        let is_record = *kind == parent_record::kind() && !rule.tracked_kinds().contains(&kind);
+        let mut children =
+            if self.is_farewell { Objects::new() } else { self.binding.children_of(kind, parent).await? };
+        // The planner itself reads the record of a parent that is leaving.
+        if is_record {
+            return Ok(children);
+        }
         // The cache may lack a child whose create went unanswered, and nothing else would ever remove it.
-        if self.parent.is_deleting() && may_outlive_parent(rule, kind, &self.kind(kind).await?)
+        if self.is_farewell
+            || self.parent.is_deleting() && may_outlive_parent(rule, kind, &self.kind(kind).await?)
             || rule.parent.cleans_up_on_unmatch
                 && self.parent.finalizers().any(|name| rule.owns_finalizer(name))
                 && eligibility(rule, self.parent) == Eligibility::Unmatched
@@ -270,10 +298,13 @@ impl Backend for Live<'_> {
 
     async fn read(&self, read: &Read) -> Result<Arc<Found>, ApiError> {
         let (binding, query) = (self.binding, &read.query);
-        let interest = match read.watch {
+        let interest = match &read.watch {
             Some(watch) => {
-                let footprint =
-                    binding.footprints.get(&query.kind).filter(|_| matches!(watch, Watch::Footprint(_)));
+                let footprint = match watch {
+                    Watch::Changes(_) => None,
+                    Watch::Footprint(_) => binding.footprints.get(&query.kind),
+                    Watch::Fields(_, fields) => Some(fields),
+                };
                 let reader = Dependent {
                     handler: binding.handler.clone(),
                     parent: self.parent.name(),
@@ -287,6 +318,9 @@ impl Backend for Live<'_> {
         binding.note_lookup(&query.kind, &interest);
         let answer = interest.read(read.fresh).await;
         self.traces.lock().interests.push(interest);
+        if let (Some(Watch::Fields(..)), Ok(targets)) = (&read.watch, &answer) {
+            self.turns.lock().extend(targets.iter().map(|target| binding.cluster.turn(&target.key())));
+        }
         answer
     }
 
@@ -300,9 +334,7 @@ impl Backend for Live<'_> {
             .await?;
         // The steps of this pass have read the parent as it was before its patch, so that echo is news.
         let is_news = matches!(write.operation, Operation::Fields { .. }) && write.key == self.parent.key();
-        if let (Written::Stored(object) | Written::Recreated(object), false) =
-            (&written, is_news || write.operation.is_rehearsal())
-        {
+        if let (Written::Stored(object) | Written::Recreated(object), false) = (&written, is_news) {
             self.traces.lock().revisions.push(revision(object.resource_version()));
         }
         Ok(written)

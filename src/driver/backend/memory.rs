@@ -172,6 +172,10 @@ impl Backend for Fixtures<'_> {
         Some(Arc::new(self.server.lock().schema(kind).map(ConditionSchema::of).unwrap_or_default()))
     }
 
+    async fn topology(&self, kind: &Kind) -> Option<Arc<Value>> {
+        Some(self.server.lock().topology(kind))
+    }
+
     async fn children(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
         self.outside.admit(Some(Verb::Get), kind, None)?;
         let label = tracking::parent_label(parent);

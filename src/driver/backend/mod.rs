@@ -7,6 +7,7 @@
 //! | [`shadow`] | The informers' caches | Pretended | The preflight of a reload |
 //! | [`memory`] | A [`server`] in memory | The same | `render`, `test` |
 
+pub mod direct;
 pub mod dry_run;
 pub mod live;
 pub mod memory;

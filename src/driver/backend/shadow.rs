@@ -90,6 +90,10 @@ impl Backend for Shadow<'_> {
         self.binding.cluster.conditions(kind).await
     }
 
+    async fn topology(&self, kind: &Kind) -> Option<Arc<serde_json::Value>> {
+        self.binding.cluster.topology(kind).await
+    }
+
     async fn children(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
         self.binding.children_of(kind, parent).await
     }
@@ -124,7 +128,7 @@ impl Backend for Shadow<'_> {
             return Ok(Written::Gone);
         }
         let written = pretend(write, &self.binding.rule.field_manager())?;
-        if let (Written::Stored(object), false) = (&written, write.operation.is_rehearsal()) {
+        if let Written::Stored(object) = &written {
             self.written.lock().insert(write.key.clone(), object.clone());
         }
         Ok(written)

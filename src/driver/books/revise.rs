@@ -144,6 +144,7 @@ fn revise(record: &mut RuleRecord, versions: &[Arc<Rule>], peers: &Peers, books:
                 orders.push(RecordedOrder { name: name.into(), digest, kinds, approved, outgoing: age > 0 });
             }
         }
+        record.has_parent_records |= rule.needs_records();
         for (_, step, patch) in rule.patches() {
             record.patched.entry(step.name.clone()).or_default().extend(patch.settable_fields());
         }

@@ -358,7 +358,7 @@ impl Backend for Faulty<'_> {
             }
             simulation.writes += 1;
             let written = simulation.server.write(write, &self.rule.field_manager());
-            if written.is_ok() && !write.operation.is_rehearsal() {
+            if written.is_ok() {
                 let deed = Deed {
                     version,
                     parent: self.parent,

@@ -14,7 +14,11 @@ pub fn distil(schema: &Value, types: &Value) -> Value {
         (Some("array"), Some("set")) => json!({"set": true}),
         (Some("array"), Some("map")) => {
             let item = reference(&schema["items"]).map_or(&schema["items"], |name| &types[name]);
-            let names = schema["x-kubernetes-list-map-keys"].as_array().into_iter().flatten().filter_map(Value::as_str);
+            let names = schema["x-kubernetes-list-map-keys"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_str);
             // The built-in schemas give every required field its zero value as a default.
             let default = |name| item["properties"][name].get("default").filter(|it| **it != "" && **it != 0);
             let keys: Value = names.map(|name| (name, default(name).cloned())).collect();
@@ -41,4 +45,3 @@ fn reference(schema: &Value) -> Option<&str> {
 pub fn short_name(name: &str) -> &str {
     name.rmatch_indices('.').nth(2).map_or(name, |(at, _)| &name[at + 1..])
 }
-

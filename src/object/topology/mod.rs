@@ -15,8 +15,9 @@ pub use distil::distil;
 const METADATA: &str = "meta.v1.ObjectMeta";
 
 /// This has the distilled schema of each kind by `apiVersion/Kind`, and of each type that those name.
-static BUILT_IN: LazyLock<Value> =
-    LazyLock::new(|| serde_json::from_str(include_str!("../../../schemas/topology.json")).unwrap_or_default());
+static BUILT_IN: LazyLock<Value> = LazyLock::new(|| {
+    serde_json::from_str(include_str!("../../../schemas/topology.json")).unwrap_or_default()
+});
 
 /// A place in a distilled schema. Where that says nothing, a map merges by key and a list is replaced whole.
 #[derive(Clone, Copy)]

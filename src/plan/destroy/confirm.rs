@@ -22,11 +22,11 @@ pub fn confirm_parent(pass: &Pass, step: Option<StepId>) -> Result<(), Halt> {
     // This pass's own patch may or may not have reached the server before the read did.
     let ours =
         [pass.facts.parent.clone(), pass.rule.with_defaults(&target::newest(pass, &pass.facts.parent))];
-    pass.progress
-        .guard
-        .is_parent_confirmed
-        .set(theirs.is_some_and(|theirs| ours.iter().any(|ours| is_same_parent(pass, ours, &theirs))));
-    if pass.progress.guard.is_parent_confirmed.get() { Ok(()) } else { Err(pass.stale()) }
+    let is_same = theirs.map_or(pass.facts.is_parent_gone(), |theirs| {
+        ours.iter().any(|ours| is_same_parent(pass, ours, &theirs))
+    });
+    pass.progress.guard.is_parent_confirmed.set(is_same);
+    if is_same { Ok(()) } else { Err(pass.stale()) }
 }
 
 fn is_same_parent(pass: &Pass, ours: &Object, theirs: &Object) -> bool {

@@ -57,6 +57,11 @@ impl Evidence {
         Self { is_consent: true, ..Self::of(Cause::Asked) }
     }
 
+    /// The parent has gone with no finalizer to see it go. It may be about to be restored.
+    pub fn of_absent_parent() -> Self {
+        Self::of(Cause::Parentless)
+    }
+
     /// Another writer has changed the object.
     pub fn of_drift() -> Self {
         Self::of(Cause::Drift)
@@ -85,7 +90,7 @@ impl Evidence {
         // What caused a hold can later look like an edit, as a new default does once the parent has been written.
         let first_cause = witness.hold.as_ref().map(|hold| hold.cause);
         let first_cause = first_cause.filter(|cause| match cause {
-            Cause::Asked | Cause::Order => false,
+            Cause::Asked | Cause::Order | Cause::Parentless => false,
             Cause::Answer => has_asked,
             Cause::Rule | Cause::Upstream | Cause::Unknown | Cause::Drift => true,
         });

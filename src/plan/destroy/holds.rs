@@ -125,6 +125,7 @@ pub fn failures(pass: &Pass) -> Vec<Failure> {
         let name = &pass.rule.name;
         let cure = match hold.cause {
             Cause::Order => "If the order is right, approve it",
+            Cause::Parentless => "Restore the parent, or let it go",
             Cause::Unknown => "If it should go, approve that",
             _ => "Undo the change, or let it go",
         };

@@ -35,7 +35,8 @@ impl Loss {
                 && drawn::find(live.value(), address).is_some_and(|value| after(address) != Some(value))
         };
         let of_child = Provenance::of(live).into_iter().flat_map(|provenance| provenance.drawn);
-        let mut generated = of_child.chain(Record::all(live).into_iter().flat_map(|record| record.drawn));
+        let mut generated =
+            of_child.chain(Record::mentioning(live, "drawn").into_iter().flat_map(|record| record.drawn));
         if own.iter().any(is_lost) || generated.any(|address| is_lost(&address)) {
             return Self { act: Some(Act::DropValue), undoes_scaling: false };
         }

@@ -41,7 +41,7 @@ use super::pass::{Halt, Pass};
 use super::{Question, Verb, gate};
 use crate::object::hold::{Act, Cause, Hold};
 use crate::object::provenance::Provenance;
-use crate::object::{Object, sentinel};
+use crate::object::{Object, parent_record, sentinel};
 use crate::rule::StepId;
 use evidence::Gap;
 use holds::Holder;
@@ -71,9 +71,10 @@ impl Permit {
         self.0
     }
 
-    /// A sentinel is krule's own, and holds nothing.
-    pub(super) fn for_sentinel(object: &Object) -> Option<Self> {
-        sentinel::is_key(&object.key()).then_some(Self(Ground::Harmless))
+    /// A sentinel is krule's own, and so is a part of a record.
+    pub(super) fn for_own(object: &Object) -> Option<Self> {
+        (sentinel::is_key(&object.key()) || parent_record::is_key(&object.key()))
+            .then_some(Self(Ground::Harmless))
     }
 }
 

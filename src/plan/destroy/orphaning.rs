@@ -104,7 +104,7 @@ pub fn leave_a_trace(pass: &Pass) -> Result<(), Halt> {
 /// without them would take its deletion for a plain one.
 pub fn remove_sentinels(pass: &Pass) -> Result<(), Halt> {
     for found in sentinels(pass, None)?.into_iter().flatten().filter(|found| sentinel::is_orphaned(found)) {
-        if let Some(permit) = Permit::for_sentinel(found) {
+        if let Some(permit) = Permit::for_own(found) {
             pass.write(None, found, Operation::Delete(permit), false)?;
         }
     }

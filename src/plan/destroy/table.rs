@@ -3,7 +3,7 @@
 //! | Cause | It may hold data | It is disposable |
 //! |---|---|---|
 //! | Somebody asked, and there is proof | goes | goes |
-//! | A lookup or a call answered differently | held | goes |
+//! | A lookup or a call answered differently, or the parent is missing | held | goes |
 //! | Another writer's change | reported | reported |
 //! | Anything else | held | counted against the version's limit |
 //!
@@ -35,11 +35,13 @@ pub fn decide(Situation { cause, holds_data, has_consent, is_held, is_approved }
         Cause::Drift => Outcome::Report,
         Cause::Asked => Outcome::Go,
         _ if is_approved => Outcome::Go,
-        Cause::Answer if !holds_data => Outcome::Go,
+        Cause::Answer | Cause::Parentless if !holds_data => Outcome::Go,
         Cause::Rule | Cause::Order if has_consent => Outcome::Count,
         // A held object is not counted again, or each later edit, whatever it changed, would let ten more go.
         _ if !holds_data && (has_consent || !is_held) => Outcome::Count,
-        Cause::Answer | Cause::Rule | Cause::Order | Cause::Upstream | Cause::Unknown => Outcome::Hold,
+        Cause::Answer | Cause::Parentless | Cause::Rule | Cause::Order | Cause::Upstream | Cause::Unknown => {
+            Outcome::Hold
+        }
     }
 }
 
@@ -62,6 +64,7 @@ mod tests {
         for (situation, cause, expected) in [
             (plain, Cause::Asked, [Go, Go]),
             (plain, Cause::Answer, [Hold, Go]),
+            (plain, Cause::Parentless, [Hold, Go]),
             (plain, Cause::Rule, [Hold, Count]),
             (plain, Cause::Order, [Hold, Count]),
             (plain, Cause::Upstream, [Hold, Count]),

@@ -44,7 +44,7 @@ pub fn deletes_claims(object: &Value, when: &str) -> bool {
 pub fn is_parent(pass: &Pass, object: &Object) -> bool {
     pass.facts.peers.of(object).next().is_some()
         || object.finalizers().any(|name| name.starts_with(tracking::PREFIX))
-        || Record::all(object).iter().any(|record| record.unasked.is_some())
+        || Record::mentioning(object, "unasked").iter().any(|record| record.unasked.is_some())
 }
 
 /// Tells whether a rule that does not run in this process has made children for this object, by the rules' records.
@@ -82,7 +82,7 @@ pub(super) fn holds_data(pass: &Pass, &Request { at, object, act, protect, ref h
             || is_data_kind(&object.kind())
             || deletes_claims(object.value(), "whenDeleted")
             || by_marks()
-            || Record::all(object).iter().any(|record| !record.drawn.is_empty())
+            || Record::mentioning(object, "drawn").iter().any(|record| !record.drawn.is_empty())
             || is_parent(pass, object)
     })
 }

@@ -50,10 +50,19 @@ pub(super) fn of_rules(pass: &Pass, basis: &Basis, own: Option<&str>) -> Writers
             |path| !matches!(path.first(), Some(Segment::Key(key)) if !set.contains(&format!("\"f:{key}\""))),
         )
     };
+    // A patch's manager keeps only some of its fields, so its claims tell which it has set.
+    let patches: Vec<_> = Record::all(parent).into_iter().filter(|record| record.at.is_some()).collect();
+    let claimed =
+        patches.iter().map(|record| (record.author.manager(), true, record.field_set().to_string()));
+    let is_claimed = |manager: &str| {
+        patches.iter().any(|record| record.author.writer() == manager || record.author.manager() == manager)
+    };
+    let managed = parent.fields_of_rules().filter(|(manager, ..)| !is_claimed(manager));
+    let sets = managed.map(|(manager, is_apply, set)| (manager, is_apply, set.to_owned())).chain(claimed);
     for (manager, is_apply, set) in
-        parent.fields_of_rules().filter(|(manager, _, set)| Some(&**manager) != own && may_be_read(set))
+        sets.filter(|(manager, _, set)| Some(&**manager) != own && set != "{}" && may_be_read(set))
     {
-        let mut held = field_set::extract(parent.value(), &serde_json::from_str(set).unwrap_or_default());
+        let mut held = field_set::extract(parent.value(), &serde_json::from_str(&set).unwrap_or_default());
         held.pointer_mut("/metadata/finalizers").into_iter().for_each(|finalizers| *finalizers = Value::Null);
         let read = read_of(&held, &basis.parent_paths);
         if items(&read).iter().all(is_blank) {
@@ -149,7 +158,7 @@ pub fn note_write(unasked: &mut Unasked, live: &Object, held: &Value, manifest: 
         changed.retain(|field| held.pointer(field).is_none() && theirs.pointer(field).is_some());
     }
     let reason = match evidence.cause() {
-        Cause::Asked | Cause::Answer => "answer",
+        Cause::Asked | Cause::Answer | Cause::Parentless => "answer",
         Cause::Rule | Cause::Order | Cause::Upstream | Cause::Unknown | Cause::Drift => "rule",
     };
     let write = format!("{reason}:{}", write_id(live));

@@ -1,5 +1,6 @@
 //! What happens between a parent's deletion and its release.
 
+pub mod farewell;
 pub mod finalizer;
 pub mod unmatch;
 pub mod withdraw;
@@ -17,11 +18,12 @@ use super::steps::child::prune::is_to_stay;
 use super::{Failure, Operation, Phase, Read, Verb, Written};
 use crate::object::provenance::Provenance;
 use crate::object::{ErrorClass, Object};
-use crate::plan::place;
+use crate::plan::steps::call::remembered;
 use crate::plan::steps::child::marks;
 use crate::plan::steps::child::ownership;
 use crate::plan::steps::child::prune;
 use crate::plan::steps::patch::removal;
+use crate::plan::{place, record};
 use crate::rule::basis::Basis;
 use crate::rule::{Finalizer, Lookup, StepId};
 
@@ -56,6 +58,11 @@ pub fn finalize<'a>(
         }
         halts.extend(remove_children(pass, &scope, matching).unwrap_or_else(|halt| vec![halt]));
         halts.extend(removal::remove_patches(pass, true));
+        halts.extend(remembered::undo_all(pass));
+    }
+    // What a call has just answered must be stored even while something else holds the parent.
+    if !halts.iter().any(|halt| matches!(halt, Halt::Pending)) {
+        halts.extend(record::close(pass).err());
     }
     if halts.is_empty() {
         let is_ours =

@@ -16,7 +16,7 @@ use crate::plan::scope::StepScope;
 use crate::plan::status::{self, former};
 use crate::plan::steps::child::{change, marks, prune};
 use crate::plan::steps::patch::removal;
-use crate::plan::{Failure, Operation, Phase, course};
+use crate::plan::{Failure, Operation, Phase, course, record};
 use crate::rule::{Child, Patch, Rule, Step, StepId};
 
 #[derive(Clone)]
@@ -44,7 +44,8 @@ pub fn withdraw<'a>(pass: &'a Pass<'a>, failures: &mut Vec<Failure>) -> Result<P
             halts.extend(removal::withdraw_patch(pass, at, patch, &withdrawal.mark));
         }
     }
-    let halts = without_pending(halts)?;
+    let mut halts = without_pending(halts)?;
+    halts.extend(record::close(pass).err());
     failures.extend(holds::failures(pass));
     let is_done = halts.is_empty() && failures.is_empty();
     for halt in halts {

@@ -53,11 +53,13 @@ fn remove_target(
 ) -> Result<Option<&'static str>, Halt> {
     const GOING: &str = "is being deleted";
     let is_parent = *key == pass.facts.parent.key();
-    if is_parent && pass.is_deleting() || target::target(pass, scope, &delete.target, key, false)?.is_none() {
+    if is_parent && pass.is_deleting()
+        || target::target(pass, scope, &delete.target, key, false, true)?.is_none()
+    {
         return Ok(None);
     }
     // The target is read before the lookups are, so that they speak of the very object that goes.
-    let Some(live) = target::target(pass, scope, &delete.target, key, true)? else { return Ok(None) };
+    let Some(live) = target::target(pass, scope, &delete.target, key, true, true)? else { return Ok(None) };
     if let Some(outcome) = pass.written(key, WriteKind::Remove) {
         pass.progress.slots[at].wrote.set(outcome.as_ref().ok().map(|_| "deleted"));
         return Ok(matches!(pass.guarded(outcome, Verb::Delete)?, Written::Terminating).then_some(GOING));

@@ -1,6 +1,6 @@
 //! The kinds of step. Each is a module that implements [`Action`], and keeps its state of a pass to itself.
 
-mod call;
+pub mod call;
 mod check;
 pub mod child;
 mod delete;

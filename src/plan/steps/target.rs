@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::object::{ErrorClass, Object, ObjectKey, Query, Selector};
+use crate::object::tracking::APPROVED_ANNOTATION;
+use crate::object::{ErrorClass, Footprint, Object, ObjectKey, Query, Selector};
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::place;
 use crate::plan::scope::StepScope;
@@ -44,19 +45,55 @@ pub fn aim(pass: &Pass, scope: &StepScope, target: &Target, id: ElementId) -> Re
     Ok(key)
 }
 
+/// Without `is_read`, only the target's coming, going and status wake the parent, and the caller must [`follow`] its fields.
 pub fn target(
     pass: &Pass,
     scope: &StepScope,
     target: &Target,
     key: &ObjectKey,
     fresh: bool,
+    is_read: bool,
 ) -> Result<Option<Arc<Object>>, Halt> {
     if *key == pass.facts.parent.key() {
         return Ok(Some(newest(pass, &pass.facts.parent)));
     }
     let read = place::watched(pass, Query::one(key), &target.place);
+    // A roll-out judges the health of a target by its status.
+    let read = if is_read { read } else { within(read, &[&["status"]]) };
     let found = pass.get(scope.step, Read { fresh: read.fresh || fresh, ..read })?;
     Ok(found.first().map(|object| newest(pass, object)))
+}
+
+/// Has the parent woken when these fields of a target change. Hundreds of parents may each patch a field of one object.
+pub fn follow(
+    pass: &Pass,
+    scope: &StepScope,
+    target: &Target,
+    live: &Object,
+    fields: &Arc<Footprint>,
+) -> Result<(), Halt> {
+    if live.key() == pass.facts.parent.key() || pass.is_leaving() {
+        return Ok(());
+    }
+    let read = watching(place::watched(pass, Query::one(&live.key()), &target.place), fields.clone());
+    // The target may have changed between the first read and this one. A cache may also lack this pass's own write.
+    let has_changed =
+        |now: &Arc<Object>| fields.differs(live, now) && !pass.facts.newest.contains_key(&live.key());
+    if pass.get(scope.step, read)?.first().is_none_or(has_changed) { Err(pass.stale()) } else { Ok(()) }
+}
+
+/// Narrows what wakes the parent to these fields, and to the object's being replaced.
+fn within(read: Read, fields: &[&[&str]]) -> Read {
+    let fields = fields
+        .iter()
+        .copied()
+        .chain([&["metadata", "uid"][..]])
+        .map(|keys| keys.iter().map(ToString::to_string).collect());
+    watching(read, Arc::new(Footprint(fields.collect())))
+}
+
+fn watching(read: Read, fields: Arc<Footprint>) -> Read {
+    Read { watch: read.watch.map(|watch| Watch::Fields(watch.span(), fields)), ..read }
 }
 
 /// Returns the objects with these labels that a step could have acted on, whatever its elements are now.
@@ -86,6 +123,7 @@ pub fn marked_targets(
         place::watched(pass, query, place)
     };
     // Letting a parent go cannot be undone, so no cache is believed then.
+    let read = within(read, &[&["metadata", "annotations", APPROVED_ANNOTATION]]);
     let found = pass.get(scope.step, Read { fresh: pass.is_leaving(), ..read })?;
     Ok(found.iter().map(|object| newest(pass, object)).collect())
 }

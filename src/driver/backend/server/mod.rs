@@ -18,11 +18,11 @@ use base64::prelude::*;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::object::topology::Topology;
 use crate::object::{
     ApiError, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query, field_set, items, merge_patch,
-    tracking,
+    parent_record, patch, tracking,
 };
-use crate::object::topology::Topology;
 use crate::plan::{Objects, Operation, Write, Written};
 use crate::rule::define::values::prune;
 use kinds::Kinds;
@@ -33,8 +33,8 @@ pub const UID_PREFIX: &str = "00000000-0000-4000-8000-";
 pub const BOOKKEEPING: [&str; 5] =
     ["uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp"];
 
-/// The field set of each manager that has applied to an object.
-type Managers = BTreeMap<String, Value>;
+/// The field set of each manager that has applied to an object or patched it, by its name and operation.
+type Managers = BTreeMap<(String, String), Value>;
 
 #[derive(Clone)]
 pub struct Server {
@@ -199,7 +199,7 @@ impl Server {
         let live = self.objects.get(key).cloned();
         let version = |object: &Arc<Object>| (object.uid().to_owned(), object.resource_version().to_owned());
         match (&write.operation, &live) {
-            (Operation::Delete(_), None) => return Ok(Written::Gone),
+            (Operation::Delete(_) | Operation::Record { marks: None, .. }, None) => return Ok(Written::Gone),
             _ if live.as_ref().map(version) != write.live.as_ref().map(version) => {
                 return Err(ApiError::new(ErrorClass::Conflict, format!("{key} has been modified")));
             }
@@ -213,17 +213,22 @@ impl Server {
             (Operation::Create(manifest) | Operation::CreateByName(manifest), _) => {
                 self.put(manifest.clone())
             }
+            (Operation::Record { marks: Some(marks), .. }, None) => {
+                self.put(parent_record::manifest(key, marks))
+            }
             (_, None) => return Ok(Written::Gone),
-            (Operation::Delete(_), _) => return self.delete(key),
+            (Operation::Delete(_) | Operation::Record { marks: None, .. }, _) => return self.delete(key),
             (Operation::Recreate { manifest, .. }, _) => {
                 return match self.delete(key)? {
                     Written::Gone => self.apply(None, manifest, manager, has_status).map(Written::Recreated),
                     terminating => Ok(terminating),
                 };
             }
-            (Operation::Patch(_, patch), _) => self.patch(key, patch),
-            (Operation::Fields { stage, manager, body, .. }, Some(live)) => {
-                self.write_fields(&live, *stage, manager, body)
+            (Operation::Patch(_, patch) | Operation::Record { marks: Some(patch), .. }, _) => {
+                self.patch(key, patch)
+            }
+            (Operation::Fields { author, body, .. }, Some(live)) => {
+                self.write_fields(&live, &author.writer(), body)
             }
             (Operation::Finalizers(names), _) => self.patch(key, &json!({"metadata": {"finalizers": names}})),
             (Operation::Status(..), _) if !has_status => {
@@ -262,11 +267,11 @@ impl Server {
         // Another rule's manager is this one's under a former name.
         let is_ours =
             |name: &str| name == manager || [name, manager].into_iter().all(tracking::is_rule_manager);
-        for (_, earlier) in managers.extract_if(.., |name, _| is_ours(name)) {
+        for (_, earlier) in managers.extract_if(.., |(name, _), _| is_ours(name)) {
             field_set::remove_dropped(&mut value, &earlier, &set);
         }
         field_set::merge(&mut value, &manifest, topology);
-        managers.insert(manager.into(), set);
+        managers.insert((manager.into(), "Apply".into()), set);
         self.commit(live, value, managers, Some(manager))
     }
 
@@ -299,9 +304,10 @@ impl Server {
             value["metadata"][field] = live.value()["metadata"][field].clone();
         }
         drop_empty_fields(&mut value);
-        for (_, set) in managers.iter_mut().filter(|(manager, _)| Some(manager.as_str()) != author) {
+        for (_, set) in managers.iter_mut().filter(|((manager, _), _)| Some(manager.as_str()) != author) {
             field_set::keep_unchanged(set, live.value(), &value);
         }
+        managers.retain(|(_, operation), set| operation == "Apply" || *set != json!({}));
         if value == *live.value() && managers == managers_of(live) {
             return Ok(live.clone());
         }
@@ -368,7 +374,7 @@ impl Server {
     fn store(&mut self, mut value: Value, managers: &Managers) -> Arc<Object> {
         self.revision += 1;
         self.kinds.define(&value);
-        let entry = |(manager, set)| json!({"manager": manager, "operation": "Apply", "fieldsV1": set});
+        let entry = |((manager, operation), set): (&(String, String), _)| json!({"manager": manager, "operation": operation, "fieldsV1": set});
         value["metadata"]["resourceVersion"] = self.revision.to_string().into();
         value["metadata"]["managedFields"] = managers.iter().map(entry).collect();
         let object = Arc::new(Object::from(value));
@@ -414,9 +420,12 @@ impl Server {
 
 fn managers_of(object: &Object) -> Managers {
     let entries = object.managed_entries();
-    let applied =
-        entries.iter().filter(|entry| entry["operation"] == "Apply" && entry["subresource"].is_null());
-    applied.filter_map(|entry| Some((entry["manager"].as_str()?.into(), entry["fieldsV1"].clone()))).collect()
+    let read = |entry: &Value| {
+        let (manager, operation) = (entry["manager"].as_str()?, entry["operation"].as_str()?);
+        let is_kept = (operation == "Apply" || patch::is_manager(manager)) && entry["subresource"].is_null();
+        is_kept.then(|| ((manager.into(), operation.into()), entry["fieldsV1"].clone()))
+    };
+    entries.iter().filter_map(read).collect()
 }
 
 fn advance_generation(value: &mut Value) {

@@ -2,36 +2,34 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Server, managers_of};
+use crate::expr::merge;
+use crate::object::field_path::{self, get};
+use crate::object::topology::Topology;
 use crate::object::{ApiError, Object, field_set, merge_patch};
-use crate::plan::Stage;
 
 impl Server {
+    /// The manager gets each field that the merge patch changes.
     pub(super) fn write_fields(
         &mut self,
         live: &Arc<Object>,
-        stage: Stage,
         manager: &str,
         body: &Value,
     ) -> Result<Arc<Object>, ApiError> {
         let mut value = live.value().clone();
-        match stage {
-            Stage::Rehearse => self.clone().write_fields(live, Stage::Apply, manager, body),
-            Stage::Apply => {
-                let mut managers = managers_of(live);
- let t = crate::object::topology::Topology::of(&live.kind(), &Value::Null);
-                managers.insert(manager.into(), field_set::of(body, t));
-                field_set::merge(&mut value, body, t);
-                self.commit(Some(live), value, managers, Some(manager))
-            }
-            Stage::Restore | Stage::Disown => {
-                merge_patch(&mut value, body);
-                let amended = Object::from(value);
-                let managers = managers_of(if stage == Stage::Disown { &amended } else { live });
-                self.commit(Some(live), amended.into_value(), managers, None)
-            }
+        merge_patch(&mut value, body);
+        let patched = Object::from(value);
+        let mut managers =
+            managers_of(if body["metadata"]["managedFields"].is_null() { live } else { &patched });
+        let (value, distilled) = (patched.into_value(), self.topology(&live.kind()));
+        let set = managers.entry((manager.into(), "Update".into())).or_insert(json!({}));
+        field_set::keep_unchanged(set, live.value(), &value);
+        let fields = field_path::leaves(&field_set::of(&value, Topology::of(&live.kind(), &distilled)));
+        for path in fields.iter().filter(|path| get(live.value(), path) != get(&value, path)) {
+            merge(set, field_path::to_set(path));
         }
+        self.commit(Some(live), value, managers, Some(manager))
     }
 }

@@ -171,11 +171,14 @@ fn is_within_reach(pass: &Pass, object: &Object) -> bool {
         && !child.is_some_and(Child::stays_home);
     let has_sentinel = || {
         let recorded = Provenance::of(object).and_then(|provenance| provenance.sentinel);
-        parent.finalizers().any(|name| pass.rule.owns_finalizer(name) || name == pass.rule.finalizer_name())
-            && pass
-                .rule
-                .names()
-                .any(|rule| recorded.as_deref() == Some(sentinel::key(rule, parent).name.name()))
+        let is_held = |name: &str| pass.rule.owns_finalizer(name) || name == pass.rule.finalizer_name();
+        // A forger gains nothing from a parent that has gone: the forged object is all that can be deleted.
+        pass.facts.is_parent_gone() && recorded.is_some()
+            || (parent.finalizers().any(is_held) || pass.facts.farewell.is_some())
+                && pass
+                    .rule
+                    .names()
+                    .any(|rule| recorded.as_deref() == Some(sentinel::key(rule, parent).name.name()))
     };
     is_owned || has_sentinel() || child.is_some_and(is_named_by_rule)
 }

@@ -1,10 +1,8 @@
 //! Turns a patch's `fields` into what it sets.
 
-use std::sync::Arc;
-
 use serde_json::{Map, Value};
 
-use super::owners::{Owners, part_of};
+use super::holding::{Holding, part_of};
 use super::{Site, loss};
 use crate::expr::{Rendered, Root, merge};
 use crate::object::fields::is_empty;
@@ -19,7 +17,7 @@ use crate::plan::{Failure, nesting};
 
 pub(super) struct Wanted {
     pub fields: Value,
-    /// This is what the patch would record if it displaced nothing more.
+    /// This is what the target is to say of the patch, apart from its claims.
     pub record: Record,
     pub earlier: Option<Record>,
     /// `replaceWhen` holds, and the guard lets it replace the earlier values.
@@ -48,13 +46,14 @@ impl Wanted {
     }
 }
 
-pub(super) fn wanted(pass: &Pass, site: &Site, live: &Arc<Object>, owners: &Owners) -> Result<Wanted, Halt> {
-    let inherited = owners.inherited();
-    let due = if is_empty(&inherited) { None } else { super::due(site, live)? };
+/// `inherited` has the fields that the patch has set under any of its names.
+pub(super) fn wanted(pass: &Pass, site: &Site, holding: &Holding, inherited: &Value) -> Result<Wanted, Halt> {
+    let live = &holding.live;
+    let due = if is_empty(inherited) { None } else { super::due(site, live)? };
     let is_renewal = due.map_or(Ok(false), |trail| loss::may_renew(pass, site, live, trail))?;
     let mut seen = live.value().clone();
-    for path in field_path::leaves(&inherited).iter().filter(|_| is_renewal) {
-        if !field_path::is_item_key(path) && owners.of(path).all(|other| other.is_predecessor) {
+    for path in field_path::leaves(inherited).iter().filter(|_| is_renewal) {
+        if !field_path::is_item_key(path) {
             field_path::remove(&mut seen, path);
         }
     }
@@ -67,7 +66,7 @@ pub(super) fn wanted(pass: &Pass, site: &Site, live: &Arc<Object>, owners: &Owne
         fold_string_data(&mut fields, once.iter_mut().chain(&mut drawn))?;
     }
     let mut fields = patchable(fields)?;
-    let held = part_of(live, &inherited);
+    let held = part_of(live.value(), inherited);
     once.iter().for_each(|pointer| leave_to_its_owner(&mut fields, pointer, &seen, &held));
     for pointer in ["/metadata/labels", "/metadata/annotations", "/metadata/finalizers", "/metadata", "/data"]
     {
@@ -79,7 +78,7 @@ pub(super) fn wanted(pass: &Pass, site: &Site, live: &Arc<Object>, owners: &Owne
     let data = fields["data"].as_object().filter(|_| live.is_secret()).into_iter().flat_map(Map::values);
     pass.progress.scope.secrets.borrow_mut().extend(data.filter_map(decode));
 
-    let earlier = Record::all(live).into_iter().find(|record| record.author == site.author);
+    let earlier = holding.copy.clone();
     // A value stays drawn for as long as it is kept, by whatever means.
     let kept = earlier.iter().flat_map(|earlier| &earlier.drawn).cloned();
     let kept = kept.filter(|address| drawn::find(&fields, address) == drawn::find(&held, address));
@@ -89,7 +88,6 @@ pub(super) fn wanted(pass: &Pass, site: &Site, live: &Arc<Object>, owners: &Owne
     drawn.sort();
     drawn.dedup();
     drawn.truncate(MAX_DRAWN);
-    let undo = earlier.iter().filter(|_| !site.patch.keep).flat_map(|earlier| &earlier.undo);
     let (trail, manager) = (scope.trail(), site.author.parent.is_none().then(|| site.author.manager()));
     let first_list = || if earlier.is_some() { writers::late_list(pass, live) } else { Default::default() };
     let unasked = earlier.as_ref().and_then(|earlier| earlier.unasked.clone());
@@ -115,15 +113,14 @@ pub(super) fn wanted(pass: &Pass, site: &Site, live: &Arc<Object>, owners: &Owne
     let record = Record {
         author: site.author.clone(),
         keep: site.patch.keep,
-        basis: String::new(),
         stamp: on_record
             .filter(|old| Some(old.essence()) == stamp.as_ref().map(Stamp::essence))
             .or_else(|| stamp.clone()),
         unasked,
         birth,
         written_by: earlier.as_ref().and_then(|earlier| earlier.written_by.clone()),
-        undo: undo.filter(|undo| field_path::get(&fields, &undo.path).is_some()).cloned().collect(),
         drawn,
+        ..Record::default()
     };
     Ok(Wanted { fields, record, earlier, is_renewal, stamp, trail })
 }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::Site;
-use super::undo::Undoing;
+use super::change::Change;
+use super::holding::{Holding, part_of};
 use crate::object::Object;
 use crate::object::hold::Act;
 use crate::object::patch::{Author, Record};
@@ -60,9 +61,7 @@ pub(super) fn may_renew(
     let (records, basis) = (Record::all(target), &site.patch.replacement);
     // The values of a step that has been renamed are still under its former name.
     let is_earlier = |record: &&Record| {
-        record.author == site.author
-            || super::owners::is_ours(pass, &record.author, target)
-                && !super::owners::is_current(pass, &record.author, target)
+        record.author == site.author || super::is_predecessor(pass, &record.author, target)
     };
     let Some(record) = records.iter().filter(is_earlier).find(|record| !record.drawn.is_empty()) else {
         return Ok(true);
@@ -77,22 +76,25 @@ pub(super) fn may_renew(
 /// Returns what the target must list of an undoing, if it is some rule's parent.
 pub(super) fn left_unasked(
     pass: &Pass,
-    live: &Object,
-    record: Option<&Record>,
-    undoing: &Undoing,
+    holding: &Holding,
+    change: &Change,
+    is_leaving: bool,
     evidence: impl FnOnce() -> Evidence,
 ) -> Unasked {
+    let live = &holding.live;
     let is_due = |record: &&Record| record.unasked.is_some() || worth::is_parent(pass, live);
-    let Some(record) = record.filter(|_| !undoing.is_empty()).filter(is_due) else { return Unasked::new() };
+    let is_undoing = is_leaving || change.undone != *live.value();
+    let Some(record) = holding.copy.as_ref().filter(|_| is_undoing).filter(is_due) else {
+        return Unasked::new();
+    };
     let listed = record.unasked.iter().flatten();
-    let (mut left, held) =
-        (writers::left_by_patches(live), super::owners::held_by(live, &record.author.manager()));
+    let (mut left, held) = (writers::left_by_patches(live), part_of(live.value(), &holding.field_set()));
     // The record may go now. What it lists of the fields that it gave up earlier must not.
     for (pointer, write) in
         listed.filter(|(pointer, _)| pointer.is_empty() || held.pointer(pointer).is_none())
     {
         left.entry(pointer.clone()).or_insert_with(|| write.clone());
     }
-    writers::note_write(&mut left, live, live.value(), &undoing.result(live.value()), &evidence());
+    writers::note_write(&mut left, live, live.value(), &change.undone, &evidence());
     left
 }

@@ -4,56 +4,63 @@
 //!
 //! | Thing | What it says | Where it is |
 //! |---|---|---|
-//! | [`Author`] | The rule, step and parent, and so the field manager | In the record |
-//! | The manager's field set | Which fields the patch holds | The target's `managedFields` |
-//! | [`Record`] | Its drawn values, and what each field was before | An annotation on the target |
+//! | [`Author`] | The rule, step and parent | In both places below |
+//! | [`Claim`](crate::object::claim::Claim) | One field that the patch has changed, and what it was | In both places below |
+//! | [`Patched`](crate::object::parent_record::Patched) | The claims on one target | The parent's record |
+//! | [`Record`] | A copy of the claims, and what the guard must know | An annotation on the target |
 //!
-//! A pass takes up to four steps, each of which it can tell from the target alone:
-//!
-//! 1. **Restore** puts back the former values of the fields that are no longer wanted.
-//! 2. **Disown** removes those that were absent before, and hands the others back to their managers.
-//! 3. A **rehearsal**, which is a dry run, shows what the wanted fields would displace.
-//! 4. The **apply** sets them, and records in the same write what it has displaced.
+//! The parent's record survives a rollback or a replacement of the target, and the copy survives a restore of the target
+//! alone. A pass finds the claims that are [in effect](holding), splits the fields into [wishes], works out the [change],
+//! and [writes](write) it.
 //!
 //! # Invariants
 //!
-//! - Each write names the target's version, so none creates the target or displaces what was not recorded.
-//! - An apply never drops a field. The server would also remove what nobody owns around it, such as the keys of a
-//!   Secret that were written through `stringData`.
-//! - Only what the record names is undone, only while no other manager has it, and only if the step could have set it.
+//! - A claim is in the parent's record before its field is changed, and until that has been given back.
+//! - Each write names the target's version, so none displaces what was not recorded.
+//! - A field is given back only while it has the patch's value, and nobody else has chosen that value.
 //! - A parent holds its finalizer before another object gets fields that must go with it.
 
+mod change;
 mod fields;
+mod holding;
 mod loss;
 mod owners;
 pub mod removal;
 mod settable;
-mod undo;
+mod store;
+mod wishes;
+mod write;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use jiff::SignedDuration;
 use serde_json::Value;
 
 use crate::expr::{Root, Scope, merge};
-use crate::object::patch::{Author, Record, parent_id};
-use crate::object::{Object, ObjectKey, field_path, hash_of};
-use crate::plan::destroy::confirm;
-use crate::plan::destroy::{Evidence, Loss, Permit, holds, writers};
+use crate::object::patch::{Author, Record, field_set_of, parent_id};
+use crate::object::topology::Topology;
+use crate::object::tracking::{APPROVED_ANNOTATION, HELD};
+use crate::object::{Footprint, Object, ObjectKey, field_path};
+use crate::plan::destroy::{Evidence, Loss, confirm, holds, writers};
 use crate::plan::finalize::finalizer;
 use crate::plan::pass::{Content, Halt, Pass};
-use crate::plan::scope::StepScope;
-use crate::plan::scope::Trail;
+use crate::plan::scope::{StepScope, Trail};
 use crate::plan::steps::child::apply;
 use crate::plan::steps::target;
 use crate::plan::walk::{Evaluated, judge};
-use crate::plan::{
-    Element, FIELD_CONFLICT, Failure, Operation, Stage, Verb, Written, differs, gate, nesting,
-};
+use crate::plan::{Element, FIELD_CONFLICT, Failure, Verb, differs, gate, nesting};
 use crate::rule::{ElementId, Patch, Step, StepId};
+use change::Planner;
 use fields::Wanted;
-use settable::Settable;
+use holding::{Holding, part_of};
+use wishes::Wish;
+use write::{Draft, Marks};
+
+pub const UNKNOWN_FORMER_VALUE: &str = "UnknownFormerValue";
+/// A new CRD's schema is published within about a second.
+const WAIT_FOR_SCHEMA: SignedDuration = SignedDuration::from_millis(200);
 
 /// One patch on one target.
 struct Site<'s> {
@@ -63,22 +70,26 @@ struct Site<'s> {
     author: Author,
 }
 
-/// What a patch wants, and the version of its target that this was worked out from. A second rendering would draw
-/// other values than were rehearsed.
-struct Draft {
-    wanted: Wanted,
-    live: Arc<Object>,
-}
-
-/// What the patches have worked out in this pass.
+/// What the patches have worked out in this pass. Each key is a [`store::id`].
 #[derive(Clone, Default)]
 pub struct Patches {
-    drafts: RefCell<HashMap<(StepId, ObjectKey), Arc<Draft>>>,
+    /// A second rendering would draw other values, and would see the patch's own writes.
+    drafts: RefCell<HashMap<String, Arc<(Wanted, Draft)>>>,
+    removals: RefCell<HashMap<String, Arc<Draft>>>,
+    /// The parent's record has been told of these drafts.
+    announced: RefCell<HashSet<String>>,
 }
 
 impl super::Action for Patch {
     fn run(&self, scope: &StepScope, step: &Step, id: ElementId) -> Result<Evaluated, Halt> {
-        patch(scope.pass, scope, step, self, id)
+        let pass = scope.pass;
+        let key = target::aim(pass, scope, &self.target, id)?;
+        let site = Site { scope, at: id.step, patch: self, author: author(pass, &step.name, &key) };
+        let ran = converge(pass, &site, &key).map_err(|halt| apply::masked(scope, &key, halt));
+        let live = ran.as_ref().ok().cloned();
+        let ran = ran.and_then(|object| judge(scope, step, Content::Object(object)));
+        let (element, content) = ran.or_else(|halt| pass.halted(step, halt))?;
+        Ok((Element { key: Some(key), child: live, ..element }, content))
     }
 
     fn prune(&self, scope: &StepScope, at: StepId, _: &[Element]) -> Vec<Halt> {
@@ -86,174 +97,159 @@ impl super::Action for Patch {
     }
 }
 
-fn patch(
-    pass: &Pass,
-    scope: &StepScope,
-    step: &Step,
-    patch: &Patch,
-    id: ElementId,
-) -> Result<Evaluated, Halt> {
-    let key = target::aim(pass, scope, &patch.target, id)?;
-    let site = Site { scope, at: id.step, patch, author: author(pass, &step.name, &key) };
-    let ran = converge_patch(pass, &site, &key).map_err(|halt| apply::masked(scope, &key, halt));
-    let live = ran.as_ref().ok().cloned();
-    let ran = ran.and_then(|object| judge(scope, step, Content::Object(object)));
-    let (element, content) = ran.or_else(|halt| pass.halted(step, halt))?;
-    Ok((Element { key: Some(key), child: live, ..element }, content))
-}
-
 fn author(pass: &Pass, step: &str, target: &ObjectKey) -> Author {
     let parent = Some(pass.facts.parent.key()).filter(|parent| parent != target);
     Author { rule: pass.rule.name.clone(), step: step.into(), parent: parent.as_ref().map(parent_id) }
 }
 
-fn converge_patch(pass: &Pass, site: &Site, key: &ObjectKey) -> Result<Arc<Object>, Halt> {
-    let known = pass.progress.patches.drafts.borrow().get(&(site.at, key.clone())).cloned();
-    let draft = match known {
-        Some(draft) => draft,
-        None => {
-            let draft = Arc::new(draft(pass, site, key)?);
-            pass.progress.patches.drafts.borrow_mut().insert((site.at, key.clone()), draft.clone());
-            draft
-        }
+/// Lists the patches that the target's marks show to be this rule's and this parent's, by whichever step.
+fn ours_on(pass: &Pass, target: &Object) -> Vec<Author> {
+    let parent = author(pass, "", &target.key()).parent;
+    let records = Record::mentioning(target, parent.as_deref().unwrap_or_default()).into_iter();
+    records
+        .map(|record| record.author)
+        .filter(|author| pass.rule.is_named(&author.rule) && author.parent == parent)
+        .collect()
+}
+
+/// Returns the step that made one of the rule's patches, if the rule still has it.
+fn step_of<'a>(pass: &Pass<'a>, author: &Author, target: &ObjectKey) -> Option<(StepId, &'a Patch)> {
+    let is_it = |(_, step, patch): &(_, &Step, &Patch)| {
+        let kind = &patch.target.place.kind;
+        author.rule == pass.rule.name && step.name == author.step && target.kind.is(kind.group(), kind.name())
     };
-    let Draft { wanted, live } = &*draft;
-    let manifest = wanted.manifest(&wanted.record, live);
-    let settable = Settable::of(pass, &site.author, live).unwrap_or_default();
-    let undone = undo::plan(
-        live,
-        &wanted.record.author,
-        wanted.earlier.as_ref(),
-        site.patch.keep,
-        &manifest,
-        &settable,
-    );
-    if !undone.is_empty() && is_withheld(pass, Some(site.at), live, wanted.earlier.as_ref()) {
+    pass.rule.patches().find(is_it).map(|(at, _, patch)| (at, patch))
+}
+
+/// Tells whether a patch is this parent's, under a former name of its rule or its step.
+fn is_predecessor(pass: &Pass, other: &Author, target: &Object) -> bool {
+    pass.rule.is_named(&other.rule)
+        && other.parent == author(pass, "", &target.key()).parent
+        && step_of(pass, other, &target.key()).is_none()
+}
+
+fn converge(pass: &Pass, site: &Site, key: &ObjectKey) -> Result<Arc<Object>, Halt> {
+    let (drafts, id) = (&pass.progress.patches.drafts, store::id(&site.author, key));
+    let known = drafts.borrow().get(&id).cloned();
+    let drafted = known.map_or_else(|| draft(pass, site, key).map(Arc::new), Ok)?;
+    drafts.borrow_mut().insert(id, drafted.clone());
+    let (wanted, draft @ Draft { holding, change, .. }) = &*drafted;
+    let (live, at) = (&holding.live, Some(site.at));
+    target::follow(pass, site.scope, &site.patch.target, live, &draft.rests_on)?;
+    if let Some((path, owner)) = change.conflict.as_ref().filter(|_| !site.patch.force) {
+        let field = field_path::describe(path);
+        let message = format!(
+            "{owner} has set `{field}` of {key} to another value. Remove it there, or add `force: true`"
+        );
+        return Err(Failure::new(Verb::Update, FIELD_CONFLICT, message).into());
+    }
+    if wanted.is_renewal && due(site, &change.result.clone().into())?.is_some() {
+        return Err(Failure::render("`replaceWhen` would hold for the new values too").into());
+    }
+    let is_change = change.result != *live.value();
+    if is_change && is_withheld(pass, at, live, wanted.earlier.as_ref()) {
         return Ok(live.clone());
     }
     let renewed = wanted.earlier.iter().filter(|_| wanted.is_renewal).flat_map(|earlier| &earlier.drawn);
     let renewed: Vec<_> = renewed.filter(|address| wanted.record.drawn.contains(address)).cloned().collect();
-    let loss = Loss::of(Some(live), &manifest, &undone.result(live.value()), &[], &renewed);
-    let Some(permit) =
-        loss::ask(pass, Some(site.at), live, &site.author, loss, || wanted.evidence(pass, site, live))?
-    else {
+    let evidence = || wanted.evidence(pass, site, live);
+    let Some(permit) = loss::ask(pass, at, live, &site.author, loss_of(draft, &renewed), evidence)? else {
         return Ok(live.clone());
     };
-    let left = loss::left_unasked(pass, live, wanted.earlier.as_ref(), &undone, || {
-        wanted.evidence(pass, site, live)
-    });
-    let amended = removal::carry_out(pass, Some(site.at), live, &site.author, undone, permit, left)?;
-    let object = apply_fields(pass, site, wanted, &amended, permit)?;
-    if differs(live, &object, "") {
-        pass.progress.slots[site.at].wrote.set(Some("updated"));
-        look_again_if_reflexive(site.scope, &site.patch.fields);
-    }
-    holds::lift(pass, Some(site.at), &object, &loss::holder(pass, &site.author))
-}
-
-fn draft(pass: &Pass, site: &Site, key: &ObjectKey) -> Result<Draft, Halt> {
-    let &Site { scope, at, patch, .. } = site;
-    let live = target::target(pass, scope, &patch.target, key, false)?;
-    let live = live.ok_or_else(|| Halt::blocked(format!("{key} does not exist")))?;
-    nesting::check_object(&live)?;
-    if site.author.parent.is_some() && !patch.keep {
-        finalizer::hold_parent(pass)?;
-        // A parent that has been let go could not take the fields back.
-        if live.applied_fields(&site.author.manager()).is_none() {
-            confirm::confirm_parent(pass, Some(at))?;
-        }
-    }
-    let owners = owners::owners(pass, &live, &site.author);
-    let wanted = fields::wanted(pass, site, &live, &owners)?;
-    // Another step may be about to give up a field that this one takes over.
-    if owners.has_sibling && !is_met(pass, &wanted.manifest(&wanted.record, &live), &live, &site.author) {
-        target::wait_for_other_steps(pass, at)?;
-    }
-    Ok(Draft { wanted, live })
-}
-
-/// Tells whether the patch holds just these fields, or what the server has made of them before.
-fn is_met(pass: &Pass, manifest: &Value, live: &Object, author: &Author) -> bool {
-    let held = owners::held_by(live, &author.manager());
-    let fingerprint = hash_of((manifest, &held));
-    let is_known = pass.facts.pass_cache.converged.contains(fingerprint);
-    if is_known {
-        pass.progress.cache.next().converged.insert(fingerprint);
-    }
-    is_known || held == *manifest
-}
-
-fn apply_fields(
-    pass: &Pass,
-    site: &Site,
-    wanted: &Wanted,
-    live: &Arc<Object>,
-    permit: Permit,
-) -> Result<Arc<Object>, Halt> {
-    let (manager, manifest) = (site.author.manager(), wanted.manifest(&wanted.record, live));
-    if wanted.is_empty() || is_met(pass, &manifest, live, &site.author) {
-        return Ok(live.clone());
-    }
-    let rehearsed = send(
-        pass,
-        Some(site.at),
-        live,
-        Operation::Fields { permit, stage: Stage::Rehearse, manager: manager.clone(), body: manifest },
-    )?;
-    let owners = owners::owners(pass, live, &site.author);
-    let (undo, conflict) = undo::displaced(live, &rehearsed, &owners, &wanted.record);
-    let is_forced = conflict.is_some();
-    if let Some((path, owner)) = conflict.filter(|_| !site.patch.force) {
-        let message = format!(
-            "{owner} has set `{}` of {} to another value. Remove it there, or add `force: true`",
-            field_path::describe(&path),
-            live.key()
-        );
-        return Err(Failure::new(Verb::Update, FIELD_CONFLICT, message).into());
-    }
-    if wanted.is_renewal && due(site, &rehearsed)?.is_some() {
-        return Err(Failure::render("`replaceWhen` would hold for the new values too").into());
-    }
-    let is_change = differs(live, &rehearsed, "");
-    if is_change && is_withheld(pass, Some(site.at), live, wanted.earlier.as_ref()) {
-        return Ok(live.clone());
-    }
-    let mut record =
-        Record { undo: if site.patch.keep { Vec::new() } else { undo }, ..wanted.record.clone() };
-    let [before, after] = [live, &rehearsed].map(|object| owners::held_by(object, &manager));
-    if is_change || wanted.earlier.is_none() {
+    let mut record = wanted.record.clone();
+    if is_change || Record::of(live, &site.author).is_none() {
         record.written_by = gate::next_mark(pass, site.at, Some(live), record.written_by.take());
     }
-    if before != after {
+    if change.result != change.undone {
         record.stamp.clone_from(&wanted.stamp);
         if let Some(unasked) = &mut record.unasked {
-            let evidence = if wanted.earlier.is_some() && !is_forced {
-                wanted.evidence(pass, site, live)
-            } else {
-                Evidence::of_new_patch()
-            };
+            let is_asked = wanted.earlier.is_some() && change.conflict.is_none();
+            let evidence = if is_asked { evidence() } else { Evidence::of_new_patch() };
+            let before = part_of(&change.undone, &holding.field_set());
+            let after = part_of(&change.result, &field_set_of(&change.claims));
             writers::note_write(unasked, live, &before, &after, &evidence);
         }
     }
-    let manifest = wanted.manifest(&record, live);
-    let object = match record == wanted.record && before == after {
-        true => live.clone(),
-        false => send(
-            pass,
-            Some(site.at),
-            live,
-            Operation::Fields {
-                permit,
-                stage: Stage::Apply,
-                manager: manager.clone(),
-                body: manifest.clone(),
-            },
-        )?,
-    };
-    // The reply is as near as the server will come, even where it has respelt a value.
-    let fingerprint = hash_of((&manifest, owners::held_by(&object, &manager)));
-    pass.progress.cache.next().converged.insert(fingerprint);
-    Ok(object)
+    // A patch that sets nothing leaves no mark.
+    let record = Some(record).filter(|_| !wanted.is_empty() || !change.claims.is_empty());
+    let unasked = loss::left_unasked(pass, holding, change, record.is_none(), evidence);
+    let object = draft.carry_out(pass, at, &Marks { record, unasked }, permit)?;
+    if is_change && differs(live, &object, "") {
+        pass.progress.slots[site.at].wrote.set(Some("updated"));
+        look_again_if_reflexive(site.scope, &site.patch.fields);
+    }
+    holds::lift(pass, at, &object, &loss::holder(pass, &site.author))
+}
+
+fn loss_of(Draft { holding, change, .. }: &Draft, renewed: &[String]) -> Loss {
+    let live = Some(&*holding.live).filter(|live| *live.value() != change.result);
+    Loss::of(
+        live,
+        &change.result,
+        &Value::Null,
+        holding.copy.as_ref().map_or(&[], |copy| &copy.drawn),
+        renewed,
+    )
+}
+
+fn draft(pass: &Pass, site: &Site, key: &ObjectKey) -> Result<(Wanted, Draft), Halt> {
+    let &Site { scope, at, patch, .. } = site;
+    let live = target::target(pass, scope, &patch.target, key, false, patch.reads_target)?;
+    let live = live.ok_or_else(|| Halt::blocked(format!("{key} does not exist")))?;
+    nesting::check_object(&live)?;
+    let holding = Holding::of(pass, &live, &site.author)?;
+    if site.author.parent.is_some() && !patch.keep {
+        finalizer::hold_parent(pass)?;
+        // A parent that has been let go could not take the fields back.
+        if holding.copy.is_none() {
+            confirm::confirm_parent(pass, Some(at))?;
+        }
+    }
+    let (mut inherited, mut has_sibling) = (holding.field_set(), false);
+    for other in ours_on(pass, &live).iter().filter(|other| **other != site.author) {
+        match is_predecessor(pass, other, &live) {
+            true => merge(&mut inherited, Holding::of(pass, &live, other)?.field_set()),
+            false => has_sibling = true,
+        }
+    }
+    let wanted = fields::wanted(pass, site, &holding, &inherited)?;
+    let is_metadata =
+        wanted.fields.as_object().is_some_and(|fields| fields.keys().all(|key| key == "metadata"));
+    let distilled = pass.facts.topologies.get(&key.kind).map(|distilled| &**distilled);
+    if key.kind.is_custom() && distilled.is_none() && !is_metadata {
+        pass.facts.now.checked_add(WAIT_FOR_SCHEMA).into_iter().for_each(|soon| scope.wake_at(soon));
+        return Err(Halt::blocked(format!("the cluster has not published the schema of {} yet", key.kind)));
+    }
+    let topology = Topology::of(&key.kind, distilled.unwrap_or(&Value::Null));
+    let wishes = wishes::of(&wanted.fields, live.value(), topology, &patch.merge);
+    let draft = plan(pass, Some(at), holding, &wishes, patch.keep)?;
+    // Another step may be about to give up a field that this one takes over.
+    if has_sibling && draft.change.result != *live.value() {
+        target::wait_for_other_steps(pass, at)?;
+    }
+    Ok((wanted, draft))
+}
+
+fn plan(
+    pass: &Pass,
+    at: Option<StepId>,
+    holding: Holding,
+    wishes: &[Wish],
+    keep: bool,
+) -> Result<Draft, Halt> {
+    let planner = Planner { pass, at, holding: &holding, wishes, keep };
+    let mut change = planner.plan()?;
+    let parts = store::shelve(&planner, &mut change.claims);
+    let paths = wishes.iter().map(|wish| wish.path.clone()).chain(holding.claims.keys().cloned());
+    let mut rests_on =
+        Footprint(paths.chain(holding.author.mark_paths()).map(|path| field_path::keys(&path)).collect());
+    let more: [&[&str]; 3] = [
+        &["metadata", "uid"],
+        &["metadata", "annotations", HELD],
+        &["metadata", "annotations", APPROVED_ANNOTATION],
+    ];
+    rests_on.0.extend(more.map(|keys| keys.iter().map(ToString::to_string).collect()));
+    Ok(Draft { holding, change, parts, keep, rests_on: Arc::new(rests_on) })
 }
 
 /// Tells whether a change to the fields must wait for a roll-out, and if so notes it.
@@ -272,32 +268,9 @@ fn due(site: &Site, target: &Object) -> Result<Option<Trail>, Halt> {
     Ok(scope.holds(Some(test))?.then(|| scope.trail()))
 }
 
-fn send(
-    pass: &Pass,
-    at: Option<StepId>,
-    live: &Arc<Object>,
-    operation: Operation,
-) -> Result<Arc<Object>, Halt> {
-    match pass.write(at, live, operation, false)? {
-        Written::Stored(object) => Ok(object.clone()),
-        _ => Err(pass.stale()),
-    }
-}
-
 /// What a tree makes of `self` may have changed with its own write, whose echo starts no pass.
 pub fn look_again_if_reflexive(scope: &StepScope, tree: &crate::expr::Tree) {
     if tree.lasting_reads().any(|path| path.root == Root::Subject) {
         scope.wake_at(scope.pass.facts.now);
-    }
-}
-
-impl Wanted {
-    /// A patch that sets nothing leaves no mark.
-    fn manifest(&self, record: &Record, target: &Object) -> Value {
-        let mut manifest = self.fields.clone();
-        if !self.is_empty() {
-            merge(&mut manifest, record.marks(target));
-        }
-        manifest
     }
 }

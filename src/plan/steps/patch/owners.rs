@@ -1,96 +1,140 @@
-//! Tells who has which fields of a target.
+//! Tells who has which fields of a target, and works out who should.
+//!
+//! A patch's manager keeps only the fields that the patch has added. A value that it has displaced belongs to nobody, and a
+//! list that it shares goes back to the list's owner. So the owner's next apply meets no conflict.
 
 use serde_json::{Value, json};
 
 use crate::expr::merge;
-use crate::object::field_set::extract;
+use crate::object::claim::Claim;
+use crate::object::field_path::{self, is_in};
 use crate::object::fields::is_empty;
-use crate::object::patch::{self, Author, Owner, Record};
-use crate::object::{Object, field_path};
-use crate::plan::pass::Pass;
+use crate::object::patch::{self, Author, Owner};
+use crate::object::{Object, unions};
 
-/// One entry of `managedFields`.
-pub(super) struct Manager {
-    pub id: Owner,
-    pub set: Value,
-    /// It is another patch, with this record.
-    pub record: Option<Record>,
-    /// It is this patch under a former name of its rule or its step.
-    pub is_predecessor: bool,
+/// The server merges its oldest entries under this name, whoever wrote them.
+const ANCIENT: &str = "ancient-changes";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Own,
+    /// Format 2 applied the patch's fields under this entry.
+    Applied,
+    OtherPatch,
+    /// It has written the patch's own record back, as a restore does, and so has not chosen the values that came with that.
+    Restorer,
+    Ancient,
+    Chooser,
 }
 
 pub(super) struct Owners {
-    pub own: Value,
-    pub others: Vec<Manager>,
-    /// Another of this rule's present steps has a patch on the target too.
-    pub has_sibling: bool,
-}
-
-pub(super) fn managers(object: &Object) -> impl Iterator<Item = Manager> {
-    object.managed_entries().into_iter().map(|mut entry| {
-        let set = entry.get_mut("fieldsV1").map(Value::take).unwrap_or_default();
-        Manager { id: Owner::of(&entry), set, record: None, is_predecessor: false }
-    })
-}
-
-pub(super) fn set_of(object: &Object, manager: &str) -> Value {
-    object.applied_fields(manager).and_then(|set| serde_json::from_str(set).ok()).unwrap_or_else(|| json!({}))
-}
-
-/// Returns the part of an object that a set names.
-pub(super) fn part_of(object: &Object, set: &Value) -> Value {
-    if is_empty(set) { json!({}) } else { extract(object.value(), set) }
-}
-
-pub(super) fn held_by(object: &Object, manager: &str) -> Value {
-    part_of(object, &set_of(object, manager))
+    entries: Vec<(Role, Value)>,
+    author: Author,
+    api_version: String,
 }
 
 impl Owners {
-    pub fn of<'a>(&'a self, path: &'a [String]) -> impl Iterator<Item = &'a Manager> {
-        self.others.iter().filter(|other| field_path::is_in(&other.set, path))
+    pub fn of(target: &Object, author: &Author) -> Self {
+        let (writer, manager, marks) = (author.writer(), author.manager(), author.mark_paths());
+        let role = |entry: &Value| match entry["manager"].as_str().unwrap_or_default() {
+            name if name == manager && entry["operation"] == "Apply" => Role::Applied,
+            name if name == writer || name == manager => Role::Own,
+            name if patch::is_manager(name) => Role::OtherPatch,
+            ANCIENT => Role::Ancient,
+            _ if marks.first().is_some_and(|record| is_in(&entry["fieldsV1"], record)) => Role::Restorer,
+            _ => Role::Chooser,
+        };
+        let entries = target.managed_entries().into_iter().map(|entry| (role(&entry), entry)).collect();
+        Self { entries, author: author.clone(), api_version: target.kind().api_version().into() }
     }
 
-    /// Returns the fields that the patch has set under any of its names.
-    pub fn inherited(&self) -> Value {
-        let mut set = self.own.clone();
-        let predecessors = self.others.iter().filter(|other| other.is_predecessor);
-        predecessors.for_each(|predecessor| merge(&mut set, predecessor.set.clone()));
-        set
+    pub fn has(&self, roles: &[Role], path: &[String]) -> bool {
+        self.entries.iter().any(|(role, entry)| roles.contains(role) && is_in(&entry["fieldsV1"], path))
+    }
+
+    /// The server does not start to track the fields of such an object for an update, unless that brings an entry.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn has_restorer(&self) -> bool {
+        self.has(&[Role::Restorer], &[])
+    }
+
+    /// Lists the managers of a field that are no patches.
+    pub fn foreign(&self, path: &[String]) -> Vec<Owner> {
+        let is_foreign = |role| matches!(role, Role::Restorer | Role::Ancient | Role::Chooser);
+        let entries =
+            self.entries.iter().filter(|(role, entry)| is_foreign(*role) && is_in(&entry["fieldsV1"], path));
+        entries.map(|(_, entry)| Owner::of(entry)).collect()
     }
 
     /// An object from a file, or from before the server tracked fields, does not tell a default from a choice.
     pub fn is_untracked(&self) -> bool {
-        self.others.iter().all(|other| patch::is_manager(&other.id.manager))
+        self.foreign(&[]).is_empty()
     }
-}
 
-/// Tells whether a patch on this target was made for this rule and parent, by whichever step.
-pub(super) fn is_ours(pass: &Pass, author: &Author, target: &Object) -> bool {
-    pass.rule.is_named(&author.rule) && author.parent == super::author(pass, "", &target.key()).parent
-}
+    /// Returns the fields that format 2 has applied for the patch.
+    pub fn applied(&self) -> Option<&Value> {
+        self.entries.iter().find(|(role, _)| *role == Role::Applied).map(|(_, entry)| &entry["fieldsV1"])
+    }
 
-/// Tells whether the rule still has the step that made one of its patches.
-pub(super) fn is_current(pass: &Pass, author: &Author, target: &Object) -> bool {
-    let is_step = |name: &str, kind: &crate::object::Kind| {
-        name == author.step && target.kind().is(kind.group(), kind.name())
-    };
-    author.rule == pass.rule.name
-        && pass.rule.patches().any(|(_, step, patch)| is_step(&step.name, &patch.target.place.kind))
-}
-
-pub(super) fn owners(pass: &Pass, target: &Object, author: &Author) -> Owners {
-    let (name, records) = (author.manager(), Record::all(target));
-    let mut owners = Owners { own: set_of(target, &name), others: Vec::new(), has_sibling: false };
-    for mut other in managers(target).filter(|other| other.id.manager != name) {
-        other.record = records.iter().find(|record| record.author.manager() == other.id.manager).cloned();
-        if let Some(Record { author, .. }) =
-            other.record.as_ref().filter(|record| is_ours(pass, &record.author, target))
-        {
-            other.is_predecessor = !is_current(pass, author, target);
-            owners.has_sibling |= !other.is_predecessor;
+    /// Returns `managedFields` for a patch that has these claims and has given those up, unless it is right already.
+    /// Each of those goes to the owners that it lists.
+    pub fn settled(&self, claims: &[Claim], given_up: &[Claim], has_marks: bool) -> Option<Vec<Value>> {
+        let mut entries = self.entries.clone();
+        entries.retain(|(role, _)| *role != Role::Applied);
+        let own =
+            Owner { manager: self.author.writer(), operation: "Update".into(), subresource: String::new() };
+        let mut hand_over = |path: &[String], from: &[Role], heirs: &[Owner]| {
+            for (_, entry) in entries.iter_mut().filter(|(role, _)| from.contains(role)) {
+                field_path::take_out(&mut entry["fieldsV1"], path);
+            }
+            for heir in heirs {
+                let at =
+                    entries.iter().position(|(_, entry)| Owner::of(entry) == *heir).unwrap_or_else(|| {
+                        let mut entry =
+                            json!({"apiVersion": self.api_version, "fieldsType": "FieldsV1", "fieldsV1": {}});
+                        merge(&mut entry, json!(heir));
+                        entries.push((if *heir == own { Role::Own } else { Role::Chooser }, entry));
+                        entries.len() - 1
+                    });
+                merge(&mut entries[at].1["fieldsV1"], field_path::to_set(path));
+            }
+        };
+        let (ours, inherited) = ([Role::Own, Role::Applied], [Role::Restorer, Role::Applied]);
+        for claim in given_up {
+            let path = claim.tracked_path();
+            hand_over(path, &[Role::Own], if self.has(&ours, path) { &claim.owners } else { &[] });
+            unions::alias(path).into_iter().for_each(|alias| hand_over(&alias, &[Role::Own], &[]));
         }
-        owners.others.push(other);
+        for claim in claims {
+            let path = claim.tracked_path();
+            match (claim.list, claim.added) {
+                (0, 0) if self.has(&[Role::Own, Role::Restorer], path) => {
+                    hand_over(path, &[Role::Own, Role::Restorer], &[]);
+                }
+                (0, 1..) if self.has(&inherited, path) || self.has(&[Role::OtherPatch], path) => {
+                    hand_over(path, &[Role::Restorer], std::slice::from_ref(&own));
+                }
+                (1.., _) if self.has(&ours, path) => hand_over(path, &[Role::Own], &claim.owners),
+                _ => {}
+            }
+        }
+        for (at, path) in self.author.mark_paths().into_iter().enumerate() {
+            if has_marks && (self.has(&inherited, &path) || self.is_empty() && at == 0) {
+                hand_over(&path, &[Role::Restorer], std::slice::from_ref(&own));
+            } else if !has_marks && !self.has(&[Role::Own], &path) {
+                // The manager may still hold the map that it made for its marks.
+                hand_over(&path, &[Role::Own], &[]);
+            }
+        }
+        entries.retain(|(_, entry)| !is_empty(&entry["fieldsV1"]));
+        let is_same =
+            entries.iter().eq(self.entries.iter().filter(|(_, entry)| !is_empty(&entry["fieldsV1"])));
+        let mut entries: Vec<Value> = entries.into_iter().map(|(_, entry)| entry).collect();
+        // The server takes an empty list for no change, and this for none at all.
+        entries.resize(entries.len().max(1), json!({}));
+        (!is_same).then_some(entries)
     }
-    owners
 }

@@ -1,31 +1,60 @@
 //! Takes back the patches that are no longer wanted, if the guard agrees.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::loss;
-use super::settable::Settable;
-use super::undo::{self, Undoing};
+use super::holding::Holding;
+use super::write::{Draft, Marks};
+use super::{loss, store};
+use crate::expr::Scope;
+use crate::object::parent_record::Patched;
 use crate::object::patch::{self, Author, Record};
-use crate::object::stamp::Unasked;
-use crate::object::tracking::UNASKED_ANNOTATION;
 use crate::object::version_mark::VersionMark;
-use crate::object::{Object, merge_patch_between};
-use crate::plan::destroy::confirm;
-use crate::plan::destroy::{Evidence, Loss, Permit, holds};
-use crate::plan::pass::{Halt, Pass};
+use crate::object::{ErrorClass, Object, ObjectKey, Query, drawn, field_path};
+use crate::plan::destroy::{Evidence, confirm, holds};
+use crate::plan::pass::{Halt, Pass, Settled};
 use crate::plan::scope::StepScope;
-use crate::plan::steps::child::prune;
-use crate::plan::steps::patch::owners;
+use crate::plan::steps::child::{apply, prune};
 use crate::plan::steps::target;
-use crate::plan::{Failure, Operation, Stage, Verb};
+use crate::plan::{Failure, Farewell, Read, Verb, record};
 use crate::rule::{Patch, StepId};
 
-/// Returns the objects that this parent's patches can be on, of those that the step reaches.
-fn patched(pass: &Pass, scope: &StepScope, patch: &Patch) -> Result<Vec<Arc<Object>>, Halt> {
+/// The patches of one parent, by target and manager. The target is there if a search has found it.
+type Found = BTreeMap<(ObjectKey, String), (Author, Option<Arc<Object>>)>;
+
+/// Returns the objects that this parent's marks are on, of those that the step reaches.
+fn marked(pass: &Pass, scope: &StepScope, patch: &Patch) -> Result<Vec<Arc<Object>>, Halt> {
     let label = patch::label(&patch::parent_id(&pass.facts.parent.key()));
     target::marked_targets(pass, scope, &patch.target, json!({label: "true"}))
+}
+
+/// Lists the patches in the parent's record that `accept` wants.
+fn recorded(pass: &Pass, accept: impl Fn(&Patched) -> bool) -> Result<Found, Halt> {
+    let record = record::read(pass)?;
+    let found = record.patches.values().filter(|entry| accept(entry)).map(|entry| {
+        let author = Author { rule: entry.rule.clone(), ..super::author(pass, &entry.step, &entry.target) };
+        ((entry.target.clone(), author.manager()), (author, None))
+    });
+    Ok(found.collect())
+}
+
+/// Lists wherever a step has patched, by the record and by the marks, since either may have been lost.
+fn of_step(pass: &Pass, scope: &StepScope, at: StepId, patch: &Patch) -> Result<Found, Halt> {
+    let (name, kind) = (&pass.rule.steps[at].name, &patch.target.place.kind);
+    let mut found = recorded(pass, |entry| {
+        entry.rule == pass.rule.name && entry.step == *name && entry.target.kind.is(kind.group(), kind.name())
+    })?;
+    for target in marked(pass, scope, patch)? {
+        let author = super::author(pass, name, &target.key());
+        found.insert((target.key(), author.manager()), (author, Some(target)));
+    }
+    // The record may name the target's kind at a version that the step has since left.
+    Ok(found
+        .into_iter()
+        .map(|((key, manager), patch)| ((ObjectKey { kind: kind.clone(), ..key }, manager), patch))
+        .collect())
 }
 
 /// Removes the step's fields from each target that it has not claimed in this pass.
@@ -33,134 +62,178 @@ pub fn prune_patch(pass: &Pass, scope: &StepScope, at: StepId, patch: &Patch) ->
     if patch.keep {
         return Vec::new();
     }
-    let step = &pass.rule.steps[at];
-    let remove = |target: Arc<Object>| {
-        let is_claimed = target::is_claimed(pass, at, &target.key());
-        let author = Some(super::author(pass, &step.name, &target.key())).filter(|_| !is_claimed)?;
-        remove_patch(pass, Some(at), &target, &author).err()
+    let mut found = match of_step(pass, scope, at, patch) {
+        Ok(found) => found,
+        Err(halt) => return vec![halt],
     };
-    patched(pass, scope, patch)
-        .map_or_else(|halt| vec![halt], |targets| targets.into_iter().filter_map(remove).collect())
+    found.retain(|(key, _), _| !target::is_claimed(pass, at, key));
+    remove_each(pass, found, |_, _| Some(at), |_| true)
 }
 
 /// Removes the step's fields wherever they were last written no later than this mark.
 pub fn withdraw_patch(pass: &Pass, at: StepId, patch: &Patch, mark: &VersionMark) -> Vec<Halt> {
-    let remove = |target: Arc<Object>| {
-        let author = super::author(pass, &pass.rule.steps[at].name, &target.key());
-        let record = Record::all(&target).into_iter().find(|record| record.author == author)?;
-        let is_later = record.written_by.is_some_and(|last| last.is_later_than(mark.since, pass.facts.now));
-        (!is_later).then(|| remove_patch(pass, None, &target, &author).err())?
+    let is_due = |copy: &Record| {
+        !copy.written_by.as_ref().is_some_and(|last| last.is_later_than(mark.since, pass.facts.now))
     };
-    patched(pass, &StepScope::new(pass, None, false), patch)
-        .map_or_else(|halt| vec![halt], |targets| targets.into_iter().filter_map(remove).collect())
+    of_step(pass, &StepScope::new(pass, None, false), at, patch)
+        .map_or_else(|halt| vec![halt], |found| remove_each(pass, found, |_, _| None, is_due))
 }
 
 /// Removes the patches of steps that the rule has dropped or renamed, or with `all`, those of every step.
 pub fn remove_patches(pass: &Pass, all: bool) -> Vec<Halt> {
-    let (scope, mut halts, mut targets) =
-        (StepScope::new(pass, None, false), Vec::new(), vec![target::newest(pass, &pass.facts.parent)]);
-    for (.., patch) in pass.rule.patches().filter(|(.., patch)| patch.target.name.is_some() && !patch.keep) {
-        match patched(pass, &scope, patch) {
-            Ok(found) => targets.extend(found),
+    // A step that waits or fails may be about to take the fields over.
+    let is_waiting = |(at, _, settled): (StepId, _, &Settled)| {
+        settled.state.is_waiting() && pass.rule.patches().any(|(patch, ..)| patch == at)
+    };
+    if !all && pass.settled().any(is_waiting) {
+        return Vec::new();
+    }
+    let (scope, mut halts) = (StepScope::new(pass, None, false), Vec::new());
+    let mut found = match recorded(pass, |_| true) {
+        Ok(found) => found,
+        Err(halt) => return vec![halt],
+    };
+    let mut targets = vec![target::newest(pass, &pass.facts.parent)];
+    let is_searchable = |patch: &Patch| patch.target.name.is_some() && !patch.keep;
+    for (.., patch) in pass.rule.patches().filter(|(.., patch)| is_searchable(patch)) {
+        match marked(pass, &scope, patch) {
+            Ok(more) => targets.extend(more),
             Err(halt) => halts.push(halt),
         }
     }
-    targets.sort_by_key(|target| target.key());
-    targets.dedup_by_key(|target| target.key());
-    // A step that waits or fails may be about to take the fields over.
-    let is_settled = pass.settled().all(|(at, _, settled)| {
-        !settled.state.is_waiting() || pass.rule.patches().all(|(patch, ..)| patch != at)
+    for target in targets {
+        for author in super::ours_on(pass, &target) {
+            found.insert((target.key(), author.manager()), (author, Some(target.clone())));
+        }
+    }
+    found.retain(|(key, _), (author, _)| {
+        super::step_of(pass, author, key).is_none_or(|(_, patch)| all && !patch.keep)
     });
-    // A parent that is going needs none of its own fields put back.
-    for target in
-        targets.iter().filter(|target| !pass.is_deleting() || target.key() != pass.facts.parent.key())
-    {
-        for Record { author, .. } in
-            Record::all(target).iter().filter(|record| owners::is_ours(pass, &record.author, target))
-        {
-            let step = pass
-                .rule
-                .patches()
-                .find(|(_, step, _)| step.name == author.step && owners::is_current(pass, author, target));
-            let is_due = step.map_or(all || is_settled, |(.., patch)| all && !patch.keep);
-            // Each removal needs the reply to the one before.
-            if is_due && let Err(halt) = remove_patch(pass, step.map(|(at, ..)| at), target, author) {
-                halts.push(halt);
-                break;
-            }
+    halts.extend(remove_each(
+        pass,
+        found,
+        |author, key| super::step_of(pass, author, key).map(|(at, _)| at),
+        |_| true,
+    ));
+    halts
+}
+
+fn remove_each(
+    pass: &Pass,
+    found: Found,
+    step: impl Fn(&Author, &ObjectKey) -> Option<StepId>,
+    is_due: impl Fn(&Record) -> bool,
+) -> Vec<Halt> {
+    let (mut halts, mut busy) = (Vec::new(), None);
+    for ((key, _), (author, target)) in found {
+        // Each removal from one target needs the reply to the one before.
+        if busy.as_ref() == Some(&key) {
+            continue;
+        }
+        let at = step(&author, &key);
+        if let Err(halt) = remove_patch(pass, at, &key, target, &author, &is_due) {
+            busy = matches!(halt, Halt::Pending).then(|| key.clone());
+            halts.push(apply::masked(&StepScope::new(pass, at, false), &key, halt));
         }
     }
     halts
 }
 
-fn remove_patch(pass: &Pass, at: Option<StepId>, target: &Arc<Object>, author: &Author) -> Result<(), Halt> {
-    let live = target::newest(pass, target);
-    let record = Record::all(&live).into_iter().find(|record| record.author == *author && !record.keep);
-    let Some(record) = record else { return Ok(()) };
-    let Some(settable) = Settable::of(pass, author, &live) else {
-        // Without the rule's record, a step that has been dropped cannot be told from one that never was.
-        return pass
-            .facts
-            .books
-            .record
-            .as_ref()
-            .map(|_| ())
-            .map_err(|error| Failure::api(Verb::Get, error).into());
+fn remove_patch(
+    pass: &Pass,
+    at: Option<StepId>,
+    key: &ObjectKey,
+    target: Option<Arc<Object>>,
+    author: &Author,
+    is_due: &impl Fn(&Record) -> bool,
+) -> Result<(), Halt> {
+    let (removals, id) = (&pass.progress.patches.removals, store::id(author, key));
+    let known = removals.borrow().get(&id).cloned();
+    let draft = match known {
+        Some(draft) => draft,
+        None => {
+            let Some(draft) = draft(pass, at, key, target, author)? else { return Ok(()) };
+            removals.borrow_mut().entry(id).or_insert(Arc::new(draft)).clone()
+        }
     };
-    if super::is_withheld(pass, at, &live, Some(&record)) {
+    let Draft { holding: holding @ Holding { live, copy, .. }, change, .. } = &*draft;
+    let is_change = change.result != *live.value();
+    if !copy.as_ref().is_none_or(is_due) || is_change && super::is_withheld(pass, at, live, copy.as_ref()) {
         return Ok(());
     }
-    if author.parent.is_some() {
+    if author.parent.is_some() || pass.facts.farewell.is_some() {
         confirm::confirm_parent(pass, at)?;
     }
     if let Some(at) = at.filter(|_| !pass.is_leaving()) {
         confirm::confirm_lookups(pass, Some(at), &pass.rule.steps[at])?;
     }
-    let undoing = undo::plan(&live, author, Some(&record), false, &json!({}), &settable);
-    let loss = Loss::of(Some(&live), &Value::Null, &undoing.result(live.value()), &[], &[]);
     let evidence = || match pass.rule.patches().find(|(step, ..)| Some(*step) == at) {
-        Some((at, _, patch)) => Evidence::of_change(
-            pass,
-            &patch.basis,
-            &prune::trail_of(pass, at),
-            &loss::witness(pass, &live, author, Some(&record)),
-        ),
-        None => Evidence::of_dropped_step(pass),
+        _ if pass.facts.farewell == Some(Farewell::Gone) => Evidence::of_absent_parent(),
+        Some((at, _, patch)) if pass.facts.farewell != Some(Farewell::Release) => {
+            let witness = loss::witness(pass, live, author, copy.as_ref());
+            Evidence::of_change(pass, &patch.basis, &prune::trail_of(pass, at), &witness)
+        }
+        _ => Evidence::of_dropped_step(pass),
     };
-    let Some(permit) = loss::ask(pass, at, &live, author, loss, evidence)? else { return Ok(()) };
-    if let Some(at) = at {
+    let Some(permit) = loss::ask(pass, at, live, author, super::loss_of(&draft, &[]), evidence)? else {
+        return Ok(());
+    };
+    if let Some(at) = at.filter(|_| is_change) {
         pass.progress.slots[at].wrote.set(Some("updated"));
     }
-    let left = loss::left_unasked(pass, &live, Some(&record), &undoing, evidence);
-    let live = holds::lift(pass, at, &live, &loss::holder(pass, author))?;
-    carry_out(pass, at, &live, author, undoing, permit, left).map(|_| ())
+    let unasked = loss::left_unasked(pass, holding, change, true, evidence);
+    let bare = || Record { author: author.clone(), ..Record::default() };
+    let record = (!change.claims.is_empty()).then(|| Record {
+        basis: String::new(),
+        undo: Vec::new(),
+        ..copy.clone().unwrap_or_else(bare)
+    });
+    let after = draft.carry_out(pass, at, &Marks { record, unasked }, permit)?;
+    holds::lift(pass, at, &after, &loss::holder(pass, author)).map(|_| ())
 }
 
-/// Returns the target as it is after the undoing.
-pub(super) fn carry_out(
+/// Returns `None` if there is nothing to take off the target.
+fn draft(
     pass: &Pass,
     at: Option<StepId>,
-    live: &Arc<Object>,
+    key: &ObjectKey,
+    target: Option<Arc<Object>>,
     author: &Author,
-    undoing: Undoing,
-    permit: Permit,
-    left: Unasked,
-) -> Result<Arc<Object>, Halt> {
-    if undoing.is_empty() {
-        return Ok(live.clone());
-    }
-    let (manager, restored) = (author.manager(), undoing.restored(live.value()));
-    let send = |live: &Arc<Object>, stage, mut body: Value| {
-        if !left.is_empty() {
-            body["metadata"]["annotations"][UNASKED_ANNOTATION] = json!(left).to_string().into();
+) -> Result<Option<Draft>, Halt> {
+    let is_parent = *key == pass.facts.parent.key();
+    // A parent that is going needs none of its own fields put back.
+    let is_going = is_parent && (pass.is_deleting() || pass.facts.is_parent_gone());
+    let live = match target {
+        _ if is_going => None,
+        None if !is_parent => {
+            match pass.read(at, Read { query: Query::one(key), fresh: true, watch: None })? {
+                Err(error) if error.class == ErrorClass::NotServed => None,
+                found => found.map_err(|error| Failure::api(Verb::Get, error))?.first().cloned(),
+            }
         }
-        super::send(pass, at, live, Operation::Fields { permit, stage, manager: manager.clone(), body })
+        target => target.or_else(|| Some(pass.facts.parent.clone())),
     };
-    let live = match restored == *live.value() {
-        true => live.clone(),
-        false => send(live, Stage::Restore, merge_patch_between(live.value(), &restored))?,
+    let Some(live) = live.map(|live| target::newest(pass, &live)) else {
+        let entry = record::read(pass)?.patches.get(&store::id(author, key)).cloned();
+        if entry.is_some() && pass.facts.is_parent_gone() {
+            confirm::confirm_parent(pass, at)?;
+        }
+        let until = entry.map(|entry| store::forget(pass, author, &entry)).transpose()?.flatten();
+        until.into_iter().for_each(|until| StepScope::new(pass, None, false).wake_at(until));
+        return Ok(None);
     };
-    let mut body = merge_patch_between(live.value(), &undoing.removed(live.value()));
-    body["metadata"]["managedFields"] = undoing.entries(&live, &manager).into();
-    send(&live, Stage::Disown, body)
+    let mut holding = Holding::of(pass, &live, author)?;
+    let is_unknown = holding.copy.is_none() && holding.entry.is_none() && holding.owners.applied().is_none();
+    if is_unknown || holding.copy.as_ref().is_some_and(|copy| copy.keep) {
+        return Ok(None);
+    }
+    // With the rule gone, nobody could approve the loss of a generated value, so that stays.
+    if let Some(copy) = holding.copy.as_mut().filter(|_| pass.facts.farewell == Some(Farewell::Release)) {
+        let generated: Vec<_> =
+            std::mem::take(&mut copy.drawn).iter().filter_map(|at| drawn::find(live.value(), at)).collect();
+        holding.claims.retain(|path, _| {
+            field_path::get(live.value(), path).is_none_or(|value| !generated.contains(&value))
+        });
+    }
+    super::plan(pass, at, holding, &[], false).map(Some)
 }

@@ -1,21 +1,23 @@
-//! Tells which fields a patch's record can be believed about.
+//! Tells which fields the copy of a patch's claims can be believed about.
 //!
-//! Whoever can write a target can write a record on it. So krule takes back only fields that some version of that step
+//! Whoever can write a target can write a copy on it. So krule takes back only fields that some version of that step
 //! could have set, which the rule's own record remembers.
 
 use serde_json::Value;
 
+use crate::object::claim::Claim;
 use crate::object::patch::Author;
-use crate::object::{Object, drawn, field_path};
-use crate::plan::pass::Pass;
+use crate::object::{Object, drawn, field_path, unions};
+use crate::plan::pass::{Halt, Pass};
+use crate::plan::{Failure, Verb};
 
 /// These are the keys that lead to each field.
 #[derive(Default)]
 pub struct Settable(Vec<Vec<String>>);
 
 impl Settable {
-    /// Returns `None` if the rule has never had such a step for this kind.
-    pub fn of(pass: &Pass, author: &Author, target: &Object) -> Option<Self> {
+    /// It is empty if the rule has never had such a step for this kind.
+    pub fn of(pass: &Pass, author: &Author, target: &Object) -> Result<Self, Halt> {
         let present = pass.rule.patches().filter(|(_, step, _)| step.name == author.step);
         let earlier =
             pass.facts.books.record.iter().flat_map(|record| record.patched.get(&author.step)).flatten();
@@ -26,7 +28,12 @@ impl Settable {
                 .then(|| segments.map(|key| format!("f:{}", drawn::unescape(key))).collect())
         };
         let fields = present.flat_map(|(.., patch)| patch.settable_fields()).chain(earlier.cloned());
-        Some(Self(fields.filter_map(keys).collect())).filter(|settable| !settable.0.is_empty())
+        let fields: Vec<_> = fields.filter_map(keys).collect();
+        match &pass.facts.books.record {
+            // Without the rule's record, a step that has been dropped cannot be told from one that never was.
+            Err(error) if fields.is_empty() => Err(Failure::api(Verb::Get, error).into()),
+            _ => Ok(Self(fields)),
+        }
     }
 
     fn covers(&self, path: &[String]) -> bool {
@@ -34,12 +41,18 @@ impl Settable {
     }
 
     /// A map that the server replaces whole counts too, if it holds nothing else and is no section such as `spec`.
-    pub fn has(&self, path: &[String], target: &Value) -> bool {
-        self.covers(path) || path.len() > 1 && self.has_all_of(path, target)
+    /// So does a default or a rival beside a field that the step sets.
+    pub fn has(&self, claim: &Claim, target: &Value) -> bool {
+        let Some((_, outer)) = claim.path.split_last() else { return false };
+        let is_beside = || !outer.is_empty() && self.0.iter().any(|field| field.starts_with(outer));
+        self.covers(&claim.path)
+            || !outer.is_empty() && self.has_all_of(&claim.path, target)
+            || (claim.is_default && claim.added == 1 || claim.is_eviction() && unions::is_member(&claim.path))
+                && is_beside()
     }
 
     /// Tells whether the target has nothing at this path but what the step could have set.
-    pub fn has_all_of(&self, path: &[String], target: &Value) -> bool {
+    fn has_all_of(&self, path: &[String], target: &Value) -> bool {
         let inside = |key: &String| [path, &[format!("f:{key}")]].concat();
         self.covers(path)
             || self.0.iter().any(|field| field.starts_with(path))

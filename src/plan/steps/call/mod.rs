@@ -1,5 +1,7 @@
 //! Calls to the outside world.
 
+pub mod remembered;
+
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use url::Url;
