@@ -3,7 +3,7 @@ kind: RuleTest
 given: [objects.yaml]
 anchors:
   restarted: &restarted
-    updated: [Deployment/api]
+    updated: [Deployment/api, Secret/api-reloader]
     objects:
       Deployment/api: {spec: {template: {metadata: {annotations: {example.com/config: {$matches: "^[0-9a-f]{64}$"}}}}}}
 cases:
@@ -23,9 +23,31 @@ cases:
         patch: {ConfigMap/api: {metadata: {labels: {team: a}}}}
         expect: {updated: []}
 
+  - name: a reference that is missing restarts nothing until it is back with other content
+    steps:
+      - expect: {errors: []}
+      - delete: [Secret/api]
+        expect: {updated: [], errors: [{reason: MissingReference, message: Secret.api does not exist}]}
+      - apply: [{apiVersion: v1, kind: Secret, metadata: {name: api}, stringData: {token: not-a-real-token}}]
+        expect: {updated: [], errors: []}
+      - delete: [Secret/api]
+      - apply: [{apiVersion: v1, kind: Secret, metadata: {name: api}, stringData: {token: another}}]
+        expect: *restarted
+
+  - name: a new reference restarts nothing, and an optional one restarts when it comes or goes
+    steps:
+      - expect: {errors: []}
+      - patch:
+          Deployment/api: {spec: {template: {spec: {volumes: [{name: token, configMap: {name: extra, optional: true}}]}}}}
+        expect: {updated: [Secret/api-reloader], errors: []}
+      - apply: [{apiVersion: v1, kind: ConfigMap, metadata: {name: extra}, data: {a: b}}]
+        expect: *restarted
+      - delete: [ConfigMap/extra]
+        expect: *restarted
+
   - name: any spelling of yes opts in, and a value that is neither yes nor no is named
     patch: {Deployment/api: {metadata: {annotations: {example.com/reload: "True\n"}}}}
-    expect: {errors: [], updated: [Deployment/api]}
+    expect: {errors: [], created: [Secret/api-reloader]}
     steps:
       - patch: {Deployment/api: {metadata: {annotations: {example.com/reload: ture}}}}
         expect: {errors: [{reason: InvalidAnnotation}]}

@@ -39,6 +39,15 @@ cases:
     expect:
       objects: {Secret/login: {stringData: {tls.crt: theirs, tls.key: null}}}
 
+  - name: the htpasswd line follows a password that is changed by hand
+    expect: {errors: []}
+    steps:
+      - patch: {Secret/login: {stringData: {password: my-own-password}}}
+        expect:
+          errors: []
+          updated: [Secret/login]
+          objects: {Secret/login: {stringData: {password: my-own-password}}}
+
   - name: empty keys count as missing
     patch: {Secret/login: {stringData: {token: "", tls.crt: "", tls.key: ""}}}
     expect:

@@ -34,13 +34,24 @@ spec:
       when: $.vars.asks['example.com/basic-auth'] && ($.vars.asks['example.com/basic-auth-at'] || !coalesce($.parent.data.auth, false))
       target: parent
       onDelete: keep
-      replaceWhen: "!$.self.data.password || $.now >= addDuration($.self.metadata.annotations['example.com/basic-auth-at'], $.vars.age)"
+      # The last test holds when the line is as it was made, and the password is not.
+      replaceWhen: >-
+        !$.self.data.password || $.now >= addDuration($.self.metadata.annotations['example.com/basic-auth-at'], $.vars.age) ||
+        $.self.metadata.annotations['example.com/line'] == sha256($.self.data.auth) &&
+        $.self.metadata.annotations['example.com/line-and-password'] != sha256(concat($.self.data.auth, $.self.data.password))
       fields:
-        metadata: {annotations: {example.com/basic-auth-at: {$once: "{{now}}"}}}
+        $let:
+          password: "{{coalesce (b64dec self.data.password) (random 32)}}"
+          line: "{{coalesce (b64dec self.data.auth) (concat (trim vars.asks.[example.com/basic-auth]) ':' (bcrypt password))}}"
+        metadata:
+          annotations:
+            example.com/basic-auth-at: {$once: "{{now}}"}
+            # The line has a salt, so these two let nobody test a guess at the password.
+            example.com/line: {$once: "{{sha256 (b64enc line)}}"}
+            example.com/line-and-password: {$once: "{{sha256 (concat (b64enc line) (b64enc password))}}"}
         stringData:
-          $let: {password: "{{coalesce (b64dec self.data.password) (random 32)}}"}
           password: {$once: "{{password}}"}
-          auth: {$once: "{{trim vars.asks.[example.com/basic-auth]}}:{{bcrypt password}}"}
+          auth: {$once: "{{line}}"}
 
     tls:
       when: $.vars.asks['example.com/tls'] && ($.vars.asks['example.com/tls-at'] || !coalesce($.parent.data['tls.crt'], false))

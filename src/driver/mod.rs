@@ -32,7 +32,7 @@ use crate::plan::{
     self, Call, Effect, Eligibility, Facts, Found, Next, Objects, Progress, Question, Read, Reply, Write,
     WriteKind, Written,
 };
-use crate::rule::{ElementId, Rule, StepId};
+use crate::rule::{Rule, StepId};
 use books::Bookkeeper;
 
 /// This many effects of one step run at a time.
@@ -87,7 +87,7 @@ pub trait Backend: Sync {
 enum Outcome {
     Read(Read, Result<Arc<Found>, ApiError>),
     Write(Write, Result<Written, ApiError>),
-    Call(ElementId, Reply),
+    Call(Call, Reply),
     Answer(Question, Result<bool, ApiError>),
 }
 
@@ -124,6 +124,7 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
     let mut timings = BTreeMap::new();
     let mut budget = Some(backend.inline_work());
     loop {
+        pass.facts.elapsed = Duration::from_secs(began.elapsed().as_secs());
         let next = match budget {
             Some(_) => plan::plan(rule, &pass.facts, &progress, budget),
             None => {
@@ -226,7 +227,10 @@ async fn perform(rule: &Rule, backend: &impl Backend, effect: Effect, has_acted:
             }
             Outcome::Write(write, written)
         }
-        Effect::Call(call) => Outcome::Call(call.id, backend.call(&call).await),
+        Effect::Call(call) => {
+            let reply = backend.call(&call).await;
+            Outcome::Call(call, reply)
+        }
         Effect::Ask(question) => {
             // It is boxed, so that passes which ask nothing do not carry these futures.
             let answer = Box::pin(answer(rule, backend, &question)).await;
@@ -280,7 +284,7 @@ fn refuse(effect: Effect, limit: Duration) -> Outcome {
     match effect {
         Effect::Read(read) => Outcome::Read(read, Err(error)),
         Effect::Write(write) => Outcome::Write(write, Err(error)),
-        Effect::Call(call) => Outcome::Call(call.id, Reply::Failed { code, message, result: None }),
+        Effect::Call(call) => Outcome::Call(call, Reply::Failed { code, message, result: None }),
         Effect::Ask(question) => Outcome::Answer(question, Err(error)),
     }
 }
@@ -334,7 +338,10 @@ impl Ledger<'_> {
                     self.facts.reads.insert(read, found);
                 }
                 Outcome::Write(write, written) => self.record_write(step, write, written),
-                Outcome::Call(id, reply) => _ = self.facts.replies.insert(id, reply),
+                Outcome::Call(Call { aside: Some(aside), .. }, reply) => {
+                    _ = self.facts.asides.insert(aside, reply)
+                }
+                Outcome::Call(call, reply) => _ = self.facts.replies.insert(call.id, reply),
                 Outcome::Answer(question, answer) => _ = self.facts.answers.insert(question, answer),
             }
         }

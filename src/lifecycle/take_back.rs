@@ -14,7 +14,7 @@ use crate::driver::{self, Action};
 use crate::object::parent_record::{self, ParentRecord};
 use crate::object::patch::Record;
 use crate::object::tracking::RULE_LABEL;
-use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Object, ObjectKey, Query};
+use crate::object::{ApiError, Kind, KindInfo, Object, ObjectKey, Query};
 use crate::plan::{Facts, Failure, Farewell, Peers};
 use crate::rule::{Rule, files};
 
@@ -29,19 +29,19 @@ impl Release {
     /// Lists the parents that have a record. A role for a rule that has never kept any does not allow that.
     pub async fn recorded_parents(&self) -> Result<BTreeSet<ObjectKey>, ApiError> {
         let (kind, mut parents) = (parent_record::kind(), BTreeSet::new());
+        if let Some(rule) = &self.rule
+            && !Bookkeeper::preview(rule, self.cluster.clone(), &Peers::default())
+                .open(&[])
+                .await
+                .has_parent_records(rule)
+        {
+            return Ok(parents);
+        }
         let info = self.cluster.kind(&kind).await?;
         for name in self.rule.as_ref().map_or_else(|| vec![&*self.name], |rule| rule.names().collect()) {
             let is_record = |object: &Object| parent_record::is_key(&object.key());
             let records =
-                match self.cluster.metadata(&kind, &info, &format!("{RULE_LABEL}={name}"), is_record).await {
-                    Err(error)
-                        if error.class == ErrorClass::Forbidden
-                            && self.rule.as_ref().is_some_and(|rule| !rule.needs_records()) =>
-                    {
-                        break;
-                    }
-                    records => records?,
-                };
+                self.cluster.metadata(&kind, &info, &format!("{RULE_LABEL}={name}"), is_record).await?;
             let records = records.iter().filter_map(|record| ParentRecord::of(record));
             parents.extend(
                 records.filter(|record| !record.patches.is_empty()).filter_map(|record| record.parent),

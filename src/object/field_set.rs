@@ -31,7 +31,7 @@ fn members(value: &Value, topology: Topology) -> Value {
         Value::Array(list) => {
             let with_itself = |item: &Value| {
                 let mut set = members(item, topology.item());
-                if item.is_object() {
+                if item.is_object() && !topology.item().is_atomic_map() {
                     set["."] = json!({});
                 }
                 set

@@ -42,7 +42,7 @@ pub struct ParentRecord {
     /// The key is a hash of the patch's manager and of its target.
     #[serde(skip_serializing_if = "is_default")]
     pub patches: BTreeMap<String, Patched>,
-    /// The key is a hash of the rule, the parent, the step and the call's key.
+    /// The key is a hash of the parent, the step and the call's key.
     #[serde(skip_serializing_if = "is_default")]
     pub calls: BTreeMap<String, Called>,
     /// Nothing refers to these objects any more, and they have yet to be deleted.
@@ -82,12 +82,19 @@ pub struct Called {
     pub nonce: String,
     /// The last request may take effect until this time, in milliseconds since 1970.
     pub deadline: i64,
-    /// This is a digest of the outcome that is in the call's part. With none, the outcome is not known.
+    /// This is a digest of the outcome that is in the call's part. It is empty if the rule reads none of that. With none, the
+    /// outcome is not known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<String>,
     /// `repeatWhen` has been false for this outcome.
     #[serde(skip_serializing_if = "is_default")]
     pub has_stood: bool,
+    /// `repeatWhen` has held since, so the next pass makes the call again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_due: bool,
+    /// The rule cleans up what the call has made, so to drop it is worth a warning.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_cleaned_up: bool,
     /// This tells why the call was last wanted, if it can be undone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stamp: Option<Stamp>,

@@ -23,6 +23,11 @@ pub const HELD: &str = "krule.dev/held";
 pub const APPROVED_ANNOTATION: &str = "krule.dev/approved";
 /// This annotation holds the [`Unasked`](super::stamp::Unasked) of patches that have been taken off a parent.
 pub const UNASKED_ANNOTATION: &str = "krule.dev/unasked";
+/// With a hash of the rule's name after it, this annotation lists the calls that a parent's record has.
+pub const CALLED_PREFIX: &str = "krule.dev/called-";
+/// A person lists in these two annotations the calls that krule is to forget, and those that it is to undo.
+pub const FORGET_ANNOTATION: &str = "krule.dev/forget";
+pub const UNDO_ANNOTATION: &str = "krule.dev/undo";
 /// Format 2 kept a version's count of deletions in this annotation, as `VERSION/COUNT`.
 pub const TALLY_ANNOTATION: &str = "krule.dev/tally";
 
@@ -43,7 +48,7 @@ pub const MARKS_MANAGER: &str = "krule";
 
 /// Tells whether only the engine may set this label or annotation.
 pub fn is_mark(key: &str) -> bool {
-    MARKS.contains(&key) || key.starts_with(super::patch::MARK_PREFIX)
+    MARKS.contains(&key) || key.starts_with(super::patch::MARK_PREFIX) || key.starts_with(CALLED_PREFIX)
 }
 
 pub fn field_manager(rule: &str) -> String {

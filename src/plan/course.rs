@@ -60,6 +60,7 @@ pub fn conclude<'a>(pass: &'a Pass<'a>) -> Result<Verdict, Pending> {
         state: settled.state,
         elements: settled.elements.clone(),
     };
+    remembered::carry_over(pass);
     let pass_cache = pass.progress.cache.finish(&pass.facts.pass_cache);
     if phase == Phase::NamespaceTerminating {
         let secrets = Arc::unwrap_or_clone(pass.secrets());

@@ -201,6 +201,24 @@ pub struct Call {
     pub timeout: Duration,
     pub every: Option<Duration>,
     pub read_only: bool,
+    pub once: bool,
+    /// This request is not the step's own, but is about the remembered call with this ID.
+    pub aside: Option<(Aside, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Aside {
+    Find,
+    Undo,
+}
+
+impl Aside {
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Find => "find",
+            Self::Undo => "undo",
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::destroy::table::{self, Outcome, Situation};
 use super::{
-    Books, Failure, Found, PassCache, Peers, Question, Read, Reply, Staging, Withdrawal, WriteKind, Written,
+    Aside, Books, Failure, Found, PassCache, Peers, Question, Read, Reply, Staging, Withdrawal, WriteKind,
+    Written,
 };
 use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, ObjectKey};
 use crate::rule::{ElementId, Rule, StepId, StepKind};
@@ -45,6 +47,9 @@ pub struct Facts {
     /// A write found these children to differ from the cache, which is no longer believed about them.
     pub doubted: HashSet<ObjectKey>,
     pub replies: HashMap<ElementId, Reply>,
+    pub asides: HashMap<(Aside, String), Reply>,
+    /// The pass has run this long, in whole seconds.
+    pub elapsed: Duration,
     pub answers: HashMap<Question, Result<bool, ApiError>>,
     /// This is set while earlier passes have found that their writes keep being undone.
     pub fight: Option<Failure>,
@@ -101,6 +106,8 @@ impl Facts {
             is_unfamiliar: false,
             doubted: HashSet::new(),
             replies: HashMap::new(),
+            asides: HashMap::new(),
+            elapsed: Duration::ZERO,
             answers: HashMap::new(),
             fight: None,
             guard: table::decide,

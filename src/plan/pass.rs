@@ -11,6 +11,7 @@ use super::gate::Withholding;
 use super::record::{self, Memory};
 use super::scope::{Evaluations, Trail};
 use super::status::Observed;
+use super::steps::call::Calls;
 use super::steps::child::{self, Children};
 use super::steps::patch::Patches;
 use super::steps::target::Targets;
@@ -119,6 +120,7 @@ pub struct Progress {
     pub(super) children: Children,
     pub(super) patches: Patches,
     pub(super) memory: Memory,
+    pub(super) calls: Calls,
     pub(super) targets: Targets,
     pub(super) guard: Rulings,
     pub(super) gate: Withholding,

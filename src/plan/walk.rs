@@ -94,6 +94,10 @@ impl<'a> Pass<'a> {
     /// Guards come before `when`, so that an invalid parent deletes nothing.
     fn admit(&self, scope: &StepScope, step: &Step) -> Result<Option<Vec<Value>>, Halt> {
         match (step.during, self.is_deleting()) {
+            // Nothing that it would wait for runs any more, and the steps that finalize the parent need its value.
+            (During::Reconcile, true) if action(step).has_remembered(self, step)? => {
+                return self.items(scope, step);
+            }
             (During::Reconcile, true) => return Err(Halt::Idle("the parent is being deleted".into())),
             (During::Finalize, false) => return Err(Halt::Idle("the parent is not being deleted".into())),
             _ => {}
@@ -111,6 +115,10 @@ impl<'a> Pass<'a> {
             }
         }
         step.after.iter().try_for_each(|&at| scope.wait_for(at))?;
+        self.items(scope, step)
+    }
+
+    fn items(&self, scope: &StepScope, step: &Step) -> Result<Option<Vec<Value>>, Halt> {
         let Some(each) = &step.each else { return Ok(None) };
         let items = match scope.value(each)? {
             Some(Value::Array(items)) => items,

@@ -200,6 +200,9 @@ impl<'a> Collector<'a> {
     fn records(&mut self) {
         let beside = self.or_home(self.everywhere(self.parent), self.parent);
         self.needs.grants.allow(&beside, REVISIONS, &["get", "create", "patch", "delete"]);
+        if self.rule.once_calls().next().is_some() {
+            self.needs.grants.allow(&beside, ("", "secrets"), PART_VERBS);
+        }
         let confined = self.namespaces.iter().cloned().map(Extent::Namespace);
         let all: Vec<_> = confined.chain(self.namespaces.is_empty().then_some(Extent::Cluster)).collect();
         self.needs.grants.allow(&all, REVISIONS, FOLLOW);

@@ -144,6 +144,7 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
     }
     graph::link(reader, &mut rule);
     super::targets::link(&mut rule);
+    super::once::link(reader, &mut rule);
     Some(rule)
 }
 

@@ -180,10 +180,48 @@ pub const CHECK: &[Key] = &[
 pub const CONNECTORS: &[(&str, &[Key])] =
     &[("http", arguments::http::KEYS), ("aws", arguments::aws::KEYS), ("frp", arguments::frp::KEYS)];
 
+const HTTP: Key = Key::optional("http", Fields(arguments::http::KEYS), "Send an HTTP request.");
+const AWS: Key =
+    Key::optional("aws", Fields(arguments::aws::KEYS), "Run an action of an AWS Query-protocol service.");
+const FRP: Key = Key::optional("frp", Fields(arguments::frp::KEYS), "Log in to an frp server and hang up.");
+
+pub const ONCE: &[Key] = &[
+    Key::optional("key", Any, "The call runs once for each value of this. Default: once for the parent."),
+    Key::optional(
+        "find",
+        Fields(FIND),
+        "A request that looks for what the call made, if its reply was lost.",
+    ),
+    Key::optional(
+        "undo",
+        Fields(UNDO),
+        "A request that removes what the call made, which it reads as `self`.",
+    ),
+    Key::optional(
+        "repeatWhen",
+        Test,
+        "Make the call again if this holds, as when what it made has vanished.",
+    ),
+];
+
+pub const FIND: &[Key] = &[
+    HTTP,
+    AWS,
+    FRP,
+    Key::optional("result", Any, "Makes the call's result out of this reply, `self`. Default `self.result`."),
+];
+
+pub const UNDO: &[Key] = &[HTTP, AWS, FRP];
+
 pub const CALL: &[Key] = &[
-    Key::optional("http", Fields(arguments::http::KEYS), "Send an HTTP request."),
-    Key::optional("aws", Fields(arguments::aws::KEYS), "Run an action of an AWS Query-protocol service."),
-    Key::optional("frp", Fields(arguments::frp::KEYS), "Log in to an frp server and hang up."),
+    HTTP,
+    AWS,
+    FRP,
+    Key::optional(
+        "once",
+        Fields(ONCE),
+        "Make the call once, and remember its result. `true` takes the defaults.",
+    ),
     Key::optional("timeout", Duration, "The deadline for the whole call. Default 30s."),
     Key::optional("tolerate", Test, "A failure for which this test on `self` holds lets readers run."),
     Key::optional(

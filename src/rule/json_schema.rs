@@ -21,6 +21,7 @@ pub fn json_schema() -> Value {
     described["properties"]["fields"]["additionalProperties"] = field.clone();
     let spec = &mut schema["properties"]["spec"]["properties"];
     spec["parent"]["properties"]["define"]["properties"]["spec"]["additionalProperties"] = field.clone();
+    spec["calls"]["additionalProperties"]["properties"]["once"]["type"] = json!(["object", "boolean"]);
     spec["rollout"]["type"] = json!(["object", "boolean", "string"]);
     for section in ["patches", "deletes"] {
         let target = &mut spec[section]["additionalProperties"]["properties"]["target"];

@@ -15,6 +15,7 @@ mod json_schema;
 pub mod keys;
 pub mod library;
 mod model;
+pub mod once;
 mod orders;
 mod pacing;
 mod params;

@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::basis::Basis;
 use super::define::Definition;
 use super::define::values::fill_defaults;
-use super::keys::Key;
 use super::library::Imports;
+use super::once::{Once, Request};
 use super::{Pacing, PerStep, StepId};
 pub use crate::expr::Section;
 use crate::expr::{Path, Query, Root, Segment, Test, Tree, is_metadata, overlaps};
@@ -141,14 +141,13 @@ pub struct Check {
 }
 
 pub struct Call {
-    pub connector: &'static str,
-    pub keys: &'static [Key],
-    pub arguments: Tree,
+    pub request: Request,
     pub timeout: Duration,
     pub tolerate: Option<Test>,
     pub partial: bool,
     pub every: Option<Duration>,
     pub read_only: bool,
+    pub once: Option<Box<Once>>,
 }
 
 pub struct Child {
@@ -329,6 +328,13 @@ impl Rule {
         })
     }
 
+    pub fn once_calls(&self) -> impl Iterator<Item = (StepId, &Call, &Once)> {
+        self.steps.entries().filter_map(|(at, step)| match &step.action {
+            StepKind::Call(call) => Some((at, call, call.once.as_deref()?)),
+            _ => None,
+        })
+    }
+
     pub fn deletes(&self) -> impl Iterator<Item = (&Step, &Delete)> {
         self.steps.iter().filter_map(|step| match &step.action {
             StepKind::Delete(delete) => Some((step, &**delete)),
@@ -353,11 +359,12 @@ impl Rule {
         self.finalizer.iter().any(|finalizer| !finalizer.delete.is_empty())
             || self.deletes().any(|(step, _)| step.during != During::Reconcile)
             || self.patches().any(|(.., patch)| loses_values(patch))
+            || self.once_calls().any(|(.., once)| once.undo.is_some())
     }
 
     /// Tells whether a parent can need a [record](crate::object::parent_record).
     pub fn needs_records(&self) -> bool {
-        self.patches().any(|(.., patch)| !patch.keep)
+        self.patches().any(|(.., patch)| !patch.keep) || self.once_calls().next().is_some()
     }
 
     pub fn deletes_in_order(&self) -> bool {
@@ -403,6 +410,7 @@ impl Rule {
     pub fn always_finalizes(&self) -> bool {
         self.finalizer.is_some()
             || self.parent.cleans_up_on_unmatch
+            || self.once_calls().next().is_some()
             || self.steps.iter().any(|step| !step.section.is_lazy() && step.during != During::Reconcile)
     }
 

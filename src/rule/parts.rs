@@ -5,6 +5,7 @@
 //! passed over. Each user picks its expressions by a match on [`Part`] that has no catch-all arm, so a new part
 //! does not compile until each of them has decided on it.
 
+use super::once::Once;
 use super::{Call, Check, Child, Delete, Lookup, Patch, Place, Rule, Step, StepKind, Target};
 use crate::expr::{Path, Pitfalls, Test, Tree};
 
@@ -104,17 +105,9 @@ impl StepKind {
             Self::Check(Check { require, reason, message }) => {
                 vec![test(Part::Body, require), tree(Part::Body, reason), tree(Part::Body, message)]
             }
-            Self::Call(Call {
-                arguments,
-                tolerate,
-                connector: _,
-                keys: _,
-                timeout: _,
-                partial: _,
-                every: _,
-                read_only: _,
-            }) => {
-                vec![tree(Part::Body, arguments), test(Part::OutcomeTest, tolerate)]
+            Self::Call(Call { request, tolerate, once, timeout: _, partial: _, every: _, read_only: _ }) => {
+                let own = [tree(Part::Body, &request.arguments), test(Part::OutcomeTest, tolerate)];
+                own.into_iter().chain(once.iter().flat_map(|once| once.expressions())).collect()
             }
             Self::Child(child) => {
                 let Child {
@@ -166,6 +159,29 @@ impl StepKind {
                 target.expressions().into()
             }
         }
+    }
+}
+
+impl Once {
+    /// `repeatWhen` is tested after all the steps, as a status is, so it can read those that come after its own.
+    fn expressions(&self) -> [Option<Listed<'_>>; 5] {
+        let Self {
+            key,
+            when,
+            find,
+            found,
+            undo,
+            repeat_when: _,
+            is_idempotent: _,
+            text: _,
+            read: _,
+            is_cleaned_up: _,
+            depth: _,
+            basis: _,
+        } = self;
+        let [find, undo] =
+            [find, undo].map(|request| tree(Part::Body, request.as_ref().map(|request| &request.arguments)));
+        [tree(Part::Name, key), test(Part::When, when), find, tree(Part::Body, found), undo]
     }
 }
 

@@ -44,6 +44,7 @@ impl Rule {
         reads.trees(&self.labels).trees(&self.annotations).tests(&self.parent.when);
         reads.trees(self.status.iter().flat_map(|status| status.fields.values()));
         reads.tests(self.pacing.iter().flat_map(|pacing| &pacing.healthy));
+        reads.tests(self.once_calls().flat_map(|(.., once)| &once.repeat_when));
         for event in self.events.iter().flatten() {
             reads.tests(&event.when).trees([&event.reason]).trees(&event.message);
         }

@@ -6,13 +6,14 @@ use std::time::Duration;
 use super::basis::Basis;
 use super::format::{CALL, CHECK, CHILD, CONNECTORS, DELETE, LOOKUP, PATCH};
 use super::keys::Shape;
+use super::once::{self, Request};
 use super::reader::{Reader, given};
 use super::{
     Call, Check, Child, During, Lookup, PerStep, Place, Reach, Section, Step, StepId, StepKind, targets,
 };
 use crate::expr::{Context, Root};
 use crate::object::{Selector, hash_of};
-use crate::yaml::{Data, Entry, Node};
+use crate::yaml::{Data, Entry, Node, Span};
 
 const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -84,7 +85,8 @@ fn step(reader: &mut Reader, section: Section, entry: &Entry, positions: &Positi
         id: format!("{}.{}", section.key(), entry.key),
         span: entry.key_span,
         digest: 0,
-        when: reader.test(given(node, "when"), locals),
+        when: reader
+            .test(given(node, "when").filter(|_| section != Section::Calls || !once::is_given(node)), locals),
         each,
         item,
         ready: reader.test(given(node, "ready"), &with_self),
@@ -196,27 +198,33 @@ fn check(reader: &mut Reader, node: &Node, locals: &[Root]) -> Option<Check> {
     })
 }
 
-fn call(reader: &mut Reader, entry: &Entry, locals: &[Root], with_self: &[Root]) -> Option<Call> {
-    let node = &entry.value;
+/// Compiles the one connector that a map names, with its arguments.
+pub(super) fn request(reader: &mut Reader, node: &Node, span: Span, locals: &[Root]) -> Option<Request> {
     let used: Vec<_> =
         CONNECTORS.iter().filter_map(|&(name, keys)| Some((name, keys, given(node, name)?))).collect();
     let &[(connector, keys, arguments)] = used.as_slice() else {
         let names: Vec<&str> = CONNECTORS.iter().map(|(name, _)| *name).collect();
-        reader.error(
-            entry.key_span,
-            "a call uses exactly one connector",
-            format!("give one of: {}", names.join(", ")),
-        );
+        reader.error(span, "a call uses exactly one connector", format!("give one of: {}", names.join(", ")));
         return None;
     };
     reader.shape(arguments, &Shape::Fields(keys));
+    Some(Request {
+        connector,
+        keys,
+        arguments: reader.tree(Some(arguments), Context { locals, ..Context::default() })?,
+    })
+}
+
+fn call(reader: &mut Reader, entry: &Entry, locals: &[Root], with_self: &[Root]) -> Option<Call> {
+    let node = &entry.value;
+    let with_once: Vec<Root> = locals.iter().cloned().chain(once::is_given(node).then(once::root)).collect();
+    let request = request(reader, node, entry.key_span, &with_once)?;
     if let (Some(partial), None) = (given(node, "partial"), given(node, "each")) {
         reader.error(partial.span, "`partial` needs `each`", "for a single call, use `tolerate`");
     }
     Some(Call {
-        connector,
-        keys,
-        arguments: reader.tree(Some(arguments), Context { locals, ..Context::default() })?,
+        once: once::compile(reader, node, &request, locals).map(Box::new),
+        request,
         timeout: reader.duration(given(node, "timeout")).unwrap_or(DEFAULT_CALL_TIMEOUT),
         tolerate: reader.test(given(node, "tolerate"), with_self),
         partial: reader.flag(given(node, "partial")).unwrap_or(false),

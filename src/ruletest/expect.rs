@@ -12,6 +12,7 @@ use crate::driver::Action;
 use crate::driver::backend::memory::Passed;
 use crate::driver::backend::server::{BOOKKEEPING, Server};
 use crate::object::fields::is_empty;
+use crate::object::parent_record;
 use crate::object::tracking::{self, RULE_LABEL};
 use crate::object::{Object, ObjectKey, items};
 use crate::plan::{Phase, State};
@@ -122,7 +123,7 @@ impl Observed<'_> {
                 || self.rules.iter().any(|rule| {
                     // One that has been released keeps its manager, but not its label.
                     let is_marked = object.annotation(tracking::OWNER_ANNOTATION).is_some();
-                    object.label(RULE_LABEL) == Some(&rule.name)
+                    object.label(RULE_LABEL) == Some(&rule.name) && !parent_record::is_key(&object.key())
                         || !is_marked && object.applied_fields(&rule.field_manager()).is_some()
                 })
         };

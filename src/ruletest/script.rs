@@ -9,7 +9,7 @@ use super::matching::{as_text, narrow};
 use super::{format, names};
 use crate::driver::backend::memory::Outside;
 use crate::object::{ApiError, ErrorClass, Kind};
-use crate::plan::{Call, Reply, Verb};
+use crate::plan::{Aside, Call, Reply, Verb};
 use crate::rule::reader::Reader;
 use crate::rule::{Rule, Section, Step};
 use crate::yaml::{Data, Diagnostic, Node};
@@ -38,17 +38,30 @@ impl Script {
     /// Takes a map of replies. They replace the earlier ones for the same steps.
     pub fn add_replies(&mut self, replies: &Node, rules: &[Arc<Rule>]) -> Result<(), Diagnostic> {
         let steps = rules.iter().flat_map(|rule| &rule.steps).filter(|step| step.section == Section::Calls);
-        let known: Vec<&str> = steps.map(|step| step.name.as_str()).collect();
+        let asides = rules.iter().flat_map(|rule| {
+            let asides = rule
+                .once_calls()
+                .flat_map(|(at, _, once)| [(at, Aside::Find, &once.find), (at, Aside::Undo, &once.undo)]);
+            asides
+                .filter(|(.., request)| request.is_some())
+                .map(|(at, aside, _)| named(&rule.steps[at].name, Some(aside)))
+        });
+        let known: Vec<String> = steps.map(|step| step.name.clone()).chain(asides).collect();
         let mut reader = Reader::default();
         check_replies(&mut reader, Some(replies));
         for entry in reader.entries(Some(replies)) {
-            if !known.contains(&entry.key.as_str()) {
-                reader.unknown(entry.key_span, "call", &entry.key, known.iter().copied());
+            if !known.contains(&entry.key) {
+                reader.unknown(entry.key_span, "call", &entry.key, known.iter().map(String::as_str));
             }
             self.replies.insert(entry.key.clone(), entry.value.to_value());
         }
         reader.errors.into_iter().next().map_or(Ok(()), Err)
     }
+}
+
+/// The requests under `once` go by `STEP.find` and `STEP.undo`.
+fn named(step: &str, aside: Option<Aside>) -> String {
+    aside.map_or_else(|| step.into(), |aside| format!("{step}.{}", aside.key()))
 }
 
 fn note(list: &Mutex<Vec<Value>>, call: &Value) {
@@ -60,9 +73,10 @@ fn note(list: &Mutex<Vec<Value>>, call: &Value) {
 
 impl Outside for Script {
     fn reply(&self, step: &Step, call: &Call) -> Reply {
-        let made = json!({"step": step.id, "arguments": call.arguments});
+        let aside = call.aside.as_ref().map(|(aside, _)| *aside);
+        let made = json!({"step": named(&step.id, aside), "arguments": call.arguments});
         note(&self.calls, &made);
-        let replies = match self.replies.get(&step.name) {
+        let replies = match self.replies.get(&named(&step.name, aside)) {
             Some(Value::Array(replies)) => replies.as_slice(),
             Some(reply) => std::slice::from_ref(reply),
             None => &[],

@@ -108,7 +108,25 @@ fn the_engine_gets_its_state_by_default_and_what_rule_objects_need_if_asked() {
 fn each_part_of_a_rule_asks_for_no_more_than_it_needs() {
     // A spec beside a Pod as parent, the flags, what it adds to reading Pods, and part of the warning.
     let cases: &[(&str, &[&str], &str, &str)] = &[
-        ("patches: {p: {target: parent, fields: {metadata: {labels: {a: b}}}}}", &[], "* patch pods", ""),
+        ("patches: {p: {target: parent, onDelete: keep, fields: {metadata: {labels: {a: b}}}}}", &[], "* patch pods", ""),
+        (
+            "patches: {p: {target: parent, fields: {metadata: {labels: {a: b}}}}}",
+            &[],
+            "* patch pods\n * get,list,watch,create,patch,delete controllerrevisions.apps",
+            "",
+        ),
+        (
+            "patches: {p: {target: {apiVersion: v1, kind: Secret, namespace: a, name: s}, force: true, fields: {}}}",
+            &[],
+            "* patch pods\n * get,list,watch,create,patch,delete controllerrevisions.apps\n a patch secrets#s\n a get,list,watch,create,delete secrets",
+            "",
+        ),
+        (
+            "calls: {c: {once: true, http: {url: 'http://a'}}}",
+            &[],
+            "* patch pods\n * get,list,watch,create,patch,delete controllerrevisions.apps\n * get,create,delete secrets",
+            "",
+        ),
         (
             "patches: {p: {target: {apiVersion: v1, kind: Secret, namespace: a, name: s}, onDelete: keep, fields: {}}}",
             &[],
@@ -199,8 +217,10 @@ fn each_part_of_a_rule_asks_for_no_more_than_it_needs() {
             "get,create,patch"
         };
         let home = if parents == "*" { "default" } else { parents };
-        let mut wanted =
-            expected(&format!("{parents} get,list,watch pods\n{home} {verbs} {RECORD}\n{added}"));
+        let mut wanted = expected(&format!("{parents} get,list,watch pods\n{added}"));
+        if !added.contains("create,patch,delete controllerrevisions") {
+            wanted.extend(expected(&format!("{home} {verbs} {RECORD}")));
+        }
         if !spec["params"].is_null() {
             wanted.extend(expected(&format!("{home} get,create,patch secrets#krule-key-r")));
         }

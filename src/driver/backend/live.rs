@@ -1,6 +1,7 @@
 //! The backend that acts on a real cluster and makes real calls.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -163,6 +164,7 @@ pub struct Live<'a> {
     time_limit: Duration,
     traces: Mutex<Traces>,
     warnings: Warnings,
+    has_created: AtomicBool,
     turns: Mutex<Vec<Arc<Turn>>>,
     /// The parent is not in the cache, so a shard's caches lack its children too.
     pub is_farewell: bool,
@@ -185,6 +187,7 @@ impl<'a> Live<'a> {
             time_limit,
             traces: Mutex::default(),
             warnings: Warnings::default(),
+            has_created: false.into(),
             turns: Mutex::default(),
             is_farewell: false,
             calling: Notify::new(),
@@ -341,9 +344,14 @@ impl Backend for Live<'_> {
     }
 
     async fn call(&self, call: &Call) -> Reply {
+        // What a call that runs once has made may be what an earlier reply reported missing.
+        if call.once {
+            self.has_created.store(true, Ordering::Relaxed);
+            self.traces.lock().replies.clear();
+        }
         let Some(every) = call.every else { return self.dial(call).await };
         let key = reply_key(&self.binding.rule, call);
-        let remembered = match self.earlier.get(&key) {
+        let remembered = match self.earlier.get(&key).filter(|_| !self.has_created.load(Ordering::Relaxed)) {
             Some(earlier) if Instant::now() < earlier.until => earlier.clone(),
             earlier => {
                 let reply = self.dial(call).await;

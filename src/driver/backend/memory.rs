@@ -13,7 +13,9 @@ use super::server::Server;
 use crate::driver::books::{Bookkeeper, InMemory, Past};
 use crate::driver::{self, Backend, Report};
 use crate::object::tracking::{self, PARENT_LABEL, RULE_LABEL};
-use crate::object::{ApiError, ConditionSchema, Kind, KindInfo, Name, Object, Target};
+use crate::object::{
+    ApiError, ConditionSchema, Kind, KindInfo, Name, Object, Target, hash_of, parent_record,
+};
 use crate::plan::Peers;
 use crate::plan::{
     self, Call, Eligibility, Facts, Found, Objects, Operation, PassCache, Presume, Read, Reply, Verb, Write,
@@ -90,7 +92,7 @@ impl World {
             futures::executor::block_on(self.bookkeeper(rule).open(&[]));
         }
         for _ in 0..MAX_ROUNDS {
-            let revision = self.server.revision();
+            let before = self.state();
             for rule in rules {
                 let keys: Vec<_> =
                     self.server.of_kind(&rule.parent.kind).map(|parent| parent.key()).collect();
@@ -103,7 +105,7 @@ impl World {
                     }
                 }
             }
-            if self.server.revision() == revision {
+            if self.state() == before {
                 return Ok(passes);
             }
         }
@@ -113,6 +115,15 @@ impl World {
             format!("; last, {}: {}", passed.rule.name, passed.report.verdict.secrets.mask(&change))
         });
         Err(format!("the rules still write after {MAX_ROUNDS} passes{}", last.unwrap_or_default()))
+    }
+
+    /// A call that fails is put on record and taken off again in each pass, which changes nothing.
+    fn state(&self) -> u64 {
+        let version = |object: &Arc<Object>| match parent_record::is_key(&object.key()) {
+            true => hash_of(&object.value()["metadata"]["annotations"]),
+            false => object.version_hash(),
+        };
+        hash_of(self.server.objects().map(version).collect::<Vec<_>>())
     }
 
     /// Forgets what earlier passes learnt, as a restart would.
@@ -208,6 +219,9 @@ impl Backend for Fixtures<'_> {
         let mut results = self.results.lock();
         if let Some((reply, _)) = results.get(&key).filter(|(_, until)| now < *until) {
             return reply.clone();
+        }
+        if call.once {
+            results.clear();
         }
         let reply = self.outside.reply(step, call);
         if let (Reply::Succeeded(_), Some(every)) = (&reply, call.every) {

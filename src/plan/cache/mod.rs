@@ -8,6 +8,7 @@ pub mod render;
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::{BTreeMap, HashMap};
 
+use super::steps::call::Unstored;
 use crate::object::{Object, ObjectKey};
 use crate::rule::{PerStep, Rule, StepId};
 
@@ -46,6 +47,8 @@ pub struct PassCache {
     pub(super) respelt_status: Option<std::num::NonZeroU64>,
     /// The parent has no child that it owns, and its sentinel has been seen.
     pub(super) has_sentinel: bool,
+    /// This has what is known of calls that run once, and could not be stored yet. Without it, their outcomes are unknown.
+    pub(super) unstored: Vec<Unstored>,
     /// These children need no rendering. The key is a hash of a child's version and of its inputs.
     memos: Vec<(u64, RenderMemo)>,
     /// Somebody else's object had each of these names.

@@ -161,6 +161,11 @@ impl Evidence {
         self.cause
     }
 
+    /// Tells whether it shows, with no approval, that somebody has asked.
+    pub fn is_proof(&self) -> bool {
+        self.cause == Cause::Asked && self.order.is_none() && self.incomplete.is_none()
+    }
+
     pub fn is_order(&self) -> bool {
         self.order.is_some()
     }

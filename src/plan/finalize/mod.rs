@@ -60,9 +60,12 @@ pub fn finalize<'a>(
         halts.extend(removal::remove_patches(pass, true));
         halts.extend(remembered::undo_all(pass));
     }
-    // What a call has just answered must be stored even while something else holds the parent.
+    if halts.is_empty() {
+        halts.extend(remembered::forget_all(pass).err());
+    }
+    // A call that the parent lists and its record lacks is in doubt, so it leaves the list first.
     if !halts.iter().any(|halt| matches!(halt, Halt::Pending)) {
-        halts.extend(record::close(pass).err());
+        halts.extend(remembered::update_list(pass).and_then(|()| record::close(pass)).err());
     }
     if halts.is_empty() {
         let is_ours =

@@ -23,6 +23,11 @@ pub trait Action {
     /// Runs one element whose `when` holds.
     fn run(&self, scope: &StepScope, step: &Step, id: ElementId) -> Result<Evaluated, Halt>;
 
+    /// Tells whether the step has a value from earlier passes, which can be read while the parent is being deleted.
+    fn has_remembered(&self, _: &Pass, _: &Step) -> Result<bool, Halt> {
+        Ok(false)
+    }
+
     /// Takes back what the step once did and none of its `elements` now wants. Returns what stood in the way.
     fn prune(&self, _: &StepScope, _: StepId, _elements: &[Element]) -> Vec<Halt> {
         Vec::new()

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::graph::closure;
 use super::parts::Expression;
 use super::reader::given;
-use super::{Part, PerStep, Rule, Section, Step, StepId, StepKind};
+use super::{Call, Part, PerStep, Rule, Section, Step, StepId, StepKind};
 use crate::expr::{Path, Root, Segment, Test, Tree, sha256_hex};
 use crate::yaml::Node;
 pub use fields::of_fields;
@@ -80,7 +80,10 @@ pub fn link(rule: &mut Rule) {
             }
             StepKind::Patch(patch) => (patch.basis, patch.replacement) = (main, replacement),
             StepKind::Delete(delete) => delete.basis = main,
-            StepKind::Var(_) | StepKind::Lookup(_) | StepKind::Check(_) | StepKind::Call(_) => {}
+            StepKind::Call(call) => {
+                call.once.iter_mut().zip([main]).for_each(|(once, main)| once.basis = main)
+            }
+            StepKind::Var(_) | StepKind::Lookup(_) | StepKind::Check(_) => {}
         }
     }
     if let Some(finalizer) = &mut rule.finalizer {
@@ -159,6 +162,15 @@ impl<'a> Linker<'a> {
             }
             StepKind::Delete(_) => {
                 [self.with_labels(self.whole(at)).ordering(true, step.id.clone()), none(), none()]
+            }
+            StepKind::Call(Call { once: Some(once), .. }) => {
+                let parts: [&[&str]; 3] = [&["each"], &["as"], &["once", "key"]];
+                let own = json!(parts.map(|path| text(node_of(self.rule, step), path)));
+                [
+                    self.basis(own, step.each.iter().chain(&once.key).flat_map(Tree::reads).collect()),
+                    none(),
+                    none(),
+                ]
             }
             StepKind::Var(_) | StepKind::Lookup(_) | StepKind::Check(_) | StepKind::Call(_) => {
                 Default::default()

@@ -65,6 +65,71 @@ fn the_reloader_restarts_for_a_change_of_content_and_for_nothing_else() {
 }
 
 #[test]
+fn the_reloader_makes_no_revision_for_a_missing_or_a_new_reference() {
+    let t = Test::with_workloads();
+    let engine = example(&t, "reloader").start();
+    let assert_revisions = |count: usize| {
+        engine.settle();
+        t.wait_for("Deployment", "api", |api| {
+            api["status"]["observedGeneration"] == api["metadata"]["generation"]
+        });
+        assert_eq!(t.list("ReplicaSet").len(), count);
+    };
+    assert_revisions(1);
+    t.delete("Secret", "api");
+    t.wait_event("Deployment", "api", "MissingReference");
+    assert_revisions(1);
+    t.create("{apiVersion: v1, kind: Secret, metadata: {name: api}, stringData: {token: another}}");
+    assert_revisions(2);
+
+    t.create("{apiVersion: v1, kind: Secret, metadata: {name: more}, stringData: {a: b}}");
+    let before = pods_of(&t, "api");
+    t.patch("Deployment", "api", "spec: {template: {spec: {containers: [{name: api, image: 'api:2', envFrom: [{secretRef: {name: more}}]}]}}}");
+    assert_revisions(3);
+    t.kubectl(&["-n", "$NS", "rollout", "undo", "deployment/api"]);
+    assert_revisions(3);
+    assert_eq!(pods_of(&t, "api"), before);
+}
+
+#[test]
+fn the_htpasswd_line_follows_a_password_that_is_changed_by_hand() {
+    let t = Test::new();
+    let engine = example(&t, "secret-generator").start();
+    t.wait_for("Secret", "login", |login| login["data"]["auth"].is_string());
+    let by_hand: [&dyn Fn(&str) -> Value; 2] = [
+        &|password| t.patch("Secret", "login", json!({"stringData": {"password": password}})),
+        &|password| {
+            t.apply_as("person", json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "login"}, "stringData": {"password": password}}))
+        },
+    ];
+    for (change, password) in by_hand.into_iter().rev().zip(["my-own-password", "another-password"]) {
+        change(password);
+        engine.settle();
+        let login = t.get("Secret", "login");
+        assert_eq!(secret_text(&login, "password"), password);
+        assert!(bcrypt::verify(password, secret_text(&login, "auth").split_once(':').unwrap().1).unwrap());
+    }
+}
+
+#[test]
+fn the_replicator_removes_the_copies_of_a_secret_that_is_replaced() {
+    let t = Test::private();
+    let _engine = example(&t, "replicator").all_namespaces().start();
+    wait_until(
+        "a copy",
+        || t.list_in("*", "Secret", "krule.dev/rule=replicator").len(),
+        |copies| *copies > 0,
+    );
+    let plain = t.write(
+        "plain.yaml",
+        "apiVersion: v1\nkind: Secret\nmetadata: {name: licence, namespace: vault}\nstringData: {a: b}",
+    );
+    t.kubectl(&["replace", "-f", plain.to_str().unwrap()]);
+    let copies = || t.list_in("*", "Secret", "krule.dev/parent=vault.licence");
+    wait_until("the copies to go", copies, Vec::is_empty);
+}
+
+#[test]
 fn the_secret_generator_fills_missing_keys_once_and_rotates_only_those() {
     let t = Test::new();
     let mut engine = example(&t, "secret-generator").least_privilege().start();

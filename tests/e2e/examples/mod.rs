@@ -2,7 +2,9 @@
 
 mod chores;
 mod database;
+mod gitea;
 mod previews;
+mod tainter;
 
 use crate::support::*;
 

@@ -1,10 +1,13 @@
 //! The rule format, one statement at a time, against a real API server.
 
 mod children;
+mod claims;
 mod deletes;
 mod leaving;
+mod leftovers;
 mod libraries;
 mod lookups;
+mod once;
 mod parents;
 mod patches;
 mod status;
@@ -45,6 +48,29 @@ fn widget(t: &Test, spec: &str) -> Value {
 #[track_caller]
 fn wait_status(t: &Test, pattern: &str) -> Value {
     t.wait_match("Widget", "a", json!({"status": yaml(pattern)}))["status"].take()
+}
+
+/// Returns what a backup of the object alone would hold, with or without its `managedFields`.
+fn backup(t: &Test, kind: &str, name: &str, has_managers: bool) -> Value {
+    let mut saved = t.get(kind, name);
+    let is_dropped = |key: &str| {
+        ["uid", "resourceVersion", "creationTimestamp"].contains(&key)
+            || key == "managedFields" && !has_managers
+    };
+    saved["metadata"].as_object_mut().unwrap().retain(|key, _| !is_dropped(key));
+    saved
+}
+
+/// Lists the parents' records and their parts.
+fn records(t: &Test) -> Vec<String> {
+    let names = ["ControllerRevision", "Secret"].into_iter().flat_map(|kind| t.names(kind));
+    names.filter(|name| name.starts_with("krule-parent-") || name.starts_with("krule-part-")).collect()
+}
+
+fn delete_records(t: &Test) {
+    for name in records(t) {
+        t.delete(if t.exists("Secret", &name) { "Secret" } else { "ControllerRevision" }, &name);
+    }
 }
 
 fn config_map(t: &Test, rest: &str) -> Value {

@@ -2,5 +2,6 @@
 
 pub mod aws;
 pub mod frps;
+pub mod rooms;
 pub mod sink;
 pub mod web;

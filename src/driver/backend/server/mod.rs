@@ -78,6 +78,7 @@ impl Server {
     }
 
     /// Rises with every change, and only then.
+    #[cfg(test)]
     pub fn revision(&self) -> u64 {
         self.revision
     }

@@ -11,6 +11,23 @@ fn deployment(spec: &str) -> Value {
     ))
 }
 
+/// Returns a server that knows the kind `Thing`, whose `env` merges by name.
+fn server_of_things() -> Server {
+    let mut server = Server::new(Timestamp::UNIX_EPOCH);
+    server.define(&yaml(
+        "{kind: CustomResourceDefinition, spec: {group: a.b, names: {kind: Thing}, versions: [{name: v1, schema: {openAPIV3Schema:
+           {type: object, properties: {spec: {type: object, properties:
+             {env: {type: array, x-kubernetes-list-type: map, x-kubernetes-list-map-keys: [name]}}}}}}}]}}",
+    ));
+    server
+}
+
+fn thing(spec: &str) -> Value {
+    yaml(&format!(
+        "{{apiVersion: a.b/v1, kind: Thing, metadata: {{name: web, namespace: default}}, spec: {spec}}}"
+    ))
+}
+
 fn apply(
     server: &mut Server,
     live: Option<&Arc<Object>>,
@@ -57,8 +74,7 @@ fn writes_are_guarded_by_uid_and_version() {
 
 #[test]
 fn only_an_edit_to_an_applied_field_is_drift() {
-    let manifest =
-        deployment("{replicas: 1, args: [a], env: [{name: a, value: x}, {name: b}], strategy: {}}");
+    let manifest = thing("{replicas: 1, args: [a], env: [{name: a, value: x}, {name: b}], strategy: {}}");
     for (patch, expected) in [
         ("{paused: true}", true),
         ("{strategy: {type: Recreate}}", true),
@@ -70,7 +86,7 @@ fn only_an_edit_to_an_applied_field_is_drift() {
         ("{env: [{name: b}, {name: a, value: x}]}", false),
         ("{env: null}", false),
     ] {
-        let mut server = Server::new(Timestamp::UNIX_EPOCH);
+        let mut server = server_of_things();
         let created = apply(&mut server, None, &manifest).unwrap();
         assert!(is_met(&manifest, &created));
         let edited = server.patch(&created.key(), &json!({"spec": yaml(patch)})).unwrap();
@@ -81,11 +97,10 @@ fn only_an_edit_to_an_applied_field_is_drift() {
 
 #[test]
 fn an_apply_removes_what_it_dropped_and_leaves_the_rest() {
-    let mut server = Server::new(Timestamp::UNIX_EPOCH);
-    let key =
-        apply(&mut server, None, &deployment("{a: {b: 1}, env: [{name: a}, {name: b}]}")).unwrap().key();
+    let mut server = server_of_things();
+    let key = apply(&mut server, None, &thing("{a: {b: 1}, env: [{name: a}, {name: b}]}")).unwrap().key();
     let edited = server.patch(&key, &yaml("{spec: {c: 1, env: [{name: a}, {name: b}, {name: c}]}}")).unwrap();
-    let applied = apply(&mut server, Some(&edited), &deployment("{env: [{name: b}]}")).unwrap();
+    let applied = apply(&mut server, Some(&edited), &thing("{env: [{name: b}]}")).unwrap();
     assert_eq!(applied.value()["spec"], yaml("{c: 1, env: [{name: b}, {name: c}]}"));
     let ours = serde_json::from_str(applied.applied_fields("us").unwrap()).unwrap();
     assert_eq!(crate::object::field_set::extract(applied.value(), &ours), yaml("{spec: {env: [{name: b}]}}"));

@@ -1,5 +1,7 @@
 //! Calls to the outside world.
 
+mod entries;
+mod once;
 pub mod remembered;
 
 use percent_encoding::percent_decode_str;
@@ -12,9 +14,11 @@ use crate::plan::pass::{Content, Halt, Pass, Settled};
 use crate::plan::scope::StepScope;
 use crate::plan::secrets::texts_in;
 use crate::plan::walk::{Evaluated, judge};
-use crate::plan::{Effect, Element, Failure, Obstacle, Reply, State, Verb};
+use crate::plan::{Aside, Effect, Element, Failure, Obstacle, Reply, State, Verb};
 use crate::rule::keys::{Key, Shape};
+use crate::rule::once::Request;
 use crate::rule::{self, ElementId, Step, StepId};
+pub use entries::{Calls, Unstored};
 
 /// The name of a field that holds a credential has one of these endings, in lower case and without punctuation.
 const CREDENTIAL_ENDINGS: &[&str] = &[
@@ -34,7 +38,17 @@ const WITHHELD: &str = "a preview makes only `readOnly` calls";
 
 impl super::Action for rule::Call {
     fn run(&self, scope: &StepScope, step: &Step, id: ElementId) -> Result<Evaluated, Halt> {
-        call(scope.pass, scope, step, self, id)
+        match &self.once {
+            Some(once) => once::run(&Site { at: id.step, call: self, once }, scope, id),
+            None => match conclude(scope, self, id.step, reply(scope, self, id)?)? {
+                Ok(value) => judge(scope, step, Content::Value(value)),
+                Err(failed) => Ok(*failed),
+            },
+        }
+    }
+
+    fn has_remembered(&self, pass: &Pass, step: &Step) -> Result<bool, Halt> {
+        self.once.as_ref().map_or(Ok(false), |once| entries::has_any(pass, step, once))
     }
 
     fn value_of_failure(&self, failure: &Failure) -> Content {
@@ -58,39 +72,77 @@ impl super::Action for rule::Call {
     }
 }
 
-fn call(
-    pass: &Pass,
+/// A call that runs once.
+struct Site<'s> {
+    at: StepId,
+    call: &'s rule::Call,
+    once: &'s rule::once::Once,
+}
+
+fn effect(
     scope: &StepScope,
-    step: &Step,
     call: &rule::Call,
+    request: &Request,
     id: ElementId,
-) -> Result<Evaluated, Halt> {
-    let Some(reply) = pass.facts.replies.get(&id) else {
-        let arguments = scope.value(&call.arguments)?.unwrap_or_default();
-        keep_secret(pass, id.step, |found| credentials(&arguments, call.keys, found));
-        stamp::note_question(scope, || rule::basis::digest(&arguments));
-        let &rule::Call { connector, timeout, every, read_only, .. } = call;
-        let call = crate::plan::Call { id, connector, arguments, timeout, every, read_only };
-        return Err(pass.ask(scope.step, Effect::Call(call)).into());
-    };
+    aside: Option<(Aside, String)>,
+) -> Result<crate::plan::Call, Halt> {
+    let arguments = scope.value(&request.arguments)?.unwrap_or_default();
+    keep_secret(scope.pass, id.step, |found| credentials(&arguments, request.keys, found));
+    let (&rule::Call { timeout, every, read_only, .. }, once) =
+        (call, call.once.is_some() && aside.is_none());
+    Ok(crate::plan::Call {
+        id,
+        connector: request.connector,
+        arguments,
+        timeout,
+        every,
+        read_only,
+        once,
+        aside,
+    })
+}
+
+/// Makes the step's own request, or gives its reply.
+fn reply<'a>(scope: &StepScope<'a>, call: &rule::Call, id: ElementId) -> Result<&'a Reply, Halt> {
+    if let Some(reply) = scope.pass.facts.replies.get(&id) {
+        return Ok(reply);
+    }
+    let effect = effect(scope, call, &call.request, id, None)?;
+    if call.once.is_none() {
+        stamp::note_question(scope, || rule::basis::digest(&effect.arguments));
+    }
+    Err(scope.pass.ask(scope.step, Effect::Call(effect)).into())
+}
+
+/// Returns the step's value if the reply counts as a success, or else the failed element.
+fn conclude(
+    scope: &StepScope,
+    call: &rule::Call,
+    at: StepId,
+    reply: &Reply,
+) -> Result<Result<Value, Box<Evaluated>>, Halt> {
+    let pass = scope.pass;
     if let Reply::Succeeded(result) | Reply::Failed { result: Some(result), .. } = reply {
-        keep_secret(pass, id.step, |found| issued_credentials(result, found));
+        keep_secret(pass, at, |found| issued_credentials(result, found));
     }
     let (code, message, result) = match reply {
-        Reply::Succeeded(result) => {
-            return judge(scope, step, Content::Value(json!({"result": result, "error": null})));
-        }
-        Reply::Withheld => return Err(Halt::Blocked(Obstacle::CallWithheld, WITHHELD.into())),
+        Reply::Succeeded(result) => return Ok(Ok(json!({"result": result, "error": null}))),
+        Reply::Withheld => return Err(withheld()),
         Reply::Failed { code, message, result } => (code, message, result),
     };
-    let failure = pass.charge(&step.id, Failure::new(Verb::Call, code, message));
-    let content = Content::Value(json!({"result": result, "error": error_value(&failure)}));
-    if call.tolerate.is_some()
-        && scope.with(&[(&Root::Subject, content.get())]).holds(call.tolerate.as_ref())?
-    {
-        return judge(scope, step, content);
+    let failure = pass.charge(&pass.rule.steps[at].id, Failure::new(Verb::Call, code, message));
+    let value = json!({"result": result, "error": error_value(&failure)});
+    if call.tolerate.is_some() && scope.with(&[(&Root::Subject, &value)]).holds(call.tolerate.as_ref())? {
+        return Ok(Ok(value));
     }
-    Ok((Element { failure: Some(failure), ..Element::new(State::Failed) }, content))
+    Ok(Err(Box::new((
+        Element { failure: Some(failure), ..Element::new(State::Failed) },
+        Content::Value(value),
+    ))))
+}
+
+fn withheld() -> Halt {
+    Halt::Blocked(Obstacle::CallWithheld, WITHHELD.into())
 }
 
 /// A server may quote a credential back, so the whole reply of a call that has one is masked.

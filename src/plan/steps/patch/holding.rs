@@ -17,7 +17,7 @@ use crate::object::field_path::{self, FieldPath};
 use crate::object::field_set::extract;
 use crate::object::fields::is_empty;
 use crate::object::parent_record::Patched;
-use crate::object::patch::{Author, Record, Undo, field_set_of};
+use crate::object::patch::{Author, Record, Undo, field_set_of, is_secret_data};
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::record;
 use crate::rule::StepId;
@@ -127,6 +127,12 @@ impl Holding {
     fn is_in_effect(&self, claim: &Claim, by_value: bool) -> bool {
         let (live, path) = (self.live.value(), claim.tracked_path());
         if claim.list == 0 && self.owners.has(&[Role::Chooser], path) {
+            return false;
+        }
+        // An apply of `stringData` changes a Secret's data, and takes no field of that.
+        if let ([_, key], true) = (path, claim.added > 0 && is_secret_data(live, path))
+            && self.owners.has(&[Role::Chooser], &["f:stringData".into(), key.clone()])
+        {
             return false;
         }
         if !by_value {
