@@ -362,8 +362,6 @@ impl Ledger<'_> {
                 }
             }
             Err(_) => {}
-            // No report, diff or event shows a record.
-            Ok(_) if parent_record::is_key(&write.key) => {}
             Ok(written) => {
                 if let Written::Stored(object) = written {
                     self.facts.newest.insert(write.key.clone(), object.clone());
@@ -375,7 +373,10 @@ impl Ledger<'_> {
                 {
                     self.facts.parent = self.rule.with_defaults(parent);
                 }
-                self.changes.push(Change::of(self.rule, step, &write, written));
+                // No report, diff or event shows a record.
+                if !parent_record::is_key(&write.key) {
+                    self.changes.push(Change::of(self.rule, step, &write, written));
+                }
             }
         }
         self.facts.writes.insert((write.key, write_kind), written);

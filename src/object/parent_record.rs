@@ -140,6 +140,10 @@ impl ParentRecord {
         self.patches.is_empty() && self.calls.is_empty() && self.discarded.is_empty()
     }
 
+    pub fn says_the_same_as(&self, other: &Self) -> bool {
+        self.discarded == other.discarded && self.calls == other.calls && self.patches == other.patches
+    }
+
     /// Returns the metadata that stores it, as a merge patch. It has a child's marks, so it is cached and watched like one.
     pub fn marks(&self, rule: &str, parent: &ObjectKey) -> Value {
         let json = json!(Self { format: FORMAT, parent: Some(parent.clone()), ..self.clone() }).to_string();

@@ -104,10 +104,21 @@ pub fn save(pass: &Pass) -> Result<(), Halt> {
         memory.saved.set(edits);
         memory.sending.set(None);
     }
-    let is_void = || {
-        memory.stored.borrow().is_none() && memory.record.borrow().as_ref().is_none_or(ParentRecord::is_empty)
+    // Edits can cancel each other out.
+    let is_as_stored = || {
+        let stored =
+            memory.stored.borrow().as_deref().map_or(Some(ParentRecord::default()), ParentRecord::of);
+        memory
+            .record
+            .borrow()
+            .as_ref()
+            .zip(stored)
+            .is_some_and(|(record, stored)| record.says_the_same_as(&stored))
     };
-    if memory.sending.get().is_none() && (memory.saved == memory.edits || is_void()) {
+    if memory.sending.get().is_none()
+        && (memory.saved == memory.edits || !memory.is_awaited.get() && is_as_stored())
+    {
+        memory.saved.set(memory.edits.get());
         return Ok(());
     }
     memory.is_awaited.set(true);
@@ -152,7 +163,10 @@ pub fn close(pass: &Pass) -> Result<(), Halt> {
 }
 
 fn fetch<'a>(pass: &Pass<'a>, at: Option<StepId>, key: &ObjectKey) -> Result<Option<&'a Arc<Object>>, Halt> {
-    Ok(pass.get(at, Read { query: Query::one(key), fresh: true, watch: None })?.first())
+    match pass.facts.newest.get(key) {
+        Some(written) => Ok(Some(written)),
+        None => Ok(pass.get(at, Read { query: Query::one(key), fresh: true, watch: None })?.first()),
+    }
 }
 
 /// Returns the value in a part, if that exists.

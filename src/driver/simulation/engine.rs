@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::losses::History;
 use super::model::{self, child_key, parent_key};
 use super::promises::{Deed, Evidence, check_converged};
+use super::rooms::Rooms;
 use super::scenario::{Drift, Event, Fault, Move, Request, Start};
 use super::targets;
 use super::version::{Edit, Version};
@@ -40,7 +41,8 @@ pub struct Simulation {
     bookkeeper: Arc<Bookkeeper>,
     records: Arc<InMemory>,
     standby: Standby,
-    passes: u8,
+    rooms: Rooms,
+    passes: u32,
     /// Those that the server did not refuse as invalid, whether or not they succeeded.
     writes: usize,
     has_swept: bool,
@@ -58,8 +60,12 @@ struct Standby {
 impl Simulation {
     pub fn play((start, steps): &(Start, Vec<Move>), guard: Guard) -> Result<(), String> {
         let (history, cache, pass_cache, passes, writes, broken) = Default::default();
-        let (version, records) =
+        let (mut version, records) =
             (Version::default(), Arc::new(InMemory(Mutex::new(Server::new(Timestamp::UNIX_EPOCH)))));
+        // The call gives every parent a finalizer, which would hide a missing one, so only some runs start with it.
+        if start[0].len() % 2 == 1 {
+            version.toggle(Edit::Book);
+        }
         let bookkeeper = || Arc::new(Bookkeeper::new(&version.rule(), records.clone(), Past::New));
         let server = model::cluster(start);
         let lookups = server.clone();
@@ -83,6 +89,7 @@ impl Simulation {
             pass_cache,
             passes,
             writes,
+            rooms: Rooms::default(),
             has_swept: false,
             broken,
         };
@@ -125,6 +132,13 @@ impl Simulation {
                 self.keep_books();
             }
             Move::Restart => self.restart(),
+            Move::Restore(backup) => {
+                self.settle()?;
+                if targets::can_restore(&self.server) {
+                    targets::restore(&mut self.server, *backup);
+                    self.restart();
+                }
+            }
             Move::Failover { is_late } => self.fail_over(*is_late),
         }
         Ok(())
@@ -187,6 +201,8 @@ impl Simulation {
             if self.writes == writes {
                 self.history.note_settled(&self.version, &self.server);
                 check_converged(&self.version, &self.server, &self.history)?;
+                self.rooms.check_converged(&self.server, self.version.has(Edit::Book))?;
+                targets::note_settled(&mut self.server);
                 return targets::check_converged(&self.version, &self.server, self.has_swept);
             }
         }
@@ -195,19 +211,18 @@ impl Simulation {
 
     fn pass(&mut self, name: &str, faults: &[(Request, usize, Fault)]) -> Result<(), String> {
         let Some(parent) = self.cache.get(&parent_key(name)).cloned() else { return Ok(()) };
-        self.passes = self.passes.wrapping_add(1);
+        self.passes += 1;
+        // Each pass begins after the deadline of every request before it.
+        let (now, mut seed) = (Timestamp::from_second(i64::from(self.passes) * 2).unwrap(), [0; 32]);
+        seed[..4].copy_from_slice(&self.passes.to_be_bytes());
         let (rule, uid) = (self.version.rule(), parent.uid().to_owned());
         let pass_cache = self.pass_cache.remove(&uid).unwrap_or_default();
         // Passes are offloaded at all sorts of points, which must change nothing.
-        let inline_work = usize::from(self.passes.wrapping_mul(37));
-        let facts = Facts {
-            pass_cache,
-            guard: self.guard,
-            ..Facts::new(parent.clone(), Timestamp::UNIX_EPOCH, [self.passes; 32])
-        };
+        let inline_work = self.passes as usize * 37 % 256;
+        let facts = Facts { pass_cache, guard: self.guard, ..Facts::new(parent.clone(), now, seed) };
         let (mut evidence, bookkeeper) = (Evidence::default(), self.bookkeeper.clone());
         evidence.note(&self.server, name);
-        let state = Mutex::new(PassState { simulation: self, evidence, requests: [0; 3], is_dead: false });
+        let state = Mutex::new(PassState { simulation: self, evidence, requests: [0; 4], is_dead: false });
         let backend = Faulty {
             state,
             rule: &rule,
@@ -221,6 +236,9 @@ impl Simulation {
         let is_dead = backend.state.into_inner().is_dead;
         if let Some(stalled) = verdict.failures.iter().find(|failure| failure.reason == "Stalled") {
             return Err(stalled.to_string());
+        }
+        if verdict.warnings.iter().any(|warning| warning.reason == "LeftBehind") {
+            self.rooms.warned.insert(name.into());
         }
         self.pass_cache.insert(uid, verdict.pass_cache);
         if is_dead {
@@ -241,7 +259,7 @@ struct PassState<'a> {
     simulation: &'a mut Simulation,
     evidence: Evidence,
     /// How many of each sort have been made.
-    requests: [usize; 3],
+    requests: [usize; 4],
     is_dead: bool,
 }
 
@@ -379,7 +397,18 @@ impl Backend for Faulty<'_> {
         .await
     }
 
-    async fn call(&self, _: &Call) -> Reply {
-        Reply::Withheld
+    async fn call(&self, call: &Call) -> Reply {
+        let reply = self.request(Request::Call, |PassState { simulation, evidence, .. }, _| {
+            Ok(simulation.rooms.answer(call, evidence).unwrap_or_else(|broken| {
+                simulation.broken.get_or_insert(broken);
+                Reply::Withheld
+            }))
+        });
+        let lost = |error: ApiError| Reply::Failed {
+            code: "ConnectionFailed".into(),
+            message: error.message,
+            result: None,
+        };
+        reply.await.unwrap_or_else(lost)
     }
 }

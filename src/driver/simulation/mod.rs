@@ -1,6 +1,6 @@
 //! A seeded simulation of the planner and the driver.
 //!
-//! Each run is a random sequence of edits, drift, reloads, crashes, changes of leader and passes, with stale caches and failing
+//! Each run is a random sequence of edits, drift, reloads, crashes, rollbacks, restores, changes of leader and passes, with stale caches and failing
 //! requests. Promises 1 to 5 are checked at every write, against a model that shares no code with the planner.
 //! After each step, [nothing may be lost](losses), and at the end all must have converged.
 //! `KRULE_SEEDS=FROM..TO` chooses the runs.
@@ -9,6 +9,7 @@ mod engine;
 mod losses;
 mod model;
 mod promises;
+mod rooms;
 mod scenario;
 mod targets;
 mod version;

@@ -9,7 +9,7 @@ use super::model::{FOREIGN, SIZE, Surroundings, child_key, parent_key};
 use super::targets;
 use super::version::{Edit, Version};
 use crate::driver::backend::server::Server;
-use crate::object::{Object, ObjectKey};
+use crate::object::{Object, ObjectKey, parent_record};
 
 const STEPS: [&str; 12] =
     ["token", "copy", "worker", "item", "many", "gated", "far", "claim", "disk", "mount", "key", "shared"];
@@ -62,7 +62,8 @@ impl Deed<'_> {
         let after = server.get(key).map(Arc::as_ref);
         let is_idle = before.zip(after).is_some_and(|(before, after)| before.value() == after.value());
         ensure(!is_idle, || format!("promise 1: a write changed nothing in {key}"))?;
-        if *key == parent_key(parent) || key.kind.name() == "ControllerRevision" {
+        if *key == parent_key(parent) || key.kind.name() == "ControllerRevision" || parent_record::is_key(key)
+        {
             return Ok(());
         }
         if targets::is_target(key) {

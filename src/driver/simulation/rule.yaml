@@ -31,7 +31,8 @@ spec:
       target: {apiVersion: example.com/v1, kind: Lamp, name: lamp}
       force: true
       fields:
-        spec: {"{{vars.name}}": "{{vars.data.text}}", level: {$if: $.vars.name == 'a', $value: 0}}
+        spec: {"{{vars.name}}": "{{vars.data.text}}", level: {$if: $.vars.name == 'a', $value: 0}, tags: [{by: "{{vars.name}}"}]}
+  # CALLS
   deletes:
     bin:
       when: $.parent.spec.bin

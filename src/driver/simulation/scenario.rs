@@ -24,10 +24,22 @@ pub enum Move {
     /// The edit is made or taken back, and runs with no preflight, as it does after a restart with no saved state.
     Reload(Edit),
     Restart,
+    /// All settles, and then something is restored from a backup of that moment.
+    Restore(Backup),
     /// The other replica takes over, with what it remembers of its last term. Its caches may be as old as that.
     Failover {
         is_late: bool,
     },
+}
+
+/// What a restore brings back.
+#[derive(Clone, Copy, Debug)]
+pub enum Backup {
+    /// The lamp is made anew, and the restorer has all its fields.
+    Lamp,
+    /// All but the parents' records.
+    WithoutRecords,
+    LampWithoutRecords,
 }
 
 /// Each strikes the request of that sort and number.
@@ -38,6 +50,7 @@ pub enum Request {
     Read,
     Write,
     Children,
+    Call,
 }
 
 #[derive(Clone, Debug)]
@@ -111,6 +124,7 @@ const EDITS: &[Edit] = {
         TruncatePassword,
         Retire,
         Sweep,
+        Book,
         Limit(1),
         Limit(AMPLE),
     ]
@@ -133,6 +147,8 @@ fn any_event() -> impl Strategy<Value = Event> {
         1 => any::<bool>().prop_map(Event::ServePools),
         1 => Just(Event::Approve),
         3 => select(&[Handling::SetLevel, Handling::Wipe, Handling::DeleteOrCreateLamp][..]).prop_map(Event::Handle),
+        2 => any::<bool>().prop_map(|is_old| Event::Handle(Handling::RollBack { is_old })),
+        1 => Just(Event::Handle(Handling::Retag)),
         1 => parent().prop_map(|parent| Event::Handle(Handling::CreateBin(parent))),
         1 => parent().prop_map(|parent| Event::Drift(parent, "claim", Resize)),
         2 => (parent(), select(&["claim", "disk-p", "key", "worker", "mount-p", "x"][..]))
@@ -150,17 +166,19 @@ fn any_step() -> impl Strategy<Value = Move> {
         1 => Just(Fault::Killed),
         3 => any_event().prop_map(Fault::Raced),
     ];
-    let request =
-        select(&[Request::Read, Request::Read, Request::Write, Request::Write, Request::Children][..]);
-    let faults = prop::collection::vec((request, select(&[0, 0, 1, 1, 2, 3][..]), fault), 0..3);
+    let request = select(
+        &[Request::Read, Request::Read, Request::Write, Request::Write, Request::Children, Request::Call][..],
+    );
+    let faults = prop::collection::vec((request, select(&[0, 0, 0, 1, 1, 2, 3, 4][..]), fault), 0..3);
     prop_oneof![
         3 => (select(PARENTS), faults.clone()).prop_map(|(parent, faults)| Move::Pass(parent, faults)),
         8 => any_event().prop_map(Move::Event),
         8 => (any_event(), faults).prop_map(|(event, faults)| Move::React(event, faults)),
-        2 => select(&["Widget", "ConfigMap", "Secret", "Worker", "PersistentVolumeClaim", "ServiceAccount"][..]).prop_map(Move::Deliver),
+        2 => select(&["Widget", "ControllerRevision", "ConfigMap", "Secret", "Worker", "PersistentVolumeClaim", "ServiceAccount"][..]).prop_map(Move::Deliver),
         1 => Just(Move::DeliverLookups),
         2 => prop_oneof![Just(Move::Settle), Just(Move::Restart)],
         1 => any::<bool>().prop_map(|is_late| Move::Failover { is_late }),
+        1 => select(&[Backup::Lamp, Backup::WithoutRecords, Backup::LampWithoutRecords][..]).prop_map(Move::Restore),
         4 => select(EDITS).prop_map(Move::Reload),
     ]
 }

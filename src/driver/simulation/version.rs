@@ -33,6 +33,8 @@ pub enum Edit {
     Retire,
     /// Every bin is deleted, whatever its parent says.
     Sweep,
+    /// The rule books a room for each parent that asks for `dim`, by a call that runs once.
+    Book,
     Limit(usize),
 }
 
@@ -84,6 +86,7 @@ impl Version {
                     + "  retired: {shared: {apiVersion: v1, kind: ConfigMap}}\n"
             }
             Edit::Sweep => text.replace("$.parent.spec.bin", "true"),
+            Edit::Book => text.replace("# CALLS", super::rooms::CALLS),
             Edit::Limit(limit) => text.replace("# LIMIT", &format!("maxReloadDeletions: {limit}")),
         });
         let mut loaded = files::load_bytes("rule.yaml", text.as_bytes(), &[]);

@@ -234,7 +234,9 @@ fn all_five_work_together_in_one_process() {
     let mut engine = builder.least_privilege().start();
     let copies = || {
         Value::from_iter(
-            t.list_in("*", "Secret", "krule.dev/rule").iter().map(|it| it["metadata"]["namespace"].clone()),
+            t.list_in("*", "Secret", "krule.dev/rule=replicator")
+                .iter()
+                .map(|it| it["metadata"]["namespace"].clone()),
         )
     };
     wait_until("the copies", copies, |found| *found == json!(["team-blue", "team-red"]));

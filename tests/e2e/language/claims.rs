@@ -300,7 +300,7 @@ fn render_and_the_server_merge_alike() {
         let bulbs = yaml("{type: array, x-kubernetes-list-type: map, x-kubernetes-list-map-keys: [socket],
                            items: {type: object, required: [socket], properties: {socket: {type: string}, watts: {type: integer}}}}");
         let hosts = yaml("{type: array, items: {type: string}}");
-        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"] =
+        crd["versions"][0]["schema"]["openAPIV3Schema"]["properties"] =
             json!({"spec": {"type": "object", "properties": {"bulbs": bulbs, "hosts": hosts, "args": hosts}}});
     });
     let spec = "

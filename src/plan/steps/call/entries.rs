@@ -82,8 +82,9 @@ pub(super) fn has_any(pass: &Pass, step: &Step, once: &Once) -> Result<bool, Hal
     Ok(record::read(pass)?.calls.values().any(is_own) || !listed(pass).is_empty())
 }
 
-pub(super) fn has_forgotten(pass: &Pass) -> bool {
-    !pass.progress.calls.forgotten.borrow().is_empty()
+/// Tells whether the parent lists a call, or this pass has forgotten one.
+pub(super) fn has_traces(pass: &Pass) -> bool {
+    !pass.progress.calls.forgotten.borrow().is_empty() || !listed(pass).is_empty()
 }
 
 fn is_renamed(pass: &Pass, entry: &Called, once: &Once) -> bool {
@@ -218,13 +219,13 @@ fn listed(pass: &Pass) -> BTreeMap<String, String> {
     pairs.map(|(id, nonce)| (id.into(), nonce.into())).collect()
 }
 
-/// Returns an entry with no step or key for each call that the parent lists, and that no step has asked for.
+/// Returns an entry with no step or key for each call that the parent lists, and that no step has asked for. Nothing
+/// tells whether such a call needs cleaning up, so each is taken to.
 pub(super) fn only_listed(pass: &Pass) -> Result<Vec<(String, Called)>, Halt> {
     let (record, forgotten) = (record::read(pass)?, pass.progress.calls.forgotten.borrow());
-    let is_cleaned_up = pass.rule.once_calls().any(|(.., once)| once.is_cleaned_up);
     let unknown =
         listed(pass).into_iter().filter(|(id, _)| !record.calls.contains_key(id) && !forgotten.contains(id));
-    Ok(unknown.map(|(id, nonce)| (id, Called { nonce, is_cleaned_up, ..Called::default() })).collect())
+    Ok(unknown.map(|(id, nonce)| (id, Called { nonce, is_cleaned_up: true, ..Called::default() })).collect())
 }
 
 /// Brings the parent's list up to date.

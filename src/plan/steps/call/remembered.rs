@@ -52,7 +52,7 @@ fn of_dropped_steps(pass: &Pass) -> Result<Vec<(String, Called)>, Halt> {
 /// A rule that has no such calls is not held up by a record that cannot be read. Its patches report that.
 fn has_calls(pass: &Pass) -> bool {
     pass.rule.once_calls().next().is_some()
-        || entries::has_forgotten(pass)
+        || entries::has_traces(pass)
         || record::read(pass).is_ok_and(|record| !record.calls.is_empty())
 }
 

@@ -8,7 +8,7 @@ use super::holding::{Holding, Other, digest_unless};
 use super::owners::Role;
 use super::wishes::Wish;
 use crate::expr::{Segment, parse_quantity};
-use crate::object::claim::{self, Claim};
+use crate::object::claim::Claim;
 use crate::object::field_path::{self, FieldPath, get};
 use crate::object::fields::is_empty;
 use crate::object::patch::is_secret_data;
@@ -40,7 +40,7 @@ pub(super) struct Planner<'a> {
 }
 
 /// These maps gather the keys of many writers.
-fn is_shared_map(path: &[String]) -> bool {
+pub(super) fn is_shared_map(path: &[String]) -> bool {
     matches!(path, [first] if first == "f:data" || first == "f:metadata")
         || matches!(path, [first, _] if first == "f:metadata")
 }
@@ -271,46 +271,4 @@ fn is_same(path: &[String], live: Option<&Value>, wanted: &Value) -> bool {
             live == wanted || is_quantity && amount(live).is_some_and(|live| amount(wanted) == Some(live))
         }
     }
-}
-
-/// Adds to the claims what the server has made of them in `after`: respelt values, and defaults inside added maps.
-pub(super) fn confirmed(after: &Holding, claims: &[Claim], was_applied: bool) -> Vec<Claim> {
-    let (live, mut claims) = (after.live.value(), claims.to_vec());
-    for claim in claims.iter_mut().filter(|claim| !claim.set.is_empty() && !claim.matches(live)) {
-        claim.stored = claim::digest(get(live, &claim.place(live, true)));
-    }
-    let is_plain_map = |claim: &&Claim| claim.added > 1 && claim.list == 0 && !is_shared_map(claim.root());
-    let mut open: Vec<FieldPath> =
-        BTreeSet::from_iter(claims.iter().filter(is_plain_map).map(|claim| claim.root().to_vec()))
-            .into_iter()
-            .collect();
-    open.retain(|root| {
-        get(live, root).is_some_and(Value::is_object) && field_path::item_keys(root).is_empty()
-    });
-    let claimed: HashSet<FieldPath> = claims.iter().map(|claim| claim.path.clone()).collect();
-    while let Some(path) = open.pop() {
-        match get(live, &path) {
-            _ if claimed.contains(&path) => {}
-            Some(Value::Object(map)) if !map.is_empty() => {
-                open.extend(map.keys().map(|key| [&path[..], &[format!("f:{key}")]].concat()));
-            }
-            Some(Value::Array(_)) | None => {}
-            Some(value) => {
-                // The server gives a default to whoever updates an object, but to nobody after an apply.
-                let is_ours = after.owners.has(&[Role::Own], &path)
-                    || was_applied && after.owners.foreign(&path).is_empty();
-                if is_ours && after.others(&path).is_empty() {
-                    claims.push(Claim {
-                        path,
-                        set: claim::digest(Some(value)),
-                        added: 1,
-                        is_default: true,
-                        ..Claim::default()
-                    });
-                }
-            }
-        }
-    }
-    claims.sort_by(|one, other| one.path.cmp(&other.path));
-    claims
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::owners::{Owners, Role};
 use super::settable::Settable;
-use super::store;
+use super::{defaults, store};
 use crate::object::Object;
 use crate::object::claim::{self, Claim};
 use crate::object::field_path::{self, FieldPath};
@@ -77,6 +77,8 @@ impl Holding {
                 _ => {}
             }
         }
+        let defaults = defaults::unclaimed(&this, this.claims.values());
+        this.claims.extend(defaults.into_iter().map(|claim| (claim.path.clone(), claim)));
         if let (None, Some(entry), false) = (&this.copy, &this.entry, recorded.is_empty()) {
             this.copy =
                 Some(Record { author: author.clone(), drawn: entry.drawn.clone(), ..Record::default() });
@@ -112,10 +114,12 @@ impl Holding {
             (copy, applied) => of_format_2(&self.author, copy.as_ref(), applied, is_forced()),
         };
         let settable = Settable::of(pass, &self.author, &self.live)?;
-        // `kubectl rollout undo` brings back an old copy without the values that it speaks of.
+        // `kubectl rollout undo` brings back an old copy without the values that it speaks of. The manager of a shared
+        // list is only its last writer, and tells nothing of one item.
         let came_with_copy = |claim: &Claim| {
             let path = claim.tracked_path();
             !self.owners.has_restorer()
+                || claim.list > 0
                 || self.owners.has(&[Role::Restorer, Role::Own, Role::Applied], path)
                 || field_path::get(self.live.value(), path).is_none()
         };

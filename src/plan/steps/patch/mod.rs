@@ -21,6 +21,7 @@
 //! - A parent holds its finalizer before another object gets fields that must go with it.
 
 mod change;
+mod defaults;
 mod fields;
 mod holding;
 mod loss;
@@ -201,7 +202,7 @@ fn draft(pass: &Pass, site: &Site, key: &ObjectKey) -> Result<(Wanted, Draft), H
     if site.author.parent.is_some() && !patch.keep {
         finalizer::hold_parent(pass)?;
         // A parent that has been let go could not take the fields back.
-        if holding.copy.is_none() {
+        if Record::of(&live, &site.author).is_none() {
             confirm::confirm_parent(pass, Some(at))?;
         }
     }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::change::{self, Change};
+use super::change::Change;
 use super::holding::Holding;
-use super::store;
+use super::{defaults, store};
 use crate::object::claim::Claim;
 use crate::object::patch::Record;
 use crate::object::stamp::Unasked;
@@ -61,8 +61,7 @@ impl Draft {
         }
         let changed = self.send(pass, at, &holding.live, Stage::Change, body, permit)?;
         let after = Holding::bare(&changed, &holding.author);
-        let claims =
-            change::confirmed(&after, &change.claims, holding.owners.applied().is_some() && !self.keep);
+        let claims = defaults::confirmed(&after, &change.claims);
         let mut body = self.body(pass, changed.value(), changed.value().clone(), marks, &claims);
         set_managers(&mut body, after.owners.settled(&claims, &change.given_up, has_marks));
         let tidied = self.send(pass, at, &changed, Stage::Tidy, body, permit)?;
