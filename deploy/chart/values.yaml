@@ -65,6 +65,9 @@ rbac:
   clusterRules: []
   # The same, by namespace.
   namespaceRules: {}
+  # With any of those, also allow the ControllerRevisions in which patches and calls are recorded. Turn this off if your
+  # rules have neither, or if the lists above already hold what `krule rbac` prints for them.
+  parentRecords: true
   # ServiceAccounts that rules act as, each as NAMESPACE/NAME.
   impersonate: []
 

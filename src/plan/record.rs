@@ -162,7 +162,12 @@ pub fn close(pass: &Pass) -> Result<(), Halt> {
     save(pass)
 }
 
-fn fetch<'a>(pass: &Pass<'a>, at: Option<StepId>, key: &ObjectKey) -> Result<Option<&'a Arc<Object>>, Halt> {
+/// Returns an object as the server has it now.
+pub fn fetch<'a>(
+    pass: &Pass<'a>,
+    at: Option<StepId>,
+    key: &ObjectKey,
+) -> Result<Option<&'a Arc<Object>>, Halt> {
     match pass.facts.newest.get(key) {
         Some(written) => Ok(Some(written)),
         None => Ok(pass.get(at, Read { query: Query::one(key), fresh: true, watch: None })?.first()),

@@ -55,6 +55,12 @@
     {{- end }}
   {{- end }}
   {{- $own = append $own (dict "namespace" (.Values.namespaces | default (list "default") | sortAlpha | first) "rules" $rules) }}
+  {{- if .Values.rbac.parentRecords }}
+    {{- $rule := dict "apiGroups" (list "apps") "resources" (list "controllerrevisions") "verbs" (concat $verbs (list "delete" "list" "watch")) }}
+    {{- range .Values.namespaces | default (list "") }}
+      {{- $own = append $own (dict "namespace" . "rules" (list $rule)) }}
+    {{- end }}
+  {{- end }}
 {{- end }}
 {{- include "krule.roles" (dict "root" . "suffix" "custom" "entries" $own) }}
 {{- end }}

@@ -151,8 +151,16 @@ pub fn check_converged(version: &Version, server: &Server, history: &History) ->
                 continue;
             }
             wanted.retain(|key| !is_taken(key));
-            let mut live: Vec<_> =
-                made().filter(|child| maker(child).is_some_and(|(by, _)| by == step)).collect();
+            // An orphan that is wanted again stays one while its recreation is held.
+            let is_held_orphan = |child: &&Arc<Object>| {
+                child.label("krule.dev/rule").is_none() && child.label("krule.dev/held").is_some()
+            };
+            let orphans = wanted.iter().filter_map(|key| server.get(key)).filter(is_held_orphan);
+            let mut live: Vec<_> = made()
+                .chain(orphans)
+                .filter(|child| maker(child).is_some_and(|(by, _)| by == step))
+                .collect();
+            live.sort_by_key(|child| child.key());
             live.iter().try_for_each(|child| history.check_hold(version, step, child))?;
             live.retain(|child| wanted.contains(&child.key()) || child.label("krule.dev/held").is_none());
             let keys: Vec<ObjectKey> = live.iter().map(|child| child.key()).collect();

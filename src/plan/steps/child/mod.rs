@@ -20,7 +20,7 @@ use std::time::Duration;
 use crate::expr::{Path, Scope};
 use crate::object::provenance::Provenance;
 use crate::object::stamp::Stamp;
-use crate::object::{Object, ObjectKey, Query, Readiness};
+use crate::object::{Object, ObjectKey, Query, Readiness, tracking};
 use crate::plan::cache::render;
 use crate::plan::cache::render::Inputs;
 use crate::plan::cache::render::audit;
@@ -285,6 +285,11 @@ fn live(pass: &Pass, scope: &StepScope, child: &Child, key: &ObjectKey) -> Resul
             Some(object)
                 if object.is_deleting()
                     || ownership::ownership(pass, scope, child, object)? != Ownership::Ours => {}
+            // An orphan is not in the cache of children, and stays out of it while a hold keeps it from being taken back.
+            Some(object) if child.owns.is_none() && object.label(tracking::RULE_LABEL).is_none() => {
+                pass.progress.cache.next().taken.push(key.clone());
+                return Ok(found.cloned());
+            }
             _ => return Ok(found.cloned()),
         }
     } else {

@@ -40,7 +40,7 @@ use jiff::SignedDuration;
 use serde_json::Value;
 
 use crate::expr::{Root, Scope, merge};
-use crate::object::patch::{Author, Record, field_set_of, parent_id};
+use crate::object::patch::{Author, Record, field_set_of, label, parent_id};
 use crate::object::topology::Topology;
 use crate::object::tracking::{APPROVED_ANNOTATION, HELD};
 use crate::object::{Footprint, Object, ObjectKey, field_path};
@@ -199,10 +199,10 @@ fn draft(pass: &Pass, site: &Site, key: &ObjectKey) -> Result<(Wanted, Draft), H
     let live = live.ok_or_else(|| Halt::blocked(format!("{key} does not exist")))?;
     nesting::check_object(&live)?;
     let holding = Holding::of(pass, &live, &site.author)?;
-    if site.author.parent.is_some() && !patch.keep {
+    if let Some(parent) = site.author.parent.as_ref().filter(|_| !patch.keep) {
         finalizer::hold_parent(pass)?;
         // A parent that has been let go could not take the fields back.
-        if Record::of(&live, &site.author).is_none() {
+        if live.label(&label(parent)).is_none() {
             confirm::confirm_parent(pass, Some(at))?;
         }
     }

@@ -8,6 +8,7 @@
 //! | Large | A part beside the target | No copy |
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -16,8 +17,8 @@ use super::change::Planner;
 use super::holding::Holding;
 use crate::object::claim::{self, Claim};
 use crate::object::parent_record::{self, ParentRecord, PartKind, Patched};
-use crate::object::patch::{Author, is_secret_data};
-use crate::object::{Object, ObjectKey, tracking};
+use crate::object::patch::{Author, Record, is_secret_data};
+use crate::object::{Object, ObjectKey, field_path, tracking};
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::{Farewell, record};
 use crate::rule::StepId;
@@ -92,6 +93,14 @@ pub(super) fn announce(
     let is_replaced = |held: &Claim| {
         claims.binary_search_by(|claim| claim.path.cmp(&held.path)).is_ok_and(|at| all[at] == *held)
     };
+    let is_held = |claim: &Claim| holding.claims.get(&claim.path).map(for_record).as_ref() == Some(claim);
+    let recorded = holding.entry.iter().flat_map(|entry| &entry.claims);
+    confirm_lapse(
+        pass,
+        at,
+        holding,
+        recorded.filter(|claim| !is_replaced(claim) && !is_held(claim)).collect(),
+    )?;
     // A value that format 2 kept has no part yet, and may be secret.
     let outgoing = holding.claims.values().map(for_record).filter(|held| !is_replaced(held));
     let outgoing: Vec<_> =
@@ -106,6 +115,28 @@ pub(super) fn announce(
         .collect::<Vec<_>>()
         .into_iter()
         .collect()
+}
+
+/// A cached target may be older than the record. So the server is asked before the record gives up claims that seem to have lapsed.
+fn confirm_lapse(
+    pass: &Pass,
+    at: Option<StepId>,
+    holding: &Holding,
+    claims: Vec<&Claim>,
+) -> Result<(), Halt> {
+    let Holding { live, author, .. } = holding;
+    if claims.is_empty() {
+        return Ok(());
+    }
+    let is_same = |fresh: &Arc<Object>| {
+        let is_unchanged = |claim: &&Claim| {
+            let [ours, theirs] =
+                [live, fresh].map(|object| field_path::get(object.value(), claim.tracked_path()));
+            ours == theirs
+        };
+        Record::of(fresh, author) == Record::of(live, author) && claims.iter().all(is_unchanged)
+    };
+    if record::fetch(pass, at, &live.key())?.is_some_and(is_same) { Ok(()) } else { Err(pass.stale()) }
 }
 
 /// Notes the claims as the target now has them. `has_marks` tells whether it has a copy.
