@@ -34,7 +34,7 @@ pub struct Calls {
 #[derive(Clone)]
 pub(super) enum Attempt {
     /// The request is about to be sent, or has been. If it surely has no effect, the entry goes back to `before`.
-    Sending { sent: Called, before: Option<Called> },
+    Sending { sent: Box<Called>, before: Option<Box<Called>> },
     /// This is the content of the part.
     Answered(Value),
 }
@@ -50,7 +50,7 @@ pub struct Unstored {
 
 #[derive(Clone)]
 pub(super) enum News {
-    NoEffect { before: Option<Called> },
+    NoEffect { before: Option<Box<Called>> },
     Answered(Value),
 }
 

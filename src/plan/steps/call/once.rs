@@ -66,7 +66,7 @@ pub(super) fn run(site: &Site, scope: &StepScope, element: ElementId) -> Result<
     }
     let attempt = pass.progress.calls.attempts.borrow().get(&id).cloned();
     if let Some(Attempt::Sending { sent, before }) = attempt {
-        return send(site, scope, element, &id, &sent, before);
+        return send(site, scope, element, &id, &sent, before.map(|before| *before));
     }
     let mut before = entries::get(pass, step, site.once, &key)?;
     let known = before.as_ref().map_or(Ok(Known::NotMade), |entry| recall(site, pass, &id, entry))?;
@@ -103,11 +103,8 @@ pub(super) fn run(site: &Site, scope: &StepScope, element: ElementId) -> Result<
     confirm::confirm_parent(pass, Some(site.at))?;
     let before = before.map(|before| Called { is_due: false, deadline: sent.deadline, ..before });
     entries::set(pass, &id, Some(sent.clone()))?;
-    pass.progress
-        .calls
-        .attempts
-        .borrow_mut()
-        .insert(id.clone(), Attempt::Sending { sent: sent.clone(), before: before.clone() });
+    let attempt = Attempt::Sending { sent: Box::new(sent.clone()), before: before.clone().map(Box::new) };
+    pass.progress.calls.attempts.borrow_mut().insert(id.clone(), attempt);
     send(site, scope, element, &id, &sent, before)
 }
 
@@ -144,7 +141,8 @@ fn send(
     before: Option<Called>,
 ) -> Result<Evaluated, Halt> {
     let pass = scope.pass;
-    let no_effect = || entries::note(pass, id, sent, Some(News::NoEffect { before: before.clone() }));
+    let no_effect =
+        || entries::note(pass, id, sent, Some(News::NoEffect { before: before.clone().map(Box::new) }));
     if !pass.facts.replies.contains_key(&element) {
         no_effect();
         record::save(pass)?;
@@ -181,8 +179,10 @@ pub(super) fn recall(site: &Site, pass: &Pass, id: &str, entry: &Called) -> Resu
     match (attempt, entries::unstored(pass, id, entry)) {
         (Some(Attempt::Answered(content)), _) => return store(&content),
         (_, Some(News::Answered(content))) => return store(content),
-        (_, Some(News::NoEffect { before })) if entry.outcome.is_none() && before.as_ref() != Some(entry) => {
-            entries::set(pass, id, before.clone())?;
+        (_, Some(News::NoEffect { before }))
+            if entry.outcome.is_none() && before.as_deref() != Some(entry) =>
+        {
+            entries::set(pass, id, before.as_deref().cloned())?;
             return before.as_ref().map_or(Ok(Known::NotMade), |before| recall(site, pass, id, before));
         }
         _ => {}
