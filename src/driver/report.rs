@@ -210,7 +210,8 @@ impl Report {
         });
         let failures = self.verdict.failures.iter().map(Failure::to_event);
         let held = match &self.verdict.phase {
-            Phase::Finalizing(reasons) => {
+            // A pass that has met a conflict is repeated at once.
+            Phase::Finalizing(reasons) if !self.verdict.stale => {
                 Some(Event { warning: false, reason: "DeletionHeld".into(), message: reasons.join("; ") })
             }
             _ => None,

@@ -27,6 +27,10 @@ pub struct Claim {
     /// So many members lead to a list that the server treats as one value. With 0, the field is in no such list.
     #[serde(skip_serializing_if = "is_default")]
     pub list: usize,
+    /// The patch has displaced a whole map or list that the server tracks by its parts. Its former managers keep what has
+    /// not changed, so they do not show that anybody has chosen the patch's value.
+    #[serde(rename = "whole", skip_serializing_if = "is_default")]
+    pub is_whole: bool,
     /// The server has filled the field in, inside a map that the patch has added.
     #[serde(rename = "default", skip_serializing_if = "is_default")]
     pub is_default: bool,

@@ -86,6 +86,9 @@ pub struct Called {
     /// outcome is not known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<String>,
+    /// So many requests in a row have failed in a way that leaves a doubt.
+    #[serde(skip_serializing_if = "is_default")]
+    pub misses: u32,
     /// `repeatWhen` has been false for this outcome.
     #[serde(skip_serializing_if = "is_default")]
     pub has_stood: bool,
@@ -117,10 +120,14 @@ pub fn beside<'a>(object: &'a ObjectKey, home: &'a str) -> &'a str {
     Some(object.name.namespace()).filter(|namespace| !namespace.is_empty()).unwrap_or(home)
 }
 
+pub fn is_name(name: &Name) -> bool {
+    name.name().starts_with(PREFIX)
+}
+
 /// Tells whether this is the name of a record or of a part.
 pub fn is_key(key: &ObjectKey) -> bool {
     let name = key.name.name();
-    key.kind == kind() && name.starts_with(PREFIX)
+    key.kind == kind() && is_name(&key.name)
         || (key.kind == kind() || key.kind.is("", "Secret")) && name.starts_with(PART_PREFIX)
 }
 

@@ -1,8 +1,9 @@
 //! The fields of Kubernetes' own types that cannot stand together, and those that stand for each other. No schema says so.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::field_path::{self, FieldPath};
+use super::items;
 
 const HANDLERS: &[&str] = &["exec", "httpGet", "tcpSocket", "grpc", "sleep"];
 const BOUNDS: [&str; 2] = ["minAvailable", "maxUnavailable"];
@@ -23,8 +24,55 @@ const TYPED: &[(&[&str], &str, &str)] = &[
     (&["seccompProfile", "appArmorProfile"], "localhostProfile", "Localhost"),
 ];
 
+/// A Service of any other type loses these fields of its `spec`, or of its ports.
+const OF_SERVICES: &[(&[&str], &[&str])] = &[
+    (
+        &["ClusterIP", "NodePort", "LoadBalancer"],
+        &["clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy", "internalTrafficPolicy"],
+    ),
+    (&["NodePort", "LoadBalancer"], &["nodePort", "externalTrafficPolicy"]),
+    (
+        &["LoadBalancer"],
+        &[
+            "allocateLoadBalancerNodePorts",
+            "healthCheckNodePort",
+            "loadBalancerClass",
+            "loadBalancerSourceRanges",
+        ],
+    ),
+];
+const SERVICE_TYPE: [&str; 2] = ["f:spec", "f:type"];
+
+fn is_service(object: &Value) -> bool {
+    object["kind"] == "Service" && object["apiVersion"] == "v1"
+}
+
+fn lost_by_service(service: &Value, new_type: &Value) -> Vec<FieldPath> {
+    let lost = OF_SERVICES.iter().filter(|(types, _)| types.iter().all(|name| new_type != name));
+    let paths = |field: &&str| -> Vec<FieldPath> {
+        if *field != "nodePort" {
+            return vec![vec!["f:spec".into(), format!("f:{field}")]];
+        }
+        let item =
+            |port: &Value| format!("k:{}", json!({"port": port["port"], "protocol": port["protocol"]}));
+        let ports = items(&service["spec"]["ports"]).iter();
+        ports.map(|port| vec!["f:spec".into(), "f:ports".into(), item(port), "f:nodePort".into()]).collect()
+    };
+    lost.flat_map(|(_, fields)| fields.iter()).flat_map(paths).collect()
+}
+
+/// Returns the field that decides whether a Service can have this one.
+pub fn decider(object: &Value, path: &[String]) -> Option<FieldPath> {
+    let is_decided =
+        is_service(object) && lost_by_service(object, &Value::Null).iter().any(|lost| lost == path);
+    is_decided.then(|| SERVICE_TYPE.map(String::from).into())
+}
+
 /// Lists the fields that must go if the one at `path` is to have this value. `object` need not have them.
 pub fn rivals(object: &Value, path: &[String], value: &Value) -> Vec<FieldPath> {
+    if is_service(object) && path == SERVICE_TYPE {
+        return lost_by_service(object, value);
+    }
     let mut found = Vec::new();
     for (at, member) in path.iter().enumerate() {
         let (outer, name) = (&path[..at], member.strip_prefix("f:").unwrap_or_default());

@@ -3,7 +3,8 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
-use ring::hmac;
+use base64::prelude::*;
+use ring::{aead, hmac};
 use serde_json::json;
 
 use crate::object::rule_record::RuleRecord;
@@ -16,7 +17,7 @@ pub struct Books {
     /// The records of this process's rules are in this namespace.
     pub home: String,
     pub record: Result<RuleRecord, ApiError>,
-    /// Only a rule with a value from `--set` has a key.
+    /// Only a rule that [needs one](Rule::needs_key) has a key.
     pub key: Result<Option<hmac::Key>, ApiError>,
 }
 
@@ -41,6 +42,30 @@ impl Books {
     pub fn seal(&self, hash: &str) -> String {
         let Ok(Some(key)) = &self.key else { return String::new() };
         digest(&hmac::sign(key, hash.as_bytes()).as_ref().into())
+    }
+
+    fn cipher(&self) -> Option<(&hmac::Key, aead::LessSafeKey)> {
+        let key = self.key.as_ref().ok()?.as_ref()?;
+        let derived =
+            aead::UnboundKey::new(&aead::CHACHA20_POLY1305, hmac::sign(key, b"encryption").as_ref());
+        Some((key, aead::LessSafeKey::new(derived.ok()?)))
+    }
+
+    /// The nonce follows from the text, so the same text gives the same result and causes no write.
+    pub fn encrypt(&self, context: &str, text: String) -> Option<String> {
+        let (key, cipher) = self.cipher()?;
+        let nonce = *hmac::sign(key, json!([context, text]).to_string().as_bytes()).as_ref().first_chunk()?;
+        let (mut bytes, aad) = (text.into_bytes(), aead::Aad::from(context));
+        cipher.seal_in_place_append_tag(aead::Nonce::assume_unique_for_key(nonce), aad, &mut bytes).ok()?;
+        Some(BASE64_STANDARD.encode([&nonce[..], &bytes].concat()))
+    }
+
+    /// Returns `None` unless this very key has encrypted the text, for this very context.
+    pub fn decrypt(&self, context: &str, text: &str) -> Option<Vec<u8>> {
+        let mut bytes = BASE64_STANDARD.decode(text).ok()?;
+        let (nonce, rest) = bytes.split_first_chunk_mut()?;
+        let (nonce, aad) = (aead::Nonce::assume_unique_for_key(*nonce), aead::Aad::from(context));
+        Some(self.cipher()?.1.open_in_place(nonce, aad, rest).ok()?.to_vec())
     }
 
     /// Returns what a [version mark](crate::object::version_mark) calls this version. A value from `--set` is hashed

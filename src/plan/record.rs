@@ -12,7 +12,7 @@ use super::destroy::Permit;
 use super::pass::{Halt, Pass};
 use super::{Effect, Failure, Operation, Read, Verb, Write, WriteKind, Written};
 use crate::object::parent_record::{self, ParentRecord};
-use crate::object::{ErrorClass, Object, ObjectKey, Query};
+use crate::object::{ApiError, ErrorClass, Object, ObjectKey, Query};
 use crate::rule::StepId;
 
 #[derive(Clone, Default)]
@@ -96,11 +96,7 @@ pub fn save(pass: &Pass) -> Result<(), Halt> {
     let memory = &pass.progress.memory;
     let outcome = |edits| Some((edits, pass.written(&key(pass), WriteKind::Record(edits))?));
     if let Some((edits, outcome)) = memory.sending.get().and_then(outcome) {
-        let stored = match pass.guarded(outcome, Verb::Update)? {
-            Written::Stored(object) => Some(object.clone()),
-            _ => None,
-        };
-        memory.stored.replace(stored);
+        memory.stored.replace(stored_by(pass, outcome, Verb::Update)?);
         memory.saved.set(edits);
         memory.sending.set(None);
     }
@@ -123,6 +119,20 @@ pub fn save(pass: &Pass) -> Result<(), Halt> {
     }
     memory.is_awaited.set(true);
     Err(Halt::Pending)
+}
+
+/// Nothing can be created in a namespace that is being deleted, so its parents are cleaned up from memory.
+fn stored_by<'a>(
+    pass: &Pass<'a>,
+    outcome: &'a Result<Written, ApiError>,
+    verb: Verb,
+) -> Result<Option<Arc<Object>>, Halt> {
+    if pass.is_leaving()
+        && outcome.as_ref().is_err_and(|error| error.class == ErrorClass::NamespaceTerminating)
+    {
+        return Ok(None);
+    }
+    Ok(if let Written::Stored(object) = pass.guarded(outcome, verb)? { Some(object.clone()) } else { None })
 }
 
 /// Returns the write that steps wait for. While that is under way, the driver passes over the repeated request.
@@ -182,7 +192,7 @@ pub fn load_part(pass: &Pass, at: Option<StepId>, key: &ObjectKey) -> Result<Opt
 /// Makes sure of a part. The record names it first, so that no crash leaves one behind that nothing knows of.
 pub fn store_part(pass: &Pass, at: Option<StepId>, key: &ObjectKey, value: &Value) -> Result<(), Halt> {
     match pass.written(key, WriteKind::Apply) {
-        Some(outcome) => pass.guarded(outcome, Verb::Create).map(|_| ()),
+        Some(outcome) => stored_by(pass, outcome, Verb::Create).map(|_| ()),
         None if fetch(pass, at, key)?.is_some() => Ok(()),
         None => {
             let operation = Operation::Create(parent_record::part(key, &pass.rule.name, value));

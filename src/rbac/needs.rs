@@ -238,7 +238,7 @@ impl<'a> Collector<'a> {
             allow(REVISIONS, rule_record::editions_key, &["get"]);
         }
         // Any param may come to be set on the command line.
-        if rule.params.as_object().is_some_and(|params| !params.is_empty()) {
+        if rule.needs_key() || rule.params.as_object().is_some_and(|params| !params.is_empty()) {
             allow(("", "secrets"), rule_record::secret_key, &["get", "create", "patch"]);
         }
         // It waits for approvals in its record, and finds the parents of other processes' rules in theirs.

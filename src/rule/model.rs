@@ -367,6 +367,15 @@ impl Rule {
         self.patches().any(|(.., patch)| !patch.keep) || self.once_calls().next().is_some()
     }
 
+    pub fn cleans_up_calls(&self) -> bool {
+        self.once_calls().any(|(.., once)| once.is_cleaned_up)
+    }
+
+    /// Tells whether it stores something that only a secret key can keep from being read or forged.
+    pub fn needs_key(&self) -> bool {
+        !self.set_params.is_empty() || self.cleans_up_calls()
+    }
+
     pub fn deletes_in_order(&self) -> bool {
         self.finalizer.as_ref().is_some_and(|finalizer| finalizer.in_order)
     }

@@ -7,7 +7,7 @@ use super::keys::Key;
 use super::reader::{Reader, given};
 use super::steps::request;
 use super::{During, Rule, StepId, StepKind};
-use crate::expr::{Context, Root, Segment, Test, Tree};
+use crate::expr::{Context, Path, Root, Segment, Test, Tree};
 use crate::yaml::{Data, Node};
 
 pub struct Once {
@@ -117,7 +117,51 @@ pub(super) fn compile(reader: &mut Reader, step: &Node, call: &Request, locals: 
             reader.unknown(path.span, "field of `once`", name, ["key", "idempotencyKey"]);
         }
     }
+    refuse_pitfalls(reader, node, &once);
     Some(once)
+}
+
+/// Each of these would double a resource, or delete the wrong one, or none.
+fn refuse_pitfalls(reader: &mut Reader, node: &Node, once: &Once) {
+    let starts_with = |path: &Path, keys: &[&str]| {
+        let is_same =
+            |(segment, key): (&Segment, &&str)| matches!(segment, Segment::Key(name) if name == key);
+        path.segments.len() >= keys.len() && path.segments.iter().zip(keys).all(is_same)
+    };
+    if let Some(http) = given(node, "undo").and_then(|undo| given(undo, "http"))
+        && matches!(http.data, Data::Map(_))
+        && ["method", "json", "form", "text", "$merge"].iter().all(|key| http.get(key).is_none())
+    {
+        reader.error(
+            http.span,
+            "this `undo` would send a GET, which removes nothing",
+            "add `method: DELETE`",
+        );
+    }
+    for path in once.key.iter().flat_map(Tree::reads) {
+        if path.root == Root::Index
+            || path.root == Root::Parent && starts_with(path, &["metadata", "resourceVersion"])
+        {
+            let help = "use what names the resource, such as the element's or the parent's name";
+            reader.error(path.span, format!("`{path}` can change while the resource stays the same"), help);
+        }
+    }
+    for path in once.find.iter().flat_map(|find| find.arguments.reads()).filter(|_| !once.is_idempotent) {
+        if path.root == root() && starts_with(path, &["idempotencyKey"]) {
+            let help = "put `once.idempotencyKey` in the call's arguments too";
+            reader.error(path.span, "`find` looks for a key that the call does not send", help);
+        }
+    }
+    let is_http = once.find.as_ref().is_some_and(|find| find.connector == "http");
+    for path in once.found.iter().flat_map(Tree::reads).filter(|path| is_http && path.root == Root::Subject) {
+        for (segment, known) in path.segments.iter().zip([&["result"][..], &["status", "headers", "body"]]) {
+            if let Segment::Key(name) = segment
+                && !known.contains(&name.as_str())
+            {
+                reader.unknown(path.span, "field of a reply", name, known.iter().copied());
+            }
+        }
+    }
 }
 
 /// Works out what the rest of the rule reads of each call that runs once.
@@ -132,10 +176,15 @@ pub(super) fn link(reader: &mut Reader, rule: &mut Rule) {
         let skipped = 1 + usize::from(step.each.is_some());
         let outside = rule.reads().into_iter().filter(|path| rule.step_of(path).is_some_and(is_it));
         let outside = outside.map(|path| path.segments.get(skipped..).unwrap_or_default().to_vec());
+        // In `find.result`, `self` is the reply to another request.
+        let of_find = rule.once_calls().filter_map(|(.., once)| once.found.as_ref()).flat_map(Tree::reads);
+        let of_find: Vec<_> = of_find.collect();
         let own = step
             .reads()
             .into_iter()
-            .filter(|path| path.root == Root::Subject)
+            .filter(|path| {
+                path.root == Root::Subject && !of_find.iter().any(|other| std::ptr::eq(*other, *path))
+            })
             .map(|path| path.segments.clone());
         let read = outside.chain(own).collect();
         let before = |at: StepId| {

@@ -8,9 +8,9 @@ use super::reader::{Reader, given};
 use super::steps::place;
 use super::{Delete, Merge, Patch, Place, Reach, Rule, StepKind, Target};
 use crate::expr::{Context, Root};
-use crate::object::drawn;
 use crate::object::patch::is_patchable;
-use crate::yaml::{Data, Entry, Node};
+use crate::object::{Kind, drawn};
+use crate::yaml::{Data, Entry, Node, suggest};
 
 fn target(reader: &mut Reader, step: &Node, locals: &[Root]) -> Option<Target> {
     let node = given(step, "target")?;
@@ -61,17 +61,49 @@ pub fn patch(reader: &mut Reader, node: &Node, locals: &[Root], with_self: &[Roo
         basis: Basis::default(),
         replacement: Basis::default(),
         settable: settable(fields, "", kind.is("", "Secret")),
-        merge: merge(reader, node),
+        merge: merge(reader, node, fields, kind),
         reads_target: false,
         target,
     })
 }
 
-fn merge(reader: &mut Reader, step: &Node) -> BTreeMap<String, Merge> {
-    let mut choices = BTreeMap::new();
+/// Adds the keys that are written in a tree, and tells whether a template or a directive may supply others.
+fn gather_keys<'n>(node: &'n Node, keys: &mut Vec<&'n str>) -> bool {
+    keys.extend(node.entries().iter().map(|entry| entry.key.as_str()));
+    let inner: Vec<&Node> = match &node.data {
+        Data::Text(text) => return text.starts_with("{{") && text.ends_with("}}"),
+        Data::List(items) => items.iter().collect(),
+        _ => node.entries().iter().map(|entry| &entry.value).collect(),
+    };
+    let is_open = node
+        .entries()
+        .iter()
+        .any(|entry| entry.key.contains("{{") || ["$first", "$all"].contains(&&*entry.key));
+    inner.into_iter().filter(|node| gather_keys(node, keys)).count() > 0 || is_open
+}
+
+fn merge(reader: &mut Reader, step: &Node, fields: &Node, kind: &Kind) -> BTreeMap<String, Merge> {
+    let (mut choices, mut written) = (BTreeMap::new(), Vec::new());
+    let is_open = gather_keys(fields, &mut written);
     for Entry { key, key_span, value } in reader.entries(given(step, "merge")) {
         if let Some((_, name)) = key.rsplit_once('.') {
             reader.error(*key_span, "`merge` takes a field's name, not its path", format!("write `{name}`"));
+        } else if !written.contains(&key.as_str())
+            && (!is_open || suggest(key, written.iter().copied()).is_some())
+        {
+            reader.unknown(*key_span, "field of this patch", key, written.iter().copied());
+        }
+        let holds_marks = key == "metadata"
+            || fields.get("metadata").is_some_and(|metadata| metadata.get(key).is_some())
+                && written.iter().filter(|name| *name == key).count() == 1
+            || kind.is("", "Secret") && ["data", "stringData"].contains(&key.as_str());
+        if holds_marks && value.as_str() == Some("whole") {
+            let help = "krule keeps its marks there, so remove this entry";
+            reader.error(
+                value.span,
+                format!("a patch cannot replace the whole of its target's `{key}`"),
+                help,
+            );
         }
         match reader.literal(Some(value)) {
             Some("items") => _ = choices.insert(key.clone(), Merge::Items),

@@ -248,3 +248,30 @@ fn run_checks_against_the_cluster_with_no_more_permissions() {
     blind.start();
     t.wait_match("ConfigMap", "a", "data: null");
 }
+
+#[test]
+fn what_would_double_or_lose_something_is_a_mistake() {
+    let call = |once: &str| {
+        format!("calls: {{a: {{each: [a], http: {{url: 'http://a', json: {{}}}}, once: {{{once}}}}}}}")
+    };
+    let patch = |merge: &str, fields: &str| {
+        format!("patches: {{a: {{target: parent, merge: {{{merge}}}, fields: {fields}}}}}")
+    };
+    for (steps, message) in [
+        (call("key: a, undo: {http: {url: 'http://a'}}"), "would send a GET"),
+        (call("key: '{{index}}'"), "`index` can change"),
+        (call("key: '{{parent.metadata.resourceVersion}}'"), "can change while"),
+        (call("key: a, find: {http: {url: 'http://a/{{once.idempotencyKey}}'}}"), "does not send"),
+        (call("key: a, find: {http: {url: 'http://a'}, result: '{{self.result.bdy}}'}"), "`bdy`"),
+        (
+            patch("nodeselector: items", "{spec: {nodeSelector: '{{parent.metadata.labels}}'}}"),
+            "`nodeselector`",
+        ),
+        (patch("tolerations: whole", "{spec: {nodeName: a}}"), "`tolerations`"),
+        (patch("annotations: whole", "{metadata: {annotations: {a: b}}}"), "cannot replace the whole"),
+    ] {
+        let errors = errors(&check_file("a.yaml", format!("{HEAD}  {steps}\n"), &["-o", "json"]));
+        assert_eq!(errors.len(), 1, "{errors:#?}");
+        assert_contains(errors[0]["message"].as_str().unwrap(), message);
+    }
+}

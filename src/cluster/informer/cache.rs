@@ -387,7 +387,9 @@ impl Cache {
 
     fn remove(&mut self, name: &Name, revision: u64) {
         match (self.take(name), self.role) {
-            (Some(Entry { owner: Some(owner), .. }), _) => {
+            (Some(Entry { owner: Some(owner), revision: last, .. }), _) => {
+                // A pass that makes and deletes a record, as each failed call does, knows the echo by this revision.
+                let revision = if crate::object::parent_record::is_name(name) { last } else { revision };
                 self.wake_owner(&owner, Priority::Affected, revision)
             }
             (Some(_), Role::Parents) => {

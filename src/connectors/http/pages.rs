@@ -145,7 +145,7 @@ impl Paging {
         });
         let next = match (cursor, &self.parameter) {
             (None, _) => next_link(url, result)?,
-            (Some(cursor), _) if cursor.is_empty() => None,
+            (Some(cursor), _) if cursor.is_empty() => self.confirm_end(url, result).map(|()| None)?,
             (Some(cursor), None) => Some(url.join(&cursor).map_err(|_| {
                 CallError::new(
                     "InvalidReply",
@@ -167,6 +167,29 @@ impl Paging {
         own.set_path(next.path());
         own.set_query(next.query());
         Ok(Some(own))
+    }
+
+    /// A misspelt `pages.cursor` is missing from every page, and would pass the first off as the whole list.
+    fn confirm_end(&self, url: &Url, result: &Value) -> Result<(), CallError> {
+        let Some(pointer) = self.cursor.as_ref().filter(|pointer| result.pointer(pointer).is_none()) else {
+            return Ok(());
+        };
+        let plain = |key: &str| key.to_lowercase().replace(['_', '-'], "");
+        let nearest = pointer.split('/').skip(1).try_fold(result, |value, wanted| {
+            let is_alike = |(key, _): &(&String, _)| strsim::osa_distance(&plain(key), &plain(wanted)) <= 1;
+            value.get(wanted).or_else(|| Some(value.as_object()?.iter().find(is_alike)?.1))
+        });
+        let message = match nearest.is_some_and(|value| value.is_number() || value.is_string() && value != "")
+        {
+            true => {
+                "a page has no cursor where `pages.cursor` says, but one under a similar name: check the spelling"
+            }
+            false if next_link(url, result)?.is_some() => {
+                "a page has no cursor where `pages.cursor` says, but its Link header names a next page"
+            }
+            false => return Ok(()),
+        };
+        Err(CallError::new("InvalidReply", message))
     }
 
     /// When an item leaves a page that has been read, another may slip into its place from the page that has not. Only a

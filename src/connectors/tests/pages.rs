@@ -101,3 +101,18 @@ async fn a_first_page_says_that_it_is_incomplete_unless_the_rule_wants_no_more()
         assert_eq!((&outcome.unwrap()["incomplete"], targets.len()), (&expected, 1), "{link}");
     }
 }
+
+#[tokio::test]
+async fn a_misspelt_cursor_does_not_pass_for_the_end_of_the_list() {
+    let body = r#"{"all": [1], "meta": {"next_page": "b", "page": 1}}"#;
+    for (cursor, link, is_whole) in [
+        ("meta.nextPage", "", false),
+        ("mata.next_page", "", false),
+        ("meta.nxt_page", "", false),
+        ("cursor", "</2>; rel=next", false),
+        ("meta.after", "", true),
+    ] {
+        let pages = json!({"items": "all", "cursor": cursor, "parameter": "after"});
+        assert_eq!(call(json!({"pages": pages}), &[&page(body, link)]).await.0.is_ok(), is_whole, "{cursor}");
+    }
+}

@@ -340,6 +340,9 @@ impl Backend for Live<'_> {
         if let (Written::Stored(object) | Written::Recreated(object), false) = (&written, is_news) {
             self.traces.lock().revisions.push(revision(object.resource_version()));
         }
+        if let (Operation::Record { marks: None, .. }, Some(deleted)) = (&write.operation, &write.live) {
+            self.traces.lock().revisions.push(revision(deleted.resource_version()));
+        }
         Ok(written)
     }
 

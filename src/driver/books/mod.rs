@@ -125,7 +125,7 @@ impl Bookkeeper {
         loop {
             let assignment = self.assignment.lock().clone();
             let Assignment { versions, store, .. } = &assignment;
-            let key = if versions.iter().any(|rule| !rule.set_params.is_empty()) {
+            let key = if versions.iter().any(|rule| rule.needs_key()) {
                 store::key(&**store, &versions[0], !self.is_preview).await
             } else {
                 Ok(None)

@@ -240,6 +240,8 @@ fn aliases_unions_and_defaults_go_with_the_patch_even_after_a_restore() {
         ("", "{spec: {strategy: {type: Recreate}}}".into()),
         ("", main("livenessProbe: {httpGet: {port: 80}}, resources: {limits: {cpu: 1000m}}")),
         ("force: true", main("env: [{name: MODE, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]")),
+        ("force: true\n    merge: {env: whole}", main("env: [{name: OTHER, value: z}]")),
+        ("force: true\n    merge: {containers: whole}", main("image: other, ports: [{containerPort: 80}]")),
         (
             "",
             pod(
@@ -448,4 +450,96 @@ fn removing_the_rule_takes_its_patches_back_but_not_those_that_it_keeps() {
         );
         assert_eq!(records(&t), [""; 0]);
     }
+}
+
+#[test]
+fn a_zero_that_the_server_leaves_out_gives_the_former_value_back_although_the_reply_is_lost() {
+    let t = Test::new();
+    let web = WEB
+        .replace("image: 'shop:1',", "image: 'shop:1', args: [--db],")
+        .replace("replicas: 4", "minReadySeconds: 5");
+    let before = t.apply_as("owner", web);
+    let fields = "{spec: {minReadySeconds: 0, template: {spec: {containers: [{name: main, args: [], env: [{name: MODE, value: ''}]}]}}}}";
+    let engine = engine(&t, &at_night("force: true", fields)).start();
+    engine.settle();
+    let write = engine.proxy.on("PATCH", "/deployments/web").once().status_after(503);
+    set_night(&t, true);
+    t.wait_match("Deployment", "web", "spec: {minReadySeconds: null}");
+    engine.settle();
+    assert_eq!(write.hits(), 1);
+    set_night(&t, false);
+    t.wait_for("Deployment", "web", |web| web["spec"] == before["spec"]);
+}
+
+#[test]
+fn a_map_that_takes_the_place_of_a_text_or_a_list_gives_that_back() {
+    let t = Test::new();
+    let spec = "patches: {it: {when: $.parent.spec.night, target: parent, force: true, fields: {spec: {text: {a: 1}, list: {a: 1}}}}}";
+    let mut engine = engine(&t, spec).start();
+    widget(&t, "{night: true, text: mine, list: [a, b]}");
+    t.wait_match("Widget", "a", "spec: {text: {a: 1}, list: {a: 1}}");
+    engine.settle();
+    engine.restart();
+    engine.settle();
+    t.patch("Widget", "a", "spec: {night: false}");
+    t.wait_match("Widget", "a", "spec: {text: mine, list: [a, b]}");
+}
+
+#[test]
+fn a_service_gets_back_what_its_other_type_has_made_it_lose() {
+    for fields in ["{type: ClusterIP}", "{type: ExternalName, externalName: example.com}"] {
+        let t = Test::new();
+        let before = t.apply("{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {type: NodePort, ports: [{port: 80}]}}");
+        let spec = format!(
+            "patches: {{it: {{when: $.parent.spec.night, target: {{apiVersion: v1, kind: Service, name: web}}, force: true, fields: {{spec: {fields}}}}}}}"
+        );
+        let engine = engine(&t, &spec).start();
+        widget(&t, "night: true");
+        t.wait_match("Service", "web", json!({"spec": yaml(fields)}));
+        engine.settle();
+        widget(&t, "{}");
+        t.wait_for("Service", "web", |web| web["spec"] == before["spec"]);
+    }
+}
+
+const OF_A_MAP: &str =
+    "patches: {it: {target: {$MAP, name: web}, force: true, fields: {data: {old: ours, new: ours}}}}";
+
+#[test]
+fn a_patch_comes_off_a_target_that_is_restored_into_another_namespace_with_its_parent() {
+    let t = Test::new();
+    let other = t.make_namespace("$NS-other");
+    config_map(&t, "metadata: {name: web}, data: {old: theirs}");
+    let engine = engine(&t, OF_A_MAP).namespace(&other).start();
+    widget(&t, "{}");
+    t.wait_match("ConfigMap", "web", "data: {old: ours}");
+    engine.settle();
+    for (kind, name) in [("ConfigMap", "web"), ("Widget", "a")] {
+        let mut saved = backup(&t, kind, name, false);
+        saved["metadata"]["namespace"] = json!(other);
+        t.create_as("restore", saved);
+    }
+    engine.settle();
+    t.delete("Widget", "$NS-other/a");
+    t.wait_gone("Widget", "$NS-other/a");
+    let restored = t.get("ConfigMap", "$NS-other/web");
+    assert_eq!(restored["data"], yaml("old: theirs"));
+    assert_match(&restored["metadata"], "{labels: null, annotations: null}");
+    assert_eq!(t.get("ConfigMap", "web")["data"], yaml("{old: ours, new: ours}"));
+}
+
+#[test]
+fn a_field_that_its_owner_has_come_to_apply_too_is_the_owners_alone() {
+    let t = Test::new();
+    config_map(&t, "metadata: {name: web}");
+    let engine = engine(&t, OF_A_MAP).start();
+    widget(&t, "{}");
+    t.wait_match("ConfigMap", "web", "data: {new: ours}");
+    engine.settle();
+    t.apply_as("owner", "{apiVersion: v1, kind: ConfigMap, metadata: {name: web}, data: {new: ours}}");
+    t.delete("Widget", "a");
+    t.wait_gone("Widget", "a");
+    let web = t.get("ConfigMap", "web");
+    assert_eq!(web["data"], yaml("new: ours"));
+    assert!(!web["metadata"]["managedFields"].to_string().contains("krule/"), "{web:#}");
 }

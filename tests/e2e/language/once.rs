@@ -151,10 +151,8 @@ fn with_no_way_to_tell_the_outcome_is_unknown_until_somebody_decides() {
     t.delete("Secret", &part);
     t.create(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": part}, "stringData": {"json": forged}}));
     t.delete("Widget", "a");
-    let held = t.wait_event("Widget", "a", "DeletionHeld");
-    assert_eq!(rooms.ids(), ["r2"]);
-    annotate(&t, "krule.dev/forget", &asked_for(&held["message"]));
     t.wait_gone("Widget", "a");
+    assert_eq!(rooms.ids(), [] as [&str; 0]);
 }
 
 #[test]
@@ -254,4 +252,100 @@ fn orphaning_the_parent_leaves_its_room() {
     t.delete_with("Orphan", "Widget", "a");
     t.wait_gone("Widget", "a");
     assert_eq!((rooms.ids(), records(&t)), (vec!["r1".to_owned()], Vec::new()));
+}
+
+#[test]
+fn a_call_that_keeps_being_refused_backs_off_even_if_it_leaves_no_record() {
+    let (t, rooms) = (Test::new(), Rooms::start());
+    let engine = calling(&t, &spec(&rooms, "json: {}", UNDO));
+    (0..1000).for_each(|_| rooms.answer_next_with(429));
+    widget(&t, "{}");
+    wait_status(&t, "error: {reason: Http429}");
+    engine.settle();
+    assert_eq!((rooms.ids(), rooms.mishaps_left() > 980), (Vec::new(), true));
+}
+
+#[test]
+fn a_tolerated_failure_is_neither_remembered_nor_a_way_around_a_doubt() {
+    let (t, rooms) = (Test::new(), Rooms::start());
+    let spec = spec(&rooms, "json: {}", UNDO).replace("timeout: 1s", "tolerate: true");
+    let _engine = calling(&t, &spec.replace("id: '{{", "code: '{{calls.room.error.code}}', id: '{{"));
+    rooms.answer_next_with(502);
+    rooms.answer_next_with(409);
+    widget(&t, "{}");
+    wait_status(&t, "code: Http409");
+    widget(&t, "edited: true");
+    wait_status(&t, "error: {reason: OutcomeUnknown}");
+    assert_eq!(rooms.ids(), ["r1"]);
+}
+
+#[test]
+fn the_deletion_of_a_namespace_undoes_its_calls_although_their_records_go_first() {
+    let (t, rooms) = (Test::new(), Rooms::start());
+    let doomed = t.make_namespace("$NS-doomed");
+    let builder = engine(&t, &spec(&rooms, "json: {}", UNDO)).namespace(&doomed);
+    let mut engine = builder.args(&["--allow-calls", "127.0.0.1"]).start();
+    t.apply("{apiVersion: $GROUP/v1, kind: Widget, metadata: {name: a, namespace: $NS-doomed}}");
+    t.wait_match("Widget", "$NS-doomed/a", "status: {id: r1}");
+    engine.settle();
+    engine.kill();
+    t.collect_garbage();
+    t.delete("Namespace", &doomed);
+    let is_emptied = |kind| t.list_in(&doomed, kind, "").is_empty();
+    eventually("the records to go", || ["ControllerRevision", "Secret"].into_iter().all(is_emptied));
+    engine.start();
+    t.wait_gone("Widget", "$NS-doomed/a");
+    assert_eq!(rooms.ids(), [] as [&str; 0]);
+}
+
+#[test]
+fn a_parent_that_is_restored_before_its_record_leaves_room_for_it() {
+    let (t, rooms) = (Test::new(), Rooms::start());
+    let engine = calling(&t, &spec(&rooms, "json: {}", UNDO));
+    widget(&t, "{}");
+    wait_status(&t, "id: r1");
+    engine.settle();
+    let name = records(&t).into_iter().find(|name| name.starts_with("krule-parent-")).unwrap();
+    let saved = backup(&t, "ControllerRevision", &name, false);
+    t.delete("ControllerRevision", &name);
+    assert_contains(&wait_status(&t, "error: {reason: OutcomeUnknown}")["error"].to_string(), &name);
+    engine.settle();
+    t.create(saved);
+    wait_status(&t, "{id: r1, error: null}");
+    assert_goes_with_its_parent(&t, &rooms);
+}
+
+#[test]
+fn edits_of_once_itself_make_no_second_room_and_leak_none_in_silence() {
+    let (t, rooms) = (Test::new(), Rooms::start());
+    let first = spec(&rooms, "json: {}", UNDO);
+    let engine = calling(&t, &first);
+    widget(&t, "{}");
+    wait_status(&t, "id: r1");
+    engine.write_rule(
+        "test",
+        rule(&first.lines().filter(|line| !line.contains("once:")).collect::<Vec<_>>().join("\n")),
+    );
+    engine.wait_log("would now run in every pass");
+    for once in [format!("key: '{{{{parent.metadata.name}}}}', {UNDO}"), String::new()] {
+        engine.reload("test", rule(&spec(&rooms, "json: {}", &once)));
+        engine.settle();
+        assert_eq!(rooms.ids(), ["r1"]);
+    }
+    t.delete("Widget", "a");
+    t.wait_gone("Widget", "a");
+    engine.wait_log("is left outside the cluster");
+}
+
+#[test]
+fn an_empty_list_is_nothing_found_and_an_undo_that_fails_names_the_way_out() {
+    let (t, rooms) = (Test::new(), Rooms::start());
+    let find = "find: {http: {url: $URL/none}}, undo: {http: {method: DELETE, url: '$URL/{{self.result.body.absent}}'}}";
+    let _engine = calling(&t, &spec(&rooms, "json: {}", find));
+    rooms.answer_next_with(408);
+    widget(&t, "{}");
+    wait_status(&t, "id: r1");
+    t.delete("Widget", "a");
+    annotate(&t, "krule.dev/forget", &asked_for(&t.wait_event("Widget", "a", "DeletionHeld")["message"]));
+    t.wait_gone("Widget", "a");
 }

@@ -48,6 +48,7 @@ impl Rooms {
                 }
                 ("DELETE", Some(at)) => (200, state.rooms.remove(at)),
                 (_, Some(at)) => (200, state.rooms[at].clone()),
+                ("GET", None) if last == "none" => (200, json!([])),
                 (_, None) => (404, json!({})),
             }
         });
@@ -56,6 +57,10 @@ impl Rooms {
 
     pub fn answer_next_with(&self, status: u16) {
         self.state.lock().mishaps.push(status);
+    }
+
+    pub fn mishaps_left(&self) -> usize {
+        self.state.lock().mishaps.len()
     }
 
     pub fn ids(&self) -> Vec<String> {

@@ -2,22 +2,19 @@
 //!
 //! Each has an entry from before its request is sent. The parts of its reply that the rule reads go into a Secret, since
 //! krule cannot know which of them are secret. Tenants can write Secrets, so the entry holds a digest of that one.
-//!
-//! The parent has an annotation that lists the entries. If it is restored without its record, that shows which calls have
-//! been made, although not what they answered.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value, json};
 
+use super::list;
 use crate::expr::{Segment, sha256_hex};
 use crate::object::parent_record::{Called, PartKind};
 use crate::object::patch::parent_id;
-use crate::object::tracking::{self, CALLED_PREFIX};
-use crate::object::{ObjectKey, items};
+use crate::object::{ObjectKey, tracking};
 use crate::plan::pass::{Halt, Pass};
-use crate::plan::{Operation, Purpose, record};
+use crate::plan::record;
 use crate::rule::once::Once;
 use crate::rule::{Step, StepId};
 
@@ -27,7 +24,11 @@ pub struct Calls {
     pub(super) attempts: RefCell<HashMap<String, Attempt>>,
     /// The element with this index has this key.
     pub(super) wanted: RefCell<HashMap<String, usize>>,
-    forgotten: RefCell<HashSet<String>>,
+    pub(super) forgotten: RefCell<HashSet<String>>,
+    /// These are the contents of parts that the parent's list has supplied, once it has been looked at.
+    pub(super) recovered: RefCell<Option<Vec<Value>>>,
+    /// `find` has found nothing for these calls, after so many replies in a row that told nothing.
+    pub(super) misses: RefCell<HashMap<String, u32>>,
     unstored: RefCell<HashMap<String, Option<Unstored>>>,
 }
 
@@ -78,39 +79,51 @@ pub(super) fn is_named_in(pass: &Pass, annotation: &str, entry: &Called) -> bool
 }
 
 pub(super) fn has_any(pass: &Pass, step: &Step, once: &Once) -> Result<bool, Halt> {
+    list::recover(pass)?;
     let is_own = |entry: &Called| entry.step == step.name || is_renamed(pass, entry, once);
-    Ok(record::read(pass)?.calls.values().any(is_own) || !listed(pass).is_empty())
+    Ok(record::read(pass)?.calls.values().any(is_own) || !list::read(pass).is_empty())
 }
 
 /// Tells whether the parent lists a call, or this pass has forgotten one.
 pub(super) fn has_traces(pass: &Pass) -> bool {
-    !pass.progress.calls.forgotten.borrow().is_empty() || !listed(pass).is_empty()
+    !pass.progress.calls.forgotten.borrow().is_empty() || !list::read(pass).is_empty()
 }
 
 fn is_renamed(pass: &Pass, entry: &Called, once: &Once) -> bool {
     entry.text == once.text && pass.rule.once_calls().all(|(at, ..)| pass.rule.steps[at].name != entry.step)
 }
 
-/// Returns the entry for a key. One that the step had under a former name, or that only the parent lists, is taken over.
+/// Returns the entry for a key. One that the step had under a former name is taken over, and so is the only one of a step
+/// that has gained or lost its `key`.
 pub(super) fn get(pass: &Pass, step: &Step, once: &Once, key: &Value) -> Result<Option<Called>, Halt> {
     let id = id(pass, &step.name, key);
     let known = record::read(pass)?.calls.get(&id).cloned();
     if known.is_some() || pass.progress.calls.forgotten.borrow().contains(&id) {
         return Ok(known);
     }
-    let is_it = |(_, entry): &(&String, &Called)| entry.key == *key && is_renamed(pass, entry, once);
-    let renamed = record::read(pass)?.calls.iter().find(is_it).map(|(id, entry)| (id.clone(), entry.clone()));
-    let entry = match renamed {
-        Some((former, entry)) => set(pass, &former, None).map(|()| Some(entry))?,
-        None => listed(pass).remove(&id).map(|nonce| Called { nonce, key: key.clone(), ..Called::default() }),
+    let is_it = |(_, entry): &(&String, &Called)| match entry.step == step.name {
+        true => step.each.is_none() && entry.key.is_null() != key.is_null(),
+        false => entry.key == *key && is_renamed(pass, entry, once),
     };
-    let entry = entry.map(|entry| Called {
+    let former = (record::read(pass)?.calls.iter().filter(is_it).max_by_key(|(_, entry)| entry.deadline))
+        .map(|(id, entry)| (id.clone(), entry.clone()));
+    let own = |entry: Called| Called {
         step: step.name.clone(),
+        key: key.clone(),
         text: once.text.clone(),
-        is_cleaned_up: once.is_cleaned_up,
+        is_cleaned_up: entry.is_cleaned_up || once.is_cleaned_up,
         ..entry
-    });
-    entry.iter().try_for_each(|entry| set(pass, &id, Some(entry.clone())))?;
+    };
+    let entry = match &former {
+        Some((former, entry)) => set(pass, former, None).map(|()| Some(own(entry.clone())))?,
+        None => list::read(pass)
+            .remove(&id)
+            .map(|listed| own(Called { nonce: listed.nonce, ..Called::default() })),
+    };
+    // A record made from the list alone would be in the way of the real one, which may be about to be restored.
+    if former.is_some() || pass.is_deleting() {
+        entry.iter().try_for_each(|entry| set(pass, &id, Some(entry.clone())))?;
+    }
     Ok(entry)
 }
 
@@ -139,7 +152,7 @@ fn part_key(pass: &Pass, entry: &Called) -> Option<ObjectKey> {
 
 /// Returns the content of the part for a call's value. Its salt keeps a reader of the record from testing a guess.
 pub(super) fn content(pass: &Pass, id: &str, once: &Once, value: &Value) -> Value {
-    if once.read.is_empty() && !once.is_cleaned_up && value["error"].is_null() {
+    if once.read.is_empty() && !once.is_cleaned_up {
         return Value::Null;
     }
     // A later version of the rule may come to need the ID, and nothing could then fetch it.
@@ -168,7 +181,7 @@ pub(super) fn value_of(content: &Value) -> Value {
 /// Stores an outcome.
 pub(super) fn store(pass: &Pass, at: StepId, id: &str, entry: &Called, content: &Value) -> Result<(), Halt> {
     let digest = if content.is_null() { String::new() } else { tracking::hash(&content.to_string()) };
-    let entry = Called { outcome: Some(digest), ..entry.clone() };
+    let entry = Called { outcome: Some(digest), misses: 0, ..entry.clone() };
     pass.progress.calls.attempts.borrow_mut().insert(id.into(), Attempt::Answered(content.clone()));
     note(pass, id, &entry, Some(News::Answered(content.clone())));
     set(pass, id, Some(entry.clone()))?;
@@ -179,10 +192,11 @@ pub(super) fn store(pass: &Pass, at: StepId, id: &str, entry: &Called, content: 
 }
 
 /// Returns the content of the entry's part, unless the outcome is unknown, or the part has been lost or changed.
-pub(super) fn load(pass: &Pass, at: StepId, entry: &Called) -> Result<Option<Value>, Halt> {
+pub(super) fn load(pass: &Pass, at: Option<StepId>, entry: &Called) -> Result<Option<Value>, Halt> {
     let Some(key) = part_key(pass, entry) else { return Ok(entry.outcome.as_ref().map(|_| Value::Null)) };
-    let content = record::load_part(pass, Some(at), &key)?;
-    Ok(content.filter(|content| entry.outcome == Some(tracking::hash(&content.to_string()))))
+    let is_it = |content: &Value| entry.outcome == Some(tracking::hash(&content.to_string()));
+    let recovered = || pass.progress.calls.recovered.borrow().iter().flatten().find(|it| is_it(it)).cloned();
+    Ok(record::load_part(pass, at, &key)?.filter(is_it).or_else(recovered))
 }
 
 /// Notes for the next pass what this one knows of a request. With no news, the record has all that is known.
@@ -205,44 +219,19 @@ pub fn carry_over(pass: &Pass) {
     pass.progress.cache.next().unstored = earlier.chain(noted.values().flatten()).cloned().collect();
 }
 
-fn annotation(rule: &str) -> String {
-    format!("{CALLED_PREFIX}{}", tracking::hash(rule))
-}
-
-/// Returns the nonces that the parent lists, by ID. A copy of the parent under another name has the list of the original.
-fn listed(pass: &Pass) -> BTreeMap<String, String> {
-    let own = tracking::hash(&parent_id(&pass.facts.parent.key()));
-    let read = |rule| serde_json::from_str::<Value>(pass.facts.parent.annotation(&annotation(rule))?).ok();
-    let lists: Vec<Value> = pass.rule.names().filter_map(read).filter(|list| list["of"] == own).collect();
-    let pairs =
-        lists.iter().flat_map(|list| items(&list["calls"])).filter_map(|pair| pair.as_str()?.split_once('.'));
-    pairs.map(|(id, nonce)| (id.into(), nonce.into())).collect()
-}
-
 /// Returns an entry with no step or key for each call that the parent lists, and that no step has asked for. Nothing
 /// tells whether such a call needs cleaning up, so each is taken to.
 pub(super) fn only_listed(pass: &Pass) -> Result<Vec<(String, Called)>, Halt> {
-    let (record, forgotten) = (record::read(pass)?, pass.progress.calls.forgotten.borrow());
-    let unknown =
-        listed(pass).into_iter().filter(|(id, _)| !record.calls.contains_key(id) && !forgotten.contains(id));
-    Ok(unknown.map(|(id, nonce)| (id, Called { nonce, is_cleaned_up: true, ..Called::default() })).collect())
-}
-
-/// Brings the parent's list up to date.
-pub(super) fn list_on_parent(pass: &Pass) -> Result<(), Halt> {
-    let (before, forgotten) = (listed(pass), pass.progress.calls.forgotten.borrow());
-    let mut calls = before.clone();
-    calls.retain(|id, _| !forgotten.contains(id));
-    calls.extend(record::read(pass)?.calls.iter().map(|(id, entry)| (id.clone(), entry.nonce.clone())));
-    if calls == before {
-        return Ok(());
-    }
-    let pairs: Vec<String> = calls.iter().map(|(id, nonce)| format!("{id}.{nonce}")).collect();
-    let list =
-        json!({"of": tracking::hash(&parent_id(&pass.facts.parent.key())), "calls": pairs}).to_string();
-    let text = |rule| Value::from((rule == pass.rule.name && !calls.is_empty()).then_some(&*list));
-    let annotations: Map<_, _> = pass.rule.names().map(|rule| (annotation(rule), text(rule))).collect();
-    pass.write_parent(Operation::Patch(Purpose::Mark, json!({"metadata": {"annotations": annotations}})))
+    let (record, calls) = (record::read(pass)?, &pass.progress.calls);
+    let is_known = |id: &String| {
+        record.calls.contains_key(id)
+            || calls.forgotten.borrow().contains(id)
+            || calls.wanted.borrow().contains_key(id)
+    };
+    let unknown = list::read(pass).into_iter().filter(|(id, _)| !is_known(id));
+    Ok(unknown
+        .map(|(id, listed)| (id, Called { nonce: listed.nonce, is_cleaned_up: true, ..Called::default() }))
+        .collect())
 }
 
 #[cfg(test)]

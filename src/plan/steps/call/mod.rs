@@ -1,6 +1,7 @@
 //! Calls to the outside world.
 
 mod entries;
+mod list;
 mod once;
 pub mod remembered;
 
@@ -8,7 +9,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::expr::{Path, Root, Segment};
+use crate::expr::{Path, Root, Segment, Test};
 use crate::plan::destroy::stamp;
 use crate::plan::pass::{Content, Halt, Pass, Settled};
 use crate::plan::scope::StepScope;
@@ -40,10 +41,11 @@ impl super::Action for rule::Call {
     fn run(&self, scope: &StepScope, step: &Step, id: ElementId) -> Result<Evaluated, Halt> {
         match &self.once {
             Some(once) => once::run(&Site { at: id.step, call: self, once }, scope, id),
-            None => match conclude(scope, self, id.step, reply(scope, self, id)?)? {
-                Ok(value) => judge(scope, step, Content::Value(value)),
-                Err(failed) => Ok(*failed),
-            },
+            None => {
+                once::refuse_to_repeat(scope.pass, step, self)?;
+                let replied = reply(scope, self, id)?;
+                settle(scope, step, conclude(scope, self.tolerate.as_ref(), id.step, replied)?)
+            }
         }
     }
 
@@ -117,7 +119,7 @@ fn reply<'a>(scope: &StepScope<'a>, call: &rule::Call, id: ElementId) -> Result<
 /// Returns the step's value if the reply counts as a success, or else the failed element.
 fn conclude(
     scope: &StepScope,
-    call: &rule::Call,
+    tolerate: Option<&Test>,
     at: StepId,
     reply: &Reply,
 ) -> Result<Result<Value, Box<Evaluated>>, Halt> {
@@ -132,13 +134,21 @@ fn conclude(
     };
     let failure = pass.charge(&pass.rule.steps[at].id, Failure::new(Verb::Call, code, message));
     let value = json!({"result": result, "error": error_value(&failure)});
-    if call.tolerate.is_some() && scope.with(&[(&Root::Subject, &value)]).holds(call.tolerate.as_ref())? {
+    if tolerate.is_some() && scope.with(&[(&Root::Subject, &value)]).holds(tolerate)? {
         return Ok(Ok(value));
     }
     Ok(Err(Box::new((
         Element { failure: Some(failure), ..Element::new(State::Failed) },
         Content::Value(value),
     ))))
+}
+
+fn settle(
+    scope: &StepScope,
+    step: &Step,
+    concluded: Result<Value, Box<Evaluated>>,
+) -> Result<Evaluated, Halt> {
+    concluded.map_or_else(|failed| Ok(*failed), |value| judge(scope, step, Content::Value(value)))
 }
 
 fn withheld() -> Halt {

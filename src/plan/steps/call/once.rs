@@ -8,12 +8,15 @@
 //! | An idempotency key in the arguments | Sends the request again, with the same key |
 //! | Neither | Fails with `OutcomeUnknown`, until a person has the call forgotten |
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::entries::{self, Attempt, News};
-use super::{Site, conclude, effect, issued_credentials, keep_secret, reply};
+use super::{Site, conclude, effect, issued_credentials, keep_secret, reply, settle};
 use crate::expr::{Root, Scope};
+use crate::object::fields::is_empty;
 use crate::object::parent_record::Called;
 use crate::object::stamp::Stamp;
 use crate::object::tracking::FORGET_ANNOTATION;
@@ -23,7 +26,7 @@ use crate::plan::scope::StepScope;
 use crate::plan::walk::{Evaluated, judge};
 use crate::plan::{Aside, Effect, Element, Failure, Reply, State, Verb, record};
 use crate::rule::once::{self, Request};
-use crate::rule::{During, ElementId, basis};
+use crate::rule::{self, During, ElementId, Step, basis};
 
 /// After these errors, and any HTTP status but 4xx, nobody knows whether the request has taken effect.
 const IN_DOUBT: [&str; 10] = [
@@ -38,6 +41,9 @@ const IN_DOUBT: [&str; 10] = [
     "ServiceUnavailable",
     "Unavailable",
 ];
+
+/// A mistake in `find` makes a new resource each time that a reply is lost, so the pauses between those grow up to this.
+const LONGEST_PAUSE: Duration = Duration::from_hours(1);
 
 /// What is known of a call that has an entry.
 pub(super) enum Known {
@@ -77,6 +83,8 @@ pub(super) fn run(site: &Site, scope: &StepScope, element: ElementId) -> Result<
             return judge(scope, step, Content::Value(value));
         }
         (Known::Doubtful, Some(entry)) if site.once.is_idempotent => entry.nonce.clone(),
+        // Nothing would be done about it.
+        (Known::Doubtful, _) if !may_call && !site.once.is_cleaned_up => return Ok(skipped(site, scope)),
         (Known::Doubtful, Some(entry)) => return Err(unknown(pass, entry)),
         _ if !may_call || !scope.holds(site.once.when.as_ref())? => return Ok(skipped(site, scope)),
         _ => entries::draw(pass, &id, "nonce"),
@@ -89,6 +97,7 @@ pub(super) fn run(site: &Site, scope: &StepScope, element: ElementId) -> Result<
         nonce,
         deadline: pass.facts.now.checked_add(wait).unwrap_or(Timestamp::MAX).as_millisecond(),
         is_cleaned_up: site.once.is_cleaned_up,
+        misses: pass.progress.calls.misses.borrow().get(&id).copied().unwrap_or_default(),
         stamp: stamp(site, pass),
         ..Called::default()
     };
@@ -152,18 +161,25 @@ fn send(
     let replied = reply(&inner, site.call, element)?;
     let is_in_doubt =
         |code: &str| IN_DOUBT.contains(&code) || code.starts_with("Http") && !code.starts_with("Http4");
-    let concluded = conclude(scope, site.call, site.at, replied);
+    let is_in_doubt = matches!(replied, Reply::Failed { code, .. } if is_in_doubt(code));
+    // No rule can tolerate a doubt, since what the request may have made would be forgotten.
+    let concluded = conclude(scope, site.call.tolerate.as_ref().filter(|_| !is_in_doubt), site.at, replied);
+    let step = &pass.rule.steps[site.at];
     match (&concluded, replied) {
-        (Ok(Ok(value)), _) => {
+        (Ok(Ok(value)), Reply::Succeeded(_)) => {
             let content = entries::content(pass, id, site.once, value);
             entries::store(pass, site.at, id, sent, &content)?;
-            return judge(scope, &pass.rule.steps[site.at], Content::Value(entries::value_of(&content)));
+            return judge(scope, step, Content::Value(entries::value_of(&content)));
         }
         (Err(Halt::Pending), _) => {}
-        (_, Reply::Failed { code, .. }) if is_in_doubt(code) => entries::note(pass, id, sent, None),
+        _ if is_in_doubt => {
+            let missed = Called { misses: sent.misses.saturating_add(1), ..sent.clone() };
+            entries::set(pass, id, Some(if site.once.find.is_some() { missed } else { sent.clone() }))?;
+            entries::note(pass, id, sent, None);
+        }
         _ => entries::set(pass, id, before.clone())?,
     }
-    concluded.map(|concluded| concluded.map_or_else(|failed| *failed, |_| skipped(site, scope)))
+    settle(scope, step, concluded?)
 }
 
 /// Finds out what has come of a call, from the record or by the rule's `find`.
@@ -187,7 +203,7 @@ pub(super) fn recall(site: &Site, pass: &Pass, id: &str, entry: &Called) -> Resu
         }
         _ => {}
     }
-    if let Some(content) = entries::load(pass, site.at, entry)? {
+    if let Some(content) = entries::load(pass, Some(site.at), entry)? {
         return made(&content);
     }
     let not_made = || entries::set(pass, id, None).map(|()| Known::NotMade);
@@ -204,18 +220,22 @@ pub(super) fn recall(site: &Site, pass: &Pass, id: &str, entry: &Called) -> Resu
         }
         (result, _) => result.cloned(),
     };
+    let is_nothing = |value: &Value| value.is_null() || is_empty(value);
     let is_found =
-        |result: &Value| !result.is_null() && (find.connector != "http" || !result["body"].is_null());
-    match result.filter(is_found) {
-        Some(result) => {
-            store(&entries::content(pass, id, site.once, &json!({"result": result, "error": null})))
-        }
-        None if pass.facts.now.as_millisecond() >= entry.deadline => not_made(),
-        None => {
-            Timestamp::from_millisecond(entry.deadline)
-                .into_iter()
-                .for_each(|deadline| scope.wake_at(deadline));
+        |result: &Value| !is_nothing(result) && (find.connector != "http" || !is_nothing(&result["body"]));
+    if let Some(result) = result.filter(is_found) {
+        return store(&entries::content(pass, id, site.once, &json!({"result": result, "error": null})));
+    }
+    let doublings = if pass.is_deleting() { 0 } else { entry.misses.saturating_sub(1) };
+    let pause = site.call.timeout.saturating_mul(2_u32.saturating_pow(doublings) - 1).min(LONGEST_PAUSE);
+    match Timestamp::from_millisecond(entry.deadline).and_then(|deadline| deadline.checked_add(pause)) {
+        Ok(until) if pass.facts.now < until => {
+            scope.wake_at(until);
             Err(Halt::blocked("a request whose reply was lost may still take effect"))
+        }
+        _ => {
+            pass.progress.calls.misses.borrow_mut().insert(id.into(), entry.misses);
+            not_made()
         }
     }
 }
@@ -255,10 +275,33 @@ pub(super) fn aside<'a>(
 
 pub(super) fn unknown(pass: &Pass, entry: &Called) -> Halt {
     let then = if pass.is_deleting() { "let the parent go" } else { "call again" };
+    let cause = match (&entry.outcome, entry.deadline) {
+        (None, 1..) => "the call may have taken effect, and its reply has been lost. Remove".into(),
+        _ => format!(
+            "the call has been made, and its result is missing. Restore {} and its Secrets from a backup. Or remove",
+            record::key(pass)
+        ),
+    };
     let message = format!(
-        "the call may have taken effect, and its reply has been lost. Remove whatever it has made, and then annotate the parent with \
-         {FORGET_ANNOTATION}={} to {then}",
+        "{cause} whatever the call has made, and then annotate the parent with {FORGET_ANNOTATION}={} to {then}",
         entry.nonce
     );
     Failure::new(Verb::Call, "OutcomeUnknown", message).into()
+}
+
+/// Without its `once`, a call that has been made would make another resource in every pass.
+pub(super) fn refuse_to_repeat(pass: &Pass, step: &Step, call: &rule::Call) -> Result<(), Halt> {
+    if call.read_only || pass.facts.records.is_none() {
+        return Ok(());
+    }
+    let record = record::read(pass)?;
+    let is_made =
+        |entry: &&Called| entry.step == step.name && !entries::is_named_in(pass, FORGET_ANNOTATION, entry);
+    let Some(entry) = record.calls.values().find(is_made) else { return Ok(()) };
+    let message = format!(
+        "this call has run once, and would now run in every pass. Give it its `once` back, rename the step, or annotate \
+         the parent with {FORGET_ANNOTATION}={}",
+        entry.nonce
+    );
+    Err(Failure::new(Verb::Call, "CalledOnce", message).into())
 }

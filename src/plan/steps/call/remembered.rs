@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 
 use super::once::{self, Known};
-use super::{Site, entries};
+use super::{Site, entries, list};
 use crate::expr::{Root, Scope};
 use crate::object::parent_record::Called;
 use crate::object::tracking::{FORGET_ANNOTATION, UNDO_ANNOTATION};
@@ -57,7 +57,7 @@ fn has_calls(pass: &Pass) -> bool {
 }
 
 pub fn update_list(pass: &Pass) -> Result<(), Halt> {
-    if has_calls(pass) { entries::list_on_parent(pass) } else { Ok(()) }
+    if has_calls(pass) { list::write(pass) } else { Ok(()) }
 }
 
 pub fn review(pass: &Pass) -> Vec<Halt> {
@@ -83,7 +83,7 @@ pub fn review(pass: &Pass) -> Vec<Halt> {
         halts.extend(leave(pass, id, entry, "its record has been lost, and no step has its key now").err());
     }
     if !halts.iter().any(|halt| matches!(halt, Halt::Pending)) {
-        halts.extend(entries::list_on_parent(pass).err());
+        halts.extend(list::write(pass).err());
     }
     halts
 }
@@ -124,7 +124,8 @@ fn review_step(pass: &Pass, site: &Site) -> Result<Vec<Halt>, Halt> {
 fn renew(pass: &Pass, site: &Site, id: &str, entry: &Called) -> Result<(), Halt> {
     let (once, stamp) = (site.once, once::stamp(site, pass));
     let is_same = entry.stamp.as_ref().map(|old| old.essence()) == stamp.as_ref().map(|new| new.essence());
-    let mut entry = Called { text: once.text.clone(), is_cleaned_up: once.is_cleaned_up, ..entry.clone() };
+    let is_cleaned_up = entry.is_cleaned_up || once.is_cleaned_up;
+    let mut entry = Called { text: once.text.clone(), is_cleaned_up, ..entry.clone() };
     if !is_same {
         entry.stamp = stamp;
     }
@@ -176,24 +177,30 @@ fn warn(pass: &Pass, entry: &Called, why: &str) {
 }
 
 fn undo(pass: &Pass, site: &Site, id: &str, entry: &Called) -> Result<(), Halt> {
-    let value = match once::recall(site, pass, id, entry)? {
-        Known::Made(value) => value,
-        Known::NotMade => return Ok(()),
-        Known::Doubtful => return Err(once::unknown(pass, entry)),
-    };
-    // A tolerated failure, such as "it exists already", has made nothing.
-    let is_ours = value["error"].is_null() && !entries::is_named_in(pass, FORGET_ANNOTATION, entry);
-    if let Some(request) = site.once.undo.as_ref().filter(|_| is_ours) {
-        let (scope, local) = (StepScope::new(pass, Some(site.at), false), entries::local(pass, entry));
-        once::aside(
-            site,
-            &scope.with(&[(&root(), &local), (&Root::Subject, &value)]),
-            request,
-            Aside::Undo,
-            id,
-        )?;
+    if entries::is_named_in(pass, FORGET_ANNOTATION, entry) {
+        return entries::set(pass, id, None);
     }
-    entries::set(pass, id, None)
+    let undone = match once::recall(site, pass, id, entry) {
+        Ok(Known::Made(value)) => site.once.undo.iter().try_for_each(|request| {
+            let (scope, local) = (StepScope::new(pass, Some(site.at), false), entries::local(pass, entry));
+            let (root, names) = (root(), Root::Subject);
+            once::aside(site, &scope.with(&[(&root, &local), (&names, &value)]), request, Aside::Undo, id)
+                .map(|_| ())
+        }),
+        Ok(Known::NotMade) => return Ok(()),
+        Ok(Known::Doubtful) => return Err(once::unknown(pass, entry)),
+        Err(halt) => Err(halt),
+    };
+    match undone {
+        Err(Halt::Failed(failure)) => {
+            let (cause, nonce) = (&failure.message, &entry.nonce);
+            let message = format!(
+                "{cause}. To go on without `undo`, annotate the parent with {FORGET_ANNOTATION}={nonce}"
+            );
+            Err(Failure { message, ..failure }.into())
+        }
+        undone => undone.and_then(|()| entries::set(pass, id, None)),
+    }
 }
 
 /// Undoes and forgets all the calls of a parent that is being deleted. Returns what stands in the way.
@@ -205,6 +212,7 @@ pub fn undo_all(pass: &Pass) -> Vec<Halt> {
 }
 
 fn undo_in_order(pass: &Pass) -> Result<Vec<Halt>, Halt> {
+    list::recover(pass)?;
     for site in sites(pass) {
         let calls = of_step(pass, &site)?;
         let is_undone =
@@ -231,11 +239,9 @@ pub fn forget_all(pass: &Pass) -> Result<(), Halt> {
         return Ok(());
     }
     for (id, entry) in [entries_where(pass, |_| true)?, entries::only_listed(pass)?].concat() {
-        let has_undo = pass
-            .rule
-            .once_calls()
-            .any(|(at, _, once)| pass.rule.steps[at].name == entry.step && once.undo.is_some());
-        if !has_undo && !pass.progress.calls.wanted.borrow().contains_key(&id) {
+        let step = pass.rule.once_calls().find(|(at, ..)| pass.rule.steps[*at].name == entry.step);
+        let is_wanted = pass.progress.calls.wanted.borrow().contains_key(&id);
+        if !step.is_some_and(|(.., once)| once.undo.is_some() || once.is_cleaned_up && is_wanted) {
             warn(pass, &entry, "the parent is being deleted, and no step has cleaned it up");
         }
         entries::set(pass, &id, None)?;

@@ -8,7 +8,7 @@ use super::holding::{Holding, Other, digest_unless};
 use super::owners::Role;
 use super::wishes::Wish;
 use crate::expr::{Segment, parse_quantity};
-use crate::object::claim::Claim;
+use crate::object::claim::{self, Claim};
 use crate::object::field_path::{self, FieldPath, get};
 use crate::object::fields::is_empty;
 use crate::object::patch::is_secret_data;
@@ -95,7 +95,9 @@ impl Planner<'_> {
                 self.holding.others(&claim.path),
                 claim.path.split_last().map_or(&[][..], |(_, outer)| outer),
             );
-            let has_room = !claim.is_eviction() || undone.iter().any(|rival| rival.path.starts_with(outer));
+            let decider = unions::decider(live.value(), &claim.path);
+            let has_room = !claim.is_eviction()
+                || undone.iter().any(|rival| rival.path.starts_with(decider.as_deref().unwrap_or(outer)));
             if self.keep || !others.is_empty() || !has_room {
                 if claim.list > 0 || others.iter().all(|other| other.author.writer() != author.writer()) {
                     let owners = if claim.list > 0 { claim.owners.clone() } else { Vec::new() };
@@ -167,7 +169,7 @@ impl Planner<'_> {
         wish: &Wish,
         roots: &BTreeSet<&[String]>,
     ) -> Result<Option<Claim>, Halt> {
-        let (Wish { path, value, list }, live) = (wish, self.holding.live.value());
+        let (Wish { path, value, list, is_whole }, live) = (wish, self.holding.live.value());
         let set = digest_unless(self.is_secret(path), value);
         let write = |result: &mut Value| match value {
             Value::Null => field_path::remove(result, path),
@@ -179,7 +181,7 @@ impl Planner<'_> {
             if !is_met && held.place(live, self.is_ours(held)) == *path {
                 write(&mut change.result);
             }
-            let stored = if is_met { held.stored.clone() } else { String::new() };
+            let stored = if is_met { held.stored.clone() } else { self.foreseen(wish, held.added) };
             return Ok(Some(Claim { set, stored, is_default: false, ..held.clone() }));
         }
         let before = get(&change.undone, path).cloned();
@@ -197,11 +199,15 @@ impl Planner<'_> {
         match (donor.filter(|_| !is_met || !self.is_mere_key(path)), before) {
             (Some(Other { author, claim: theirs, .. }), _) => {
                 (claim.added, claim.owners) = (theirs.added, theirs.owners.clone());
+                claim.is_whole = theirs.is_whole;
+                claim.stored = if is_met { theirs.stored.clone() } else { self.foreseen(wish, claim.added) };
                 claim.was = self.holding.former(self.pass, self.at, author, theirs)?;
                 return Ok(Some(claim));
             }
             (None, _) if is_met => return Ok(None),
-            (None, Some(before)) => claim.was = Some(before),
+            (None, Some(before)) => {
+                (claim.was, claim.is_whole, claim.stored) = (Some(before), *is_whole, self.foreseen(wish, 0))
+            }
             (None, None) => {
                 let is_new = |outer: &[String]| roots.contains(outer) || get(&change.undone, outer).is_none();
                 claim.added =
@@ -210,6 +216,14 @@ impl Planner<'_> {
         }
         claim.owners = self.holding.owners.foreign(claim.tracked_path());
         Ok(Some(claim))
+    }
+
+    /// The server leaves most zeros of its own kinds out. No manager then shows that the patch has emptied the field, so the
+    /// claim must say beforehand that it may come to be absent.
+    fn foreseen(&self, Wish { value, .. }: &Wish, added: usize) -> String {
+        let is_zero = !value.is_null() && (is_empty(value) || *value == 0 || *value == false || *value == "");
+        let may_vanish = is_zero && added == 0 && !self.holding.live.kind().is_custom();
+        if may_vanish { claim::digest(None) } else { String::new() }
     }
 
     /// Tells whether the patch names an item only in order to set other fields in it.

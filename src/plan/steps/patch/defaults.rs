@@ -15,8 +15,9 @@ use crate::object::field_path::{self, FieldPath, get};
 /// Returns the claims as they stand in the target that `after` has.
 pub(super) fn confirmed(after: &Holding, claims: &[Claim]) -> Vec<Claim> {
     let (live, mut claims) = (after.live.value(), claims.to_vec());
-    for claim in claims.iter_mut().filter(|claim| !claim.set.is_empty() && !claim.matches(live)) {
-        claim.stored = claim::digest(get(live, &claim.place(live, true)));
+    for claim in claims.iter_mut().filter(|claim| !claim.set.is_empty()) {
+        let found = claim::digest(get(live, &claim.place(live, !claim.matches(live))));
+        claim.stored = if found == claim.set { String::new() } else { found };
     }
     claims.extend(unclaimed(after, claims.iter()));
     claims.sort_by(|one, other| one.path.cmp(&other.path));

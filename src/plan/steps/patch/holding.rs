@@ -31,7 +31,7 @@ pub(super) struct Holding {
     pub copy: Option<Record>,
     pub entry: Option<Patched>,
     pub claims: BTreeMap<FieldPath, Claim>,
-    /// These claims are no longer in effect, and were in a list that the patch's manager may still hold.
+    /// These claims are no longer in effect, and the patch's manager may still hold their fields.
     pub lapsed: Vec<Claim>,
     others: OnceLock<HashMap<FieldPath, Vec<Other>>>,
 }
@@ -74,6 +74,12 @@ impl Holding {
                     held.was.clone_from(&claim.was)
                 }
                 None if claim.list > 0 => this.lapsed.push(claim.clone()),
+                None if [Role::Own, Role::Chooser]
+                    .iter()
+                    .all(|role| this.owners.has(&[*role], &claim.path)) =>
+                {
+                    this.lapsed.push(Claim { owners: Vec::new(), ..claim.clone() })
+                }
                 _ => {}
             }
         }
@@ -130,7 +136,7 @@ impl Holding {
     /// Without `by_value`, the server has changed the value in some way that a crash has kept out of the claim.
     fn is_in_effect(&self, claim: &Claim, by_value: bool) -> bool {
         let (live, path) = (self.live.value(), claim.tracked_path());
-        if claim.list == 0 && self.owners.has(&[Role::Chooser], path) {
+        if claim.list == 0 && !claim.is_whole && self.owners.has(&[Role::Chooser], path) {
             return false;
         }
         // An apply of `stringData` changes a Secret's data, and takes no field of that.

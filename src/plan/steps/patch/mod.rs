@@ -43,7 +43,7 @@ use crate::expr::{Root, Scope, merge};
 use crate::object::patch::{Author, Record, field_set_of, label, parent_id};
 use crate::object::topology::Topology;
 use crate::object::tracking::{APPROVED_ANNOTATION, HELD};
-use crate::object::{Footprint, Object, ObjectKey, field_path};
+use crate::object::{Footprint, Name, Object, ObjectKey, field_path};
 use crate::plan::destroy::{Evidence, Loss, confirm, holds, writers};
 use crate::plan::finalize::finalizer;
 use crate::plan::pass::{Content, Halt, Pass};
@@ -52,7 +52,7 @@ use crate::plan::steps::child::apply;
 use crate::plan::steps::target;
 use crate::plan::walk::{Evaluated, judge};
 use crate::plan::{Element, FIELD_CONFLICT, Failure, Verb, differs, gate, nesting};
-use crate::rule::{ElementId, Patch, Step, StepId};
+use crate::rule::{ElementId, Patch, Reach, Step, StepId};
 use change::Planner;
 use fields::Wanted;
 use holding::{Holding, part_of};
@@ -106,11 +106,30 @@ fn author(pass: &Pass, step: &str, target: &ObjectKey) -> Author {
 /// Lists the patches that the target's marks show to be this rule's and this parent's, by whichever step.
 fn ours_on(pass: &Pass, target: &Object) -> Vec<Author> {
     let parent = author(pass, "", &target.key()).parent;
-    let records = Record::mentioning(target, parent.as_deref().unwrap_or_default()).into_iter();
-    records
-        .map(|record| record.author)
-        .filter(|author| pass.rule.is_named(&author.rule) && author.parent == parent)
-        .collect()
+    let mention = parent.map(|_| format!("/{}\"", pass.parent_name.name())).unwrap_or_default();
+    let authors = Record::mentioning(target, &mention).into_iter().map(|record| record.author);
+    authors.filter(|author| is_ours(pass, author, &target.key())).collect()
+}
+
+fn is_ours(pass: &Pass, other: &Author, target: &ObjectKey) -> bool {
+    pass.rule.is_named(&other.rule)
+        && (other.parent == author(pass, "", target).parent || has_moved(pass, other, target))
+}
+
+/// Tells whether a patch is of a parent with this one's name, in a namespace from which it could not reach the target. Both
+/// objects have then been restored from there.
+fn has_moved(pass: &Pass, other: &Author, target: &ObjectKey) -> bool {
+    let parent = pass.facts.parent.key();
+    let Some(former) = other.parent.as_ref().and_then(|id| id.rsplit('/').nth(1)) else { return false };
+    let stays_at_home = |(_, step, patch): (_, &Step, &Patch)| {
+        step.name == other.step
+            && (patch.target.place.namespace.is_none() || patch.target.place.reach == Reach::Own)
+    };
+    former != parent.name.namespace()
+        && target.name.namespace() == parent.name.namespace()
+        && other.parent
+            == Some(parent_id(&ObjectKey { name: Name::new(former, parent.name.name()), ..parent }))
+        && pass.rule.patches().any(stays_at_home)
 }
 
 /// Returns the step that made one of the rule's patches, if the rule still has it.
@@ -119,14 +138,16 @@ fn step_of<'a>(pass: &Pass<'a>, author: &Author, target: &ObjectKey) -> Option<(
         let kind = &patch.target.place.kind;
         author.rule == pass.rule.name && step.name == author.step && target.kind.is(kind.group(), kind.name())
     };
-    pass.rule.patches().find(is_it).map(|(at, _, patch)| (at, patch))
+    pass.rule
+        .patches()
+        .find(is_it)
+        .filter(|_| !has_moved(pass, author, target))
+        .map(|(at, _, patch)| (at, patch))
 }
 
-/// Tells whether a patch is this parent's, under a former name of its rule or its step.
+/// Tells whether a patch is this parent's, under a former name of its rule, its step or its namespace.
 fn is_predecessor(pass: &Pass, other: &Author, target: &Object) -> bool {
-    pass.rule.is_named(&other.rule)
-        && other.parent == author(pass, "", &target.key()).parent
-        && step_of(pass, other, &target.key()).is_none()
+    is_ours(pass, other, &target.key()) && step_of(pass, other, &target.key()).is_none()
 }
 
 fn converge(pass: &Pass, site: &Site, key: &ObjectKey) -> Result<Arc<Object>, Halt> {
@@ -222,7 +243,7 @@ fn draft(pass: &Pass, site: &Site, key: &ObjectKey) -> Result<(Wanted, Draft), H
         return Err(Halt::blocked(format!("the cluster has not published the schema of {} yet", key.kind)));
     }
     let topology = Topology::of(&key.kind, distilled.unwrap_or(&Value::Null));
-    let wishes = wishes::of(&wanted.fields, live.value(), topology, &patch.merge);
+    let wishes = wishes::of(&wanted.fields, &holding, topology, &patch.merge);
     let draft = plan(pass, Some(at), holding, &wishes, patch.keep)?;
     // Another step may be about to give up a field that this one takes over.
     if has_sibling && draft.change.result != *live.value() {

@@ -87,7 +87,13 @@ impl Owners {
         let own =
             Owner { manager: self.author.writer(), operation: "Update".into(), subresource: String::new() };
         let mut hand_over = |path: &[String], from: &[Role], heirs: &[Owner]| {
+            let mut fields = field_path::to_set(path);
             for (_, entry) in entries.iter_mut().filter(|(role, _)| from.contains(role)) {
+                let inside = path.iter().try_fold(&entry["fieldsV1"], |set, member| set.get(member));
+                let whole = |inside: &Value| {
+                    path.iter().rfold(inside.clone(), |inner, member| json!({member: inner}))
+                };
+                inside.map(whole).into_iter().for_each(|whole| merge(&mut fields, whole));
                 field_path::take_out(&mut entry["fieldsV1"], path);
             }
             for heir in heirs {
@@ -99,7 +105,7 @@ impl Owners {
                         entries.push((if *heir == own { Role::Own } else { Role::Chooser }, entry));
                         entries.len() - 1
                     });
-                merge(&mut entries[at].1["fieldsV1"], field_path::to_set(path));
+                merge(&mut entries[at].1["fieldsV1"], fields.clone());
             }
         };
         let (ours, inherited) = ([Role::Own, Role::Applied], [Role::Restorer, Role::Applied]);

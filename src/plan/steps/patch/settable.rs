@@ -49,6 +49,8 @@ impl Settable {
             || !outer.is_empty() && self.has_all_of(&claim.path, target)
             || (claim.is_default && claim.added == 1 || claim.is_eviction() && unions::is_member(&claim.path))
                 && is_beside()
+            || claim.is_eviction()
+                && unions::decider(target, &claim.path).is_some_and(|path| self.covers(&path))
     }
 
     /// Tells whether the target has nothing at this path but what the step could have set.

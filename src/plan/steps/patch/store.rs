@@ -158,6 +158,14 @@ fn set(
     has_marks: bool,
 ) -> Result<(), Halt> {
     let Holding { live, author, .. } = holding;
+    // The record cannot name the parent that this one has been restored from. Its parts go once its copy has.
+    if super::has_moved(pass, author, &live.key()) {
+        let parts = holding.claims.values().filter_map(|claim| part_key(pass, author, &live.key(), claim));
+        let parts: Vec<_> = parts.filter(|_| !has_marks).collect();
+        return record::edit(pass, |record| {
+            parts.into_iter().filter(|part| record.discarded.insert(part.clone())).count() > 0
+        });
+    }
     // Marks on another object must come off too.
     let is_needed = !claims.is_empty() || has_marks && author.parent.is_some();
     let entry = is_needed.then(|| Patched {
