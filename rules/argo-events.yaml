@@ -29,6 +29,7 @@ spec:
           pod: "{{vars.spec.template}}"
           bus: "{{lookups.bus.status.config}}"
           login: "{{default bus.nats.accessSecret bus.jetstream.accessSecret}}"
+          busCertificates: {$all: "$.bus.jetstream.tls['caCertSecret','clientCertSecret','clientKeySecret']"}
           kafkaSecrets: {$all: "$.bus.kafka['tls','sasl'][?@.name]"}
           object: {metadata: "{{pick parent.metadata 'name' 'namespace'}}", spec: "{{vars.spec}}"}
           env:
@@ -46,6 +47,15 @@ spec:
               name: auth-volume
               mount: {mountPath: /etc/eventbus/auth}
               source: {secret: {secretName: "{{login.name}}", items: [{key: "{{login.key}}", path: auth.yaml}]}}
+            - $each: "{{groupBy busCertificates 'name'}}"
+              $as: secret
+              name: "{{truncate (regexReplace (regexReplace (lower secret.key) '[^a-z0-9-]' '-') '^-+|-+$' '') 63}}"
+              mount: {mountPath: "/argo-events/secrets/{{secret.key}}"}
+              source:
+                secret:
+                  secretName: "{{secret.key}}"
+                  optional: false
+                  items: [{$each: "{{secret.value}}", key: "{{item.key}}", path: "{{item.key}}"}]
             - $each: "{{concat vars.decoded.found.secret kafkaSecrets}}"
               $let: {name: "{{default item.name ''}}"}
               name: secret-{{replace name '_' '-'}}
@@ -64,18 +74,19 @@ spec:
             labels: {$merge: ["{{pod.metadata.labels}}", "{{vars.labels}}"]}
             annotations: "{{pod.metadata.annotations}}"
           spec:
-            $merge: "{{omit pod 'metadata' 'container' 'volumes'}}"
+            $merge: "{{omit pod 'metadata' 'container' 'volumes' 'imagePullSecrets'}}"
+            imagePullSecrets: "{{unique pod.imagePullSecrets}}" # an apply cannot repeat one
             volumes:
               - {$each: "{{default pod.volumes []}}", $value: "{{item}}"}
               - {$each: "{{volumes}}", $merge: "{{item.source}}", name: "{{item.name}}"}
             containers:
-              - $merge:
-                  - image: "{{params.image}}"
-                    imagePullPolicy: "{{params.imagePullPolicy}}"
-                    args: ["{{role}}-service"]
-                    ports: [{name: metrics, containerPort: 7777}]
-                  - {$use: argo-events.withoutZeros, $with: {map: "{{pod.container}}"}}
+              # A tenant chooses neither the image, nor how it is pulled, nor what it runs.
+              - $merge: {$use: argo-events.withoutZeros, $with: {map: "{{pick pod.container 'resources' 'securityContext' 'envFrom'}}"}}
                 name: main
+                image: "{{params.image}}"
+                imagePullPolicy: "{{params.imagePullPolicy}}"
+                args: ["{{role}}-service"]
+                ports: [{name: metrics, containerPort: 7777}]
                 # An apply cannot repeat a name. As in a pod that does, it counts from its first place, with its last value.
                 env: {$each: "{{unique (pluck env 'name')}}", $value: "{{lookup lastByName item}}"}
                 volumeMounts:
@@ -118,52 +129,20 @@ spec:
               delete: {reason: DeleteServiceFailed, message: Failed to delete existing service}
         $value: "{{default (lookup words failed.source failed.verb) (pick failed 'reason' 'message')}}"
 
-    # True, or else missing. The services read five fields, perhaps after a zone, and no @daily or Sunday as 7.
-    isCron:
-      args: [text]
-      template:
-        $let:
-          zone: "{{regexFind text '^(?:CRON_)?TZ=([^ ]*) '}}"
-          fields: "{{compact (split (lower (regexReplace text '^(CRON_)?TZ=[^ ]* |[[:space:]]' ' ')) ' ')}}"
-          bounds:
-            - {least: 0, most: 59}
-            - {least: 0, most: 23}
-            - {least: 1, most: 31}
-            - {least: 1, most: 12, names: {jan: 1, feb: 2, mar: 3, apr: 4, may: 5, jun: 6, jul: 7, aug: 8, sep: 9, oct: 10, nov: 11, dec: 12}}
-            - {least: 0, most: 6, names: {sun: 0, mon: 1, tue: 2, wed: 3, thu: 4, fri: 5, sat: 6}}
-          wrong:
-            - $each: "{{bounds}}"
-              $as: bound
-              $value:
-                - $each: "{{compact (split (lookup fields index) ',')}}"
-                  $as: part
-                  $let:
-                    span: "{{regexFind part '^([*?]|[a-z0-9]+(?:-[a-z0-9]+)?)(?:/0*[1-9][0-9]*)?$'}}"
-                    ends:
-                      $each: "{{split span '-'}}"
-                      $value: "{{ternary (matches item '^[0-9]{1,9}$') (int item) (default (lookup bound.names item) -1)}}"
-                  $if: >-
-                    !$.span || $.span != '*' && $.span != '?' &&
-                    !($.bound.least <= $.ends[0] && $.ends[0] <= $.ends[-1] && $.ends[-1] <= $.bound.most)
-                  $value: "{{part}}"
-        $if: length($.fields) == 5 && !$.wrong && (!$.zone || $.zone == '' || $.zone == 'Local' || isTimeZone($.zone))
-        $value: true
-
-    # What is wrong with each of a trigger's parameters.
-    parameterMistakes:
+    # The assertions on a list of a trigger's parameters. Each message starts with `label`.
+    parameters:
       args: [parameters, label]
+      defaults: {needsDest: true}
       template:
-        $each: "{{default parameters []}}"
-        $let:
-          cause:
-            $cases:
-              - {$if: "!$.item.src", $value: parameter source can't be empty}
-              - {$if: not($.item.src.dependencyName), $value: parameter dependency name can't be empty}
-              - {$if: not($.item.dest), $value: parameter destination can't be empty}
-              - $if: $.item.operation && !match($.item.operation, '(append|overwrite|prepend)?')
-                $value: parameter operation {{item.operation}} is invalid
-        $if: $.cause
-        $value: "{{label}} index: {{index}}. err: {{cause}}"
+        - each: "{{default parameters []}}"
+          let: {wrong: "{{label}} index: {{index}}. err: parameter"}
+          assert:
+            - {require: $.item.src, message: "{{wrong}} source can't be empty"}
+            - {require: length($.item.src.dependencyName) > 0, message: "{{wrong}} dependency name can't be empty"}
+            - {when: $.needsDest, require: length($.item.dest) > 0, message: "{{wrong}} destination can't be empty"}
+            - when: $.item.operation
+              require: match($.item.operation, '(append|overwrite|prepend)?')
+              message: "{{wrong}} operation {{item.operation}} is invalid"
 
     # The CRDs keep any field of any type, so the rules `decode` a spec as the services will.
     types:
@@ -173,16 +152,21 @@ spec:
         configMap: *reference
         valueFrom: {"*": any, secretKeyRef: secret, configMapKeyRef: configMap}
         login: {username: secret, password: secret}
-        tls: {caCertSecret: secret, clientCertSecret: secret, clientKeySecret: secret, insecureSkipVerify: boolean}
+        tls: {caCertSecret: secret, clientCertSecret: secret, clientKeySecret: secret, insecureSkipVerify: boolean, enabled: boolean}
         sasl: {mechanism: string, userSecret: secret, passwordSecret: secret}
+        natsAuth: {basic: login, token: secret, nkey: secret, credential: secret}
+        githubApp: {privateKey: secret, appID: integer, installationID: integer}
+        schemaRegistry: {url: string, schemaId: integer, auth: login}
+        metadata: {annotations: texts, labels: texts}
         backoff: {duration: any, factor: any, jitter: any, steps: integer}
         s3:
           {endpoint: string, bucket: {key: string, name: string}, region: string, insecure: boolean, accessKey: secret,
            secretKey: secret, caCertificate: secret, events: [string], filter: {prefix: string, suffix: string}, metadata: texts}
         pod:
-          {metadata: {annotations: texts, labels: texts}, serviceAccountName: string, volumes: [any], securityContext: any,
+          {metadata: metadata, serviceAccountName: string, volumes: [any], securityContext: any,
            affinity: any, tolerations: [any], nodeSelector: texts, imagePullSecrets: [any], priorityClassName: string,
            priority: integer, container: container}
         container:
-          {"*": any, env: [{name: string, value: string, valueFrom: valueFrom}], volumeMounts: [any],
+          {env: [{name: string, value: string, valueFrom: valueFrom}], envFrom: [any], volumeMounts: [any],
+           imagePullPolicy: string, securityContext: any,
            resources: {"*": any, limits: {"*": quantity}, requests: {"*": quantity}}}

@@ -95,7 +95,7 @@ cases:
     patch:
       ClusterIssuer/public: {spec: {selfSigned: null, acme: {solvers: [{http01: {}}]}}}
     expect:
-      errors: [{step: checks.solversExist}]
+      errors: [{step: checks.solvers}]
       status:
         conditions: {Ready: {status: Unknown, reason: ReconcileFailed}}
     steps:

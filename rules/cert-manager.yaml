@@ -43,17 +43,16 @@ spec:
     # These three guard the child. The first that fails becomes the Ready condition.
     commonName:
       when: $.vars.isLong
-      require: $.vars.domain != '' && $.vars.domain != $.vars.firstName && len($.vars.domain) <= 61
       reason: CommonName Too Long
-      message:
-        $cases:
-          - $if: $.vars.domain == ''
-            $value: >-
-              error creating cert-manager certificate: CommonName ({{vars.firstName}}) too long and field
-              spec.Domain on Kcert is empty, cannot attempt to shorten
-          - $if: $.vars.domain == $.vars.firstName
-            $value: "error creating cert-manager certificate: CommonName ({{vars.firstName}}) longer than 63 characters"
-          - >-
+      assert:
+        - require: $.vars.domain != ''
+          message: >-
+            error creating cert-manager certificate: CommonName ({{vars.firstName}}) too long and field
+            spec.Domain on Kcert is empty, cannot attempt to shorten
+        - require: $.vars.domain != $.vars.firstName
+          message: "error creating cert-manager certificate: CommonName ({{vars.firstName}}) longer than 63 characters"
+        - require: len($.vars.domain) <= 61
+          message: >-
             error creating cert-manager certificate: CommonName ({{vars.domain}})(length: {{len vars.domain}})
             too long, prepending short prefix of (k.)(length: 2) will be longer than 64 bytes
     typeIsKnown:
@@ -66,23 +65,22 @@ spec:
       reason: InvalidConfiguration
       message: "{{vars.configProblem}}"
 
-    # These four read the child, and so come after it.
+    # These three read the child, and so come after it.
     issuerExists:
       when: $.vars.issuerKind == 'ClusterIssuer' || $.vars.issuerKind == 'Issuer'
       require: $.vars.issuer
       reason: ReconcileFailed
       message: '{{lower vars.issuerKind}}.cert-manager.io "{{vars.issuerRef.name}}" not found'
-    solversExist:
-      each: "{{vars.hosts}}"
-      when: $.item.name != $.vars.shortName
-      require: $.vars.solvers[?@.metadata.labels['acme.cert-manager.io/http-domain'] == $.item.sum]
+    solvers:
       reason: ReconcileFailed
-      message: no challenge solver service for domain {{item.name}}; selector=acme.cert-manager.io/http-domain={{item.sum}}
-    solversAreOwned:
-      each: "{{vars.solvers}}"
-      require: $.item.metadata.ownerReferences
-      reason: ReconcileFailed
-      message: challenge solver service {{item.metadata.name}} has no owner
+      assert:
+        - each: "{{vars.hosts}}"
+          when: $.item.name != $.vars.shortName
+          require: $.vars.solvers[?@.metadata.labels['acme.cert-manager.io/http-domain'] == $.item.sum]
+          message: no challenge solver service for domain {{item.name}}; selector=acme.cert-manager.io/http-domain={{item.sum}}
+        - each: "{{vars.solvers}}"
+          require: $.item.metadata.ownerReferences
+          message: challenge solver service {{item.metadata.name}} has no owner
     challengesExist:
       each: "{{vars.solvers}}"
       require: $.lookups.challenges[?@.metadata.name == $.item.metadata.ownerReferences[0].name]
@@ -188,7 +186,7 @@ spec:
       kind: Service
       selector: {acme.cert-manager.io/http-domain: "{{item.sum}}"}
     challenges:
-      after: [checks.solversAreOwned]
+      after: [checks.solvers]
       each: "{{vars.solvers}}"
       apiVersion: acme.cert-manager.io/v1
       kind: Challenge

@@ -106,20 +106,19 @@ spec:
       selector: "{{vars.poolLabels}}"
 
   checks:
-    secretRef:
+    credentials:
       during: always
       # Without its AWSCluster a live pool waits, and one that is being deleted has no instances.
       ready: $.lookups.awsCluster || $.deleting
-      require: "!$.lookups.awsCluster || length($.vars.secretRef.name) > 0 && length($.vars.secretRef.namespace) > 0"
-      reason: InvalidCluster
-      message: AWSCluster {{vars.cluster}} needs a name and a namespace in spec.provider.credentialSecret
-    role:
-      during: always
-      after: [checks.secretRef]
-      when: $.lookups.awsCluster
-      require: length($.vars.account.assumeRole.roleArn) > 0
-      reason: InvalidSecret
-      message: Secret {{vars.secretRef.namespace}}/{{vars.secretRef.name}} has no aws.awsoperator.arn
+      assert:
+        - when: $.lookups.awsCluster
+          assert:
+            - require: length($.vars.secretRef.name) > 0 && length($.vars.secretRef.namespace) > 0
+              reason: InvalidCluster
+              message: AWSCluster {{vars.cluster}} needs a name and a namespace in spec.provider.credentialSecret
+            - require: length($.vars.account.assumeRole.roleArn) > 0
+              reason: InvalidSecret
+              message: Secret {{vars.secretRef.namespace}}/{{vars.secretRef.name}} has no aws.awsoperator.arn
 
   # No call has `every`: an old "waiting" would bring back a DrainerConfig that was just deleted.
   calls:

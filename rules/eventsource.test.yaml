@@ -31,7 +31,7 @@ cases:
         expect:
           updated: []
           deleted: []
-          errors: [{message: {$contains: "(webhook placed: endpoint is required)"}}]
+          errors: [{message: {$contains: "placed (endpoint is required)"}}]
           status:
             conditions:
               SourcesProvided: {status: "False", message: "Invalid spec: orders - placed"}

@@ -9,15 +9,118 @@ spec:
   parent: {apiVersion: argoproj.io/v1alpha1, kind: EventSource}
 
   params:
-    image: quay.io/argoproj/argo-events:v1.9.1
+    image: quay.io/argoproj/argo-events:v1.9.11
     imagePullPolicy: Always
 
   checks: # While one fails, the children are left as they are.
     spec:
-      require: "!$.vars.mistake"
       reason: InvalidEventSource
-      # The status has the original's words, which leave out the cause. This goes to the log and to `krule explain`.
-      message: "{{vars.mistake}}{{#with vars.invalid}} ({{type}} {{name}}: {{mistake}}){{/with}}"
+      assert:
+        - {require: "!$.vars.decoded.errors", message: "Invalid spec: {{parent.metadata.name}} - {{first vars.decoded.errors}}"}
+        - each: "{{vars.events}}"
+          as: event
+          let:
+            type: "{{event.type}}"
+            it: "{{event.fields}}"
+            hook: "{{ternary (eq type 'webhook') it it.webhook}}"
+            watch: "{{ternary (eq type 'hdfs') it it.watchPathConfig}}"
+            # The status has only these words, as the original's does. The cause after them goes to a Warning event.
+            invalid: "Invalid spec: {{parent.metadata.name}} - {{event.name}}"
+          assert:
+            - each: "{{lookup vars.required type}}"
+              require: length(pick($.it, split($.item, '|'))) > 0
+              message: "{{invalid}} ({{replace item '|' ' or '}} is required)"
+            - when: $.hook
+              require: length($.hook.endpoint) > 0 && match($.hook.port, '[+-]?[0-9]{1,18}')
+              message: "{{invalid}} (a webhook needs an endpoint, and a number as its port)"
+            - when: $.watch
+              assert:
+                - {require: "match($.watch.directory, '/.*')", message: "{{invalid}} (directory must be an absolute path)"}
+                - require: not($.watch.path) != not($.watch.pathRegexp) && !match($.watch.path, '/.*')
+                  message: "{{invalid}} (it needs either a relative path or a pathRegexp)"
+                - {when: $.watch.pathRegexp, require: isRegex($.watch.pathRegexp), message: "{{invalid}} (pathRegexp is not valid)"}
+            - when: $.it.tls && !$.it.tls.insecureSkipVerify && match($.type, 'amqp|emitter|kafka|mqtt|nats|nsq|redis|redisStream')
+              assert:
+                - require: $.it.tls.enabled || $.it.tls.caCertSecret || $.it.tls.clientCertSecret || $.it.tls.clientKeySecret
+                  message: "{{invalid}} (tls needs `enabled`, or a certificate)"
+                - require: not($.it.tls.clientCertSecret) == not($.it.tls.clientKeySecret)
+                  message: "{{invalid}} (clientCertSecret and clientKeySecret go together)"
+            # With `tls`, the original checks none of these.
+            - when: "!$.it.tls"
+              assert:
+                - when: match($.type, 'amqp|mqtt') && $.it.auth
+                  require: $.it.auth.username && $.it.auth.password
+                  message: "{{invalid}} (auth needs a username and a password)"
+                - when: $.it.sasl
+                  require: >-
+                    $.it.sasl.userSecret && $.it.sasl.passwordSecret &&
+                    match(default($.it.sasl.mechanism, ''), '(PLAIN|OAUTHBEARER|SCRAM-SHA-256|SCRAM-SHA-512|GSSAPI)?')
+                  message: "{{invalid}} (sasl needs userSecret, passwordSecret and a known mechanism)"
+                - when: $.it.awsMskIamAuth && !$.it.sasl
+                  require: length($.it.awsMskIamAuth.region) > 0
+                  message: "{{invalid}} (awsMskIamAuth needs a region)"
+                - {when: $.type == 'nats', require: $.event.given.queue != '', message: "{{invalid}} (queue cannot be empty)"}
+            - {require: "!$.it.url || !$.it.urlSecret", message: "{{invalid}} (url and urlSecret exclude each other)"}
+            - when: $.type == 'azureEventsHub'
+              require: not($.it.sharedAccessKey) == not($.it.sharedAccessKeyName)
+              message: "{{invalid}} (sharedAccessKey and sharedAccessKeyName go together)"
+            - when: $.type == 'azureServiceBus'
+              require: "!($.it.queueName && $.it.topicName) && not($.it.topicName) == not($.it.subscriptionName)"
+              message: "{{invalid}} (it needs either a queueName, or a topicName with a subscriptionName)"
+            - when: $.type == 'bitbucket'
+              assert:
+                - {require: $.it.repositories || $.it.repositorySlug && $.it.owner, message: "{{invalid}} (it needs a repository)"}
+                - when: length($.hook.url) > 0 && ($.it.auth.oauthToken || $.it.auth.basic.username && $.it.auth.basic.password)
+                  <<: &needsEvents {require: $.it.events, message: "{{invalid}} (it needs events, to make a webhook for them)"}
+            - when: >-
+                $.type == 'bitbucketserver' && length($.hook.url) > 0 && $.it.accessToken &&
+                ($.it.projects || $.it.repositories || $.it.repositorySlug && $.it.projectKey)
+              <<: *needsEvents
+            - when: $.type == 'github'
+              assert:
+                - require: or($.it.repositories, and($.it.owner, $.it.repository)) == not($.it.organizations)
+                  message: "{{invalid}} (it needs either repositories or organizations)"
+                - {when: length($.hook.url) > 0 && ($.it.apiToken || $.it.githubApp.privateKey), <<: *needsEvents}
+                - when: $.it.contentType
+                  require: match($.it.contentType, 'json|form')
+                  message: "{{invalid}} (contentType must be json or form)"
+                - require: not($.it.githubBaseURL) == not($.it.githubUploadURL)
+                  message: "{{invalid}} (githubBaseURL and githubUploadURL go together)"
+            - {when: $.type == 'gerrit', require: $.it.projects, message: "{{invalid}} (it needs a project)"}
+            - when: $.it.schedule
+              require: isCron($.it.schedule) && !contains($.it.schedule, '@')
+              message: "{{invalid}} (schedule must be the five fields of cron)"
+            - each: "{{list (ternary it.schedule null it.interval) it.checkInterval}}"
+              require: isDuration($.item)
+              message: "{{invalid}} (its interval must be a duration such as 90s)"
+            - when: $.type == 'hdfs'
+              assert:
+                - require: $.it.addresses && search($.it.type, '(^|[|])(CREATE|REMOVE|WRITE|RENAME|CHMOD)([|]|$)')
+                  message: "{{invalid}} (it needs addresses, and a type such as CREATE)"
+                - when: $.it.krbKeytabSecret || $.it.krbCCacheSecret
+                  require: $.it.krbServicePrincipalName && $.it.krbConfigConfigMap
+                  message: "{{invalid}} (Kerberos needs krbServicePrincipalName and krbConfigConfigMap)"
+                - when: $.it.krbKeytabSecret
+                  require: $.it.krbUsername && $.it.krbRealm
+                  message: "{{invalid}} (a keytab needs krbUsername and krbRealm)"
+            - when: $.type == 'minio'
+              require: (!$.it.bucket || length($.it.bucket.name) > 0) && !$.it.events[?not(@)]
+              message: "{{invalid}} (its bucket and its events need names)"
+            - {when: $.it.topicProjectID, require: $.it.topic, message: "{{invalid}} (topicProjectID needs a topic)"}
+            - when: $.type == 'pulsar'
+              require: match($.it.type, 'exclusive|shared')
+              message: "{{invalid}} (type must be exclusive or shared)"
+            - {when: $.type == 'redis' && $.it.password, require: $.it.namespace, message: "{{invalid}} (a password needs a namespace)"}
+            - {require: "!$.it.filter['labels','fields'][?not(@.key)]", message: "{{invalid}} (each selector needs a key)"}
+            - {when: $.it.createWebhook, require: $.it.apiKey, message: "{{invalid}} (createWebhook needs an apiKey)"}
+        - each: "{{groupBy vars.events 'name'}}"
+          require: length($.item.value) == 1
+          message: more than one "{{item.key}}" found
+        - let:
+            # The pods of these types can run side by side during an update, and those of the others cannot.
+            rolling: [azureQueueStorage, bitbucket, bitbucketserver, gerrit, github, gitlab, mns, slack, sns, sqs, storageGrid, stripe, webhook]
+          require: "!$.vars.events[?contains($.rolling, @.type)] || !$.vars.events[?!contains($.rolling, @.type)]"
+          message: Some types of event sources can not be put in one spec
     bus:
       after: [checks.spec]
       require: $.lookups.bus
@@ -55,8 +158,8 @@ spec:
         kind: Service
         metadata:
           name: "{{parent.metadata.name}}-eventsource-svc"
-          labels: {$use: argo-events.childLabels}
-          annotations: *keepHash
+          labels: {$merge: ["{{vars.spec.service.metadata.labels}}", {$use: argo-events.childLabels}]}
+          annotations: {$merge: "{{vars.spec.service.metadata.annotations}}", <<: *keepHash}
         spec:
           type: ClusterIP
           clusterIP: "{{coalesce parent.spec.service.clusterIP null}}"
@@ -68,17 +171,26 @@ spec:
   status:
     conditions: # for each type, the first case that applies wins
       SourcesProvided:
-        - {when: $.vars.mistake, status: "False", reason: InvalidEventSource, message: "{{vars.mistake}}"}
-        - {when: "!$.vars.mistake", status: "True"}
+        - when: $.error.step == 'checks.spec'
+          status: "False"
+          reason: InvalidEventSource
+          message: "{{regexReplace error.message ' [(][^()]*[)]$' ''}}"
+        - status: "True"
       Deployed:
-        - {when: $.error.reason == 'InvalidEventSource', status: Unknown}
+        - {when: $.error.step == 'checks.spec', status: Unknown}
         - when: $.error
           status: "False"
           reason: {$let: &failure {words: {$use: argo-events.failure, $with: {failed: "{{error}}"}}}, $value: "{{words.reason}}"}
           message: {$let: *failure, $value: "{{words.message}}"}
         - {when: $.ready, status: "True"}
 
-  events: [] # argo-events sends none
+  events: # argo-events sends none, and drops such a field in silence
+    - when: $.vars.decoded.unknown
+      type: Warning
+      reason: UnknownField
+      message: "argo-events v1.9.11 has no such field, so it has no effect: spec.{{join vars.decoded.unknown ', spec.'}}"
+    # The status has the original's words, which leave out the cause.
+    - {when: "$.error && ($.error.verb != 'check' || $.error.step == 'checks.spec')", type: Warning, reason: "{{error.reason}}", message: "{{error.message}}"}
 
   finalizer:
     name: eventsource-controller # the original's, so that its objects can still be deleted
@@ -101,26 +213,10 @@ spec:
     decoded: "{{decode parent.spec vars.types 'spec' 'secret' 'configMap'}}"
     spec: "{{vars.decoded.value}}"
 
-    invalid: {$first: "$.vars.events[?@.mistake]"}
-
-    # The first thing that is wrong with the spec, in the original's words.
-    mistake:
-      $let:
-        repeated: {$let: {byName: "{{groupBy vars.events 'name'}}"}, $first: "$.byName[*][1].name"}
-        types: "{{unique (pluck vars.events 'type')}}"
-        # The pods of these types can run side by side during an update, and those of the others cannot.
-        rolling: [azureQueueStorage, bitbucket, bitbucketserver, gerrit, github, gitlab, slack, sns, sqs, storageGrid, stripe, webhook]
-      $cases:
-        - {$if: $.vars.decoded.errors, $value: "Invalid spec: {{parent.metadata.name}} - {{first vars.decoded.errors}}"}
-        - {$if: $.vars.invalid, $value: "Invalid spec: {{parent.metadata.name}} - {{vars.invalid.name}}"}
-        - {$if: $.repeated, $value: 'more than one "{{repeated}}" found'}
-        - $if: $.types[?contains($.rolling, @)] && $.types[?!contains($.rolling, @)]
-          $value: Some types of event sources can not be put in one spec
-
     # The fields that each type of source requires. Of `a|b`, one will do.
     required:
       amqp: [url|urlSecret, routingKey, exchangeType]
-      azureEventsHub: [fqdn, hubName, sharedAccessKey, sharedAccessKeyName]
+      azureEventsHub: [fqdn, hubName]
       azureQueueStorage: [connectionString|storageAccountName, queueName]
       azureServiceBus: [connectionString|fullyQualifiedNamespace, queueName|topicName]
       bitbucket: [webhook, auth]
@@ -135,6 +231,7 @@ spec:
       hdfs: [type, hdfsUser|krbCCacheSecret|krbKeytabSecret]
       kafka: [url, topic, partition|consumerGroup]
       minio: [accessKey, secretKey, endpoint]
+      mns: [queue, endpoint]
       mqtt: [url, topic, clientId]
       nats: [url, subject]
       nsq: [hostAddress, topic, channel]
@@ -151,93 +248,26 @@ spec:
       stripe: [webhook]
       webhook: [endpoint, port]
 
-    # Every event of every type, with what is wrong with it.
+    # Every event of every type. Its `fields` lack those that are "".
     events:
       - $each: "{{pick vars.spec (keys vars.required)}}"
         $as: group
         $value:
           - $each: "{{group.value}}"
             $as: event
-            $let:
-              type: "{{group.key}}"
-              # The source, without the fields that are "".
-              it: {$each: "{{default event.value (dict)}}", $if: $.item.value != '', "{{item.key}}": "{{item.value}}"}
-              missing:
-                $each: "{{lookup vars.required type}}"
-                $if: length(pick($.it, split($.item, '|'))) == 0
-                $value: "{{item}}"
-              hook: "{{ternary (eq type 'webhook') it it.webhook}}"
-              watch: "{{ternary (eq type 'hdfs') it it.watchPathConfig}}"
-              isCron: {$use: argo-events.isCron, $with: {text: "{{it.schedule}}"}}
-            type: "{{type}}"
+            type: "{{group.key}}"
             name: "{{event.key}}"
-            mistake: # `not` also holds for ""
-              $cases:
-                - {$if: $.missing, $value: "{{first missing}} is required"}
-                - $if: $.hook && (not($.hook.endpoint) || !match($.hook.port, '[+-]?[0-9]{1,18}'))
-                  $value: a webhook needs an endpoint, and a number as its port
-                - $if: $.watch && !match($.watch.directory, '/.*')
-                  $value: directory must be an absolute path
-                - $if: $.watch && (not($.watch.path) == not($.watch.pathRegexp) || match($.watch.path, '/.*') || $.watch.pathRegexp && !isRegex($.watch.pathRegexp))
-                  $value: it needs either a relative path or a valid pathRegexp
-                - $if: >-
-                    $.it.tls && !$.it.tls.insecureSkipVerify && match($.type, 'amqp|emitter|kafka|mqtt|nats|nsq|redis|redisStream') &&
-                    (not($.it.tls.clientCertSecret) != not($.it.tls.clientKeySecret) || !$.it.tls.caCertSecret && !$.it.tls.clientCertSecret)
-                  $value: tls needs caCertSecret, or clientCertSecret with clientKeySecret, or all three
-                - $if: match($.type, 'amqp|mqtt') && !$.it.tls && $.it.auth && !($.it.auth.username && $.it.auth.password)
-                  $value: auth needs a username and a password
-                - $if: $.it.url && $.it.urlSecret
-                  $value: url and urlSecret exclude each other
-                - $if: $.it.queueName && $.it.topicName || not($.it.topicName) != not($.it.subscriptionName)
-                  $value: it needs either a queueName, or a topicName with a subscriptionName
-                - $if: >-
-                    $.type == 'bitbucket' && !$.it.repositories && !($.it.repositorySlug && $.it.owner) ||
-                    $.type == 'bitbucketserver' && !$.it.repositories && !($.it.repositorySlug && $.it.projectKey)
-                  $value: it needs a repository
-                - $if: $.type == 'github' && or($.it.repositories, and($.it.owner, $.it.repository)) != not($.it.organizations)
-                  $value: it needs either repositories or organizations
-                - $if: $.type == 'gerrit' && !$.it.projects || $.type == 'gitlab' && !$.it.projects && !$.it.projectID && !$.it.groups
-                  $value: it needs a project
-                - $if: >-
-                    match($.type, 'bitbucket|bitbucketserver|github') && !$.it.events && !not($.hook.url) &&
-                    ($.it.accessToken || $.it.apiToken || $.it.githubApp.privateKey || $.it.auth.oauthToken ||
-                    $.it.auth.basic.username && $.it.auth.basic.password)
-                  $value: it needs events, to make a webhook for them
-                - $if: $.it.contentType && !match($.it.contentType, 'json|form')
-                  $value: contentType must be json or form
-                - $if: not($.it.githubBaseURL) != not($.it.githubUploadURL)
-                  $value: githubBaseURL and githubUploadURL go together
-                - $if: $.it.schedule && !$.isCron
-                  $value: schedule must be the five fields of cron
-                - $if: $.it.interval && !$.it.schedule && !isDuration($.it.interval) || $.it.checkInterval && !isDuration($.it.checkInterval)
-                  $value: its interval must be a duration such as 90s
-                - $if: $.type == 'hdfs' && (!$.it.addresses || !search($.it.type, '(^|[|])(CREATE|REMOVE|WRITE|RENAME|CHMOD)([|]|$)'))
-                  $value: it needs addresses, and a type such as CREATE
-                - $if: ($.it.krbKeytabSecret || $.it.krbCCacheSecret) && !($.it.krbServicePrincipalName && $.it.krbConfigConfigMap)
-                  $value: Kerberos needs krbServicePrincipalName and krbConfigConfigMap
-                - $if: $.it.krbKeytabSecret && !($.it.krbUsername && $.it.krbRealm)
-                  $value: a keytab needs krbUsername and krbRealm
-                - $if: >-
-                    $.it.sasl && !$.it.tls && (!$.it.sasl.userSecret || !$.it.sasl.passwordSecret ||
-                    $.it.sasl.mechanism && !match($.it.sasl.mechanism, '(PLAIN|OAUTHBEARER|SCRAM-SHA-256|SCRAM-SHA-512|GSSAPI)?'))
-                  $value: sasl needs userSecret, passwordSecret and a known mechanism
-                - $if: $.type == 'minio' && ($.it.bucket && not($.it.bucket.name) || $.it.events[?not(@)])
-                  $value: its bucket and its events need names
-                - {$if: $.it.topicProjectID && !$.it.topic, $value: topicProjectID needs a topic}
-                - $if: $.type == 'pulsar' && !match($.it.type, 'exclusive|shared')
-                  $value: type must be exclusive or shared
-                - {$if: $.type == 'redis' && $.it.password && !$.it.namespace, $value: a password needs a namespace}
-                - {$if: "$.it.filter['labels','fields'][?not(@.key)]", $value: each selector needs a key}
-                - {$if: $.it.createWebhook && !$.it.apiKey, $value: createWebhook needs an apiKey}
+            given: "{{event.value}}"
+            fields: {$each: "{{default event.value (dict)}}", $if: $.item.value != '', "{{item.key}}": "{{item.value}}"}
 
-    # The fields that argo-events v1.9.1 knows. Any other is left out, as it would be there.
+    # The fields that argo-events v1.9.11 knows. Any other is left out, as it would be there, and named in a warning.
     types:
       $merge: {$use: argo-events.types}
       spec:
         eventBusName: string
         replicas: integer
         template: pod
-        service: {ports: [{"*": any}], clusterIP: string}
+        service: {ports: [{"*": any}], clusterIP: string, metadata: metadata}
         amqp:
           {"*": {url: string, exchangeName: string, exchangeType: string, routingKey: string, connectionBackoff: backoff,
            jsonBody: boolean, tls: tls, metadata: texts, exchangeDeclare: {durable: boolean, autoDelete: boolean,
@@ -253,7 +283,7 @@ spec:
            metadata: texts, filter: filter, decodeMessage: boolean, waitTimeInSeconds: integer}}
         azureServiceBus:
           {"*": {connectionString: secret, queueName: string, topicName: string, subscriptionName: string, tls: tls,
-           jsonBody: boolean, metadata: texts, filter: filter, fullyQualifiedNamespace: string}}
+           jsonBody: boolean, metadata: texts, filter: filter, fullyQualifiedNamespace: string, deferDelete: boolean}}
         bitbucket:
           {"*": {deleteHookOnFinish: boolean, metadata: texts, webhook: webhook, auth: {basic: login, oauthToken: secret},
            events: [string], owner: string, projectKey: string, repositorySlug: string, repositories: [{owner: string,
@@ -261,7 +291,8 @@ spec:
         bitbucketserver:
           {"*": {webhook: webhook, projectKey: string, repositorySlug: string, repositories: [{projectKey: string,
            repositorySlug: string}], events: [string], accessToken: secret, webhookSecret: secret,
-           bitbucketserverBaseURL: string, deleteHookOnFinish: boolean, metadata: texts, filter: filter, tls: tls}}
+           bitbucketserverBaseURL: string, deleteHookOnFinish: boolean, metadata: texts, filter: filter, tls: tls,
+           projects: [string], checkInterval: string, oneEventPerChange: boolean, skipBranchRefsChangedOnOpenPR: boolean}}
         calendar:
           {"*": {schedule: string, interval: string, exclusionDates: [string], timezone: string, metadata: texts,
            persistence: {catchup: {enabled: boolean, maxDuration: string}, configMap: {name: string,
@@ -275,13 +306,13 @@ spec:
            filter: filter}}
         gerrit:
           {"*": {webhook: webhook, hookName: string, events: [string], auth: login, gerritBaseURL: string,
-           deleteHookOnFinish: boolean, metadata: texts, projects: [string], sslVerify: boolean, filter: filter}}
+           deleteHookOnFinish: boolean, metadata: texts, projects: [string], sslVerify: boolean, filter: filter,
+           maxTries: integer}}
         github:
           {"*": {id: integer, webhook: webhook, owner: string, repository: string, events: [string], apiToken: secret,
            webhookSecret: secret, insecure: boolean, active: boolean, contentType: string, githubBaseURL: string,
            githubUploadURL: string, deleteHookOnFinish: boolean, metadata: texts, repositories: [{owner: string,
-           names: [string]}], organizations: [string], githubApp: {privateKey: secret, appID: integer,
-           installationID: integer}, filter: filter}}
+           names: [string]}], organizations: [string], githubApp: githubApp, filter: filter}}
         gitlab:
           {"*": {webhook: webhook, projectID: string, events: [string], accessToken: secret, enableSSLVerification: boolean,
            gitlabBaseURL: string, deleteHookOnFinish: boolean, metadata: texts, projects: [string], secretToken: secret,
@@ -294,14 +325,16 @@ spec:
         kafka:
           {"*": {url: string, partition: string, topic: string, connectionBackoff: backoff, tls: tls, jsonBody: boolean,
            metadata: texts, consumerGroup: {groupName: string, oldest: boolean, rebalanceStrategy: string},
-           limitEventsPerSecond: integer, version: string, sasl: sasl, filter: filter, config: string}}
+           limitEventsPerSecond: integer, version: string, sasl: sasl, filter: filter, config: string,
+           schemaRegistry: schemaRegistry, awsMskIamAuth: {region: string}}}
         minio: {"*": s3}
+        mns: {"*": {accessKey: secret, secretKey: secret, queue: string, jsonBody: boolean, endpoint: string, filter: filter}}
         mqtt:
           {"*": {url: string, topic: string, clientId: string, connectionBackoff: backoff, jsonBody: boolean, tls: tls,
            metadata: texts, filter: filter, auth: login}}
         nats:
           {"*": {url: string, subject: string, connectionBackoff: backoff, jsonBody: boolean, tls: tls, metadata: texts,
-           auth: {basic: login, token: secret, nkey: secret, credential: secret}, filter: filter}}
+           auth: natsAuth, filter: filter, queue: string}}
         nsq:
           {"*": {hostAddress: string, topic: string, channel: string, connectionBackoff: backoff, jsonBody: boolean,
            tls: tls, metadata: texts, filter: filter}}
@@ -335,7 +368,7 @@ spec:
            endpoint: string, sessionToken: secret}}
         storageGrid:
           {"*": {webhook: webhook, events: [string], filter: {prefix: string, suffix: string}, topicArn: string,
-           bucket: string, region: string, authToken: secret, apiURL: string, metadata: texts}}
+           bucket: string, region: string, authToken: secret, apiURL: string, metadata: texts, tls: tls}}
         stripe: {"*": {webhook: webhook, createWebhook: boolean, apiKey: secret, eventFilter: [string], metadata: texts}}
         webhook:
           {"*": {endpoint: string, method: string, port: string, url: string, serverCertSecret: secret,

@@ -29,6 +29,7 @@ spec:
     secretName: "{{default vars.secretRef.namespace ''}}/{{default vars.secretRef.name ''}}"
     method: "{{coalesce parent.spec.auth.method 'token'}}"
     protocol: "{{coalesce parent.spec.transport.protocol 'tcp'}}"
+    # frp reports all of these together.
     mistakes:
       - $if: "!match($.vars.method, 'token|oidc')"
         $value: invalid auth method, optional values are [token oidc]
@@ -39,20 +40,6 @@ spec:
         $value: invalid transport.heartbeatTimeout, heartbeat timeout should not less than heartbeat interval
       - $if: "!match($.vars.protocol, 'tcp|kcp|quic|websocket|wss')"
         $value: invalid transport.protocol, optional values are [tcp kcp quic websocket wss]
-    problem:
-      $cases:
-        - $if: $.vars.secretRef && !$.lookups.tls.data['tls.crt']
-          reason: KeyNotFound
-          message: file 'tls.crt' not found on secret '{{vars.secretName}}'
-        - $if: $.vars.secretRef && !$.lookups.tls.data['tls.key']
-          reason: KeyNotFound
-          message: file 'tls.key' not found on secret '{{vars.secretName}}'
-        - $if: $.vars.mistakes
-          reason: InvalidSpec
-          message: '{{join vars.mistakes "\n"}}'
-        - $if: "!(length($.parent.spec.serverAddr) > 0)"
-          reason: InvalidSpec
-          message: field spec.serverAddr should not be empty
 
   lookups:
     tls:
@@ -73,9 +60,15 @@ spec:
       message: Secret "{{vars.secretRef.name}}" not found
     settings:
       after: [checks.secret]
-      require: "!$.vars.problem"
-      reason: "{{vars.problem.reason}}"
-      message: "{{vars.problem.message}}"
+      reason: InvalidSpec
+      assert:
+        - each: [tls.crt, tls.key]
+          when: $.vars.secretRef
+          require: hasKey($.lookups.tls.data, $.item)
+          reason: KeyNotFound
+          message: file '{{item}}' not found on secret '{{vars.secretName}}'
+        - {require: "!$.vars.mistakes", message: '{{join vars.mistakes "\n"}}'}
+        - {require: length($.parent.spec.serverAddr) > 0, message: field spec.serverAddr should not be empty}
 
   calls:
     login:

@@ -120,6 +120,8 @@ spec:
             key: >-
               {{default (regexFind self.data.nats-js vars.keyLine)
                 children.serverSecret.metadata.annotations.[krule.dev/jetstream-key]}}
+            # nats-server cannot reload this setting, and a bus that would lose its messages is not restarted for it.
+            keepsLongShutdown: "{{and (not vars.js.persistence) (contains self.data.nats-js 'lame_duck_duration: 120s')}}"
             routes:
               $each: "{{range vars.replicas}}"
               $value: nats://{{vars.name}}-{{item}}.{{vars.name}}-svc.{{parent.metadata.namespace}}.svc:6222
@@ -151,7 +153,7 @@ spec:
             }
 
             {{/if}}
-            lame_duck_duration: 120s
+            lame_duck_duration: {{#if keepsLongShutdown}}120s{{else}}30s{{/if}}
             include ./auth.conf
 
     service:
@@ -189,8 +191,14 @@ spec:
         spec:
           $let:
             dataVolume: {$if: $.vars.js.persistence, $value: "{{vars.name}}-vol", $else: js-data}
-            podFields: [nodeSelector, tolerations, affinity, securityContext, imagePullSecrets, priorityClassName, priority, serviceAccountName]
+            podFields: [nodeSelector, tolerations, affinity, securityContext, priorityClassName, priority, serviceAccountName]
             containerFields: [resources, imagePullPolicy, securityContext]
+            reloaderArgs: [-pid, /var/run/nats/nats.pid, -config, /etc/nats-config/nats-js.conf]
+            # Pods with no persistence lose their messages in a restart. So those that argo-events v1.9.1 has shaped keep that
+            # shape, until a new reloader image restarts them anyway.
+            oldReloader:
+              $if: "!$.vars.js.persistence"
+              $first: $.self.spec.template.spec.containers[?@.command && @.image == $.vars.version.configReloaderImage]
           podManagementPolicy: Parallel
           replicas: "{{vars.replicas}}"
           serviceName: "{{vars.name}}-svc"
@@ -201,6 +209,7 @@ spec:
               annotations: "{{vars.js.metadata.annotations}}"
             spec:
               $merge: "{{pick vars.js podFields}}"
+              imagePullSecrets: "{{unique vars.js.imagePullSecrets}}" # an apply cannot repeat one
               shareProcessNamespace: true
               terminationGracePeriodSeconds: 60
               volumes:
@@ -251,12 +260,19 @@ spec:
                     initialDelaySeconds: 10
                     periodSeconds: 30
                     timeoutSeconds: 5
+                  readinessProbe:
+                    $if: "!$.oldReloader"
+                    httpGet: {path: /healthz, port: 8222}
+                    initialDelaySeconds: 10
+                    periodSeconds: 5
+                    timeoutSeconds: 5
                   lifecycle:
                     preStop: {exec: {command: ["{{vars.version.startCommand}}", -sl=ldm=/var/run/nats/nats.pid]}}
                   $merge: "{{pick vars.js.containerTemplate containerFields}}"
                 - name: reloader
                   image: "{{vars.version.configReloaderImage}}"
-                  command: [nats-server-config-reloader, -pid, /var/run/nats/nats.pid, -config, /etc/nats-config/nats-js.conf]
+                  command: {$if: $.oldReloader, $value: "{{concat (list 'nats-server-config-reloader') reloaderArgs}}"}
+                  args: {$if: "!$.oldReloader", $value: "{{reloaderArgs}}"}
                   volumeMounts: [*configMount, *pidMount]
                   $merge: "{{pick vars.js.reloaderContainerTemplate containerFields}}"
                 - name: metrics
@@ -276,11 +292,21 @@ spec:
                     requests: {storage: "{{default vars.js.persistence.volumeSize '20Gi'}}"}
 
   checks:
-    # No `after` names this one, so it guards every child: an invalid bus changes nothing.
+    # Every child waits for this one, so an invalid bus changes nothing. Its words are the original's.
     spec:
-      require: "!$.vars.mistake"
       reason: InvalidSpec
-      message: "{{vars.mistake}}"
+      assert:
+        - {require: "!$.vars.decoded.errors", message: "invalid spec: {{first vars.decoded.errors}}"}
+        - when: $.parent.spec.jetstream
+          assert:
+            - require: length($.parent.spec.jetstream.version) > 0
+              message: "invalid spec: a version for jetstream needs to be specified"
+            - require: "!($.parent.spec.jetstream.replicas == 2 || $.parent.spec.jetstream.replicas <= 0)"
+              message: "invalid spec: a jetstream eventbus requires 1 replica or >= 3 replicas"
+        - {when: $.parent.spec.kafka, require: length($.parent.spec.kafka.url) > 0, message: '"spec.kafka.url" is missing'}
+        - when: $.parent.spec.jetstreamExotic
+          require: length($.parent.spec.jetstreamExotic.url) > 0
+          message: '"spec.jetstreamExotic.url" is missing'
     # Without the default settings, the servers of a running bus would be given other limits.
     config:
       after: [checks.spec]
@@ -312,8 +338,8 @@ spec:
         $else: "{{default parent.status.config (dict)}}"
     conditions: # for each type, the first case that applies wins
       Configured:
-        - {when: $.vars.mistake, status: "False", reason: InvalidSpec, message: "{{vars.mistake}}"}
-        - {when: "!$.vars.mistake", status: "True"}
+        - {when: $.error.step == 'checks.spec', status: "False", reason: InvalidSpec, message: "{{error.message}}"}
+        - status: "True"
       Deployed:
         - when: $.error.reason == 'InvalidSpec' || $.error.reason == 'InvalidStreamConfig'
           status: Unknown
@@ -324,7 +350,11 @@ spec:
         - {when: $.ready && $.vars.js, status: "True", reason: Succeeded, message: JetStream is deployed}
         - {when: $.ready, status: "True", reason: Skipped, message: Skip deployment because of using exotic config.}
 
-  events: [] # argo-events sends none
+  events: # argo-events sends none, and drops such a field in silence
+    - when: $.vars.decoded.unknown
+      type: Warning
+      reason: UnknownField
+      message: "argo-events v1.9.11 has no such field, so it has no effect: spec.{{join vars.decoded.unknown ', spec.'}}"
 
   finalizer:
     name: eventbus-controller # the original's, so that its buses can still be deleted
@@ -362,35 +392,30 @@ spec:
     keyLine: '(?m)^\s*key: ("?\$JS_KEY"?)\s*$'
     streamConfigs: "{{list vars.config.streamConfig vars.js.streamConfig}}"
 
-    # The first thing that is wrong with the bus, in the original's words. `not` also holds for "".
-    mistake:
-      $cases:
-        - {$if: $.vars.decoded.errors, $value: "invalid spec: {{first vars.decoded.errors}}"}
-        - $if: $.vars.js && not($.vars.js.version)
-          $value: "invalid spec: a version for jetstream needs to be specified"
-        - $if: $.vars.replicas == 2 || $.vars.replicas <= 0
-          $value: "invalid spec: a jetstream eventbus requires 1 replica or >= 3 replicas"
-        - $if: $.parent.spec.kafka && not($.parent.spec.kafka.url)
-          $value: '"spec.kafka.url" is missing'
-        - $if: $.parent.spec.jetstreamExotic && not($.parent.spec.jetstreamExotic.url)
-          $value: '"spec.jetstreamExotic.url" is missing'
-
     # The CRD keeps any field of any type, and the services could not read a status that repeated them.
-    decoded:
-      $let:
-        types:
-          spec:
-            jetstream: {version: string, replicas: integer, settings: string, streamConfig: string, maxPayload: string}
-            jetstreamExotic: {url: string, accessSecret: secret, streamConfig: string}
-            kafka:
-              url: string
-              topic: string
-              version: string
-              tls: {caCertSecret: secret, clientCertSecret: secret, clientKeySecret: secret, insecureSkipVerify: boolean}
-              sasl: {mechanism: string, userSecret: secret, passwordSecret: secret}
-              consumerGroup: {groupName: string, rebalanceStrategy: string, startOldest: boolean}
-          secret: {name: string, key: string, optional: boolean}
-      $value: "{{decode parent.spec types 'spec'}}"
+    decoded: "{{decode parent.spec vars.types 'spec'}}"
+    # The fields that argo-events v1.9.11 knows. Any other is left out, as it would be there, and named in a warning.
+    types:
+      spec:
+        nats: any
+        jetstream:
+          {version: string, replicas: integer, settings: string, streamConfig: string, maxPayload: string, startArgs: [string],
+           containerTemplate: container, reloaderContainerTemplate: container, metricsContainerTemplate: container,
+           persistence: {storageClassName: any, accessMode: any, volumeSize: any}, metadata: {annotations: any, labels: any},
+           nodeSelector: any, tolerations: any, affinity: any, securityContext: any, imagePullSecrets: [any],
+           priorityClassName: any, priority: any, serviceAccountName: any}
+        jetstreamExotic: {url: string, accessSecret: secret, streamConfig: string, tls: tls}
+        kafka:
+          url: string
+          topic: string
+          version: string
+          tls: tls
+          sasl: {mechanism: string, userSecret: secret, passwordSecret: secret}
+          consumerGroup: {groupName: string, rebalanceStrategy: string, oldest: boolean}
+          partitioner: string
+      container: {resources: any, imagePullPolicy: any, securityContext: any}
+      secret: {name: string, key: string, optional: boolean}
+      tls: {caCertSecret: secret, clientCertSecret: secret, clientKeySecret: secret, insecureSkipVerify: boolean, enabled: boolean}
 
     connection:
       $let:
@@ -416,7 +441,11 @@ spec:
             accessSecret: {name: "{{vars.name}}-client-auth", key: client-auth}
             streamConfig: "{{toYaml stream}}"
         - $if: $.parent.spec.kafka
-          kafka: {$merge: [{topic: "{{parent.metadata.namespace}}-{{parent.metadata.name}}"}, "{{given}}"]}
+          kafka:
+            $merge:
+              - topic: "{{parent.metadata.namespace}}-{{parent.metadata.name}}"
+              - {$if: $.given.consumerGroup, consumerGroup: {groupName: "", rebalanceStrategy: ""}}
+              - "{{given}}"
         - jetstream: "{{given}}"
 
     # What is connected to this bus, and so keeps it from being deleted.

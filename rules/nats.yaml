@@ -160,7 +160,7 @@ spec:
               tolerations: "{{vars.native.tolerations}}"
               affinity: "{{vars.native.affinity}}"
               securityContext: "{{vars.native.securityContext}}"
-              imagePullSecrets: "{{vars.native.imagePullSecrets}}"
+              imagePullSecrets: "{{unique vars.native.imagePullSecrets}}" # an apply cannot repeat one
               priorityClassName: "{{vars.native.priorityClassName}}"
               priority: "{{vars.native.priority}}"
               serviceAccountName: "{{vars.native.serviceAccountName}}"
@@ -216,11 +216,30 @@ spec:
                     requests: {storage: "{{default vars.native.persistence.volumeSize '10Gi'}}"}
 
   checks:
-    # No `after` names this one, so it guards every child: an invalid bus changes nothing.
+    # No `after` names this one, so it guards every child: an invalid bus changes nothing. Its words are the original's.
     spec:
-      require: "!$.vars.mistake"
       reason: InvalidSpec
-      message: "{{vars.mistake}}"
+      assert:
+        - require: $.parent.spec.nats
+          message: 'invalid spec: either "nats", "jetstream", "jetstreamExotic", or "kafka" needs to be specified'
+        - require: "!$.vars.native || !$.vars.exotic"
+          message: '"spec.nats.native" and "spec.nats.exotic" can not be defined together'
+        - {require: $.vars.native || $.vars.exotic, message: either "native" or "exotic" must be defined}
+        - when: $.vars.exotic
+          assert:
+            - {require: $.vars.exotic.clusterID, message: '"spec.nats.exotic.clusterID" is missing'}
+            - {require: length($.vars.exotic.url) > 0, message: '"spec.nats.exotic.url" is missing'}
+        # Another type beside `nats` is not used, but it must be valid.
+        - when: $.parent.spec.jetstream
+          assert:
+            - require: length($.parent.spec.jetstream.version) > 0
+              message: "invalid spec: a version for jetstream needs to be specified"
+            - require: "!($.parent.spec.jetstream.replicas == 2 || $.parent.spec.jetstream.replicas <= 0)"
+              message: "invalid spec: a jetstream eventbus requires 1 replica or >= 3 replicas"
+        - {when: $.parent.spec.kafka, require: length($.parent.spec.kafka.url) > 0, message: '"spec.kafka.url" is missing'}
+        - when: $.parent.spec.jetstreamExotic
+          require: length($.parent.spec.jetstreamExotic.url) > 0
+          message: '"spec.jetstreamExotic.url" is missing'
 
     # Each of these stands between two children, so the ones before it are still made.
     durations:
@@ -272,7 +291,11 @@ spec:
           reason: Skipped
           message: Skip deployment because of using exotic config.
 
-  events: [] # argo-events sends none
+  events: # argo-events sends none, and drops such a field in silence
+    - when: $.vars.unknown
+      type: Warning
+      reason: UnknownField
+      message: "argo-events v1.9.11 has no such field, so it has no effect: spec.{{join vars.unknown ', spec.'}}"
 
   finalizer:
     name: eventbus-controller # the original's, so that its buses can still be deleted
@@ -308,29 +331,6 @@ spec:
       controller: eventbus-controller
       eventbus-name: "{{parent.metadata.name}}"
       owner-name: "{{parent.metadata.name}}"
-
-    # The first thing that is wrong with the bus, in the original's words.
-    mistake:
-      $cases:
-        - $if: "!$.parent.spec.nats"
-          $value: 'invalid spec: either "nats", "jetstream", "jetstreamExotic", or "kafka" needs to be specified'
-        - $if: $.vars.native && $.vars.exotic
-          $value: '"spec.nats.native" and "spec.nats.exotic" can not be defined together'
-        - $if: "!$.vars.native && !$.vars.exotic"
-          $value: either "native" or "exotic" must be defined
-        - $if: $.vars.exotic && !$.vars.exotic.clusterID
-          $value: '"spec.nats.exotic.clusterID" is missing'
-        - $if: $.vars.exotic && !(length($.vars.exotic.url) > 0)
-          $value: '"spec.nats.exotic.url" is missing'
-        # Another type beside `nats` is not used, but it must be valid.
-        - $if: $.parent.spec.jetstream && not($.parent.spec.jetstream.version)
-          $value: "invalid spec: a version for jetstream needs to be specified"
-        - $if: $.parent.spec.jetstream.replicas == 2 || $.parent.spec.jetstream.replicas <= 0
-          $value: "invalid spec: a jetstream eventbus requires 1 replica or >= 3 replicas"
-        - $if: $.parent.spec.kafka && not($.parent.spec.kafka.url)
-          $value: '"spec.kafka.url" is missing'
-        - $if: $.parent.spec.jetstreamExotic && not($.parent.spec.jetstreamExotic.url)
-          $value: '"spec.jetstreamExotic.url" is missing'
 
     durations:
       maxAge: "{{default vars.native.maxAge '72h'}}"
@@ -385,3 +385,17 @@ spec:
         update: {reason: UpdateStatefulSetFailed, message: Failed to update a statefulset}
         render: &unbuilt {reason: BuildStatefulSetFailed, message: Failed to build a statefulset spec}
       checks.images: {render: *unbuilt} # the controller's configuration is not YAML
+
+    # The fields that argo-events v1.9.11 knows. Any other is left out, as it would be there, and named in a warning.
+    unknown: "{{lookup (decode parent.spec vars.types 'spec') 'unknown'}}"
+    types:
+      spec: {nats: {native: native, exotic: exotic}, jetstream: any, jetstreamExotic: any, kafka: any}
+      native:
+        {replicas: any, auth: any, persistence: {storageClassName: any, accessMode: any, volumeSize: any},
+         containerTemplate: container, metricsContainerTemplate: container, metadata: {annotations: any, labels: any},
+         nodeSelector: any, tolerations: any, affinity: any, securityContext: any, imagePullSecrets: any,
+         priorityClassName: any, priority: any, serviceAccountName: any, maxAge: any, maxMsgs: any, maxBytes: any, maxSubs: any,
+         maxPayload: any, raftHeartbeatTimeout: any, raftElectionTimeout: any, raftLeaseTimeout: any, raftCommitTimeout: any}
+      exotic: {url: any, clusterID: any, auth: any, accessSecret: secret}
+      container: {resources: any, imagePullPolicy: any, securityContext: any}
+      secret: {name: any, key: any, optional: any}

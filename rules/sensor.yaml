@@ -9,21 +9,193 @@ spec:
   parent: {apiVersion: argoproj.io/v1alpha1, kind: Sensor}
 
   params:
-    image: quay.io/argoproj/argo-events:v1.9.1
+    image: quay.io/argoproj/argo-events:v1.9.11
     imagePullPolicy: Always
 
-  checks: # While one fails, the Deployment is left as it is.
+  # While one of these fails, the Deployment is left as it is. Their words and their order are the original's.
+  checks:
     bus:
       require: $.lookups.bus
       reason: EventBusNotFound
       message: EventBus not found.
-    spec:
+
+    dependencies:
       after: [checks.bus]
-      require: "!$.vars.dependencyMistake && !$.vars.triggerMistake"
-      reason: InvalidSensor
-      message: "{{default vars.dependencyMistake vars.triggerMistake}}"
+      reason: InvalidDependencies
+      assert:
+        - {each: "{{vars.decoded.errors}}", require: "startsWith($.item, 'triggers')", message: "{{item}}"}
+        - {require: $.vars.spec.dependencies, message: no event dependencies found}
+        - each: "{{vars.spec.dependencies}}"
+          as: dependency
+          let:
+            filters: "{{dependency.filters}}"
+            earlier: "{{slice vars.spec.dependencies 0 index}}"
+          assert:
+            - {require: length($.dependency.name) > 0, message: event dependency must define a name}
+            - {require: length($.dependency.eventSourceName) > 0, message: event dependency must define the EventSourceName}
+            - {require: length($.dependency.eventName) > 0, message: event dependency must define the EventName}
+            - when: $.lookups.bus.spec.nats
+              require: "!$.earlier[?@.eventName == $.dependency.eventName && @.eventSourceName == $.dependency.eventSourceName]"
+              message: >-
+                event '{{dependency.eventName}}' from EventSource '{{dependency.eventSourceName}}' is referenced for more than
+                one dependency in this Sensor object
+            - each: "{{list filters.exprLogicalOperator filters.dataLogicalOperator}}"
+              <<: &isOperator {require: "match($.item, '(and|or)?')", message: "logical operator {{item}} not supported"}
+            - each: "{{default filters.exprs []}}"
+              assert:
+                - require: length($.item.expr) > 0 && $.item.fields
+                  message: one of expr filters is not valid (expr and fields must be not empty)
+                - each: "{{item.fields}}"
+                  require: length($.item.path) > 0 && length($.item.name) > 0
+                  message: one of expr filters is not valid (path and name in a field must be not empty)
+            - each: "{{default filters.data []}}"
+              assert:
+                - when: $.item.comparator
+                  require: match($.item.comparator, '([<>]=?|!?=)?')
+                  message: comparator {{item.comparator}} not supported
+                - require: length($.item.path) > 0 && length($.item.type) > 0 && $.item.value
+                  message: one of data filters is not valid (type, path and value must be not empty)
+                - each: "{{item.value}}"
+                  require: length($.item) > 0
+                  message: one of data filters is not valid (value must be not empty)
+            - when: $.filters.context
+              require: $.filters.context['type','subject','source','datacontenttype'] && or($.filters.context.type, $.filters.context.subject, $.filters.context.source, $.filters.context.datacontenttype)
+              message: no fields specified in ctx filter (aka all events will be discarded)
+            - when: $.filters.time
+              let:
+                start: "{{default filters.time.start ''}}"
+                stop: "{{default filters.time.stop ''}}"
+                zone: "{{coalesce filters.time.timezone 'UTC'}}"
+              assert:
+                - require: &isZone $.zone == 'Local' || isTimeZone($.zone)
+                  message: "invalid timezone '{{zone}}': unknown time zone {{zone}}"
+                - each: ["{{start}}", "{{stop}}"]
+                  require: match($.item, ' *([01]?[0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]([.,][0-9]+)?')
+                  message: "invalid event time filter: '{{item}}' is not of the form 15:04:05"
+                - require: trimPrefix($.start, '0') != trimPrefix($.stop, '0')
+                  message: "invalid event time filter: stop '{{stop}}' is equal to start '{{start}}"
+            - {each: "{{list dependency.filtersLogicalOperator}}", <<: *isOperator}
+
+    triggers:
+      after: [checks.dependencies]
+      reason: InvalidTriggers
+      assert:
+        - {require: "!$.vars.decoded.errors", message: "{{first vars.decoded.errors}}"}
+        - {require: $.vars.spec.triggers, message: no triggers found}
+        - each: "{{vars.spec.triggers}}"
+          as: outer
+          let: {earlier: "{{slice vars.spec.triggers 0 index}}"}
+          assert:
+            # The trigger, then its dead-letter trigger, then that one's, and so on.
+            - each: "{{reverse (lookup (decode outer vars.types 'trigger' 'trigger') 'found' 'trigger')}}"
+              as: trigger
+              let:
+                template: "{{trigger.template}}"
+                invalid: template {{template.name}} is invalid,
+              assert:
+                - {require: $.template, message: trigger template can't be nil}
+                - {require: length($.template.name) > 0, message: trigger must define a name}
+                - each: "{{default template.conditionsReset []}}"
+                  let: {cron: "{{default item.byTime.cron ''}}", zone: "{{coalesce item.byTime.timezone 'UTC'}}"}
+                  assert:
+                    - {require: $.item.byTime, message: invalid conditionsReset}
+                    - {require: "isCron($.cron) && !contains($.cron, '@')", message: "invalid cron expression {{quote cron}}"}
+                    - {require: *isZone, message: "invalid timezone {{quote zone}}"}
+                - when: $.template.k8s
+                  let: {it: "{{template.k8s}}", invalid: "trigger for {{invalid}}"}
+                  assert:
+                    - {require: $.it.source, message: "{{invalid}} k8s trigger does not contain an absolute action"}
+                    - when: $.it.operation
+                      require: match($.it.operation, '(create|patch|update|delete)?')
+                      message: "{{invalid}} unknown operation type {{it.operation}}"
+                    - &parameters {$use: argo-events.parameters, $with: {parameters: "{{it.parameters}}", label: "{{invalid}} resource parameter"}}
+                - when: $.template.argoWorkflow
+                  let: {it: "{{template.argoWorkflow}}"}
+                  assert:
+                    - {require: $.it.source, message: "{{invalid}} argoWorkflow trigger does not contain an absolute action"}
+                    - require: match($.it.operation, 'submit|submit-from|suspend|retry|resume|resubmit|terminate|stop')
+                      message: "{{invalid}} unknown operation type {{default it.operation ''}}"
+                    - *parameters
+                - when: $.template.http
+                  let: {it: "{{template.http}}"}
+                  assert:
+                    - {require: length($.it.url) > 0, message: "{{invalid}} server URL is not specified"}
+                    - when: $.it.method
+                      require: match($.it.method, '(GET|DELETE|PATCH|POST|PUT)?')
+                      message: "{{invalid}} only GET, DELETE, PATCH, POST and PUT methods are supported"
+                    - *parameters
+                    - {$use: argo-events.parameters, $with: {parameters: "{{it.payload}}", label: "{{invalid}} payload", needsDest: false}}
+                - when: $.template.awsLambda
+                  let: {it: "{{template.awsLambda}}"}
+                  assert:
+                    - {require: length($.it.functionName) > 0, message: "{{invalid}} function name is not specified"}
+                    - {require: length($.it.region) > 0, message: "{{invalid}} region in not specified"}
+                    - {require: &hasPayload "hasKey($.it, 'payload')", message: "{{invalid}} payload parameters are not specified"}
+                    - *parameters
+                    - &payload {$use: argo-events.parameters, $with: {parameters: "{{it.payload}}", label: "{{invalid}} payload"}}
+                - when: $.template.kafka
+                  let: {it: "{{template.kafka}}"}
+                  assert:
+                    - {require: length($.it.url) > 0, message: "{{invalid}} broker url must not be empty"}
+                    - {require: *hasPayload, message: "{{invalid}} payload must not be empty"}
+                    - {require: length($.it.topic) > 0, message: "{{invalid}} topic must not be empty"}
+                    - *payload
+                - when: $.template.nats
+                  let: {it: "{{template.nats}}"}
+                  assert:
+                    - {require: length($.it.url) > 0, message: "{{invalid}} nats server url can't be empty"}
+                    - {require: length($.it.subject) > 0, message: "{{invalid}} nats subject can't be empty"}
+                    - {require: *hasPayload, message: "{{invalid}} payload can't be nil"}
+                    - *payload
+                - when: $.template.slack
+                  let: {it: "{{template.slack}}"}
+                  assert:
+                    - {require: $.it.slackToken, message: "{{invalid}} slack token can't be empty"}
+                    - *parameters
+                - when: $.template.openWhisk
+                  let: {it: "{{template.openWhisk}}"}
+                  assert:
+                    - {require: length($.it.actionName) > 0, message: "{{invalid}} action name is not specified"}
+                    - {require: length($.it.host) > 0, message: "{{invalid}} host URL is not specified"}
+                    - when: $.it.authToken
+                      require: length($.it.authToken.name) > 0 && length($.it.authToken.key) > 0
+                      message: "{{invalid}} auth token key and name must be specified"
+                    - *parameters
+                    - {require: *hasPayload, message: "{{invalid}} payload parameters are not specified"}
+                    - {$use: argo-events.parameters, $with: {parameters: "{{it.payload}}", label: "{{invalid}} resource parameter"}}
+                - when: $.template.custom
+                  let: {it: "{{template.custom}}"}
+                  assert:
+                    - {require: length($.it.serverURL) > 0, message: "{{invalid}} custom trigger gRPC server url is not defined"}
+                    - {require: $.it.spec, message: "{{invalid}} trigger body can't be empty"}
+                    - when: $.it.secure
+                      require: $.it.certSecret
+                      message: "{{invalid}} certSecret can't be nil when the trigger server connection is secure"
+                    - *parameters
+                - when: $.template.email
+                  let: {it: "{{template.email}}"}
+                  assert:
+                    - {require: length($.it.host) > 0, message: "{{invalid}} host can't be empty"}
+                    - when: $.it.port
+                      require: $.it.port >= 0 && $.it.port <= 65535
+                      message: "{{invalid}} port: {{it.port}}, port should be between 0-65535"
+                    - *parameters
+                - when: ($.template.k8s || $.template.argoWorkflow) && $.trigger.policy.k8s
+                  require: length($.trigger.policy.k8s.labels) > 0
+                  message: resource labels are not specified
+                - when: "!$.template.k8s && !$.template.argoWorkflow && ($.template.http || $.template.awsLambda) && $.trigger.policy.status"
+                  require: hasKey($.trigger.policy.status, 'allow')
+                  message: list of allowed response status is not specified
+                - {$use: argo-events.parameters, $with: {parameters: "{{trigger.parameters}}", label: template parameter}}
+                - when: $.trigger.dlqTrigger
+                  assert:
+                    - {require: $.trigger.atLeastOnce, message: "to use dlqTrigger, trigger.atLeastOnce must be set to true"}
+                    - {require: $.trigger.dlqTrigger.atLeastOnce, message: atLeastOnce must be set to true within the dlqTrigger}
+            - require: "!$.earlier[?@.template.name == $.outer.template.name]"
+              message: "duplicate trigger name: {{outer.template.name}}"
+
     busReady:
-      after: [checks.spec]
+      after: [checks.triggers]
       require: $.vars.isBusReady
       reason: EventBusNotReady
       message: EventBus not ready.
@@ -49,22 +221,28 @@ spec:
   status:
     conditions: # for each type, the first case that applies wins
       DependenciesProvided:
-        - {when: "!$.lookups.bus", status: Unknown}
-        - {when: $.vars.dependencyMistake, status: "False", reason: InvalidDependencies, message: "{{vars.dependencyMistake}}"}
-        - {when: "!$.vars.dependencyMistake", status: "True"}
+        - {when: $.error.step == 'checks.bus', status: Unknown}
+        - {when: $.error.step == 'checks.dependencies', status: "False", reason: InvalidDependencies, message: "{{error.message}}"}
+        - status: "True"
       TriggersProvided:
-        - {when: "!$.lookups.bus || $.vars.dependencyMistake", status: Unknown}
-        - {when: $.vars.triggerMistake, status: "False", reason: InvalidTriggers, message: "{{vars.triggerMistake}}"}
-        - {when: "!$.vars.triggerMistake", status: "True"}
+        - {when: $.error.step == 'checks.bus' || $.error.step == 'checks.dependencies', status: Unknown}
+        - {when: $.error.step == 'checks.triggers', status: "False", reason: InvalidTriggers, message: "{{error.message}}"}
+        - status: "True"
       Deployed:
-        - {when: $.error.reason == 'InvalidSensor', status: Unknown}
+        - {when: $.error.step == 'checks.dependencies' || $.error.step == 'checks.triggers', status: Unknown}
         - when: $.error
           status: "False"
           reason: {$let: &failure {words: {$use: argo-events.failure, $with: {failed: "{{error}}"}}}, $value: "{{words.reason}}"}
           message: {$let: *failure, $value: "{{words.message}}"}
         - {when: $.ready, status: "True"}
 
-  events: [] # argo-events sends none
+  events: # argo-events sends none, and drops such a field in silence
+    - when: $.vars.decoded.unknown
+      type: Warning
+      reason: UnknownField
+      message: "argo-events v1.9.11 has no such field, so it has no effect: spec.{{join vars.decoded.unknown ', spec.'}}"
+    # The status has the original's words, which leave out the cause.
+    - {when: "$.error && $.error.verb != 'check'", type: Warning, reason: "{{error.reason}}", message: "{{error.message}}"}
 
   finalizer:
     name: sensor-controller # the original's, so that its objects can still be deleted
@@ -87,182 +265,7 @@ spec:
     decoded: "{{decode parent.spec vars.types 'spec' 'secret' 'configMap'}}"
     spec: "{{vars.decoded.value}}"
 
-    # Each of these two is the first thing that is wrong, in the original's words and order. `not` also holds for "".
-    dependencyMistake:
-      $let:
-        all: "{{default vars.spec.dependencies []}}"
-        mistakes:
-          - {$first: "$.vars.decoded.errors[?!startsWith(@, 'triggers')]"}
-          - {$if: "!$.all", $value: no event dependencies found}
-          - $each: "{{all}}"
-            $let:
-              filters: "{{item.filters}}"
-              twins: "{{where (where (slice all 0 index) 'eventName' item.eventName) 'eventSourceName' item.eventSourceName}}"
-              times: {$each: [start, stop], $as: end, $value: "{{default (lookup filters.time end) ''}}"}
-              badTime: {$first: "$.times[?!match(@, ' *([01]?[0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]([.,][0-9]+)?')]"}
-            $value:
-              $cases:
-                - {$if: not($.item.name), $value: event dependency must define a name}
-                - {$if: not($.item.eventSourceName), $value: event dependency must define the EventSourceName}
-                - {$if: not($.item.eventName), $value: event dependency must define the EventName}
-                - $if: $.lookups.bus.spec.nats && $.twins
-                  $value: >-
-                    event '{{item.eventName}}' from EventSource '{{item.eventSourceName}}' is referenced for more than
-                    one dependency in this Sensor object
-                - - $each: "{{list filters.exprLogicalOperator filters.dataLogicalOperator}}"
-                    $as: operator
-                    $if: "!match($.operator, '(and|or)?')"
-                    $value: logical operator {{operator}} not supported
-                  - $each: "{{default filters.exprs []}}"
-                    $as: filter
-                    $cases:
-                      - $if: not($.filter.expr) || !$.filter.fields
-                        $value: one of expr filters is not valid (expr and fields must be not empty)
-                      - $if: $.filter.fields[?not(@.path) || not(@.name)]
-                        $value: one of expr filters is not valid (path and name in a field must be not empty)
-                  - $each: "{{default filters.data []}}"
-                    $as: filter
-                    $cases:
-                      - $if: $.filter.comparator && !match($.filter.comparator, '([<>]=?|!?=)?')
-                        $value: comparator {{filter.comparator}} not supported
-                      - $if: not($.filter.path) || not($.filter.type) || !$.filter.value
-                        $value: one of data filters is not valid (type, path and value must be not empty)
-                      - $if: $.filter.value[?not(@)]
-                        $value: one of data filters is not valid (value must be not empty)
-                  - $if: $.filters.context && !or($.filters.context.type, $.filters.context.subject, $.filters.context.source, $.filters.context.datacontenttype)
-                    $value: no fields specified in ctx filter (aka all events will be discarded)
-                  - $if: $.filters.time
-                    $cases:
-                      - {$if: $.badTime, $value: "invalid event time filter: '{{badTime}}' is not of the form 15:04:05"}
-                      - $if: trimPrefix($.times[0], '0') == trimPrefix($.times[1], '0')
-                        $value: "invalid event time filter: stop '{{times.[1]}}' is equal to start '{{times.[0]}}"
-                  - $if: $.item.filtersLogicalOperator && !match($.item.filtersLogicalOperator, '(and|or)?')
-                    $value: logical operator {{item.filtersLogicalOperator}} not supported
-      $value: "{{first (flatten mistakes)}}"
-
-    triggerMistake:
-      $let:
-        all: "{{default vars.spec.triggers []}}"
-        mistakes:
-          - "{{first vars.decoded.errors}}"
-          - {$if: "!$.all", $value: no triggers found}
-          - $each: "{{all}}"
-            $as: trigger
-            $let:
-              template: "{{trigger.template}}"
-              twins: "{{where (slice all 0 index) 'template.name' template.name}}"
-              isResource: "{{or template.k8s template.argoWorkflow}}"
-            $value:
-              $cases:
-                - {$if: "!$.template", $value: trigger template can't be nil}
-                - {$if: not($.template.name), $value: trigger must define a name}
-                - - $each: "{{default template.conditionsReset []}}"
-                    $let:
-                      cron: "{{default item.byTime.cron ''}}"
-                      isCron: {$use: argo-events.isCron, $with: {text: "{{cron}}"}}
-                      zone: "{{coalesce item.byTime.timezone 'UTC'}}"
-                    $cases:
-                      - {$if: "!$.item.byTime", $value: invalid conditionsReset}
-                      - {$if: "!$.isCron", $value: "invalid cron expression {{quote cron}}"}
-                      - {$if: $.zone != 'Local' && !isTimeZone($.zone), $value: "invalid timezone {{quote zone}}"}
-                  - $each: "{{vars.triggerChecks}}"
-                    $as: group
-                    $let:
-                      it: "{{list (lookup template group.type)}}"
-                      causes:
-                        $each: "{{group.checks}}"
-                        $as: check
-                        $let: {value: "{{default (first (pluck it check.field)) ''}}"}
-                        $if: "!$.check.if || !not(first(pluck($.it, $.check.if)))"
-                        $cases:
-                          - $if: $.check.label
-                            $use: argo-events.parameterMistakes
-                            $with: {parameters: "{{coalesce value []}}", label: "{{check.label}}"}
-                          - $if: >-
-                              $.check.allowed && !contains($.check.allowed, $.value) ||
-                              $.check.most && ($.value < 0 || $.value > $.check.most)
-                            $value: "{{replace check.message '%s' value}}"
-                          - {$if: "!$.check.allowed && !$.check.most && $.value == ''", $value: "{{check.message}}"}
-                      cause: "{{first (flatten causes)}}"
-                    $if: $.it && $.cause
-                    $value: "{{#if (eq group.type 'k8s')}}trigger for {{/if}}template {{template.name}} is invalid, {{cause}}"
-                  - {$if: $.twins, $value: "duplicate trigger name: {{template.name}}"}
-                  - $if: $.isResource && $.trigger.policy.k8s && !(length($.trigger.policy.k8s.labels) > 0)
-                    $value: resource labels are not specified
-                  - $if: "!$.isResource && ($.template.http || $.template.awsLambda) && $.trigger.policy.status && !hasKey($.trigger.policy.status, 'allow')"
-                    $value: list of allowed response status is not specified
-                  - $use: argo-events.parameterMistakes
-                    $with: {parameters: "{{trigger.parameters}}", label: template parameter}
-      $value: "{{first (flatten mistakes)}}"
-
-    # A field is required, unless its check has `allowed` values, a `most`, or the `label` of a list of parameters.
-    # A check with `if` is made only if that other field is set.
-    triggerChecks:
-      - type: k8s
-        checks:
-          - {field: source, message: k8s trigger does not contain an absolute action}
-          - {field: operation, allowed: ["", create, patch, update, delete], message: unknown operation type %s}
-          - &parameters {field: parameters, label: resource parameter}
-      - type: argoWorkflow
-        checks:
-          - {field: source, message: argoWorkflow trigger does not contain an absolute action}
-          - field: operation
-            allowed: [submit, submit-from, suspend, retry, resume, resubmit, terminate, stop]
-            message: unknown operation type %s
-          - *parameters
-      - type: http
-        checks:
-          - {field: url, message: server URL is not specified}
-          - field: method
-            allowed: ["", GET, DELETE, PATCH, POST, PUT]
-            message: only GET, DELETE, PATCH, POST and PUT methods are supported
-          - *parameters
-          - &payload {field: payload, label: payload}
-      - type: awsLambda
-        checks:
-          - {field: functionName, message: function name is not specified}
-          - {field: region, message: region in not specified}
-          - {field: payload, message: payload parameters are not specified}
-          - *parameters
-          - *payload
-      - type: kafka
-        checks:
-          - {field: url, message: broker url must not be empty}
-          - {field: payload, message: payload must not be empty}
-          - {field: topic, message: topic must not be empty}
-          - *payload
-      - type: nats
-        checks:
-          - {field: url, message: nats server url can't be empty}
-          - {field: subject, message: nats subject can't be empty}
-          - {field: payload, message: payload can't be nil}
-          - *payload
-      - type: slack
-        checks:
-          - {field: slackToken, message: slack token can't be empty}
-          - *parameters
-      - type: openWhisk
-        checks:
-          - {field: actionName, message: action name is not specified}
-          - {field: host, message: host URL is not specified}
-          - {field: authToken.name, if: authToken, message: auth token key and name must be specified}
-          - {field: authToken.key, if: authToken, message: auth token key and name must be specified}
-          - *parameters
-          - {field: payload, message: payload parameters are not specified}
-          - {field: payload, label: resource parameter}
-      - type: custom
-        checks:
-          - {field: serverURL, message: custom trigger gRPC server url is not defined}
-          - {field: spec, message: trigger body can't be empty}
-          - {field: certSecret, if: secure, message: certSecret can't be nil when the trigger server connection is secure}
-          - *parameters
-      - type: email
-        checks:
-          - {field: host, message: host can't be empty}
-          - {field: port, most: 65535, message: "port: %s, port should be between 0-65535"}
-          - *parameters
-
-    # The fields that argo-events v1.9.1 knows. Any other is left out, as it would be there.
+    # The fields that argo-events v1.9.11 knows. Any other is left out, as it would be there, and named in a warning.
     types:
       $merge: {$use: argo-events.types}
       spec:
@@ -270,7 +273,7 @@ spec:
          loggingFields: texts, dependencies: [dependency], triggers: [trigger]}
       trigger:
         {template: triggerTemplate, parameters: parameters, policy: policy, retryStrategy: backoff,
-         rateLimit: {unit: string, requestsPerUnit: integer}, atLeastOnce: boolean}
+         rateLimit: {unit: string, requestsPerUnit: integer}, atLeastOnce: boolean, dlqTrigger: trigger}
       triggerTemplate:
         name: string
         conditions: string
@@ -278,7 +281,7 @@ spec:
         argoWorkflow: {source: artifact, operation: string, parameters: parameters, args: [string]}
         http:
           {url: string, payload: parameters, tls: tls, method: string, parameters: parameters, timeout: integer,
-           basicAuth: login, headers: texts, secureHeaders: [{name: string, valueFrom: valueFrom}]}
+           basicAuth: login, headers: texts, secureHeaders: secureHeaders, dynamicHeaders: parameters, host: string}
         awsLambda:
           {functionName: string, accessKey: secret, secretKey: secret, region: string, payload: parameters,
            parameters: parameters, invocationType: string, roleARN: string}
@@ -288,8 +291,8 @@ spec:
         kafka:
           {url: string, topic: string, partition: integer, parameters: parameters, requiredAcks: integer, compress: boolean,
            flushFrequency: integer, tls: tls, payload: parameters, partitioningKey: string, version: string, sasl: sasl,
-           schemaRegistry: {url: string, schemaId: integer, auth: login}}
-        nats: {url: string, subject: string, payload: parameters, parameters: parameters, tls: tls}
+           schemaRegistry: schemaRegistry, headers: texts, secureHeaders: secureHeaders}
+        nats: {url: string, subject: string, payload: parameters, parameters: parameters, tls: tls, auth: natsAuth}
         slack:
           {parameters: parameters, slackToken: secret, channel: string, message: string, attachments: string, blocks: string,
            thread: {messageAggregationKey: string, broadcastMessageToChannel: boolean}, sender: {username: string,
@@ -313,8 +316,9 @@ spec:
           {parameters: parameters, username: string, smtpPassword: secret, host: string, port: integer, to: [string],
            from: string, subject: string, body: string}
       parameters: [parameter]
+      secureHeaders: [{name: string, valueFrom: valueFrom}]
       dependency:
-        {name: string, eventSourceName: string, eventName: string, filters: {time: {start: string, stop: string},
+        {name: string, eventSourceName: string, eventName: string, filters: {time: {start: string, stop: string, timezone: string},
          context: {id: string, source: string, specversion: string, type: string, datacontenttype: string, subject: string,
          time: string}, data: [{path: string, type: string, value: [string], comparator: string, template: string}],
          exprs: [{expr: string, fields: [{path: string, name: string}]}], dataLogicalOperator: string,
@@ -327,4 +331,5 @@ spec:
       artifact:
         {s3: s3, inline: string, file: {path: string}, url: {path: string, verifyCert: boolean}, configmap: configMap,
          git: {url: string, cloneDirectory: string, creds: login, sshKeySecret: secret, filePath: string, branch: string,
-         tag: string, ref: string, remote: {name: string, urls: [string]}, insecureIgnoreHostKey: boolean}, resource: any}
+         tag: string, ref: string, remote: {name: string, urls: [string]}, insecureIgnoreHostKey: boolean,
+         githubApp: githubApp}, resource: any}

@@ -12,8 +12,8 @@ use super::offline::objects_in;
 use super::terminal::{self, counted, note, print, say};
 use crate::cluster::Api;
 use crate::object::Kind;
-use crate::rule::changed_by_kubectl;
 use crate::rule::files::{self, Loaded, Problem};
+use crate::rule::{MAX_MISTAKES, Rule, changed_by_kubectl};
 use crate::schema::{self, Catalog};
 use crate::yaml::Diagnostic;
 
@@ -81,16 +81,21 @@ pub async fn run(args: Args) -> Result<(), Exit> {
         Problem::File { name, .. } => (name.clone(), None),
         Problem::At(source, mistake) => (source.name.clone(), Some(mistake.span)),
     });
+    problems.truncate(MAX_MISTAKES * 5);
     let unchecked: BTreeSet<&Kind> =
         rules.iter().flat_map(|rule| rule.kinds()).filter(|kind| !catalog.knows(kind)).collect();
-    let notes: Vec<_> = all()
-        .flat_map(|rule| {
-            changed_by_kubectl(rule)
+    let (mut by_file, mut notes): (Vec<&Rule>, Vec<_>) = (all().map(Arc::as_ref).collect(), Vec::new());
+    by_file.sort_by_key(|rule| &rule.source.name);
+    for rules in by_file.chunk_by(|one, other| Arc::ptr_eq(&one.source, &other.source)) {
+        let (source, protections) =
+            (&rules[0].source, rules.iter().flat_map(|rule| rule.unchosen_protections()));
+        notes.extend(
+            changed_by_kubectl(source, rules)
                 .into_iter()
-                .chain(rule.unchosen_protections())
-                .map(|change| (rule.source.clone(), change))
-        })
-        .collect();
+                .chain(protections)
+                .map(|note| (source.clone(), note)),
+        );
+    }
     match args.output {
         Format::Text => {
             for (source, Diagnostic { span, message, help }) in &notes {

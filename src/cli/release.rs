@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::flags::ClusterFlags;
 use super::{Exit, search};
 use crate::cluster::{self, Cluster, WriteFence};
+use crate::lifecycle::objects;
 use crate::lifecycle::release::Release;
 use crate::object::{ApiError, tracking};
 use crate::rule::{Rule, Setting, files};
@@ -94,6 +95,15 @@ pub async fn run(args: Args) -> Result<(), Exit> {
                 }
             }
         }
+    }
+    let is_complete =
+        failed == 0 && unsearched.is_empty() && args.cluster.namespaces.is_empty() && args.kind.is_none();
+    // Most rules are no objects, and the user may not be allowed to look.
+    if is_complete
+        && !release.dry_run
+        && objects::let_go(&release.cluster, &release.name).await.unwrap_or_default()
+    {
+        _ = writeln!(std::io::stdout(), "Rule {}: removed its finalizers", release.name);
     }
     if has_taken_back && (freed, failed) == (0, 0) && unsearched.is_empty() {
         return Ok(());

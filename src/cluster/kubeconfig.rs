@@ -95,7 +95,15 @@ impl Access {
 }
 
 fn read(file: Option<&Path>) -> Result<Kubeconfig, BoxError> {
-    Ok(file.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?)
+    let listed = std::env::var_os("KUBECONFIG").filter(|_| file.is_none()).unwrap_or_default();
+    // kubectl passes over the files in the list that do not exist.
+    let present: Vec<PathBuf> = std::env::split_paths(&listed).filter(|path| path.exists()).collect();
+    if present.is_empty() {
+        return Ok(file.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?);
+    }
+    Ok(present
+        .iter()
+        .try_fold(Kubeconfig::default(), |merged, path| merged.merge(Kubeconfig::read_from(path)?))?)
 }
 
 /// kube's own version of this fails on a `NO_PROXY` that kubectl accepts, and cannot be told to ignore it.

@@ -135,6 +135,7 @@ pub async fn run(
         listing_since,
         stuck_after,
         has_synced,
+        rule_objects: options.rule_objects.then(|| crate::lifecycle::objects::follow(&home)),
     };
 
     let mut election = None;

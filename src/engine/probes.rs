@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::cluster::{Subscription, WatchState};
 use crate::controller::Services;
 use crate::lifecycle::Snapshot;
 use crate::telemetry::admin::Subject;
@@ -20,6 +21,8 @@ pub struct Probes {
     pub listing_since: watch::Receiver<Option<Instant>>,
     pub stuck_after: Duration,
     pub has_synced: AtomicBool,
+    /// With `--rule-objects`, this watches them. Whoever waits for the pod may apply a Rule next.
+    pub rule_objects: Option<Subscription>,
 }
 
 impl Subject for Probes {
@@ -33,7 +36,12 @@ impl Subject for Probes {
 
     /// Stays true from the first sync on, so that a reload does not take the pod out of service.
     fn is_ready(&self) -> bool {
-        let is_synced = self.snapshot.borrow().is_synced();
+        let is_served = |watch: &Subscription| match watch.state() {
+            WatchState::Syncing => false,
+            WatchState::Synced => true,
+            WatchState::Failed(error) => !error.is_not_served(),
+        };
+        let is_synced = self.snapshot.borrow().is_synced() && self.rule_objects.iter().all(is_served);
         self.has_synced.fetch_or(is_synced, Ordering::Relaxed) || is_synced
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::budget::Budget;
 use super::run::{Origin, Slot};
 use super::{Depth, Flow, Outline, Path, Root, Segment};
 use crate::yaml::{Diagnostic, Span, suggest};
@@ -23,6 +24,8 @@ pub struct Context<'a> {
     pub manifest: bool,
     /// Numbers and booleans become strings everywhere.
     pub strings: bool,
+    /// With none, compiling may cost anything.
+    pub budget: Option<&'a Budget>,
 }
 
 /// The parts of an expression that a schema may show to be mistakes.
@@ -137,6 +140,10 @@ impl<'a> Compiler<'a> {
         }
     }
 
+    pub fn spend(&self, units: usize, span: Span) -> Option<()> {
+        self.context.budget.map_or(Some(()), |budget| budget.spend(units, span))
+    }
+
     /// Refuses what would change on every pass, unless a `$once` will keep it.
     pub fn require_once(&mut self, name: &str, is_draw: bool, span: Span) -> Option<()> {
         match &mut self.once_here {
@@ -220,7 +227,9 @@ impl<'a> Compiler<'a> {
                 self.require_once(root.name(), true, path.span)?;
             }
         }
-        self.reads.extend(self.source(origin, path));
+        let source = self.source(origin, path);
+        self.spend(source.as_ref().map_or(0, |source| 4 + source.to_string().len() / 4), path.span)?;
+        self.reads.extend(source);
         Some(())
     }
 
@@ -238,7 +247,9 @@ impl<'a> Compiler<'a> {
     pub fn flows(&self, origin: Origin, path: &Path) -> Vec<Flow> {
         let Origin::Frame { up, .. } = origin else { return Vec::new() };
         let flows = self.bindings.iter().rev().nth(up).and_then(|binding| binding.flows.as_ref());
+        let flows = flows.filter(|_| self.spend(0, path.span).is_some());
         let mut flows = flows.map_or_else(Vec::new, |flows| flows(&path.segments));
+        self.spend(flows.iter().map(|flow| 4 + flow.path.to_string().len() / 4).sum(), path.span);
         // Names that each read the one before twice would double these each time.
         let mut seen = HashSet::new();
         flows.retain(|flow| seen.insert((flow.path.to_string(), flow.is_certain)));

@@ -4,6 +4,7 @@
 //! from a [`Scope`], asks it only for what it reaches, and never interprets data. Its errors name paths,
 //! helpers and types but no values, which may be secret.
 
+pub mod budget;
 mod compiler;
 mod flow;
 mod handlebars;

@@ -19,6 +19,8 @@ const MAX_PATTERN_BYTES: usize = 4096;
 const MAX_COMPILED_BYTES: usize = 4 << 20;
 /// The work of compiling the least of expressions, and that of each byte and each range of characters in one.
 const COMPILE_WORK: (usize, usize, usize) = (2000, 50, 20);
+/// The same in the units of [a file's budget](super::budget): the least, each class that ignores case, and each range.
+const LOAD_UNITS: (usize, usize, usize) = (200, 10_000, 2);
 /// To ignore case, the parser goes through every character of a class, which may be all of Unicode.
 const FOLDING_WORK: usize = 400_000;
 /// At worst, a search tries every position of the pattern on every byte. This many tries are one unit of work.
@@ -81,7 +83,13 @@ pub(super) fn literal(
     span: Span,
 ) -> Option<Arc<Pattern>> {
     let text = pattern.as_str().ok_or_else(|| "it must be text".to_owned());
-    match text.and_then(|text| parse(text, dialect)).and_then(Parsed::compile) {
+    let (least, per_fold, per_range) = LOAD_UNITS;
+    compiler
+        .spend(text.as_ref().map_or(0, |text| least + text.len() + folded_classes(text) * per_fold), span)?;
+    let parsed = text.and_then(|text| parse(text, dialect));
+    compiler
+        .spend(parsed.as_ref().map_or(0, |parsed| parsed.size.ranges.min(MAX_KEPT.0) * per_range), span)?;
+    match parsed.and_then(Parsed::compile) {
         Ok(pattern) => Some(pattern),
         Err(cause) => compiler.refuse(span, "invalid regular expression", cause),
     }

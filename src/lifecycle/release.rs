@@ -1,20 +1,16 @@
-//! Removes the finalizers of a rule that no longer runs, so that its parents can be deleted.
+//! Frees the parents of a rule that no longer runs: takes its patches back, and removes its finalizers.
 
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
-use tracing::warn;
 
 use crate::cluster::{Cluster, MERGE_PATCH, Url};
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Object, ObjectKey, items, tracking};
-use crate::plan::UNKNOWN_FORMER_VALUE;
 use crate::rule::Rule;
 
 pub(super) const CONCURRENCY: usize = 8;
 pub(super) const MAX_CONFLICTS: usize = 20;
-/// A failure for one of these reasons would keep the Rule object for ever.
-const LASTING: [&str; 4] = ["Forbidden", "Invalid", "InvalidRecord", UNKNOWN_FORMER_VALUE];
 
 type Freed = (ObjectKey, Result<Vec<String>, ApiError>);
 
@@ -31,18 +27,8 @@ impl Release {
     pub async fn free_all(&self, kind: &Kind, selector: &str) -> Result<usize, ApiError> {
         let info = self.cluster.kind(kind).await?;
         for taken in self.take_back(kind, &info, selector, &self.recorded_parents().await?).await? {
-            for failure in &taken.failures {
-                if !failure.needs_attention() && !LASTING.contains(&failure.reason.as_str()) {
-                    return Err(ApiError::unavailable(format!("{}: {failure}", taken.parent)));
-                }
-                let (parent, error) = (taken.parent.name.as_str(), &failure.message);
-                warn!(
-                    rule = self.name,
-                    parent,
-                    error,
-                    note = "run `krule release`",
-                    "cannot take a patch back"
-                );
+            if let Some(failure) = taken.failures.iter().find(|failure| !failure.needs_attention()) {
+                return Err(ApiError::unavailable(format!("{}: {failure}", taken.parent)));
             }
         }
         let outcomes = self.free_each(kind, &info, selector).await?.into_iter();

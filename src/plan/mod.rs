@@ -48,7 +48,6 @@ pub use place::EVERYWHERE;
 pub use scope::MAX_WORK;
 pub use secrets::{MASK, Secrets};
 pub use steps::child::marks::differs;
-pub use steps::patch::UNKNOWN_FORMER_VALUE;
 
 use crate::rule::{Rule, StepId};
 use pass::Pass;

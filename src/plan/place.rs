@@ -33,7 +33,7 @@ pub fn namespace(pass: &Pass, scope: &StepScope, place: &Place, info: &KindInfo)
     let namespace = segment(scope, tree, "namespace")?;
     let allowed = match &place.reach {
         Reach::Fixed | Reach::Any => true,
-        Reach::Listed(names) => names.contains(&namespace),
+        Reach::Listed(_) => place.reach.lists(&namespace),
         Reach::Own => false,
     };
     if !allowed && namespace != own {

@@ -161,9 +161,24 @@ impl<'a> StepScope<'a> {
 
     /// Returns a value that anyone may see. What comes from a secret is masked, and so is a secret that a server quotes.
     pub fn public(&self, tree: &Tree) -> Result<Option<Value>, Halt> {
+        self.shown(tree, |go_public| {
+            go_public();
+            tree.eval(self)
+        })
+    }
+
+    /// Returns the first item of a list as [`public`](Self::public) would. What chooses the item sees secrets as they are.
+    pub fn first_item(&self, tree: &Tree) -> Result<Option<Value>, Halt> {
+        self.shown(tree, |go_public| tree.first_item(self, go_public))
+    }
+
+    fn shown(
+        &self,
+        tree: &Tree,
+        evaluate: impl FnOnce(&dyn Fn()) -> Result<Option<Value>, Stop>,
+    ) -> Result<Option<Value>, Halt> {
         self.tainted.set(false);
-        self.is_public.set(true);
-        let value = self.value(tree);
+        let value = self.finish(evaluate(&|| self.is_public.set(true)));
         self.is_public.set(false);
         let mut value = value?;
         if let Some(value) = &mut value

@@ -289,7 +289,9 @@ impl<'a> Collector<'a> {
         let has_own = self.parent.namespaced || self.rule.parent.kind.is("", "Namespace");
         let names = match (self.constants.names(step, tree), &place.reach) {
             (Some(names), _) if !names.iter().any(|name| name == EVERYWHERE) => names,
-            (None, Reach::Listed(names)) if !has_own => names.clone(),
+            (None, Reach::Listed(names)) if !has_own && names.iter().all(|name| !name.contains('*')) => {
+                names.clone()
+            }
             _ => return self.everywhere(resource),
         };
         let (inside, outside): (Vec<_>, Vec<_>) =

@@ -1,7 +1,7 @@
 //! Keeps a rule's meaning on its way through kubectl and the API server.
 
 use super::Rule;
-use crate::yaml::{self, Data, Diagnostic, Node};
+use crate::yaml::{self, Data, Diagnostic, Node, Source};
 
 /// Client-side `kubectl apply` drops each key whose value is null, so this text says the same.
 const NULL: &str = "{{null}}";
@@ -36,19 +36,21 @@ fn read_nulls(node: &mut Node) {
     }
 }
 
-/// Finds what `kubectl apply` would change in a rule. None of it is a mistake in a file.
-pub fn changed_by_kubectl(rule: &Rule) -> Vec<Diagnostic> {
-    let read = |documents: Result<Vec<Node>, _>| {
-        documents.ok()?.iter().find_map(|document| document.at(rule.document.span)?.get("spec").cloned())
+/// Finds what `kubectl apply` would change in rules of one file. None of it is a mistake in a file.
+pub fn changed_by_kubectl(source: &Source, rules: &[&Rule]) -> Vec<Diagnostic> {
+    let (Ok(ours), Ok(theirs)) = (yaml::parse(source), yaml::parse_as_kubectl(source)) else {
+        return Vec::new();
     };
     let mut found = Vec::new();
-    if let (Some(ours), Some(theirs)) =
-        (read(yaml::parse(&rule.source)), read(yaml::parse_as_kubectl(&rule.source)))
-    {
-        compare(&ours, &theirs, &mut found);
+    for rule in rules {
+        let [ours, theirs] = [&ours, &theirs].map(|documents| {
+            documents.iter().find_map(|document| document.twin_of(&rule.document)?.get("spec"))
+        });
+        ours.zip(theirs).into_iter().for_each(|(ours, theirs)| compare(ours, theirs, &mut found));
     }
     found.sort_by_key(|change| change.span);
     found.dedup_by_key(|change| change.span);
+    found.truncate(super::MAX_MISTAKES);
     found
 }
 
@@ -66,6 +68,10 @@ fn compare(ours: &Node, theirs: &Node, found: &mut Vec<Diagnostic>) {
             for (ours, theirs) in ours.iter().zip(theirs) {
                 if ours.key != theirs.key && ["true", "false"].contains(&theirs.key.as_str()) {
                     found.push(boolean(ours.key_span, &ours.key));
+                } else if ours.key != theirs.key {
+                    let message =
+                        format!("`kubectl apply` would store the key `{}` as `{}`", ours.key, theirs.key);
+                    found.push(Diagnostic::new(ours.key_span, message).help("put it in quotes"));
                 }
                 if matches!(ours.value.data, Data::Null) {
                     let message = format!("`kubectl apply` would drop `{}`, since it is null", ours.key);

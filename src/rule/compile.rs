@@ -1,6 +1,7 @@
 //! Compiles the documents of one file.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -13,9 +14,15 @@ use super::reader::{Reader, given};
 use super::{
     Parent, Retired, Rule, Section, Setting, StepId, as_object, define, graph, pacing, status, steps,
 };
+use crate::expr::budget::Budget;
 use crate::expr::{Context, Path, Query, Root};
 use crate::object::{Name, hash_of, tracking};
 use crate::yaml::{self, Data, Diagnostic, Entry, Node, Source};
+
+/// Every rule is compared with every other, so this keeps the rules of one file to some hundreds.
+const UNITS_PER_RULE: usize = 3000;
+/// No more mistakes than these are reported for one file, since each is drawn with its line.
+pub const MAX_MISTAKES: usize = 200;
 
 /// `others` are the libraries in other files.
 pub fn compile(source: &Arc<Source>, settings: &[Setting], others: &[Arc<Library>]) -> Loaded {
@@ -37,8 +44,10 @@ pub fn compile(source: &Arc<Source>, settings: &[Setting], others: &[Arc<Library
     loaded.problems.extend(loaded.libraries.iter().flat_map(|library| &library.mistakes).map(at));
     let libraries: Vec<_> =
         others.iter().filter(|library| !library.is_in(source)).chain(&loaded.libraries).cloned().collect();
+    let budget = Rc::<Budget>::default();
     for mut document in rules {
-        let mut reader = Reader::default();
+        let mut reader = Reader::within(&budget);
+        budget.spend(UNITS_PER_RULE, document.span);
         let Linker { imports, has_uses, .. } = Linker::link(&mut reader, source, &libraries, &mut document);
         if has_uses {
             loaded.linked = Some((source.clone(), others.into()));
@@ -47,6 +56,20 @@ pub fn compile(source: &Arc<Source>, settings: &[Setting], others: &[Arc<Library
             imports.is_empty() && matches!(documents.as_slice(), [only] if only.span == document.span);
         let (rule, constants) = reader.recording(|reader| rule(reader, source, &document, settings));
         let name = rule.as_ref().map_or_else(String::new, |rule| rule.name.clone());
+        if let Some(span) = budget.exceeded_at() {
+            let message = "the rules in this file are too large to compile: they pass the limit here";
+            let help = "split the file, and use fewer or smaller library templates, patterns and expressions";
+            let name = given(&document, "metadata")
+                .and_then(|metadata| metadata.get("name")?.as_str())
+                .unwrap_or_default();
+            let problems = vec![imports.locate(source, name, Diagnostic::new(span, message).help(help))];
+            return Loaded {
+                problems,
+                libraries: loaded.libraries,
+                linked: loaded.linked,
+                ..Loaded::default()
+            };
+        }
         let mut errors = reader.errors;
         errors.sort_by(|a, b| (a.span, &a.message).cmp(&(b.span, &b.message)));
         errors.dedup_by(|a, b| a.span == b.span && a.message == b.message);
@@ -62,6 +85,7 @@ pub fn compile(source: &Arc<Source>, settings: &[Setting], others: &[Arc<Library
             loaded.drafts.push(rule);
         }
     }
+    loaded.problems.truncate(MAX_MISTAKES);
     loaded
 }
 
@@ -88,6 +112,7 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
     reader.choice(document, DOCUMENT, "kind");
     let name = given(document, "metadata").and_then(|metadata| name(reader, metadata)).unwrap_or_default();
     let spec = given(document, "spec")?;
+    reader.budget.spend(0, spec.span)?;
     reader.keys(spec, SPEC);
     let settings = || settings.iter().filter(|setting| setting.rule == name);
     params(reader, spec, settings());
@@ -95,6 +120,7 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
     let parent = given(spec, "parent").map(|node| parent(reader, node));
     reader.parent_kind = parent.as_ref().map(|parent| parent.kind.clone());
     let (steps, positions) = steps::compile(reader, spec);
+    reader.budget.spend(0, spec.span)?;
     let texts = Context { strings: true, ..Context::default() };
     // The order of keys has one meaning: of several failed steps, the first is the `error`.
     let order: Vec<_> = steps.iter().map(|step| &step.id).collect();
@@ -142,6 +168,9 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
             "under this name, another controller could let a parent go before its patches or `owns` children";
         reader.error(name.span, message, "remove `finalizer.name`, or `parent.onUnmatch`");
     }
+    // Each step may come to be linked with all that every other step reads.
+    let steps = rule.steps.iter().take(graph::MAX_STEPS).count();
+    reader.budget.spend(steps.saturating_mul(steps + rule.reads().len()) / 8, spec.span)?;
     graph::link(reader, &mut rule);
     super::targets::link(&mut rule);
     super::once::link(reader, &mut rule);

@@ -166,7 +166,12 @@ pub const LOOKUP: &[Key] = &[
 ];
 
 pub const CHECK: &[Key] = &[
-    Key::required("require", Test, "What must hold."),
+    Key::optional("require", Test, "What must hold."),
+    Key::optional(
+        "assert",
+        List(&Any),
+        "Assertions that must hold, in order. The first that fails gives the failure.",
+    ),
     Key::optional("reason", Text, "`error.reason` when it does not. Default `CheckFailed`."),
     Key::optional("message", Text, "`error.message` when it does not."),
     WHEN,
@@ -175,6 +180,23 @@ pub const CHECK: &[Key] = &[
     READY,
     AFTER,
     DURING,
+];
+
+pub const ASSERTION: &[Key] = &[
+    Key::optional("each", Any, "Test this once for each element of a list, or each `{key, value}` of a map."),
+    AS,
+    Key::optional("let", Map(&Any), "Local names for this assertion and those inside it."),
+    Key::optional("when", Test, "Test this only if this holds."),
+    Key::optional("require", Test, "What must hold."),
+    Key::optional("message", Text, "`error.message` when it does not. Default: the check's."),
+    Key::optional(
+        "reason",
+        Text,
+        "`error.reason` when it does not. Default: that of the assertion or check around it.",
+    ),
+    Key::optional("assert", List(&Any), "Further assertions, in place of `require`."),
+    Key::optional("$use", Text, "A library's template that is a list of assertions, in place of `require`."),
+    Key::optional("$with", Map(&Any), "That template's arguments."),
 ];
 
 pub const CONNECTORS: &[(&str, &[Key])] =

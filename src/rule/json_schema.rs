@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::define::format::{FIELD, TYPES};
-use super::format::{DOCUMENT, LIBRARY, TARGET};
+use super::format::{ASSERTION, DOCUMENT, LIBRARY, TARGET};
 use super::keys::{Key, Shape};
 
 pub fn json_schema() -> Value {
@@ -22,6 +22,7 @@ pub fn json_schema() -> Value {
     let spec = &mut schema["properties"]["spec"]["properties"];
     spec["parent"]["properties"]["define"]["properties"]["spec"]["additionalProperties"] = field.clone();
     spec["calls"]["additionalProperties"]["properties"]["once"]["type"] = json!(["object", "boolean"]);
+    spec["checks"]["additionalProperties"]["properties"]["assert"]["items"] = link("assertion");
     spec["rollout"]["type"] = json!(["object", "boolean", "string"]);
     for section in ["patches", "deletes"] {
         let target = &mut spec[section]["additionalProperties"]["properties"]["target"];
@@ -42,7 +43,11 @@ pub fn json_schema() -> Value {
     schema["then"] = only("spec", of_rule, "What the controller does.");
     schema["else"] =
         only("spec", json!({"required": ["templates"], "maxProperties": 1}), "What the library holds.");
+    let mut assertion = fields(ASSERTION, false);
+    assertion["description"] = "One thing that must hold, or a group of those.".into();
+    assertion["properties"]["assert"]["items"] = link("assertion");
     schema["definitions"] = json!({
+        "assertion": assertion,
         "field": {
             "description": "A type, a list of one field for an array of those, or a field in full.",
             "anyOf": [{"enum": TYPES}, {"type": "array", "items": field, "minItems": 1, "maxItems": 1}, described],

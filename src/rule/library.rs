@@ -11,8 +11,6 @@ use super::reader::{Reader, given};
 use crate::yaml::{Data, Diagnostic, Entry, Node, Source, Span};
 
 pub const KIND: &str = "Library";
-/// Templates that use templates can multiply, so linking may copy this many values into one rule.
-const MAX_NODES: usize = 200_000;
 /// The linked document must still be readable as a file.
 const MAX_DEPTH: usize = 60;
 
@@ -87,7 +85,6 @@ pub(super) struct Linker<'a> {
     pub has_uses: bool,
     /// These templates are being linked, each inside the one before.
     open: Vec<String>,
-    copied: usize,
 }
 
 impl<'a> Linker<'a> {
@@ -97,8 +94,8 @@ impl<'a> Linker<'a> {
         libraries: &'a [Arc<Library>],
         document: &mut Node,
     ) -> Self {
-        let (imports, has_uses, open, copied) = Default::default();
-        let mut linker = Self { reader, source, libraries, imports, has_uses, open, copied };
+        let (imports, has_uses, open) = Default::default();
+        let mut linker = Self { reader, source, libraries, imports, has_uses, open };
         for spec in entries_mut(document).filter(|entry| entry.key == "spec") {
             // These two hold data and schemas, in which `$use` is a key like any other.
             let trees =
@@ -109,7 +106,6 @@ impl<'a> Linker<'a> {
     }
 
     fn visit(&mut self, node: &mut Node, depth: usize) {
-        self.copied += usize::from(!self.open.is_empty());
         if !self.open.is_empty() && depth == MAX_DEPTH {
             let message = format!("templates nest more than {MAX_DEPTH} levels deep here");
             self.reader.error(node.span, message, "use one of them in a var, and read that");
@@ -130,13 +126,12 @@ impl<'a> Linker<'a> {
     fn replace(&mut self, node: &mut Node, name: &Node, depth: usize) -> Option<()> {
         let (id, span) = (self.reader.literal(Some(name))?, name.span);
         let mut template = self.find(id, span)?;
-        let problem = match self.open.iter().any(|open| open == id) {
-            true => Some(format!("the template `{id}` uses itself")),
-            false => (self.copied > MAX_NODES)
-                .then(|| format!("this rule's templates have more than {MAX_NODES} values")),
-        };
-        if let Some(message) = problem {
-            self.reader.error(span, message, "use fewer templates inside templates");
+        if self.open.iter().any(|open| open == id) {
+            self.reader.error(
+                span,
+                format!("the template `{id}` uses itself"),
+                "use fewer templates inside templates",
+            );
             return None;
         }
         self.open.push(id.into());
@@ -177,6 +172,9 @@ impl<'a> Linker<'a> {
                     self.reader.unknown(span, "template", template, known);
                     return None;
                 };
+                // Templates that use templates can multiply, and a rule keeps its text in several forms.
+                self.reader.budget.spend(0, span)?;
+                self.reader.budget.spend(3 * entry.value.size() + library.templates.len() / 64, span)?;
                 let mut found = entry.value.clone();
                 shift(&mut found, self.imports.offset_of(self.source, &library.source));
                 return Some(found);

@@ -3,6 +3,7 @@
 
 pub mod arguments;
 mod as_object;
+mod assertions;
 pub mod basis;
 mod compile;
 pub mod define;
@@ -27,7 +28,7 @@ mod steps;
 mod targets;
 
 pub use as_object::changed_by_kubectl;
-pub use compile::compile;
+pub use compile::{MAX_MISTAKES, compile};
 pub use ids::{ElementId, PerStep, StepId};
 pub use json_schema::json_schema;
 pub use model::*;

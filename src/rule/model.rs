@@ -103,7 +103,7 @@ pub struct Step {
 pub enum StepKind {
     Var(Tree),
     Lookup(Lookup),
-    Check(Check),
+    Check(Box<Check>),
     Call(Call),
     Child(Box<Child>),
     Patch(Box<Patch>),
@@ -123,8 +123,26 @@ pub enum Reach {
     Own,
     /// The step reaches whichever namespace the rule or its params spell out.
     Fixed,
+    /// In each of these, a `*` stands for any text.
     Listed(Vec<String>),
     Any,
+}
+
+impl Reach {
+    pub fn lists(&self, namespace: &str) -> bool {
+        let Self::Listed(patterns) = self else { return false };
+        let matches = |pattern: &String| {
+            let Some((start, rest)) = pattern.split_once('*') else { return pattern == namespace };
+            let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+            let inner = namespace.strip_prefix(start).and_then(|name| name.strip_suffix(end));
+            inner
+                .and_then(|inner| {
+                    middle.split('*').try_fold(inner, |rest, part| Some(rest.split_once(part)?.1))
+                })
+                .is_some()
+        };
+        patterns.iter().any(matches)
+    }
 }
 
 pub struct Lookup {
@@ -135,7 +153,9 @@ pub struct Lookup {
 }
 
 pub struct Check {
-    pub require: Test,
+    pub require: Option<Test>,
+    /// This tree's items are the failures of the assertions, in order.
+    pub assertions: Option<Tree>,
     pub reason: Option<Tree>,
     pub message: Option<Tree>,
 }

@@ -55,6 +55,10 @@ pub struct Constants<'a> {
 }
 
 impl<'a> Constants<'a> {
+    pub fn spent(&self) -> usize {
+        self.spent.get()
+    }
+
     pub fn new(params: &'a Value, parent: &'a Value) -> Self {
         Self { params, parent, spent: Cell::new(0), has_misread: Cell::new(false) }
     }

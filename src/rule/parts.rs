@@ -102,8 +102,10 @@ impl StepKind {
             Self::Lookup(Lookup { place, name, selector, optional: _ }) => {
                 vec![place.expression(), tree(Part::Name, name), tree(Part::Selector, selector)]
             }
-            Self::Check(Check { require, reason, message }) => {
-                vec![test(Part::Body, require), tree(Part::Body, reason), tree(Part::Body, message)]
+            Self::Check(check) => {
+                let Check { require, assertions, reason, message } = &**check;
+                let trees = [reason, message, assertions].map(|each| tree(Part::Body, each));
+                [test(Part::Body, require)].into_iter().chain(trees).collect()
             }
             Self::Call(Call { request, tolerate, once, timeout: _, partial: _, every: _, read_only: _ }) => {
                 let own = [tree(Part::Body, &request.arguments), test(Part::OutcomeTest, tolerate)];

@@ -1,11 +1,13 @@
 //! Reads YAML nodes against the key tables, collecting every mistake on the way.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use serde_json::Value;
 
 use super::keys::{Key, Shape};
 use super::params::Constants;
+use crate::expr::budget::Budget;
 use crate::expr::{Context, Path, Root, Stop, Test, Tree, parse_duration};
 use crate::object::{Kind, Selector};
 use crate::yaml::{Data, Diagnostic, Entry, Node, Span, suggest};
@@ -13,6 +15,8 @@ use crate::yaml::{Data, Diagnostic, Entry, Node, Span, suggest};
 #[derive(Default)]
 pub struct Reader {
     pub errors: Vec<Diagnostic>,
+    /// All the rules of a file share one.
+    pub budget: Rc<Budget>,
     pub params: Value,
     pub parent_kind: Option<Kind>,
     /// These are the values of the keys that were evaluated at load. A param can change one with no edit to its text.
@@ -33,6 +37,10 @@ fn is_template(node: &Node) -> bool {
 }
 
 impl Reader {
+    pub fn within(budget: &Rc<Budget>) -> Self {
+        Self { budget: budget.clone(), ..Self::default() }
+    }
+
     pub fn error(&mut self, span: Span, message: impl Into<String>, help: impl Into<String>) {
         self.errors.push(Diagnostic::new(span, message).help(help));
     }
@@ -45,6 +53,9 @@ impl Reader {
         known: impl IntoIterator<Item = &'a str>,
     ) {
         let known: Vec<&str> = known.into_iter().collect();
+        if self.budget.spend(known.iter().map(|name| 1 + name.len() / 16).sum(), span).is_none() {
+            return;
+        }
         let help = suggest(word, known.iter().copied()).unwrap_or_else(|| match known.as_slice() {
             [] => "none is defined: define it, or remove this".into(),
             _ => format!("use one of: {}", known.join(", ")),
@@ -174,11 +185,11 @@ impl Reader {
     }
 
     pub fn tree(&mut self, node: Option<&Node>, context: Context) -> Option<Tree> {
-        Some(Tree::compile(node?, context, &mut self.errors))
+        Some(Tree::compile(node?, Context { budget: Some(&self.budget), ..context }, &mut self.errors))
     }
 
     pub fn test(&mut self, node: Option<&Node>, locals: &[Root]) -> Option<Test> {
-        let context = Context { locals, ..Context::default() };
+        let context = Context { locals, budget: Some(&self.budget), ..Context::default() };
         Some(Test::compile(node?, context, &mut self.errors))
     }
 
@@ -198,11 +209,14 @@ impl Reader {
     /// Evaluates a value that is fixed at load, and so may read `params` alone.
     pub fn constant(&mut self, node: &Node) -> Option<Value> {
         let before = self.errors.len();
-        let tree = Tree::compile(node, Context { required: true, ..Context::default() }, &mut self.errors);
+        let tree = self.tree(Some(node), Context { required: true, ..Context::default() })?;
         if !self.only_reads(tree.reads(), &[Root::Params]) || self.errors.len() > before {
             return None;
         }
-        match tree.eval(&Constants::new(&self.params, &Value::Null)) {
+        let scope = Constants::new(&self.params, &Value::Null);
+        let value = tree.eval(&scope);
+        self.budget.spend(scope.spent() / 8, node.span)?;
+        match value {
             Ok(value) => {
                 self.constants.push(value.clone());
                 value

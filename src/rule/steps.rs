@@ -69,7 +69,7 @@ fn step(reader: &mut Reader, section: Section, entry: &Entry, positions: &Positi
     let action = match section {
         Section::Vars => reader.tree(Some(&entry.value), Context::default()).map(StepKind::Var),
         Section::Lookups => Some(StepKind::Lookup(lookup(reader, node, locals))),
-        Section::Checks => check(reader, node, locals).map(StepKind::Check),
+        Section::Checks => check(reader, entry, locals).map(Box::new).map(StepKind::Check),
         Section::Calls => call(reader, entry, locals, &with_self).map(StepKind::Call),
         Section::Children => {
             child(reader, node, locals, &with_self).map(|child| StepKind::Child(Box::new(child)))
@@ -151,8 +151,7 @@ pub fn place(
     locals: &[Root],
 ) -> Place {
     let listed = given(step, "namespaces").map(|node| {
-        let names = reader.list(Some(node)).iter().filter_map(|node| reader.constant_text(Some(node)));
-        names.collect::<Vec<_>>()
+        reader.list(Some(node)).iter().filter_map(|node| namespace_pattern(reader, node)).collect::<Vec<_>>()
     });
     Place {
         kind: reader.kind(manifest),
@@ -164,6 +163,18 @@ pub fn place(
             None => Reach::Own,
         },
     }
+}
+
+fn namespace_pattern(reader: &mut Reader, node: &Node) -> Option<String> {
+    let pattern = reader.constant_text(Some(node))?;
+    if !pattern
+        .bytes()
+        .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-*".contains(&byte))
+    {
+        let help = "write one name for each item, in which `*` stands for any text, as in `team-*`";
+        reader.error(node.span, "no namespace can have this name", help);
+    }
+    Some(pattern)
 }
 
 pub fn lookup(reader: &mut Reader, node: &Node, locals: &[Root]) -> Lookup {
@@ -189,12 +200,23 @@ pub fn lookup(reader: &mut Reader, node: &Node, locals: &[Root]) -> Lookup {
     }
 }
 
-fn check(reader: &mut Reader, node: &Node, locals: &[Root]) -> Option<Check> {
+fn check(reader: &mut Reader, entry: &Entry, locals: &[Root]) -> Option<Check> {
+    let node = &entry.value;
+    let is_plain = node.entries().iter().all(|entry| CHECK.iter().any(|key| key.name == entry.key));
+    if is_plain && given(node, "require").or(given(node, "assert")).is_none() {
+        let span = node.entries().first().map_or(entry.key_span, |first| first.key_span);
+        reader.error(
+            span,
+            "`require` is missing",
+            "add `require` with a test, or `assert` with a list of assertions",
+        );
+    }
     let text = Context { locals, strings: true, ..Context::default() };
     Some(Check {
         reason: reader.tree(given(node, "reason"), text),
         message: reader.tree(given(node, "message"), text),
-        require: reader.test(given(node, "require"), locals)?,
+        require: reader.test(given(node, "require"), locals),
+        assertions: super::assertions::compile(reader, node, locals),
     })
 }
 

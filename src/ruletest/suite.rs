@@ -123,7 +123,7 @@ impl File {
 
     /// Returns an object or a patch in this file, as kubectl would send it.
     pub(super) fn object(&self, node: &Node) -> serde_json::Value {
-        self.objects.iter().find_map(|document| document.at(node.span)).unwrap_or(node).to_value()
+        self.objects.iter().find_map(|document| document.twin_of(node)).unwrap_or(node).to_value()
     }
 
     /// Returns a path as the file names it.

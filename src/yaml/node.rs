@@ -42,6 +42,25 @@ impl Node {
         }
     }
 
+    /// Returns about how much memory the node takes as a value, without what is in it. The unit is 64 bytes.
+    pub fn own_size(&self) -> usize {
+        match &self.data {
+            Data::Text(text) => 1 + text.len() / 64,
+            // A map's smallest block has room for eleven entries.
+            Data::Map(entries) => 10 + entries.iter().map(|entry| 1 + entry.key.len() / 64).sum::<usize>(),
+            _ => 1,
+        }
+    }
+
+    /// Returns the same, with all that is in it.
+    pub fn size(&self) -> usize {
+        let inner = match &self.data {
+            Data::List(items) => items.iter().map(Node::size).sum::<usize>(),
+            _ => self.entries().iter().map(|entry| entry.value.size()).sum(),
+        };
+        self.own_size() + inner
+    }
+
     pub fn get(&self, key: &str) -> Option<&Node> {
         match &self.data {
             Data::Map(entries) => entries.iter().find(|entry| entry.key == key).map(|entry| &entry.value),
@@ -49,12 +68,14 @@ impl Node {
         }
     }
 
-    /// Returns the outermost node at this place in the file.
-    pub fn at(&self, span: Span) -> Option<&Node> {
+    /// Returns the node that stands where `other` does, in another reading of the same file. A list whose dash is not
+    /// indented can have the same place as its only item.
+    pub fn twin_of(&self, other: &Node) -> Option<&Node> {
+        let is_list = |node: &Node| matches!(node.data, Data::List(_));
         match &self.data {
-            _ if self.span == span => Some(self),
-            Data::List(items) => items.iter().find_map(|item| item.at(span)),
-            _ => self.entries().iter().find_map(|entry| entry.value.at(span)),
+            _ if self.span == other.span && is_list(self) == is_list(other) => Some(self),
+            Data::List(items) => items.iter().find_map(|item| item.twin_of(other)),
+            _ => self.entries().iter().find_map(|entry| entry.value.twin_of(other)),
         }
     }
 

@@ -11,6 +11,8 @@ use super::{Data, Diagnostic, Entry, MAX_FILE_BYTES, Node, Source, Span, scalar}
 pub const MAX_DEPTH: usize = 100;
 /// How many values the anchors and aliases of one file may copy. Text counts once more for each 64 bytes.
 pub const MAX_ALIAS_NODES: usize = 250_000;
+/// The most that a rule file and a file of objects may hold, by [`Node::size`]. Compiling copies a rule several times.
+const MAX_SIZE: [usize; 2] = [1_500_000, 8_000_000];
 
 const QUOTE_TEMPLATE: &str = "YAML reads `{` as the start of a map; quote the whole value: \"{{…}}\"";
 const QUOTE_TEST: &str = "YAML reads `!` as a tag; quote the whole value, as in `when: \"!$.a\"`";
@@ -60,13 +62,14 @@ struct NodeBuilder<'a> {
     events: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Node>,
     copied: usize,
+    size: usize,
     dialect: Dialect,
 }
 
 impl<'a> NodeBuilder<'a> {
     fn new(text: &'a str, dialect: Dialect) -> Self {
         let events = Parser::new_from_str_with_options(text, granit::options! { emit_comments: false });
-        Self { text, events, anchors: HashMap::new(), copied: 0, dialect }
+        Self { text, events, anchors: HashMap::new(), copied: 0, size: 0, dialect }
     }
 
     fn documents(&mut self) -> Result<Vec<Node>, Diagnostic> {
@@ -129,12 +132,14 @@ impl<'a> NodeBuilder<'a> {
                     span.end = span.end.max(item.span.end);
                     items.push(item);
                 }
+                items.shrink_to_fit();
                 Data::List(items)
             }
             Event::MappingStart { .. } => Data::Map(self.entries(&mut span, depth)?),
             _ => return Err(Diagnostic::new(span, "expected a value")),
         };
         let node = Node { span, data };
+        self.grow(node.own_size(), span)?;
         if let Some(id) = event.anchor_id() {
             self.copied += measure(&node).0;
             self.check_copies(span)?;
@@ -153,7 +158,19 @@ impl<'a> NodeBuilder<'a> {
         }
         self.copied += size;
         self.check_copies(span)?;
-        Ok(node.clone())
+        let node = node.clone();
+        self.grow(node.size(), span).map(|()| node)
+    }
+
+    fn grow(&mut self, size: usize, span: Span) -> Result<(), Diagnostic> {
+        let limit = MAX_SIZE[usize::from(self.dialect == Dialect::Kubectl)];
+        self.size += size;
+        if self.size <= limit {
+            return Ok(());
+        }
+        let message =
+            format!("the values in this file would take more than {} MB of memory", limit * 64 / 1_000_000);
+        Err(Diagnostic::new(span, message).help("split the file, or keep large data as one text"))
     }
 
     fn check_copies(&self, span: Span) -> Result<(), Diagnostic> {
@@ -186,6 +203,7 @@ impl<'a> NodeBuilder<'a> {
                     .help("remove one, or put `---` between two documents"));
             }
         }
+        entries.shrink_to_fit();
         if merges.is_empty() { Ok(entries) } else { with_merges(entries, keys, merges) }
     }
 
@@ -194,9 +212,7 @@ impl<'a> NodeBuilder<'a> {
         let key = self.node(event, span, depth + 1)?;
         match (written, key.data) {
             (_, Data::Bool(flag)) if self.dialect == Dialect::Kubectl => Ok(flag.to_string()),
-            (_, Data::Number(number)) if self.dialect == Dialect::Kubectl && !number.is_f64() => {
-                Ok(number.to_string())
-            }
+            (_, Data::Number(number)) if self.dialect == Dialect::Kubectl => Ok(scalar::as_key(&number)),
             (Some(text), _) | (None, Data::Text(text)) => Ok(text),
             (None, Data::Map(_)) if self.text.get(span.start..).is_some_and(|rest| rest.starts_with('{')) => {
                 let span = Span { start: map.start, end: key.span.end + 1 };

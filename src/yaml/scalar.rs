@@ -49,3 +49,18 @@ fn integer(text: &str) -> Option<Number> {
     let size = i128::from(u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?);
     Number::from_i128(if text.starts_with('-') { -size } else { size })
 }
+
+/// kubectl spells a key that is a fraction as Go's `%g` does a 32-bit float, so `1.30` becomes `1.3`.
+pub(super) fn as_key(number: &Number) -> String {
+    let Some(float) = number.as_f64().filter(|_| number.is_f64()).map(|float| float as f32) else {
+        return number.to_string();
+    };
+    let scientific = format!("{float:e}");
+    match scientific
+        .split_once('e')
+        .and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?)))
+    {
+        Some((digits, exponent)) if !(-4..6).contains(&exponent) => format!("{digits}e{exponent:+03}"),
+        _ => float.to_string(),
+    }
+}

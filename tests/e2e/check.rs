@@ -275,3 +275,53 @@ fn what_would_double_or_lose_something_is_a_mistake() {
         assert_contains(errors[0]["message"].as_str().unwrap(), message);
     }
 }
+
+#[test]
+fn a_key_that_kubectl_would_respell_gets_a_note() {
+    let keys = [
+        ("1.30", "1.3"),
+        ("2.0", "2"),
+        ("0x10", "16"),
+        ("010", "8"),
+        ("1e7", "1e+07"),
+        ("1.23456789", "1.2345679"),
+    ];
+    for (written, stored) in keys {
+        let ended =
+            check_file("a.yaml", format!("{HEAD}  vars:\n    a: {{{written}: a, 1.5: b, '1.50': c}}\n"), &[]);
+        assert_contains(&ended.stderr, &format!("the key `{written}` as `{stored}`"));
+        assert_eq!((ended.code, ended.stderr.matches("note").count()), (Some(0), 1));
+    }
+}
+
+#[test]
+fn a_rule_test_may_have_its_lists_as_kubectl_prints_them() {
+    let test = "
+apiVersion: krule.dev/v1
+kind: RuleTest
+given:
+- apiVersion: v1
+  kind: ConfigMap
+  metadata: {name: a}
+cases:
+- name: it runs
+  given:
+  - {apiVersion: v1, kind: ConfigMap, metadata: {name: b}}
+  expect: {errors: []}
+  steps:
+  - apply:
+    - apiVersion: v1
+      kind: ConfigMap
+      metadata: {name: c}
+      data: {a: b}
+    expect: {objects: {ConfigMap/c: {data: {a: b}}}}
+";
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(
+        folder.path().join("a.test.yaml"),
+        format!("{}---{test}", HEAD.replace("Pod", "ConfigMap")),
+    )
+    .unwrap();
+    let ended = output(krule().args(["test", "a.test.yaml"]).current_dir(&folder));
+    assert_eq!(ended.code, Some(0), "{ended:#?}");
+}

@@ -5,6 +5,7 @@ unconfined:
     rules:
       - {"apiGroups":[""],"resources":["services"],"verbs":["create","delete","get","list","patch","watch"]}
       - {"apiGroups":[""],"resources":["secrets"],"verbs":["create","delete","get","patch"]}
+      - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
       - {"apiGroups":["apps"],"resources":["deployments"],"verbs":["create","delete","get","list","patch","watch"]}
       - {"apiGroups":["argoproj.io"],"resources":["eventsources"],"verbs":["get","list","patch","watch"]}
       - {"apiGroups":["argoproj.io"],"resources":["eventbus"],"verbs":["get","list","watch"]}
@@ -23,6 +24,7 @@ confined:
     rules:
       - {"apiGroups":[""],"resources":["services"],"verbs":["create","delete","get","list","patch","watch"]}
       - {"apiGroups":[""],"resources":["secrets"],"verbs":["create","delete","get","patch"]}
+      - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
       - {"apiGroups":["apps"],"resources":["deployments"],"verbs":["create","delete","get","list","patch","watch"]}
       - {"apiGroups":["argoproj.io"],"resources":["eventsources"],"verbs":["get","list","patch","watch"]}
       - {"apiGroups":["argoproj.io"],"resources":["eventbus"],"verbs":["get","list","watch"]}

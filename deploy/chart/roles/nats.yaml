@@ -4,6 +4,7 @@ unconfined:
   - namespace: ""
     rules:
       - {"apiGroups":[""],"resources":["configmaps","secrets","services"],"verbs":["create","delete","get","list","patch","watch"]}
+      - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
       - {"apiGroups":[""],"resources":["persistentvolumeclaims"],"verbs":["delete","get","list"]}
       - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["create","delete","get"]}
       - {"apiGroups":["apps"],"resources":["statefulsets"],"verbs":["create","delete","get","list","patch","watch"]}
@@ -23,6 +24,7 @@ confined:
   - namespace: "<watched>"
     rules:
       - {"apiGroups":[""],"resources":["configmaps","secrets","services"],"verbs":["create","delete","get","list","patch","watch"]}
+      - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
       - {"apiGroups":[""],"resources":["persistentvolumeclaims"],"verbs":["delete","get","list"]}
       - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["create","delete","get"]}
       - {"apiGroups":["apps"],"resources":["statefulsets"],"verbs":["create","delete","get","list","patch","watch"]}

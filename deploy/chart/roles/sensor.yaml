@@ -3,6 +3,7 @@
 unconfined:
   - namespace: ""
     rules:
+      - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
       - {"apiGroups":["apps"],"resources":["deployments"],"verbs":["create","delete","get","list","patch","watch"]}
       - {"apiGroups":["argoproj.io"],"resources":["sensors"],"verbs":["get","list","patch","watch"]}
       - {"apiGroups":["argoproj.io"],"resources":["eventbus"],"verbs":["get","list","watch"]}
@@ -21,6 +22,7 @@ confined:
       - {"apiGroups":["apps"],"resourceNames":["krule-rule-sensor"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
   - namespace: "<watched>"
     rules:
+      - {"apiGroups":[""],"resources":["events"],"verbs":["create","patch"]}
       - {"apiGroups":["apps"],"resources":["deployments"],"verbs":["create","delete","get","list","patch","watch"]}
       - {"apiGroups":["argoproj.io"],"resources":["sensors"],"verbs":["get","list","patch","watch"]}
       - {"apiGroups":["argoproj.io"],"resources":["eventbus"],"verbs":["get","list","watch"]}

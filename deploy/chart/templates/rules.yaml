@@ -19,8 +19,7 @@ metadata:
   {{- else if hasKey $.Values.rules . }}
     {{- fail (printf "%q is in both bundled and rules: remove one" .) }}
   {{- end }}
-  {{- $text := $.Files.Get (printf "rules/%s.yaml" .) }}
-  {{- $_ := set $files (printf "%s.yaml" .) (required "the chart's rules/ link is broken: use a whole checkout, or a packaged chart" $text) }}
+  {{- $_ := set $files (printf "%s.yaml" .) ($.Files.Get (printf "rules/%s.yaml" .)) }}
   {{- if has . (list "eventsource" "sensor") }}
     {{- $_ := set $files "argo-events.yaml" ($.Files.Get "rules/argo-events.yaml") }}
   {{- end }}

@@ -191,6 +191,11 @@ impl State {
 }
 
 impl Queue {
+    /// Tells whether some parent has had a finalizer of the rule's, or could have a record.
+    pub fn leaves_traces(&self) -> bool {
+        self.state.lock().leaves_traces
+    }
+
     /// Waits for a parent that needs a pass.
     pub async fn next(self: &Arc<Self>) -> Work {
         loop {

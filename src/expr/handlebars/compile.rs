@@ -14,7 +14,9 @@ impl Template {
     /// Returns `None` if the text has mistakes, which the compiler then holds.
     pub fn compile(compiler: &mut Compiler, source: Located) -> Option<Template> {
         if !source.text.contains("{{") {
-            return Some(Template::Fixed(source.text.to_owned()));
+            return compiler
+                .spend(source.text.len() / 64, source.span)
+                .map(|()| Template::Fixed(source.text.to_owned()));
         }
         let spelt = syntax::spell_out_dots(source.text);
         let source = Located { text: &spelt, ..source };

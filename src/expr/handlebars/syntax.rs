@@ -14,6 +14,7 @@ pub(super) fn parse(compiler: &mut Compiler, source: Located) -> Option<Template
     if nesting(source.text) > MAX_NESTING {
         return too_deep(compiler, source);
     }
+    compiler.spend(crate::expr::budget::of_template(source.text), source.span)?;
     match Template::compile(source.text) {
         Ok(template) => Some(template),
         Err(error) => {

@@ -1,7 +1,6 @@
 //! Helpers that read the clock.
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
 use serde_json::Value;
 
 use super::Body::{Now, Pure, Schedule};
@@ -13,6 +12,7 @@ pub(super) static HELPERS: &[Helper] = &[
     helper("inWindow windows", (1, 1), Returns::Boolean, "Whether it is now within a weekly window, such as `Mon-Fri 07:30-20:30 Europe/Berlin`.", Schedule(in_window)).costing(cost),
     helper("lastCron schedule", (1, 1), Returns::Text, "The last time that a cron schedule, such as `30 2 * * * Europe/Berlin`, has named.", Schedule(last_cron)).costing(cost),
     helper("now", (0, 0), Returns::Text, "The time, to the second. Only inside `$once`, which keeps it.", Now),
+    helper("isCron text", (1, 1), Returns::Boolean, "Whether the text has the syntax of a CronJob's schedule: five fields, or a word such as `@daily`.", Pure(is_cron)).costing(cost),
     helper("isTimeZone text", (1, 1), Returns::Boolean, "Whether the text is the exact name of a time zone.", Pure(is_time_zone)).costing(cost),
 ];
 
@@ -23,9 +23,11 @@ fn cost(given: &Arguments) -> usize {
 }
 
 fn is_time_zone(given: &Arguments) -> super::Outcome {
-    let name = given.text(0)?;
-    // The search ignores case, and programs that look for a file of that name do not.
-    Ok(TimeZone::get(&name).is_ok_and(|zone| zone.iana_name() == Some(&name)).into())
+    Ok(schedule::is_exact_zone(&given.text(0)?).into())
+}
+
+fn is_cron(given: &Arguments) -> super::Outcome {
+    Ok(schedule::is_cron(&given.text(0)?).into())
 }
 
 fn in_window(given: &Arguments, now: Timestamp) -> Outcome {

@@ -12,7 +12,7 @@ use crate::expr::value::{as_text, describe, weight};
 
 #[rustfmt::skip]
 pub(super) static HELPERS: &[Helper] = &[
-    helper("decode value types name wanted…", (3, MANY), Returns::Map, "`{value, errors, found}`: the value as the type of that name, what did not fit, and all values of each wanted type.", Pure(decode)).costing(super::walk),
+    helper("decode value types name wanted…", (3, MANY), Returns::Map, "`{value, errors, unknown, found}`: the value as the type of that name, what did not fit, the fields that the type lacks, and all values of each wanted type.", Pure(decode)).costing(super::walk),
 ];
 
 /// A type that is only another's name may be so for this many turns, which ends a circle of them.
@@ -24,8 +24,9 @@ struct Decoder<'a> {
     /// The keys and positions that lead to the present value.
     path: Vec<PathPart<'a>>,
     errors: Vec<String>,
+    unknown: Vec<String>,
     found: BTreeMap<&'a str, Vec<Value>>,
-    /// The bytes in `errors` and `found`, either of which can repeat a part of the value many times.
+    /// The bytes in `errors`, `unknown` and `found`, each of which can repeat a part of the value many times.
     made: usize,
 }
 
@@ -41,9 +42,10 @@ fn decode(given: &Arguments) -> Outcome {
         None => Err(format!("argument {} must be the name of one of the types", at + 1)),
     };
     let found = (3..given.len()).map(wanted).collect::<Result<_, _>>()?;
-    let mut decoder = Decoder { types, path: Vec::new(), errors: Vec::new(), found, made: 0 };
+    let mut decoder =
+        Decoder { types, path: Vec::new(), errors: Vec::new(), unknown: Vec::new(), found, made: 0 };
     let value = decoder.read(given.get(0), given.get(2), 0)?;
-    let mut result = json!({"errors": decoder.errors});
+    let mut result = json!({"errors": decoder.errors, "unknown": decoder.unknown});
     result["found"] = decoder.found.into_iter().collect();
     result["value"] = value;
     Ok(result)
@@ -95,7 +97,10 @@ impl<'a> Decoder<'a> {
     fn read_fields(&mut self, map: &'a Map<String, Value>, fields: &'a Map<String, Value>) -> Outcome {
         let mut known = Map::new();
         for (key, value) in map {
-            let Some(of) = fields.get(key).or_else(|| fields.get("*")) else { continue };
+            let Some(of) = fields.get(key).or_else(|| fields.get("*")) else {
+                self.note_unknown(key, value)?;
+                continue;
+            };
             let read = self.read_part(PathPart::Key(key), value, of)?;
             // Among keys that the author chose, one counts even without a value.
             if !read.is_null() || value.is_null() && !fields.contains_key(key) {
@@ -112,13 +117,28 @@ impl<'a> Decoder<'a> {
         read
     }
 
-    fn refuse(&mut self, expected: &str, value: &Value) -> Outcome {
+    /// A typed program writes some fields as empty although nobody has set them, so those are not worth a word.
+    fn note_unknown(&mut self, key: &'a str, value: &Value) -> Result<(), String> {
+        if value.is_null() || value == "" {
+            return Ok(());
+        }
+        self.path.push(PathPart::Key(key));
+        let path = self.spell_path();
+        self.path.pop();
+        self.count(path.len()).map(|()| self.unknown.push(path))
+    }
+
+    fn spell_path(&self) -> String {
         let text = |(at, step): (usize, &PathPart)| match step {
             PathPart::Key(key) if at == 0 => (*key).to_owned(),
             PathPart::Key(key) => format!(".{key}"),
             PathPart::Index(index) => format!("[{index}]"),
         };
-        let path: String = self.path.iter().enumerate().map(text).collect();
+        self.path.iter().enumerate().map(text).collect()
+    }
+
+    fn refuse(&mut self, expected: &str, value: &Value) -> Outcome {
+        let path = self.spell_path();
         let subject = if self.path.is_empty() { "the value" } else { &path };
         self.errors.push(format!("{subject} must be {expected}, not {}", describe(value)));
         self.count(path.len()).map(|()| Value::Null)

@@ -1,6 +1,7 @@
 //! The helpers of both languages, in tables. Each takes its subject first, and quotes no value in an error.
 
 mod arguments;
+mod certificates;
 mod clock;
 mod decoding;
 mod encoding;

@@ -15,6 +15,7 @@ const MAX_NESTING: usize = 10;
 
 pub(super) fn query(compiler: &mut Compiler, source: Located) -> Option<JpQuery> {
     check_nesting(compiler, source)?;
+    pay_for(compiler, source)?;
     parse_json_path(cut_out(source.text).0.trim())
         .ok()
         .or_else(|| refuse(compiler, source, "invalid JSONPath", QUERY_FORM))
@@ -22,12 +23,14 @@ pub(super) fn query(compiler: &mut Compiler, source: Located) -> Option<JpQuery>
 
 pub(super) fn filter(compiler: &mut Compiler, source: Located) -> Option<Filter> {
     check_nesting(compiler, source)?;
+    pay_for(compiler, source)?;
     parse_filter(cut_out(source.text).0.trim())
         .or_else(|| refuse(compiler, source, "invalid test", TEST_FORM))
 }
 
 /// Parses one argument of a helper, which is a value or else a test.
 pub(super) fn argument(compiler: &mut Compiler, source: Located) -> Option<FnArg> {
+    pay_for(compiler, source)?;
     if let Some(Filter::Atom(FilterAtom::Test { expr, .. })) =
         parse_filter(&format!("length({})", cut_out(source.text).0.trim()))
         && let Test::Function(function) = *expr
@@ -49,6 +52,10 @@ fn parse_filter(text: &str) -> Option<Filter> {
 pub(super) const QUERY_FORM: &str = "write one path, such as `$.parent.spec.ports[?@.name == 'http'].port`";
 pub(super) const TEST_FORM: &str =
     "write `true`, `false` or a test such as `$.vars.mode == 'tls' && !$.parent.spec.paused`";
+
+fn pay_for(compiler: &Compiler, source: Located) -> Option<()> {
+    compiler.spend(crate::expr::budget::of_json_path(&blank_strings(source.text)), source.span)
+}
 
 fn check_nesting(compiler: &mut Compiler, source: Located) -> Option<()> {
     let mut depth = 0usize;

@@ -1,5 +1,7 @@
 //! Compiles a tree: reads its directives, checks how they combine, and folds its constant parts.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::{Field, Fields, Part, Yields, names};
@@ -67,6 +69,7 @@ fn fixed(value: Value) -> Part {
 
 pub(super) fn part(compiler: &mut Compiler, node: &Node, site: Site) -> Part {
     match &node.data {
+        _ if compiler.spend(node.own_size(), node.span).is_none() => Part::Broken,
         Data::Text(text) => match Template::compile(compiler, Located { text, span: node.span }) {
             Some(Template::Fixed(text)) => fixed(text.into()),
             Some(template) => {
@@ -77,9 +80,10 @@ pub(super) fn part(compiler: &mut Compiler, node: &Node, site: Site) -> Part {
         },
         Data::List(items) => {
             let items: Vec<Part> = items.iter().map(|item| part(compiler, item, site.under(""))).collect();
-            let constants: Option<Vec<&Value>> = items.iter().map(Part::constant).collect();
-            let constant = constants.map(|constants| constants.into_iter().cloned().collect());
-            constant.map_or(Part::List(items), fixed)
+            match items.iter().all(|item| item.constant().is_some()) {
+                true => fixed(items.into_iter().map(Part::into_constant).collect()),
+                false => Part::List(items),
+            }
         }
         Data::Map(entries) => repeated(compiler, entries, site),
         _ => fixed(node.to_value()),
@@ -237,7 +241,7 @@ fn yielded(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
     }
     let required = site.is_required();
     let yielded = match key.as_str() {
-        "$raw" => Some(fixed(value.to_value())),
+        "$raw" => compiler.spend(value.size(), value.span).map(|()| fixed(value.to_value())),
         "$first" => {
             query(compiler, value, Outline::Path).map(|selection| Part::First { selection, required })
         }
@@ -290,17 +294,16 @@ fn fields(compiler: &mut Compiler, written: Vec<&Entry>, site: Site) -> Part {
     }
     entries.retain(|field| !field.value.constant().is_some_and(Value::is_null));
     entries.sort_by(|left, right| left.written.cmp(&right.written));
-    let constant = entries.iter().map(|field| match &field.key {
-        Template::Fixed(key) => Some((key, field.value.constant()?)),
+    let keys = entries.iter().map(|field| match &field.key {
+        Template::Fixed(key) => field.value.constant().map(|_| key.clone()),
         _ => None,
     });
-    if let Some(constant) = constant.collect::<Option<Vec<_>>>().filter(|_| base.is_none() && !is_broken) {
-        let map: serde_json::Map<_, _> =
-            constant.into_iter().map(|(key, value)| (key.clone(), value.clone())).collect();
-        // Two spellings of one key are left for rendering to refuse.
-        if map.len() == entries.len() {
-            return fixed(map.into());
-        }
+    let keys = keys.collect::<Option<Vec<_>>>().filter(|_| base.is_none() && !is_broken);
+    // Two spellings of one key are left for rendering to refuse.
+    if let Some(keys) = keys.filter(|keys| keys.iter().collect::<HashSet<_>>().len() == keys.len()) {
+        return fixed(
+            keys.into_iter().zip(entries.into_iter().map(|field| field.value.into_constant())).collect(),
+        );
     }
     let holds_once = base.iter().chain(entries.iter().map(|field| &field.value)).any(Part::holds_once);
     Part::Map(Fields { base, entries, holds_once }.into())
@@ -349,6 +352,10 @@ fn key(compiler: &mut Compiler, entry: &Entry) -> Option<Template> {
 impl Part {
     fn constant(&self) -> Option<&Value> {
         if let Part::Fixed(value, _) = self { Some(value) } else { None }
+    }
+
+    fn into_constant(self) -> Value {
+        if let Part::Fixed(value, _) = self { value } else { Value::Null }
     }
 
     fn computes_keys(&self) -> bool {

@@ -46,6 +46,7 @@ impl Tree {
         let mut compiler = Compiler::new(context, diagnostics);
         let mut root = compile::root(&mut compiler, node);
         let strings = Strings::of(context);
+        compiler.outlines.sort_by_key(|(span, _)| *span);
         if let Part::Fixed(value, _) = &mut root {
             strings.apply(value);
         }
@@ -63,6 +64,13 @@ impl Tree {
     /// Returns `None` if the value is missing or null.
     pub fn eval(&self, scope: &dyn Scope) -> Result<Option<Value>, Stop> {
         Ok(Some(self.render(scope, None)?.value).filter(|value| !value.is_null()))
+    }
+
+    /// Returns the first item of nested lists and loops, and evaluates nothing that comes after it. `on_found` is called
+    /// just before the item is rendered.
+    pub fn first_item(&self, scope: &dyn Scope, on_found: &dyn Fn()) -> Result<Option<Value>, Stop> {
+        let run = Run::new(scope);
+        run.finish(self.root.first_item(run.env(), on_found))
     }
 
     /// Each `$once` keeps the value at its place in `live`.
@@ -112,7 +120,8 @@ impl Tree {
 
     /// Returns what the template or query at this place gives. One that an alias repeats may give several things.
     pub fn outline(&self, span: Span) -> Option<&Outline> {
-        let mut here = self.outlines.iter().filter(|(at, _)| *at == span);
+        let from = self.outlines.partition_point(|(at, _)| *at < span);
+        let mut here = self.outlines[from..].iter().take_while(|(at, _)| *at == span);
         here.next().filter(|_| here.next().is_none()).map(|(_, outline)| outline)
     }
 

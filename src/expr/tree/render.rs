@@ -49,6 +49,33 @@ impl Part {
         }
     }
 
+    pub(super) fn first_item(&self, env: Env, on_found: &dyn Fn()) -> Result<Option<Value>, Stop> {
+        env.run.work(1)?;
+        match self {
+            Part::Fixed(Value::Null | Value::Array(_), _) | Part::Broken => Ok(None),
+            Part::List(items) => {
+                items.iter().find_map(|item| item.first_item(env, on_found).transpose()).transpose()
+            }
+            Part::If { .. } => self.branch(env)?.map_or(Ok(None), |part| part.first_item(env, on_found)),
+            Part::Let { local, body } => local.bind(env, |env| body.first_item(env, on_found)),
+            Part::Each { .. } if self.is_ruled_out(env)? => Ok(None),
+            Part::Each { subject, body, .. } => {
+                let mut found = None;
+                repeat(subject, env, &mut |env| {
+                    if found.is_none() {
+                        found = body.first_item(env, on_found)?;
+                    }
+                    Ok(())
+                })?;
+                Ok(found)
+            }
+            _ => {
+                on_found();
+                self.value(env, &Place::root(None)).map(Some)
+            }
+        }
+    }
+
     fn is_ruled_out(&self, env: Env) -> Result<bool, Stop> {
         let Part::Each { body, guarded: true, .. } = self else { return Ok(false) };
         Ok(body.branch(env.within(&env.turn(&NULL, None, 0, 0)))?.is_none())

@@ -16,10 +16,10 @@ pub use status::shards_of;
 use super::release::Release;
 use super::snapshot::RuleView;
 use super::store::Scope;
-use super::{Snapshot, Summary, crd, source};
+use super::{Phase, Snapshot, Summary, crd, source};
 use crate::cluster::{APPLY, Bell, Cluster, JSON_PATCH, MERGE_PATCH, Subscription, Url, WatchState};
 use crate::controller::{Queue, Services};
-use crate::object::{ApiError, ErrorClass, Kind, Object};
+use crate::object::{ApiError, ErrorClass, Kind, Object, ObjectKey, Query};
 use crate::rule::{Rule, Setting, format, library};
 
 /// Each scope that runs the rule adds this, with its tag.
@@ -35,6 +35,11 @@ pub fn kind() -> Kind {
 
 pub fn library_kind() -> Kind {
     Kind::new(format::API_VERSION, library::KIND)
+}
+
+/// Returns a cache of the Rule objects, which wakes nobody.
+pub fn follow(cluster: &Arc<Cluster>) -> Subscription {
+    cluster.follow(&kind(), Weak::<Bell>::new())
 }
 
 pub struct Steward {
@@ -53,7 +58,9 @@ pub struct Steward {
 struct Known {
     /// This version ran last, and so has put the finalizers on the parents.
     rule: Option<Arc<Rule>>,
-    queue: Weak<Queue>,
+    queue: Option<Arc<Queue>>,
+    /// Every parent has had a pass in this process, so the queue knows whether any has been given something to take back.
+    has_run: bool,
     /// The last write replaced this resource version, which the cache may show a moment longer.
     written: Option<(String, Instant)>,
 }
@@ -70,7 +77,7 @@ struct Finding {
 
 impl Steward {
     pub fn new(cluster: Arc<Cluster>, services: Arc<Services>, scope: Scope, settings: Vec<Setting>) -> Self {
-        let cache = cluster.follow(&kind(), Weak::<Bell>::new());
+        let cache = follow(&cluster);
         let (known, is_kind_installed, last_error) = Default::default();
         Self { cluster, services, scope, settings, cache, known, is_kind_installed, last_error }
     }
@@ -106,10 +113,8 @@ impl Steward {
             });
             if let Some(RuleView { plan: Some(plan), runner_state, .. }) = own {
                 known.rule = Some(plan.newest.clone());
-                known.queue = runner_state
-                    .as_ref()
-                    .map(|runner_state| Arc::downgrade(&runner_state.queue))
-                    .unwrap_or_default();
+                known.queue = runner_state.as_ref().map(|state| state.queue.clone()).or(known.queue.take());
+                known.has_run |= own.is_some_and(|view| view.summary().state == Phase::Running);
             }
             let plans = || snapshot.rules.iter().filter_map(|view| view.plan.as_ref());
             Finding {
@@ -141,8 +146,8 @@ impl Steward {
             return Ok(());
         }
         for (kind, name, text) in [
-            (library_kind(), source::LIBRARIES, include_str!("library.yaml")),
-            (kind(), source::OBJECTS, include_str!("rule.yaml")),
+            (library_kind(), source::LIBRARIES, include_str!("../../../deploy/chart/crds/libraries.yaml")),
+            (kind(), source::OBJECTS, include_str!("../../../deploy/chart/crds/rules.yaml")),
         ] {
             let wanted = crate::yaml::from_str(text).map_err(ApiError::internal)?;
             let (api, url) = (self.cluster.api(), Url::path(crd::CRDS).join(name));
@@ -172,31 +177,40 @@ impl Steward {
             let metadata = json!({"finalizers": names, "resourceVersion": live.resource_version()});
             api.patch(&url, MERGE_PATCH, &json!({"metadata": metadata})).await
         };
+        let may_count = known.written.as_ref().is_none_or(|(_, at)| at.elapsed() >= COUNT_EVERY);
+        // It tells whether there was anything to write.
+        let report = async |summary| -> Result<bool, ApiError> {
+            let generation = &finding.listed.value()["metadata"]["generation"];
+            let Some((status, event)) = status::next(&live, &self.scope, generation, summary, may_count)
+            else {
+                return Ok(false);
+            };
+            let patch = json!([
+                {"op": "replace", "path": "/metadata/resourceVersion", "value": live.resource_version()},
+                {"op": "add", "path": "/status", "value": status},
+            ]);
+            api.patch(&url.clone().join("status"), JSON_PATCH, &patch).await?;
+            event
+                .into_iter()
+                .for_each(|event| self.services.recorder.send(&self.cluster, "krule", &live, event));
+            Ok(true)
+        };
         match (live.is_deleting(), live.finalizers().any(|held| held == ours)) {
             (false, false) => _ = set_finalizers(live.finalizers().chain([&*ours]).collect()).await?,
             (false, true) => {
-                let generation = &finding.listed.value()["metadata"]["generation"];
-                let may_count = known.written.as_ref().is_none_or(|(_, at)| at.elapsed() >= COUNT_EVERY);
-                let Some((status, event)) =
-                    status::next(&live, &self.scope, generation, finding.summary, may_count)
-                else {
+                if !report(finding.summary).await? {
                     return Ok(());
-                };
-                let patch = json!([
-                    {"op": "replace", "path": "/metadata/resourceVersion", "value": live.resource_version()},
-                    {"op": "add", "path": "/status", "value": status},
-                ]);
-                api.patch(&url.clone().join("status"), JSON_PATCH, &patch).await?;
-                event
-                    .into_iter()
-                    .for_each(|event| self.services.recorder.send(&self.cluster, "krule", &live, event));
+                }
             }
             // A pass that is still under way could put a finalizer back.
             (true, true)
                 if finding.listed.is_deleting() && !finding.is_in_service && !is_busy(&known.queue) =>
             {
-                if !finding.has_heir {
-                    self.release(&live, known.rule.clone()).await?;
+                if !finding.has_heir
+                    && let Err(error) = self.release(&live, known).await
+                {
+                    report(status::unreleased(&live, &self.scope, &error)).await?;
+                    return Err(error);
                 }
                 set_finalizers(live.finalizers().filter(|held| *held != ours).collect()).await?;
             }
@@ -207,12 +221,12 @@ impl Steward {
         Ok(())
     }
 
-    async fn release(&self, object: &Object, last: Option<Arc<Rule>>) -> Result<(), ApiError> {
+    async fn release(&self, object: &Object, known: &Known) -> Result<(), ApiError> {
         let offered = || {
             let loaded = source::load_object(object, &self.settings);
             loaded.rules.into_iter().chain(loaded.drafts).next()
         };
-        let Some(rule) = last.or_else(offered) else { return Ok(()) };
+        let Some(rule) = known.rule.clone().or_else(offered) else { return Ok(()) };
         let release = Release {
             cluster: self.services.clusters.of(&rule),
             name: rule.name.clone(),
@@ -222,16 +236,36 @@ impl Steward {
         match release.free_all(&rule.parent.kind, self.scope.shard.as_deref().unwrap_or_default()).await {
             Ok(parents) => info!(rule = rule.name, parents, "finalizers released"),
             Err(error) if error.is_not_served() => {}
-            // Its roles may have been deleted with it, and then nothing would ever let the object go.
-            Err(error) if error.class == ErrorClass::Forbidden => {
-                warn!(rule = rule.name, %error, note = "run `krule release`", "cannot release its parents");
-            }
+            // Its roles may have been deleted with it, which need not hold up a rule that has left nothing.
+            Err(error) if error.class == ErrorClass::Forbidden && !known.may_have_left_traces(object) => {}
             Err(error) => return Err(error),
         }
         Ok(())
     }
 }
 
-fn is_busy(queue: &Weak<Queue>) -> bool {
-    queue.upgrade().is_some_and(|queue| queue.load().1 > 0)
+impl Known {
+    fn may_have_left_traces(&self, object: &Object) -> bool {
+        self.queue.as_ref().is_some_and(|queue| queue.leaves_traces())
+            || !self.has_run && object.value()["status"]["parents"]["total"].as_u64() > Some(0)
+    }
+}
+
+fn is_busy(queue: &Option<Arc<Queue>>) -> bool {
+    queue.as_ref().is_some_and(|queue| queue.load().1 > 0)
+}
+
+/// Lets a Rule object go that is being deleted, once somebody else has freed all its parents. Tells whether one was waiting.
+pub async fn let_go(cluster: &Cluster, name: &str) -> Result<bool, ApiError> {
+    let key = ObjectKey { kind: kind(), name: name.into() };
+    let Some(live) = cluster.fetch(&Query::one(&key)).await?.pop().filter(|live| live.is_deleting()) else {
+        return Ok(false);
+    };
+    let kept: Vec<_> = live.finalizers().filter(|held| !held.starts_with(FINALIZER)).collect();
+    let patch = json!({"metadata": {"finalizers": kept, "resourceVersion": live.resource_version()}});
+    cluster
+        .api()
+        .patch(&Url::group(&kind()).join("rules").join(name), MERGE_PATCH, &patch)
+        .await
+        .map(|_| true)
 }

@@ -10,7 +10,7 @@ use super::FINALIZER;
 use crate::lifecycle::store::Scope;
 use crate::lifecycle::summary::Counts;
 use crate::lifecycle::{Phase, Summary};
-use crate::object::{Object, items};
+use crate::object::{ApiError, Object, items};
 use crate::plan::Event;
 
 /// What the process of one scope says of a rule.
@@ -29,6 +29,16 @@ const WHOLE: &str = "all";
 pub(super) fn shadowed(file: &str) -> Summary {
     let message = format!("the rule file {file} has the same name, and wins. Remove one of them");
     Summary { source: file.into(), ..Summary::default() }.with(Phase::Shadowed, message)
+}
+
+/// The counts stay, since they tell the next process that there are parents to free.
+pub(super) fn unreleased(object: &Object, scope: &Scope, error: &ApiError) -> Summary {
+    let message = format!(
+        "it is being deleted, and cannot free its parents: {error}. Mend that, as by applying its roles again, or run `krule release {}`",
+        object.name()
+    );
+    let before = parts(object).remove(&key_of(&scope.tag())).unwrap_or_default().summary;
+    Summary { parents: before.parents, ..Summary::default() }.with(Phase::Waiting, message)
 }
 
 /// Returns the part of each scope that holds a finalizer. A process that sees everything needs no `shards`.

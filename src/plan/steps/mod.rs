@@ -61,7 +61,7 @@ pub fn action(step: &Step) -> &dyn Action {
     match &step.action {
         StepKind::Var(tree) => tree,
         StepKind::Lookup(lookup) => lookup,
-        StepKind::Check(check) => check,
+        StepKind::Check(check) => &**check,
         StepKind::Call(call) => call,
         StepKind::Child(child) => &**child,
         StepKind::Patch(patch) => &**patch,

@@ -107,6 +107,22 @@ fn text(node: Option<&Node>, path: &[&str]) -> Option<Value> {
     below(node, path).map(Node::to_value)
 }
 
+/// Returns assertions without their reasons and messages.
+fn without_wording(mut assertions: Value) -> Value {
+    for assertion in assertions.as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut) {
+        assertion.retain(|key, _| key != "reason" && key != "message");
+        for (key, inner) in assertion.iter_mut() {
+            let inner = if key == "$use" {
+                inner.get_mut("template")
+            } else {
+                Some(inner).filter(|_| key == "assert")
+            };
+            inner.into_iter().for_each(|inner| *inner = without_wording(inner.take()));
+        }
+    }
+    assertions
+}
+
 fn node_of<'r>(rule: &'r Rule, step: &Step) -> Option<&'r Node> {
     below(Some(&rule.document), &["spec", step.section.key(), &step.name])
 }
@@ -194,7 +210,9 @@ impl<'a> Linker<'a> {
         // A check's wording decides nothing.
         let deciding = |at: StepId| match rule.steps[at].section {
             Section::Checks => {
-                json!(["when", "each", "require"].map(|key| text(node_of(rule, &rule.steps[at]), &[key])))
+                let part = |key| text(node_of(rule, &rule.steps[at]), &[key]);
+                let assertions = part("assert").map(without_wording);
+                ["when", "each", "require"].map(part).into_iter().chain(assertions.map(Some)).collect()
             }
             _ => json!(self.texts[at]),
         };

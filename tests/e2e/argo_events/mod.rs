@@ -15,7 +15,7 @@ use crate::support::*;
 const RULES: [&str; 5] = ["argo-events", "nats", "jetstream", "eventsource", "sensor"];
 const CHILD_KINDS: [&str; 5] = ["ConfigMap", "Deployment", "Secret", "Service", "StatefulSet"];
 const SETTINGS: &str = "argo-events-controller-config";
-const IMAGE: &str = "example.com/argo-events:v1.9.1";
+const IMAGE: &str = "example.com/argo-events:v1.9.11";
 
 /// These are the children of the JetStream bus `default`.
 const SERVER: &str = "eventbus-default-js-server";

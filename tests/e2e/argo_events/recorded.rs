@@ -13,10 +13,10 @@ struct Case {
 
 /// Applies every recording, each in the namespace that it names. One engine serves them all, so the test needs a
 /// cluster of its own.
-fn apply_recordings(t: &Test) -> Vec<Case> {
-    configure(t, upstream_path("samples/argo-events-controller-config.yaml"));
+fn apply_recordings(t: &Test, folder: &str, configuration: &str) -> Vec<Case> {
+    configure(t, upstream_path(configuration));
     let read =
-        |file| std::fs::read_to_string(upstream_path(format!("recorded/argo-events/{file}.jsonl"))).unwrap();
+        |file| std::fs::read_to_string(upstream_path(format!("recorded/{folder}/{file}.jsonl"))).unwrap();
     let lines = ["buses", "eventsources", "sensors"].map(read).join("\n");
     let apply = |line: &str| {
         let recording: Value = serde_json::from_str(line).unwrap();
@@ -28,6 +28,13 @@ fn apply_recordings(t: &Test) -> Vec<Case> {
     };
     let cases: Vec<Case> = lines.lines().filter(|line| !line.is_empty()).map(apply).collect();
     assert!(cases.len() > 100);
+    cases
+}
+
+fn apply_current_recordings(t: &Test) -> Vec<Case> {
+    let cases =
+        apply_recordings(t, "argo-events-1.9.11", "recorded/argo-events-1.9.11/controller-config.yaml");
+    assert_eq!(cases.len(), 172);
     cases
 }
 
@@ -55,7 +62,8 @@ fn comparable(child: &Value) -> Value {
     *hash = json!(hash.is_string());
     match child["kind"].as_str().unwrap() {
         "ConfigMap" => {
-            let text = child["data"]["nats-js"].as_str().unwrap();
+            // With the quotes, nats-server would not use the bus's own key.
+            let text = child["data"]["nats-js"].as_str().unwrap().replace(r#""$JS_KEY""#, "$JS_KEY");
             child["data"]["nats-js"] = text.lines().filter(|line| !line.trim().starts_with('#')).collect();
         }
         "Deployment" => {
@@ -81,6 +89,10 @@ fn comparable(child: &Value) -> Value {
         _ => {}
     }
     child
+}
+
+fn key_line(child: &Value) -> Option<&str> {
+    child["data"]["nats-js"].as_str()?.lines().find(|line| line.contains("JS_KEY"))
 }
 
 fn placeholders(text: &str) -> String {
@@ -114,7 +126,7 @@ fn assert_as_recorded(t: &Test, case: &Case) -> Vec<Value> {
 #[ignore = "needs KRULE_UPSTREAM"]
 fn children_and_status_equal_every_recording() {
     let t = Test::private();
-    let cases = apply_recordings(&t);
+    let cases = apply_current_recordings(&t);
     let _engine = engine(&t).all_namespaces().start();
     cases.iter().for_each(|case| _ = assert_as_recorded(&t, case));
 }
@@ -123,7 +135,7 @@ fn children_and_status_equal_every_recording() {
 #[ignore = "needs KRULE_UPSTREAM"]
 fn taking_over_each_recording_keeps_every_object_and_restarts_no_bus() {
     let t = Test::private();
-    let cases = apply_recordings(&t);
+    let cases = apply_current_recordings(&t);
     let staged: Vec<_> = cases.iter().map(|case| stage(&t, &case.parent, &case.children)).collect();
     let _engine = engine(&t).all_namespaces().start();
     for (case, staged) in cases.iter().zip(staged) {
@@ -131,9 +143,40 @@ fn taking_over_each_recording_keeps_every_object_and_restarts_no_bus() {
             let before =
                 staged.iter().find(|before| before["metadata"]["uid"] == child["metadata"]["uid"]).unwrap();
             assert!(child["metadata"]["labels"]["krule.dev/rule"].is_string());
+            assert_eq!(key_line(&child), key_line(before));
             if child["kind"] != "Deployment" && child["kind"] != "ConfigMap" {
                 assert_eq!(bare(&child), bare(before));
                 assert_eq!(child["metadata"]["generation"], before["metadata"]["generation"]);
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs KRULE_UPSTREAM"]
+fn taking_over_from_1_9_1_keeps_every_credential_and_restarts_no_bus_that_would_lose_its_messages() {
+    let t = Test::private();
+    let cases = apply_recordings(&t, "argo-events", "samples/argo-events-controller-config.yaml");
+    let staged: Vec<_> = cases.iter().map(|case| stage(&t, &case.parent, &case.children)).collect();
+    let engine = engine(&t).all_namespaces().start();
+    let is_marked = |child: &Value| child["metadata"]["labels"]["krule.dev/rule"].is_string();
+    for case in &cases {
+        eventually("the take-over", || children(&t, &case.parent).iter().all(is_marked));
+    }
+    engine.settle();
+    for (case, staged) in cases.iter().zip(staged) {
+        let after = children(&t, &case.parent);
+        assert_eq!(after.len(), staged.len());
+        for child in after {
+            let before =
+                staged.iter().find(|before| before["metadata"]["uid"] == child["metadata"]["uid"]).unwrap();
+            assert_eq!(key_line(&child), key_line(before));
+            match child["kind"].as_str().unwrap() {
+                "StatefulSet" if child["spec"]["volumeClaimTemplates"].is_array() => {
+                    assert!(child["spec"]["template"]["spec"]["containers"][0]["readinessProbe"].is_object())
+                }
+                "Deployment" | "ConfigMap" => {}
+                _ => assert_eq!(bare(&child), bare(before)),
             }
         }
     }

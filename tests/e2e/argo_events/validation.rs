@@ -1,25 +1,26 @@
-//! Verdicts, as argo-events v1.9.1 gives them. They rest on the spec alone, so `krule render` shows them.
+//! Verdicts, as argo-events v1.9.11 gives them. They rest on the spec alone, so `krule render` shows them.
 
 use super::*;
 
 /// The least that each type of source needs. `REF` is a Secret's key, and `HOOK` a webhook.
 const SOURCES: &str = "
 amqp: {url: a, routingKey: a, exchangeType: a}
-azureEventsHub: {fqdn: a, hubName: a, sharedAccessKey: REF, sharedAccessKeyName: REF}
+azureEventsHub: {fqdn: a, hubName: a}
 azureQueueStorage: {storageAccountName: a, queueName: a}
 azureServiceBus: {connectionString: REF, queueName: a}
 bitbucket: {webhook: HOOK, auth: {}, owner: a, repositorySlug: a}
-bitbucketserver: {webhook: HOOK, bitbucketserverBaseURL: a, projectKey: a, repositorySlug: a}
+bitbucketserver: {webhook: HOOK, bitbucketserverBaseURL: a}
 calendar: {interval: 10s}
 emitter: {broker: a, channelName: a, channelKey: a}
 file: {eventType: a, watchPathConfig: {directory: /a, path: a}}
 generic: {url: a, config: a}
 gerrit: {webhook: HOOK, projects: [a], events: [], gerritBaseURL: a, auth: {}}
 github: {webhook: HOOK, owner: a, repository: a}
-gitlab: {webhook: HOOK, groups: [a], events: [], gitlabBaseURL: a, accessToken: REF}
+gitlab: {webhook: HOOK, events: [], gitlabBaseURL: a, accessToken: REF}
 hdfs: {type: CREATE, directory: /a, path: a, addresses: [a], hdfsUser: a}
 kafka: {url: a, topic: a, partition: '0'}
 minio: {accessKey: REF, secretKey: REF, endpoint: a}
+mns: {queue: a, endpoint: a}
 mqtt: {url: a, topic: a, clientId: a}
 nats: {url: a, subject: a}
 nsq: {hostAddress: a, topic: a, channel: a}
@@ -63,6 +64,12 @@ const VARIANTS: &[(&str, &str, bool)] = &[
     ("minio", "bucket: {key: a}", false), ("minio", "events: ['']", false),
     ("pubSub", "topicProjectID: a", false), ("pulsar", "type: failover", false), ("redis", "password: REF", false),
     ("resource", "filter: {labels: [{value: a}]}", false), ("stripe", "createWebhook: true", false),
+    ("azureEventsHub", "sharedAccessKey: REF", false), ("azureEventsHub", "{sharedAccessKey: REF, sharedAccessKeyName: REF}", true),
+    ("nats", "tls: {enabled: true}", true), ("nats", "tls: {enabled: true, clientKeySecret: REF}", false),
+    ("nats", "queue: a", true), ("nats", "queue: ''", false), ("nats", "{queue: '', tls: {enabled: true}}", true), ("sqs", "queue: b", true),
+    ("kafka", "awsMskIamAuth: {}", false), ("kafka", "awsMskIamAuth: {region: a}", true), ("kafka", "{awsMskIamAuth: {}, tls: {enabled: true}}", true),
+    ("bitbucketserver", "checkInterval: soon", false), ("bitbucketserver", "{accessToken: REF, webhook: {endpoint: /, port: '1', url: a}}", true),
+    ("bitbucketserver", "{accessToken: REF, projects: [a], webhook: {endpoint: /, port: '1', url: a}}", false),
     ("webhook", "port: http", false), ("webhook", "port: ''", false),
 ];
 
@@ -82,6 +89,7 @@ const DEPENDENCIES: &[(&str, &str)] = &[
     ("filters: {context: {id: a}}", "no fields specified in ctx filter (aka all events will be discarded)"),
     ("filters: {time: {start: '08:00:00', stop: '8:00:00'}}", "invalid event time filter: stop '8:00:00' is equal to start '08:00:00"),
     ("filters: {time: {start: '08:00:00', stop: '25:00:00'}}", "invalid event time filter: '25:00:00' is not of the form 15:04:05"),
+    ("filters: {time: {start: x, timezone: Mars/Olympus}}", "invalid timezone 'Mars/Olympus': unknown time zone Mars/Olympus"),
     ("eventName: 5", "dependencies[0].eventName must be text, not a number"),
 ];
 
@@ -100,6 +108,13 @@ const TRIGGERS: &[(&str, &str)] = &[
     ("[{template: {name: a, http: {url: a, method: get}}}]", "template a is invalid, only GET, DELETE, PATCH, POST and PUT methods are supported"),
     ("[{template: {name: a, http: {url: a, payload: [{src: {dependencyName: a}, dest: a}, {src: {}}]}}}]",
      "template a is invalid, payload index: 1. err: parameter dependency name can't be empty"),
+    ("[{template: {name: a, http: {url: a, payload: [{src: {dependencyName: a}, operation: x}]}}}]",
+     "template a is invalid, payload index: 0. err: parameter operation x is invalid"),
+    ("[{template: {name: a}, dlqTrigger: {}}]", "to use dlqTrigger, trigger.atLeastOnce must be set to true"),
+    ("[{template: {name: a}, atLeastOnce: true, dlqTrigger: {}}]", "atLeastOnce must be set to true within the dlqTrigger"),
+    ("[{template: {name: a}, atLeastOnce: true, dlqTrigger: {atLeastOnce: true, template: {name: a}, dlqTrigger: {atLeastOnce: true}}}]",
+     "trigger template can't be nil"),
+    ("[{template: {name: a}}, {template: {name: a}, policy: {}, parameters: [{}]}]", "template parameter index: 0. err: parameter source can't be empty"),
     ("[{template: {name: a, kafka: {url: a, payload: []}}}]", "template a is invalid, topic must not be empty"),
     ("[{template: {name: a, openWhisk: {actionName: a, host: a, authToken: {name: a}}}}]", "template a is invalid, auth token key and name must be specified"),
     ("[{template: {name: a, custom: {serverURL: a, spec: {}, secure: true}}}]",
@@ -171,6 +186,7 @@ fn each_type_of_source_needs_its_fields_and_no_others() {
     cases.extend([
         (json!({}), None),
         (two("webhook", "slack", "b"), None),
+        (two("webhook", "mns", "b"), None),
         (two("webhook", "slack", "a"), Some("more than one \"a\" found")),
         (two("webhook", "calendar", "b"), Some("Some types of event sources can not be put in one spec")),
         (yaml("webhook: {event: null}"), Some("Invalid spec: it - event")),

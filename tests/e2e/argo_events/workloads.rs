@@ -62,3 +62,36 @@ fn a_template_may_name_a_variable_that_the_rule_sets_too() {
         "[{name: POD_NAME, value: null, valueFrom: {}}, {name: TAG}, {name: SENSOR_OBJECT}, {}, {}, {}]",
     );
 }
+
+#[test]
+fn a_tenant_chooses_no_image_and_is_told_of_each_field_that_has_no_effect() {
+    let t = Test::new();
+    let _engine = engine(&t).start();
+    put(&t, "EventBus", "default", "kafka: {url: 'kafka:9092', future: 1}");
+    put(&t, "EventBus", "old", "nats: {native: {future: 1, imagePullSecrets: [{name: a}, {name: a}]}}");
+    put(&t, "EventBus", "js", "jetstream: {version: 2.9.16, imagePullSecrets: [{name: a}, {name: a}]}");
+    for (kind, spec) in CLIENTS {
+        let mut spec = yaml(spec);
+        spec["future"] = json!(true);
+        spec["template"] = yaml(
+            "{imagePullSecrets: [{name: a}, {name: a}],
+              container: {name: '', image: mine, command: [sh], imagePullPolicy: Never, ports: [{containerPort: 7777}, {containerPort: 7777}]}}",
+        );
+        put(&t, kind, "a", spec);
+        let container = json!({"image": IMAGE, "command": null, "imagePullPolicy": "Always", "ports": [{"name": "metrics"}]});
+        assert_match(
+            &deployment_of(&t, &wait_deployed(&t, kind, "a"))["spec"]["template"]["spec"],
+            json!({"imagePullSecrets": [{"name": "a"}], "containers": [container]}),
+        );
+        let warning = t.wait_event(kind, "a", "UnknownField");
+        let fields = ": spec.future, spec.template.container.command, spec.template.container.image, spec.template.container.ports";
+        assert!(
+            warning["type"] == "Warning" && warning["message"].as_str().unwrap().ends_with(fields),
+            "{warning}"
+        );
+    }
+    for (bus, field) in [("default", "spec.kafka.future"), ("old", "spec.nats.native.future")] {
+        assert_contains(t.wait_event("EventBus", bus, "UnknownField")["message"].as_str().unwrap(), field);
+    }
+    ["old", "js"].iter().for_each(|bus| _ = wait_deployed(&t, "EventBus", bus));
+}

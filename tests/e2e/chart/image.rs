@@ -39,6 +39,14 @@ impl<'t> Container<'t> {
         std::io::copy(&mut flate2::read::GzDecoder::new(&blob(&manifest["layers"][0])[..]), &mut layer)
             .unwrap();
         assert_eq!(config["rootfs"]["diff_ids"], json!([sha256(&layer)]));
+        let path = |descriptor: &Value| {
+            format!("blobs/{}", descriptor["digest"].as_str().unwrap().replace(':', "/"))
+        };
+        let tag = concat!("localhost/krule:", env!("CARGO_PKG_VERSION"));
+        assert_eq!(
+            parse(std::fs::read(layout.join("manifest.json")).unwrap()),
+            json!([{"Config": path(&manifest["config"]), "RepoTags": [tag], "Layers": [path(&manifest["layers"][0])]}])
+        );
 
         std::fs::create_dir(&root).unwrap();
         let mut files = Vec::new();

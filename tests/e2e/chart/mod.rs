@@ -32,3 +32,15 @@ fn the_chart_has_the_crates_version() {
         json!({"version": version, "appVersion": version}),
     );
 }
+
+#[test]
+fn the_chart_has_its_own_copy_of_each_bundled_rule() {
+    let files = |folder: &str| {
+        assert!(!project_path(folder).is_symlink());
+        let paths = std::fs::read_dir(project_path(folder)).unwrap().map(|entry| entry.unwrap().path());
+        let rules = paths.filter(|path| !path.to_str().unwrap().ends_with(".test.yaml"));
+        let read = rules.map(|path| (path.file_name().unwrap().to_owned(), std::fs::read(path).unwrap()));
+        read.collect::<std::collections::BTreeMap<_, _>>()
+    };
+    assert!(files("rules") == files(&format!("{CHART}/rules")), "run deploy/copy-rules");
+}

@@ -269,3 +269,21 @@ fn a_failed_job_is_an_error() {
     t.patch_status("Job", "a", json!({"startTime": "2024-01-01T00:00:00Z", "conditions": conditions}));
     wait_status(&t, "error: {step: children.job, reason: JobFailed}");
 }
+
+#[test]
+fn a_pattern_allows_the_namespaces_that_it_matches_and_no_other() {
+    let t = Test::new();
+    let [allowed, other] = ["$NS-pr-1", "$NS-prod"].map(|name| t.make_namespace(name));
+    let spec = "
+        children:
+          far: {namespaces: ['*-pr-*'], template: {$MAP, metadata: {name: far, namespace: '{{parent.spec.to}}'}}}
+        $REPORT
+        ";
+    let _engine = engine(&t, spec).all_namespaces().least_privilege().start();
+    widget(&t, &format!("to: {allowed}"));
+    t.wait("ConfigMap", "$NS-pr-1/far");
+    widget(&t, &format!("to: {other}"));
+    wait_status(&t, "error: {reason: NamespaceNotAllowed}");
+    t.delete("Widget", "a");
+    t.wait_gone("ConfigMap", "$NS-pr-1/far");
+}

@@ -1,5 +1,6 @@
 //! The rule format, one statement at a time, against a real API server.
 
+mod assertions;
 mod children;
 mod claims;
 mod deletes;

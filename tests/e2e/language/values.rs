@@ -92,3 +92,59 @@ fn a_ca_and_its_leaf_pass_openssl_and_a_handshake_and_are_drawn_once() {
     assert_eq!(engine.proxy.writes().len(), writes);
     assert!(!engine.log_text().contains("PRIVATE KEY"));
 }
+
+/// Signs a certificate for these hosts with a CA that openssl has made with these further arguments.
+fn signed_by(t: &Test, arguments: &[&str], hosts: &str) -> Result<(), String> {
+    let new_ca = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout ca.key -out ca.crt -config /dev/null";
+    let made = t.openssl(&[&new_ca.split(' ').collect::<Vec<_>>()[..], arguments].concat());
+    assert_eq!(made.code, Some(0), "{made:?}");
+    let read = |name| std::fs::read_to_string(t.directory().join(name)).unwrap();
+    let spec = json!({"ca": read("ca.crt"), "key": read("ca.key"), "hosts": yaml(hosts)});
+    let parent =
+        json!({"apiVersion": "$GROUP/v1", "kind": "Widget", "metadata": {"name": "a"}, "spec": spec});
+    let signing = "children: {a: {template: {apiVersion: v1, kind: Secret, metadata: {name: a}, stringData: {crt: {$once: \"\
+        {{certificate (privateKey 'ecdsa') (pick parent.spec 'hosts') parent.spec.ca parent.spec.key}}\"}}}}}";
+    let [rules, parent] = [t.write("rule.yaml", rule(signing)), t.write("parent.yaml", parent)];
+    let ended =
+        output(krule().args(["render", "-o=json", "--show-secrets", "--rules"]).args([rules, parent]));
+    let secret = yaml(ended.stdout.as_str())["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|item| item["kind"] == "Secret")
+        .cloned();
+    std::fs::write(t.directory().join("tls.crt"), secret_text(&secret.ok_or(ended.stderr)?, "crt")).unwrap();
+    let verified = t.openssl(&["verify", "-purpose", "sslserver", "-CAfile", "ca.crt", "tls.crt"]);
+    assert_eq!(verified.code, Some(0), "{arguments:?} {verified:?}");
+    Ok(())
+}
+
+#[test]
+fn a_certificate_has_a_valid_chain_or_is_refused() {
+    let t = Test::new();
+    let ca =
+        |subject, extension| ["-subj", subject, "-addext", "basicConstraints=CA:TRUE", "-addext", extension];
+    let usage = "keyUsage=keyCertSign";
+    for subject in [
+        "/DC=com/DC=corp/CN=CA",
+        "/OU=a/OU=b/CN=CA",
+        "/CN=CA+OU=a/emailAddress=ca@example.com",
+        "/C=DE/O=x/CN=CA",
+    ] {
+        assert_eq!(signed_by(&t, &ca(subject, usage), "['*.example.com', a_b, '::1']"), Ok(()));
+    }
+    let constrained = ca("/CN=CA", "nameConstraints=permitted;DNS:example.com");
+    assert_eq!(signed_by(&t, &constrained, "[web.example.com]"), Ok(()));
+    for (arguments, hosts, cause) in [
+        (&["-subj", "/CN=web", "-addext", "basicConstraints=CA:FALSE"][..], "[a]", "not a CA's certificate"),
+        (&ca("/CN=CA", "keyUsage=digitalSignature"), "[a]", "key usage"),
+        (&constrained, "[web.example.org]", "outside the names"),
+        (&constrained, "[example.com, 'web.example.com:8443']", "host 2 of `hosts` has a port"),
+        (&constrained, "['https://example.com']", "is a URL"),
+        (&constrained, "['a.*.example.com']", "first label"),
+        (&constrained, "[10.0.0.256]", "no valid name"),
+        (&constrained, "[a..example.com]", "no valid name"),
+    ] {
+        assert_contains(&signed_by(&t, arguments, hosts).unwrap_err(), cause);
+    }
+}

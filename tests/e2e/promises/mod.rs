@@ -9,6 +9,7 @@ mod guard;
 mod identity;
 mod isolation;
 mod limits;
+mod loading;
 mod memory;
 mod nesting;
 mod ownership;

@@ -172,3 +172,47 @@ fn a_rule_that_may_not_write_says_which_permissions_it_lacks_until_it_has_them()
     }
     assert!(wait_rule(&t, "Running", "Ready")["message"].is_null());
 }
+
+#[test]
+fn a_rule_whose_roles_go_first_stays_and_says_why_unless_it_has_left_nothing() {
+    let t = with_widgets(Test::private(), 2);
+    let engine = t.engine().args(&["--rule-objects"]).start();
+    wait_kind(&t);
+    for has_finalizer in [false, true] {
+        apply(
+            &t,
+            if has_finalizer {
+                RULE.replace("events: []", "events: []\n  finalizer: {}")
+            } else {
+                RULE.into()
+            },
+        );
+        wait_rule(&t, "Running", "Ready");
+        engine.settle();
+        let _refusals = engine.proxy.on("GET", "/widgets").status(403);
+        t.delete(KIND, "$NS");
+        if has_finalizer {
+            assert_contains(
+                wait_rule(&t, "Waiting", "Reconciling")["message"].as_str().unwrap(),
+                "run `krule release",
+            );
+            assert_contains(&t.krule(&["release", "$NS"]).stdout, "removed its finalizers");
+        }
+        t.wait_gone(KIND, "$NS");
+        assert!(t.list("Widget").iter().all(|widget| widget["metadata"]["finalizers"].is_null()));
+    }
+}
+
+#[test]
+fn the_engine_is_not_ready_until_a_rule_can_be_applied() {
+    let t = Test::private();
+    let mut engine = t.engine().args(&["--rule-objects"]).build();
+    let install = engine.proxy.on("PATCH", "/rules.krule.dev").hold();
+    engine.spawn();
+    install.wait();
+    eventually("the first listing", || engine.proxy.find("GET", "/rules").len() > 3);
+    assert_eq!(engine.get("/readyz").status, 503);
+    install.release();
+    engine.wait_ready();
+    apply(&t, RULE);
+}

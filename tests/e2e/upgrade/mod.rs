@@ -3,6 +3,7 @@
 //! Each test starts with the steps that the release went through. Those run only under `./renew`, which saves what they
 //! leave in `recorded/`. Every other run loads that in their place.
 
+mod argo_events;
 mod children;
 mod guard;
 mod patches;

@@ -160,6 +160,7 @@ fn is_within_reach(pass: &Pass, object: &Object) -> bool {
     }
     let child = object.step().and_then(|step| pass.rule.child(step)).map(|(_, child)| child);
     let is_named_by_rule = |child: &Child| match (&child.place.reach, &child.place.namespace) {
+        // A pattern may cover other tenants' namespaces, as `*` does.
         (Reach::Listed(names), _) => names.iter().any(|listed| listed == name.namespace()),
         (Reach::Fixed, Some(tree)) => StepScope::new(pass, None, false)
             .value(tree)

@@ -59,7 +59,7 @@ use holding::{Holding, part_of};
 use wishes::Wish;
 use write::{Draft, Marks};
 
-pub const UNKNOWN_FORMER_VALUE: &str = "UnknownFormerValue";
+const UNKNOWN_FORMER_VALUE: &str = "UnknownFormerValue";
 /// A new CRD's schema is published within about a second.
 const WAIT_FOR_SCHEMA: SignedDuration = SignedDuration::from_millis(200);
 

@@ -51,3 +51,13 @@ fn a_token_file_wins_over_a_token_if_it_can_be_read() {
     assert_connects(&t, json!({"tokenFile": "token", "token": "stale"}), Value::Null, &[]);
     assert_connects(&t, json!({"tokenFile": "absent", "token": admin_token(&t)}), Value::Null, &[]);
 }
+
+#[test]
+fn a_file_in_the_list_that_is_missing_or_empty_is_passed_over() {
+    let t = Test::new();
+    let (good, empty) = (t.kubeconfig(), t.write("empty", ""));
+    let [good, empty] = [good.display(), empty.display()];
+    for list in [format!("/absent:{good}"), format!("{good}:/absent:"), format!("{empty}:{good}:{good}")] {
+        assert_connects(&t, Value::Null, Value::Null, &[("KUBECONFIG", &list)]);
+    }
+}
