@@ -250,7 +250,7 @@ fn run_checks_against_the_cluster_with_no_more_permissions() {
 }
 
 #[test]
-fn what_would_double_or_lose_something_is_a_mistake() {
+fn a_step_that_could_not_do_what_it_says_is_a_mistake() {
     let call = |once: &str| {
         format!("calls: {{a: {{each: [a], http: {{url: 'http://a', json: {{}}}}, once: {{{once}}}}}}}")
     };
@@ -263,6 +263,10 @@ fn what_would_double_or_lose_something_is_a_mistake() {
         (call("key: '{{parent.metadata.resourceVersion}}'"), "can change while"),
         (call("key: a, find: {http: {url: 'http://a/{{once.idempotencyKey}}'}}"), "does not send"),
         (call("key: a, find: {http: {url: 'http://a'}, result: '{{self.result.bdy}}'}"), "`bdy`"),
+        ("lookups: {a: {apiVersion: v1, kind: Pod, namespaces: ['a, b']}}".into(), "no namespace can have"),
+        ("checks: {a: {assert: [{message: a}]}}".into(), "exactly one of"),
+        ("checks: {a: {assert: [{assert: [{requires: true}]}]}}".into(), "`requires`"),
+        ("checks: {a: {message: a}}".into(), "`require` is missing"),
         (
             patch("nodeselector: items", "{spec: {nodeSelector: '{{parent.metadata.labels}}'}}"),
             "`nodeselector`",

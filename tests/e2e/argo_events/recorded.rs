@@ -61,7 +61,7 @@ fn comparable(child: &Value) -> Value {
     let hash = &mut child["metadata"]["annotations"]["resource-spec-hash"];
     *hash = json!(hash.is_string());
     match child["kind"].as_str().unwrap() {
-        "ConfigMap" => {
+        "ConfigMap" if child["data"]["nats-js"].is_string() => {
             // With the quotes, nats-server would not use the bus's own key.
             let text = child["data"]["nats-js"].as_str().unwrap().replace(r#""$JS_KEY""#, "$JS_KEY");
             child["data"]["nats-js"] = text.lines().filter(|line| !line.trim().starts_with('#')).collect();

@@ -194,3 +194,16 @@ fn the_configuration_and_certificates_of_a_cluster_are_valid() {
         assert_eq!(t.openssl(&verify).code, Some(code), "{verify:?}");
     }
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_store_is_converted_to_the_key_line_of_argo_events_by_naming_the_previous_key() {
+    let t = Test::new();
+    deploy(&t, 1);
+    store_an_order(&t);
+    let ours = t.get("ConfigMap", CONFIG)["data"]["nats-js"].take();
+    for lines in ["key: \"$JS_KEY\"\n  prev_key: $JS_KEY", "key: \"$JS_KEY\""] {
+        t.patch("ConfigMap", CONFIG, json!({"data": {"nats-js": ours.as_str().unwrap().replace("key: $JS_KEY", lines)}}));
+        assert_the_order_is_read(&t);
+    }
+}

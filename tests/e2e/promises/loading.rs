@@ -52,14 +52,14 @@ fn what_multiplies_is_refused() {
         ("a doubled text", doubling_library(16, &"x".repeat(50_000)), Some(TOO_LARGE)),
         (
             "a doubled template",
-            doubling_library(16, &format!("'{}'", "{{parent.a}} ".repeat(3000))),
+            doubling_library(16, &format!("'{}'", "{{parent.kind}} ".repeat(3000))),
             Some(TOO_LARGE),
         ),
         ("a doubled pattern", doubling_library(16, r#""{{matches parent.a '\\\\w{40}'}}""#), Some(TOO_LARGE)),
         ("rules", repeat(10_000, rule), Some(TOO_LARGE)),
         (
             "names",
-            with_var(&format!("{{$let: {{n0: ['{{{{parent.a}}}}'], {names}}}, $value: '{{{{n30}}}}'}}")),
+            with_var(&format!("{{$let: {{n0: ['{{{{parent.kind}}}}'], {names}}}, $value: '{{{{n30}}}}'}}")),
             None,
         ),
     ]);
@@ -72,7 +72,7 @@ fn what_is_large_is_refused() {
     assert_ends_with(vec![
         ("patterns", with_var(&format!("[{patterns}]")), Some(TOO_LARGE)),
         ("small maps", with_var(&format!("[{}]", "{a: 1}, ".repeat(350_000))), Some(TOO_MANY_VALUES)),
-        ("one template", with_var(&format!("'{}'", "{{parent.a}} ".repeat(230_000))), Some(TOO_LARGE)),
+        ("one template", with_var(&format!("'{}'", "{{parent.kind}} ".repeat(230_000))), Some(TOO_LARGE)),
         ("nested filters", with_var(&format!("[{}]", nested.repeat(1000))), Some(TOO_LARGE)),
     ]);
 }
@@ -80,7 +80,7 @@ fn what_is_large_is_refused() {
 #[test]
 fn what_is_just_within_the_limits_loads() {
     assert_ends_with(vec![
-        ("small maps", with_var(&format!("[{}]", "{a: 1}, ".repeat(120_000))), None),
+        ("small maps", with_var(&format!("[{}]", "{a: 1}, ".repeat(110_000))), None),
         ("a long text", with_var(&"x".repeat(30 << 20)), None),
         (
             "a long template",

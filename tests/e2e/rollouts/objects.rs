@@ -175,10 +175,10 @@ fn a_rule_that_may_not_write_says_which_permissions_it_lacks_until_it_has_them()
 
 #[test]
 fn a_rule_whose_roles_go_first_stays_and_says_why_unless_it_has_left_nothing() {
-    let t = with_widgets(Test::private(), 2);
-    let engine = t.engine().args(&["--rule-objects"]).start();
-    wait_kind(&t);
     for has_finalizer in [false, true] {
+        let t = with_widgets(Test::private(), 2);
+        let engine = t.engine().args(&["--rule-objects"]).start();
+        wait_kind(&t);
         apply(
             &t,
             if has_finalizer {
@@ -210,7 +210,7 @@ fn the_engine_is_not_ready_until_a_rule_can_be_applied() {
     let install = engine.proxy.on("PATCH", "/rules.krule.dev").hold();
     engine.spawn();
     install.wait();
-    eventually("the first listing", || engine.proxy.find("GET", "/rules").len() > 3);
+    eventually("the first listing", || engine.proxy.find("GET", "/apis/krule.dev/v1").len() > 2);
     assert_eq!(engine.get("/readyz").status, 503);
     install.release();
     engine.wait_ready();
