@@ -47,7 +47,7 @@ class Comparison:
         if ours in ("any", "quantity") or name in FREE_FORM or name and (id(ours), name) in seen:
             return
         theirs, seen = self.definitions.get(full_name, theirs), seen | {(id(ours), name)}
-        our_type = {list: "array", dict: "object"}.get(type(ours), ours)
+        our_type = "array" if isinstance(ours, list) else "object" if isinstance(ours, dict) else ours
         if our_type != theirs.get("type", "object"):
             yield f"{path}: is {theirs.get('type', 'object')} in the release, and {our_type} in the rule"
         elif isinstance(ours, list):

@@ -5,6 +5,7 @@ import unittest
 from pathlib import Path
 
 import yaml
+
 from compare_argo_events import SPECS, compare, types_of
 
 TEXT = {"type": "string"}

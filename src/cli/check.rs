@@ -47,8 +47,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<(), Exit> {
-    let Loaded { rules, drafts, mut problems, broken, .. } =
-        files::load_with_config_maps(&args.rules.rules, &args.rules.settings);
+    let Loaded { rules, drafts, mut problems, broken, crds, .. } =
+        files::load_with_objects(&args.rules.rules, &args.rules.settings);
     let names: Vec<&String> = rules.iter().map(|rule| &rule.name).chain(&broken).collect();
     if let Some(setting) = args.rules.settings.iter().find(|setting| !names.contains(&&setting.rule))
         && problems.is_empty()
@@ -68,6 +68,7 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     let all = || rules.iter().chain(&drafts);
     let mut catalog = Catalog::of_rules(all().map(Arc::as_ref));
     add_crds(&mut catalog, &args)?;
+    crds.iter().for_each(|crd| catalog.add_crd(crd));
     let api = connect(&args).await?;
     for (at, rule) in all().enumerate() {
         let mut mistakes = match &api {
@@ -129,19 +130,14 @@ async fn connect(args: &Args) -> Result<Option<Api>, Exit> {
 }
 
 fn add_crds(catalog: &mut Catalog, args: &Args) -> Result<(), Exit> {
-    let is_crd = |object: &Value| object["kind"] == "CustomResourceDefinition";
     for path in &args.crds {
         // Only a mistake in a rule is a finding of this command.
         let objects = objects_in(path).map_err(Exit::into_trouble)?;
-        if !objects.iter().any(is_crd) {
+        if !objects.iter().any(files::is_crd) {
             return Err(Exit::Trouble(format!("{} holds no CustomResourceDefinition", path.display())));
         }
-        objects.into_iter().filter(is_crd).for_each(|crd| catalog.add_crd(&crd));
+        objects.into_iter().filter(files::is_crd).for_each(|crd| catalog.add_crd(&crd));
     }
-    // What is wrong with these files has been found already.
-    let beside = args.rules.rules.iter().flat_map(|path| files::rule_files_in(path).unwrap_or_default());
-    let objects = beside.flat_map(|file| files::objects_in(&file).unwrap_or_default());
-    objects.filter(is_crd).for_each(|crd| catalog.add_crd(&crd));
     Ok(())
 }
 

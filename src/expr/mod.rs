@@ -28,6 +28,7 @@ pub use helpers::{sha256_hex, shorten};
 pub use jsonpath::{Query, Test};
 pub use outline::{Outline, Returns};
 pub use path::{Depth, Path, Segment, is_metadata, overlaps};
+pub use pattern::{is_schema_pattern, matches_schema_pattern};
 pub use root::{Root, Section};
 pub use run::{MAX_ELEMENTS, Scope, Stop};
 pub use tree::{Rendered, Tree};

@@ -5,7 +5,7 @@ use std::fmt;
 use super::Root;
 use crate::yaml::Span;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Segment {
     Key(String),
     Index(i64),

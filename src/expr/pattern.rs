@@ -82,17 +82,37 @@ pub(super) fn literal(
     dialect: Dialect,
     span: Span,
 ) -> Option<Arc<Pattern>> {
-    let text = pattern.as_str().ok_or_else(|| "it must be text".to_owned());
-    let (least, per_fold, per_range) = LOAD_UNITS;
-    compiler
-        .spend(text.as_ref().map_or(0, |text| least + text.len() + folded_classes(text) * per_fold), span)?;
-    let parsed = text.and_then(|text| parse(text, dialect));
-    compiler
-        .spend(parsed.as_ref().map_or(0, |parsed| parsed.size.ranges.min(MAX_KEPT.0) * per_range), span)?;
+    let parsed = match pattern.as_str() {
+        Some(text) => parse_at_load(text, dialect, |units| compiler.spend(units, span))?,
+        None => Err("it must be text".to_owned()),
+    };
     match parsed.and_then(Parsed::compile) {
         Ok(pattern) => Some(pattern),
         Err(cause) => compiler.refuse(span, "invalid regular expression", cause),
     }
+}
+
+/// Charges a file's budget before each of the two costly stages.
+fn parse_at_load(
+    text: &str,
+    dialect: Dialect,
+    spend: impl Fn(usize) -> Option<()>,
+) -> Option<Result<Parsed, String>> {
+    let (least, per_fold, per_range) = LOAD_UNITS;
+    spend(least + text.len() + folded_classes(text) * per_fold)?;
+    let parsed = parse(text, dialect);
+    spend(parsed.as_ref().map_or(0, |parsed| parsed.size.ranges.min(MAX_KEPT.0) * per_range))?;
+    Some(parsed)
+}
+
+/// Tells whether a schema's `pattern` is valid. One that is too long to compile here is left to the API server.
+pub fn is_schema_pattern(text: &str, spend: impl Fn(usize) -> Option<()>) -> Option<bool> {
+    Some(text.len() > MAX_PATTERN_BYTES || parse_at_load(text, Dialect::Helper, spend)?.is_ok())
+}
+
+/// Matches a text against a schema's `pattern`. It returns `None` if the pattern does not compile.
+pub fn matches_schema_pattern(pattern: &str, text: &str) -> Option<bool> {
+    Some(cached(pattern, Dialect::Helper, |_| Ok(())).ok()??.regex.is_match(text))
 }
 
 struct Kept {
@@ -104,17 +124,27 @@ struct Kept {
 /// Compiles a pattern that comes from data, unless it is among the latest. The cause of a failure would quote it,
 /// so none is given.
 pub(super) fn computed(run: &Run, pattern: &Value, dialect: Dialect) -> Result<Option<Arc<Pattern>>, Stop> {
+    pattern.as_str().map_or(Ok(None), |text| cached(text, dialect, |units| run.work(units)))
+}
+
+fn cached(
+    text: &str,
+    dialect: Dialect,
+    work: impl Fn(usize) -> Result<(), Stop>,
+) -> Result<Option<Arc<Pattern>>, Stop> {
     static KEPT: Mutex<VecDeque<Kept>> = Mutex::new(VecDeque::new());
-    let Some(text) = pattern.as_str().filter(|text| text.len() <= MAX_PATTERN_BYTES) else { return Ok(None) };
-    run.work(MAX_KEPT.1 / 4)?;
+    if text.len() > MAX_PATTERN_BYTES {
+        return Ok(None);
+    }
+    work(MAX_KEPT.1 / 4)?;
     if let Some(kept) = KEPT.lock().iter().find(|kept| kept.dialect == dialect && kept.text == text) {
         return Ok(kept.pattern.clone());
     }
     let (least, per_byte, per_range) = COMPILE_WORK;
-    run.work(least + text.len() * per_byte + folded_classes(text) * FOLDING_WORK)?;
+    work(least + text.len() * per_byte + folded_classes(text) * FOLDING_WORK)?;
     let parsed = parse(text, dialect).ok();
     // The compiler gives up at its limit of memory.
-    run.work(parsed.as_ref().map_or(0, |parsed| parsed.size.ranges.min(MAX_KEPT.0) * per_range))?;
+    work(parsed.as_ref().map_or(0, |parsed| parsed.size.ranges.min(MAX_KEPT.0) * per_range))?;
     let pattern = parsed.and_then(|parsed| parsed.compile().ok());
     let mut kept = KEPT.lock();
     let ranges = |kept: &Kept| kept.pattern.as_ref().map_or(0, |pattern| pattern.size.ranges);

@@ -21,6 +21,8 @@ use crate::yaml::{self, Data, Diagnostic, Entry, Node, Source};
 
 /// Every rule is compared with every other, so this keeps the rules of one file to some hundreds.
 const UNITS_PER_RULE: usize = 3000;
+/// Every former name is compared with every other too.
+const UNITS_PER_NAME: usize = 500;
 /// No more mistakes than these are reported for one file, since each is drawn with its line.
 pub const MAX_MISTAKES: usize = 200;
 
@@ -37,6 +39,7 @@ pub fn compile(source: &Arc<Source>, settings: &[Setting], others: &[Arc<Library
         let message = "is empty: write a rule in it, or remove it".into();
         loaded.problems.push(Problem::File { name: source.name.clone(), message });
     }
+    loaded.holds_other_objects = listed.clone().any(is_other_object);
     let ours = listed.filter(|document| !is_other_object(document)).map(as_object::normalise);
     let (libraries, rules): (Vec<Node>, Vec<Node>) =
         ours.partition(|document| document.get("kind").and_then(Node::as_str) == Some(library::KIND));
@@ -55,14 +58,12 @@ pub fn compile(source: &Arc<Source>, settings: &[Setting], others: &[Arc<Library
         let is_alone =
             imports.is_empty() && matches!(documents.as_slice(), [only] if only.span == document.span);
         let (rule, constants) = reader.recording(|reader| rule(reader, source, &document, settings));
-        let name = rule.as_ref().map_or_else(String::new, |rule| rule.name.clone());
+        let name = given(&document, "metadata").and_then(|metadata| metadata.get("name")?.as_str());
+        let name = name.unwrap_or_default().to_owned();
         if let Some(span) = budget.exceeded_at() {
             let message = "the rules in this file are too large to compile: they pass the limit here";
             let help = "split the file, and use fewer or smaller library templates, patterns and expressions";
-            let name = given(&document, "metadata")
-                .and_then(|metadata| metadata.get("name")?.as_str())
-                .unwrap_or_default();
-            let problems = vec![imports.locate(source, name, Diagnostic::new(span, message).help(help))];
+            let problems = vec![imports.locate(source, &name, Diagnostic::new(span, message).help(help))];
             return Loaded {
                 problems,
                 libraries: loaded.libraries,
@@ -75,7 +76,10 @@ pub fn compile(source: &Arc<Source>, settings: &[Setting], others: &[Arc<Library
         errors.dedup_by(|a, b| a.span == b.span && a.message == b.message);
         let is_sound = errors.is_empty();
         loaded.problems.extend(errors.into_iter().map(|mistake| imports.locate(source, &name, mistake)));
-        let Some(rule) = rule else { continue };
+        let Some(rule) = rule else {
+            loaded.broken.extend(Some(name).filter(|name| !name.is_empty()));
+            continue;
+        };
         let rule =
             Arc::new(Rule { shared_digest: shared_digest(&rule, &constants), is_alone, imports, ..rule });
         if is_sound {
@@ -119,7 +123,7 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
 
     let parent = given(spec, "parent").map(|node| parent(reader, node));
     reader.parent_kind = parent.as_ref().map(|parent| parent.kind.clone());
-    let (steps, positions) = steps::compile(reader, spec);
+    let (steps, positions) = steps::compile(reader, spec)?;
     reader.budget.spend(0, spec.span)?;
     let texts = Context { strings: true, ..Context::default() };
     // The order of keys has one meaning: of several failed steps, the first is the `error`.
@@ -169,8 +173,8 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
         reader.error(name.span, message, "remove `finalizer.name`, or `parent.onUnmatch`");
     }
     // Each step may come to be linked with all that every other step reads.
-    let steps = rule.steps.iter().take(graph::MAX_STEPS).count();
-    reader.budget.spend(steps.saturating_mul(steps + rule.reads().len()) / 8, spec.span)?;
+    let steps = rule.steps.len();
+    reader.budget.spend(steps.saturating_mul(steps + rule.reads().len()) / 4, spec.span)?;
     graph::link(reader, &mut rule);
     super::targets::link(&mut rule);
     super::once::link(reader, &mut rule);
@@ -201,6 +205,9 @@ fn name(reader: &mut Reader, metadata: &Node) -> Option<String> {
 fn former_names(reader: &mut Reader, node: Option<&Node>, current: &str) -> Vec<String> {
     let mut names = Vec::new();
     for node in reader.list(node) {
+        if reader.budget.spend(UNITS_PER_NAME, node.span).is_none() {
+            break;
+        }
         match dns_label(reader, node, "rule") {
             Some(name) if name == current || names.contains(&name) => {
                 reader.error(
@@ -270,9 +277,8 @@ fn sensitive(reader: &mut Reader, node: &Node) -> Option<Query> {
         return None;
     }
     let text = format!("$.parent.{path}");
-    let mut errors = Vec::new();
-    let query =
-        Query::compile(&Node { span: node.span, data: Data::Text(text) }, Context::default(), &mut errors);
+    let (mut errors, context) = (Vec::new(), Context { budget: Some(&reader.budget), ..Context::default() });
+    let query = Query::compile(&Node { span: node.span, data: Data::Text(text) }, context, &mut errors);
     reader.errors.extend(errors.into_iter().map(|error| Diagnostic { span: node.span, ..error }));
     Some(query)
 }

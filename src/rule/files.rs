@@ -52,6 +52,9 @@ pub struct Loaded {
     /// Those rules, as far as they compiled. They must not run.
     pub drafts: Vec<Arc<Rule>>,
     pub libraries: Vec<Arc<Library>>,
+    pub holds_other_objects: bool,
+    /// Only [`load_with_objects`] fills this.
+    pub crds: Vec<Value>,
     /// If a rule in it names a template, this has its text and the libraries that were at hand.
     pub linked: Option<(Arc<Source>, Vec<Arc<Library>>)>,
 }
@@ -66,6 +69,7 @@ pub fn link<'a>(files: impl IntoIterator<Item = &'a mut Arc<Loaded>>, settings: 
         {
             *file = Arc::new(Loaded {
                 libraries: file.libraries.clone(),
+                crds: file.crds.clone(),
                 ..compile(source, settings, &libraries)
             });
         }
@@ -125,6 +129,10 @@ pub fn objects_from(name: &str, bytes: &[u8]) -> Result<Vec<Value>, Problem> {
     Ok(objects)
 }
 
+pub fn is_crd(object: &Value) -> bool {
+    object["kind"] == "CustomResourceDefinition"
+}
+
 pub fn unreadable(path: &Path, error: &io::Error) -> Loaded {
     let problem =
         Problem::File { name: path.display().to_string(), message: format!("cannot be read: {error}") };
@@ -155,11 +163,14 @@ pub fn load(paths: &[PathBuf], settings: &[Setting]) -> Loaded {
     gather(paths, settings, |name, bytes| vec![load_bytes(name, bytes, settings)])
 }
 
-/// Also loads each key of a ConfigMap that would be a rule file if the ConfigMap were mounted.
-pub fn load_with_config_maps(paths: &[PathBuf], settings: &[Setting]) -> Loaded {
+/// Also gathers the CRDs beside the rules, and loads each key of a ConfigMap that would be a rule file if the
+/// ConfigMap were mounted.
+pub fn load_with_objects(paths: &[PathBuf], settings: &[Setting]) -> Loaded {
     gather(paths, settings, |name, bytes| {
-        let mut found = vec![load_bytes(name, bytes, settings)];
-        let objects = objects_from(name, bytes).unwrap_or_default();
+        let file = load_bytes(name, bytes, settings);
+        let objects = file.holds_other_objects.then(|| objects_from(name, bytes).ok()).flatten();
+        let (crds, objects): (Vec<_>, Vec<_>) = objects.into_iter().flatten().partition(is_crd);
+        let mut found = vec![Loaded { crds, ..file }];
         for map in
             objects.iter().filter(|object| object["apiVersion"] == "v1" && object["kind"] == "ConfigMap")
         {
@@ -203,6 +214,7 @@ fn gather(paths: &[PathBuf], settings: &[Setting], load: impl Fn(&str, &[u8]) ->
         all.problems.append(&mut file.problems);
         all.broken.append(&mut file.broken);
         all.drafts.append(&mut file.drafts);
+        all.crds.append(&mut file.crds);
         for rule in file.rules {
             match by_name.get(&rule.name) {
                 Some(first) => all.problems.push(duplicate(&rule, first)),

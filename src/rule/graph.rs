@@ -7,25 +7,17 @@ use super::reader::Reader;
 use super::{PerStep, Place, Reach, Rule, Section, Step, StepId, StepKind};
 use crate::expr::{Path, Root, Segment, Test, Tree};
 
-pub const MAX_STEPS: usize = 1000;
 /// Steps are evaluated by recursion, so the length of a chain bounds the stack.
 pub const MAX_CHAIN: usize = 64;
 
 pub fn link(reader: &mut Reader, rule: &mut Rule) {
-    if let Some(step) = rule.steps.ids().nth(MAX_STEPS).map(|at| &rule.steps[at]) {
-        return reader.error(
-            step.span,
-            format!("a rule has at most {MAX_STEPS} steps"),
-            "use `each`, or split the rule",
-        );
-    }
     check_names(reader, rule);
     add_guards(rule);
     if let Some(reached) = reachable(reader, rule) {
         settle_reach(reader, rule, &reached);
         check_keep_while(reader, rule, &reached);
         order_deletion(rule, &reached);
-        super::basis::link(rule);
+        super::basis::link(rule, &reader.budget);
         super::exposure::check_status_fields(reader, rule);
     }
 }

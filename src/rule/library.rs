@@ -201,6 +201,9 @@ impl<'a> Linker<'a> {
         let required: Vec<&str> =
             self.reader.list(given(template, "args")).iter().filter_map(Node::as_str).collect();
         let defaults = self.reader.entries(given(template, "defaults"));
+        // Names are found by comparing each with every other.
+        let names = arguments.len() + required.len() + defaults.len();
+        self.reader.budget.spend(names.saturating_mul(names) / 100, span)?;
         let known = || required.iter().copied().chain(defaults.iter().map(|entry| entry.key.as_str()));
         for argument in arguments.iter().filter(|argument| known().all(|name| name != argument.key)) {
             self.reader.unknown(argument.key_span, "argument", &argument.key, known());

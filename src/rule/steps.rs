@@ -15,16 +15,25 @@ use crate::expr::{Context, Root};
 use crate::object::{Selector, hash_of};
 use crate::yaml::{Data, Entry, Node, Span};
 
+const MAX_STEPS: usize = 1000;
 const DEFAULT_CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Positions = BTreeMap<Section, BTreeMap<String, StepId>>;
 
-pub fn compile(reader: &mut Reader, spec: &Node) -> (PerStep<Step>, Positions) {
+pub fn compile(reader: &mut Reader, spec: &Node) -> Option<(PerStep<Step>, Positions)> {
     let mut declared: Vec<(Section, &Entry)> = Vec::new();
     for section in Section::ALL {
         declared.extend(reader.entries(given(spec, section.key())).iter().map(|entry| (section, entry)));
     }
     declared.sort_by_key(|(_, entry)| entry.key_span);
+    if let Some((_, entry)) = declared.get(MAX_STEPS) {
+        reader.error(
+            entry.key_span,
+            format!("a rule has at most {MAX_STEPS} steps"),
+            "use `each`, or split the rule",
+        );
+        return None;
+    }
     let declared: PerStep<_> = declared.into_iter().collect();
     let mut positions = Positions::new();
     for (position, (section, entry)) in declared.entries() {
@@ -34,7 +43,7 @@ pub fn compile(reader: &mut Reader, spec: &Node) -> (PerStep<Step>, Positions) {
         let (step, constants) = reader.recording(|reader| step(reader, section, entry, &positions));
         Some(Step { digest: hash_of((&entry.key, entry.value.to_value(), constants)), ..step? })
     });
-    (steps.collect(), positions)
+    Some((steps.collect(), positions))
 }
 
 fn is_identifier(name: &str) -> bool {
@@ -132,6 +141,7 @@ fn after(reader: &mut Reader, node: &Node, positions: &Positions) -> Option<Step
         positions.iter().find(|(section, _)| section.key() == key)?.1.get(name).copied()
     });
     if found.is_none() {
+        reader.budget.spend(positions.values().map(BTreeMap::len).sum(), node.span)?;
         let known: Vec<String> = ids().map(|(id, _)| id).collect();
         match known.iter().find(|known| known.ends_with(&format!(".{id}"))) {
             Some(full) => {

@@ -1,7 +1,9 @@
 //! Finds two rules that would undo each other's writes for ever.
 
+use std::collections::HashSet;
+
 use crate::expr::Root;
-use crate::rule::Rule;
+use crate::rule::{MAX_MISTAKES, Rule};
 use crate::yaml::{Diagnostic, Entry, Node};
 
 /// Returns what `rule` writes that `other` writes too.
@@ -30,7 +32,8 @@ pub fn clashes(rule: &Rule, other: &Rule) -> Vec<Diagnostic> {
         return found;
     }
     for (section, what) in [("fields", "status field"), ("conditions", "condition")] {
-        for entry in written(rule, section).iter().filter(|entry| writes(other, section, &entry.key)) {
+        let is_written = writes(other, section);
+        for entry in written(rule, section).iter().filter(|entry| is_written(&entry.key)).take(MAX_MISTAKES) {
             let message = format!("{other_rule} also writes the {what} `{}` of {}", entry.key, kind.name());
             let help = "write it in one rule, or part their parents with `parent.selector` or `parent.when`";
             found.push(Diagnostic::new(entry.key_span, message).help(help));
@@ -54,11 +57,10 @@ fn written<'a>(rule: &'a Rule, section: &str) -> &'a [Entry] {
 }
 
 /// A field named `conditions` replaces every condition.
-fn writes(rule: &Rule, section: &str, name: &str) -> bool {
-    let has = |section, name| written(rule, section).iter().any(|entry| entry.key == name);
-    has(section, name)
-        || match section {
-            "conditions" => has("fields", "conditions"),
-            _ => name == "conditions" && !written(rule, "conditions").is_empty(),
-        }
+fn writes<'a>(rule: &'a Rule, section: &'a str) -> impl Fn(&str) -> bool + 'a {
+    let names: HashSet<&str> = written(rule, section).iter().map(|entry| entry.key.as_str()).collect();
+    let writes_all =
+        section == "conditions" && written(rule, "fields").iter().any(|entry| entry.key == "conditions");
+    let writes_conditions = section == "fields" && !written(rule, "conditions").is_empty();
+    move |name| writes_all || names.contains(name) || writes_conditions && name == "conditions"
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::model::Schema;
 use super::types::{Locals, Miss, Types};
 use crate::expr::{Path, Segment};
-use crate::rule::Reads;
+use crate::rule::{MAX_MISTAKES, Reads};
 use crate::yaml::Diagnostic;
 
 pub fn check(types: &Types) -> Vec<Diagnostic> {
@@ -31,7 +31,7 @@ struct Checker<'a> {
 impl Checker<'_> {
     fn check(&mut self, reads: &Reads, locals: &Locals) {
         for path in &reads.paths {
-            if let Err(miss) = self.types.follow(path, locals) {
+            if let (Err(miss), ..MAX_MISTAKES) = (self.types.follow(path, locals), self.mistakes.len()) {
                 self.report(path, &miss);
             }
         }

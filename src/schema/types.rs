@@ -1,6 +1,6 @@
 //! Works out the types of a rule's names, paths and templates.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -16,6 +16,8 @@ pub struct Types<'a> {
     catalog: &'a Catalog,
     /// The value of each step, by position.
     steps: RefCell<HashMap<StepId, Schema>>,
+    /// So many unknown fields have been reported among those that the rule writes.
+    pub unknown_writes: Cell<usize>,
 }
 
 /// The names that only some places have.
@@ -32,7 +34,7 @@ pub struct Miss {
 
 impl<'a> Types<'a> {
     pub fn new(rule: &'a Rule, catalog: &'a Catalog) -> Self {
-        Self { rule, catalog, steps: RefCell::default() }
+        Self { rule, catalog, steps: RefCell::default(), unknown_writes: Cell::default() }
     }
 
     pub fn kind(&self, kind: &Kind) -> Schema {

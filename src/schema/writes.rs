@@ -4,7 +4,7 @@ use super::in_spec;
 use super::model::Schema;
 use super::types::{Locals, Types};
 use crate::expr::Tree;
-use crate::rule::Status;
+use crate::rule::{MAX_MISTAKES, Status};
 use crate::yaml::{Data, Diagnostic, Entry, Node, Span, suggest};
 
 /// The maps in whose values rendering turns numbers and booleans into text.
@@ -203,7 +203,11 @@ impl<'a> Writer<'a> {
 
     fn schema_of(&mut self, entry: &Entry, holder: &Schema) -> Option<Schema> {
         let schema = holder.field(&entry.key);
-        if let (None, Schema::Object(fields)) = (&schema, holder) {
+        // To find a cure takes a search of the schema.
+        if let (None, Schema::Object(fields), ..MAX_MISTAKES) =
+            (&schema, holder, self.types.unknown_writes.get())
+        {
+            self.types.unknown_writes.update(|count| count + 1);
             let message = format!("{} has no field `{}`", self.here(), entry.key);
             self.refuse(entry.key_span, message, fields.cure(&entry.key));
         }

@@ -50,6 +50,11 @@ impl Diagnostic {
 
 /// Suggests "did you mean `x`?" if a known word is close enough to be what was meant.
 pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    // The work grows with the square of the length, and nobody types a longer name.
+    const LONGEST: usize = 100;
+    if word.len() > LONGEST {
+        return None;
+    }
     let lower = word.to_lowercase();
     let tolerance = (word.len() / 3).max(1);
     known

@@ -104,7 +104,7 @@ fn the_simulation_fails_without_any_one_branch_of_the_guard() {
     for (guards, expected) in [(&too_lax[..], "loss: "), (&too_strict, "is held for no reason")] {
         for &(name, guard) in guards {
             // A lax guard can also use up the count, and so hold something else for no reason.
-            let mut failures = SEEDS.into_iter().filter_map(|seed| run(seed, guard, 0).err());
+            let mut failures = SEEDS.filter_map(|seed| run(seed, guard, 0).err());
             assert!(failures.any(|failure| failure.contains(expected)), "{name}");
         }
     }

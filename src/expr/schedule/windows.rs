@@ -58,7 +58,10 @@ fn parse(text: &str) -> Result<Vec<Window>, String> {
         }
         let is_hours = word.starts_with(|first: char| first.is_ascii_digit());
         let read = match days {
-            Some(days) => Ok(days.for_each(|day| open.days[day] = true)),
+            Some(days) => {
+                days.for_each(|day| open.days[day] = true);
+                Ok(())
+            }
             None if is_hours && open.days.contains(&true) && open.zone.is_none() => {
                 hours(word).map(|hours| open.hours.push(hours))
             }

@@ -6,7 +6,8 @@ mod fields;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde_json::{Value, json};
 
@@ -14,6 +15,7 @@ use super::graph::closure;
 use super::parts::Expression;
 use super::reader::given;
 use super::{Call, Part, PerStep, Rule, Section, Step, StepId, StepKind};
+use crate::expr::budget::Budget;
 use crate::expr::{Path, Root, Segment, Test, Tree, sha256_hex};
 use crate::yaml::Node;
 pub use fields::of_fields;
@@ -62,16 +64,22 @@ impl Basis {
 
 /// Returns a short hash for storing in marks.
 pub fn digest(value: &Value) -> String {
-    sha256_hex(value.to_string().as_bytes()).chars().take(DIGEST_DIGITS).collect()
+    digest_of_text(&value.to_string())
 }
 
-pub fn link(rule: &mut Rule) {
+fn digest_of_text(text: &str) -> String {
+    sha256_hex(text.as_bytes()).chars().take(DIGEST_DIGITS).collect()
+}
+
+pub fn link(rule: &mut Rule, budget: &Budget) {
     let linker = Linker::new(rule);
     let with_checks = |at| {
+        // A large param or check is hashed again for each step that rests on it.
+        budget.spend(linker.units.take(), rule.steps[at].span)?;
         let checks = linker.checks(at);
-        linker.bases_of(at).map(|basis| Basis { checks: checks.clone(), ..basis })
+        Some(linker.bases_of(at).map(|basis| Basis { checks: checks.clone(), ..basis }))
     };
-    let bases = rule.steps.ids().map(with_checks).collect::<Vec<_>>();
+    let bases = rule.steps.ids().map_while(with_checks).collect::<Vec<_>>();
     let clean_up = linker.clean_up();
     for (step, [main, content, replacement]) in rule.steps.iter_mut().zip(bases) {
         match &mut step.action {
@@ -97,6 +105,9 @@ struct Linker<'a> {
     texts: PerStep<String>,
     /// This is the text that decides which parents match.
     matching: Value,
+    dependencies: PerStep<BTreeSet<StepId>>,
+    /// This is the work that the file's budget has yet to be charged for.
+    units: Cell<usize>,
 }
 
 fn below<'n>(node: Option<&'n Node>, path: &[&str]) -> Option<&'n Node> {
@@ -131,7 +142,20 @@ impl<'a> Linker<'a> {
     fn new(rule: &'a Rule) -> Self {
         let texts = rule.steps.map(|step| digest(&json!(text(node_of(rule, step), &[]))));
         let matching = json!([rule.parent.selector.to_string(), rule.parent.when.as_ref().map(Test::text)]);
-        Self { rule, texts, matching }
+        let dependencies = rule.steps.map(|step| rule.dependencies(step));
+        Self { rule, texts, matching, dependencies, units: Cell::default() }
+    }
+
+    fn charged_digest(&self, value: &Value) -> String {
+        let text = value.to_string();
+        let values = memchr::memchr3_iter(b',', b'{', b'[', text.as_bytes()).count();
+        self.units.update(|units| units + values + text.len() / 32);
+        digest_of_text(&text)
+    }
+
+    /// Returns the step, and all that it waits for.
+    fn awaited(&self, at: StepId) -> BTreeSet<StepId> {
+        closure(at, |at| self.dependencies[at].iter().copied())
     }
 
     /// Returns the bases of whether a step acts, of its child's content, and of its `replaceWhen`.
@@ -196,11 +220,11 @@ impl<'a> Linker<'a> {
 
     fn checks(&self, at: StepId) -> String {
         let rule = self.rule;
-        let before = |at: StepId| closure(at, |at| rule.dependencies(&rule.steps[at]).into_iter());
         if rule.steps[at].kind().is_none() || rule.steps[at].section.is_lazy() {
             return String::new();
         }
-        let checks = before(at).into_iter().filter(|&at| matches!(rule.steps[at].action, StepKind::Check(_)));
+        let checks =
+            self.awaited(at).into_iter().filter(|&at| matches!(rule.steps[at].action, StepKind::Check(_)));
         let read = |at: StepId| {
             let steps = rule.steps[at].reads().into_iter().filter_map(|path| rule.step_of(path));
             steps.filter(|&at| rule.steps[at].section.is_lazy())
@@ -217,7 +241,7 @@ impl<'a> Linker<'a> {
             _ => json!(self.texts[at]),
         };
         let texts: BTreeMap<_, _> = steps.iter().map(|&at| (&rule.steps[at].id, deciding(at))).collect();
-        if texts.is_empty() { String::new() } else { digest(&json!(texts)) }
+        if texts.is_empty() { String::new() } else { self.charged_digest(&json!(texts)) }
     }
 
     fn matching_reads(&self) -> &'a [Path] {
@@ -304,7 +328,7 @@ impl<'a> Linker<'a> {
     /// Whatever a step waits for decides too, since a check that is taken out lets it loose on more objects.
     fn whole(&self, at: StepId) -> Basis {
         let rule = self.rule;
-        let steps = closure(at, |at| rule.dependencies(&rule.steps[at]).into_iter());
+        let steps = self.awaited(at);
         let own: BTreeMap<_, _> = steps.iter().map(|&at| (&rule.steps[at].id, &self.texts[at])).collect();
         let paths = steps.iter().flat_map(|&at| rule.steps[at].reads()).chain(self.matching_reads());
         self.basis(json!([own, self.matching]), paths.collect())
@@ -346,6 +370,7 @@ impl<'a> Linker<'a> {
     fn basis(&self, own: Value, mut open: Vec<&'a Path>) -> Basis {
         let (rule, texts) = (self.rule, &self.texts);
         let (mut basis, mut parts, mut visited) = (Basis::default(), BTreeMap::new(), BTreeSet::new());
+        let mut read_in_parent = HashSet::new();
         while let Some(path) = open.pop() {
             let (path, aliases) = unalias(rule, path);
             parts.extend(aliases.into_iter().map(|at| (rule.steps[at].id.clone(), json!(texts[at]))));
@@ -365,16 +390,18 @@ impl<'a> Linker<'a> {
                     }
                 }
                 (None, Root::Params) => {
-                    parts.insert(path.to_string(), param(&rule.params, &path.segments).clone());
+                    parts
+                        .entry(path.to_string())
+                        .or_insert_with(|| param(&rule.params, &path.segments).clone());
                     basis.covers_setting |= rule.set_params.iter().any(|keys| path.may_reach(keys));
                 }
+                (None, Root::Parent) if !read_in_parent.insert(path.segments.clone()) => {}
                 (None, Root::Parent) => {
                     let schema =
                         rule.parent.definition.as_ref().map_or(&Value::Null, |define| &define.schema);
                     defaults(schema, &path.segments, "parent", &mut parts);
                     match identity(&path.segments) {
                         Some(field) => basis.reads_parent_identity |= field != "namespace",
-                        None if basis.parent_paths.contains(&path.segments) => {}
                         None => {
                             basis.reads_parent_secret |= rule.parent.is_secret(&path.segments);
                             basis.parent_paths.push(path.segments);
@@ -386,7 +413,7 @@ impl<'a> Linker<'a> {
             }
         }
         let kind = &rule.parent.kind;
-        Basis { digest: digest(&json!([kind.api_version(), kind.name(), own, parts])), ..basis }
+        Basis { digest: self.charged_digest(&json!([kind.api_version(), kind.name(), own, parts])), ..basis }
     }
 }
 

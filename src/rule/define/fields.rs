@@ -4,9 +4,14 @@ use serde_json::{Map, Value, json};
 
 use super::PRESERVE;
 use super::format::{FIELD, TYPES};
-use super::values::violations;
+use super::values::{fill_defaults_while, violations};
+use crate::expr::is_schema_pattern;
+use crate::object::items;
 use crate::rule::reader::{Reader, given};
 use crate::yaml::{Data, Entry, Node, suggest};
+
+/// Each field is a map in the CRD, and in the schemas that the rule is checked against.
+const UNITS_PER_FIELD: usize = 60;
 
 /// The keys that only some types have.
 const TYPED_KEYS: [(&[&str], &[&str]); 5] = [
@@ -21,6 +26,9 @@ const TYPED_KEYS: [(&[&str], &[&str]); 5] = [
 pub fn object(reader: &mut Reader, node: &Node) -> Value {
     let (mut properties, mut required) = (Map::new(), Vec::new());
     for Entry { key, value, .. } in reader.entries(Some(node)) {
+        if reader.budget.spend(UNITS_PER_FIELD, value.span).is_none() {
+            break;
+        }
         properties.insert(key.clone(), field(reader, value));
         if reader.flag(given(value, "required")) == Some(true) {
             required.push(key.as_str());
@@ -36,6 +44,8 @@ pub fn object(reader: &mut Reader, node: &Node) -> Value {
 
 fn field(reader: &mut Reader, node: &Node) -> Value {
     match &node.data {
+        // A list of lists holds no named field, and is charged here.
+        Data::List(_) if reader.budget.spend(UNITS_PER_FIELD, node.span).is_none() => Value::Null,
         Data::Text(_) => bare(type_name(reader, node)),
         Data::List(items) if items.len() == 1 => {
             json!({"type": "array", "items": items.first().map(|item| field(reader, item))})
@@ -104,20 +114,24 @@ fn described(reader: &mut Reader, node: &Node) -> Value {
 
 /// Returns what one key of a field comes to in OpenAPI.
 fn keyword<'k>(reader: &mut Reader, key: &'k str, node: &Node) -> Option<(&'k str, Value)> {
-    let value = node.to_value();
-    let wanted = match key {
+    match key {
         "items" => return Some((key, field(reader, node))),
         "values" => return Some(("additionalProperties", field(reader, node))),
+        "fields" => return None,
+        _ => {}
+    }
+    let value = node.to_value();
+    let wanted = match key {
         "immutable" => {
             let rules = json!([{"rule": "self == oldSelf", "message": "the field cannot be changed"}]);
             return reader.flag(Some(node))?.then_some(("x-kubernetes-validations", rules));
         }
         "default" => None,
         "description" | "format" => (!value.is_string()).then_some("text"),
-        "pattern" => value
-            .as_str()
-            .is_none_or(|text| regex::Regex::new(text).is_err())
-            .then_some("a regular expression"),
+        "pattern" => {
+            let is_valid = |text| is_schema_pattern(text, |units| reader.budget.spend(units, node.span));
+            (!value.as_str().map_or(Some(false), is_valid)?).then_some("a regular expression")
+        }
         "enum" => value.as_array().is_none_or(Vec::is_empty).then_some("a list of values"),
         "minimum" | "maximum" => (!value.is_number()).then_some("a number"),
         "minLength" | "maxLength" | "minItems" | "maxItems" => (!value.is_u64()).then_some("a count"),
@@ -133,10 +147,26 @@ fn keyword<'k>(reader: &mut Reader, key: &'k str, node: &Node) -> Option<(&'k st
 fn check_values(reader: &mut Reader, node: &Node, schema: &Value) {
     for node in reader.list(given(node, "enum")).iter().chain(given(node, "default")) {
         let mut value = node.to_value();
-        super::values::fill_defaults(schema, &mut value);
+        let spend = |schema: &Value, value: &Value| reader.budget.spend(units_of(schema, value), node.span);
+        if fill_defaults_while(schema, &mut value, &spend).is_none() {
+            return;
+        }
         if let Some(violation) = violations(schema, &Value::Null, &value).first() {
             let message = format!("this value does not fit its field: {violation}");
             reader.error(node.span, message, "change the value, or the field");
         }
     }
+}
+
+/// Returns what it costs to copy one value, without what is in it, and to hold it against its schema.
+fn units_of(schema: &Value, value: &Value) -> usize {
+    let choices = items(&schema["enum"]).len() / 16;
+    let own = match value {
+        Value::Object(map) => 10 + map.keys().map(|key| 1 + key.len() / 64).sum::<usize>(),
+        Value::String(text) => {
+            text.len() / 64 + schema["pattern"].as_str().map_or(0, |pattern| text.len() + pattern.len())
+        }
+        _ => 0,
+    };
+    1 + own + choices + schema["properties"].as_object().map_or(0, Map::len)
 }

@@ -4,10 +4,10 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use regex::Regex;
 use serde_json::Value;
 
 use super::PRESERVE;
+use crate::expr::matches_schema_pattern;
 use crate::object::items;
 
 /// A violation names no value, since one may be secret.
@@ -28,8 +28,17 @@ impl fmt::Display for Violation {
 }
 
 pub fn fill_defaults(schema: &Value, value: &mut Value) {
+    fill_defaults_while(schema, value, &|_, _| Some(()));
+}
+
+/// Defaults inside a default's list multiply. So this asks at each value, with its schema, whether to go on.
+pub(super) fn fill_defaults_while(
+    schema: &Value,
+    value: &mut Value,
+    goes_on: &impl Fn(&Value, &Value) -> Option<()>,
+) -> Option<()> {
+    goes_on(schema, value)?;
     match value {
-        _ if schema.is_null() => {}
         Value::Object(map) => {
             for (name, field) in schema["properties"].as_object().into_iter().flatten() {
                 if map.get(name).is_some_and(Value::is_null) && field["nullable"] != true {
@@ -39,10 +48,13 @@ pub fn fill_defaults(schema: &Value, value: &mut Value) {
                     map.entry(name).or_insert_with(|| default.clone());
                 }
             }
-            map.iter_mut().for_each(|(name, value)| fill_defaults(field_of(schema, name), value));
+            map.iter_mut()
+                .try_for_each(|(name, value)| fill_defaults_while(field_of(schema, name), value, goes_on))
         }
-        Value::Array(list) => list.iter_mut().for_each(|item| fill_defaults(&schema["items"], item)),
-        _ => {}
+        Value::Array(list) => {
+            list.iter_mut().try_for_each(|item| fill_defaults_while(&schema["items"], item, goes_on))
+        }
+        _ => Some(()),
     }
 }
 
@@ -188,5 +200,5 @@ fn misfit(schema: &Value, value: &Value) -> Option<String> {
         return Some(format!("is above `{most}`"));
     }
     let (pattern, text) = (schema["pattern"].as_str()?, value.as_str()?);
-    (!Regex::new(pattern).ok()?.is_match(text)).then(|| "does not match `pattern`".into())
+    (!matches_schema_pattern(pattern, text)?).then(|| "does not match `pattern`".into())
 }

@@ -203,7 +203,11 @@ fn a_store_is_converted_to_the_key_line_of_argo_events_by_naming_the_previous_ke
     store_an_order(&t);
     let ours = t.get("ConfigMap", CONFIG)["data"]["nats-js"].take();
     for lines in ["key: \"$JS_KEY\"\n  prev_key: $JS_KEY", "key: \"$JS_KEY\""] {
-        t.patch("ConfigMap", CONFIG, json!({"data": {"nats-js": ours.as_str().unwrap().replace("key: $JS_KEY", lines)}}));
+        t.patch(
+            "ConfigMap",
+            CONFIG,
+            json!({"data": {"nats-js": ours.as_str().unwrap().replace("key: $JS_KEY", lines)}}),
+        );
         assert_the_order_is_read(&t);
     }
 }

@@ -78,6 +78,59 @@ fn what_is_large_is_refused() {
 }
 
 #[test]
+fn what_is_compared_or_hashed_many_times_is_refused() {
+    let child = |at: usize, more: &str| {
+        format!(
+            "    c{at}: {{{more}template: {{apiVersion: v1, kind: ConfigMap, metadata: {{name: '{{{{params.p}}}}'}}}}}}\n"
+        )
+    };
+    let with_children = |param: &str, more: &str| {
+        format!("{HEAD}  params: {{p: {param}}}\n  children:\n{}", repeat(900, |at| child(at, more)))
+    };
+    let names = repeat(50_000, |at| format!("n{at}, "));
+    let library = format!(
+        "apiVersion: krule.dev/v1\nkind: Library\nmetadata: {{name: l}}\nspec:\n  templates: {{t: {{args: [{names}], template: 1}}}}\n"
+    );
+    assert_ends_with(vec![
+        ("a large param", with_children(&"x".repeat(1 << 20), ""), Some(TOO_LARGE)),
+        ("unknown steps", with_children("a", &format!("after: [{}], ", "c0, ".repeat(20))), Some(TOO_LARGE)),
+        (
+            "steps",
+            format!("{HEAD}  vars:\n{}", repeat(100_000, |at| format!("    v{at}: 1\n"))),
+            Some("at most 1000 steps"),
+        ),
+        ("former names", format!("{HEAD}  formerNames: [{names}]\n"), Some(TOO_LARGE)),
+        ("arguments", format!("{library}---\n{}", with_var("{$use: l.t}")), Some(TOO_LARGE)),
+        (
+            "a long typo",
+            format!(
+                "{HEAD}  params: {{? {0}a : 1}}\n  vars: {{a: '{{{{params.{0}b}}}}'}}\n",
+                "x".repeat(100_000)
+            ),
+            Some("unknown param"),
+        ),
+    ]);
+}
+
+#[test]
+fn a_definition_that_multiplies_is_refused() {
+    let defining = |fields: &str| {
+        HEAD.replace("v1, kind: Pod", &format!("a.test/v1, kind: A, define: {{spec: {{{fields}}}}}"))
+    };
+    let defaults = (0..12).fold("string".to_owned(), |inner, _| {
+        format!("{{items: {{fields: {{a: {inner}}}}}, default: [{}]}}", "{}, ".repeat(30))
+    });
+    let patterns = repeat(1000, |at| format!(r"f{at}: {{type: string, pattern: '\w{{40}}{at}'}}, "));
+    let choices = repeat(50_000, |at| format!("e{at}, "));
+    assert_ends_with(vec![
+        ("fields", defining(&repeat(100_000, |at| format!("f{at}: string, "))), Some(TOO_LARGE)),
+        ("defaults in defaults", defining(&format!("a: {defaults}")), Some(TOO_LARGE)),
+        ("patterns", defining(&patterns), Some(TOO_LARGE)),
+        ("choices", defining(&format!("a: {{type: string, enum: [{choices}]}}")), Some(TOO_LARGE)),
+    ]);
+}
+
+#[test]
 fn what_is_just_within_the_limits_loads() {
     assert_ends_with(vec![
         ("small maps", with_var(&format!("[{}]", "{a: 1}, ".repeat(110_000))), None),

@@ -6,8 +6,10 @@ use crate::support::*;
 
 const CRD: &str = "CustomResourceDefinition";
 /// Owners come before what they own, so that garbage collection finds them.
-const KINDS: [&str; 8] = [
+const KINDS: [&str; 10] = [
     "EventBus",
+    "EventSource",
+    "Sensor",
     "Deployment",
     "StatefulSet",
     "Service",
