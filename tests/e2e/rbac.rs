@@ -80,6 +80,7 @@ fn the_nats_rule_gets_exactly_what_it_uses() {
         * get,list,watch,create,patch,delete secrets
         * get,list,watch,create,patch,delete statefulsets.apps
         * get,list,delete persistentvolumeclaims
+        * create,patch events
         * get,create,delete controllerrevisions.apps
         default list,watch controllerrevisions.apps
         default patch controllerrevisions.apps#krule-rule-nats";

@@ -6,6 +6,9 @@ unconfined:
       - {"apiGroups":[""],"resources":["secrets"],"verbs":["list","watch"]}
       - {"apiGroups":["frp.gofrp.io"],"resources":["frpservers"],"verbs":["get","list","watch"]}
       - {"apiGroups":["frp.gofrp.io"],"resources":["frpservers/status"],"verbs":["patch"]}
+  - namespace: "<params.secretNamespace>"
+    rules:
+      - {"apiGroups":[""],"resources":["secrets"],"verbs":["get"]}
   - namespace: "default"
     rules:
       - {"apiGroups":[""],"resourceNames":["krule-key-frp"],"resources":["secrets"],"verbs":["create","get","patch"]}
@@ -19,3 +22,7 @@ confined:
     rules:
       - {"apiGroups":[""],"resourceNames":["krule-key-frp"],"resources":["secrets"],"verbs":["create","get","patch"]}
       - {"apiGroups":["apps"],"resourceNames":["krule-rule-frp"],"resources":["controllerrevisions"],"verbs":["create","get","patch"]}
+  - namespace: "<params.secretNamespace>"
+    onlyIfWatched: true
+    rules:
+      - {"apiGroups":[""],"resources":["secrets"],"verbs":["get","list","watch"]}

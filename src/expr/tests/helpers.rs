@@ -27,7 +27,8 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("isIP '192.0.2.1'", "true"), ("isIP '::1'", "true"), ("isIP '192.0.2'", "false"), ("isIP 'example.com'", "false"),
     ("isTimeZone 'Europe/Berlin'", "true"), ("isTimeZone 'UTC'", "true"), ("isTimeZone 'europe/berlin'", "false"), ("isTimeZone ''", "false"),
     ("isRegex '^a+[.]b$'", "true"), ("isRegex '*.txt'", "false"), ("isRegex '(?=a)'", "false"),
-    ("decode (dict 'a' 1 'b' 2) (dict 'top' (dict 'a' 'integer')) 'top'", "{value: {a: 1}, errors: [], found: {}}"),
+    ("decode (dict 'a' 1 'b' 2) (dict 'top' (dict 'a' 'integer')) 'top'", "{value: {a: 1}, errors: [], unknown: [b], found: {}}"),
+    ("isCron '30 2 * * Mon-Fri'", "true"), ("isCron '@daily'", "true"), ("isCron '30 2 * *'", "false"),
     ("isDuration '-1.5h'", "true"), ("isDuration 72", "false"), ("seconds '1m30s'", "90"), ("quantity '1Ki'", "1024"),
     ("addDuration parent.spec.future '-30m'", "'2030-01-01T00:30:00Z'"),
     ("concat 'a' 1 true", "a1true"), ("concat [1] [2]", "[1, 2]"), ("concat 'a' parent.spec.absent", "null"),
@@ -194,6 +195,7 @@ fn decoding_keeps_known_fields_reports_wrong_ones_and_finds_values_by_type() {
             "more[1] must be a map, not a number",
             "port must be a whole number, not text",
         ],
+        "unknown": ["logins.a.secret.key", "unknown"],
         "found": {"secret": [{"name": "one"}, {"name": "two"}]},
     });
     assert_eq!(decoded.unwrap(), Some(expected));

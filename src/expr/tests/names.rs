@@ -110,7 +110,7 @@ fn generators_refuse_what_would_not_work() {
         (format!("certificate {key} (dict)"), "needs `commonName` or `hosts`"),
         (format!("certificate {key} (dict 'dnsNames' 'a')"), "the keys of a request are"),
         (format!("certificate {key} (dict 'hosts' 'a')"), "`hosts` must be a list"),
-        (format!("certificate {key} (dict 'hosts' (list 'a, b'))"), "`hosts` must be a list"),
+        (format!("certificate {key} (dict 'hosts' (list 'a, b'))"), "host 1 of `hosts` is no valid name"),
         (format!("certificate {key} (dict 'commonName' 'a' 'duration' '1y')"), "`duration` must be"),
         (format!("certificate {key} (dict 'commonName' 'a') vars.secret {key}"), "argument 3 must be a certificate"),
         (format!("certificate {key} (dict 'commonName' 'a') {ca} {key}"), "is not the key of the CA"),

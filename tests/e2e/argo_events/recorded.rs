@@ -99,7 +99,7 @@ fn placeholders(text: &str) -> String {
     [
         ("(?s)-----BEGIN PRIVATE KEY-----.*-----", "<KEY>"),
         ("(?s)-----BEGIN CERTIFICATE-----.*-----", "<CERTIFICATE>"),
-        (r#"(^|(?:user|pass)": "|(?:username|password): )[[:alnum:]]{8,}($|["\n])"#, "$1<DRAWN>$2"),
+        (r#"(^|(?:user|pass)": "|token: "|(?:username|password): )[[:alnum:]]{8,}($|["\n])"#, "$1<DRAWN>$2"),
     ]
     .iter()
     .fold(text.into(), |text, (pattern, new)| Regex::new(pattern).unwrap().replace_all(&text, *new).into())

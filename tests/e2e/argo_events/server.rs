@@ -196,7 +196,7 @@ fn the_configuration_and_certificates_of_a_cluster_are_valid() {
 }
 
 #[test]
-#[ignore = "needs nats-server"]
+#[ignore = "needs nats-server 2.10 or later"]
 fn a_store_is_converted_to_the_key_line_of_argo_events_by_naming_the_previous_key() {
     let t = Test::new();
     deploy(&t, 1);

@@ -26,9 +26,11 @@ fn generate(name: &str, params: &serde_json::Map<String, Value>) -> String {
     };
     // The params that matter are those that show in the roles.
     let mut arguments = Vec::new();
-    for param in params.keys() {
-        let setting = format!("--set={name}.{param}=<params.{param}>");
-        if run(std::slice::from_ref(&setting)).stdout.contains("<params.") {
+    // A rule refuses a namespace that could not exist, so a valid name stands in for each placeholder.
+    let stand_in = |at: usize| format!("a-param-{at}-x");
+    for (at, param) in params.keys().enumerate() {
+        let setting = format!("--set={name}.{param}={}", stand_in(at));
+        if run(std::slice::from_ref(&setting)).stdout.contains(&stand_in(at)) {
             arguments.push(setting);
         }
     }
@@ -52,7 +54,10 @@ fn generate(name: &str, params: &serde_json::Map<String, Value>) -> String {
             text += &format!("  - namespace: {namespace:?}\n{condition}    rules:\n");
             rules.as_array().unwrap().iter().for_each(|rule| text += &format!("      - {rule}\n"));
         }
-        text
+        params
+            .keys()
+            .enumerate()
+            .fold(text, |text, (at, param)| text.replace(&stand_in(at), &format!("<params.{param}>")))
     };
     format!(
         "# What `krule rbac` derives from {file}. To renew it:\n# {UPDATE}\nunconfined:\n{}confined:\n{}{}",
