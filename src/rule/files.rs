@@ -158,15 +158,23 @@ pub fn duplicate(rule: &Rule, first: &Rule) -> Problem {
     )
 }
 
+/// Gives a file's content, which for an editor may not be saved yet.
+pub type Read<'a> = &'a dyn Fn(&Path) -> io::Result<Vec<u8>>;
+pub const FROM_DISK: Read = &|path| std::fs::read(path);
+
 /// Loads everything once, for commands that do not follow changes.
 pub fn load(paths: &[PathBuf], settings: &[Setting]) -> Loaded {
-    gather(paths, settings, |name, bytes| vec![load_bytes(name, bytes, settings)])
+    load_with(paths, settings, FROM_DISK)
+}
+
+pub fn load_with(paths: &[PathBuf], settings: &[Setting], read: Read) -> Loaded {
+    gather(paths, settings, read, |name, bytes| vec![load_bytes(name, bytes, settings)])
 }
 
 /// Also gathers the CRDs beside the rules, and loads each key of a ConfigMap that would be a rule file if the
 /// ConfigMap were mounted.
 pub fn load_with_objects(paths: &[PathBuf], settings: &[Setting]) -> Loaded {
-    gather(paths, settings, |name, bytes| {
+    gather(paths, settings, FROM_DISK, |name, bytes| {
         let file = load_bytes(name, bytes, settings);
         let objects = file.holds_other_objects.then(|| objects_from(name, bytes).ok()).flatten();
         let (crds, objects): (Vec<_>, Vec<_>) = objects.into_iter().flatten().partition(is_crd);
@@ -197,10 +205,15 @@ pub fn load_with_objects(paths: &[PathBuf], settings: &[Setting]) -> Loaded {
     })
 }
 
-fn gather(paths: &[PathBuf], settings: &[Setting], load: impl Fn(&str, &[u8]) -> Vec<Loaded>) -> Loaded {
+fn gather(
+    paths: &[PathBuf],
+    settings: &[Setting],
+    read: Read,
+    load: impl Fn(&str, &[u8]) -> Vec<Loaded>,
+) -> Loaded {
     let mut all = Loaded::default();
     let mut by_name: BTreeMap<String, Arc<Rule>> = BTreeMap::new();
-    let read = |file: &PathBuf| match std::fs::read(file) {
+    let read = |file: &PathBuf| match read(file) {
         Ok(bytes) => load(&file.display().to_string(), &bytes),
         Err(error) => vec![unreadable(file, &error)],
     };

@@ -51,40 +51,53 @@ struct Run<'a> {
     names: Names,
     /// The objects that a rule has had a pass over.
     parents: BTreeSet<ObjectKey>,
+    read: files::Read<'a>,
 }
 
 pub fn run(case: &TestCase, recording: bool) -> Vec<Failure> {
-    let mut run = Run {
-        case,
-        world: World::new(Server::new(START), [0; 32]),
-        rules: Vec::new(),
-        settings: Vec::new(),
-        script: Script::default(),
-        names: Names::default(),
-        parents: BTreeSet::new(),
-    };
     let mut failures = Vec::new();
-    if let Err(problems) = run.play(recording, &mut failures) {
+    if let Err(problems) = Run::new(case, files::FROM_DISK).play(recording, &mut failures) {
         failures.push(Failure::Broken(problems));
     }
     failures
 }
 
-impl Run<'_> {
-    fn play(&mut self, recording: bool, failures: &mut Vec<Failure>) -> Result<(), Vec<Problem>> {
+/// Returns all that each step comes to, whatever the case expects.
+pub fn outcomes(case: &TestCase, read: files::Read) -> Result<Vec<Value>, Vec<Problem>> {
+    let mut run = Run::new(case, read);
+    run.begin()?.into_iter().map(|step| Ok(run.take(step)?.everything())).collect()
+}
+
+impl<'a> Run<'a> {
+    fn new(case: &'a TestCase<'a>, read: files::Read<'a>) -> Self {
+        let (rules, settings, script, names, parents) = Default::default();
+        let world = World::new(Server::new(START), [0; 32]);
+        Self { case, world, rules, settings, script, names, parents, read }
+    }
+
+    /// Sets the cluster up, and returns the case's steps.
+    fn begin(&mut self) -> Result<Vec<&'a Node>, Vec<Problem>> {
         let &TestCase { document, node, .. } = self.case;
-        let later = list(node, "steps");
-        let is_a_step = node.get("expect").is_some() || later.is_empty();
-        let steps: Vec<&Node> = is_a_step.then_some(node).into_iter().chain(later).collect();
-        let expects_nothing = steps.iter().all(|step| step.get("expect").is_none());
         self.set_up([document, node])?;
         self.act(document)?;
         self.act(node)?;
+        let later = list(node, "steps");
+        let is_a_step = node.get("expect").is_some() || later.is_empty();
+        Ok(is_a_step.then_some(node).into_iter().chain(later).collect())
+    }
+
+    fn take(&mut self, step: &Node) -> Result<Observed<'_>, Vec<Problem>> {
+        if !std::ptr::eq(step, self.case.node) {
+            self.act(step)?;
+        }
+        self.settle(step)
+    }
+
+    fn play(&mut self, recording: bool, failures: &mut Vec<Failure>) -> Result<(), Vec<Problem>> {
+        let (node, steps) = (self.case.node, self.begin()?);
+        let expects_nothing = steps.iter().all(|step| step.get("expect").is_none());
         for (index, &step) in steps.iter().enumerate() {
-            if !std::ptr::eq(step, node) {
-                self.act(step)?;
-            }
-            let observed = self.settle(step)?;
+            let observed = self.take(step)?;
             let is_last = index + 1 == steps.len();
             if step.get("expect").is_none() && !(expects_nothing && is_last) {
                 continue;
@@ -148,7 +161,7 @@ impl Run<'_> {
         if paths.is_empty() {
             paths.push(file.default_rules());
         }
-        let loaded = files::load(&paths, &self.settings);
+        let loaded = files::load_with(&paths, &self.settings, self.read);
         if !loaded.problems.is_empty() {
             return Err(loaded.problems);
         }

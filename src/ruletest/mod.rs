@@ -5,6 +5,8 @@ mod expect;
 mod format;
 mod matching;
 mod names;
+#[cfg(test)]
+mod pinned;
 mod record;
 mod script;
 mod suite;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::case::{self, Failure};
 use super::{format, script};
-use crate::rule::files::{Problem, manifests_in};
+use crate::rule::files::{Problem, Read, manifests_in};
 use crate::rule::keys::Shape;
 use crate::rule::reader::{Reader, given};
 use crate::yaml::{self, Data, Node, Source};
@@ -148,5 +148,10 @@ impl TestCase<'_> {
     /// nothing.
     pub fn run(&self, recording: bool) -> Vec<Failure> {
         case::run(self, recording)
+    }
+
+    /// Returns all that each step comes to, as `--update` would record it. `read` gives the rule files.
+    pub fn outcomes(&self, read: Read) -> Result<Vec<serde_json::Value>, Vec<Problem>> {
+        case::outcomes(self, read)
     }
 }
