@@ -3,6 +3,7 @@
 //! The product is the `krule` command. This library holds its code, and offers only [`main`] and the
 //! throw-away control plane in [`sandbox`].
 
+mod check;
 mod cli;
 mod cluster;
 mod connectors;
@@ -14,6 +15,7 @@ mod expr;
 #[doc(hidden)]
 pub mod internals;
 mod lifecycle;
+mod lsp;
 mod object;
 mod plan;
 mod rbac;

@@ -7,13 +7,12 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::Exit;
-use super::flags::{ClusterFlags, RuleFlags};
+use super::flags::{RuleFlags, SchemaFlags};
 use super::offline::objects_in;
 use super::terminal::{self, counted, note, print, say};
-use crate::cluster::Api;
+use crate::check::{self, File, Findings};
 use crate::object::Kind;
-use crate::rule::files::{self, Loaded, Problem};
-use crate::rule::{MAX_MISTAKES, Rule, changed_by_kubectl};
+use crate::rule::files::{self, Problem};
 use crate::schema::{self, Catalog};
 use crate::yaml::Diagnostic;
 
@@ -39,18 +38,32 @@ pub struct Args {
     /// How to report. JSON goes to stdout
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
-    /// Take other kinds' schemas from the cluster. --kubeconfig and --context imply this
-    #[arg(long = "cluster")]
-    asks_cluster: bool,
     #[command(flatten)]
-    cluster: ClusterFlags,
+    schemas: SchemaFlags,
 }
 
 pub async fn run(args: Args) -> Result<(), Exit> {
-    let Loaded { rules, drafts, mut problems, broken, crds, .. } =
-        files::load_with_objects(&args.rules.rules, &args.rules.settings);
-    let names: Vec<&String> = rules.iter().map(|rule| &rule.name).chain(&broken).collect();
-    if let Some(setting) = args.rules.settings.iter().find(|setting| !names.contains(&&setting.rule))
+    let settings = &args.rules.settings;
+    let read = files::read_each(&args.rules.rules, files::FROM_DISK, |name, bytes| {
+        files::decode(name, bytes).map(|source| File::read(&source, settings, &[]))
+    });
+    let mut read: Vec<File> =
+        read.into_iter().map(|file| file.flatten().unwrap_or_else(File::from)).collect();
+    let loaded = check::link(&mut read, settings);
+    let all = || loaded.rules.iter().chain(&loaded.drafts);
+    let mut catalog = Catalog::of_rules(all().map(Arc::as_ref));
+    add_crds(&mut catalog, &args)?;
+    read.iter().flat_map(|file| &file.crds).for_each(|crd| catalog.add_crd(crd));
+    if let Some(api) = args.schemas.connect().await? {
+        for rule in all() {
+            catalog.check_with_cluster(&api, rule).await;
+        }
+    }
+    let Findings { mut problems, notes } =
+        check::findings(&Vec::from_iter(&read), &loaded, |rule| Some(schema::check(rule, &catalog)));
+
+    let names: Vec<&String> = loaded.rules.iter().map(|rule| &rule.name).chain(&loaded.broken).collect();
+    if let Some(setting) = settings.iter().find(|setting| !names.contains(&&setting.rule))
         && problems.is_empty()
     {
         return Err(Exit::Trouble(format!(
@@ -58,45 +71,14 @@ pub async fn run(args: Args) -> Result<(), Exit> {
             setting.rule
         )));
     }
-    if rules.is_empty() && problems.is_empty() {
+    if loaded.rules.is_empty() && problems.is_empty() {
         let name =
             args.rules.rules.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
         let message = "holds no rule: one starts with `apiVersion: krule.dev/v1` and `kind: Rule`".into();
         problems.push(Problem::File { name, message });
     }
-
-    let all = || rules.iter().chain(&drafts);
-    let mut catalog = Catalog::of_rules(all().map(Arc::as_ref));
-    add_crds(&mut catalog, &args)?;
-    crds.iter().for_each(|crd| catalog.add_crd(crd));
-    let api = connect(&args).await?;
-    for (at, rule) in all().enumerate() {
-        let mut mistakes = match &api {
-            Some(api) => catalog.check_with_cluster(api, rule).await,
-            None => schema::check(rule, &catalog),
-        };
-        mistakes.extend(all().take(at).flat_map(|other| schema::clashes(rule, other)));
-        problems.extend(mistakes.into_iter().map(|mistake| Problem::in_rule(rule, mistake)));
-    }
-    problems.sort_by_cached_key(|problem| match problem {
-        Problem::File { name, .. } => (name.clone(), None),
-        Problem::At(source, mistake) => (source.name.clone(), Some(mistake.span)),
-    });
-    problems.truncate(MAX_MISTAKES * 5);
     let unchecked: BTreeSet<&Kind> =
-        rules.iter().flat_map(|rule| rule.kinds()).filter(|kind| !catalog.knows(kind)).collect();
-    let (mut by_file, mut notes): (Vec<&Rule>, Vec<_>) = (all().map(Arc::as_ref).collect(), Vec::new());
-    by_file.sort_by_key(|rule| &rule.source.name);
-    for rules in by_file.chunk_by(|one, other| Arc::ptr_eq(&one.source, &other.source)) {
-        let (source, protections) =
-            (&rules[0].source, rules.iter().flat_map(|rule| rule.unchosen_protections()));
-        notes.extend(
-            changed_by_kubectl(source, rules)
-                .into_iter()
-                .chain(protections)
-                .map(|note| (source.clone(), note)),
-        );
-    }
+        loaded.rules.iter().flat_map(|rule| rule.kinds()).filter(|kind| !catalog.knows(kind)).collect();
     match args.output {
         Format::Text => {
             for (source, Diagnostic { span, message, help }) in &notes {
@@ -120,13 +102,6 @@ pub async fn run(args: Args) -> Result<(), Exit> {
         }
     }
     if problems.is_empty() { Ok(()) } else { Err(Exit::Finding(String::new())) }
-}
-
-async fn connect(args: &Args) -> Result<Option<Api>, Exit> {
-    if !args.asks_cluster && args.cluster.kubeconfig.is_none() && args.cluster.context.is_none() {
-        return Ok(None);
-    }
-    Ok(Some(args.cluster.connect().await?.1))
 }
 
 fn add_crds(catalog: &mut Catalog, args: &Args) -> Result<(), Exit> {

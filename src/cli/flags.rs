@@ -97,3 +97,21 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
         .filter(|duration| !duration.is_zero())
         .ok_or("write a positive duration, such as 30s or 2m")
 }
+
+#[derive(clap::Args)]
+pub struct SchemaFlags {
+    /// Take other kinds' schemas from the cluster. --kubeconfig and --context imply this
+    #[arg(long = "cluster")]
+    asks_cluster: bool,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+impl SchemaFlags {
+    pub async fn connect(&self) -> Result<Option<Api>, Exit> {
+        if !self.asks_cluster && self.cluster.kubeconfig.is_none() && self.cluster.context.is_none() {
+            return Ok(None);
+        }
+        Ok(Some(self.cluster.connect().await?.1))
+    }
+}

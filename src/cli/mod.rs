@@ -8,6 +8,7 @@ mod diff;
 mod explain;
 mod flags;
 mod logging;
+mod lsp;
 mod masking;
 mod offline;
 mod preview;
@@ -55,6 +56,7 @@ enum Command {
     Resume(resume::Args),
     Approve(approve::Args),
     Release(release::Args),
+    Lsp(lsp::Args),
     Schema(schema::Args),
     Completions(completions::Args),
 }
@@ -96,6 +98,7 @@ async fn dispatch(command: Command) -> Result<(), Exit> {
         Command::Approve(args) => approve::run(args).await,
         Command::Release(args) => release::run(args).await,
         Command::Check(args) => check::run(args).await,
+        Command::Lsp(args) => lsp::run(args).await,
         Command::Schema(args) => schema::run(args),
         Command::Completions(args) => completions::run(args),
     }

@@ -1,36 +1,39 @@
 //! The rule format's two small languages: Handlebars trees build values, and JSONPath selects and tests.
 //!
-//! Both are compiled once, which reports every mistake and lists the paths that they read. Evaluation borrows
+//! Both are lowered once to [one form](ir), which reports every mistake and lists the paths that they read. Evaluation borrows
 //! from a [`Scope`], asks it only for what it reaches, and never interprets data. Its errors name paths,
 //! helpers and types but no values, which may be secret.
 
+mod analysis;
 pub mod budget;
 mod compiler;
-mod flow;
-mod handlebars;
-mod helpers;
-mod jsonpath;
-mod outline;
+mod eval;
+pub mod helpers;
+mod ir;
 mod path;
 mod pattern;
+mod query;
 mod root;
-mod run;
 mod schedule;
+mod syntax;
 #[cfg(test)]
 mod tests;
 mod tree;
 mod units;
 mod value;
 
+pub use analysis::flow::Flow;
+pub use analysis::names::{Mention, Name};
+pub use analysis::outline::{Outline, Returns};
 pub use compiler::{Context, Pitfalls};
-pub use flow::Flow;
+pub use eval::run::{MAX_ELEMENTS, Scope, Stop};
 pub use helpers::{sha256_hex, shorten};
-pub use jsonpath::{Query, Test};
-pub use outline::{Outline, Returns};
 pub use path::{Depth, Path, Segment, is_metadata, overlaps};
 pub use pattern::{is_schema_pattern, matches_schema_pattern};
+pub use query::{Query, Test};
 pub use root::{Root, Section};
-pub use run::{MAX_ELEMENTS, Scope, Stop};
-pub use tree::{Rendered, Tree};
+pub use syntax::handlebars::{BLOCKS, tags};
+pub use syntax::jsonpath::{OWN_FUNCTIONS, blank_strings};
+pub use tree::{DIRECTIVES, Rendered, Tree};
 pub use units::{parse_duration, parse_quantity};
 pub use value::merge;

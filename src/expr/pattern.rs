@@ -10,7 +10,7 @@ use regex_syntax::hir::{Class, Hir, HirKind, Look};
 use serde_json::Value;
 
 use super::compiler::Compiler;
-use super::run::{Run, Stop};
+use super::eval::run::{Run, Stop};
 use crate::yaml::Span;
 
 /// The longest regular expression, in bytes.

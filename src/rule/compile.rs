@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::basis::DIGEST_DIGITS;
 use super::files::{Loaded, Problem};
 use super::format::{self, DOCUMENT, METADATA, PARENT, SPEC};
-use super::library::{self, Imports, Library, Linker};
+use super::library::{self, Library, Linker};
 use super::reader::{Reader, given};
 use super::{
     Parent, Retired, Rule, Section, Setting, StepId, as_object, define, graph, pacing, status, steps,
@@ -17,7 +17,7 @@ use super::{
 use crate::expr::budget::Budget;
 use crate::expr::{Context, Path, Query, Root};
 use crate::object::{Name, hash_of, tracking};
-use crate::yaml::{self, Data, Diagnostic, Entry, Node, Source};
+use crate::yaml::{self, Data, Diagnostic, Entry, Files, Node, Source};
 
 /// Every rule is compared with every other, so this keeps the rules of one file to some hundreds.
 const UNITS_PER_RULE: usize = 3000;
@@ -28,11 +28,21 @@ pub const MAX_MISTAKES: usize = 200;
 
 /// `others` are the libraries in other files.
 pub fn compile(source: &Arc<Source>, settings: &[Setting], others: &[Arc<Library>]) -> Loaded {
+    match yaml::parse(source) {
+        Ok(documents) => compile_documents(source, &documents, settings, others, false),
+        Err(mistake) => Problem::At(source.clone(), mistake).into(),
+    }
+}
+
+/// With `for_editor`, each rule keeps its [mentions](Rule::mentions).
+pub fn compile_documents(
+    source: &Arc<Source>,
+    documents: &[Node],
+    settings: &[Setting],
+    others: &[Arc<Library>],
+    for_editor: bool,
+) -> Loaded {
     let at = |mistake: &Diagnostic| Problem::At(source.clone(), mistake.clone());
-    let documents = match yaml::parse(source) {
-        Ok(documents) => documents,
-        Err(mistake) => return Loaded { problems: vec![at(&mistake)], ..Loaded::default() },
-    };
     let mut loaded = Loaded::default();
     let mut listed = documents.iter().flat_map(unlisted).peekable();
     if listed.peek().is_none() {
@@ -49,21 +59,22 @@ pub fn compile(source: &Arc<Source>, settings: &[Setting], others: &[Arc<Library
         others.iter().filter(|library| !library.is_in(source)).chain(&loaded.libraries).cloned().collect();
     let budget = Rc::<Budget>::default();
     for mut document in rules {
-        let mut reader = Reader::within(&budget);
+        let mut reader = Reader::within(&budget, Files::of(source));
+        reader.mentions = for_editor.then(Default::default);
         budget.spend(UNITS_PER_RULE, document.span);
-        let Linker { imports, has_uses, .. } = Linker::link(&mut reader, source, &libraries, &mut document);
-        if has_uses {
+        if Linker::link(&mut reader, &libraries, &mut document).has_uses {
             loaded.linked = Some((source.clone(), others.into()));
         }
         let is_alone =
-            imports.is_empty() && matches!(documents.as_slice(), [only] if only.span == document.span);
+            reader.files.added().is_empty() && matches!(documents, [only] if only.span == document.span);
         let (rule, constants) = reader.recording(|reader| rule(reader, source, &document, settings));
         let name = given(&document, "metadata").and_then(|metadata| metadata.get("name")?.as_str());
         let name = name.unwrap_or_default().to_owned();
         if let Some(span) = budget.exceeded_at() {
             let message = "the rules in this file are too large to compile: they pass the limit here";
             let help = "split the file, and use fewer or smaller library templates, patterns and expressions";
-            let problems = vec![imports.locate(source, &name, Diagnostic::new(span, message).help(help))];
+            let problems =
+                vec![Problem::among(&reader.files, source, &name, Diagnostic::new(span, message).help(help))];
             return Loaded {
                 problems,
                 libraries: loaded.libraries,
@@ -75,13 +86,21 @@ pub fn compile(source: &Arc<Source>, settings: &[Setting], others: &[Arc<Library
         errors.sort_by(|a, b| (a.span, &a.message).cmp(&(b.span, &b.message)));
         errors.dedup_by(|a, b| a.span == b.span && a.message == b.message);
         let is_sound = errors.is_empty();
-        loaded.problems.extend(errors.into_iter().map(|mistake| imports.locate(source, &name, mistake)));
+        loaded
+            .problems
+            .extend(errors.into_iter().map(|mistake| Problem::among(&reader.files, source, &name, mistake)));
         let Some(rule) = rule else {
             loaded.broken.extend(Some(name).filter(|name| !name.is_empty()));
             continue;
         };
-        let rule =
-            Arc::new(Rule { shared_digest: shared_digest(&rule, &constants), is_alone, imports, ..rule });
+        let (files, mentions) = (reader.files, reader.mentions.unwrap_or_default().into_inner());
+        let rule = Arc::new(Rule {
+            shared_digest: shared_digest(&rule, &constants),
+            is_alone,
+            files,
+            mentions,
+            ..rule
+        });
         if is_sound {
             loaded.rules.push(rule);
         } else {
@@ -93,7 +112,7 @@ pub fn compile(source: &Arc<Source>, settings: &[Setting], others: &[Arc<Library
     loaded
 }
 
-fn unlisted(document: &Node) -> &[Node] {
+pub fn unlisted(document: &Node) -> &[Node] {
     match (document.get("kind").and_then(Node::as_str), document.get("items").map(|items| &items.data)) {
         (Some("List"), Some(Data::List(items))) => items,
         _ => std::slice::from_ref(document),
@@ -134,7 +153,8 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
     let mut rule = Rule {
         version: version(&reader.params),
         text_version: version(&given(spec, "params").map_or_else(|| json!({}), Node::to_value)),
-        imports: Imports::default(),
+        files: Files::default(),
+        mentions: Vec::new(),
         is_alone: false,
         source: source.clone(),
         document: document.clone(),
@@ -276,11 +296,8 @@ fn sensitive(reader: &mut Reader, node: &Node) -> Option<Query> {
         reader.error(node.span, "this is not a path inside the parent", "write it as in `spec.token`");
         return None;
     }
-    let text = format!("$.parent.{path}");
-    let (mut errors, context) = (Vec::new(), Context { budget: Some(&reader.budget), ..Context::default() });
-    let query = Query::compile(&Node { span: node.span, data: Data::Text(text) }, context, &mut errors);
-    reader.errors.extend(errors.into_iter().map(|error| Diagnostic { span: node.span, ..error }));
-    Some(query)
+    let whole = Node { span: node.span, data: Data::Text(format!("$.parent.{path}")) };
+    Some(reader.compile(Query::compile, &whole, Context::default()))
 }
 
 fn retired(

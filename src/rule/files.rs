@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::library::Library;
 use super::{Rule, Setting, compile};
-use crate::yaml::{Diagnostic, Source, Span};
+use crate::yaml::{Diagnostic, Files, Source, Span};
 
 /// Something that keeps a rule from loading.
 #[derive(Clone)]
@@ -24,7 +24,17 @@ pub enum Problem {
 
 impl Problem {
     pub fn in_rule(rule: &Rule, diagnostic: Diagnostic) -> Self {
-        rule.imports.locate(&rule.source, &rule.name, diagnostic)
+        Self::among(&rule.files, &rule.source, &rule.name, diagnostic)
+    }
+
+    /// Places a mistake in the rule's own file, or in the library's that it lies in.
+    pub(super) fn among(files: &Files, own: &Arc<Source>, rule: &str, mistake: Diagnostic) -> Self {
+        let Some((source, span)) = files.locate(mistake.span).filter(|(_, span)| *span != mistake.span)
+        else {
+            return Self::At(own.clone(), mistake);
+        };
+        let message = format!("{}, as the rule `{rule}` uses this template", mistake.message);
+        Self::At(source.clone(), Diagnostic { span, message, ..mistake })
     }
 
     pub fn file(&self) -> &str {
@@ -53,10 +63,14 @@ pub struct Loaded {
     pub drafts: Vec<Arc<Rule>>,
     pub libraries: Vec<Arc<Library>>,
     pub holds_other_objects: bool,
-    /// Only [`load_with_objects`] fills this.
-    pub crds: Vec<Value>,
     /// If a rule in it names a template, this has its text and the libraries that were at hand.
     pub linked: Option<(Arc<Source>, Vec<Arc<Library>>)>,
+}
+
+impl From<Problem> for Loaded {
+    fn from(problem: Problem) -> Self {
+        Self { problems: vec![problem], ..Self::default() }
+    }
 }
 
 /// Lets the rules of each file use the libraries of all. A file is compiled again only if those have changed.
@@ -69,7 +83,6 @@ pub fn link<'a>(files: impl IntoIterator<Item = &'a mut Arc<Loaded>>, settings: 
         {
             *file = Arc::new(Loaded {
                 libraries: file.libraries.clone(),
-                crds: file.crds.clone(),
                 ..compile(source, settings, &libraries)
             });
         }
@@ -98,7 +111,7 @@ pub fn manifests_in(path: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn is_test(file: &Path) -> bool {
+pub fn is_test(file: &Path) -> bool {
     file.file_stem().is_some_and(|stem| stem.to_string_lossy().ends_with(".test"))
 }
 
@@ -109,13 +122,9 @@ pub fn rule_files_in(path: &Path) -> io::Result<Vec<PathBuf>> {
 
 /// Returns the Kubernetes objects in a file or folder, without its rules and tests.
 pub fn objects_in(path: &Path) -> Result<Vec<Value>, Problem> {
-    let unreadable = |path: &Path, error| Problem::File {
-        name: path.display().to_string(),
-        message: format!("cannot be read: {error}"),
-    };
     let mut objects = Vec::new();
-    for file in rule_files_in(path).map_err(|error| unreadable(path, error))? {
-        let bytes = std::fs::read(&file).map_err(|error| unreadable(&file, error))?;
+    for file in rule_files_in(path).map_err(|error| cannot_read(path, &error))? {
+        let bytes = std::fs::read(&file).map_err(|error| cannot_read(&file, &error))?;
         objects.extend(objects_from(&file.display().to_string(), &bytes)?);
     }
     Ok(objects)
@@ -134,19 +143,22 @@ pub fn is_crd(object: &Value) -> bool {
 }
 
 pub fn unreadable(path: &Path, error: &io::Error) -> Loaded {
-    let problem =
-        Problem::File { name: path.display().to_string(), message: format!("cannot be read: {error}") };
-    Loaded { problems: vec![problem], ..Loaded::default() }
+    cannot_read(path, error).into()
+}
+
+fn cannot_read(path: &Path, error: &io::Error) -> Problem {
+    Problem::File { name: path.display().to_string(), message: format!("cannot be read: {error}") }
 }
 
 pub fn load_bytes(name: &str, bytes: &[u8], settings: &[Setting]) -> Loaded {
-    match Source::decode(name, bytes) {
-        Ok(source) => compile(&Arc::new(source), settings, &[]),
-        Err(message) => {
-            let message = message.strip_prefix(name).unwrap_or(&message).trim_start().into();
-            Loaded { problems: vec![Problem::File { name: name.into(), message }], ..Loaded::default() }
-        }
-    }
+    decode(name, bytes).map_or_else(Loaded::from, |source| compile(&source, settings, &[]))
+}
+
+pub fn decode(name: &str, bytes: &[u8]) -> Result<Arc<Source>, Problem> {
+    Source::decode(name, bytes).map(Arc::new).map_err(|message| {
+        let message = message.strip_prefix(name).unwrap_or(&message).trim_start().into();
+        Problem::File { name: name.into(), message }
+    })
 }
 
 pub fn duplicate(rule: &Rule, first: &Rule) -> Problem {
@@ -168,73 +180,46 @@ pub fn load(paths: &[PathBuf], settings: &[Setting]) -> Loaded {
 }
 
 pub fn load_with(paths: &[PathBuf], settings: &[Setting], read: Read) -> Loaded {
-    gather(paths, settings, read, |name, bytes| vec![load_bytes(name, bytes, settings)])
+    let loaded = read_each(paths, read, |name, bytes| load_bytes(name, bytes, settings));
+    let mut files: Vec<_> =
+        loaded.into_iter().map(|file| Arc::new(file.unwrap_or_else(Loaded::from))).collect();
+    assemble(&mut files, settings)
 }
 
-/// Also gathers the CRDs beside the rules, and loads each key of a ConfigMap that would be a rule file if the
-/// ConfigMap were mounted.
-pub fn load_with_objects(paths: &[PathBuf], settings: &[Setting]) -> Loaded {
-    gather(paths, settings, FROM_DISK, |name, bytes| {
-        let file = load_bytes(name, bytes, settings);
-        let objects = file.holds_other_objects.then(|| objects_from(name, bytes).ok()).flatten();
-        let (crds, objects): (Vec<_>, Vec<_>) = objects.into_iter().flatten().partition(is_crd);
-        let mut found = vec![Loaded { crds, ..file }];
-        for map in
-            objects.iter().filter(|object| object["apiVersion"] == "v1" && object["kind"] == "ConfigMap")
-        {
-            let files = map["data"]
-                .as_object()
-                .into_iter()
-                .flatten()
-                .filter_map(|(key, text)| Some((key, text.as_str()?)));
-            let files: Vec<_> = files
-                .filter(|(key, _)| has_manifest_name(Path::new(key)) && !is_test(Path::new(key)))
-                .collect();
-            // Beside one rule, a file that is cut short or mistyped would be read too.
-            if files.iter().any(|(_, text)| text.contains(super::format::API_VERSION)) {
-                let place =
-                    format!("{name}[ConfigMap {}]", map["metadata"]["name"].as_str().unwrap_or_default());
-                found.extend(
-                    files
-                        .iter()
-                        .map(|(key, text)| load_bytes(&format!("{place}/{key}"), text.as_bytes(), settings)),
-                );
-            }
-        }
-        found
-    })
-}
-
-fn gather(
+/// Hands each rule file among these paths to `load`, with its name.
+pub fn read_each<T>(
     paths: &[PathBuf],
-    settings: &[Setting],
     read: Read,
-    load: impl Fn(&str, &[u8]) -> Vec<Loaded>,
-) -> Loaded {
-    let mut all = Loaded::default();
-    let mut by_name: BTreeMap<String, Arc<Rule>> = BTreeMap::new();
-    let read = |file: &PathBuf| match read(file) {
-        Ok(bytes) => load(&file.display().to_string(), &bytes),
-        Err(error) => vec![unreadable(file, &error)],
+    load: impl Fn(&str, &[u8]) -> T,
+) -> Vec<Result<T, Problem>> {
+    let one = |file: &PathBuf| match read(file) {
+        Ok(bytes) => Ok(load(&file.display().to_string(), &bytes)),
+        Err(error) => Err(cannot_read(file, &error)),
     };
     let in_path = |path: &PathBuf| match rule_files_in(path) {
-        Ok(files) => files.iter().flat_map(read).collect(),
-        Err(error) => vec![unreadable(path, &error)],
+        Ok(files) => files.iter().map(one).collect(),
+        Err(error) => vec![Err(cannot_read(path, &error))],
     };
-    let mut files: Vec<Arc<Loaded>> = paths.iter().flat_map(in_path).map(Arc::new).collect();
-    link(&mut files, settings);
-    for mut file in files.into_iter().map(Arc::unwrap_or_clone) {
-        all.problems.append(&mut file.problems);
-        all.broken.append(&mut file.broken);
-        all.drafts.append(&mut file.drafts);
-        all.crds.append(&mut file.crds);
-        for rule in file.rules {
-            match by_name.get(&rule.name) {
-                Some(first) => all.problems.push(duplicate(&rule, first)),
-                None => _ = by_name.insert(rule.name.clone(), rule),
+    paths.iter().flat_map(in_path).collect()
+}
+
+/// Links these files, and gathers their rules in the order of their names.
+pub fn assemble<'a>(files: impl IntoIterator<Item = &'a mut Arc<Loaded>>, settings: &[Setting]) -> Loaded {
+    let (mut files, mut all) = (Vec::from_iter(files), Loaded::default());
+    let mut by_name: BTreeMap<&str, &Arc<Rule>> = BTreeMap::new();
+    link(files.iter_mut().map(|file| &mut **file), settings);
+    for file in &files {
+        all.problems.extend_from_slice(&file.problems);
+        all.broken.extend_from_slice(&file.broken);
+        all.drafts.extend_from_slice(&file.drafts);
+        all.libraries.extend_from_slice(&file.libraries);
+        for rule in &file.rules {
+            match by_name.get(rule.name.as_str()) {
+                Some(first) => all.problems.push(duplicate(rule, first)),
+                None => _ = by_name.insert(&rule.name, rule),
             }
         }
     }
-    all.rules = by_name.into_values().collect();
+    all.rules = by_name.into_values().cloned().collect();
     all
 }

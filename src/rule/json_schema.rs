@@ -63,6 +63,10 @@ pub fn json_schema() -> Value {
     schema
 }
 
+pub fn json_schema_of(keys: &[Key]) -> Value {
+    fields(keys, false)
+}
+
 fn link(name: &str) -> Value {
     json!({"$ref": format!("#/definitions/{name}")})
 }

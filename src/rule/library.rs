@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use super::files::Problem;
 use super::format::{LIBRARY, LIBRARY_SPEC, METADATA, TEMPLATE};
 use super::reader::{Reader, given};
 use crate::yaml::{Data, Diagnostic, Entry, Node, Source, Span};
@@ -15,15 +14,11 @@ pub const KIND: &str = "Library";
 const MAX_DEPTH: usize = 60;
 
 pub struct Library {
-    name: String,
-    source: Arc<Source>,
-    templates: Vec<Entry>,
+    pub name: String,
+    pub source: Arc<Source>,
+    pub templates: Vec<Entry>,
     pub mistakes: Vec<Diagnostic>,
 }
-
-/// The files that a rule has taken templates from. Spans in each are moved past the end of the one before.
-#[derive(Clone, Default)]
-pub struct Imports(Vec<(usize, Arc<Source>)>);
 
 impl Library {
     pub(super) fn read(source: &Arc<Source>, document: &Node) -> Self {
@@ -51,36 +46,9 @@ impl Library {
     }
 }
 
-impl Imports {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// Places a mistake in the rule's own file, or in the library's that it lies in.
-    pub fn locate(&self, own: &Arc<Source>, rule: &str, mistake: Diagnostic) -> Problem {
-        let Some((offset, source)) = self.0.iter().rfind(|(offset, _)| *offset <= mistake.span.start) else {
-            return Problem::At(own.clone(), mistake);
-        };
-        let span = Span { start: mistake.span.start - offset, end: mistake.span.end.saturating_sub(*offset) };
-        let message = format!("{}, as the rule `{rule}` uses this template", mistake.message);
-        Problem::At(source.clone(), Diagnostic { span, message, ..mistake })
-    }
-
-    fn offset_of(&mut self, own: &Source, source: &Arc<Source>) -> usize {
-        if let Some((offset, _)) = self.0.iter().find(|(_, known)| Arc::ptr_eq(known, source)) {
-            return *offset;
-        }
-        let end = self.0.last().map_or(own.text.len(), |(offset, last)| offset + last.text.len());
-        self.0.push((end + 1, source.clone()));
-        end + 1
-    }
-}
-
 pub(super) struct Linker<'a> {
     reader: &'a mut Reader,
-    source: &'a Source,
     libraries: &'a [Arc<Library>],
-    pub imports: Imports,
     /// The rule names a template, whether or not that was found.
     pub has_uses: bool,
     /// These templates are being linked, each inside the one before.
@@ -88,14 +56,8 @@ pub(super) struct Linker<'a> {
 }
 
 impl<'a> Linker<'a> {
-    pub fn link(
-        reader: &'a mut Reader,
-        source: &'a Source,
-        libraries: &'a [Arc<Library>],
-        document: &mut Node,
-    ) -> Self {
-        let (imports, has_uses, open) = Default::default();
-        let mut linker = Self { reader, source, libraries, imports, has_uses, open };
+    pub fn link(reader: &'a mut Reader, libraries: &'a [Arc<Library>], document: &mut Node) -> Self {
+        let mut linker = Self { reader, libraries, has_uses: false, open: Vec::new() };
         for spec in entries_mut(document).filter(|entry| entry.key == "spec") {
             // These two hold data and schemas, in which `$use` is a key like any other.
             let trees =
@@ -151,7 +113,7 @@ impl<'a> Linker<'a> {
         Some(())
     }
 
-    /// Returns a copy of the template's entry in its library, at its place among the imports.
+    /// Returns a copy of the template's entry in its library, at its place among the rule's files.
     fn find(&mut self, id: &str, span: Span) -> Option<Node> {
         let Some((name, template)) = id.split_once('.') else {
             self.reader.error(span, "this does not name a template", "write `LIBRARY.TEMPLATE`");
@@ -176,7 +138,7 @@ impl<'a> Linker<'a> {
                 self.reader.budget.spend(0, span)?;
                 self.reader.budget.spend(3 * entry.value.size() + library.templates.len() / 64, span)?;
                 let mut found = entry.value.clone();
-                shift(&mut found, self.imports.offset_of(self.source, &library.source));
+                shift(&mut found, self.reader.files.add(&library.source));
                 return Some(found);
             }
             [] => {

@@ -28,9 +28,9 @@ mod steps;
 mod targets;
 
 pub use as_object::changed_by_kubectl;
-pub use compile::{MAX_MISTAKES, compile};
+pub use compile::{MAX_MISTAKES, compile, compile_documents, unlisted};
 pub use ids::{ElementId, PerStep, StepId};
-pub use json_schema::json_schema;
+pub use json_schema::{json_schema, json_schema_of};
 pub use model::*;
 pub use pacing::Pacing;
 pub use params::{Constants, Setting};

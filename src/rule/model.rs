@@ -9,13 +9,12 @@ use serde_json::Value;
 use super::basis::Basis;
 use super::define::Definition;
 use super::define::values::fill_defaults;
-use super::library::Imports;
 use super::once::{Once, Request};
 use super::{Pacing, PerStep, StepId};
 pub use crate::expr::Section;
-use crate::expr::{Path, Query, Root, Segment, Test, Tree, is_metadata, overlaps};
+use crate::expr::{Mention, Path, Query, Root, Segment, Test, Tree, is_metadata, overlaps};
 use crate::object::{Kind, Object, Selector, tracking};
-use crate::yaml::{Node, Source, Span};
+use crate::yaml::{Files, Node, Source, Span};
 
 const DEFAULT_MAX_RELOAD_DELETIONS: usize = 10;
 
@@ -28,7 +27,10 @@ pub struct Rule {
     /// This is the same hash without what `--set` gave, which may be secret. This is the one that users see.
     pub text_version: String,
     pub source: Arc<Source>,
-    pub imports: Imports,
+    /// This has its own file, and those that it has taken templates from.
+    pub files: Files,
+    /// These are gathered only for an editor.
+    pub mentions: Vec<Mention>,
     /// Its file holds no other document, and it uses no library.
     pub is_alone: bool,
     /// The templates that it uses are written out in this.

@@ -1,5 +1,6 @@
 //! Reads YAML nodes against the key tables, collecting every mistake on the way.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -8,15 +9,17 @@ use serde_json::Value;
 use super::keys::{Key, Shape};
 use super::params::Constants;
 use crate::expr::budget::Budget;
-use crate::expr::{Context, Path, Root, Stop, Test, Tree, parse_duration};
+use crate::expr::{Context, Mention, Path, Root, Stop, Test, Tree, parse_duration};
 use crate::object::{Kind, Selector};
-use crate::yaml::{Data, Diagnostic, Entry, Node, Span, suggest};
+use crate::yaml::{Data, Diagnostic, Entry, Files, Node, Span, suggest};
 
 #[derive(Default)]
 pub struct Reader {
     pub errors: Vec<Diagnostic>,
     /// All the rules of a file share one.
     pub budget: Rc<Budget>,
+    pub files: Files,
+    pub mentions: Option<RefCell<Vec<Mention>>>,
     pub params: Value,
     pub parent_kind: Option<Kind>,
     /// These are the values of the keys that were evaluated at load. A param can change one with no edit to its text.
@@ -37,8 +40,8 @@ fn is_template(node: &Node) -> bool {
 }
 
 impl Reader {
-    pub fn within(budget: &Rc<Budget>) -> Self {
-        Self { budget: budget.clone(), ..Self::default() }
+    pub fn within(budget: &Rc<Budget>, files: Files) -> Self {
+        Self { budget: budget.clone(), files, ..Self::default() }
     }
 
     pub fn error(&mut self, span: Span, message: impl Into<String>, help: impl Into<String>) {
@@ -184,13 +187,23 @@ impl Reader {
         flag
     }
 
+    /// Compiles a tree, a test or a query as a part of this file.
+    pub fn compile<T>(
+        &mut self,
+        compile: fn(&Node, Context, &mut Vec<Diagnostic>) -> T,
+        node: &Node,
+        context: Context,
+    ) -> T {
+        let (budget, files, mentions) = (Some(&*self.budget), Some(&self.files), self.mentions.as_ref());
+        compile(node, Context { budget, files, mentions, ..context }, &mut self.errors)
+    }
+
     pub fn tree(&mut self, node: Option<&Node>, context: Context) -> Option<Tree> {
-        Some(Tree::compile(node?, Context { budget: Some(&self.budget), ..context }, &mut self.errors))
+        Some(self.compile(Tree::compile, node?, context))
     }
 
     pub fn test(&mut self, node: Option<&Node>, locals: &[Root]) -> Option<Test> {
-        let context = Context { locals, budget: Some(&self.budget), ..Context::default() };
-        Some(Test::compile(node?, context, &mut self.errors))
+        Some(self.compile(Test::compile, node?, Context { locals, ..Context::default() }))
     }
 
     /// Reports each path whose root is not among these, and says whether there was none.

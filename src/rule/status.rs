@@ -70,8 +70,7 @@ fn case(reader: &mut Reader, node: &Node) -> ConditionCase {
 }
 
 fn from(reader: &mut Reader, node: &Node) -> Query {
-    let context = Context::default();
-    let query = Query::compile(node, Context { budget: Some(&reader.budget), ..context }, &mut reader.errors);
+    let query = reader.compile(Query::compile, node, Context::default());
     // Staleness is judged against the generation of the object that holds the condition.
     let holder = query.reads().first().into_iter().flat_map(|path| &path.segments);
     let mut holder = holder.take_while(|segment| !matches!(segment, Segment::Key(key) if key == "status"));

@@ -62,10 +62,9 @@ pub fn run(case: &TestCase, recording: bool) -> Vec<Failure> {
     failures
 }
 
-/// Returns all that each step comes to, whatever the case expects.
-pub fn outcomes(case: &TestCase, read: files::Read) -> Result<Vec<Value>, Vec<Problem>> {
+pub fn outcomes(case: &TestCase, read: files::Read, steps: usize) -> Result<Vec<Value>, Vec<Problem>> {
     let mut run = Run::new(case, read);
-    run.begin()?.into_iter().map(|step| Ok(run.take(step)?.everything())).collect()
+    run.begin()?.into_iter().take(steps).map(|step| Ok(run.take(step)?.everything())).collect()
 }
 
 impl<'a> Run<'a> {

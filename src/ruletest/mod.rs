@@ -2,7 +2,7 @@
 
 mod case;
 mod expect;
-mod format;
+pub mod format;
 mod matching;
 mod names;
 #[cfg(test)]

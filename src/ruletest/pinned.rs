@@ -63,7 +63,7 @@ fn the_output_of_every_case() {
     let mut text = String::new();
     for path in test_files() {
         for case in super::File::read(&path).ok().unwrap().cases() {
-            let outcomes = json!(case.outcomes(FROM_DISK).ok().unwrap()).to_string();
+            let outcomes = json!(case.outcomes(FROM_DISK, usize::MAX).ok().unwrap()).to_string();
             writeln!(
                 text,
                 "{} {}: {}",

@@ -9,7 +9,7 @@ use super::{format, script};
 use crate::rule::files::{Problem, Read, manifests_in};
 use crate::rule::keys::Shape;
 use crate::rule::reader::{Reader, given};
-use crate::yaml::{self, Data, Node, Source};
+use crate::yaml::{self, Node, Source};
 
 pub struct File {
     pub path: PathBuf,
@@ -60,10 +60,7 @@ fn subject(file: &Path) -> Option<&str> {
 }
 
 pub(super) fn list<'a>(node: &'a Node, key: &str) -> &'a [Node] {
-    match node.get(key).map(|value| &value.data) {
-        Some(Data::List(items)) => items,
-        _ => &[],
-    }
+    node.get(key).map_or(&[], Node::items)
 }
 
 impl File {
@@ -71,7 +68,10 @@ impl File {
         let name = path.display().to_string();
         let whole = |message| vec![Problem::File { name: name.clone(), message }];
         let bytes = std::fs::read(path).map_err(|error| whole(format!("cannot be read: {error}")))?;
-        let source = Arc::new(Source::decode(&name, &bytes).map_err(whole)?);
+        Self::parse(path, Arc::new(Source::decode(&name, &bytes).map_err(whole)?))
+    }
+
+    pub fn parse(path: &Path, source: Arc<Source>) -> Result<Self, Vec<Problem>> {
         let documents = yaml::parse(&source).map_err(|error| vec![Problem::At(source.clone(), error)])?;
         let objects =
             yaml::parse_as_kubectl(&source).map_err(|error| vec![Problem::At(source.clone(), error)])?;
@@ -95,7 +95,8 @@ impl File {
                 .collect());
         }
         if file.cases().is_empty() {
-            return Err(whole("holds no test: write a document of kind RuleTest, with `cases`".into()));
+            let message = "holds no test: write a document of kind RuleTest, with `cases`".into();
+            return Err(vec![Problem::File { name: file.source.name.clone(), message }]);
         }
         Ok(file)
     }
@@ -150,8 +151,8 @@ impl TestCase<'_> {
         case::run(self, recording)
     }
 
-    /// Returns all that each step comes to, as `--update` would record it. `read` gives the rule files.
-    pub fn outcomes(&self, read: Read) -> Result<Vec<serde_json::Value>, Vec<Problem>> {
-        case::outcomes(self, read)
+    /// Returns all that each of the first steps comes to, as `--update` would record it. `read` gives the rule files.
+    pub fn outcomes(&self, read: Read, steps: usize) -> Result<Vec<serde_json::Value>, Vec<Problem>> {
+        case::outcomes(self, read, steps)
     }
 }

@@ -1,9 +1,15 @@
 //! The built-in kinds whose schemas are embedded.
 
+use std::sync::{LazyLock, OnceLock};
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::{Resource, api};
 
+use schemars::JsonSchema;
+use serde_json::{Value, json};
+
 use super::model::Schema;
+use super::openapi::Document;
 use super::probe::describe;
 use super::{Catalog, in_spec};
 use crate::object::Kind;
@@ -14,6 +20,7 @@ struct Builtin {
     api_version: &'static str,
     name: &'static str,
     describe: fn(Option<&'static str>) -> Schema,
+    described: fn() -> Schema,
 }
 
 macro_rules! kinds {
@@ -22,6 +29,10 @@ macro_rules! kinds {
             api_version: api::$group::$version::$kind::API_VERSION,
             name: api::$group::$version::$kind::KIND,
             describe: describe::<api::$group::$version::$kind>,
+            described: || {
+                static MADE: OnceLock<Schema> = OnceLock::new();
+                MADE.get_or_init(with_descriptions::<api::$group::$version::$kind>).clone()
+            },
         },)*)*]
     };
 }
@@ -47,10 +58,48 @@ const KINDS: &[Builtin] = kinds! {
     storage v1: StorageClass;
 };
 
+fn find(kind: &Kind) -> Option<&'static Builtin> {
+    KINDS.iter().find(|known| known.name == kind.name() && known.api_version == kind.api_version())
+}
+
+pub fn kinds() -> impl Iterator<Item = Kind> {
+    KINDS.iter().map(|known| Kind::new(known.api_version, known.name))
+}
+
 pub fn schema(kind: &Kind) -> Option<Schema> {
-    let known =
-        KINDS.iter().find(|known| known.name == kind.name() && known.api_version == kind.api_version());
-    known.map(|known| (known.describe)(None))
+    find(kind).map(|known| (known.describe)(None))
+}
+
+pub fn described(kind: &Kind) -> Option<Schema> {
+    find(kind).map(|known| (known.described)())
+}
+
+pub fn described_metadata() -> Schema {
+    static MADE: LazyLock<Schema> = LazyLock::new(with_descriptions::<ObjectMeta>);
+    MADE.clone()
+}
+
+/// Unlike a probed schema, this takes memory. It also lists the values that a field can have, which are only suggestions: a newer
+/// cluster may know more.
+fn with_descriptions<T: JsonSchema>() -> Schema {
+    let mut generator = schemars::SchemaGenerator::default();
+    generator.subschema_for::<T>();
+    let mut types = generator.take_definitions(false);
+    let choices: Value = serde_json::from_str(include_str!("../../schemas/enums.json")).unwrap_or_default();
+    for (name, schema) in &mut types {
+        for (field, values) in choices[name].as_object().into_iter().flatten() {
+            let Some(field) = schema.get_mut("properties").and_then(|fields| fields.get_mut(field)) else {
+                continue;
+            };
+            let field = if field["items"].is_object() { &mut field["items"] } else { field };
+            field["enum"] = values.clone();
+        }
+    }
+    let text = json!({"components": {"schemas": types}}).to_string();
+    serde_json::from_str::<Document>(&text).map_or(Schema::Any, |mut document| {
+        document.keeps_descriptions = true;
+        document.follow(&T::schema_name())
+    })
 }
 
 pub fn metadata() -> Schema {

@@ -18,10 +18,18 @@ use crate::yaml::Diagnostic;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The first schema that it is given for a kind stands. The embedded ones come last.
-#[derive(Default)]
-pub struct Catalog(BTreeMap<Kind, Schema>);
+#[derive(Clone, Default)]
+pub struct Catalog {
+    schemas: BTreeMap<Kind, Schema>,
+    is_described: bool,
+}
 
 impl Catalog {
+    /// Its schemas have descriptions, and are for suggesting rather than for checking.
+    pub fn described() -> Self {
+        Self { is_described: true, ..Self::default() }
+    }
+
     /// Knows the kinds that these rules define.
     pub fn of_rules<'a>(rules: impl IntoIterator<Item = &'a Rule>) -> Self {
         let mut catalog = Self::default();
@@ -35,18 +43,33 @@ impl Catalog {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let (group, name) = (text(&crd["spec"]["group"]), text(&crd["spec"]["names"]["kind"]));
         for version in items(&crd["spec"]["versions"]) {
-            if let Some(schema) = openapi::of_object(&version["schema"]["openAPIV3Schema"]) {
+            if let Some(schema) = openapi::of_object(&version["schema"]["openAPIV3Schema"], self.is_described)
+            {
                 self.add(Kind::new(&format!("{group}/{}", text(&version["name"])), &name), schema);
             }
         }
     }
 
     pub(super) fn add(&mut self, kind: Kind, schema: Schema) {
-        self.0.entry(kind).or_insert(schema);
+        self.schemas.entry(kind).or_insert(schema);
     }
 
-    pub(super) fn schema(&self, kind: &Kind) -> Option<Schema> {
-        self.0.get(kind).cloned().or_else(|| builtin::schema(kind))
+    /// Takes those of another catalog's schemas that `wanted` accepts.
+    pub fn extend(&mut self, other: &Self, wanted: impl Fn(&Kind) -> bool) {
+        other
+            .schemas
+            .iter()
+            .filter(|(kind, _)| wanted(kind))
+            .for_each(|(kind, schema)| self.add(kind.clone(), schema.clone()));
+    }
+
+    pub fn schema(&self, kind: &Kind) -> Option<Schema> {
+        let embedded = if self.is_described { builtin::described } else { builtin::schema };
+        self.schemas.get(kind).cloned().or_else(|| embedded(kind))
+    }
+
+    pub fn kinds(&self) -> impl Iterator<Item = Kind> {
+        self.schemas.keys().cloned().chain(builtin::kinds())
     }
 
     pub fn knows(&self, kind: &Kind) -> bool {
@@ -63,13 +86,14 @@ impl Catalog {
             return Vec::new();
         }
         // The cluster may be newer than the embedded schemas. Its own are large, so they are read only now.
-        let embedded: Vec<&Kind> = known.into_iter().filter(|kind| !self.0.contains_key(kind)).collect();
+        let embedded: Vec<&Kind> =
+            known.into_iter().filter(|kind| !self.schemas.contains_key(kind)).collect();
         self.learn(api, &embedded).await;
         check(rule, self)
     }
 
     /// Any authenticated user may read these documents.
-    async fn learn(&mut self, api: &Api, kinds: &[&Kind]) {
+    pub async fn learn(&mut self, api: &Api, kinds: &[&Kind]) {
         let api_versions: BTreeSet<&str> = kinds.iter().map(|kind| kind.api_version()).collect();
         for api_version in api_versions {
             let root = if api_version.contains('/') { "apis" } else { "api" };
@@ -81,6 +105,7 @@ impl Catalog {
                 debug!(api_version, "the cluster gave no schemas");
                 continue;
             };
+            document.keeps_descriptions = self.is_described;
             for kind in kinds.iter().filter(|kind| kind.api_version() == api_version) {
                 if let Some(schema) = document.kind(kind) {
                     self.add(Kind::clone(kind), schema);

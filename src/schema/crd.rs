@@ -59,7 +59,7 @@ pub fn definition(rule: &Rule) -> Option<Value> {
 /// pruned.
 fn status(rule: &Rule, define: &Definition) -> Value {
     let mut catalog = Catalog::default();
-    catalog.add(rule.parent.kind.clone(), openapi::of_object(&define.schema).unwrap_or(Schema::Any));
+    catalog.add(rule.parent.kind.clone(), openapi::of_object(&define.schema, false).unwrap_or(Schema::Any));
     let types = Types::new(rule, &catalog);
     let mut properties = Map::new();
     for (name, tree) in rule.status.iter().flat_map(|status| &status.fields) {

@@ -15,10 +15,13 @@ mod reads;
 mod types;
 mod writes;
 
+pub use builtin::described_metadata;
 pub use catalog::Catalog;
 pub use conflicts::clashes;
 pub use conform::{drop_unknown_fields, misfits};
 pub use crd::{DEFINED_BY_LABEL, definition};
+pub use model::Schema;
+pub use types::{Locals, Types};
 
 use crate::rule::Rule;
 use crate::yaml::{Diagnostic, Node};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::expr::Segment;
 use crate::yaml::suggest;
 
 #[derive(Clone, Debug)]
@@ -25,8 +26,12 @@ pub enum Schema {
 
 #[derive(Clone, Debug)]
 pub enum Fields {
-    /// `open` allows further fields.
-    Listed { fields: Arc<BTreeMap<String, Schema>>, open: bool },
+    /// `open` allows further fields. Only an editor's schemas have descriptions.
+    Listed {
+        fields: Arc<BTreeMap<String, Schema>>,
+        open: bool,
+        descriptions: Option<Arc<BTreeMap<String, String>>>,
+    },
     /// Each field's schema is worked out when it is asked for.
     Builtin { names: &'static [&'static str], describe: fn(Option<&'static str>) -> Schema },
 }
@@ -35,14 +40,23 @@ impl Fields {
     /// Returns `None` if there can be no such field.
     pub fn get(&self, name: &str) -> Option<Schema> {
         match self {
-            Self::Listed { fields, open } => fields.get(name).cloned().or(open.then_some(Schema::Any)),
+            Self::Listed { fields, open, .. } => fields.get(name).cloned().or(open.then_some(Schema::Any)),
             Self::Builtin { names, describe } => {
                 names.iter().find(|known| **known == name).map(|name| describe(Some(name)))
             }
         }
     }
 
-    fn names(&self) -> Vec<&str> {
+    pub fn description(&self, name: &str) -> Option<&str> {
+        let Self::Listed { descriptions, .. } = self else { return None };
+        descriptions.as_ref()?.get(name).map(String::as_str)
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self, Self::Listed { open: true, .. })
+    }
+
+    pub fn names(&self) -> Vec<&str> {
         match self {
             Self::Listed { fields, .. } => fields.keys().map(String::as_str).collect(),
             Self::Builtin { names, .. } => names.to_vec(),
@@ -81,8 +95,25 @@ impl Schema {
 
     /// Describes an object that has exactly these fields.
     pub fn object<'a>(fields: impl IntoIterator<Item = (&'a str, Schema)>) -> Self {
+        Self::with_fields(fields, false)
+    }
+
+    pub fn with_fields<'a>(fields: impl IntoIterator<Item = (&'a str, Schema)>, open: bool) -> Self {
         let fields = fields.into_iter().map(|(name, schema)| (name.to_owned(), schema)).collect();
-        Self::Object(Fields::Listed { fields: Arc::new(fields), open: false })
+        Self::Object(Fields::Listed { fields: Arc::new(fields), open, descriptions: None })
+    }
+
+    /// Takes a value for a sample of its type. Directives and computed keys are no fields.
+    pub fn like(value: &Value) -> Self {
+        match value {
+            Value::Array(items) => Self::list(items.first().map_or(Self::Any, Self::like)),
+            Value::Object(map) => {
+                let plain = map.iter().filter(|(key, _)| !key.starts_with('$') && !key.contains("{{"));
+                Self::with_fields(plain.map(|(key, value)| (key.as_str(), Self::like(value))), true)
+            }
+            Value::String(text) if text.contains("{{") => Self::Any,
+            _ => Self::of(value),
+        }
     }
 
     /// Returns the type of a value, with nothing said of what it holds.
@@ -105,6 +136,19 @@ impl Schema {
             Self::Map(value) => Some(Schema::clone(value)),
             Self::Object(fields) => fields.get(name),
             _ => None,
+        }
+    }
+
+    /// Goes down one segment of a path. It returns `None` if there can be nothing there.
+    pub fn at(&self, segment: &Segment) -> Option<Schema> {
+        match (segment, self) {
+            (Segment::Index(_) | Segment::Any, Self::List(inner)) | (Segment::Any, Self::Map(inner)) => {
+                Some(Schema::clone(inner))
+            }
+            (Segment::Key(key), _) => self.field(key),
+            // Handlebars writes a key of digits as it does an index.
+            (Segment::Index(index), _) => self.field(&index.to_string()),
+            (Segment::Any | Segment::Unknown, _) => Some(Self::Any),
         }
     }
 

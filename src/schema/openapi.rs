@@ -12,12 +12,12 @@ use super::builtin;
 use super::model::{Fields, Schema};
 use crate::object::Kind;
 
-/// Descriptions, which are most of any schema, are skipped.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Written {
     r#type: String,
     format: String,
+    description: String,
     r#enum: Vec<Value>,
     #[serde(rename = "$ref")]
     reference: String,
@@ -47,6 +47,9 @@ pub struct Document<'a> {
     components: Components<'a>,
     #[serde(skip)]
     known: HashMap<String, Schema>,
+    /// Descriptions are most of any schema, and only an editor shows them.
+    #[serde(skip)]
+    pub keeps_descriptions: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -56,9 +59,9 @@ struct Components<'a> {
 }
 
 /// Returns the schema of a whole object, from a CRD's `openAPIV3Schema`.
-pub fn of_object(schema: &Value) -> Option<Schema> {
+pub fn of_object(schema: &Value, keeps_descriptions: bool) -> Option<Schema> {
     let written = Written::deserialize(schema).ok()?;
-    Some(Document::default().read(Written { embedded: true, ..written }))
+    Some(Document { keeps_descriptions, ..Document::default() }.read(Written { embedded: true, ..written }))
 }
 
 impl Document<'_> {
@@ -68,7 +71,7 @@ impl Document<'_> {
         Some(self.read(Written { embedded: true, ..written }))
     }
 
-    fn follow(&mut self, reference: &str) -> Schema {
+    pub(super) fn follow(&mut self, reference: &str) -> Schema {
         let name = reference.rsplit('/').next().unwrap_or_default();
         if name.ends_with(".resource.Quantity") {
             return Schema::Quantity;
@@ -110,15 +113,21 @@ impl Document<'_> {
             Some(_) => true,
             None => open || properties.is_empty(),
         };
+        let described =
+            properties.iter_mut().map(|(name, field)| (name.clone(), std::mem::take(&mut field.description)));
+        let descriptions = self
+            .keeps_descriptions
+            .then(|| Arc::new(described.filter(|(_, text)| !text.is_empty()).collect()));
         let mut fields = BTreeMap::new();
         if embedded {
             // The server handles these three itself, whatever a CRD says of them.
-            let envelope =
-                [("apiVersion", Schema::Text), ("kind", Schema::Text), ("metadata", builtin::metadata())];
+            let metadata =
+                if self.keeps_descriptions { builtin::described_metadata() } else { builtin::metadata() };
+            let envelope = [("apiVersion", Schema::Text), ("kind", Schema::Text), ("metadata", metadata)];
             fields.extend(envelope.map(|(name, schema)| (name.to_owned(), schema)));
             properties.retain(|name, _| !fields.contains_key(name));
         }
         fields.extend(properties.into_iter().map(|(name, written)| (name, self.read(written))));
-        Schema::Object(Fields::Listed { fields: Arc::new(fields), open })
+        Schema::Object(Fields::Listed { fields: Arc::new(fields), open, descriptions })
     }
 }

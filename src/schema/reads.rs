@@ -67,7 +67,7 @@ impl Checker<'_> {
     }
 
     fn written(&self, path: &Path) -> &str {
-        self.types.rule.source.text.get(path.span.start..path.span.end).unwrap_or_default()
+        self.types.rule.files.written(path.span)
     }
 
     fn report(&mut self, path: &Path, Miss { depth, holder }: &Miss) {

@@ -2,9 +2,10 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use super::model::{Fields, Schema};
+use serde_json::Value;
+
+use super::model::Schema;
 use super::{Catalog, in_spec};
 use crate::expr::{Outline, Path, Returns, Root, Segment, Tree};
 use crate::object::Kind;
@@ -16,6 +17,8 @@ pub struct Types<'a> {
     catalog: &'a Catalog,
     /// The value of each step, by position.
     steps: RefCell<HashMap<StepId, Schema>>,
+    /// A wrong guess costs an editor one suggestion, but would keep a sound rule from loading.
+    guesses: bool,
     /// So many unknown fields have been reported among those that the rule writes.
     pub unknown_writes: Cell<usize>,
 }
@@ -34,7 +37,12 @@ pub struct Miss {
 
 impl<'a> Types<'a> {
     pub fn new(rule: &'a Rule, catalog: &'a Catalog) -> Self {
-        Self { rule, catalog, steps: RefCell::default(), unknown_writes: Cell::default() }
+        Self { rule, catalog, steps: RefCell::default(), guesses: false, unknown_writes: Cell::default() }
+    }
+
+    /// Also gives the likely type where none is certain.
+    pub fn guessing(rule: &'a Rule, catalog: &'a Catalog) -> Self {
+        Self { guesses: true, ..Self::new(rule, catalog) }
     }
 
     pub fn kind(&self, kind: &Kind) -> Schema {
@@ -80,15 +88,7 @@ impl<'a> Types<'a> {
             _ => (Schema::Any, 0),
         };
         for (depth, segment) in path.segments.iter().enumerate().skip(skipped) {
-            let inner = match (segment, &schema) {
-                (Segment::Index(_) | Segment::Any, Schema::List(inner))
-                | (Segment::Any, Schema::Map(inner)) => Some(Schema::clone(inner)),
-                (Segment::Key(key), _) => schema.field(key),
-                // Handlebars writes a key of digits as it does an index.
-                (Segment::Index(index), _) => schema.field(&index.to_string()),
-                (Segment::Any | Segment::Unknown, _) => Some(Schema::Any),
-            };
-            schema = inner.ok_or(Miss { depth, holder: schema })?;
+            schema = schema.at(segment).ok_or(Miss { depth, holder: schema })?;
         }
         Ok(schema)
     }
@@ -96,8 +96,28 @@ impl<'a> Types<'a> {
     /// A map among them may be overridden by one with other keys.
     fn params(&self) -> Schema {
         let params = self.rule.params.as_object().into_iter().flatten();
-        let fields = params.map(|(name, value)| (name.clone(), Schema::of(value))).collect();
-        Schema::Object(Fields::Listed { fields: Arc::new(fields), open: true })
+        Schema::with_fields(params.map(|(name, value)| (name.as_str(), self.literal(value))), true)
+    }
+
+    fn literal(&self, value: &Value) -> Schema {
+        if self.guesses { Schema::like(value) } else { Schema::of(value) }
+    }
+
+    fn either(&self, one: Schema, other: Schema) -> Schema {
+        let fields = |schema: &Schema| {
+            let inner = if let Schema::List(item) = schema { item } else { schema };
+            if let Schema::Object(fields) = inner { fields.names().len() } else { 0 }
+        };
+        match (fields(&one), fields(&other)) {
+            (first, second) if self.guesses && first + second > 0 => {
+                if first >= second {
+                    one
+                } else {
+                    other
+                }
+            }
+            _ => one.either(&other),
+        }
     }
 
     fn step(&self, at: StepId) -> Schema {
@@ -131,24 +151,28 @@ impl<'a> Types<'a> {
 
     fn item(&self, step: &Step) -> Schema {
         let each = in_spec(self.rule, &[step.section.key(), &step.name, "each"]).zip(step.each.as_ref());
-        let pair = |value| Schema::object([("key", Schema::Text), ("value", value)]);
-        match each.map(|(node, tree)| self.value(node, tree, &Locals::default())) {
-            Some(Schema::List(item)) => Schema::clone(&item),
-            Some(Schema::Map(value)) => pair(Schema::clone(&value)),
-            Some(Schema::Object(_)) => pair(Schema::Any),
-            _ => Schema::Any,
-        }
+        entry_of(each.map_or(Schema::Any, |(node, tree)| self.value(node, tree, &Locals::default())))
     }
 
     /// Returns the type of what a part of `tree` gives.
     pub fn value(&self, node: &Node, tree: &Tree, locals: &Locals) -> Schema {
         match &node.data {
             Data::Text(text) if text.contains("{{") => self.yielded(node, tree, locals),
+            Data::List(items) if let Some(first) = items.first().filter(|_| self.guesses) => {
+                match self.value(first, tree, locals) {
+                    spliced @ Schema::List(_) => spliced,
+                    item => Schema::list(item),
+                }
+            }
             Data::List(_) => Schema::list(Schema::Any),
+            Data::Map(entries) if self.guesses && node.get("$each").is_some() => {
+                Schema::list(self.map(node, entries, tree, locals))
+            }
             Data::Map(_) if node.get("$each").is_some() => Schema::Any,
             Data::Map(entries) => {
                 let own = self.map(node, entries, tree, locals);
-                node.get("$else").map_or(own.clone(), |other| own.either(&self.value(other, tree, locals)))
+                node.get("$else")
+                    .map_or(own.clone(), |other| self.either(own, self.value(other, tree, locals)))
             }
             _ => Schema::of(&node.to_value()),
         }
@@ -162,13 +186,24 @@ impl<'a> Types<'a> {
         }
         if let Some(Node { data: Data::List(cases), .. }) = node.get("$cases") {
             let cases = cases.iter().map(|case| self.value(case, tree, locals));
-            return cases.reduce(|one, other| one.either(&other)).unwrap_or(Schema::Any);
+            return cases.reduce(|one, other| self.either(one, other)).unwrap_or(Schema::Any);
         }
         if let Some(query) = node.get("$first").or(node.get("$all")) {
             return self.yielded(query, tree, locals);
         }
         let own = entries.iter().filter(|entry| !matches!(entry.key.as_str(), "$if" | "$else" | "$let"));
-        if own.clone().any(|entry| entry.key.starts_with('$') || entry.key.contains("{{")) {
+        let is_computed = |entry: &&Entry| entry.key.starts_with('$') || entry.key.contains("{{");
+        if own.clone().any(|entry| is_computed(&entry)) {
+            if self.guesses {
+                let plain = own.filter(|entry| !is_computed(entry));
+                let plain = Schema::with_fields(
+                    plain.map(|entry| (entry.key.as_str(), self.value(&entry.value, tree, locals))),
+                    true,
+                );
+                return node.get("$merge").map_or(plain.clone(), |base| {
+                    self.either(plain, element_or_self(self.value(base, tree, locals)))
+                });
+            }
             return if node.get("$merge").is_some() { Schema::any_map() } else { Schema::Any };
         }
         Schema::object(own.map(|entry| (entry.key.as_str(), self.value(&entry.value, tree, locals))))
@@ -184,7 +219,7 @@ impl<'a> Types<'a> {
         match outline {
             Outline::Unknown => Schema::Any,
             Outline::Text => Schema::Text,
-            Outline::Literal(value) => Schema::of(value),
+            Outline::Literal(value) => self.literal(value),
             Outline::All(path) => Schema::list(follow(path)),
             Outline::Path(path) => match path.segments.split_last() {
                 // Over a map, `$each` gives pairs, which its path does not show.
@@ -193,6 +228,7 @@ impl<'a> Types<'a> {
                 }
                 _ => follow(path),
             },
+            Outline::Entry(subject) => entry_of(self.outlined(subject, locals)),
             Outline::Call(returns, arguments) => self.result(*returns, arguments, locals),
         }
     }
@@ -201,12 +237,12 @@ impl<'a> Types<'a> {
         let subject = || arguments.first().map(|subject| self.outlined(subject, locals));
         let one_of = |choices: &[Outline]| {
             let choices = choices.iter().map(|choice| self.outlined(choice, locals));
-            choices.reduce(|one, other| one.either(&other)).unwrap_or(Schema::Any)
+            choices.reduce(|one, other| self.either(one, other)).unwrap_or(Schema::Any)
         };
         match returns {
             Returns::SubjectOrFallback if matches!(arguments, [_, fallback] if is_empty(fallback)) => {
                 match (subject(), one_of(arguments)) {
-                    (Some(subject), Schema::List(_) | Schema::Map(_)) => subject,
+                    (Some(subject), Schema::List(_) | Schema::Map(_) | Schema::Object(_)) => subject,
                     _ => Schema::Any,
                 }
             }
@@ -230,6 +266,20 @@ fn call(item: Option<Schema>) -> Schema {
     Schema::object(
         [("result", Schema::Any), ("error", error)].into_iter().chain(item.map(|item| ("item", item))),
     )
+}
+
+fn entry_of(subject: Schema) -> Schema {
+    let pair = |value| Schema::object([("key", Schema::Text), ("value", value)]);
+    match subject {
+        Schema::List(item) => Schema::clone(&item),
+        Schema::Map(value) => pair(Schema::clone(&value)),
+        Schema::Object(_) => pair(Schema::Any),
+        _ => Schema::Any,
+    }
+}
+
+fn element_or_self(schema: Schema) -> Schema {
+    if let Schema::List(item) = schema { Schema::clone(&item) } else { schema }
 }
 
 fn element_of(list: Option<Schema>) -> Schema {

@@ -4,7 +4,9 @@ mod diagnostic;
 mod node;
 mod objects;
 mod parse;
+mod placed;
 mod print;
+mod repair;
 mod scalar;
 mod source;
 #[cfg(test)]
@@ -14,5 +16,7 @@ pub use diagnostic::{Diagnostic, suggest};
 pub use node::{Data, Entry, Node};
 pub use objects::objects;
 pub use parse::{from_str, from_str_counting, parse, parse_as_kubectl};
+pub use placed::Scalar;
 pub use print::to_string;
-pub use source::{MAX_FILE_BYTES, Source, Span};
+pub use repair::{Repaired, end_of_block, line_at, parse_around_mistakes};
+pub use source::{Files, MAX_FILE_BYTES, Source, Span};

@@ -87,6 +87,11 @@ impl Node {
         }
     }
 
+    /// Anything but a list has no items.
+    pub fn items(&self) -> &[Node] {
+        if let Data::List(items) = &self.data { items } else { &[] }
+    }
+
     pub fn as_str(&self) -> Option<&str> {
         match &self.data {
             Data::Text(text) => Some(text),

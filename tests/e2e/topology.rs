@@ -1,4 +1,4 @@
-//! Holds `schemas/topology.json` to the schemas of a real API server. `KRULE_UPDATE_TOPOLOGY=1` rewrites the file.
+//! Holds `schemas/topology.json` and `schemas/enums.json` to the schemas of a real API server. `KRULE_UPDATE_TOPOLOGY=1` rewrites them.
 
 #[path = "../../src/object/topology/distil.rs"]
 mod distil;
@@ -25,7 +25,7 @@ fn prune(node: &mut Value, known: &BTreeMap<String, Value>) {
 }
 
 #[test]
-fn the_built_in_kinds_merge_as_the_server_says() {
+fn the_built_in_kinds_merge_and_list_their_values_as_the_server_says() {
     let t = Test::private();
     let get = |path: &str| t.request("GET", path, "application/json", "{}").ok();
     let index = get("/openapi/v3");
@@ -36,7 +36,7 @@ fn the_built_in_kinds_merge_as_the_server_says() {
                 && path.matches('/').count() == 2
                 && (!group.contains('.') || group.ends_with(".k8s.io"))
     };
-    let mut table = BTreeMap::new();
+    let (mut table, mut enums) = (BTreeMap::new(), BTreeMap::new());
     for path in index["paths"].as_object().unwrap().keys().filter(is_built_in) {
         let types = &get(&format!("/openapi/v3/{path}"))["components"]["schemas"];
         let api_version = path.split_once('/').unwrap().1;
@@ -49,6 +49,11 @@ fn the_built_in_kinds_merge_as_the_server_says() {
                 let kind = kinds[0]["kind"].as_str().unwrap();
                 table.insert(format!("{api_version}/{kind}"), json!(short_name(name)));
             }
+            let fields = schema["properties"].as_object().into_iter().flatten();
+            let values = fields.filter_map(|(field, schema)| {
+                Some((field, schema.get("enum").or(schema["items"].get("enum"))?.clone()))
+            });
+            enums.insert(name.clone(), Value::from_iter(values));
             let mut node = distil(schema, types);
             // No patch or apply writes a status, and every kind's own metadata merges alike.
             if let Some(fields) = node["fields"].as_object_mut().filter(|_| is_kind) {
@@ -67,8 +72,14 @@ fn the_built_in_kinds_merge_as_the_server_says() {
             break;
         }
     }
+    enums.retain(|_, fields| *fields != json!({}));
+    assert_stored("schemas/topology.json", &table);
+    assert_stored("schemas/enums.json", &enums);
+}
+
+fn assert_stored(file: &str, table: &BTreeMap<String, Value>) {
     let lines: Vec<String> = table.iter().map(|(name, node)| format!("  \"{name}\": {node}")).collect();
-    let (text, path) = (format!("{{\n{}\n}}\n", lines.join(",\n")), project_path("schemas/topology.json"));
+    let (text, path) = (format!("{{\n{}\n}}\n", lines.join(",\n")), project_path(file));
     if std::env::var_os("KRULE_UPDATE_TOPOLOGY").is_some() {
         std::fs::write(&path, &text).unwrap();
     }

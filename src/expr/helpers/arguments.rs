@@ -5,7 +5,7 @@ use std::cell::Cell;
 
 use serde_json::{Map, Value};
 
-use crate::expr::run::{MAX_RENDERED_BYTES, too_large};
+use crate::expr::eval::run::{MAX_RENDERED_BYTES, too_large};
 use crate::expr::value::{NULL, as_text, describe, element};
 
 pub(in crate::expr) struct Arguments<'a> {

@@ -28,16 +28,16 @@ pub(super) type Select = for<'a> fn(&'a Value, &Arguments) -> Result<Option<&'a 
 const MANY: usize = usize::MAX;
 
 #[derive(Debug)]
-pub(super) struct Helper {
+pub struct Helper {
     pub name: &'static str,
     /// The fewest and the most arguments.
     pub arity: (usize, usize),
     pub returns: Returns,
     pub usage: &'static str,
     pub doc: &'static str,
-    pub body: Body,
+    pub(super) body: Body,
     /// The work that it is charged before it runs. What it makes is charged afterwards.
-    pub cost: fn(&Arguments) -> usize,
+    pub(super) cost: fn(&Arguments) -> usize,
 }
 
 #[derive(Debug)]
@@ -101,13 +101,13 @@ fn search(given: &Arguments) -> usize {
     scan(given).saturating_add(elements.saturating_mul(weight(wanted) / (NODE_BYTES * 8)))
 }
 
-pub(super) fn all() -> impl Iterator<Item = &'static Helper> {
+pub fn all() -> impl Iterator<Item = &'static Helper> {
     let pure =
         [logic::HELPERS, numbers::HELPERS, text::HELPERS, lists::HELPERS, maps::HELPERS, encoding::HELPERS];
     pure.into_iter().chain([decoding::HELPERS, clock::HELPERS, generators::HELPERS]).flatten()
 }
 
-pub(super) fn find(name: &str) -> Option<&'static Helper> {
+pub fn find(name: &str) -> Option<&'static Helper> {
     all().find(|helper| helper.name == name)
 }
 

@@ -11,7 +11,8 @@ fn report<T>(
     let mut report = String::new();
     for text in texts {
         let mut mistakes = Vec::new();
-        compile(&read(text), Context::default(), &mut mistakes);
+        let files = yaml::Files::of(&source(text).into());
+        compile(&read(text), Context { files: Some(&files), ..Context::default() }, &mut mistakes);
         assert!(!mistakes.is_empty(), "{text} was accepted");
         report += &format!("{text}\n");
         for Diagnostic { span, message, help } in mistakes {
@@ -79,5 +80,33 @@ fn deep_nesting_is_refused_before_it_is_parsed() {
     }
     for text in [deep("(", ")"), deep("$.parent[?", "]"), deep("length(", ")")] {
         assert!(report(Test::compile, string, &[&text]).contains("nest more than 10 deep"));
+    }
+}
+
+#[test]
+fn a_mistake_is_underlined_exactly_in_every_style_of_scalar() {
+    for text in [
+        "a: >-\n  {{parent.a}} and\n  {{upper parnet}} too\nb: 1",
+        "a: >+\n    one\n\n      two {{parent.a}}\n    {{parnet}}\n\n",
+        "a: |\n  'quoted' {{parent.a}}\n\n     {{parnet}} 'too'",
+        "a: plain {{parent.a}}\n  é {{parnet}}",
+        "a: 'it''s {{default parent.a ''parnet''}}\n\n   {{parnet}}'",
+        r#"a: "\t\u00e9\U0001F600 \"\\ \x41\_{{default parent.a \"parnet\"}}\n{{parnet}}""#,
+        "a: \"one \\\n   two {{parent.a}}\\\n  {{parnet}}\\\n  three\"",
+        "a: 'parnet \\{{parnet}} {{!-- {{parnet}} --}} {{#each parent.a}}{{.}}{{/each}}{{parnet}}'",
+        "a: &x !!str \"😀 {{parnet}}\"",
+        "\"\\\"{{parnet}}\": 1",
+        "$if: >-\n  $.parent.a == 'parnet' &&\n  contains($.parent.b,\n    $.parnet)\na: 1",
+        "$if: \"$.parent.a == \\\"x\\\" && $.parnet\"\na: 1",
+    ] {
+        let (files, mut mistakes) = (yaml::Files::of(&source(text).into()), Vec::new());
+        Tree::compile(&node(text), Context { files: Some(&files), ..Context::default() }, &mut mistakes);
+        let end = text.rfind("parnet").unwrap() + "parnet".len();
+        let start = end - if text.starts_with("$if") { "$.parnet" } else { "parnet" }.len();
+        assert_eq!(
+            Vec::from_iter(mistakes.iter().map(|mistake| mistake.span)),
+            [Span { start, end }],
+            "{text}"
+        );
     }
 }

@@ -20,8 +20,16 @@ use crate::yaml::{self, Data, Diagnostic, Node, Span};
 
 const NOW: &str = "2030-01-01T00:00:00Z";
 const BUDGET: usize = 5_000_000;
-const CHILD: Context =
-    Context { locals: &[], once: true, required: false, manifest: true, strings: false, budget: None };
+const CHILD: Context = Context {
+    locals: &[],
+    once: true,
+    required: false,
+    manifest: true,
+    strings: false,
+    budget: None,
+    files: None,
+    mentions: None,
+};
 
 /// `vars.blocked` stops whatever reaches it.
 struct World {

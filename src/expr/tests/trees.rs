@@ -118,7 +118,8 @@ fn reads_follow_loops_and_filters_and_know_their_place() {
 
     {{#each item.hosts as |host|}}{{host.ip}}{{/each}}
 ";
-    let tree = clean(Tree::compile, &node(text), Context::default());
+    let files = yaml::Files::of(&source(text).into());
+    let tree = clean(Tree::compile, &node(text), Context { files: Some(&files), ..Context::default() });
     let reads =
         tree.reads().iter().map(|path| format!("{path} at {}", &text[path.span.start..path.span.end]));
     let expected = [

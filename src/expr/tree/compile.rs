@@ -5,19 +5,35 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::{Field, Fields, Part, Yields, names};
-use crate::expr::Depth;
-use crate::expr::compiler::{Binding, BindingKind, Compiler, Located, Once};
-use crate::expr::handlebars::Template;
-use crate::expr::jsonpath::{Condition, Selection};
-use crate::expr::run::Slot;
+use crate::expr::analysis::names::{Binding, BindingKind};
+use crate::expr::compiler::{Compiler, Once};
+use crate::expr::eval::run::Slot;
+use crate::expr::ir::{Expr, Take};
+use crate::expr::syntax::{handlebars, jsonpath};
 use crate::expr::value::weight;
-use crate::expr::{Outline, Path, Root, Segment};
+use crate::expr::{Depth, Mention, Name, Outline, Path, Root, Segment};
 use crate::yaml::{Data, Entry, Node, Span, suggest};
 
-/// The directives that say when, how often and with what names a map yields.
-const CONTROLS: [&str; 6] = ["$if", "$else", "$each", "$as", "$let", "$with"];
-/// The directives that give the value, in place of the map's own keys.
-const YIELDERS: [&str; 7] = ["$value", "$cases", "$first", "$all", "$once", "$raw", "$use"];
+/// Each has what an editor says of it. First come those that say when, how often and with what names a map yields. Then come those that
+/// give the value, in place of the map's own keys.
+pub const DIRECTIVES: [(&str, &str); 14] = [
+    ("$if", "Keep this map only if the test holds."),
+    ("$else", "The value to give if `$if` does not hold."),
+    ("$each", "Repeat this map for each element of a list, or each `{key, value}` of a map."),
+    ("$as", "The name of the element. Default `item`."),
+    ("$let", "Local names for this map and all in it."),
+    ("$with", "The arguments of the template in `$use`."),
+    ("$value", "What `$if`, `$each` or `$let` gives, in place of the map itself."),
+    ("$cases", "The first item whose `$if` holds."),
+    ("$first", "The first match of a JSONPath."),
+    ("$all", "The list of all matches of a JSONPath."),
+    ("$once", "Keep the live value, and work this out only if there is none."),
+    ("$raw", "The value as it is written, with no templates or directives."),
+    ("$use", "A library's template, as `LIBRARY.TEMPLATE`."),
+    ("$merge", "Start from this map or list of maps. The keys beside it win."),
+];
+const CONTROLS: &[(&str, &str)] = DIRECTIVES.split_at(6).0;
+const YIELDERS: &[(&str, &str)] = DIRECTIVES.split_at(6).1.split_at(7).0;
 /// Each case takes a level of the stack.
 const MAX_CASES: usize = 100;
 /// JSON Schema's keys, which are data.
@@ -70,12 +86,11 @@ fn fixed(value: Value) -> Part {
 pub(super) fn part(compiler: &mut Compiler, node: &Node, site: Site) -> Part {
     match &node.data {
         _ if compiler.spend(node.own_size(), node.span).is_none() => Part::Broken,
-        Data::Text(text) => match Template::compile(compiler, Located { text, span: node.span }) {
-            Some(Template::Fixed(text)) => fixed(text.into()),
-            Some(template) => {
-                compiler.outlines.push((node.span, template.outline()));
-                Part::Template { template, required: site.is_required() }
-            }
+        Data::Text(text) => match handlebars::template(compiler, text, node.span) {
+            Some(expr) => match expr.fixed() {
+                Some(text) => fixed(text.into()),
+                None => computed(compiler, expr, node, site),
+            },
             None => Part::Broken,
         },
         Data::List(items) => {
@@ -88,6 +103,11 @@ pub(super) fn part(compiler: &mut Compiler, node: &Node, site: Site) -> Part {
         Data::Map(entries) => repeated(compiler, entries, site),
         _ => fixed(node.to_value()),
     }
+}
+
+fn computed(compiler: &mut Compiler, expr: Expr, node: &Node, site: Site) -> Part {
+    compiler.outlines.push((node.span, expr.outline()));
+    Part::Expr { expr, required: site.is_required() }
 }
 
 fn find<'a>(entries: &'a [Entry], key: &str) -> Option<&'a Entry> {
@@ -119,23 +139,16 @@ fn repeated(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
             "write a template, such as \"{{parent.spec.ports}}\"",
         );
     }
+    compiler.skim(subject.source(), Depth::Length);
     let source = match &subject {
-        Part::Template { template: Template::Lone(expr), .. } => {
-            compiler.skim(expr.source(), Depth::Length);
-            expr.source().map(|path| path.join(&[Segment::Any], path.span))
-        }
-        Part::All(selection) => selection.source.clone(),
-        _ => None,
+        Part::Expr { expr: Expr::Read(read), .. } if matches!(read.take, Take::All) => read.source.clone(),
+        _ => subject.source().map(|path| path.join(&[Segment::Any], path.span)),
     };
-    let name = find(entries, "$as").and_then(|entry| element_name(compiler, &entry.value)).unwrap_or("item");
-    let names = vec![(name.to_owned(), Slot::Value), ("index".to_owned(), Slot::Index)];
-    compiler.bindings.push(Binding {
-        kind: BindingKind::Directive,
-        names,
-        source,
-        flows: None,
-        is_read: false,
-    });
+    let name = find(entries, "$as").and_then(|entry| element_name(compiler, &entry.value));
+    let names =
+        vec![(name.unwrap_or(Name::new("item", None)), Slot::Value), (Name::new("index", None), Slot::Index)];
+    let outline = || Outline::Entry(subject.outline(&each.value).into());
+    compiler.bind(Binding::new(BindingKind::Directive, names, source), outline);
     let (body, guarded) = if find(entries, "$let").is_some() {
         (named(compiler, entries, site), false)
     } else {
@@ -145,13 +158,14 @@ fn repeated(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
         (conditional(compiler, test, entries, site), guarded)
     };
     compiler.bindings.pop();
-    let is_own_map = YIELDERS.iter().all(|key| find(entries, key).is_none());
+    let is_own_map = YIELDERS.iter().all(|(key, _)| find(entries, key).is_none());
     let yields = if is_own_map || body.computes_keys() { Yields::Entries } else { Yields::List };
     Part::Each { subject: subject.into(), body: body.into(), yields, guarded }
 }
 
-fn element_name<'a>(compiler: &mut Compiler, node: &'a Node) -> Option<&'a str> {
-    Some(node.as_str().unwrap_or_default()).filter(|name| is_free_name(compiler, name, node.span))
+fn element_name(compiler: &mut Compiler, node: &Node) -> Option<Name> {
+    let name = node.as_str().unwrap_or_default();
+    is_free_name(compiler, name, node.span).then(|| Name::new(name, Some(node.span)))
 }
 
 /// Reports a name that cannot be bound.
@@ -167,6 +181,7 @@ pub(super) fn is_free_name(compiler: &mut Compiler, name: &str, span: Span) -> b
     {
         (format!("`{name}` is already a name"), "choose another")
     } else {
+        compiler.mention(|| Mention::Declaration(Name::new(name, Some(span))));
         return true;
     };
     compiler.refuse::<()>(span, message, help).is_some()
@@ -209,12 +224,11 @@ fn cases(compiler: &mut Compiler, node: &Node, site: Site) -> Option<Part> {
     Some(chain)
 }
 
-fn test(compiler: &mut Compiler, entries: &[Entry]) -> Option<Condition> {
-    find(entries, "$if")
-        .map(|entry| Condition::compile(compiler, &entry.value).unwrap_or(Condition::Fixed(false)))
+fn test(compiler: &mut Compiler, entries: &[Entry]) -> Option<Expr> {
+    find(entries, "$if").map(|entry| jsonpath::test(compiler, &entry.value).unwrap_or(Expr::FALSE))
 }
 
-fn conditional(compiler: &mut Compiler, test: Option<Condition>, entries: &[Entry], site: Site) -> Part {
+fn conditional(compiler: &mut Compiler, test: Option<Expr>, entries: &[Entry], site: Site) -> Part {
     let Some(test) = test else { return yielded(compiler, entries, site) };
     let then = yielded(compiler, entries, site);
     let otherwise = find(entries, "$else").map(|entry| part(compiler, &entry.value, site).into());
@@ -225,9 +239,9 @@ fn conditional(compiler: &mut Compiler, test: Option<Condition>, entries: &[Entr
 fn yielded(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
     let arguments = find(entries, "$with").map(|entry| &entry.value);
     let entries: Vec<&Entry> =
-        entries.iter().filter(|entry| !CONTROLS.contains(&entry.key.as_str())).collect();
+        entries.iter().filter(|entry| CONTROLS.iter().all(|(key, _)| *key != entry.key)).collect();
     let Some(Entry { key, key_span, value }) =
-        entries.iter().find(|entry| YIELDERS.contains(&entry.key.as_str()))
+        entries.iter().find(|entry| YIELDERS.iter().any(|(key, _)| *key == entry.key))
     else {
         return fields(compiler, entries, site);
     };
@@ -239,17 +253,18 @@ fn yielded(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
             format!("to add keys to it, move `{key}` under `$merge`"),
         );
     }
-    let required = site.is_required();
     let yielded = match key.as_str() {
         "$raw" => compiler.spend(value.size(), value.span).map(|()| fixed(value.to_value())),
-        "$first" => {
-            query(compiler, value, Outline::Path).map(|selection| Part::First { selection, required })
-        }
-        "$all" => query(compiler, value, Outline::All).map(Part::All),
+        "$first" | "$all" => jsonpath::query(compiler, value).map(|read| {
+            computed(compiler, read.taking(if key == "$all" { Take::All } else { Take::First }), value, site)
+        }),
         "$cases" => cases(compiler, value, site),
         // The loader has put the library's template in place of its name, or has said why it could not.
         "$use" => {
-            value.get("template").map(|template| names::with_arguments(compiler, arguments, template, site))
+            let unknown = Node { span: value.span, data: Data::Null };
+            let part =
+                names::with_arguments(compiler, arguments, value.get("template").unwrap_or(&unknown), site);
+            value.get("template").map(|_| part)
         }
         "$once" => {
             if matches!(compiler.once_here, Some(Once::Name { .. })) {
@@ -272,12 +287,6 @@ fn yielded(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
     yielded.unwrap_or(Part::Broken)
 }
 
-fn query(compiler: &mut Compiler, node: &Node, outline: fn(Path) -> Outline) -> Option<Box<Selection>> {
-    let selection = Selection::compile(compiler, node)?;
-    compiler.outlines.push((node.span, selection.source.clone().map_or(Outline::Unknown, outline)));
-    Some(selection.into())
-}
-
 fn fields(compiler: &mut Compiler, written: Vec<&Entry>, site: Site) -> Part {
     let mut base = None;
     let mut entries = Vec::new();
@@ -294,10 +303,7 @@ fn fields(compiler: &mut Compiler, written: Vec<&Entry>, site: Site) -> Part {
     }
     entries.retain(|field| !field.value.constant().is_some_and(Value::is_null));
     entries.sort_by(|left, right| left.written.cmp(&right.written));
-    let keys = entries.iter().map(|field| match &field.key {
-        Template::Fixed(key) => field.value.constant().map(|_| key.clone()),
-        _ => None,
-    });
+    let keys = entries.iter().map(|field| field.value.constant().and(field.key.fixed()).map(str::to_owned));
     let keys = keys.collect::<Option<Vec<_>>>().filter(|_| base.is_none() && !is_broken);
     // Two spellings of one key are left for rendering to refuse.
     if let Some(keys) = keys.filter(|keys| keys.iter().collect::<HashSet<_>>().len() == keys.len()) {
@@ -316,9 +322,7 @@ fn merged(compiler: &mut Compiler, node: &Node, site: Site) -> Part {
     let maps = nodes.iter().map(|node| {
         let mut map = part(compiler, node, site);
         match &mut map {
-            Part::Template { required, .. } | Part::First { required, .. } => {
-                *required = site == Site::Required
-            }
+            Part::Expr { required, .. } => *required = site == Site::Required,
             Part::Fixed(Value::Bool(_) | Value::Number(_) | Value::String(_), _) => {
                 let message = format!("`$merge` needs a map or a list of maps, not {}", node.describe());
                 compiler.refuse::<()>(
@@ -334,24 +338,33 @@ fn merged(compiler: &mut Compiler, node: &Node, site: Site) -> Part {
     Part::List(maps.collect())
 }
 
-fn key(compiler: &mut Compiler, entry: &Entry) -> Option<Template> {
+fn key(compiler: &mut Compiler, entry: &Entry) -> Option<Expr> {
     let written = entry.key.as_str();
     let text = match written.strip_prefix('$') {
         Some(escaped) if escaped.starts_with('$') => escaped,
         Some(_) if !SCHEMA_KEYS.contains(&written) => {
-            let known = CONTROLS.into_iter().chain(YIELDERS).chain(["$merge"]);
+            let known = DIRECTIVES.map(|(name, _)| name);
             let help =
                 suggest(written, known).unwrap_or_else(|| format!("if the key is data, write `${written}`"));
             return compiler.refuse(entry.key_span, format!("unknown directive `{written}`"), help);
         }
         _ => written,
     };
-    Template::compile(compiler, Located { text, span: entry.key_span })
+    handlebars::template(compiler, text, entry.key_span)
 }
 
 impl Part {
     fn constant(&self) -> Option<&Value> {
         if let Part::Fixed(value, _) = self { Some(value) } else { None }
+    }
+
+    pub(super) fn source(&self) -> Option<&Path> {
+        if let Part::Expr { expr, .. } = self { expr.source() } else { None }
+    }
+
+    /// What is written of a map or a list shows its keys.
+    pub(super) fn outline(&self, node: &Node) -> Outline {
+        if let Part::Expr { expr, .. } = self { expr.outline() } else { Outline::Literal(node.to_value()) }
     }
 
     fn into_constant(self) -> Value {
@@ -360,7 +373,7 @@ impl Part {
 
     fn computes_keys(&self) -> bool {
         match self {
-            Part::Map(fields) => fields.entries.iter().any(|field| !matches!(field.key, Template::Fixed(_))),
+            Part::Map(fields) => fields.entries.iter().any(|field| field.key.fixed().is_none()),
             Part::If { then, .. } => then.computes_keys(),
             Part::Each { body, .. } | Part::Let { body, .. } => body.computes_keys(),
             _ => false,

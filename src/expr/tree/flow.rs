@@ -2,27 +2,14 @@
 
 use super::{Fields, Part};
 use crate::expr::Segment;
-use crate::expr::flow::Tracer;
-use crate::expr::handlebars::Template;
+use crate::expr::analysis::flow::Tracer;
+use crate::expr::ir::Expr;
 
 impl Part {
     pub(super) fn trace(&self, tracer: &mut Tracer) {
         match self {
             Part::Fixed(..) | Part::Broken => {}
-            Part::Template { template, .. } => template.trace(tracer),
-            Part::First { selection, .. } => {
-                selection.source.iter().for_each(|path| tracer.add(path));
-                tracer.add_all(&selection.flows);
-            }
-            Part::All(selection) => {
-                let part = tracer
-                    .part
-                    .get(1..)
-                    .filter(|_| tracer.part[0] != Segment::Unknown)
-                    .unwrap_or(tracer.part);
-                selection.source.iter().for_each(|path| tracer.with(part).add(path));
-                tracer.add_all(&selection.flows);
-            }
+            Part::Expr { expr, .. } => expr.trace(tracer),
             Part::Once { tree, .. } => tree.trace(tracer),
             Part::Let { body, .. } => body.trace(tracer),
             Part::If { then, otherwise, .. } => {
@@ -35,8 +22,7 @@ impl Part {
             },
             Part::Each { subject, body, .. } => {
                 // What the body reads of a plain path is traced there.
-                if !matches!(&**subject, Part::Template { template: Template::Lone(expr), .. } if expr.source().is_some())
-                {
+                if subject.source().is_none() {
                     subject.trace(&mut tracer.in_doubt());
                 }
                 body.trace(&mut tracer.inside());
@@ -49,9 +35,8 @@ impl Part {
 fn item_at<'a, 'p>(items: &'a [Part], part: &'p [Segment]) -> Option<(&'a Part, &'p [Segment])> {
     let [Segment::Index(index), rest @ ..] = part else { return None };
     let so_far = items.get(..=usize::try_from(*index).ok()?)?;
-    let is_single = |item: &Part| {
-        matches!(item, Part::Fixed(..) | Part::Map(_) | Part::Template { template: Template::Text(_), .. })
-    };
+    let is_single =
+        |item: &Part| matches!(item, Part::Fixed(..) | Part::Map(_) | Part::Expr { expr: Expr::Text(_), .. });
     Some((so_far.last().filter(|_| so_far.iter().all(is_single))?, rest))
 }
 
@@ -62,11 +47,11 @@ impl Fields {
         }
         for field in &self.entries {
             field.key.trace(&mut tracer.in_doubt());
-            match (&field.key, tracer.part) {
-                (Template::Fixed(key), [Segment::Key(wanted), rest @ ..]) if key == wanted => {
+            match (field.key.fixed(), tracer.part) {
+                (Some(key), [Segment::Key(wanted), rest @ ..]) if key == wanted => {
                     field.value.trace(&mut tracer.with(rest));
                 }
-                (Template::Fixed(_), [Segment::Key(_), ..]) => {}
+                (Some(_), [Segment::Key(_), ..]) => {}
                 _ => field.value.trace(&mut tracer.inside()),
             }
         }

@@ -10,11 +10,11 @@ mod strings;
 use serde_json::Value;
 
 use super::compiler::Compiler;
-use super::handlebars::Template;
-use super::jsonpath::{Condition, Selection};
-use super::run::Run;
+use super::eval::run::Run;
+use super::ir::Expr;
 use super::{Context, Flow, Outline, Path, Pitfalls, Scope, Segment, Stop};
 use crate::yaml::{Diagnostic, Node, Span};
+pub use compile::DIRECTIVES;
 use place::Place;
 use strings::Strings;
 
@@ -94,7 +94,7 @@ impl Tree {
 
     /// Returns what can end up in this part of the tree's value.
     pub fn flows(&self, part: &[Segment]) -> Vec<Flow> {
-        super::flow::trace(part, |tracer| self.root.trace(tracer))
+        super::analysis::flow::trace(part, |tracer| self.root.trace(tracer))
     }
 
     /// Returns those of [`reads`](Self::reads) that stand in a `$once` that draws a random value.
@@ -139,10 +139,7 @@ impl Tree {
 
     /// Returns the path whose value the tree gives, if it is nothing but that path.
     pub fn alias(&self) -> Option<&Path> {
-        match &self.root {
-            Part::Template { template: Template::Lone(expr), .. } => expr.source(),
-            _ => None,
-        }
+        self.root.source()
     }
 
     pub fn span(&self) -> Span {
@@ -156,14 +153,14 @@ enum Part {
     Fixed(Value, usize),
     /// What stands in for a mistake.
     Broken,
-    Template {
-        template: Template,
+    Expr {
+        expr: Expr,
         required: bool,
     },
     List(Vec<Part>),
     Map(Box<Fields>),
     If {
-        test: Box<Condition>,
+        test: Box<Expr>,
         then: Box<Part>,
         otherwise: Option<Box<Part>>,
     },
@@ -174,11 +171,6 @@ enum Part {
         /// The body is an `$if` that ignores the element, so it is tested before the subject is read.
         guarded: bool,
     },
-    First {
-        selection: Box<Selection>,
-        required: bool,
-    },
-    All(Box<Selection>),
     Once {
         tree: Box<Part>,
         draws: bool,
@@ -206,7 +198,7 @@ struct Fields {
 
 #[derive(Debug)]
 struct Field {
-    key: Template,
+    key: Expr,
     written: String,
     value: Part,
 }

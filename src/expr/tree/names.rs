@@ -11,10 +11,11 @@ use serde_json::Value;
 use super::Part;
 use super::compile::{Site, is_free_name, part};
 use super::place::Place;
-use crate::expr::compiler::{Binding, BindingKind, Compiler, Flows, Once};
-use crate::expr::flow::trace;
-use crate::expr::handlebars::Template;
-use crate::expr::run::{Deferred, Env, Frame, Slot, Stop};
+use crate::expr::Name;
+use crate::expr::analysis::flow::trace;
+use crate::expr::analysis::names::{Binding, BindingKind, Flows};
+use crate::expr::compiler::{Compiler, Once};
+use crate::expr::eval::run::{Deferred, Env, Frame, Slot, Stop};
 use crate::expr::value::NULL;
 use crate::yaml::{Data, Entry, Node};
 
@@ -38,11 +39,11 @@ pub(super) fn with_names(
         (compiler.bindings.len(), (!compiler.is_scouting).then(|| in_order(compiler, &entries)).flatten());
     // With no order, the result is never run, and it is enough that each name is known.
     let ordered = ordered.unwrap_or_else(|| {
-        compiler.bindings.extend(entries.iter().map(|entry| binding(&entry.key)));
+        compiler.bindings.extend(entries.iter().map(|entry| binding(entry)));
         entries
     });
     let locals: Vec<Local> =
-        ordered.iter().map(|entry| declare(compiler, &entry.key, &entry.value)).collect();
+        ordered.iter().map(|entry| declare(compiler, binding(entry), &entry.value)).collect();
     let body = body(compiler);
     compiler.bindings.truncate(outer);
     wrap(locals, body)
@@ -58,9 +59,11 @@ pub(super) fn with_arguments(
     let entries = arguments.map_or_else(Vec::new, |node| entries(compiler, node, "$with"));
     let outer = compiler.bindings.len();
     // No path can spell the empty name, so no argument sees another.
-    let locals: Vec<Local> = entries.iter().map(|entry| declare(compiler, "", &entry.value)).collect();
-    for (binding, entry) in compiler.bindings.iter_mut().skip(outer).zip(&entries) {
-        binding.names = vec![(entry.key.clone(), Slot::Value)];
+    let unnamed = |entry| Binding { names: vec![(Name::new("", None), Slot::Value)], ..binding(entry) };
+    let locals: Vec<Local> =
+        entries.iter().map(|entry| declare(compiler, unnamed(entry), &entry.value)).collect();
+    for (bound, entry) in compiler.bindings.iter_mut().skip(outer).zip(&entries) {
+        bound.names = binding(entry).names;
     }
     let sight = (compiler.hidden, compiler.context.locals);
     (compiler.hidden, compiler.context.locals) = (outer, &[]);
@@ -82,27 +85,25 @@ fn entries<'n>(compiler: &mut Compiler, node: &'n Node, directive: &str) -> Vec<
     node.entries().iter().filter(|entry| is_free_name(compiler, &entry.key, entry.key_span)).collect()
 }
 
-fn binding(name: &str) -> Binding {
-    let names = vec![(name.into(), Slot::Value)];
-    Binding { kind: BindingKind::Local { draws: false }, names, source: None, flows: None, is_read: false }
+fn binding(entry: &Entry) -> Binding {
+    let name = Name::new(&entry.key, Some(entry.key_span));
+    Binding::new(BindingKind::Local { draws: false }, vec![(name, Slot::Value)], None)
 }
 
-fn declare(compiler: &mut Compiler, name: &str, node: &Node) -> Local {
+fn declare(compiler: &mut Compiler, binding: Binding, node: &Node) -> Local {
     let (outer, first_read) = (compiler.once_here.replace(Once::Name { draws: false }), compiler.reads.len());
     let value = part(compiler, node, Site::Plain);
     let draws = std::mem::replace(&mut compiler.once_here, outer).is_some_and(Once::draws);
     if draws {
         compiler.once.push((first_read..compiler.reads.len(), true));
     }
-    let source = match &value {
-        Part::Template { template: Template::Lone(expr), .. } => expr.source().cloned(),
-        _ => None,
-    };
-    let value = Arc::new(value);
+    let (source, value) = (value.source().cloned(), Arc::new(value));
     let traced = Some(value.clone()).filter(|_| source.is_none());
     let flows =
         traced.map(|value| -> Flows { Box::new(move |part| trace(part, |tracer| value.trace(tracer))) });
-    compiler.bindings.push(Binding { kind: BindingKind::Local { draws }, source, flows, ..binding(name) });
+    compiler.bind(Binding { kind: BindingKind::Local { draws }, source, flows, ..binding }, || {
+        value.outline(node)
+    });
     Local { value, draws }
 }
 
@@ -116,7 +117,7 @@ fn in_order<'n>(compiler: &mut Compiler, entries: &[&'n Entry]) -> Option<Vec<&'
         let mut ignored = Vec::new();
         let mut scout = Compiler::new(compiler.context, &mut ignored);
         scout.is_scouting = true;
-        scout.bindings = entries.iter().map(|other| binding(&other.key)).collect();
+        scout.bindings = entries.iter().map(|other| binding(other)).collect();
         part(&mut scout, &entry.value, Site::Plain);
         let read = entries.iter().zip(scout.bindings).filter(|(_, binding)| binding.is_read);
         read.map(|(other, _)| other.key.as_str()).filter(|name| *name != entry.key).collect::<Vec<_>>()

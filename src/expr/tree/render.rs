@@ -6,18 +6,15 @@ use serde_json::{Map, Value, json};
 
 use super::place::Place;
 use super::{Field, Fields, Part, Yields};
-use crate::expr::flow::trace;
-use crate::expr::handlebars::Template;
-use crate::expr::run::{Env, Stop, check_elements};
+use crate::expr::analysis::flow::trace;
+use crate::expr::eval::run::{Env, Stop, check_elements};
+use crate::expr::ir::Expr;
 use crate::expr::value::{NODE_BYTES, NULL, as_text, describe, merge, weight};
 
 impl Part {
     pub(super) fn value(&self, env: Env, place: &Place) -> Result<Value, Stop> {
         let value = self.plain_value(env, place)?;
-        let is_one_value = matches!(
-            self,
-            Part::Template { template: Template::Lone(_), .. } | Part::First { .. } | Part::All(_)
-        );
+        let is_one_value = matches!(self, Part::Expr { expr, .. } if !matches!(expr, Expr::Text(_)));
         let flows = || trace(&[], |tracer| self.trace(tracer));
         let mask = (is_one_value && !value.is_null()).then(|| env.run.scope.conceal(&flows)).flatten();
         Ok(mask.map_or(value, Value::from))
@@ -29,12 +26,8 @@ impl Part {
             Part::Broken => Ok(Value::Null),
             Part::Each { .. } if self.is_ruled_out(env)? => Ok(Value::Null),
             Part::Fixed(value, weight) => env.run.make(*weight).map(|()| value.clone()),
-            Part::Template { template, required } => env.run.own(template.eval(env, *required)?),
-            Part::First { selection, required } => match selection.first(env)?.unwrap_or(&NULL) {
-                Value::Null if *required => Err(Stop::Error(format!("`{}` is missing", selection.text))),
-                value => env.run.own(Cow::Borrowed(value)),
-            },
-            Part::All(selection) => selection.all(env).map(Value::Array),
+            Part::Expr { expr, required: true } => env.run.own(expr.require(env)?),
+            Part::Expr { expr, required: false } => env.run.own(expr.eval(env)?),
             Part::If { .. } => self.branch(env)?.map_or(Ok(Value::Null), |part| part.value(env, place)),
             Part::Let { local, body } => local.bind(env, |env| body.value(env, place)),
             Part::Map(fields) => fields.render(env, place),
@@ -84,7 +77,7 @@ impl Part {
     /// Returns the side of an `$if` that applies.
     fn branch(&self, env: Env) -> Result<Option<&Part>, Stop> {
         let Part::If { test, then, otherwise } = self else { return Ok(Some(self)) };
-        Ok(if test.holds(env, &NULL)? { Some(then) } else { otherwise.as_deref() })
+        Ok(if test.holds(env)? { Some(then) } else { otherwise.as_deref() })
     }
 
     /// Calls `add` with each part that this item of a list stands for.
@@ -131,11 +124,11 @@ fn list(items: &[Part], env: Env, place: &Place) -> Result<Value, Stop> {
 fn repeat(subject: &Part, env: Env, turn: &mut dyn FnMut(Env) -> Result<(), Stop>) -> Result<(), Stop> {
     let value = match subject {
         Part::Fixed(value, _) => Cow::Borrowed(value),
-        Part::Template { template, .. } => template.eval(env, true)?,
+        Part::Expr { expr, .. } => expr.require(env)?,
         _ => Cow::Owned(subject.plain_value(env, &Place::root(None))?),
     };
     let name = || match subject {
-        Part::Template { template: Template::Lone(expr), .. } => expr.name(),
+        Part::Expr { expr, .. } => expr.name(),
         _ => "its subject".to_owned(),
     };
     let mut bind = |item: &Value, index, count| {
@@ -258,7 +251,10 @@ impl Fields {
 
 impl Field {
     fn key(&self, env: Env) -> Result<String, Stop> {
-        match self.key.eval(env, true)? {
+        if let Some(key) = self.key.fixed() {
+            return env.run.make(key.len()).map(|()| key.to_owned());
+        }
+        match self.key.require(env)? {
             Cow::Owned(Value::String(key)) => Ok(key),
             other => {
                 let key = as_text(&other).ok_or_else(|| {

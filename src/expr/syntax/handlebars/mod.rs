@@ -1,35 +1,40 @@
-//! Turns the parser's tree into one whose names, helpers and patterns are all checked.
+//! Lowers one string of Handlebars.
+
+mod parse;
+mod reference;
+
+use std::ops::Range;
 
 use handlebars::template::{self as parsed, BlockParam, HelperTemplate, Parameter, TemplateElement};
 
-use super::{BlockKind, Expr, Piece, Template, reference, syntax};
-use crate::expr::Root;
-use crate::expr::compiler::{Binding, BindingKind, Compiler, Located, RAW_CURE};
+use super::all;
+use crate::expr::analysis::names::{Binding, BindingKind};
+use crate::expr::compiler::{Compiler, RAW_CURE};
+use crate::expr::eval::run::Slot;
 use crate::expr::helpers::{self, Helper};
-use crate::expr::run::Slot;
-use crate::expr::{Depth, Segment};
-use crate::yaml::{Span, suggest};
+use crate::expr::ir::{BlockKind, Expr, Piece, Truth};
+use crate::expr::{Depth, Mention, Name, Outline, Returns, Root, Segment};
+use crate::yaml::{Scalar, Span, suggest};
 
-impl Template {
-    /// Returns `None` if the text has mistakes, which the compiler then holds.
-    pub fn compile(compiler: &mut Compiler, source: Located) -> Option<Template> {
-        if !source.text.contains("{{") {
-            return compiler
-                .spend(source.text.len() / 64, source.span)
-                .map(|()| Template::Fixed(source.text.to_owned()));
-        }
-        let spelt = syntax::spell_out_dots(source.text);
-        let source = Located { text: &spelt, ..source };
-        let parsed = syntax::parse(compiler, source)?;
-        let mut pieces = Translator { compiler, source, cursor: 0 }.pieces(&parsed)?;
-        trim_tail(&mut pieces, source.text);
-        Some(match (pieces.pop(), pieces.is_empty()) {
-            (None, _) => Template::Fixed(String::new()),
-            (Some(Piece::Raw(text)), true) => Template::Fixed(text),
-            (Some(Piece::Insert(expr)), true) => Template::Lone(expr),
-            (Some(last), _) => Template::Text(pieces.into_iter().chain([last]).collect()),
-        })
+pub use parse::tags;
+
+pub const BLOCKS: [&str; 4] = ["if", "unless", "each", "with"];
+
+/// Exactly one `{{…}}` keeps its value's type, and anything else is text.
+pub(in crate::expr) fn template(compiler: &mut Compiler, text: &str, span: Span) -> Option<Expr> {
+    if !text.contains("{{") {
+        return compiler.spend(text.len() / 64, span).map(|()| Expr::Text(vec![Piece::Raw(text.into())]));
     }
+    let source = compiler.scalar(text, span);
+    let (parsed, words) = parse::parse(compiler, &source)?;
+    let mut pieces = Translator { compiler, source: &source, words: &words }.pieces(&parsed)?;
+    trim_tail(&mut pieces, text);
+    Some(match <[Piece; 1]>::try_from(pieces) {
+        Ok([Piece::Insert(expr)]) => expr,
+        Ok(only) => Expr::Text(only.into()),
+        Err(pieces) if pieces.is_empty() => Expr::Text(vec![Piece::Raw(String::new())]),
+        Err(pieces) => Expr::Text(pieces),
+    })
 }
 
 /// The parser keeps the white space that ends a string, even after `~}}` or a block's end on a line of its own.
@@ -53,21 +58,18 @@ fn trim_tail(pieces: &mut Vec<Piece>, text: &str) {
 
 struct Translator<'a, 'c> {
     compiler: &'a mut Compiler<'c>,
-    source: Located<'a>,
-    /// The parser gives no positions for names, so each is searched for from here on.
-    cursor: usize,
-}
-
-/// Collects the results, but goes on after a failure so that every mistake is reported.
-fn all<T>(results: impl Iterator<Item = Option<T>>) -> Option<Vec<T>> {
-    results.collect::<Vec<_>>().into_iter().collect()
+    source: &'a Scalar<'a>,
+    /// The parser gives no positions for names, so each is looked for among the words still to come.
+    words: &'a [Range<usize>],
 }
 
 impl Translator<'_, '_> {
     fn find(&mut self, word: &str) -> Span {
-        let Some(at) = self.source.text[self.cursor..].find(word) else { return self.source.span };
-        self.cursor += at + word.len();
-        self.source.part(self.cursor - word.len(), word.len())
+        let is_it = |range: &Range<usize>| parse::spelt_out(&self.source.text[range.clone()]) == word;
+        let Some(at) = self.words.iter().position(is_it) else { return self.source.span };
+        let span = self.source.part(self.words[at].clone());
+        self.words = &self.words[at + 1..];
+        span
     }
 
     fn pieces(&mut self, template: &parsed::Template) -> Option<Vec<Piece>> {
@@ -86,7 +88,7 @@ impl Translator<'_, '_> {
         let opening = self.find("{{");
         match element {
             TemplateElement::Expression(tag) | TemplateElement::HtmlExpression(tag) => {
-                self.tag(tag, false).map(Piece::Insert)
+                self.tag(tag, false, false).map(Piece::Insert)
             }
             TemplateElement::HelperBlock(block) => self.block(block),
             _ => self.compiler.refuse(
@@ -101,8 +103,7 @@ impl Translator<'_, '_> {
         let name = block.name.as_name().unwrap_or_default();
         let span = self.find(name);
         let kind = match name {
-            "if" => BlockKind::If,
-            "unless" => BlockKind::Unless,
+            "if" | "unless" => BlockKind::If,
             "each" => BlockKind::Each,
             "with" => BlockKind::With,
             _ => {
@@ -118,23 +119,23 @@ impl Translator<'_, '_> {
         let subject = self.parameter(subject, kind != BlockKind::Each || block.inverse.is_some());
         let names = self.block_names(block, kind, span);
         let source = subject.as_ref().and_then(Expr::source);
-        let binding = match kind {
-            BlockKind::If | BlockKind::Unless => None,
-            BlockKind::Each => Some((BindingKind::Each, source.map(|path| path.join(&[Segment::Any], span)))),
-            BlockKind::With => Some((BindingKind::With, source.cloned())),
-        };
         let (outer, shadows) = (self.compiler.bindings.len(), self.compiler.shadows);
-        self.compiler.bindings.extend(binding.map(|(kind, source)| Binding {
-            kind,
-            names,
-            source,
-            flows: None,
-            is_read: false,
-        }));
+        let outline = || subject.as_ref().map_or(Outline::Unknown, Expr::outline);
+        match kind {
+            BlockKind::If => {}
+            BlockKind::Each => {
+                let element = source.map(|path| path.join(&[Segment::Any], span));
+                let binding = Binding::new(BindingKind::Each, names, element);
+                self.compiler.bind(binding, || Outline::Call(Returns::Element, vec![outline()]));
+            }
+            BlockKind::With => {
+                self.compiler.bind(Binding::new(BindingKind::With, names, source.cloned()), outline)
+            }
+        }
         let body = block.template.as_ref().map_or(Some(Vec::new()), |body| self.pieces(body));
         self.compiler.bindings.truncate(outer);
         match kind {
-            BlockKind::If | BlockKind::Unless => self.compiler.skim(source, Depth::Presence),
+            BlockKind::If => self.compiler.skim(source, Depth::Presence),
             BlockKind::Each if self.compiler.shadows == shadows => self.compiler.skim(source, Depth::Length),
             BlockKind::Each | BlockKind::With => {}
         }
@@ -142,27 +143,37 @@ impl Translator<'_, '_> {
             Some(otherwise) => Some(self.pieces(otherwise)?),
             None => None,
         };
-        Some(Piece::Block { kind, subject: subject?, body: body?, otherwise })
+        let subject = match name {
+            "if" => Expr::Truth(Truth::Template, subject?.into()),
+            "unless" => Expr::Not(Expr::Truth(Truth::Template, subject?.into()).into()),
+            _ => subject?,
+        };
+        Some(Piece::Block { kind, subject, body: body?, otherwise })
     }
 
-    fn block_names(&mut self, block: &HelperTemplate, kind: BlockKind, span: Span) -> Vec<(String, Slot)> {
+    fn block_names(&mut self, block: &HelperTemplate, kind: BlockKind, span: Span) -> Vec<(Name, Slot)> {
         let names = match &block.block_param {
             Some(BlockParam::Single(value)) => vec![(value, Slot::Value)],
             Some(BlockParam::Pair((value, key))) => vec![(value, Slot::Value), (key, Slot::Key)],
             _ => Vec::new(),
         };
-        let names: Vec<_> =
-            names.iter().map(|(name, slot)| (name.as_name().unwrap_or_default().to_owned(), *slot)).collect();
+        let declare = |(name, slot): (&Parameter, Slot)| {
+            let text = name.as_name().unwrap_or_default();
+            let name = Name::new(text, Some(self.find(text)));
+            self.compiler.mention(|| Mention::Declaration(name.clone()));
+            (name, slot)
+        };
+        let names: Vec<_> = names.into_iter().map(declare).collect();
         let allowed = match kind {
             BlockKind::Each => 2,
             BlockKind::With => 1,
-            BlockKind::If | BlockKind::Unless => 0,
+            BlockKind::If => 0,
         };
         if names.len() > allowed {
             let help = "write `#each x as |value key|` or `#with x as |value|`";
             self.compiler.refuse::<()>(span, "too many names after `as`", help);
         }
-        if let Some((name, _)) = names.iter().find(|(name, _)| Root::of(name).is_global()) {
+        if let Some(name) = names.iter().map(|(name, _)| &name.text).find(|name| Root::of(name).is_global()) {
             self.compiler.refuse::<()>(span, format!("`{name}` is already a name"), "choose another");
         }
         names
@@ -172,27 +183,23 @@ impl Translator<'_, '_> {
         match parameter {
             Parameter::Literal(value) => Some(Expr::Literal(value.clone())),
             Parameter::Subexpression(inner) => match inner.as_element() {
-                TemplateElement::Expression(tag) => {
-                    self.find("(");
-                    self.tag(tag, guarded)
-                }
-                _ => syntax::too_deep(self.compiler, self.source),
+                TemplateElement::Expression(tag) => self.tag(tag, guarded, true),
+                _ => parse::too_deep(self.compiler, self.source.span),
             },
             _ => {
                 let written = parameter.as_name().unwrap_or_default();
                 let span = self.find(written);
-                reference::compile(self.compiler, written, span, guarded).map(|read| Expr::Read(read.into()))
+                reference::compile(self.compiler, written, span, guarded)
             }
         }
     }
 
-    fn tag(&mut self, tag: &HelperTemplate, guarded: bool) -> Option<Expr> {
+    fn tag(&mut self, tag: &HelperTemplate, guarded: bool, is_inner: bool) -> Option<Expr> {
         let name = tag.name.as_name().unwrap_or_default();
         let helper = helpers::find(name);
         if tag.params.is_empty() && tag.hash.is_empty() {
             // `{{first}}` in a block is the subject's field, whatever helpers there are; `(list)` is a call.
-            let is_field = !self.source.text[..self.cursor].ends_with('(')
-                && self.compiler.bindings.iter().any(|binding| binding.names.is_empty());
+            let is_field = !is_inner && self.compiler.bindings.iter().any(|binding| binding.names.is_empty());
             if helper.is_none() || is_field || self.compiler.origin(name).is_some() {
                 return self.parameter(&tag.name, guarded);
             }
@@ -200,7 +207,7 @@ impl Translator<'_, '_> {
         let span = self.find(name);
         let Some(helper) = helper else {
             let help = match name {
-                "if" | "unless" | "each" | "with" => {
+                _ if BLOCKS.contains(&name) => {
                     format!("a block is written `{{{{#{name} x}}}}…{{{{/{name}}}}}`")
                 }
                 _ => suggest(name, helpers::all().map(|helper| helper.name)).unwrap_or(RAW_CURE.to_owned()),

@@ -1,4 +1,10 @@
-//! Turns the parser's tree into one whose roots, functions and patterns are all checked.
+//! Lowers JSONPath (RFC 9535) tests and queries.
+//!
+//! The evaluator of `jsonpath-rust` needs one document that holds everything, whereas roots here are lazy and borrowed,
+//! work is metered and `$.now` is a time. So only its parser is used.
+
+mod calls;
+mod parse;
 
 use std::ops::Range;
 
@@ -8,54 +14,50 @@ use jsonpath_rust::parser::model::{
 };
 use serde_json::Value;
 
-use super::calls::{self, Site};
-use super::{Condition, Operand, Operator, PathStep, Selection, Selector, syntax};
-use crate::expr::compiler::{Compiler, Located};
-use crate::expr::handlebars::Expr;
-use crate::expr::helpers;
+use super::all;
+use crate::expr::compiler::Compiler;
+use crate::expr::ir::{Expr, Operator, PathStep, Read, Selector, Take, Truth};
 use crate::expr::pattern::{self, Dialect};
-use crate::expr::{Depth, Outline, Path, Returns, Root, Segment};
-use crate::yaml::{Data, Node, Span, suggest};
+use crate::expr::{Depth, Mention, Outline, Path, Root, Segment, helpers};
+use crate::yaml::{Data, Node, Scalar, Span, suggest};
+pub use calls::OWN_FUNCTIONS;
+use calls::Site;
+pub use parse::blank_strings;
 
 const FUNCTIONS: &str = "the functions are `length`, `count`, `value`, `match`, `search` and the helpers of templates; \
                          to look in a list, write `contains($.list, 'x')`";
 
-impl Condition {
-    /// Returns `None` if the test has mistakes, which the compiler then holds.
-    pub fn compile(compiler: &mut Compiler, node: &Node) -> Option<Condition> {
-        let text = match &node.data {
-            Data::Bool(fixed) => return Some(Condition::Fixed(*fixed)),
-            Data::Text(text) => text,
-            _ => {
-                let message = format!("expected a test, found {}", node.describe());
-                return compiler.refuse(node.span, message, syntax::TEST_FORM);
-            }
-        };
-        if let Ok(fixed) = text.trim().parse() {
-            return Some(Condition::Fixed(fixed));
+pub(in crate::expr) fn test(compiler: &mut Compiler, node: &Node) -> Option<Expr> {
+    let text = match &node.data {
+        Data::Bool(fixed) => return Some(Expr::Literal((*fixed).into())),
+        Data::Text(text) => text,
+        _ => {
+            let message = format!("expected a test, found {}", node.describe());
+            return compiler.refuse(node.span, message, parse::TEST_FORM);
         }
-        let source = Located { text, span: node.span };
-        let filter = syntax::filter(compiler, source)?;
-        Translator::new(compiler, source, true).condition(&filter)
+    };
+    if let Ok(fixed) = text.trim().parse::<bool>() {
+        return Some(Expr::Literal(fixed.into()));
     }
+    let source = compiler.scalar(text, node.span);
+    let filter = parse::filter(compiler, &source)?;
+    Translator::new(compiler, &source, true).condition(&filter)
 }
 
-impl Selection {
-    /// Returns `None` if the path has mistakes, which the compiler then holds.
-    pub fn compile(compiler: &mut Compiler, node: &Node) -> Option<Selection> {
-        let Some(text) = node.as_str() else {
-            let message = format!("expected a JSONPath, found {}", node.describe());
-            return compiler.refuse(node.span, message, syntax::QUERY_FORM);
-        };
-        let source = Located { text, span: node.span };
-        let query = syntax::query(compiler, source)?;
-        Translator::new(compiler, source, false).selection(true, &query.segments)
-    }
+/// The result takes all its matches.
+pub(in crate::expr) fn query(compiler: &mut Compiler, node: &Node) -> Option<Read> {
+    let Some(text) = node.as_str() else {
+        let message = format!("expected a JSONPath, found {}", node.describe());
+        return compiler.refuse(node.span, message, parse::QUERY_FORM);
+    };
+    let source = compiler.scalar(text, node.span);
+    let query = parse::query(compiler, &source)?;
+    Translator::new(compiler, &source, false).selection(true, &query.segments)
 }
 
 struct Translator<'a, 'c> {
     compiler: &'a mut Compiler<'c>,
-    source: Located<'a>,
+    source: &'a Scalar<'a>,
     /// The places of the paths still to come. Paths are visited in the order in which they are written.
     ranges: std::vec::IntoIter<Range<usize>>,
     /// The calls of helpers still to come, for each of which the parser has seen a path.
@@ -66,9 +68,9 @@ struct Translator<'a, 'c> {
 }
 
 impl<'a, 'c> Translator<'a, 'c> {
-    fn new(compiler: &'a mut Compiler<'c>, source: Located<'a>, is_test: bool) -> Self {
+    fn new(compiler: &'a mut Compiler<'c>, source: &'a Scalar<'a>, is_test: bool) -> Self {
         let (rest, calls) = calls::cut_out(source.text);
-        let ranges = syntax::path_ranges(&rest).into_iter();
+        let ranges = parse::path_ranges(&rest).into_iter();
         Translator { compiler, source, ranges, calls, filters: Vec::new(), is_test }
     }
 
@@ -80,8 +82,8 @@ impl<'a, 'c> Translator<'a, 'c> {
         Some(site)
     }
 
-    fn call(&mut self, Site { name, arguments, end }: Site) -> Option<Operand> {
-        let (span, name) = (self.source.part(name.start, name.len()), &self.source.text[name]);
+    fn call(&mut self, Site { name, arguments, end }: Site) -> Option<Expr> {
+        let (span, name) = (self.source.part(name.clone()), &self.source.text[name]);
         let Some(helper) = helpers::find(name) else {
             let help = suggest(name, helpers::all().map(|helper| helper.name)).filter(|_| name != "in");
             let help = help.unwrap_or(FUNCTIONS.into());
@@ -91,44 +93,41 @@ impl<'a, 'c> Translator<'a, 'c> {
             return self.refuse("a path cannot go on after a function", "write `lookup(f(…), 'key')`");
         }
         let arguments = arguments.into_iter().map(|range| self.helper_argument(range)).collect();
-        Expr::call(self.compiler, helper, arguments, span).map(Operand::Call)
+        Expr::call(self.compiler, helper, arguments, span)
     }
 
     fn helper_argument(&mut self, range: Range<usize>) -> Option<Expr> {
-        let source =
-            Located { span: self.source.part(range.start, range.len()), text: &self.source.text[range] };
-        let parsed = syntax::argument(self.compiler, source)?;
+        let source = &self.source.slice(range);
+        let parsed = parse::argument(self.compiler, source)?;
         let mut inner = Translator {
             filters: self.filters.clone(),
             ..Translator::new(self.compiler, source, self.is_test)
         };
         Some(match inner.value(&parsed)? {
-            Operand::Literal(value) => Expr::Literal(value),
-            Operand::Call(call) => call,
-            operand => Expr::Operand(operand.into(), source.text.trim().into()),
+            plain @ (Expr::Literal(_) | Expr::Call(_)) => plain,
+            other => Expr::Named(other.into(), source.text.trim().into()),
         })
     }
 
     /// Compiles whatever can stand between a function's parentheses.
-    fn value(&mut self, argument: &FnArg) -> Option<Operand> {
+    fn value(&mut self, argument: &FnArg) -> Option<Expr> {
         let test = match argument {
             FnArg::Literal(literal) => return Some(constant(literal)),
-            FnArg::Filter(filter) => return Some(Operand::Test(self.condition(filter)?.into())),
+            FnArg::Filter(filter) => return self.condition(filter),
             FnArg::Test(test) => test,
         };
         if let parsed::Test::Function(function) = &**test {
             return match **function {
-                TestFunction::Match(..) | TestFunction::Search(..) => {
-                    Some(Operand::Test(self.test(test)?.into()))
-                }
+                TestFunction::Match(..) | TestFunction::Search(..) => self.test(test),
                 _ => self.function(function),
             };
         }
         if let Some(site) = self.take_call() {
             return self.call(site);
         }
-        let selection = Box::new(self.nodes(argument)?);
-        Some(if selection.is_singular() { Operand::Only(selection) } else { Operand::All(selection) })
+        let read = self.nodes(argument)?;
+        let take = if read.is_singular() { Take::Only } else { Take::All };
+        Some(read.taking(take))
     }
 
     fn refuse<T>(&mut self, message: impl Into<String>, help: &str) -> Option<T> {
@@ -137,29 +136,26 @@ impl<'a, 'c> Translator<'a, 'c> {
 
     fn next_path(&mut self) -> (String, Span) {
         let range = self.ranges.next().unwrap_or(0..self.source.text.len());
-        (self.source.text[range.clone()].to_owned(), self.source.part(range.start, range.len()))
+        (self.source.text[range.clone()].to_owned(), self.source.part(range))
     }
 
-    fn condition(&mut self, filter: &Filter) -> Option<Condition> {
-        let mut each = |filters: &[Filter]| {
-            let conditions: Vec<_> = filters.iter().map(|filter| self.condition(filter)).collect();
-            conditions.into_iter().collect::<Option<Vec<_>>>()
-        };
+    fn condition(&mut self, filter: &Filter) -> Option<Expr> {
+        let mut each = |filters: &[Filter]| all(filters.iter().map(|filter| self.condition(filter)));
         let (condition, negated) = match filter {
-            Filter::Or(filters) => (Condition::Any(each(filters)?), false),
-            Filter::And(filters) => (Condition::All(each(filters)?), false),
+            Filter::Or(filters) => (Expr::Any(each(filters)?), false),
+            Filter::And(filters) => (Expr::All(each(filters)?), false),
             Filter::Atom(FilterAtom::Comparison(comparison)) => (self.comparison(comparison)?, false),
             Filter::Atom(FilterAtom::Filter { expr, not }) => (self.condition(expr)?, *not),
             Filter::Atom(FilterAtom::Test { expr, not }) => (self.test(expr)?, *not),
         };
-        Some(if negated { Condition::Not(condition.into()) } else { condition })
+        Some(if negated { Expr::Not(condition.into()) } else { condition })
     }
 
-    fn test(&mut self, test: &parsed::Test) -> Option<Condition> {
+    fn test(&mut self, test: &parsed::Test) -> Option<Expr> {
         if !matches!(test, parsed::Test::Function(_))
             && let Some(site) = self.take_call()
         {
-            return self.call(site).map(Condition::Call);
+            return self.call(site).map(|call| Expr::Truth(Truth::Test, call.into()));
         }
         let selection = match test {
             parsed::Test::AbsQuery(query) => self.selection(true, &query.segments)?,
@@ -177,7 +173,11 @@ impl<'a, 'c> Translator<'a, 'c> {
         };
         self.compiler.skim(selection.source.as_ref(), Depth::Presence);
         if self.filters.is_empty() {
-            return Some(Condition::Truthy(selection));
+            // What a filter has chosen counts as true, even if it is `false`.
+            let last = selection.steps.last().map(|step| step.selectors.as_slice());
+            let truth =
+                if matches!(last, Some([Selector::Filter(_)])) { Truth::Presence } else { Truth::Test };
+            return Some(selection.taking(Take::Any(truth)));
         }
         if let Some(path) = &selection.source {
             if matches!(path.root, Root::Deleting | Root::Ready) && path.segments.is_empty() {
@@ -190,22 +190,22 @@ impl<'a, 'c> Translator<'a, 'c> {
             }
             self.compiler.pitfalls.presence_tests.push(path.clone());
         }
-        Some(Condition::Present(selection))
+        Some(selection.taking(Take::Any(Truth::Presence)))
     }
 
-    fn matches(&mut self, subject: &FnArg, pattern: &FnArg, dialect: Dialect) -> Option<Condition> {
+    fn matches(&mut self, subject: &FnArg, pattern: &FnArg, dialect: Dialect) -> Option<Expr> {
         let (subject, pattern) = (self.argument(subject), self.argument(pattern)?);
         let compiled = match &pattern {
             // The RFC has a pattern that is no text match nothing.
-            Operand::Literal(text) if text.is_string() => {
+            Expr::Literal(text) if text.is_string() => {
                 Some(pattern::literal(self.compiler, text, dialect, self.source.span)?)
             }
             _ => None,
         };
-        Some(Condition::Matches { subject: subject?, pattern, dialect, compiled })
+        Some(Expr::Matches { operands: [subject?, pattern].into(), dialect, compiled })
     }
 
-    fn comparison(&mut self, comparison: &Comparison) -> Option<Condition> {
+    fn comparison(&mut self, comparison: &Comparison) -> Option<Expr> {
         let (operator, mirrored) = match comparison {
             Comparison::Eq(..) => (Operator::Equal, Operator::Equal),
             Comparison::Ne(..) => (Operator::Unequal, Operator::Unequal),
@@ -225,7 +225,7 @@ impl<'a, 'c> Translator<'a, 'c> {
         }
         let (right, left) = (self.operand(right)?, left?);
         self.compiler.pitfalls.comparisons.push((self.source.span, [left.outline(), right.outline()]));
-        Some(Condition::Compare(left, operator, right))
+        Some(Expr::Compare(operator, [left, right].into()))
     }
 
     /// Consumes `$.now`, if that is what this is.
@@ -240,10 +240,11 @@ impl<'a, 'c> Translator<'a, 'c> {
         is_now
     }
 
-    fn clock(&mut self, operator: Operator, time: Operand) -> Option<Condition> {
+    fn clock(&mut self, operator: Operator, time: Expr) -> Option<Expr> {
         match &time {
-            Operand::Only(_) | Operand::Call(_) => {}
-            Operand::Literal(Value::String(text)) if text.parse::<jiff::Timestamp>().is_ok() => {}
+            Expr::Call(_) => {}
+            Expr::Read(read) if matches!(read.take, Take::Only) => {}
+            Expr::Literal(Value::String(text)) if text.parse::<jiff::Timestamp>().is_ok() => {}
             _ => {
                 return self.refuse(
                     "`$.now` is compared with what is not a time",
@@ -251,10 +252,10 @@ impl<'a, 'c> Translator<'a, 'c> {
                 );
             }
         }
-        Some(Condition::Clock(operator, time))
+        Some(Expr::Clock(operator, time.into()))
     }
 
-    fn operand(&mut self, comparable: &Comparable) -> Option<Operand> {
+    fn operand(&mut self, comparable: &Comparable) -> Option<Expr> {
         let (absolute, segments) = match comparable {
             Comparable::Literal(literal) => return Some(constant(literal)),
             Comparable::Function(function) => return self.function(function),
@@ -268,42 +269,45 @@ impl<'a, 'c> Translator<'a, 'c> {
             SingularQuerySegment::Name(name) => parsed::Segment::name(name),
             SingularQuerySegment::Index(index) => parsed::Segment::Selector(parsed::Selector::Index(*index)),
         });
-        Some(Operand::Only(self.selection(absolute, &segments.collect::<Vec<_>>())?.into()))
+        Some(self.selection(absolute, &segments.collect::<Vec<_>>())?.taking(Take::Only))
     }
 
-    fn function(&mut self, function: &TestFunction) -> Option<Operand> {
+    fn function(&mut self, function: &TestFunction) -> Option<Expr> {
         match function {
             TestFunction::Length(subject) => {
                 let subject = self.argument(subject)?;
-                if let Operand::Only(selection) = &subject {
+                if let Expr::Read(selection) = &subject
+                    && matches!(selection.take, Take::Only)
+                {
                     self.compiler.skim(selection.source.as_ref(), Depth::Length);
                 }
-                Some(Operand::Length(subject.into()))
+                Some(Expr::Length(subject.into()))
             }
             TestFunction::Count(subject) => {
                 let selection = self.nodes(subject)?;
                 self.compiler.skim(selection.source.as_ref(), Depth::Presence);
-                Some(Operand::Count(selection.into()))
+                Some(selection.taking(Take::Count))
             }
-            TestFunction::Value(subject) => Some(Operand::Only(self.nodes(subject)?.into())),
+            TestFunction::Value(subject) => Some(self.nodes(subject)?.taking(Take::Only)),
             _ => self.refuse("`match` and `search` are tests, not values", "use them alone, or after `!`"),
         }
     }
 
     /// Compiles an argument that must be one value.
-    fn argument(&mut self, argument: &FnArg) -> Option<Operand> {
+    fn argument(&mut self, argument: &FnArg) -> Option<Expr> {
         match self.value(argument)? {
-            Operand::All(selection) => self.refuse(
+            Expr::Read(selection) if matches!(selection.take, Take::All) => self.refuse(
                 format!("`{}` can match several values, and this function takes one", selection.text),
                 "count matches with `count(…)`, or take the only one with `value(…)`",
             ),
-            Operand::Test(_) => self.refuse("this function takes a value, not a test", "use the test alone"),
-            operand => Some(operand),
+            Expr::Read(read) if !matches!(read.take, Take::Any(_)) => Some(Expr::Read(read)),
+            value @ (Expr::Literal(_) | Expr::Call(_) | Expr::Length(_)) => Some(value),
+            _ => self.refuse("this function takes a value, not a test", "use the test alone"),
         }
     }
 
     /// Compiles an argument that must be a path.
-    fn nodes(&mut self, argument: &FnArg) -> Option<Selection> {
+    fn nodes(&mut self, argument: &FnArg) -> Option<Read> {
         let is_call = self.take_call().is_some();
         match if let (FnArg::Test(test), false) = (argument, is_call) { Some(&**test) } else { None } {
             Some(parsed::Test::AbsQuery(query)) => self.selection(true, &query.segments),
@@ -312,7 +316,7 @@ impl<'a, 'c> Translator<'a, 'c> {
         }
     }
 
-    fn selection(&mut self, absolute: bool, segments: &[parsed::Segment]) -> Option<Selection> {
+    fn selection(&mut self, absolute: bool, segments: &[parsed::Segment]) -> Option<Read> {
         let (text, span) = self.next_path();
         let (start, rest, base) = match (absolute, segments.split_first(), self.filters.last()) {
             (true, Some((parsed::Segment::Selector(parsed::Selector::Name(root)), rest)), _) => {
@@ -320,6 +324,7 @@ impl<'a, 'c> Translator<'a, 'c> {
                 let path = bare.join(&outline(rest), span);
                 let origin = self.compiler.origin(root).or_else(|| self.compiler.unknown_root(&path, ""));
                 let origin = origin.filter(|origin| {
+                    self.compiler.mention_path(Some(*origin), &path);
                     self.compiler.read(*origin, &path, |key| format!("['{key}']")).is_some()
                 });
                 let Some(origin) = origin else {
@@ -353,9 +358,15 @@ impl<'a, 'c> Translator<'a, 'c> {
         let source = source_of(self.compiler, rest);
         if start.is_none() {
             self.compiler.reads.extend(source.clone());
+            self.compiler.mention(|| Mention::Path {
+                path: Path::new(Root::of("@"), outline(rest), span),
+                base: base.clone().map_or(Outline::Unknown, Outline::Path),
+                local: None,
+                in_reach: Vec::new(),
+            });
         }
         let flows = start.as_ref().map_or_else(Vec::new, |(origin, path)| self.compiler.flows(*origin, path));
-        Some(Selection { start, steps: self.steps(rest, source_of)?, source, flows, text })
+        Some(Read { start, steps: self.steps(rest, source_of)?, take: Take::All, source, flows, text })
     }
 
     /// `source_of` gives the path that some of the segments lead to.
@@ -389,19 +400,6 @@ impl<'a, 'c> Translator<'a, 'c> {
     }
 }
 
-impl Operand {
-    pub fn outline(&self) -> Outline {
-        match self {
-            Operand::Literal(value) => Outline::Literal(value.clone()),
-            Operand::Only(selection) => selection.source.clone().map_or(Outline::Unknown, Outline::Path),
-            Operand::Call(call) => call.outline(),
-            Operand::All(selection) => selection.source.clone().map_or(Outline::Unknown, Outline::All),
-            Operand::Test(_) => Outline::Call(Returns::Boolean, Vec::new()),
-            Operand::Count(_) | Operand::Length(_) => Outline::Call(Returns::Integer, Vec::new()),
-        }
-    }
-}
-
 fn selectors(segment: &parsed::Segment) -> &[parsed::Selector] {
     match segment {
         parsed::Segment::Descendant(inner) => selectors(inner),
@@ -420,8 +418,8 @@ fn outline(segments: &[parsed::Segment]) -> Vec<Segment> {
     outline.collect()
 }
 
-fn constant(literal: &Literal) -> Operand {
-    Operand::Literal(match literal {
+fn constant(literal: &Literal) -> Expr {
+    Expr::Literal(match literal {
         Literal::Int(integer) => (*integer).into(),
         Literal::Float(float) => (*float).into(),
         Literal::String(text) => text.as_str().into(),

@@ -8,12 +8,13 @@ use jsonpath_rust::parser::model::{
 use jsonpath_rust::parser::parse_json_path;
 
 use super::calls::cut_out;
-use crate::expr::compiler::{Compiler, Located};
+use crate::expr::compiler::Compiler;
+use crate::yaml::Scalar;
 
 /// How deep brackets and parentheses may nest. The parser backtracks, so each level can triple its work.
 const MAX_NESTING: usize = 10;
 
-pub(super) fn query(compiler: &mut Compiler, source: Located) -> Option<JpQuery> {
+pub(super) fn query(compiler: &mut Compiler, source: &Scalar) -> Option<JpQuery> {
     check_nesting(compiler, source)?;
     pay_for(compiler, source)?;
     parse_json_path(cut_out(source.text).0.trim())
@@ -21,7 +22,7 @@ pub(super) fn query(compiler: &mut Compiler, source: Located) -> Option<JpQuery>
         .or_else(|| refuse(compiler, source, "invalid JSONPath", QUERY_FORM))
 }
 
-pub(super) fn filter(compiler: &mut Compiler, source: Located) -> Option<Filter> {
+pub(super) fn filter(compiler: &mut Compiler, source: &Scalar) -> Option<Filter> {
     check_nesting(compiler, source)?;
     pay_for(compiler, source)?;
     parse_filter(cut_out(source.text).0.trim())
@@ -29,7 +30,7 @@ pub(super) fn filter(compiler: &mut Compiler, source: Located) -> Option<Filter>
 }
 
 /// Parses one argument of a helper, which is a value or else a test.
-pub(super) fn argument(compiler: &mut Compiler, source: Located) -> Option<FnArg> {
+pub(super) fn argument(compiler: &mut Compiler, source: &Scalar) -> Option<FnArg> {
     pay_for(compiler, source)?;
     if let Some(Filter::Atom(FilterAtom::Test { expr, .. })) =
         parse_filter(&format!("length({})", cut_out(source.text).0.trim()))
@@ -53,11 +54,11 @@ pub(super) const QUERY_FORM: &str = "write one path, such as `$.parent.spec.port
 pub(super) const TEST_FORM: &str =
     "write `true`, `false` or a test such as `$.vars.mode == 'tls' && !$.parent.spec.paused`";
 
-fn pay_for(compiler: &Compiler, source: Located) -> Option<()> {
+fn pay_for(compiler: &Compiler, source: &Scalar) -> Option<()> {
     compiler.spend(crate::expr::budget::of_json_path(&blank_strings(source.text)), source.span)
 }
 
-fn check_nesting(compiler: &mut Compiler, source: Located) -> Option<()> {
+fn check_nesting(compiler: &mut Compiler, source: &Scalar) -> Option<()> {
     let mut depth = 0usize;
     for byte in blank_strings(source.text).bytes() {
         match byte {
@@ -74,7 +75,7 @@ fn check_nesting(compiler: &mut Compiler, source: Located) -> Option<()> {
 }
 
 /// Returns the text with `_` for each byte between quotes, so that offsets still hold.
-pub(super) fn blank_strings(text: &str) -> String {
+pub fn blank_strings(text: &str) -> String {
     let (mut quote, mut escaped) = (None, false);
     let mut blanked = String::with_capacity(text.len());
     for letter in text.chars() {
@@ -111,10 +112,10 @@ pub(super) fn is_name(letter: char) -> bool {
     letter.is_ascii_alphanumeric() || letter == '_' || !letter.is_ascii()
 }
 
-fn refuse<T>(compiler: &mut Compiler, source: Located, message: &str, form: &str) -> Option<T> {
+fn refuse<T>(compiler: &mut Compiler, source: &Scalar, message: &str, form: &str) -> Option<T> {
     if let Some((range, key)) = unbracketed_key(source.text) {
         let message = "this key needs brackets";
-        return compiler.refuse(source.part(range.start, range.len()), message, format!("write `['{key}']`"));
+        return compiler.refuse(source.part(range), message, format!("write `['{key}']`"));
     }
     compiler.refuse(source.span, message, cure(source.text).unwrap_or_else(|| form.to_owned()))
 }

@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 
 use jiff::Timestamp;
+use serde_json::Value;
 
-use super::{Call, Expr, order};
 use crate::expr::compiler::Compiler;
 use crate::expr::helpers::{Arguments, Body, Helper};
+use crate::expr::ir::{Call, Expr};
 use crate::expr::pattern::{self, Dialect};
-use crate::expr::{Depth, Path, Root};
+use crate::expr::{Depth, Mention, Path, Root};
 use crate::yaml::Span;
 
 /// A time that every cron schedule in use has struck before.
@@ -16,13 +17,14 @@ const SAMPLE_TIME: Timestamp = Timestamp::constant(4_000_000_000, 0);
 
 impl Expr {
     /// An argument that has a mistake is `None`.
-    pub fn call(
+    pub(super) fn call(
         compiler: &mut Compiler,
         helper: &'static Helper,
         arguments: Vec<Option<Expr>>,
         span: Span,
     ) -> Option<Expr> {
         let (name, count) = (helper.name, arguments.len());
+        compiler.mention(|| Mention::Helper(span, name));
         if let Some(expected) = helper.wrong_count(count) {
             return compiler.refuse(span, format!("`{name}` takes {expected}, not {count}"), helper.cure());
         }
@@ -34,7 +36,7 @@ impl Expr {
             compiler.reads.push(Path::new(Root::Now, Vec::new(), span));
         }
         let arguments: Vec<Expr> = arguments.into_iter().collect::<Option<_>>()?;
-        if order::is_swapped(helper, &arguments) {
+        if is_swapped(helper, &arguments) {
             let message = format!("`{name}` takes its subject first, unlike in Helm");
             return compiler.refuse(span, message, helper.cure());
         }
@@ -57,5 +59,20 @@ impl Expr {
             _ => None,
         };
         Some(Expr::Call(Call { helper, arguments, pattern }.into()))
+    }
+}
+
+/// Finds the calls whose arguments stand in Helm's order, with the subject last. Only one that could serve no purpose counts.
+fn is_swapped(helper: &Helper, arguments: &[Expr]) -> bool {
+    let [Expr::Literal(first), .., last] = arguments else { return false };
+    if matches!(last, Expr::Literal(_)) {
+        return false;
+    }
+    match (helper.name, first, arguments.get(1)) {
+        (_, Value::Null, _) => false,
+        ("default" | "ternary" | "required" | "trimPrefix" | "trimSuffix" | "split", ..) => true,
+        ("join", Value::String(_), _) | ("indent" | "truncate", Value::Number(_), _) => true,
+        ("replace", Value::String(text), Some(Expr::Literal(Value::String(old)))) => !text.contains(old),
+        _ => false,
     }
 }

@@ -6,13 +6,13 @@ use std::cell::{Cell, RefCell};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::value::{NODE_BYTES, NULL, weight};
-use super::{Flow, Path};
+use crate::expr::value::{NODE_BYTES, NULL, weight};
+use crate::expr::{Flow, Path};
 
 /// The most elements in one loop or range.
 pub const MAX_ELEMENTS: usize = 10_000;
 /// The most that one evaluation may make, intermediate values included.
-pub(super) const MAX_RENDERED_BYTES: usize = 32 << 20;
+pub(in crate::expr) const MAX_RENDERED_BYTES: usize = 32 << 20;
 /// Work is reported to the scope in batches of this size.
 const WORK_BATCH: usize = 4096;
 
@@ -55,9 +55,9 @@ pub enum Stop {
 }
 
 /// A path that a test reached: as it is written, as it is parsed, and what it found.
-pub(super) type PathRead = (String, Path, Option<Value>);
+pub(in crate::expr) type PathRead = (String, Path, Option<Value>);
 
-pub(super) struct Run<'a> {
+pub(in crate::expr) struct Run<'a> {
     pub scope: &'a dyn Scope,
     /// Pointers to the `$once` fields rendered so far, and whether each draws.
     pub once: RefCell<Vec<(String, bool)>>,
@@ -110,11 +110,11 @@ impl<'a> Run<'a> {
     }
 }
 
-pub(super) fn too_large() -> String {
+pub(in crate::expr) fn too_large() -> String {
     format!("the result would be larger than {} MiB", MAX_RENDERED_BYTES >> 20)
 }
 
-pub(super) fn check_elements(count: usize, what: &str) -> Result<(), Stop> {
+pub(in crate::expr) fn check_elements(count: usize, what: &str) -> Result<(), Stop> {
     if count <= MAX_ELEMENTS {
         return Ok(());
     }
@@ -122,13 +122,13 @@ pub(super) fn check_elements(count: usize, what: &str) -> Result<(), Stop> {
 }
 
 /// A value that is worked out when it is first read.
-pub(super) trait Deferred {
+pub(in crate::expr) trait Deferred {
     /// `env` has the names that were in reach where the value is written.
     fn value(&self, env: Env) -> Result<&Value, Stop>;
 }
 
 /// One turn of a loop, the subject of a `#with`, or a local name.
-pub(super) struct Frame<'a> {
+pub(in crate::expr) struct Frame<'a> {
     pub value: &'a Value,
     /// This stands in for the value.
     pub deferred: Option<&'a dyn Deferred>,
@@ -142,7 +142,7 @@ pub(super) struct Frame<'a> {
 
 /// The part of a frame that a name stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Slot {
+pub(in crate::expr) enum Slot {
     Value,
     Key,
     Index,
@@ -152,16 +152,16 @@ pub(super) enum Slot {
 
 /// Where a path starts, as settled at load.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Origin {
+pub(in crate::expr) enum Origin {
     Scope,
     Frame { up: usize, slot: Slot },
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Env<'a> {
+pub(in crate::expr) struct Env<'a> {
     pub run: &'a Run<'a>,
     pub frame: Option<&'a Frame<'a>>,
-    /// This is `@`, for the arguments of a helper in a filter.
+    /// This is the element that a filter is testing.
     pub current: &'a Value,
     pub uncached: bool,
 }

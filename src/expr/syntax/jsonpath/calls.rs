@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
-use super::syntax::{blank_strings, is_name};
+use super::parse::{blank_strings, is_name};
 
-const OWN_FUNCTIONS: [&str; 5] = ["length", "count", "value", "match", "search"];
+pub const OWN_FUNCTIONS: [&str; 5] = ["length", "count", "value", "match", "search"];
 
 /// The places of one call's parts.
 pub(super) struct Site {

@@ -1,13 +1,15 @@
 //! Settles what a Handlebars path refers to: a root, a bound name, or the subject of a block.
 
-use super::Read;
-use crate::expr::compiler::{BindingKind, Compiler, RAW_CURE};
-use crate::expr::run::{Origin, Slot};
+use crate::expr::analysis::names::BindingKind;
+use crate::expr::compiler::{Compiler, RAW_CURE};
+use crate::expr::eval::run::{Origin, Slot};
+use crate::expr::ir::{Expr, Read, Take};
 use crate::expr::{Depth, Path, Root, Segment};
 use crate::yaml::Span;
 
-pub(super) fn compile(compiler: &mut Compiler, written: &str, span: Span, guarded: bool) -> Option<Read> {
+pub(super) fn compile(compiler: &mut Compiler, written: &str, span: Span, guarded: bool) -> Option<Expr> {
     let (origin, path) = locate(compiler, written, span)?;
+    compiler.mention_path(Some(origin), &path);
     // To count a list is to read it, and no schema has that as a field.
     let mut read = path.clone();
     let least = usize::from(matches!(origin, Origin::Scope));
@@ -20,14 +22,11 @@ pub(super) fn compile(compiler: &mut Compiler, written: &str, span: Span, guarde
     }
     let shadow = shadow(compiler, origin, &path, written);
     compiler.shadows += usize::from(shadow.is_some());
-    Some(Read {
-        origin,
-        source: compiler.source(origin, &path),
-        flows: compiler.flows(origin, &path),
-        shadow,
-        path,
-        guarded,
-    })
+    let (source, flows) = (compiler.source(origin, &path), compiler.flows(origin, &path));
+    let (take, text) = (Take::Field { guarded, shadow: shadow.map(Box::new) }, String::new());
+    Some(Expr::Read(
+        Read { start: Some((origin, path)), steps: Vec::new(), take, source, flows, text }.into(),
+    ))
 }
 
 /// The names that every expression has are never shadowed, or a parent's data could stand in for them.
@@ -62,7 +61,7 @@ fn locate(compiler: &mut Compiler, written: &str, span: Span) -> Option<(Origin,
     let own = own.or(rest.strip_prefix("./"));
     let keys = split(own.unwrap_or(rest));
     let path = |root: &str, skip: usize| {
-        Path::new(crate::expr::Root::of(root), keys.iter().skip(skip).map(|key| segment(key)).collect(), span)
+        Path::new(Root::of(root), keys.iter().skip(skip).map(|key| segment(key)).collect(), span)
     };
     let name = keys.first().copied().unwrap_or_default();
     let block = |kinds: &[BindingKind]| {

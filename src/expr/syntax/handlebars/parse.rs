@@ -1,61 +1,69 @@
 //! Runs the Handlebars parser, within bounds, and words its errors for rule authors.
 
+use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use handlebars::{Template, TemplateError, TemplateErrorReason};
-use regex::{Captures, Regex};
+use regex::Regex;
 
-use crate::expr::compiler::{Compiler, Located, RAW_CURE};
+use crate::expr::compiler::{Compiler, RAW_CURE};
+use crate::yaml::{Scalar, Span};
 
 /// How deep blocks, `else if` chains and parentheses may nest in one string.
-pub(super) const MAX_NESTING: usize = 32;
+const MAX_NESTING: usize = 32;
 
-pub(super) fn parse(compiler: &mut Compiler, source: Located) -> Option<Template> {
-    if nesting(source.text) > MAX_NESTING {
-        return too_deep(compiler, source);
+/// Also returns where each tag opens, and where each word in one stands.
+pub(super) fn parse(compiler: &mut Compiler, source: &Scalar) -> Option<(Template, Vec<Range<usize>>)> {
+    let text = source.text;
+    if nesting(text) > MAX_NESTING {
+        return too_deep(compiler, source.span);
     }
-    compiler.spend(crate::expr::budget::of_template(source.text), source.span)?;
-    match Template::compile(source.text) {
-        Ok(template) => Some(template),
-        Err(error) => {
-            let (message, help) = explain(&error, source.text);
-            let Some((line, column)) = error.pos() else {
-                return compiler.refuse(source.span, message, help);
-            };
-            let above: usize =
-                source.text.split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum();
-            let before: usize =
-                source.text[above..].chars().take(column.saturating_sub(1)).map(char::len_utf8).sum();
-            compiler.refuse(source.part(above + before, 1), message, help)
-        }
+    compiler.spend(crate::expr::budget::of_template(text), source.span)?;
+    let (words, mut spelt, mut done) = (words(text), String::new(), 0);
+    for word in &words {
+        spelt.extend([&text[done..word.start], &spelt_out(&text[word.clone()])]);
+        done = word.end;
     }
+    spelt.push_str(&text[done..]);
+    let error = match Template::compile(&spelt) {
+        Ok(template) => return Some((template, words)),
+        Err(error) => error,
+    };
+    let place = error.pos().filter(|_| spelt == text).map_or(source.span, |(line, column)| {
+        let above: usize = text.split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum();
+        let before: usize = text[above..].chars().take(column.saturating_sub(1)).map(char::len_utf8).sum();
+        source.part(above + before..text.ceil_char_boundary(above + before + 1))
+    });
+    let (message, help) = explain(&error, &spelt);
+    compiler.refuse(place, message, help)
+}
+
+fn words(text: &str) -> Vec<Range<usize>> {
+    static WORD: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        Regex::new(r#"'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(?:\[[^\]]*\]|[^\x00- (){}~#|&^'"\[])+"#).ok()
+    });
+    let in_tag = |Tag { inside, .. }: Tag| {
+        let (start, found) =
+            (inside.start, WORD.iter().flat_map(move |word| word.find_iter(&text[inside.clone()])));
+        std::iter::once(start - 2..start)
+            .chain(found.map(move |word| start + word.start()..start + word.end()))
+    };
+    tags(text).filter(|tag| !tag.head(text).starts_with('/')).flat_map(in_tag).collect()
 }
 
 /// Handlebars also writes `this` as `.`, and `../this` as `..`, which this parser does not know.
-pub(super) fn spell_out_dots(text: &str) -> String {
-    static TOKEN: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        Regex::new(r#"'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(?:\[[^\]]*\]|[^\s(){}~'"\[])+"#).ok()
-    });
-    let spell = |found: &Captures| match &found[0] {
-        dots if dots.split('/').all(|part| part == "..") => format!("{dots}/this"),
-        dots if dots.trim_start_matches("../") == "." => format!("{}this", dots.trim_end_matches('.')),
-        other => other.into(),
-    };
-    let (mut spelt, mut rest) = (String::new(), text);
-    while let Some((before, tag)) = rest.split_once("{{") {
-        let is_literal = before.ends_with('\\') && !before.ends_with("\\\\") || tag.starts_with('!');
-        rest = if is_literal { tag } else { scan_tag(tag).1 };
-        let inside = &tag[..tag.len() - rest.len()];
-        let has_dots = inside.split([' ', '\n', '(', ')', '{', '}', '~']).any(|word| word.ends_with('.'));
-        let token = has_dots.then(|| TOKEN.as_ref()).flatten();
-        spelt.extend([before, "{{", &token.map_or(inside.into(), |token| token.replace_all(inside, spell))]);
+pub(super) fn spelt_out(word: &str) -> Cow<'_, str> {
+    match word.trim_start_matches("../") {
+        ".." => format!("{word}/this").into(),
+        "." => format!("{}this", word.trim_end_matches('.')).into(),
+        _ => word.into(),
     }
-    spelt + rest
 }
 
-pub(super) fn too_deep<T>(compiler: &mut Compiler, source: Located) -> Option<T> {
+pub(super) fn too_deep<T>(compiler: &mut Compiler, span: Span) -> Option<T> {
     let message = format!("this template nests more than {MAX_NESTING} deep");
-    compiler.refuse(source.span, message, "move a part of it to `vars`")
+    compiler.refuse(span, message, "move a part of it to `vars`")
 }
 
 fn explain(error: &TemplateError, text: &str) -> (String, String) {
@@ -98,19 +106,8 @@ fn nesting(text: &str) -> usize {
     // Each open block counts one level, and one more for each `else if`.
     let mut blocks: Vec<usize> = Vec::new();
     let mut deepest = 0;
-    let mut rest = text;
-    while let Some((before, tag)) = rest.split_once("{{") {
-        rest = tag;
-        if before.ends_with('\\') && !before.ends_with("\\\\") {
-            continue;
-        }
-        if let Some(comment) = tag.strip_prefix('!') {
-            let end = if comment.starts_with("--") { "--}}" } else { "}}" };
-            rest =
-                comment.split_once(end).or_else(|| comment.split_once("}}")).map_or("", |(_, after)| after);
-            continue;
-        }
-        let head = tag.trim_start_matches(|letter: char| letter == '~' || letter.is_whitespace());
+    for tag in tags(text) {
+        let head = tag.head(text);
         if head.starts_with('#') {
             blocks.push(1);
         } else if head.starts_with('/') {
@@ -120,14 +117,45 @@ fn nesting(text: &str) -> usize {
         {
             *chain += 1;
         }
-        let (brackets, after) = scan_tag(tag);
-        deepest = deepest.max(brackets).max(blocks.iter().sum());
+        deepest = deepest.max(tag.brackets).max(blocks.iter().sum());
         if deepest > MAX_NESTING {
             break;
         }
-        rest = after;
     }
     deepest
+}
+
+pub struct Tag {
+    /// This runs to the end of the text if the tag is not closed.
+    pub inside: Range<usize>,
+    /// How deep its brackets nest.
+    brackets: usize,
+}
+
+impl Tag {
+    pub fn head<'t>(&self, text: &'t str) -> &'t str {
+        text[self.inside.clone()].trim_start_matches(|letter: char| letter == '~' || letter.is_whitespace())
+    }
+}
+
+/// Lists the tags that are neither escaped nor comments, even in text that does not parse.
+pub fn tags(text: &str) -> impl Iterator<Item = Tag> {
+    let mut rest = text;
+    std::iter::from_fn(move || {
+        loop {
+            let (before, tag) = rest.split_once("{{")?;
+            if before.ends_with('\\') && !before.ends_with("\\\\") {
+                rest = tag;
+            } else if let Some(comment) = tag.strip_prefix('!') {
+                let end = if comment.starts_with("--") { "--}}" } else { "}}" };
+                rest = comment.split_once(end).or_else(|| comment.split_once("}}"))?.1;
+            } else {
+                let brackets;
+                (brackets, rest) = scan_tag(tag);
+                return Some(Tag { inside: text.len() - tag.len()..text.len() - rest.len(), brackets });
+            }
+        }
+    })
 }
 
 /// Returns the deepest bracket in a tag, and the text after the tag.

@@ -1,0 +1,6 @@
+//! What is known of an expression without evaluating it.
+
+pub(super) mod flow;
+pub(super) mod names;
+pub(super) mod outline;
+mod reads;
