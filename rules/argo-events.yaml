@@ -33,13 +33,20 @@ spec:
           kafkaSecrets: {$all: "$.bus.kafka['tls','sasl'][?@.name]"}
           object: {metadata: "{{pick parent.metadata 'name' 'namespace'}}", spec: "{{vars.spec}}"}
           env:
-            - {$each: "{{default pod.container.env []}}", $value: "{{item}}"}
+            - {$each: "{{default pod.container.env []}}", $merge: "{{item}}", name: "{{default item.name ''}}"}
             - {name: "{{upper role}}_OBJECT", value: "{{b64enc (toJson object)}}"}
             - {name: EVENTBUS_SUBJECT, value: "eventbus-{{parent.metadata.namespace}}"}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: LEADER_ELECTION, value: "{{parent.metadata.annotations.[events.argoproj.io/leader-election]}}"}
             - {name: EVENTBUS_CONFIG, value: "{{b64enc (toJson bus)}}"}
           lastByName: "{{indexBy env 'name'}}"
+          # An apply cannot repeat a name. As in a pod that does, it counts from its first place, with its last value. But a value
+          # that refers to other variables must stay behind them.
+          envNames:
+            $each: "{{env}}"
+            $let: {winner: "{{lookup lastByName item.name}}"}
+            $if: $.item == $.winner || !contains($.winner.value, '$(')
+            $value: "{{item.name}}"
           # The services read each Secret and ConfigMap that the spec refers to from a folder of its name.
           wanted:
             - {name: tmp, mount: {mountPath: /tmp}, source: {emptyDir: {}}}
@@ -75,20 +82,20 @@ spec:
             annotations: "{{pod.metadata.annotations}}"
           spec:
             $merge: "{{omit pod 'metadata' 'container' 'volumes' 'imagePullSecrets'}}"
-            imagePullSecrets: "{{unique pod.imagePullSecrets}}" # an apply cannot repeat one
+            imagePullSecrets: # an apply cannot repeat one
+              {$each: "{{unique (compact (pluck pod.imagePullSecrets 'name'))}}", $if: $.pod.imagePullSecrets, $value: {name: "{{item}}"}}
             volumes:
               - {$each: "{{default pod.volumes []}}", $value: "{{item}}"}
               - {$each: "{{volumes}}", $merge: "{{item.source}}", name: "{{item.name}}"}
             containers:
-              # A tenant chooses neither the image, nor how it is pulled, nor what it runs.
+              # A tenant chooses neither the image, nor how it is pulled, nor the command.
               - $merge: {$use: argo-events.withoutZeros, $with: {map: "{{pick pod.container 'resources' 'securityContext' 'envFrom'}}"}}
                 name: main
                 image: "{{params.image}}"
                 imagePullPolicy: "{{params.imagePullPolicy}}"
                 args: ["{{role}}-service"]
                 ports: [{name: metrics, containerPort: 7777}]
-                # An apply cannot repeat a name. As in a pod that does, it counts from its first place, with its last value.
-                env: {$each: "{{unique (pluck env 'name')}}", $value: "{{lookup lastByName item}}"}
+                env: {$each: "{{unique envNames}}", $value: "{{lookup lastByName item}}"}
                 volumeMounts:
                   - {$each: "{{default pod.container.volumeMounts []}}", $value: "{{item}}"}
                   - {$each: "{{volumes}}", $merge: "{{item.mount}}", name: "{{item.name}}"}

@@ -87,7 +87,7 @@ spec:
           let: {earlier: "{{slice vars.spec.triggers 0 index}}"}
           assert:
             # The trigger, then its dead-letter trigger, then that one's, and so on.
-            - each: "{{reverse (lookup (decode outer vars.types 'trigger' 'trigger') 'found' 'trigger')}}"
+            - each: "{{reverse (lookup (decode (default outer (dict)) vars.types 'trigger' 'trigger') 'found' 'trigger')}}"
               as: trigger
               let:
                 template: "{{trigger.template}}"

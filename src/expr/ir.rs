@@ -63,7 +63,7 @@ pub(super) enum Operator {
 pub(super) enum Piece {
     Raw(String),
     Insert(Expr),
-    Block { kind: BlockKind, subject: Expr, body: Vec<Piece>, otherwise: Option<Vec<Piece>> },
+    Block { kind: BlockKind, subject: Arc<Expr>, body: Vec<Piece>, otherwise: Option<Vec<Piece>> },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

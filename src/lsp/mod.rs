@@ -15,8 +15,6 @@ mod preview;
 mod rename;
 mod server;
 mod symbols;
-#[cfg(test)]
-mod tests;
 mod trail;
 mod unfinished;
 mod workspace;

@@ -318,7 +318,9 @@ impl Scope for StepScope<'_> {
     }
 
     fn conceal(&self, flows: &dyn Fn() -> Vec<Flow>) -> Option<&'static str> {
-        let is_secret = || self.pass.rule.exposure(flows()).secret.is_some();
+        let rule = self.pass.rule;
+        let flows = || self.step.map_or_else(flows, |at| rule.steps[at].through_item(flows()));
+        let is_secret = || rule.exposure(flows()).secret.is_some();
         (self.is_public.get() && self.tainted.get() && is_secret()).then_some(MASK)
     }
 

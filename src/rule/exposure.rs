@@ -83,6 +83,19 @@ impl Rule {
     }
 }
 
+impl Step {
+    /// Adds what flows into the step's element, wherever that is among these flows.
+    pub fn through_item(&self, mut flows: Vec<Flow>) -> Vec<Flow> {
+        let of_item =
+            flows.iter().filter(|flow| flow.path.root == self.item).flat_map(|Flow { path, is_certain }| {
+                let further = self.each.iter().flat_map(|each| each.flows_of_element(&path.segments));
+                further.map(move |flow| Flow { is_certain: *is_certain && flow.is_certain, ..flow })
+            });
+        flows.extend(of_item.collect::<Vec<_>>());
+        flows
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Secrecy {
     Public,
@@ -106,9 +119,9 @@ fn origin_in_step(rule: &Rule, step: &Step, part: &[Segment]) -> (Secrecy, Vec<F
                     tree.iter().zip(part.strip_prefix(&place)).flat_map(|(tree, part)| tree.flows(part)),
                 );
             }
-            (secrecy, flows)
+            (secrecy, step.through_item(flows))
         }
-        StepKind::Patch(patch) => (Secrecy::Unknown, patch.fields.flows(part)),
+        StepKind::Patch(patch) => (Secrecy::Unknown, step.through_item(patch.fields.flows(part))),
         StepKind::Call(_) => (Secrecy::Unknown, Vec::new()),
         StepKind::Lookup(_) | StepKind::Check(_) | StepKind::Delete(_) => (Secrecy::Public, Vec::new()),
     }

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::model::Schema;
 use super::{builtin, in_spec};
 use crate::expr::parse_quantity;
+use crate::object::fields::is_empty;
 use crate::object::{Kind, items};
 use crate::rule::Rule;
 use crate::yaml::Diagnostic;
@@ -14,17 +15,31 @@ use crate::yaml::Diagnostic;
 /// The server tells the items of these lists apart by their names.
 const NAMED_LISTS: [&str; 4] = ["containers", "env", "initContainers", "volumes"];
 
-pub fn drop_unknown_fields(kind: &Kind, object: &mut Value) {
-    fn prune(schema: &Schema, value: &mut Value) {
+/// Returns the paths of those that had a value.
+pub fn drop_unknown_fields(kind: &Kind, object: &mut Value) -> Vec<String> {
+    fn prune(schema: &Schema, value: &mut Value) -> Vec<String> {
+        let mut dropped = Vec::new();
         match (schema, value) {
-            (Schema::List(item), Value::Array(list)) => list.iter_mut().for_each(|each| prune(item, each)),
-            (Schema::Object(_) | Schema::Map(_), Value::Object(map)) => {
-                map.retain(|key, value| schema.field(key).map(|field| prune(&field, value)).is_some());
+            (Schema::List(item), Value::Array(list)) => {
+                for (index, each) in list.iter_mut().enumerate() {
+                    dropped.extend(prune(item, each).iter().map(|path| format!("[{index}]{path}")));
+                }
             }
+            (Schema::Object(_) | Schema::Map(_), Value::Object(map)) => map.retain(|key, value| {
+                let field = schema.field(key);
+                let inner = match &field {
+                    Some(field) => prune(field, value),
+                    None => Vec::from_iter((!is_empty(value)).then(String::new)),
+                };
+                dropped.extend(inner.iter().map(|path| format!(".{key}{path}")));
+                field.is_some()
+            }),
             _ => {}
         }
+        dropped
     }
-    builtin::schema(kind).iter().for_each(|schema| prune(schema, object));
+    let dropped = builtin::schema(kind).map(|schema| prune(&schema, object)).unwrap_or_default();
+    dropped.iter().map(|path| path.trim_start_matches('.').into()).collect()
 }
 
 pub(super) fn check(rule: &Rule) -> Vec<Diagnostic> {

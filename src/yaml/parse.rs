@@ -184,9 +184,12 @@ impl<'a> NodeBuilder<'a> {
     fn entries(&mut self, span: &mut Span, depth: usize) -> Result<Vec<Entry>, Diagnostic> {
         let mut entries = Vec::new();
         let mut keys = HashSet::new();
+        // kubectl takes `1.1` and `1.10` for one key, and keeps the later without a word.
+        let mut spellings = HashSet::new();
         let mut merges = Vec::new();
         while let Some((event, key_span)) = self.member(span)? {
             let is_merge = matches!(event.scalar(), Some(("<<", ScalarStyle::Plain { .. })));
+            let written = event.scalar().map(|(text, _)| text.to_owned());
             let key = self.key(event, key_span, *span, depth)?;
             let Some((event, at)) = self.member(span)? else { break };
             let mut value = self.node(event, at, depth + 1)?;
@@ -196,7 +199,10 @@ impl<'a> NodeBuilder<'a> {
             span.end = span.end.max(value.span.end);
             if is_merge {
                 merges.push((entries.len(), value));
-            } else if keys.insert(key.clone()) {
+            } else if match written.filter(|written| *written != key) {
+                Some(spelling) => spellings.insert(spelling),
+                None => keys.insert(key.clone()),
+            } {
                 entries.push(Entry { key, key_span, value });
             } else {
                 return Err(Diagnostic::new(key_span, format!("the key `{key}` appears twice in this map"))

@@ -15,10 +15,14 @@ fn check_fixture(arguments: &[&str]) -> Output {
     check_in(&project_path("tests/e2e/check"), &[arguments, &["--crds", "crd.yaml"]].concat())
 }
 
-/// Checks a folder that holds this one file.
+/// Checks a folder that holds this one file. If that starts as a rule does, an editor must be shown the same.
 fn check_file(name: &str, content: impl AsRef<[u8]>, arguments: &[&str]) -> Output {
     let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join(name), content).unwrap();
+    std::fs::write(folder.path().join(name), &content).unwrap();
+    if std::str::from_utf8(content.as_ref()).is_ok_and(|text| text.starts_with(HEAD) && !text.contains('\0'))
+    {
+        crate::editor::diagnostics::assert_agrees(&folder.path().join(name));
+    }
     check_in(folder.path(), &[&["--rules", "."], arguments].concat())
 }
 
@@ -328,4 +332,18 @@ cases:
     .unwrap();
     let ended = output(krule().args(["test", "a.test.yaml"]).current_dir(&folder));
     assert_eq!(ended.code, Some(0), "{ended:#?}");
+}
+
+#[test]
+fn two_keys_that_kubectl_would_store_as_one_hide_no_note() {
+    let t = Test::new();
+    let head = "apiVersion: krule.dev/v1\nkind: Rule\nmetadata: {name: a}\nspec:\n  parent: {apiVersion: v1, kind: Pod}\n";
+    t.write(
+        "rule.yaml",
+        format!("{head}  params: {{a: {{1.10: x, 1.1: z}}, b: {{yes: 1, on: 2}}, c: NO}}\n"),
+    );
+    let said = t.krule(&["check", "--rules", "rule.yaml"]).stderr;
+    for note in ["the key `1.10` as `1.1`", "`yes` as a boolean", "`on` as a boolean", "`NO` as a boolean"] {
+        assert_contains(&said, note);
+    }
 }

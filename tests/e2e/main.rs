@@ -13,6 +13,7 @@ mod check;
 mod define;
 mod docs;
 mod drainer;
+mod editor;
 mod events;
 mod examples;
 mod frp;

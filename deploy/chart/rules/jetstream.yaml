@@ -209,7 +209,8 @@ spec:
               annotations: "{{vars.js.metadata.annotations}}"
             spec:
               $merge: "{{pick vars.js podFields}}"
-              imagePullSecrets: "{{unique vars.js.imagePullSecrets}}" # an apply cannot repeat one
+              imagePullSecrets: # an apply cannot repeat one
+                {$each: "{{unique (compact (pluck vars.js.imagePullSecrets 'name'))}}", $if: $.vars.js.imagePullSecrets, $value: {name: "{{item}}"}}
               shareProcessNamespace: true
               terminationGracePeriodSeconds: 60
               volumes:

@@ -160,7 +160,8 @@ spec:
               tolerations: "{{vars.native.tolerations}}"
               affinity: "{{vars.native.affinity}}"
               securityContext: "{{vars.native.securityContext}}"
-              imagePullSecrets: "{{unique vars.native.imagePullSecrets}}" # an apply cannot repeat one
+              imagePullSecrets: # an apply cannot repeat one
+                {$each: "{{unique (compact (pluck vars.native.imagePullSecrets 'name'))}}", $if: $.vars.native.imagePullSecrets, $value: {name: "{{item}}"}}
               priorityClassName: "{{vars.native.priorityClassName}}"
               priority: "{{vars.native.priority}}"
               serviceAccountName: "{{vars.native.serviceAccountName}}"

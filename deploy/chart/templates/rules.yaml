@@ -16,8 +16,6 @@ metadata:
 {{- range include "krule.bundled" . | fromJsonArray }}
   {{- if not (has . $known) }}
     {{- fail (printf "no bundled rule is named %q; there are: %s, and the set argo-events" . (join ", " $known)) }}
-  {{- else if hasKey $.Values.rules . }}
-    {{- fail (printf "%q is in both bundled and rules: remove one" .) }}
   {{- end }}
   {{- $_ := set $files (printf "%s.yaml" .) ($.Files.Get (printf "rules/%s.yaml" .)) }}
   {{- if has . (list "eventsource" "sensor") }}
@@ -25,6 +23,9 @@ metadata:
   {{- end }}
 {{- end }}
 {{- range $name, $text := .Values.rules }}
+  {{- if hasKey $files (printf "%s.yaml" $name) }}
+    {{- fail (printf "%q is in both bundled and rules: remove one" $name) }}
+  {{- end }}
   {{- $_ := set $files (printf "%s.yaml" $name) $text }}
 {{- end }}
 data:

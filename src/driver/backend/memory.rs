@@ -89,7 +89,7 @@ impl World {
         self.peers = Peers::new(rules);
         // A rule has its record from its start, whether or not it has parents.
         for rule in rules {
-            futures::executor::block_on(self.bookkeeper(rule).open(&[]));
+            finish(self.bookkeeper(rule).open(&[]));
         }
         for _ in 0..MAX_ROUNDS {
             let before = self.state();
@@ -155,7 +155,7 @@ impl World {
         };
         let (server, bookkeeper) = (Mutex::new(&mut self.server), &self.bookkeepers[&rule.name]);
         let backend = Fixtures { rule, server, results: Mutex::new(results), bookkeeper, outside };
-        let mut report = futures::executor::block_on(driver::run(rule, &backend, facts));
+        let mut report = finish(driver::run(rule, &backend, facts));
         *pass_cache = std::mem::take(&mut report.verdict.pass_cache);
         report
     }
@@ -229,4 +229,9 @@ impl Backend for Fixtures<'_> {
         }
         reply
     }
+}
+
+/// Inside a task, tokio lets a future use its primitives only so often before it must yield, which here it never could.
+fn finish<T>(work: impl Future<Output = T>) -> T {
+    futures::executor::block_on(tokio::task::unconstrained(work))
 }

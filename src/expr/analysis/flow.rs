@@ -56,6 +56,25 @@ pub(in crate::expr) fn trace(part: &[Segment], follow: impl FnOnce(&mut Tracer))
     found
 }
 
+/// Returns the flows into a part of any one element of a loop's subject. With `makes_pairs`, a map's elements are `{key, value}`.
+pub(in crate::expr) fn trace_element(
+    part: &[Segment],
+    makes_pairs: bool,
+    follow: &dyn Fn(&mut Tracer),
+) -> Vec<Flow> {
+    let of_elements = |part: &[Segment]| trace(&[&[Segment::Any], part].concat(), follow);
+    match part {
+        [Segment::Key(key), ..] if makes_pairs && key == "key" => {
+            trace(&[], |tracer| follow(&mut tracer.in_doubt()))
+        }
+        [Segment::Key(key), rest @ ..] if makes_pairs && key == "value" => {
+            [of_elements(part), trace_element(rest, false, follow)].concat()
+        }
+        [] => trace(&[], follow),
+        _ => of_elements(part),
+    }
+}
+
 impl Expr {
     pub(in crate::expr) fn trace(&self, tracer: &mut Tracer) {
         match self {

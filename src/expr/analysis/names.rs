@@ -1,5 +1,6 @@
 //! The names in reach at each place of an expression, and what each name that is written there refers to.
 
+use super::flow::{Tracer, trace, trace_element};
 use crate::expr::compiler::{Compiler, RAW_CURE};
 use crate::expr::eval::run::{Origin, Slot};
 use crate::expr::{Flow, Outline, Path, Root, Segment};
@@ -39,7 +40,7 @@ pub(in crate::expr) struct Binding {
     pub names: Vec<(Name, Slot)>,
     /// The path of the bound value, when the subject is a plain path.
     pub source: Option<Path>,
-    /// For a local name that is no plain path, this tells what flows into each part of its value.
+    /// For a value that is no plain path, this tells what flows into each part of its value.
     pub flows: Option<Flows>,
     /// This is known only while mentions are gathered.
     pub outline: Outline,
@@ -49,6 +50,17 @@ pub(in crate::expr) struct Binding {
 impl Binding {
     pub fn new(kind: BindingKind, names: Vec<(Name, Slot)>, source: Option<Path>) -> Self {
         Self { kind, names, source, flows: None, outline: Outline::Unknown, is_read: false }
+    }
+
+    /// Binds the elements of a subject, or for `#with` the subject itself. `follow` traces that subject.
+    pub fn over(mut self, follow: impl Fn(&mut Tracer) + 'static) -> Self {
+        let kind = self.kind;
+        let flows: Flows = Box::new(move |part| match kind {
+            BindingKind::With => trace(part, &follow),
+            _ => trace_element(part, kind == BindingKind::Directive, &follow),
+        });
+        self.flows = self.source.is_none().then_some(flows);
+        self
     }
 }
 

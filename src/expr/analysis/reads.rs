@@ -49,7 +49,7 @@ impl Compiler<'_> {
 
     /// Returns what flows into a path that starts at a local name.
     pub fn flows(&self, origin: Origin, path: &Path) -> Vec<Flow> {
-        let Origin::Frame { up, .. } = origin else { return Vec::new() };
+        let Origin::Frame { up, slot: Slot::Value } = origin else { return Vec::new() };
         let flows = self.bindings.iter().rev().nth(up).and_then(|binding| binding.flows.as_ref());
         let flows = flows.filter(|_| self.spend(0, path.span).is_some());
         let mut flows = flows.map_or_else(Vec::new, |flows| flows(&path.segments));

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyIdMethod, KeyPair, KeyUsagePurpose, PublicKeyData, SerialNumber, SigningKey,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, DnValue, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyIdMethod, KeyPair, KeyUsagePurpose, PublicKeyData, SanType, SerialNumber, SigningKey,
 };
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use serde_json::Value;
-use x509_parser::prelude::{ParsedExtension, X509Certificate, X509Version};
+use x509_parser::prelude::{
+    GeneralName, GeneralSubtree, ParsedExtension, X509Certificate, X509Extension, X509Version,
+};
 
 use super::Arguments;
 use super::generators::{NO_RANDOMNESS, key_at, random_bytes};
@@ -42,7 +44,7 @@ pub(super) fn certificate(given: &Arguments, now: Timestamp) -> Result<String, S
     if *ca.public_key().subject_public_key.data != *ca_key.der_bytes() {
         return Err("argument 4 is not the key of the CA's certificate".into());
     }
-    check_authority(&ca, matches!(params.is_ca, IsCa::Ca(_)), now)?;
+    check_authority(&ca, &params, now)?;
     let signed = sign(params, &key, &ca, &ca_key).ok_or(UNSIGNABLE)?;
     if breaks_constraints(&signed, &ca_der, now) {
         return Err("a host is outside the names that the CA may certify".into());
@@ -51,7 +53,17 @@ pub(super) fn certificate(given: &Arguments, now: Timestamp) -> Result<String, S
     Ok(pem::encode_config(&pem::Pem::new("CERTIFICATE", signed), style))
 }
 
-fn check_authority(ca: &X509Certificate, signs_a_ca: bool, now: Timestamp) -> Result<(), &'static str> {
+fn check_authority(
+    ca: &X509Certificate,
+    params: &CertificateParams,
+    now: Timestamp,
+) -> Result<(), &'static str> {
+    let (signs_a_ca, has_hosts) = (matches!(params.is_ca, IsCa::Ca(_)), !params.subject_alt_names.is_empty());
+    let purposes = ca.extended_key_usage().ok().flatten().map(|extension| extension.value);
+    let is_unknown = |extension: &X509Extension| {
+        extension.critical
+            && matches!(extension.parsed_extension(), ParsedExtension::UnsupportedExtension { .. })
+    };
     let constraints = ca.basic_constraints().ok().flatten().map(|extension| extension.value);
     // The first version of X.509 had no way to mark a root as a CA.
     let is_old_root = ca.version() == X509Version::V1 && ca.subject() == ca.issuer();
@@ -64,9 +76,43 @@ fn check_authority(ca: &X509Certificate, signs_a_ca: bool, now: Timestamp) -> Re
         Err("the CA's path length does not allow it to sign another CA")
     } else if ca.validity().not_after.timestamp() < now.as_second() {
         Err("the CA's certificate has expired")
+    } else if ca.validity().not_before.timestamp() > now.as_second() + BACKDATING.as_secs() {
+        Err("the CA's certificate is not valid yet")
+    } else if purposes.is_some_and(|may| !(may.any || may.server_auth || may.client_auth && !has_hosts)) {
+        Err("the CA's extended key usage does not allow it to certify servers")
+    } else if ca.extensions().iter().any(is_unknown) {
+        Err("the CA's certificate has a critical extension that clients do not know")
+    } else if !signs_a_ca && is_common_name_barred(ca, params) {
+        Err("the common name is outside the names that the CA may certify: give another `commonName`")
     } else {
         Ok(())
     }
+}
+
+/// Where a certificate lists no DNS name, OpenSSL holds a common name that looks like one against the CA's constraints.
+fn is_common_name_barred(ca: &X509Certificate, params: &CertificateParams) -> bool {
+    let (Some(DnValue::Utf8String(name)), Ok(Some(constraints))) =
+        (params.distinguished_name.get(&DnType::CommonName), ca.name_constraints())
+    else {
+        return false;
+    };
+    let name = name.to_lowercase();
+    let verdicts = |subtrees: &Option<Vec<GeneralSubtree>>| -> Vec<bool> {
+        let covers = |domain: String| {
+            name == domain || name.ends_with(&format!(".{}", domain.trim_start_matches('.')))
+        };
+        let domains = subtrees.iter().flatten().filter_map(|subtree| {
+            if let GeneralName::DNSName(domain) = subtree.base { Some(domain) } else { None }
+        });
+        domains.map(|domain| domain.is_empty() || covers(domain.to_lowercase())).collect()
+    };
+    let (permitted, excluded) =
+        (verdicts(&constraints.value.permitted_subtrees), verdicts(&constraints.value.excluded_subtrees));
+    let is_host_like = name.contains('.')
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter));
+    is_host_like
+        && !params.subject_alt_names.iter().any(|host| matches!(host, SanType::DnsName(_)))
+        && (!permitted.is_empty() && !permitted.contains(&true) || excluded.contains(&true))
 }
 
 /// A client finds the CA by comparing names byte for byte, and rcgen cannot spell one that has an attribute twice. So this
@@ -128,7 +174,9 @@ fn request(given: &Arguments, now: Timestamp) -> Result<CertificateParams, Strin
     text("organization")?.into_iter().for_each(|name| subject.push(DnType::OrganizationName, name));
     subject.push(DnType::CommonName, name.ok_or("a request needs `commonName` or `hosts`")?);
     let validity = text("duration")?.map_or(Some(DEFAULT_VALIDITY), parse_duration);
-    let validity = validity.ok_or("`duration` must be a duration such as `90d`")?;
+    let validity = validity
+        .filter(|validity| !validity.is_zero())
+        .ok_or("`duration` must be a positive duration such as `90d`")?;
 
     let mut params = CertificateParams::new(hosts).map_err(|_| "a host is not in ASCII")?;
     let date = |time: Result<Timestamp, _>| {

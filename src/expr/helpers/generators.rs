@@ -64,6 +64,10 @@ pub(super) fn key_at(given: &Arguments, at: usize) -> Result<KeyPair, String> {
     // cert-manager writes RSA keys in the older form, which ring does not read.
     let converted = rsa::PrivateKey::from_pkcs1_pem(&pem).ok().and_then(|key| as_pkcs8(&key));
     KeyPair::from_pem(converted.as_deref().unwrap_or(&pem)).map_err(|_| {
-        format!("argument {} must be a private key in PKCS #8 PEM: convert it with `openssl pkey`", at + 1)
+        let cure = match pem.contains("BEGIN PRIVATE KEY") {
+            true => "use RSA of 2048 bits or more, P-256, P-384 or Ed25519",
+            false => "convert it with `openssl pkey`",
+        };
+        format!("argument {} must be a private key in PKCS #8 PEM: {cure}", at + 1)
     })
 }

@@ -86,6 +86,8 @@ pub fn is_cron(text: &str) -> bool {
 /// Returns the last time, up to and including now, that a schedule names.
 pub fn last_cron(text: &str, now: Timestamp) -> Reading<Timestamp> {
     let (mut zone, rest) = leading_zone(text.trim());
+    // A space in a list would make a sixth field, and so shift all the others.
+    let rest = rest.split(',').map(str::trim).collect::<Vec<_>>().join(",");
     let mut fields: Vec<&str> = rest.split_whitespace().collect();
     let is_zone = |word: &&str| {
         let is_place = |part: &str| part.len() > 3 && part.chars().all(char::is_alphabetic);
@@ -116,10 +118,9 @@ fn parse(fields: &[&str]) -> Result<Cron, String> {
     let seconds = usize::from(fields.len() > FIELDS.len());
     for (field, text) in FIELDS.iter().zip(&mut written[seconds..]) {
         // croner gives a plain range its own meaning around daylight saving, so only what it would misread is replaced.
-        if let Some(values) = field
-            .spell_out(text)
-            .filter(|_| text.contains(['?', '+']) || !text.starts_with('*') && text.contains(['/', ',']))
-        {
+        if let Some(values) = field.spell_out(text).filter(|values| {
+            values == "*" || text.contains(['?', '+']) || !text.starts_with('*') && text.contains(['/', ','])
+        }) {
             *text = values;
         }
     }
@@ -150,6 +151,10 @@ mod tests {
             ("*/15 * * * *", "01-01T00:15", "01-01T00:15", "01-01T00:30"),
             ("0/15 * * * *", "01-01T00:50", "01-01T00:45", "01-01T01:00"),
             ("0 0 ? * Fri/2", "01-06T12:00", "01-04T00:00", "01-11T00:00"),
+            ("0 3 */1 * 2", "01-06T12:00", "01-01T03:00", "01-08T03:00"),
+            ("0 3 10 * */1", "01-16T12:00", "01-10T03:00", "02-10T03:00"),
+            ("0 3 * * 1, 5", "01-06T12:00", "01-04T03:00", "01-07T03:00"),
+            ("0 3 1 , 15 * * UTC", "01-06T12:00", "01-01T03:00", "01-15T03:00"),
             ("0 0 * * 7", "01-07T12:00", "01-06T00:00", "01-13T00:00"),
             ("0 0 L * *", "02-07T12:00", "01-31T00:00", "02-28T00:00"),
             ("CRON_TZ=Asia/Tokyo 0 9 * * *", "01-02T12:00", "01-02T00:00", "01-03T00:00"),

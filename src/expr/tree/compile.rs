@@ -1,6 +1,7 @@
 //! Compiles a tree: reads its directives, checks how they combine, and folds its constant parts.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -130,7 +131,7 @@ fn repeated(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
         }
     }
     let Some(each) = find(entries, "$each") else { return named(compiler, entries, site) };
-    let subject = part(compiler, &each.value, Site::Subject);
+    let subject = Arc::new(part(compiler, &each.value, Site::Subject));
     if subject.constant().is_some_and(|value| !value.is_array() && !value.is_object()) {
         let message = format!("`$each` needs a list or a map, not {}", each.value.describe());
         compiler.refuse::<()>(
@@ -140,7 +141,7 @@ fn repeated(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
         );
     }
     compiler.skim(subject.source(), Depth::Length);
-    let source = match &subject {
+    let source = match &*subject {
         Part::Expr { expr: Expr::Read(read), .. } if matches!(read.take, Take::All) => read.source.clone(),
         _ => subject.source().map(|path| path.join(&[Segment::Any], path.span)),
     };
@@ -148,7 +149,8 @@ fn repeated(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
     let names =
         vec![(name.unwrap_or(Name::new("item", None)), Slot::Value), (Name::new("index", None), Slot::Index)];
     let outline = || Outline::Entry(subject.outline(&each.value).into());
-    compiler.bind(Binding::new(BindingKind::Directive, names, source), outline);
+    let (traced, binding) = (subject.clone(), Binding::new(BindingKind::Directive, names, source));
+    compiler.bind(binding.over(move |tracer| traced.trace(tracer)), outline);
     let (body, guarded) = if find(entries, "$let").is_some() {
         (named(compiler, entries, site), false)
     } else {
@@ -160,7 +162,7 @@ fn repeated(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
     compiler.bindings.pop();
     let is_own_map = YIELDERS.iter().all(|(key, _)| find(entries, key).is_none());
     let yields = if is_own_map || body.computes_keys() { Yields::Entries } else { Yields::List };
-    Part::Each { subject: subject.into(), body: body.into(), yields, guarded }
+    Part::Each { subject, body: body.into(), yields, guarded }
 }
 
 fn element_name(compiler: &mut Compiler, node: &Node) -> Option<Name> {

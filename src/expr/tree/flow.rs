@@ -16,6 +16,9 @@ impl Part {
                 [then].into_iter().chain(otherwise).for_each(|part| part.trace(tracer))
             }
             Part::Map(fields) => fields.trace(tracer),
+            Part::List(items) if let [Segment::Any, rest @ ..] = tracer.part => {
+                items.iter().for_each(|item| item.trace(&mut tracer.with(rest)));
+            }
             Part::List(items) => match item_at(items, tracer.part) {
                 Some((item, rest)) => item.trace(&mut tracer.with(rest)),
                 None => items.iter().for_each(|item| item.trace(&mut tracer.inside())),

@@ -7,6 +7,8 @@ mod place;
 mod render;
 mod strings;
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::compiler::Compiler;
@@ -97,6 +99,11 @@ impl Tree {
         super::analysis::flow::trace(part, |tracer| self.root.trace(tracer))
     }
 
+    /// Returns what can end up in this part of any one of its elements.
+    pub fn flows_of_element(&self, part: &[Segment]) -> Vec<Flow> {
+        super::analysis::flow::trace_element(part, true, &|tracer| self.root.trace(tracer))
+    }
+
     /// Returns those of [`reads`](Self::reads) that stand in a `$once` that draws a random value.
     pub fn uncached_reads(&self) -> impl Iterator<Item = &Path> {
         let drawing = self.once.iter().filter(|(_, draws)| *draws);
@@ -165,7 +172,7 @@ enum Part {
         otherwise: Option<Box<Part>>,
     },
     Each {
-        subject: Box<Part>,
+        subject: Arc<Part>,
         body: Box<Part>,
         yields: Yields,
         /// The body is an `$if` that ignores the element, so it is tested before the subject is read.

@@ -74,7 +74,7 @@ fn a_tenant_chooses_no_image_and_is_told_of_each_field_that_has_no_effect() {
         let mut spec = yaml(spec);
         spec["future"] = json!(true);
         spec["template"] = yaml(
-            "{imagePullSecrets: [{name: a}, {name: a}],
+            "{imagePullSecrets: [{name: a}, {name: a, namespace: ''}, {name: ''}, {}],
               container: {name: '', image: mine, command: [sh], imagePullPolicy: Never, ports: [{containerPort: 7777}, {containerPort: 7777}]}}",
         );
         put(&t, kind, "a", spec);
@@ -94,4 +94,19 @@ fn a_tenant_chooses_no_image_and_is_told_of_each_field_that_has_no_effect() {
         assert_contains(t.wait_event("EventBus", bus, "UnknownField")["message"].as_str().unwrap(), field);
     }
     ["old", "js"].iter().for_each(|bus| _ = wait_deployed(&t, "EventBus", bus));
+}
+
+#[test]
+fn a_repeated_variable_stays_behind_those_that_it_refers_to() {
+    let t = Test::new();
+    let _engine = engine(&t).start();
+    put(&t, "EventBus", "default", "kafka: {url: 'kafka:9092'}");
+    let (kind, spec) = CLIENTS[0];
+    let mut spec = yaml(spec);
+    spec["template"] =
+        yaml("container: {env: [{name: A, value: '1'}, {name: B, value: b}, {name: A, value: $(B)}]}");
+    put(&t, kind, "a", spec);
+    let deployment = deployment_of(&t, &wait_deployed(&t, kind, "a"));
+    let env = deployment["spec"]["template"]["spec"]["containers"][0]["env"].as_array().unwrap();
+    assert_match(&json!(env[..2]), "[{name: B}, {name: A, value: $(B)}]");
 }

@@ -115,6 +115,7 @@ fn mistakes_in_values_stop_the_install() {
         ("ruleObjects: false", "there is no rule to run"),
         ("bundled: [nat]", "no bundled rule is named \"nat\""),
         ("{bundled: [nats], rules: {nats: text}}", "in both bundled and rules"),
+        ("{bundled: [sensor], rules: {argo-events: text}}", "in both bundled and rules"),
         ("{bundled: [nats], replicaCount: 3}", "replicaCount"),
         ("{bundled: [nats], serviceAccount: {create: false}}", "set serviceAccount.name"),
     ] {

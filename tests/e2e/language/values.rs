@@ -138,7 +138,11 @@ fn a_certificate_has_a_valid_chain_or_is_refused() {
     for (arguments, hosts, cause) in [
         (&["-subj", "/CN=web", "-addext", "basicConstraints=CA:FALSE"][..], "[a]", "not a CA's certificate"),
         (&ca("/CN=CA", "keyUsage=digitalSignature"), "[a]", "key usage"),
+        (&ca("/CN=CA", "extendedKeyUsage=codeSigning"), "[a]", "extended key usage"),
+        (&ca("/CN=CA", "extendedKeyUsage=clientAuth"), "[a]", "extended key usage"),
+        (&ca("/CN=CA", "1.2.3.4=critical,ASN1:NULL"), "[a]", "critical extension"),
         (&constrained, "[web.example.org]", "outside the names"),
+        (&constrained, "[10.1.1.1]", "give another `commonName`"),
         (&constrained, "[example.com, 'web.example.com:8443']", "host 2 of `hosts` has a port"),
         (&constrained, "['https://example.com']", "is a URL"),
         (&constrained, "['a.*.example.com']", "first label"),

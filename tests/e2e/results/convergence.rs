@@ -191,6 +191,8 @@ fn a_field_that_the_kind_lacks_is_invalid_unless_the_step_drops_it() {
         "web",
         "spec: {template: {spec: {containers: [{securityContext: {runAsUser: 1}}]}}}",
     );
+    let told = t.wait_event("Widget", "a", "UnknownField")["message"].to_string();
+    assert_has(&told, "spec.template.spec.containers[0].securityContext.stray");
 }
 
 #[test]

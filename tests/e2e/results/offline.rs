@@ -111,3 +111,14 @@ fn check_refuses_comparisons_that_can_never_hold() {
         );
     }
 }
+
+#[test]
+fn render_draws_keys_for_any_number_of_parents() {
+    let t = Test::new();
+    let secret = "{apiVersion: v1, kind: Secret, metadata: {name: '{{parent.metadata.name}}'}, stringData: {key: {$once: \"{{privateKey 'ecdsa'}}\"}}}";
+    t.write("rule.yaml", rule(&format!("children: {{key: {{template: {secret}}}}}")));
+    let parent = |at| format!("---\n{{apiVersion: $GROUP/v1, kind: Widget, metadata: {{name: w{at}}}}}\n");
+    t.write("objects.yaml", (0..140).map(parent).collect::<String>());
+    let rendered = t.krule(&["render", "--rules", "rule.yaml", "objects.yaml"]);
+    assert_eq!(rendered.stdout.matches("kind: Secret").count(), 140, "{}", rendered.stderr);
+}

@@ -38,6 +38,37 @@ fn what_reads_no_secret_is_never_altered_and_a_message_shows_no_part_of_one() {
 }
 
 #[test]
+fn no_loop_over_what_is_made_from_a_secret_shows_a_part_of_it() {
+    let t = Test::new();
+    t.write(
+        "objects.yaml",
+        format!("{SECRET}\n---\n{{apiVersion: $GROUP/v1, kind: Widget, metadata: {{name: a}}}}"),
+    );
+    let subjects = [
+        ("split vars.db.user 'g'", "item"),
+        ("list 'open' vars.db.user", "item"),
+        ("dict 'user' vars.db.user", "item.value"),
+        ("fromJson (toJson (dict 'user' vars.db.user))", "item.value"),
+    ];
+    for (subject, element) in subjects {
+        let (each, message) =
+            (format!("{{{{{subject}}}}}"), format!("{{{{index}}}} is {{{{truncate {element} 3}}}}."));
+        for check in [
+            json!({"each": each, "require": false, "message": message}),
+            json!({"assert": [{"each": each, "require": false, "message": message}]}),
+            json!({"require": false, "message": {"$each": each, "$value": message}}),
+            json!({"require": false, "message": format!("{{{{#each ({subject})}}}}{{{{@index}}}} is {{{{truncate this 3}}}}.{{{{/each}}}}")}),
+        ] {
+            let mut test = rule(STEPS);
+            test["spec"]["checks"] = json!({"short": check});
+            t.write("rule.yaml", test);
+            let said = t.krule(&["render", "--rules", "rule.yaml", "objects.yaml"]).stderr;
+            assert!(said.contains("0 is ***.") && !said.contains("is pos"), "{check}: {said}");
+        }
+    }
+}
+
+#[test]
 fn a_status_field_that_reads_a_secret_is_a_mistake() {
     let t = Test::new();
     for field in [
@@ -48,6 +79,8 @@ fn a_status_field_that_reads_a_secret_is_a_mistake() {
         "{{children.config.data.user}}",
         "{{lookup lookups.db.data parent.spec.key}}",
         "{{#each lookups.db.data}}{{this}}{{/each}}",
+        "{{#each (split vars.db.user \"s\")}}{{this}}{{/each}}",
+        "{{#with (fromJson vars.db.user)}}{{name}}{{/with}}",
     ] {
         t.write("rule.yaml", with_status(&format!("fields: {{shown: '{field}'}}")));
         assert_has(

@@ -4,6 +4,7 @@ mod parse;
 mod reference;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use handlebars::template::{self as parsed, BlockParam, HelperTemplate, Parameter, TemplateElement};
 
@@ -117,20 +118,32 @@ impl Translator<'_, '_> {
             return self.compiler.refuse(span, format!("`#{name}` takes one argument"), help);
         };
         let subject = self.parameter(subject, kind != BlockKind::Each || block.inverse.is_some());
-        let names = self.block_names(block, kind, span);
-        let source = subject.as_ref().and_then(Expr::source);
-        let (outer, shadows) = (self.compiler.bindings.len(), self.compiler.shadows);
-        let outline = || subject.as_ref().map_or(Outline::Unknown, Expr::outline);
-        match kind {
-            BlockKind::If => {}
-            BlockKind::Each => {
-                let element = source.map(|path| path.join(&[Segment::Any], span));
-                let binding = Binding::new(BindingKind::Each, names, element);
-                self.compiler.bind(binding, || Outline::Call(Returns::Element, vec![outline()]));
-            }
-            BlockKind::With => {
-                self.compiler.bind(Binding::new(BindingKind::With, names, source.cloned()), outline)
-            }
+        let (names, source) =
+            (self.block_names(block, kind, span), subject.as_ref().and_then(Expr::source).cloned());
+        let subject = subject.map(|subject| match name {
+            "if" => Expr::Truth(Truth::Template, subject.into()),
+            "unless" => Expr::Not(Expr::Truth(Truth::Template, subject.into()).into()),
+            _ => subject,
+        });
+        let (subject, source) = (subject.map(Arc::new), source.as_ref());
+        let (outer, shadows, traced) = (self.compiler.bindings.len(), self.compiler.shadows, subject.clone());
+        let binding = match kind {
+            BlockKind::If => None,
+            BlockKind::Each => Some(Binding::new(
+                BindingKind::Each,
+                names,
+                source.map(|path| path.join(&[Segment::Any], span)),
+            )),
+            BlockKind::With => Some(Binding::new(BindingKind::With, names, source.cloned())),
+        };
+        if let Some(binding) = binding {
+            let returns = if kind == BlockKind::Each { Returns::Element } else { Returns::Subject };
+            let outline =
+                || Outline::Call(returns, subject.iter().map(|subject| subject.outline()).collect());
+            self.compiler.bind(
+                binding.over(move |tracer| traced.iter().for_each(|subject| subject.trace(tracer))),
+                outline,
+            );
         }
         let body = block.template.as_ref().map_or(Some(Vec::new()), |body| self.pieces(body));
         self.compiler.bindings.truncate(outer);
@@ -143,12 +156,7 @@ impl Translator<'_, '_> {
             Some(otherwise) => Some(self.pieces(otherwise)?),
             None => None,
         };
-        let subject = match name {
-            "if" => Expr::Truth(Truth::Template, subject?.into()),
-            "unless" => Expr::Not(Expr::Truth(Truth::Template, subject?.into()).into()),
-            _ => subject?,
-        };
-        Some(Piece::Block { kind, subject, body: body?, otherwise })
+        Some(Piece::Block { kind, subject: subject?, body: body?, otherwise })
     }
 
     fn block_names(&mut self, block: &HelperTemplate, kind: BlockKind, span: Span) -> Vec<(Name, Slot)> {

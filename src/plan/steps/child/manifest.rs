@@ -130,7 +130,15 @@ pub fn manifest(
     let expires = quirks::take_time_to_live(&key.kind, &mut manifest);
     let mut shape = Value::from(manifest);
     if child.drops_unknown_fields {
-        crate::schema::drop_unknown_fields(&key.kind, &mut shape);
+        let dropped = crate::schema::drop_unknown_fields(&key.kind, &mut shape);
+        if !dropped.is_empty() {
+            let message = format!(
+                "a {} has no such field, so it has no effect: {}",
+                key.kind.name(),
+                dropped.join(", ")
+            );
+            pass.warn("UnknownField", &message);
+        }
     }
     nesting::check_output(key, &shape, 0)?;
     once.retain(|pointer| shape.pointer(pointer).is_some_and(|value| !fields::is_empty(value)));
