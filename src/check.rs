@@ -102,7 +102,13 @@ impl Repair {
     fn explains(&self, mistake: &Diagnostic) -> bool {
         self.lines.iter().any(|lines| {
             let text = self.written.text.get(lines.start..lines.end).unwrap_or_default();
-            let words: Vec<&str> = text.split(|letter: char| !letter.is_alphanumeric()).collect();
+            // What is left out can only have declared something by its key, or be a key that lacks its colon.
+            let heads = text.trim_end().split(':').take(text.matches(':').count().max(1));
+            let words: Vec<&str> = heads
+                .filter_map(|head| {
+                    head.trim_end_matches(['"', '\'']).rsplit([' ', '\t', '{', '$', '"', '\'']).next()
+                })
+                .collect();
             let declares = ["each", "as", "let", "with", "args", "defaults", "from"]
                 .iter()
                 .any(|key| words.contains(key));

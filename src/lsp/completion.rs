@@ -17,6 +17,9 @@ use crate::rule::{self, Rule};
 use crate::schema::Schema;
 use crate::yaml::{Node, Source, Span, line_at};
 
+/// Writes a key as one syntax needs it after a dot.
+type Spelling = fn(&str) -> String;
+
 struct Offer {
     label: String,
     kind: ItemKind,
@@ -67,7 +70,7 @@ pub fn at(workspace: &mut Workspace, path: &Path, written: &Source, offset: usiz
     let (head, tail) = (&written.text[line.start..offset], &written.text[offset..line.end]);
     let name = &before[before.trim_end_matches(is_in_name).len()..];
     // Only a name that follows a dot can need brackets.
-    let (mut bracket, mut wants_colon): (Option<fn(&str) -> String>, _) = (None, false);
+    let (mut bracket, mut wants_colon): (Option<Spelling>, _) = (None, false);
     let (typed, offers) = match (&cursor, marked) {
         (Cursor::BlockName, _) => (name, BLOCKS.map(|name| Offer::new(name, ItemKind::Keyword)).into()),
         (Cursor::Template { word, .. }, _) if word.starts_with('@') && !word.contains(['.', '/']) => (

@@ -67,8 +67,11 @@ pub fn around(workspace: &mut Workspace, path: &Path, offset: usize) -> Option<F
     Some(Found { here, all, neighbours, analysis })
 }
 
-/// Returns a path's file, and the place of each name in it with how many segments it ends. The root ends none.
-pub fn names_in<'r>(rule: &'r Rule, path: &ReadPath) -> Option<(&'r Arc<Source>, Vec<(usize, Span)>)> {
+/// This has the place of each name in a path, with how many segments lead up to its end. For the root, none do.
+type Places = Vec<(usize, Span)>;
+
+/// Returns a path's file, and where its names are in that.
+pub fn names_in<'r>(rule: &'r Rule, path: &ReadPath) -> Option<(&'r Arc<Source>, Places)> {
     let (source, span) = rule.files.locate(path.span)?;
     let root = Some((0, path.root.name())).filter(|(_, name)| *name != "@");
     let keys = path.segments.iter().enumerate().filter_map(|(at, segment)| match segment {

@@ -16,6 +16,7 @@ use crate::cluster::Api;
 use crate::object::{Kind, tracking};
 use crate::rule::library::Library;
 use crate::rule::{self, Rule, files};
+use crate::ruletest;
 use crate::schema::{self, Catalog};
 use crate::yaml::{self, MAX_FILE_BYTES, Node, Source};
 
@@ -73,14 +74,19 @@ pub fn path_of(uri: &Uri) -> PathBuf {
 fn is_ours(source: &Source) -> bool {
     let is_our_version =
         |version: &str| version.trim_start_matches([' ', '"', '\'']).starts_with(tracking::PREFIX);
-    let is_our_document = |document: &Node| match document.get("apiVersion").and_then(Node::as_str) {
-        Some(version) => is_our_version(version),
-        None => document
-            .get("kind")
-            .and_then(Node::as_str)
-            .is_some_and(|kind| kind == "Rule" || kind == "RuleTest"),
+    // Other projects have kinds of these names too. But a slip in the version must not silence the server.
+    let is_our_document = |document: &Node| {
+        let (text, in_spec) =
+            (|key| document.get(key).and_then(Node::as_str), |key| document.get("spec")?.get(key));
+        text("apiVersion").is_some_and(is_our_version)
+            || match text("kind") {
+                Some("Rule") => in_spec("parent").is_some(),
+                Some(rule::library::KIND) => in_spec("templates").is_some(),
+                kind => kind == Some(ruletest::format::KIND),
+            }
     };
-    let may_be = source.text.contains(tracking::PREFIX) || source.text.contains("kind: Rule");
+    let may_be =
+        [tracking::PREFIX, "kind: Rule", "kind: Library"].iter().any(|sign| source.text.contains(sign));
     // A chart's template is no YAML until Helm has rendered it.
     let is_for_helm = || source.text.lines().any(|line| line.starts_with("{{"));
     may_be

@@ -104,7 +104,7 @@ pub struct Step {
 
 pub enum StepKind {
     Var(Tree),
-    Lookup(Lookup),
+    Lookup(Box<Lookup>),
     Check(Box<Check>),
     Call(Call),
     Child(Box<Child>),

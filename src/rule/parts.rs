@@ -99,7 +99,8 @@ impl StepKind {
     fn expressions(&self) -> Vec<Option<Listed<'_>>> {
         match self {
             Self::Var(value) => vec![tree(Part::Body, value)],
-            Self::Lookup(Lookup { place, name, selector, optional: _ }) => {
+            Self::Lookup(lookup) => {
+                let Lookup { place, name, selector, optional: _ } = &**lookup;
                 vec![place.expression(), tree(Part::Name, name), tree(Part::Selector, selector)]
             }
             Self::Check(check) => {

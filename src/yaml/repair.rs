@@ -23,23 +23,9 @@ pub fn parse_around_mistakes(source: &Source) -> Result<Repaired, Diagnostic> {
     let (mut source, mut mistakes, mut lines) = (source.clone(), Vec::new(), Vec::<Span>::new());
     let mut outcome = parse(&source);
     while let Err(mistake) = outcome {
-        let attempts = suspects(&source.text, mistake.span.start).into_iter().map(|range| {
-            let mut text = source.text.clone();
-            let blank = |byte| if byte == b'\n' { '\n' } else { ' ' };
-            text.replace_range(
-                range.clone(),
-                &source.text[range.clone()].bytes().map(blank).collect::<String>(),
-            );
-            let attempt = Source { name: source.name.clone(), text };
-            (parse(&attempt), attempt, range)
-        });
-        let reach = |outcome: &Result<_, Diagnostic>| {
-            outcome.as_ref().err().map_or(usize::MAX, |next| next.span.start)
-        };
         let may_try = source.text.len() <= MAX_BYTES && lines.len() < MAX_REPAIRS;
-        let best =
-            may_try.then(|| attempts.min_by_key(|(outcome, ..)| std::cmp::Reverse(reach(outcome)))).flatten();
-        let Some((next, attempt, range)) = best.filter(|(outcome, ..)| reach(outcome) > mistake.span.start)
+        let Some((next, attempt, range)) =
+            may_try.then(|| best_repair(&source, mistake.span.start)).flatten()
         else {
             return Err(mistakes.into_iter().next().unwrap_or(mistake));
         };
@@ -53,6 +39,27 @@ pub fn parse_around_mistakes(source: &Source) -> Result<Repaired, Diagnostic> {
         (outcome, source) = (next, attempt);
     }
     outcome.map(|documents| Repaired { source, documents, mistakes, lines })
+}
+
+type Attempt = (Result<Vec<Node>, Diagnostic>, Source, Range<usize>);
+
+/// Finds the least blanking that gets the parser furthest beyond an error.
+fn best_repair(source: &Source, error: usize) -> Option<Attempt> {
+    let (mut best, mut furthest) = (None, error);
+    for range in suspects(&source.text, error) {
+        let blanks: String =
+            source.text[range.clone()].bytes().map(|byte| if byte == b'\n' { '\n' } else { ' ' }).collect();
+        let mut attempt = source.clone();
+        attempt.text.replace_range(range.clone(), &blanks);
+        match parse(&attempt) {
+            Ok(documents) => return Some((Ok(documents), attempt, range)),
+            Err(next) if next.span.start > furthest => {
+                (furthest, best) = (next.span.start, Some((Err(next), attempt, range)))
+            }
+            Err(_) => {}
+        }
+    }
+    best
 }
 
 /// Returns the line that holds this offset, without its line break.

@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::io::BufReader;
 use std::path::Path;
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
 
 use lsp_server::{Message, Notification, Request};
 use serde_json::{Value, json};
 
 pub struct Editor {
     pub server: Child,
-    replies: BufReader<ChildStdout>,
+    replies: Receiver<Message>,
     sent: i32,
     /// This has the version of each open file, by its URI.
     versions: BTreeMap<String, i32>,
@@ -31,7 +33,11 @@ impl Editor {
     /// `command` is `krule lsp`, with any arguments.
     pub fn start(command: &mut Command, root: &Path) -> Self {
         let mut server = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let replies = BufReader::new(server.stdout.take().unwrap());
+        let (mut output, (sender, replies)) = (BufReader::new(server.stdout.take().unwrap()), channel());
+        std::thread::spawn(move || {
+            std::iter::from_fn(|| Message::read(&mut output).unwrap())
+                .try_for_each(|message| sender.send(message).ok())
+        });
         let mut editor = Self { server, replies, sent: 0, versions: BTreeMap::new(), heard: Vec::new() };
         let capabilities = json!({"window": {"showDocument": {"support": true}}});
         editor.request("initialize", json!({"rootUri": uri(root), "capabilities": capabilities})).unwrap();
@@ -46,7 +52,11 @@ impl Editor {
     }
 
     fn receive(&mut self) -> Option<Result<Value, String>> {
-        match Message::read(&mut self.replies).unwrap().expect("the server has ended") {
+        match self
+            .replies
+            .recv_timeout(Duration::from_secs(60))
+            .expect("the server has ended, or says nothing")
+        {
             Message::Response(response) => {
                 return Some(response.response_result.map_err(|error| error.message));
             }

@@ -97,7 +97,7 @@ fn paths_follow_their_types_while_braces_and_quotes_are_open() {
         (
             "  vars:\n    a: {$each: '{{default parent.spec.volumes []}}', $as: disk, $value: '{{disk.¦",
             "emptyDir",
-            "image",
+            "ports",
         ),
         ("  vars:\n    a: {$each: '{{parent.metadata.labels}}', $value: '{{item.¦", "key", "name"),
         ("  vars:\n    a: {$use: lib.port, $with: {title: '{{parent.¦", "spec", "number"),

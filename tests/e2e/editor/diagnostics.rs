@@ -50,8 +50,7 @@ pub fn assert_same(editor: &mut Editor, folder: &Path, file: &Path, report: &Val
 #[track_caller]
 pub fn assert_agrees(file: &Path) -> Value {
     let folder = file.parent().unwrap();
-    let report =
-        yaml(output(krule().args(["check", "--rules", ".", "-o", "json"]).current_dir(folder)).stdout);
+    let report = yaml(output(krule().args(["check", "-o", "json", "--rules"]).arg(folder)).stdout);
     assert_same(&mut start(folder), folder, file, &report);
     report
 }
@@ -247,7 +246,7 @@ fn a_cluster_gives_its_schemas_only_if_it_is_asked_to() {
           spec: {group: $GROUP, scope: Namespaced, names: {kind: Lamp, plural: lamps}, versions: [{name: v1, served: true, storage: true,
             schema: {openAPIV3Schema: {type: object, properties: {spec: {type: object, properties: {watts: {type: integer, description: Its power.}}}}}}}]}}",
     );
-    let rule = t.expand(&HEAD.replace("v1, kind: Pod", "$GROUP/v1, kind: Lamp"))
+    let rule = t.expand(HEAD.replace("v1, kind: Pod", "$GROUP/v1, kind: Lamp"))
         + "  vars: {a: '{{parent.spec.wats}}'}\n";
     let path = t.directory().join("a.yaml");
     let mut alone =

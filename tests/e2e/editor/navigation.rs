@@ -16,7 +16,7 @@ spec:
         {{«word»}} word {{last}}
         {{#each (list 1) as |«one»|}}{{«one»}}{{/each}} {{upper «word»}}
       inner: {$let: {word: 2}, $value: "{{word}}"}
-      looped: {$each: [1], $as: «turn», $if: $.«turn» > $.params['«size»'], $value: "{{«turn»}}"}
+      looped: {$each: [1], $as: «turn», $if: "$.«turn» > $.params['«size»']", $value: "{{«turn»}}"}
   checks:
     «sound»: {require: "$.vars.«title» != 'vars.titles'"}
   children:
