@@ -55,8 +55,32 @@ jobs:
           name: release-${{ matrix.platform }}
           path: krule-*
 
+  vscode:
+    needs: version
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+      - uses: mamba-org/setup-micromamba@v3
+        with:
+          init-shell: none
+      - name: Install Node
+        run: |
+          micromamba create --yes --quiet --override-channels --channel conda-forge --prefix "$RUNNER_TEMP/tools" nodejs=22
+          echo "$RUNNER_TEMP/tools/bin" >>"$GITHUB_PATH"
+      - name: Package the extension
+        working-directory: editors/vscode
+        run: npm ci && npm run package
+      - uses: actions/upload-artifact@v7
+        with:
+          name: release-vscode
+          path: editors/vscode/krule-*.vsix
+          if-no-files-found: error
+
   publish:
-    needs: [test, build]
+    needs: [test, build, vscode]
     runs-on: ubuntu-24.04
     timeout-minutes: 15
     permissions:
