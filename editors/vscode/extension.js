@@ -10,7 +10,6 @@ exports.activate = () => {
   const settings = workspace.getConfiguration("krule");
   /** @type {string[]} */
   const extra = settings.get("arguments", []);
-  // Naming the transport would add `--stdio`, which krule does not take.
   const server = { command: settings.get("path", "krule"), args: ["lsp", ...extra] };
   client = new LanguageClient("krule", "krule", server, { documentSelector: [{ scheme: "file", language: "yaml" }] });
   return client.start();
