@@ -33,7 +33,7 @@ impl Offer {
     }
 
     fn of(Key { name, detail, description }: Key, kind: ItemKind) -> Self {
-        Self { label: name, kind, detail: detail.map(Into::into), description }
+        Self { label: name, kind, detail, description }
     }
 }
 
@@ -81,7 +81,7 @@ pub fn at(workspace: &mut Workspace, path: &Path, written: &Source, offset: usiz
         ),
         (Cursor::Template { word, may_be_helper }, Some(marked)) => {
             let typed = word.rsplit(['.', '/']).next().unwrap_or_default();
-            let mut offers = fields(&analysis, &marked);
+            let mut offers = fields(&analysis, &marked, true);
             if typed == word {
                 offers.extend(names(&marked, "").chain(helper_offers().filter(|_| *may_be_helper)));
             }
@@ -102,7 +102,7 @@ pub fn at(workspace: &mut Workspace, path: &Path, written: &Source, offset: usiz
                 Some(
                     |key| if key.chars().all(is_in_name) { format!(".{key}") } else { format!("['{key}']") },
                 );
-            (&before[before.len().saturating_sub(name.len() + 1)..], fields(&analysis, &marked))
+            (&before[before.len().saturating_sub(name.len() + 1)..], fields(&analysis, &marked, false))
         }
         (Cursor::Plain, Some(marked)) => {
             let functions = OWN_FUNCTIONS.map(|name| Offer::new(name, ItemKind::Function));
@@ -113,7 +113,7 @@ pub fn at(workspace: &mut Workspace, path: &Path, written: &Source, offset: usiz
             wants_colon =
                 !tail.trim_start_matches(is_in_name).trim_start_matches(['"', '\'']).starts_with(':');
             let starts_line = head.trim_start_matches([' ', '-']) == before;
-            (before.as_str(), in_yaml(&analysis, starts_line))
+            (before.as_str(), in_yaml(&analysis, &before, starts_line))
         }
         _ => return Vec::new(),
     };
@@ -169,7 +169,7 @@ fn helper_offers() -> impl Iterator<Item = Offer> {
     })
 }
 
-fn fields(analysis: &Analysis, marked: &Marked) -> Vec<Offer> {
+fn fields(analysis: &Analysis, marked: &Marked, lists_have_length: bool) -> Vec<Offer> {
     let Some((_, before)) = marked.path.segments.split_last() else { return Vec::new() };
     if let (Outline::Path(root), []) = (marked.base, before)
         && let (Some(section), []) = (root.root.section(), root.segments.as_slice())
@@ -182,6 +182,9 @@ fn fields(analysis: &Analysis, marked: &Marked) -> Vec<Offer> {
     let schema = analysis.type_at(marked.rule, marked.path.span, marked.base, before).unwrap_or(Schema::Any);
     let mut offers: Vec<Offer> =
         fields_of(&schema).into_iter().map(|key| Offer::of(key, ItemKind::Field)).collect();
+    if lists_have_length && matches!(schema, Schema::List(_)) {
+        offers.push(Offer { detail: Schema::Integer.name(), ..Offer::new("length", ItemKind::Field) });
+    }
     if matches!(&schema, Schema::Any | Schema::Map(_))
         || matches!(&schema, Schema::Object(fields) if fields.is_open())
     {
@@ -219,7 +222,7 @@ fn whole_path(base: &Outline, local: Option<&Name>, segments: &[Segment]) -> Opt
 }
 
 /// A word that starts its line may be the first key of a map, although YAML takes it for a scalar so far.
-fn in_yaml(analysis: &Analysis, starts_line: bool) -> Vec<Offer> {
+fn in_yaml(analysis: &Analysis, typed: &str, starts_line: bool) -> Vec<Offer> {
     let in_rule = analysis.rules.iter().find_map(|rule| Some((marked_trail(&rule.document)?, Some(&**rule))));
     let written = || Some((analysis.documents.iter().flat_map(rule::unlisted).find_map(marked_trail)?, None));
     let Some((trail, rule)) = in_rule.or_else(written) else { return Vec::new() };
@@ -255,6 +258,14 @@ fn in_yaml(analysis: &Analysis, starts_line: bool) -> Vec<Offer> {
         ["spec", section, name, "after", "-"] => {
             let ids = rule.into_iter().flat_map(|rule| &rule.steps).map(|step| step.id.clone());
             ids.filter(|id| *id != format!("{section}.{name}")).collect()
+        }
+        ["spec", "parent", "sensitive", "-"] => {
+            let stem = &typed[..typed.rfind('.').map_or(0, |dot| dot + 1)];
+            let parent = rule.and_then(|rule| analysis.catalog.schema(&rule.parent.kind));
+            let holder = parent.and_then(|parent| {
+                stem.split_terminator('.').try_fold(parent, |schema, key| schema.field(key))
+            });
+            holder.iter().flat_map(fields_of).map(|key| format!("{stem}{}", key.name)).collect()
         }
         [_, .., "kind"] if let Some(version) = beside(0, "apiVersion") => {
             kinds.filter(|kind| kind.api_version() == version).map(|kind| kind.name().into()).collect()

@@ -23,7 +23,7 @@ pub enum Expected {
 
 pub struct Key {
     pub name: String,
-    pub detail: Option<&'static str>,
+    pub detail: Option<String>,
     pub description: Option<String>,
 }
 
@@ -31,7 +31,7 @@ pub fn fields_of(schema: &Schema) -> Vec<Key> {
     let Schema::Object(fields) = schema else { return Vec::new() };
     let key = |name: &str| Key {
         name: name.into(),
-        detail: fields.get(name).map(|field| field.describe()),
+        detail: fields.get(name).and_then(|field| field.name()),
         description: fields.description(name).map(Into::into),
     };
     fields.names().into_iter().map(key).collect()

@@ -56,7 +56,7 @@ fn in_expression(
         _ => (path.root.name(), describe_root(&path.root).filter(|_| local.is_none()).map(Into::into)),
     };
     let schema = type_at(depth);
-    let detail = Some(schema.describe()).filter(|_| !matches!(schema, Schema::Any));
+    let detail = schema.name();
     Some((span, paragraphs(Key { name: name.into(), detail, description }, &schema)))
 }
 

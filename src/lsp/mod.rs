@@ -14,6 +14,7 @@ mod positions;
 mod preview;
 mod rename;
 mod server;
+mod survey;
 mod symbols;
 mod trail;
 mod unfinished;

@@ -14,6 +14,7 @@ use super::{completion, diagnostics, hover, outline, rename, symbols};
 use crate::cluster::Api;
 
 const WARNING: u8 = 2;
+const INFO: u8 = 3;
 
 pub struct Server {
     workspace: Workspace,
@@ -62,7 +63,7 @@ impl Server {
             outbox: Vec::new(),
         };
         if let Some(cause) = trouble {
-            server.tell(&format!("krule goes on without the cluster's schemas: {cause}"));
+            server.tell(WARNING, &format!("krule goes on without the cluster's schemas: {cause}"));
         }
         if capabilities["workspace"]["didChangeWatchedFiles"]["dynamicRegistration"] == true {
             let options = json!({"watchers": [{"globPattern": "**/*.{yaml,yml,json}"}]});
@@ -77,9 +78,9 @@ impl Server {
         self.outbox.push(Request::new(self.requests_sent.into(), method.into(), params).into());
     }
 
-    fn tell(&mut self, message: &str) {
+    fn tell(&mut self, severity: u8, message: &str) {
         self.outbox.push(
-            Notification::new("window/showMessage".into(), json!({"type": WARNING, "message": message}))
+            Notification::new("window/showMessage".into(), json!({"type": severity, "message": message}))
                 .into(),
         );
     }
@@ -210,7 +211,7 @@ impl Server {
                     Ok(uri) if self.can_show_documents => {
                         self.ask("window/showDocument", json!({"uri": uri, "takeFocus": true}))
                     }
-                    _ => self.tell(&format!("The preview is in {}", file.display())),
+                    _ => self.tell(INFO, &format!("The preview is in {}", file.display())),
                 }
                 text.into()
             }

@@ -1,6 +1,6 @@
 //! Finds where steps, params, local names, templates and their arguments are declared and used.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -166,9 +166,13 @@ fn in_rule(analysis: &Analysis, rule: &Rule, found: &mut Occurrences) {
         let (source, declared) = rule.files.locate(declared)?;
         Some(Scope::Local { file: source.name.clone(), declared })
     };
-    let mut arguments = BTreeSet::new();
+    let (mut arguments, mut elements) = (BTreeSet::new(), BTreeMap::new());
     Trail::visit(&rule.document, &mut |trail, text, span| {
         let Some(place) = rule.files.locate(span) else { return };
+        // This has the `as` of the step that each scalar is in.
+        elements.extend(
+            trail.step().and(trail.turns.get(3)).and_then(|turn| Some((span, turn.holder.get("as")?))),
+        );
         match (&trail.keys()[..], trail.is_key, trail.step()) {
             ([.., "$with", _], true, _) => _ = arguments.insert(span),
             (["spec", "params", _], true, _) => found.add(of_param(), text, place, true),
@@ -224,12 +228,11 @@ fn in_rule(analysis: &Analysis, rule: &Rule, found: &mut Occurrences) {
                 at(1).map(|place| (of_step(section), key.as_str(), place))
             }
             (_, root, _) => {
-                let step = Trail::find(&rule.document, &|_, span| touches(span, path.span.start))
-                    .and_then(|trail| trail.turns.get(3).copied());
-                let named = step
-                    .and_then(|turn| turn.holder.get("as"))
-                    .filter(|name| name.as_str() == Some(root.name()));
-                named.and_then(|name| Some((of_local(name.span)?, root.name(), at(0)?)))
+                let scalar = elements.range(..=Span { end: usize::MAX, ..path.span }).next_back();
+                let named = scalar.filter(|(span, name)| {
+                    touches(**span, path.span.start) && name.as_str() == Some(root.name())
+                });
+                named.and_then(|(_, name)| Some((of_local(name.span)?, root.name(), at(0)?)))
             }
         };
         symbol.into_iter().for_each(|(scope, name, place)| found.add(scope, name, place, false));

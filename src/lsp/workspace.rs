@@ -5,30 +5,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
-use std::time::SystemTime;
+use std::sync::Arc;
 
 use gen_lsp_types::Uri;
-use regex::Regex;
 
+use super::survey::{self, Survey, is_ours};
 use crate::check::{self, File, Findings};
 use crate::cluster::Api;
-use crate::object::{Kind, tracking};
+use crate::object::Kind;
 use crate::rule::library::Library;
 use crate::rule::{self, Rule, files};
-use crate::ruletest;
 use crate::schema::{self, Catalog};
-use crate::yaml::{self, MAX_FILE_BYTES, Node, Source};
-
-/// An editor that is opened in a home folder must not set off a search of the whole disk.
-const MAX_SEARCHED_ENTRIES: usize = 50_000;
-const SKIPPED_FOLDERS: [&str; 3] = ["node_modules", "target", "vendor"];
+use crate::yaml::{MAX_FILE_BYTES, Source};
 
 pub struct Document {
     pub uri: Uri,
     pub version: Option<i64>,
     pub source: Arc<Source>,
-    /// It holds a rule, a library or a rule test. The server is silent about any other file.
+    /// The server is silent about a file that is not.
     pub is_ours: bool,
     pub has_diagnostics: bool,
 }
@@ -48,15 +42,6 @@ pub struct Workspace {
     may_ask_cluster: bool,
 }
 
-/// What a glance at a file tells, which is enough to know whether it must be read.
-struct Survey {
-    /// An open file has none, and is surveyed anew after each edit.
-    saved: Option<(SystemTime, u64)>,
-    mentions_krule: bool,
-    may_define_kinds: bool,
-    kinds: BTreeSet<String>,
-}
-
 struct Content {
     source: Arc<Source>,
     file: File,
@@ -69,54 +54,6 @@ struct Content {
 /// A buffer that has never been saved gets a path in no folder.
 pub fn path_of(uri: &Uri) -> PathBuf {
     uri.to_file_path().unwrap_or_else(|()| uri.as_str().replace('/', "-").into())
-}
-
-fn is_ours(source: &Source) -> bool {
-    let is_our_version =
-        |version: &str| version.trim_start_matches([' ', '"', '\'']).starts_with(tracking::PREFIX);
-    // Other projects have kinds of these names too. But a slip in the version must not silence the server.
-    let is_our_document = |document: &Node| {
-        let (text, in_spec) =
-            (|key| document.get(key).and_then(Node::as_str), |key| document.get("spec")?.get(key));
-        text("apiVersion").is_some_and(is_our_version)
-            || match text("kind") {
-                Some("Rule") => in_spec("parent").is_some(),
-                Some(rule::library::KIND) => in_spec("templates").is_some(),
-                kind => kind == Some(ruletest::format::KIND),
-            }
-    };
-    let may_be =
-        [tracking::PREFIX, "kind: Rule", "kind: Library"].iter().any(|sign| source.text.contains(sign));
-    // A chart's template is no YAML until Helm has rendered it.
-    let is_for_helm = || source.text.lines().any(|line| line.starts_with("{{"));
-    may_be
-        && match yaml::parse(source) {
-            Ok(documents) => documents.iter().flat_map(rule::unlisted).any(is_our_document),
-            Err(_) => {
-                let mut versions = source.text.lines().filter_map(|line| line.strip_prefix("apiVersion:"));
-                versions.any(is_our_version) && !is_for_helm()
-            }
-        }
-}
-
-impl Survey {
-    fn of(text: &str, saved: Option<(SystemTime, u64)>) -> Self {
-        static KIND: LazyLock<Option<Regex>> =
-            LazyLock::new(|| Regex::new(r#"kind["']?: *["']?([A-Za-z0-9]+)"#).ok());
-        let mentions_krule = text.contains(tracking::PREFIX);
-        let may_define_kinds =
-            text.contains("CustomResourceDefinition") || mentions_krule && text.contains("define");
-        let named = KIND
-            .iter()
-            .filter(|_| mentions_krule || may_define_kinds)
-            .flat_map(|kind| kind.captures_iter(text));
-        Self {
-            saved,
-            mentions_krule,
-            may_define_kinds,
-            kinds: named.map(|found| found[1].to_owned()).collect(),
-        }
-    }
 }
 
 impl Workspace {
@@ -183,24 +120,8 @@ impl Workspace {
         if std::mem::replace(&mut self.is_searched, true) {
             return;
         }
-        let (mut found, mut folders) =
-            (BTreeSet::from_iter(self.surveys.keys().cloned()), self.roots.clone());
-        let (mut next, mut room) = (0, MAX_SEARCHED_ENTRIES);
-        while let Some(folder) = folders.get(next) {
-            next += 1;
-            for entry in folder.read_dir().into_iter().flatten().flatten().take(room) {
-                room -= 1;
-                let name = entry.file_name().to_string_lossy().into_owned();
-                // Links to folders are not followed, so that a loop of them ends.
-                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    folders.extend(
-                        (!name.starts_with('.') && !SKIPPED_FOLDERS.contains(&&*name)).then(|| entry.path()),
-                    );
-                } else if files::has_manifest_name(&entry.path()) {
-                    found.insert(entry.path());
-                }
-            }
-        }
+        let mut found = survey::manifests_below(&self.roots);
+        found.extend(self.surveys.keys().cloned());
         found.iter().for_each(|path| self.survey(path));
     }
 

@@ -36,7 +36,9 @@ fn assertion(reader: &mut Reader, node: &Node, reason: Option<&Node>) -> Node {
     let nothing = Node { span: node.span, data: Data::Null };
     reader.keys(node, ASSERTION);
     let reason = given(node, "reason").or(reason);
-    let body = match ["require", "assert", "$use"].map(|key| given(node, key)) {
+    let bodies = ["require", "assert", "$use"].map(|key| given(node, key));
+    let has_body = bodies.iter().flatten().count() == 1;
+    let body = match bodies {
         [Some(require), None, None] => {
             let test = entry("test", map(vec![entry("$raw", require.clone())]));
             let wording = [("reason", reason), ("message", given(node, "message"))];
@@ -69,7 +71,7 @@ fn assertion(reader: &mut Reader, node: &Node, reason: Option<&Node>) -> Node {
                     help,
                 );
             }
-            return nothing;
+            nothing
         }
     };
     for (key, needs, help) in [
@@ -77,7 +79,7 @@ fn assertion(reader: &mut Reader, node: &Node, reason: Option<&Node>) -> Node {
         ("as", "each", "add `each`, or remove `as`"),
         ("$with", "$use", "add `$use`, or remove `$with`"),
     ] {
-        if let Some(stray) = given(node, key).filter(|_| given(node, needs).is_none()) {
+        if let Some(stray) = given(node, key).filter(|_| has_body && given(node, needs).is_none()) {
             reader.error(stray.span, format!("`{key}` needs `{needs}` beside it"), help);
         }
     }

@@ -181,6 +181,23 @@ impl Schema {
         }
     }
 
+    /// Names the type as `parent.define` does. A value that may be anything has none.
+    pub fn name(&self) -> Option<String> {
+        let name = match self {
+            Self::Any => return None,
+            Self::Boolean => "boolean",
+            Self::Integer => "integer",
+            Self::Number => "number",
+            Self::Text | Self::Word(_) => "string",
+            Self::IntegerOrText => "intOrString",
+            Self::Quantity => "quantity",
+            Self::List(item) => &format!("[{}]", item.name().unwrap_or("any".into())),
+            Self::Map(_) => "map",
+            Self::Object(_) => "object",
+        };
+        Some(name.into())
+    }
+
     /// Names the type in words that can follow "is" or "takes".
     pub fn describe(&self) -> &'static str {
         match self {

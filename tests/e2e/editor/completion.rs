@@ -106,6 +106,8 @@ fn paths_follow_their_types_while_braces_and_quotes_are_open() {
             "tier",
             "name",
         ),
+        ("  vars:\n    a: '{{parent.spec.containers.¦", "length", "image"),
+        ("  checks:\n    a:\n      assert:\n        - when: $.parent.¦", "spec", "length"),
         ("CHILD\n      when: $.¦", "lookups", "upper"),
         ("CHILD\n      when: ¦", "$.parent", "spec"),
         ("CHILD\n      when: $.deleting && cont¦", "contains", "spec"),
@@ -188,14 +190,17 @@ fn hovering_gives_a_type_and_a_description() {
         "a.test/v1, kind: A, define: {spec: {size: {type: string, enum: [s, m], description: How large.}}}",
     );
     for (text, parts) in [
-        (format!("{HEAD}  vars: {{a: '{{{{parent.spec.node¦Name}}}}'}}"), ["`nodeName`: text", "scheduled"]),
+        (
+            format!("{HEAD}  vars: {{a: '{{{{parent.spec.node¦Name}}}}'}}"),
+            ["`nodeName`: string", "scheduled"],
+        ),
         (
             format!("{defined}  checks: {{a: {{require: $.parent.spec.si¦ze}}}}"),
             ["How large.", "One of `s`, `m`"],
         ),
         (format!("{HEAD}  vars: {{a: '{{{{jo¦in parent.spec 1}}}}'}}"), ["`join list", "\n\n"]),
         (format!("{HEAD}{CHILD}      ado¦pt: true"), ["`adopt`", "Take over"]),
-        (format!("{HEAD}{CHILD}        spec: {{repl¦icas: 1}}"), ["`replicas`: a whole number", "pods"]),
+        (format!("{HEAD}{CHILD}        spec: {{repl¦icas: 1}}"), ["`replicas`: integer", "pods"]),
         (format!("{HEAD}{CHILD}        spec: {{$i¦f: true}}"), ["`$if`", "only if"]),
         (format!("{HEAD}{CHILD}  vars: {{a: '{{{{children.w¦eb}}}}'}}"), ["`web`", "Deployment"]),
         (format!("{HEAD}  vars: {{a: {{$use: lib.po¦rt}}}}"), ["port(", "number, title"]),
