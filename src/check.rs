@@ -98,26 +98,37 @@ fn mounted(file: &str, object: &Value, settings: &[Setting]) -> Vec<Loaded> {
 }
 
 impl Repair {
-    /// Tells whether a mistake may be there only because some lines were left out.
-    fn explains(&self, mistake: &Diagnostic) -> bool {
+    /// Tells whether a mistake may be there only because some lines were left out. `is_here` says that it is in this file.
+    fn explains(&self, mistake: &Diagnostic, is_here: bool) -> bool {
         self.lines.iter().any(|lines| {
-            let text = self.written.text.get(lines.start..lines.end).unwrap_or_default();
-            // What is left out can only have declared something by its key, or be a key that lacks its colon.
-            let heads = text.trim_end().split(':').take(text.matches(':').count().max(1));
-            let words: Vec<&str> = heads
-                .filter_map(|head| {
-                    head.trim_end_matches(['"', '\'']).rsplit([' ', '\t', '{', '$', '"', '\'']).next()
-                })
-                .collect();
+            let text = &self.written.text;
+            // What is left out can only have declared something by a key. The key before it may have lost its colon.
+            let before =
+                text[..lines.start].trim_end().rsplit('\n').next().filter(|line| !line.contains(':'));
+            let parts = text[lines.start..lines.end].lines().chain(before);
+            let keys: Vec<&str> = parts.flat_map(keys_in).collect();
             let declares = ["each", "as", "let", "with", "args", "defaults", "from"]
                 .iter()
-                .any(|key| words.contains(key));
-            let quoted =
+                .any(|key| keys.contains(key));
+            let mut quoted =
                 mistake.message.split('`').skip(1).step_by(2).flat_map(|quote| quote.split(['.', '$']));
-            (lines.start..=lines.end).contains(&mistake.span.start)
-                || declares && mistake.message.starts_with("unknown name")
-                || quoted.into_iter().any(|word| !word.is_empty() && words.contains(&word))
+            let is_about = |starts: &[&str]| starts.iter().any(|start| mistake.message.starts_with(start));
+            is_here && (lines.start..=lines.end).contains(&mistake.span.start)
+                || declares && is_about(&["unknown name", "unknown argument"])
+                || (is_here || is_about(&["unknown template", "the library"]))
+                    && quoted.any(|word| keys.contains(&word))
         })
+    }
+}
+
+fn keys_in(line: &str) -> Vec<&str> {
+    let words = |text| {
+        str::split(text, |letter: char| !letter.is_alphanumeric() && letter != '_')
+            .filter(|word| !word.is_empty())
+    };
+    match line.rsplit_once(':') {
+        Some((heads, _)) => heads.split(':').filter_map(|head| words(head).next_back()).collect(),
+        None => words(line).take(1).collect(),
     }
 }
 
@@ -157,7 +168,7 @@ pub fn findings(
             if is_here {
                 *source = repair.written.clone();
             }
-            !is_here || !repair.explains(mistake)
+            !repair.explains(mistake, is_here)
         };
         problems.retain_mut(|problem| match problem {
             Problem::At(source, mistake) => keeps(source, mistake),

@@ -90,8 +90,8 @@ pub(super) struct Read {
     pub take: Take,
     /// The same values' path from a root of the scope.
     pub source: Option<Path>,
-    /// With no such path, this has what flows into the local name that it starts at.
-    pub flows: Vec<Flow>,
+    /// Where that path does not tell, this has what flows into the value, and what into its keys.
+    pub flows: Option<[Vec<Flow>; 2]>,
     pub text: String,
 }
 

@@ -16,6 +16,9 @@ pub enum Segment {
 }
 
 impl Segment {
+    /// In a flow, this stands for the keys of a map, without its values. No key is empty.
+    pub const KEYS: Self = Self::Key(String::new());
+
     /// In a template, this counts a list or text that it stands after.
     pub(super) fn is_length(&self) -> bool {
         matches!(self, Segment::Key(key) if key == "length")

@@ -17,9 +17,6 @@ use crate::rule::{self, Rule};
 use crate::schema::Schema;
 use crate::yaml::{Node, Source, Span, line_at};
 
-/// Writes a key as one syntax needs it after a dot.
-type Spelling = fn(&str) -> String;
-
 struct Offer {
     label: String,
     kind: ItemKind,
@@ -48,7 +45,7 @@ struct Marked<'a> {
 
 fn marked(rule: &Rule) -> Option<Marked<'_>> {
     rule.mentions.iter().find_map(|mention| {
-        let Mention::Path { path, base, local, in_reach } = mention else { return None };
+        let Mention::Path { path, base, local, in_reach, .. } = mention else { return None };
         let ends_in_mark =
             path.segments.last().map_or(path.root.name() == MARK, |last| *last == Segment::Key(MARK.into()));
         ends_in_mark.then_some(Marked { rule, path, base, local: local.as_ref(), in_reach })
@@ -60,86 +57,58 @@ fn marked_trail(document: &Node) -> Option<Trail<'_>> {
 }
 
 pub fn at(workspace: &mut Workspace, path: &Path, written: &Source, offset: usize) -> Vec<CompletionItem> {
-    let Some(Unfinished { source, documents, before, cursor }) = unfinished::at(written, offset) else {
+    let Some(Unfinished { source, documents, before, cursor, quote }) = unfinished::at(written, offset)
+    else {
         return Vec::new();
     };
     let analysis =
         Analysis::new(workspace, path, source, documents, |rule| marked_trail(&rule.document).is_some());
-    let (line, marked) =
-        (line_at(&written.text, offset), analysis.rules.iter().find_map(|rule| marked(rule)));
+    let line = line_at(&written.text, offset);
     let (head, tail) = (&written.text[line.start..offset], &written.text[offset..line.end]);
-    let name = &before[before.trim_end_matches(is_in_name).len()..];
-    // Only a name that follows a dot can need brackets.
-    let (mut bracket, mut wants_colon): (Option<Spelling>, _) = (None, false);
-    let (typed, offers) = match (&cursor, marked) {
-        (Cursor::BlockName, _) => (name, BLOCKS.map(|name| Offer::new(name, ItemKind::Keyword)).into()),
-        (Cursor::Template { word, .. }, _) if word.starts_with('@') && !word.contains(['.', '/']) => (
-            word.as_str(),
-            ["@index", "@key", "@first", "@last", "@root"]
-                .map(|name| Offer::new(name, ItemKind::Variable))
-                .into(),
-        ),
-        (Cursor::Template { word, may_be_helper }, Some(marked)) => {
-            let typed = word.rsplit(['.', '/']).next().unwrap_or_default();
-            let mut offers = fields(&analysis, &marked, true);
-            if typed == word {
-                offers.extend(names(&marked, "").chain(helper_offers().filter(|_| *may_be_helper)));
+    let starts_line = head.trim_start_matches([' ', '-']) == before;
+    let Some((typed, offers)) = offers(&analysis, &cursor, &before, starts_line) else { return Vec::new() };
+    let typed = if head.ends_with(typed) { typed } else { "" };
+    // In the middle of a word, a suggestion replaces all of it.
+    let after = if typed.is_empty() { tail } else { tail.trim_start_matches(is_in_name) };
+    let is_json = path.extension().is_some_and(|ending| ending == "json");
+
+    // Returns the text to write, and how many more bytes it replaces before and after the word.
+    let spell = |offer: &Offer| {
+        let (label, is_field) = (&offer.label, offer.kind == ItemKind::Field);
+        match &cursor {
+            Cursor::Template { .. }
+                if is_field && (typed.starts_with('[') || !label.split('-').all(is_word)) =>
+            {
+                (format!("[{label}]"), 0, usize::from(typed.starts_with('[') && after.starts_with(']')))
             }
-            bracket = Some(|key| {
-                if key.chars().all(|letter| is_in_name(letter) || letter == '-') {
-                    key.into()
-                } else {
-                    format!("[{key}]")
-                }
-            });
-            (typed, offers)
+            Cursor::Query
+                if is_field && !is_word(label) && head[..head.len() - typed.len()].ends_with('.') =>
+            {
+                let mark = if quote == Some('\'') { '"' } else { '\'' };
+                (format!("[{mark}{label}{mark}]"), 1, 0)
+            }
+            Cursor::Plain if quote.is_none() && offer.kind == ItemKind::Property => {
+                let key = if is_json { format!("\"{label}\"") } else { label.clone() };
+                (if after.trim_start().starts_with(':') { key } else { format!("{key}: ") }, 0, 0)
+            }
+            // Without quotes, these would be booleans.
+            Cursor::Plain if quote.is_none() && ["True", "False"].contains(&label.as_str()) => {
+                (format!("\"{label}\""), 0, 0)
+            }
+            _ => (label.clone(), 0, 0),
         }
-        (Cursor::Query, Some(marked)) if marked.path.segments.is_empty() => {
-            (name, names(&marked, "").chain([Offer::new(Root::Now.name(), ItemKind::Variable)]).collect())
-        }
-        (Cursor::Query, Some(marked)) => {
-            bracket =
-                Some(
-                    |key| if key.chars().all(is_in_name) { format!(".{key}") } else { format!("['{key}']") },
-                );
-            (&before[before.len().saturating_sub(name.len() + 1)..], fields(&analysis, &marked, false))
-        }
-        (Cursor::Plain, Some(marked)) => {
-            let functions = OWN_FUNCTIONS.map(|name| Offer::new(name, ItemKind::Function));
-            let typed = if before.ends_with('$') { "$" } else { name };
-            (typed, names(&marked, "$.").chain(functions).chain(helper_offers()).collect())
-        }
-        (Cursor::Plain, None) => {
-            wants_colon =
-                !tail.trim_start_matches(is_in_name).trim_start_matches(['"', '\'']).starts_with(':');
-            let starts_line = head.trim_start_matches([' ', '-']) == before;
-            (before.as_str(), in_yaml(&analysis, &before, starts_line))
-        }
-        _ => return Vec::new(),
     };
-    let start = head.strip_suffix(typed).map_or(offset, |rest| line.start + rest.len());
     let mut seen = HashSet::new();
     let offers =
         offers.into_iter().filter(|offer| !offer.label.contains(MARK) && seen.insert(offer.label.clone()));
     let item = |(at, offer): (usize, Offer)| {
-        let mut new_text = bracket
-            .filter(|_| offer.kind == ItemKind::Field)
-            .map_or(offer.label.clone(), |bracket| bracket(&offer.label));
-        let mut start = start;
-        // The dot is replaced only where brackets take its place.
-        if matches!(cursor, Cursor::Query) && typed.starts_with('.') && !new_text.starts_with('[') {
-            (start, new_text) = ((start + 1).min(offset), offer.label.clone());
-        }
-        new_text.extend((wants_colon && offer.kind == ItemKind::Property).then_some(": "));
+        let (new_text, back, on) = spell(&offer);
+        let span = Span { start: offset - typed.len() - back, end: line.end - after.len() + on };
+        // An editor matches this against all that the edit replaces up to the cursor.
+        let lead = written.text[span.start..offset].chars().next().filter(|first| ".[".contains(*first));
         CompletionItem {
-            filter_text: Some(format!(
-                "{}{}",
-                if written.text[start..offset].starts_with('.') { "." } else { "" },
-                offer.label
-            )),
-            text_edit: Some(
-                TextEdit { range: range_of(&written.text, Span { start, end: offset }), new_text }.into(),
-            ),
+            filter_text: Some(lead.into_iter().chain(offer.label.chars()).collect()),
+            text_edit: Some(TextEdit { range: range_of(&written.text, span), new_text }.into()),
             sort_text: Some(format!("{at:04}")),
             kind: Some(offer.kind),
             label: offer.label,
@@ -149,6 +118,47 @@ pub fn at(workspace: &mut Workspace, path: &Path, written: &Source, offset: usiz
         }
     };
     offers.enumerate().map(item).collect()
+}
+
+fn is_word(text: &str) -> bool {
+    text.chars().all(is_in_name)
+}
+
+/// Also returns the end of `before` that the offers are to replace.
+fn offers<'a>(
+    analysis: &Analysis,
+    cursor: &'a Cursor,
+    before: &'a str,
+    starts_line: bool,
+) -> Option<(&'a str, Vec<Offer>)> {
+    let word = &before[before.trim_end_matches(is_in_name).len()..];
+    let all = |names: &[&str], kind| names.iter().map(|name| Offer::new(*name, kind)).collect::<Vec<_>>();
+    Some(match (cursor, analysis.rules.iter().find_map(|rule| marked(rule))) {
+        (Cursor::BlockName, _) => (word, all(&BLOCKS, ItemKind::Keyword)),
+        (Cursor::Template { name, is_first: true, .. }, _) if name.starts_with('@') => {
+            (name, all(&["@index", "@key", "@first", "@last", "@root"], ItemKind::Variable))
+        }
+        (Cursor::Template { name, is_first, may_be_helper }, Some(marked)) => {
+            let others =
+                names(&marked, "").filter(|_| *is_first).chain(helper_offers().filter(|_| *may_be_helper));
+            (name, fields(analysis, &marked, true).into_iter().chain(others).collect())
+        }
+        (Cursor::Query, Some(marked)) if marked.path.segments.is_empty() => {
+            (word, names(&marked, "").chain(all(&[Root::Now.name()], ItemKind::Variable)).collect())
+        }
+        (Cursor::Query, Some(marked)) => (word, fields(analysis, &marked, false)),
+        (Cursor::QuotedKey, Some(marked)) => {
+            (before.rsplit(['\'', '"']).next()?, fields(analysis, &marked, false))
+        }
+        (Cursor::Plain, Some(marked)) => {
+            let offers =
+                names(&marked, "$.").chain(all(&OWN_FUNCTIONS, ItemKind::Function)).chain(helper_offers());
+            (if before.ends_with('$') { "$" } else { word }, offers.collect())
+        }
+        // Until a space follows its colon, YAML takes a key for a part of a value.
+        (Cursor::Plain, None) if !before.contains(':') => (before, in_yaml(analysis, before, starts_line)),
+        _ => return None,
+    })
 }
 
 /// The innermost come first.
@@ -258,6 +268,9 @@ fn in_yaml(analysis: &Analysis, typed: &str, starts_line: bool) -> Vec<Offer> {
         ["spec", section, name, "after", "-"] => {
             let ids = rule.into_iter().flat_map(|rule| &rule.steps).map(|step| step.id.clone());
             ids.filter(|id| *id != format!("{section}.{name}")).collect()
+        }
+        ["spec", "status", "conditions", _, "-", "status"] => {
+            ["True", "False", "Unknown"].map(String::from).into()
         }
         ["spec", "parent", "sensitive", "-"] => {
             let stem = &typed[..typed.rfind('.').map_or(0, |dot| dot + 1)];

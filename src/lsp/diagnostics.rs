@@ -9,7 +9,7 @@ use super::positions::{is_in_name, range_of};
 use super::workspace::Workspace;
 use crate::rule::files::{self, Problem};
 use crate::ruletest;
-use crate::yaml::{Diagnostic, Source, Span};
+use crate::yaml::{self, Diagnostic, Source, Span};
 
 fn found(workspace: &mut Workspace, path: &Path) -> Vec<(Severity, Diagnostic)> {
     let Some(source) =
@@ -65,7 +65,7 @@ pub fn of(workspace: &mut Workspace, path: &Path) -> Vec<lsp::Diagnostic> {
 pub fn fixes(workspace: &mut Workspace, path: &Path, uri: &Uri, lines: Range) -> Vec<Value> {
     let Some(source) = workspace.source(path) else { return Vec::new() };
     let fix = |(severity, mistake): &(Severity, Diagnostic)| {
-        let (span, new_text) = correction(&source.text, mistake)?;
+        let (span, new_text) = correction(&source, mistake)?;
         let (range, diagnostic) = (range_of(&source.text, span), shown(&source, *severity, mistake));
         let title = format!("Change `{}` to `{new_text}`", &source.text[span.start..span.end]);
         let edit = json!({"changes": {uri.as_str(): [TextEdit { range, new_text: new_text.into() }]}});
@@ -75,27 +75,33 @@ pub fn fixes(workspace: &mut Workspace, path: &Path, uri: &Uri, lines: Range) ->
     found(workspace, path).iter().filter_map(fix).collect()
 }
 
-/// A message quotes the wrong word last, and its span is that word or the path that holds it.
-fn correction<'a>(text: &str, mistake: &'a Diagnostic) -> Option<(Span, &'a str)> {
+/// A message quotes the wrong word last, and its span is that word or the path that holds it. There is no fix where that word cannot
+/// simply be replaced.
+fn correction<'a>(source: &Source, mistake: &'a Diagnostic) -> Option<(Span, &'a str)> {
     let meant = mistake.help.as_deref()?.strip_prefix("did you mean `")?.strip_suffix("`?")?;
-    let (Span { start, end }, message) = (mistake.span, mistake.message.split(", as the rule").next()?);
-    let (written, quoted): (_, Vec<&str>) =
-        (text.get(start..end)?, message.split('`').skip(1).step_by(2).collect());
-    // A key that belongs a level further down must be moved, not renamed.
-    if text[end..].starts_with(':') && meant.contains('.') {
-        return None;
-    }
-    let place = |word: &&str| {
-        let is_whole = |at: &usize| {
-            !written[..*at].ends_with(is_in_name) && !written[at + word.len()..].starts_with(is_in_name)
-        };
-        let places: Vec<usize> = written.match_indices(word).map(|(at, _)| at).filter(is_whole).collect();
-        // In `a.b.b`, the message's sound part tells which of the two is wrong.
-        let sound = quoted
-            .first()
-            .filter(|sound| *sound != word)
-            .map_or(0, |sound| sound.split('.').filter(|key| key == word).count());
-        places.get(sound).or(places.last()).map(|at| Span { start: start + at, end: start + at + word.len() })
+    let (text, Span { start, end }) = (&source.text, mistake.span);
+    let (written, message) = (text.get(start..end)?, mistake.message.split(", as the rule").next()?);
+    let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+    let wrong = *quoted.iter().find(|word| **word == written.trim_matches(['"', '\''])).or(quoted.last())?;
+    let is_whole = |at: &usize| {
+        !written[..*at].ends_with(is_in_name) && !written[at + wrong.len()..].starts_with(is_in_name)
     };
-    Some((quoted.iter().rev().filter(|word| !word.is_empty()).find_map(place)?, meant))
+    let places: Vec<usize> =
+        written.match_indices(wrong).map(|(at, _)| start + at).filter(|at| is_whole(&(at - start))).collect();
+    // In `a.b.b`, the message's sound part tells which of the two is wrong.
+    let sound = quoted
+        .first()
+        .filter(|sound| **sound != wrong)
+        .map_or(0, |sound| sound.split('.').filter(|key| *key == wrong).count());
+    let span = places.get(sound).or(places.last()).map(|&start| Span { start, end: start + wrong.len() })?;
+
+    let (is_key, is_deeper) = (text[end..].starts_with(':'), meant.ends_with(&format!(".{wrong}")));
+    let is_plain =
+        meant.chars().all(|letter| is_in_name(letter) || letter == '-' && !written.starts_with(['$', '@']));
+    let needs_brackets = text[..span.start].ends_with('.') && !is_plain && !is_deeper;
+    let fixed =
+        Source { name: String::new(), text: [&text[..span.start], meant, &text[span.end..]].concat() };
+    let repeats_a_key = is_key && yaml::parse(&fixed).is_err() && yaml::parse(source).is_ok();
+    // A key that belongs a level further down must be moved, not renamed.
+    (!(is_key && is_deeper || needs_brackets || repeats_a_key)).then_some((span, meant))
 }

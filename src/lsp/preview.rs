@@ -17,7 +17,7 @@ pub const COMMAND: &str = "krule.preview";
 pub struct Previews(Option<TempDir>);
 
 /// Returns the file itself if it holds a test, or else `NAME.test.yaml` beside `NAME.yaml`.
-pub fn test_file_of(workspace: &Workspace, path: &Path) -> Option<PathBuf> {
+fn test_file_of(workspace: &Workspace, path: &Path) -> Option<PathBuf> {
     let named = ["test.yaml", "test.yml", "test.json"].map(|end| path.with_extension(end));
     let holds_test = |path: &PathBuf| {
         let documents = workspace.source(path).filter(|source| source.text.contains(ruletest::format::KIND));

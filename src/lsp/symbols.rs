@@ -38,6 +38,8 @@ pub struct Found {
     pub all: Vec<Occurrence>,
     /// These are the other names in its scope.
     pub neighbours: BTreeSet<String>,
+    /// Through a YAML alias, one of its occurrences is also that of another symbol.
+    pub is_shared: bool,
     pub analysis: Analysis,
 }
 
@@ -55,16 +57,32 @@ pub fn around(workspace: &mut Workspace, path: &Path, offset: usize) -> Option<F
             all.extend(Analysis::of_file(workspace, other).iter().flat_map(occurrences));
         }
     }
-    all.retain(|each| each.scope == here.scope && !each.source.name.is_empty());
+    all.retain(|each| !each.source.name.is_empty());
+    let places = |is_own: bool| {
+        let chosen = all.iter().filter(|each| each.name == here.name && (each.scope == here.scope) == is_own);
+        chosen.map(|each| (&each.source.name, each.span)).collect::<BTreeSet<_>>()
+    };
+    // Each rule that uses a template makes a symbol of its own of a step that the template reads.
+    let is_shared = !matches!(here.scope, Scope::Step { .. } | Scope::Param { .. })
+        && !places(true).is_disjoint(&places(false));
+    all.retain(|each| each.scope == here.scope);
     let neighbours = all
         .iter()
         .filter(|each| each.is_declaration && each.name != here.name)
         .map(|each| each.name.clone())
         .collect();
     all.retain(|each| each.name == here.name);
-    all.sort_by(|one, other| (&one.source.name, one.span).cmp(&(&other.source.name, other.span)));
-    all.dedup_by(|one, other| one.source.name == other.source.name && one.span == other.span);
-    Some(Found { here, all, neighbours, analysis })
+    // One file can have several names through links. That by which the editor has it open comes first.
+    let place = |each: &Occurrence| (real_name(&each.source), each.span);
+    all.sort_by_cached_key(|each| (place(each), !workspace.open.contains_key(Path::new(&each.source.name))));
+    all.dedup_by_key(|each| place(each));
+    Some(Found { here, all, neighbours, is_shared, analysis })
+}
+
+pub fn real_name(source: &Source) -> String {
+    Path::new(&source.name)
+        .canonicalize()
+        .map_or_else(|_| source.name.clone(), |real| real.display().to_string())
 }
 
 /// This has the place of each name in a path, with how many segments lead up to its end. For the root, none do.
@@ -109,12 +127,12 @@ impl Occurrences {
 }
 
 fn of_template(library: &Library) -> Scope {
-    Scope::Template { file: library.source.name.clone(), library: library.name.clone() }
+    Scope::Template { file: real_name(&library.source), library: library.name.clone() }
 }
 
 fn of_argument(library: &Library, template: &str) -> Scope {
     Scope::Argument {
-        file: library.source.name.clone(),
+        file: real_name(&library.source),
         library: library.name.clone(),
         template: template.into(),
     }

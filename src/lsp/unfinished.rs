@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::positions::is_in_name;
 use crate::expr::{blank_strings, tags};
-use crate::yaml::{self, Data, Node, Source, line_at};
+use crate::yaml::{self, Data, Node, Source, Span, line_at};
 
 /// This is a valid name in YAML and in both languages.
 pub const MARK: &str = "kruleCursor";
@@ -20,17 +20,22 @@ pub struct Unfinished {
     /// This is the text of the marked key or scalar, up to the cursor.
     pub before: String,
     pub cursor: Cursor,
+    /// The marked key or scalar is written between these.
+    pub quote: Option<char>,
 }
 
 pub enum Cursor {
-    /// It is in a path of a template. Only a tag's or a parenthesis's first word can be a helper.
+    /// It is in this name of a template's path. Only a tag's or a parenthesis's first word can be a helper.
     Template {
-        word: String,
+        name: String,
+        is_first: bool,
         may_be_helper: bool,
     },
     BlockName,
     /// It is in a JSONPath, if its scalar is a test or a query.
     Query,
+    /// It is in a JSONPath's `['…`.
+    QuotedKey,
     /// It is in a plain key or value, or between the paths of a test.
     Plain,
     /// It is in a template's text or in a quoted literal.
@@ -61,7 +66,15 @@ pub fn at(source: &Source, offset: usize) -> Option<Unfinished> {
     let (source, mut documents) = strict.or_else(around_mistakes)?;
     let mut found = None;
     documents.iter_mut().for_each(|document| cut_down(document, &mut found));
-    found.map(|(before, cursor)| Unfinished { source: source.into(), documents, before, cursor })
+    let (before, cursor, span) = found?;
+    // A block scalar may start with a quote too, which is then a part of its text.
+    let quote = source
+        .text
+        .get(span.start..)?
+        .chars()
+        .next()
+        .filter(|first| "'\"".contains(*first) && !before.starts_with(*first));
+    Some(Unfinished { source: source.into(), documents, before, cursor, quote })
 }
 
 /// Returns the start of the last line, up to the cursor's, before which all is well.
@@ -114,8 +127,8 @@ fn closed(text: &str, start: usize, offset: usize, drops_rest: bool) -> String {
 }
 
 /// An alias repeats the marked text, so this goes on after the first.
-fn cut_down(node: &mut Node, found: &mut Option<(String, Cursor)>) {
-    let mut cut = |text: &mut String, is_key: bool| {
+fn cut_down(node: &mut Node, found: &mut Option<(String, Cursor, Span)>) {
+    let mut cut = |text: &mut String, span: Span, is_key: bool| {
         let Some(before) = text.split_once(MARK).map(|(before, _)| before.to_owned()) else { return };
         let (cursor, short) = match in_template(&before) {
             Some(found) => found,
@@ -123,11 +136,11 @@ fn cut_down(node: &mut Node, found: &mut Option<(String, Cursor)>) {
             None => in_query(&before),
         };
         *text = short;
-        *found = Some((before, cursor));
+        *found = Some((before, cursor, span));
     };
     match &mut node.data {
-        Data::Text(text) => cut(text, false),
-        Data::Map(entries) => entries.iter_mut().for_each(|entry| cut(&mut entry.key, true)),
+        Data::Text(text) => cut(text, node.span, false),
+        Data::Map(entries) => entries.iter_mut().for_each(|entry| cut(&mut entry.key, entry.key_span, true)),
         _ => {}
     }
     match &mut node.data {
@@ -178,16 +191,27 @@ fn in_template(before: &str) -> Option<(Cursor, String)> {
         .rev()
         .map(|block| format!("{{{{/{}}}}}", block.split_whitespace().next().unwrap_or_default()))
         .collect();
-    let stem = word.rfind(['.', '/']).map_or("", |at| &word[..=at]);
+    let open_key = word.rfind('[').filter(|at| !word[*at..].contains(']'));
+    let stem =
+        open_key.map_or_else(|| word.rfind(['.', '/']).map_or("", |at| &word[..=at]), |at| &word[..at]);
     let may_be_helper =
         stem.is_empty() && (lead.trim_matches([' ', '{', '&']).is_empty() || lead.trim_end().ends_with('('));
     Some((
-        Cursor::Template { word: word.into(), may_be_helper },
+        Cursor::Template { name: word[stem.len()..].into(), is_first: stem.is_empty(), may_be_helper },
         format!("{opening}{{{{{stem}{MARK}}}}}{closing}"),
     ))
 }
 
 fn in_query(before: &str) -> (Cursor, String) {
+    let open_key = before
+        .rfind(['\'', '"'])
+        .filter(|_| is_in_quotes(before))
+        .and_then(|at| before[..at].strip_suffix('['));
+    if let Some((Cursor::Query, short)) =
+        open_key.filter(|path| !is_in_quotes(path)).map(|path| in_query(&format!("{path}.")))
+    {
+        return (Cursor::QuotedKey, short);
+    }
     // For each bracket that is open, this has where it opened and where the path before it starts.
     let (mut brackets, mut path) = (Vec::new(), None);
     for (at, letter) in blank_strings(before).char_indices() {

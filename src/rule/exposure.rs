@@ -69,6 +69,7 @@ impl Rule {
                     part => origin_in_step(self, step, part),
                 };
             }
+            (None, Root::Parent) if path.segments.last() == Some(&Segment::KEYS) => Secrecy::Public,
             (None, Root::Parent) if self.parent.kind.is("", "Secret") => in_secret(&path.segments),
             (None, Root::Parent) => {
                 let sensitive = self.parent.sensitive.iter().filter_map(|query| query.reads().first());
@@ -131,6 +132,8 @@ fn origin_in_step(rule: &Rule, step: &Step, part: &[Segment]) -> (Secrecy, Vec<F
 fn in_secret(part: &[Segment]) -> Secrecy {
     let key = |at: usize| if let Some(Segment::Key(key)) = part.get(at) { Some(key.as_str()) } else { None };
     match (key(0), key(1)) {
+        // The keys are no secret, and a value has no fields.
+        (Some("data" | "stringData"), name) if name == Some("") || key(2).is_some() => Secrecy::Public,
         (Some("data" | "stringData"), _) => Secrecy::Secret,
         (None, _) if part.is_empty() => Secrecy::Secret,
         (None, _) | (Some("metadata"), None | Some("annotations")) => Secrecy::Unknown,

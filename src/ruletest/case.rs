@@ -1,7 +1,6 @@
 //! Runs one case: sets the cluster up, and at each step acts, lets the rules settle and compares.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -155,11 +154,7 @@ impl<'a> Run<'a> {
             self.settings.push(setting);
         }
         let &TestCase { file, document, .. } = self.case;
-        let mut paths: Vec<PathBuf> =
-            list(document, "rules").iter().map(|path| file.beside(&text_of(path))).collect();
-        if paths.is_empty() {
-            paths.push(file.default_rules());
-        }
+        let paths = file.rules_of(document);
         let loaded = files::load_with(&paths, &self.settings, self.read);
         if !loaded.problems.is_empty() {
             return Err(loaded.problems);

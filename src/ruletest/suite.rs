@@ -132,8 +132,26 @@ impl File {
         self.path.parent().unwrap_or(Path::new("")).join(path)
     }
 
+    /// Lists the rule files and folders of one of its tests.
+    pub(super) fn rules_of(&self, test: &Node) -> Vec<PathBuf> {
+        let named = list(test, "rules").iter().map(|path| self.beside(&super::matching::text_of(path)));
+        Some(named.collect::<Vec<_>>())
+            .filter(|paths| !paths.is_empty())
+            .unwrap_or_else(|| vec![self.default_rules()])
+    }
+
+    /// Returns those of its tests that load this rule file.
+    pub fn tests_of(&self, rule: &Path) -> Vec<&Node> {
+        let real = rule.canonicalize().ok();
+        let loads = |path: &PathBuf| {
+            let files = manifests_in(path).unwrap_or_default();
+            path == rule || real.is_some() && files.iter().any(|file| file.canonicalize().ok() == real)
+        };
+        self.tests().filter(|test| self.rules_of(test).iter().any(loads)).collect()
+    }
+
     /// Chooses this file if it holds a rule, or else the file that it is named after, or else its folder.
-    pub(super) fn default_rules(&self) -> PathBuf {
+    fn default_rules(&self) -> PathBuf {
         if self.documents.iter().any(|document| document.get("kind").and_then(Node::as_str) == Some("Rule")) {
             return self.path.clone();
         }

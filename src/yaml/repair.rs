@@ -29,7 +29,10 @@ pub fn parse_around_mistakes(source: &Source) -> Result<Repaired, Diagnostic> {
         else {
             return Err(mistakes.into_iter().next().unwrap_or(mistake));
         };
-        let changed = Span { start: line_at(&source.text, range.start).start, end: range.end };
+        let first = line_at(&source.text, range.start);
+        let changed = Span { start: first.start, end: range.end };
+        let mistake =
+            if mistake.span.start <= first.end { mistake } else { moved_to(&source, first, mistake) };
         // An error right after another is most likely its consequence.
         let gap = lines.last().and_then(|last| source.text.get(last.end..changed.start));
         if gap.is_none_or(|gap| !gap.trim().is_empty()) {
@@ -39,6 +42,14 @@ pub fn parse_around_mistakes(source: &Source) -> Result<Repaired, Diagnostic> {
         (outcome, source) = (next, attempt);
     }
     outcome.map(|documents| Repaired { source, documents, mistakes, lines })
+}
+
+/// A parser stumbles only some lines after an open quote or bracket, or after a key that lacks its colon.
+fn moved_to(source: &Source, line: Range<usize>, mistake: Diagnostic) -> Diagnostic {
+    let span = Span { start: line.end - source.text[line.clone()].trim_start().len(), end: line.end };
+    let stopped = source.line_col(mistake.span.start).0;
+    Diagnostic::new(span, format!("{}, on line {stopped}", mistake.message))
+        .help("the cause is most likely here: check this line's quotes, brackets, colon and indentation")
 }
 
 type Attempt = (Result<Vec<Node>, Diagnostic>, Source, Range<usize>);
@@ -96,7 +107,9 @@ fn suspects(text: &str, error: usize) -> Vec<Range<usize>> {
     for line in lines().take(2).chain(lines().filter(is_open).take(3)) {
         let (value, end) =
             (text[line.clone()].find(": ").map(|at| line.start + at + 2), end_of_block(text, &line));
-        found.extend(value.map(|start| start..end).into_iter().chain([line.start..end, line]));
+        // Without its key, what is indented below a line would count for the key above.
+        found.extend(value.into_iter().flat_map(|start| [start..end, line.clone()]));
+        found.push(line.start..end);
     }
     found.sort_by_key(|range| (range.len(), range.start));
     found.dedup();

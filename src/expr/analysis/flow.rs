@@ -2,6 +2,8 @@
 //!
 //! A value that is only tested, counted or passed to `reveal` does not flow.
 
+use serde_json::Value;
+
 use crate::expr::helpers::Body;
 use crate::expr::ir::{BlockKind, Call, Expr, Piece, Take};
 use crate::expr::{Path, Returns, Segment};
@@ -65,7 +67,7 @@ pub(in crate::expr) fn trace_element(
     let of_elements = |part: &[Segment]| trace(&[&[Segment::Any], part].concat(), follow);
     match part {
         [Segment::Key(key), ..] if makes_pairs && key == "key" => {
-            trace(&[], |tracer| follow(&mut tracer.in_doubt()))
+            [of_elements(part), trace(&[Segment::KEYS], follow)].concat()
         }
         [Segment::Key(key), rest @ ..] if makes_pairs && key == "value" => {
             [of_elements(part), trace_element(rest, false, follow)].concat()
@@ -85,8 +87,11 @@ impl Expr {
                     (Take::All, [first, rest @ ..]) if *first != Segment::Unknown => rest,
                     (_, part) => part,
                 };
-                read.source.iter().for_each(|path| tracer.with(part).add(path));
-                tracer.add_all(&read.flows);
+                match (&read.flows, &read.source) {
+                    (Some([_, keys]), _) if part == [Segment::KEYS] => tracer.with(&[]).add_all(keys),
+                    (Some([whole, _]), _) => tracer.add_all(whole),
+                    (None, source) => source.iter().for_each(|path| tracer.with(part).add(path)),
+                }
             }
             Expr::Call(call) => call.trace(tracer),
             Expr::Text(pieces) => trace_pieces(pieces, &mut tracer.with(&[])),
@@ -125,7 +130,28 @@ impl Call {
             |arguments: &[Expr], tracer: &mut Tracer| arguments.iter().for_each(|each| each.trace(tracer));
         let (subject, others) = self.arguments.split_at(self.arguments.len().min(1));
         match (self.helper.name, &self.helper.body, self.helper.returns) {
-            ("reveal" | "len" | "keys" | "typeOf", ..) | (_, Body::Fail, _) | (.., Returns::Boolean) => {}
+            ("reveal" | "len" | "typeOf", ..) | (_, Body::Fail, _) | (.., Returns::Boolean) => {}
+            ("keys", ..) => each(subject, &mut tracer.with(&[Segment::KEYS])),
+            ("dict", ..) if let [wanted @ Segment::Key(name), rest @ ..] = tracer.part => {
+                for pair in self.arguments.chunks(2) {
+                    match &pair[0] {
+                        key if *wanted == Segment::KEYS => key.trace(&mut tracer.with(&[])),
+                        Expr::Literal(key) if key == name => each(&pair[1..], &mut tracer.with(rest)),
+                        Expr::Literal(_) => {}
+                        _ => each(pair, &mut tracer.in_doubt()),
+                    }
+                }
+            }
+            ("indexBy" | "groupBy", ..)
+                if tracer.part == [Segment::KEYS]
+                    && let [Expr::Literal(Value::String(path))] = others =>
+            {
+                let inside = path.split('.').map(|key| Segment::Key(key.into()));
+                each(subject, &mut tracer.with(&Vec::from_iter([Segment::Any].into_iter().chain(inside))));
+            }
+            ("merge" | "pick" | "omit", ..) if tracer.part == [Segment::KEYS] => {
+                each(&self.arguments, tracer)
+            }
             (_, Body::Fallback(_), _) => each(&self.arguments, tracer),
             (_, Body::Ternary, _) => each(others, tracer),
             (_, Body::Required, _) => each(subject, tracer),

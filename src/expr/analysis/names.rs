@@ -25,6 +25,8 @@ pub enum Mention {
         /// The local name that it starts at.
         local: Option<Name>,
         in_reach: Vec<Name>,
+        /// The block around it does not name its subject, whose fields can so hide other names.
+        is_in_bare_block: bool,
     },
 }
 
@@ -40,8 +42,8 @@ pub(in crate::expr) struct Binding {
     pub names: Vec<(Name, Slot)>,
     /// The path of the bound value, when the subject is a plain path.
     pub source: Option<Path>,
-    /// For a value that is no plain path, this tells what flows into each part of its value.
-    pub flows: Option<Flows>,
+    /// This tells what flows into each part of what a name stands for.
+    pub(super) flows: Option<Flows>,
     /// This is known only while mentions are gathered.
     pub outline: Outline,
     pub is_read: bool,
@@ -52,19 +54,20 @@ impl Binding {
         Self { kind, names, source, flows: None, outline: Outline::Unknown, is_read: false }
     }
 
-    /// Binds the elements of a subject, or for `#with` the subject itself. `follow` traces that subject.
-    pub fn over(mut self, follow: impl Fn(&mut Tracer) + 'static) -> Self {
+    /// `follow` traces the local name's value, or the subject of the block or loop.
+    pub fn over(self, follow: impl Fn(&mut Tracer) + 'static) -> Self {
         let kind = self.kind;
-        let flows: Flows = Box::new(move |part| match kind {
-            BindingKind::With => trace(part, &follow),
-            _ => trace_element(part, kind == BindingKind::Directive, &follow),
+        let flows: Flows = Box::new(move |slot, part| match (slot, kind) {
+            (Slot::Key, _) => trace(&[Segment::KEYS], &follow),
+            (Slot::Index | Slot::First | Slot::Last, _) => Vec::new(),
+            (Slot::Value, BindingKind::With | BindingKind::Local { .. }) => trace(part, &follow),
+            (Slot::Value, _) => trace_element(part, kind == BindingKind::Directive, &follow),
         });
-        self.flows = self.source.is_none().then_some(flows);
-        self
+        Self { flows: Some(flows), ..self }
     }
 }
 
-pub(in crate::expr) type Flows = Box<dyn Fn(&[Segment]) -> Vec<Flow>>;
+pub(super) type Flows = Box<dyn Fn(Slot, &[Segment]) -> Vec<Flow>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::expr) enum BindingKind {
@@ -112,7 +115,8 @@ impl Compiler<'_> {
                 }
                 _ => (Outline::Unknown, None),
             };
-            Mention::Path { path: path.clone(), base, local, in_reach: self.in_reach() }
+            let is_in_bare_block = self.bindings.last().is_some_and(|binding| binding.names.is_empty());
+            Mention::Path { path: path.clone(), base, local, in_reach: self.in_reach(), is_in_bare_block }
         });
     }
 

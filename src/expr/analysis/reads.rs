@@ -48,16 +48,23 @@ impl Compiler<'_> {
     }
 
     /// Returns what flows into a path that starts at a local name.
-    pub fn flows(&self, origin: Origin, path: &Path) -> Vec<Flow> {
-        let Origin::Frame { up, slot: Slot::Value } = origin else { return Vec::new() };
-        let flows = self.bindings.iter().rev().nth(up).and_then(|binding| binding.flows.as_ref());
-        let flows = flows.filter(|_| self.spend(0, path.span).is_some());
-        let mut flows = flows.map_or_else(Vec::new, |flows| flows(&path.segments));
-        self.spend(flows.iter().map(|flow| 4 + flow.path.to_string().len() / 4).sum(), path.span);
-        // Names that each read the one before twice would double these each time.
-        let mut seen = HashSet::new();
-        flows.retain(|flow| seen.insert((flow.path.to_string(), flow.is_certain)));
-        flows
+    pub fn flows(&self, origin: Origin, path: &Path) -> Option<[Vec<Flow>; 2]> {
+        let Origin::Frame { up, slot } = origin else { return None };
+        let (binding, key) = (self.bindings.iter().rev().nth(up)?, [Segment::Key("key".into())]);
+        let is_pair_key = binding.kind == BindingKind::Directive && path.segments.starts_with(&key);
+        let follow = binding
+            .flows
+            .as_ref()
+            .filter(|_| binding.source.is_none() || is_pair_key || slot == Slot::Key)?;
+        let into = |part: &[Segment]| {
+            let mut flows = self.spend(0, path.span).map_or_else(Vec::new, |()| follow(slot, part));
+            self.spend(flows.iter().map(|flow| 4 + flow.path.to_string().len() / 4).sum(), path.span);
+            // Names that each read the one before twice would double these each time.
+            let mut seen = HashSet::new();
+            flows.retain(|flow| seen.insert((flow.path.to_string(), flow.is_certain)));
+            flows
+        };
+        Some([into(&path.segments), into(&[&path.segments, &[Segment::KEYS][..]].concat())])
     }
 
     /// Returns the path from a root of the scope to the same value, if there is one.

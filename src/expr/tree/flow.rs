@@ -1,6 +1,6 @@
 //! Traces the values that flow into a tree.
 
-use super::{Fields, Part};
+use super::{Fields, Part, Yields};
 use crate::expr::Segment;
 use crate::expr::analysis::flow::Tracer;
 use crate::expr::ir::Expr;
@@ -23,10 +23,13 @@ impl Part {
                 Some((item, rest)) => item.trace(&mut tracer.with(rest)),
                 None => items.iter().for_each(|item| item.trace(&mut tracer.inside())),
             },
-            Part::Each { subject, body, .. } => {
+            Part::Each { subject, body, yields, .. } => {
                 // What the body reads of a plain path is traced there.
                 if subject.source().is_none() {
                     subject.trace(&mut tracer.in_doubt());
+                }
+                if *yields == Yields::Entries && tracer.part == [Segment::KEYS] {
+                    return body.trace(tracer);
                 }
                 body.trace(&mut tracer.inside());
             }
@@ -49,12 +52,13 @@ impl Fields {
             maps.iter().for_each(|map| map.trace(tracer));
         }
         for field in &self.entries {
-            field.key.trace(&mut tracer.in_doubt());
+            let wants_keys = tracer.part == [Segment::KEYS];
+            field.key.trace(&mut if wants_keys { tracer.with(&[]) } else { tracer.inside() });
             match (field.key.fixed(), tracer.part) {
                 (Some(key), [Segment::Key(wanted), rest @ ..]) if key == wanted => {
                     field.value.trace(&mut tracer.with(rest));
                 }
-                (Some(_), [Segment::Key(_), ..]) => {}
+                (key, [Segment::Key(_), ..]) if key.is_some() || wants_keys => {}
                 _ => field.value.trace(&mut tracer.inside()),
             }
         }

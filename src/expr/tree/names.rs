@@ -12,8 +12,7 @@ use super::Part;
 use super::compile::{Site, is_free_name, part};
 use super::place::Place;
 use crate::expr::Name;
-use crate::expr::analysis::flow::trace;
-use crate::expr::analysis::names::{Binding, BindingKind, Flows};
+use crate::expr::analysis::names::{Binding, BindingKind};
 use crate::expr::compiler::{Compiler, Once};
 use crate::expr::eval::run::{Deferred, Env, Frame, Slot, Stop};
 use crate::expr::value::NULL;
@@ -59,9 +58,9 @@ pub(super) fn with_arguments(
     let entries = arguments.map_or_else(Vec::new, |node| entries(compiler, node, "$with"));
     let outer = compiler.bindings.len();
     // No path can spell the empty name, so no argument sees another.
-    let unnamed = |entry| Binding { names: vec![(Name::new("", None), Slot::Value)], ..binding(entry) };
-    let locals: Vec<Local> =
-        entries.iter().map(|entry| declare(compiler, unnamed(entry), &entry.value)).collect();
+    let unnamed =
+        || Binding::new(BindingKind::Local { draws: false }, vec![(Name::new("", None), Slot::Value)], None);
+    let locals: Vec<Local> = entries.iter().map(|entry| declare(compiler, unnamed(), &entry.value)).collect();
     for (bound, entry) in compiler.bindings.iter_mut().skip(outer).zip(&entries) {
         bound.names = binding(entry).names;
     }
@@ -97,13 +96,10 @@ fn declare(compiler: &mut Compiler, binding: Binding, node: &Node) -> Local {
     if draws {
         compiler.once.push((first_read..compiler.reads.len(), true));
     }
-    let (source, value) = (value.source().cloned(), Arc::new(value));
-    let traced = Some(value.clone()).filter(|_| source.is_none());
-    let flows =
-        traced.map(|value| -> Flows { Box::new(move |part| trace(part, |tracer| value.trace(tracer))) });
-    compiler.bind(Binding { kind: BindingKind::Local { draws }, source, flows, ..binding }, || {
-        value.outline(node)
-    });
+    let (value, mut binding) = (Arc::new(value), binding);
+    (binding.kind, binding.source) = (BindingKind::Local { draws }, value.source().cloned());
+    let traced = value.clone();
+    compiler.bind(binding.over(move |tracer| traced.trace(tracer)), || value.outline(node));
     Local { value, draws }
 }
 

@@ -168,6 +168,28 @@ fn a_suggestion_replaces_what_was_typed_and_brings_its_brackets_or_colon() {
             "spec",
             "  checks:\n    a:\n      require: $.parent.spec",
         ),
+        (
+            "  params: {a-b: 1}\n  checks: {a: {require: '$.params.¦'}}",
+            "a-b",
+            "  params: {a-b: 1}\n  checks: {a: {require: '$.params[\"a-b\"]'}}",
+        ),
+        (
+            "  params: {a-b: 1}\n  checks: {a: {require: \"$.params['a-¦']\"}}",
+            "a-b",
+            "  params: {a-b: 1}\n  checks: {a: {require: \"$.params['a-b']\"}}",
+        ),
+        (
+            "  params: {a.b: 1}\n  vars: {a: '{{params.[a.¦]}}'}",
+            "a.b",
+            "  params: {a.b: 1}\n  vars: {a: '{{params.[a.b]}}'}",
+        ),
+        ("  vars: {a: '{{parent.me¦tadat.name}}'}", "metadata", "  vars: {a: '{{parent.metadata.name}}'}"),
+        (
+            "  status: {conditions: {A: [{status: ¦}]}}",
+            "True",
+            "  status: {conditions: {A: [{status: \"True\"}]}}",
+        ),
+        ("  lookups: {a: {\"ki¦\"}}", "kind", "  lookups: {a: {\"kind\"}}"),
         ("  chi¦", "children", "  children: "),
         ("  chi¦: {}", "children", "  children: {}"),
         ("  vars: {a: {$use: lib.p¦}}", "lib.port", "  vars: {a: {$use: lib.port}}"),

@@ -142,6 +142,29 @@ fn one_syntax_error_hides_no_other_mistake_and_causes_none() {
 }
 
 #[test]
+fn a_lost_colon_or_quote_is_one_mistake_on_its_own_line() {
+    let sound = format!(
+        "{HEAD}  vars:\n    one: x\n    two: \"y\"\n    six: z\n  children:\n    a:\n      template:\n        apiVersion: v1\n        kind: Secret\n        \
+         metadata: {{name: \"{{{{vars.one}}}}{{{{vars.two}}}}{{{{vars.six}}}}\"}}\n        stringData: {{$use: lib.data, $with: {{size: a}}}}\n"
+    );
+    let library = format!("{LIBRARY}    data:\n      args: [size]\n      template: {{a: '{{{{size}}}}'}}\n");
+    for (right, wrong) in [
+        ("one:", "one"),
+        ("six:", "six"),
+        ("\"y\"", "\"y"),
+        ("template:\n", "template\n"),
+        ("[size]", "[size"),
+    ] {
+        let texts = [&sound, &library].map(|text| text.replace(right, wrong));
+        let project = Project::new(&[("a.yaml", &texts[0]), ("lib.yaml", &texts[1])]);
+        let line = [&sound, &library]
+            .iter()
+            .find_map(|text| Some(text[..text.find(right)?].matches('\n').count() + 1));
+        assert_match(&assert_agrees(&project.path("a.yaml"))["errors"], json!([{"line": line}]));
+    }
+}
+
+#[test]
 fn they_follow_edits_to_a_library_and_to_a_definition_elsewhere_in_the_workspace() {
     let library = format!("{LIBRARY}    name: {{template: '{{{{parent.spec.size}}}}'}}\n");
     let crd = std::fs::read_to_string(project_path("tests/e2e/check/crd.yaml")).unwrap();
@@ -194,6 +217,24 @@ fn each_did_you_mean_is_a_quick_fix() {
             .unwrap();
         let edits = &actions[0]["edit"]["changes"][uri(&project.path("a.yaml"))];
         assert_eq!(applied(&text, edits.as_array().expect(wrong)), sound);
+    }
+}
+
+#[test]
+fn no_fix_is_offered_that_would_break_the_text() {
+    let mut project = Project::new(&[]);
+    for text in [
+        "  params: {max-size: 1}\n  checks: {a: {require: $.params.maxsize}}",
+        "  params: {a.b: 1}\n  vars: {a: '{{params.ab}}'}",
+        "  params: {}\n  parms: {}",
+        "  vars: {foo: 1, a: \"{{vars.f\\u006fx}}\"}",
+        "  children: {a: {template: {apiVersion: apps/v1, kind: Deployment, metadata: {name: a}, replicas: 1}}}",
+    ] {
+        let (text, path) = (format!("{HEAD}{text}"), project.path("a.yaml"));
+        project.editor.edit(&path, &text);
+        assert_contains(&json!(project.editor.diagnostics(&path)).to_string(), "did you mean");
+        let everywhere = json!({"range": {"start": position(&text, 0), "end": position(&text, text.len())}, "context": {}});
+        assert_eq!(project.editor.ask("codeAction", &path, Value::Null, everywhere), Ok(json!([])), "{text}");
     }
 }
 

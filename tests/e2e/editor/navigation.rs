@@ -110,6 +110,91 @@ fn a_rename_that_would_change_the_meaning_is_refused() {
 }
 
 #[test]
+fn a_rename_is_refused_where_a_use_is_in_doubt() {
+    for (spec, cause) in [
+        (
+            "  vars: {a: {$let: {¦name: 1}, $value: '{{#with parent.spec}}{{name}}{{/with}}'}}",
+            "may be a field",
+        ),
+        ("  params: {¦size: 1}\n  vars: {a: \"{{lookup params 'size'}}\"}", "reads all of `params`"),
+        ("  params: &all {¦size: a}\n  labels: *all", "a YAML alias"),
+        (
+            "  vars: {a: {$let: {¦b: 1}, $value: &text '{{b}}'}, c: {$let: {b: 2}, $value: *text}}",
+            "a YAML alias",
+        ),
+        (
+            "  vars: {¦a: 1, ids: [vars.a]}\n  events: [{when: 'contains($.vars.ids, $.error.source)', reason: A}]",
+            "may stand for this step",
+        ),
+        (
+            "  children: {¦a: {template: {apiVersion: v1, kind: Secret, metadata: {name: a}}}}\n  retired: {fresh: {apiVersion: v1, kind: Secret}}",
+            "retired",
+        ),
+    ] {
+        let renamed =
+            Project::new(&[]).ask("rename", "a.yaml", &format!("{HEAD}{spec}"), json!({"newName": "fresh"}));
+        assert_contains(&renamed.expect_err(spec), cause);
+    }
+    let mut project =
+        Project::new(&[("a.test.yaml", "apiVersion: krule.dev/v1\nkind: RuleTest\nset: [a.size=1\n")]);
+    let renamed = project.ask(
+        "rename",
+        "a.yaml",
+        &format!("{HEAD}  params: {{¦size: 1}}"),
+        json!({"newName": "fresh"}),
+    );
+    assert_contains(&renamed.unwrap_err(), "a.test.yaml has a syntax error");
+}
+
+#[test]
+fn a_rename_leaves_data_alone_and_edits_a_linked_file_once() {
+    let (rule, library) = (
+        format!("{HEAD}  vars: {{one: {{$use: lib.pair}}, two: \"see 'vars.one'\"}}\n"),
+        format!("{LIBRARY}    pair: {{template: 1}}\n"),
+    );
+    let mut project = Project::new(&[("a/a.yaml", &rule), ("lib/lib.yaml", &library), ("b/keep", "")]);
+    for (target, link) in [("../a/a.yaml", "b/a.yaml"), ("../lib/lib.yaml", "a/lib.yaml")] {
+        std::os::unix::fs::symlink(target, project.path(link)).unwrap();
+    }
+    for (file, text, count) in
+        [("lib/lib.yaml", at(&library, "    pa"), 2), ("a/a.yaml", at(&rule, "{on"), 1)]
+    {
+        let renamed = project.ask("rename", file, &text, json!({"newName": "fresh"})).unwrap();
+        let edits =
+            renamed["changes"].as_object().unwrap().values().flat_map(|edits| edits.as_array().unwrap());
+        assert_eq!(edits.count(), count, "{renamed}");
+    }
+}
+
+#[test]
+fn the_bundled_tests_pass_after_a_step_is_renamed() {
+    for (folder, file, lead) in
+        [("rules", "nats.yaml", "\n    servi"), ("examples/gitea-user", "rule.yaml", "calls:\n    us")]
+    {
+        let mut project = Project::new(&[]);
+        output(
+            std::process::Command::new("cp")
+                .args(["-R", "rules", "examples", "schemas"])
+                .arg(project.path(""))
+                .current_dir(project_path(".")),
+        );
+        let name = format!("{folder}/{file}");
+        let text = at(&std::fs::read_to_string(project.path(&name)).unwrap(), lead);
+        let renamed = project.ask("rename", &name, &text, json!({"newName": "fresh"})).unwrap();
+        for (uri, edits) in renamed["changes"].as_object().unwrap() {
+            let path = url::Url::parse(uri).unwrap().to_file_path().unwrap();
+            std::fs::write(
+                &path,
+                applied(&std::fs::read_to_string(&path).unwrap(), edits.as_array().unwrap()),
+            )
+            .unwrap();
+        }
+        let tested = output(krule().arg("test").arg(project.path(&name).with_extension("test.yaml")));
+        assert_eq!(tested.code, Some(0), "{}", tested.stdout);
+    }
+}
+
+#[test]
 fn definitions_and_references_lead_across_files() {
     let mut project = project();
     let mut places = |what: &str, file: &str, text: String, declared: bool| {

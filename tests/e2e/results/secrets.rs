@@ -6,7 +6,11 @@ const SECRET: &str =
     "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {user: postgres, port: '5432'}}";
 const STEPS: &str = r#"
     lookups: {db: {apiVersion: v1, kind: Secret, name: db}}
-    vars: {db: {host: "shop-postgres:5432", user: "{{b64dec lookups.db.data.user}}"}}
+    vars:
+      db: {host: "shop-postgres:5432", user: "{{b64dec lookups.db.data.user}}"}
+      users: [{name: "{{vars.db.user}}", role: admin}]
+      byUser: {$each: "{{split vars.db.user ','}}", "{{item}}": x}
+      userKeys: {$let: {map: {"{{vars.db.user}}": x}}, $value: "{{keys map}}"}
     children:
       config: {template: {apiVersion: v1, kind: ConfigMap, metadata: {name: config}, data: "{{vars.db}}"}}
 "#;
@@ -81,6 +85,13 @@ fn a_status_field_that_reads_a_secret_is_a_mistake() {
         "{{#each lookups.db.data}}{{this}}{{/each}}",
         "{{#each (split vars.db.user \"s\")}}{{this}}{{/each}}",
         "{{#with (fromJson vars.db.user)}}{{name}}{{/with}}",
+        "{{#with (dict \"a\" vars.db.user)}}{{a}}{{/with}}",
+        "{{#each (fromJson vars.db.user)}}{{@key}}{{/each}}",
+        "{{keys (dict vars.db.user 1)}}",
+        "{{keys (indexBy vars.users \"name\")}}",
+        "{{keys vars.byUser}}",
+        "{{vars.byUser}}",
+        "{{vars.userKeys}}",
     ] {
         t.write("rule.yaml", with_status(&format!("fields: {{shown: '{field}'}}")));
         assert_has(
@@ -88,6 +99,21 @@ fn a_status_field_that_reads_a_secret_is_a_mistake() {
             "`status.fields.shown` would show a secret",
         );
     }
+}
+
+#[test]
+fn the_keys_of_a_secret_and_of_a_map_that_holds_one_may_be_shown() {
+    let t = Test::new();
+    let fields = r#"
+        fields:
+          a: "{{keys lookups.db.data}} {{keys (default lookups.db.data (dict))}} {{keys vars.db}} {{keys (indexBy vars.users 'role')}}"
+          b: {$each: "{{lookups.db.data}}", "{{item.key}}": true}
+          c: "{{#each lookups.db.data}}{{@key}}{{/each}}{{#each (split vars.db.user ',')}}{{@index}}{{/each}}"
+          d: {$let: {map: {a: "{{vars.db.user}}"}}, $value: "{{keys map}}"}
+    "#;
+    t.write("rule.yaml", with_status(fields));
+    let checked = t.krule(&["check", "--rules", "rule.yaml"]);
+    assert_eq!(checked.code, Some(0), "{}", checked.stderr);
 }
 
 #[test]

@@ -363,9 +363,10 @@ impl<'a, 'c> Translator<'a, 'c> {
                 base: base.clone().map_or(Outline::Unknown, Outline::Path),
                 local: None,
                 in_reach: Vec::new(),
+                is_in_bare_block: false,
             });
         }
-        let flows = start.as_ref().map_or_else(Vec::new, |(origin, path)| self.compiler.flows(*origin, path));
+        let flows = start.as_ref().and_then(|(origin, path)| self.compiler.flows(*origin, path));
         Some(Read { start, steps: self.steps(rest, source_of)?, take: Take::All, source, flows, text })
     }
 
