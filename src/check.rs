@@ -103,9 +103,11 @@ impl Repair {
         self.lines.iter().any(|lines| {
             let text = &self.written.text;
             // What is left out can only have declared something by a key. The key before it may have lost its colon.
-            let before =
-                text[..lines.start].trim_end().rsplit('\n').next().filter(|line| !line.contains(':'));
+            let above = yaml::line_at(text, text[..lines.start].trim_end().len());
+            let before = Some(&text[above.clone()]).filter(|line| !line.contains(':'));
             let parts = text[lines.start..lines.end].lines().chain(before);
+            let is_emptied =
+                above.contains(&mistake.span.start) && mistake.message.ends_with("found nothing");
             let keys: Vec<&str> = parts.flat_map(keys_in).collect();
             let declares = ["each", "as", "let", "with", "args", "defaults", "from"]
                 .iter()
@@ -113,7 +115,7 @@ impl Repair {
             let mut quoted =
                 mistake.message.split('`').skip(1).step_by(2).flat_map(|quote| quote.split(['.', '$']));
             let is_about = |starts: &[&str]| starts.iter().any(|start| mistake.message.starts_with(start));
-            is_here && (lines.start..=lines.end).contains(&mistake.span.start)
+            is_here && (is_emptied || (lines.start..=lines.end).contains(&mistake.span.start))
                 || declares && is_about(&["unknown name", "unknown argument"])
                 || (is_here || is_about(&["unknown template", "the library"]))
                     && quoted.any(|word| keys.contains(&word))

@@ -102,9 +102,10 @@ pub struct Step {
     pub action: StepKind,
 }
 
+#[allow(clippy::large_enum_variant, reason = "a rule has few steps, and most are vars or lookups")]
 pub enum StepKind {
     Var(Tree),
-    Lookup(Box<Lookup>),
+    Lookup(Lookup),
     Check(Box<Check>),
     Call(Call),
     Child(Box<Child>),

@@ -99,8 +99,7 @@ impl StepKind {
     fn expressions(&self) -> Vec<Option<Listed<'_>>> {
         match self {
             Self::Var(value) => vec![tree(Part::Body, value)],
-            Self::Lookup(lookup) => {
-                let Lookup { place, name, selector, optional: _ } = &**lookup;
+            Self::Lookup(Lookup { place, name, selector, optional: _ }) => {
                 vec![place.expression(), tree(Part::Name, name), tree(Part::Selector, selector)]
             }
             Self::Check(check) => {

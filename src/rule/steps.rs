@@ -77,7 +77,7 @@ fn step(reader: &mut Reader, section: Section, entry: &Entry, positions: &Positi
     let with_self = [locals, &[Root::Subject]].concat();
     let action = match section {
         Section::Vars => reader.tree(Some(&entry.value), Context::default()).map(StepKind::Var),
-        Section::Lookups => Some(StepKind::Lookup(lookup(reader, node, locals).into())),
+        Section::Lookups => Some(StepKind::Lookup(lookup(reader, node, locals))),
         Section::Checks => check(reader, entry, locals).map(Box::new).map(StepKind::Check),
         Section::Calls => call(reader, entry, locals, &with_self).map(StepKind::Call),
         Section::Children => {

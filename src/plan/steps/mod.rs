@@ -60,7 +60,7 @@ pub trait Action {
 pub fn action(step: &Step) -> &dyn Action {
     match &step.action {
         StepKind::Var(tree) => tree,
-        StepKind::Lookup(lookup) => &**lookup,
+        StepKind::Lookup(lookup) => lookup,
         StepKind::Check(check) => &**check,
         StepKind::Call(call) => call,
         StepKind::Child(child) => &**child,
