@@ -4,13 +4,15 @@
 //! |---|---|---|
 //! | Joins or leaves it | Is dropped, so its members are always those of one list | Every reader |
 //! | In it is edited | Is refreshed by a read of that object, which all answers share | Those that read a field which differs |
+//! | Changes while it is being listed | Is checked against the change once the list has arrived | As above |
 //!
 //! A read waits for the refreshes that are under way, so a pass sees the writes of the one before it.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 
 use super::index::Index;
@@ -18,13 +20,15 @@ use super::pool::{Holdings, Pool, Pooled};
 use super::{EventHandler, Informer, Moment, Priority};
 use crate::cluster::header::Header;
 use crate::cluster::single_flight::SingleFlight;
-use crate::object::{ApiError, Footprint, Name, Query, Target};
+use crate::object::{ApiError, Footprint, Name, Object, Query, Target};
 use crate::plan::Found;
 
 /// What a whole fleet reads, such as its configuration, must not crowd out single edits.
 const MANY_READERS: usize = 16;
 /// With more edits than this at a time, one list is cheaper than a read for each.
 const MAX_REFRESHES: usize = 8;
+/// A list that so many changes have overtaken is given up, which bounds their memory.
+const MAX_DEFERRED: usize = 1024;
 
 pub struct Answer {
     pub query: Query,
@@ -50,9 +54,20 @@ struct State {
     epoch: u64,
     /// The read that began in this epoch.
     reading: SingleFlight<Result<Holdings, ApiError>>,
+    /// The number of readers that wait for a list.
+    listings: usize,
+    /// The changes that those lists may lack. On a busy kind, hardly any list would be kept if each of these voided it.
+    deferred: Vec<Change>,
     readers: HashMap<Moment, Dependent>,
     /// Whether any reader has had an outcome, and so may need to hear that it no longer holds.
     has_been_asked: bool,
+}
+
+/// An object as one answer sees it after an event. A deletion has no revision.
+struct Change {
+    name: Name,
+    revision: u64,
+    belongs: bool,
 }
 
 /// A read of one object, which has been edited at this revision.
@@ -65,27 +80,72 @@ struct Refresh {
     over: CancellationToken,
 }
 
-/// Whether a footprint tells the version with this hash from the refreshed one.
-type Comparisons = HashMap<(*const Footprint, u64), bool>;
+/// What a change does to an answer.
+#[derive(Clone, Copy, PartialEq)]
+enum Effect {
+    None,
+    Refresh,
+    Invalidate,
+}
+
+/// The work that one refresh shares among its answers, of which an object that many parents patch has one for each.
+#[derive(Default)]
+struct Comparisons {
+    /// Each version is parsed once.
+    versions: HashMap<u64, Arc<Object>>,
+    /// Whether a footprint tells the version with this hash from the refreshed one.
+    verdicts: HashMap<(*const Footprint, u64), bool>,
+}
+
+/// A reader's wait for a list, which ends also if the list fails or the reader is dropped.
+struct Listing<'a>(&'a Answer);
+
+impl Drop for Listing<'_> {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.listings -= 1;
+        if state.listings == 0 && !state.deferred.is_empty() {
+            invalidate(state);
+        }
+    }
+}
 
 /// Tells these answers of a change. `header` is the object as it now is; it is `None` if it is gone.
 pub fn changed(answers: &[Arc<Answer>], name: &Name, header: Option<&Header>) {
-    let revision = header.map_or(0, Header::revision);
-    let refresh = Refresh { id: Moment::now(), name: name.clone(), revision, over: CancellationToken::new() };
+    let refresh = Refresh::of(name, header.map_or(0, Header::revision));
     let waiting: Vec<_> = answers.iter().filter(|answer| answer.note(&refresh, header)).collect();
-    let Some(first) = waiting.first() else { return };
-    let fetch = first.pool.fetch(&first.query, Some(name.clone()));
-    let waiting: Vec<Weak<Answer>> = waiting.into_iter().map(Arc::downgrade).collect();
-    tokio::spawn(async move {
-        let _over = refresh.over.clone().drop_guard();
-        let held = fetch.await.ok().and_then(|mut found| found.pop());
-        let mut comparisons = Comparisons::new();
-        for answer in waiting.iter().filter_map(Weak::upgrade) {
-            if answer.take_in(&refresh, held.as_ref(), &mut comparisons).is_none() {
-                answer.invalidate();
+    refresh.start(&waiting);
+}
+
+impl Refresh {
+    fn of(name: &Name, revision: u64) -> Self {
+        Self { id: Moment::now(), name: name.clone(), revision, over: CancellationToken::new() }
+    }
+
+    fn start(self, waiting: &[&Arc<Answer>]) {
+        let Some(first) = waiting.first() else { return };
+        let fetch = first.pool.fetch(&first.query, Some(self.name.clone()));
+        let waiting: Vec<Weak<Answer>> = waiting.iter().copied().map(Arc::downgrade).collect();
+        tokio::spawn(async move {
+            let _over = self.over.clone().drop_guard();
+            let held = fetch.await.ok().and_then(|mut found| found.pop());
+            let mut comparisons = Comparisons::default();
+            for answer in waiting.iter().filter_map(Weak::upgrade) {
+                if answer.take_in(&self, held.as_ref(), &mut comparisons).is_none() {
+                    answer.invalidate();
+                }
             }
-        }
-    });
+        });
+    }
+}
+
+impl Comparisons {
+    fn unpack(&mut self, pool: &Pool, held: &Pooled) -> Option<Arc<Object>> {
+        Some(match self.versions.entry(held.version_hash) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => place.insert(pool.unpack(held).ok()?).clone(),
+        })
+    }
 }
 
 impl Answer {
@@ -109,8 +169,12 @@ impl Answer {
     }
 
     /// Gives the answer from the cache, unless it must be `fresh` or is not there.
-    pub async fn read(&self, fresh: bool) -> Result<Arc<Found>, ApiError> {
-        let refreshes = if fresh { Vec::new() } else { self.state.lock().refreshes.clone() };
+    pub async fn read(self: &Arc<Self>, fresh: bool) -> Result<Arc<Found>, ApiError> {
+        // A list that arrives from here on may lack a deferred change, which may be the caller's own write.
+        let (refreshes, may_use_cache) = match self.state.lock() {
+            state if fresh || !state.deferred.is_empty() => (Vec::new(), false),
+            state => (state.refreshes.clone(), true),
+        };
         for refresh in refreshes {
             refresh.over.cancelled().await;
         }
@@ -120,7 +184,7 @@ impl Answer {
         let (epoch, reading) = {
             let mut state = self.state.lock();
             state.has_been_asked = true;
-            if !fresh && let Some(found) = self.unpack(&mut state) {
+            if may_use_cache && let Some(found) = self.unpack(&mut state) {
                 return found;
             }
             // Other readers must still hear of a change that this read is the first to see.
@@ -130,20 +194,48 @@ impl Answer {
             if fresh {
                 state.reading = SingleFlight::default();
             }
+            state.listings += 1;
             (state.epoch, state.reading.join(self.pool.fetch(&self.query, None)))
         };
+        let _listing = Listing(self);
         let objects = reading.await?;
         let mut state = self.state.lock();
         if state.epoch == epoch {
             let cached = state.objects.get_or_insert_with(|| objects.clone());
             if cached.iter().map(|held| held.version_hash).ne(objects.iter().map(|held| held.version_hash)) {
-                drop(state);
-                self.invalidate();
-            } else if !fresh && let Some(found) = self.unpack(&mut state) {
-                return found;
+                invalidate(state);
+            } else {
+                let found = if fresh { None } else { self.unpack(&mut state) };
+                self.catch_up(state);
+                if let Some(found) = found {
+                    return found;
+                }
             }
+        } else {
+            drop(state);
         }
         self.pool.unpack_all(&objects)
+    }
+
+    /// Applies the deferred changes to a list that has just arrived.
+    fn catch_up(self: &Arc<Self>, mut state: MutexGuard<State>) {
+        let mut refreshes = Vec::new();
+        // The newest goes first, so that one refresh covers all edits of an object.
+        while let Some(change) = state.deferred.pop() {
+            match self.effect(&state, &change) {
+                Effect::None => {}
+                Effect::Refresh => {
+                    let refresh = Refresh::of(&change.name, change.revision);
+                    state.refreshes.push(refresh.clone());
+                    refreshes.push(refresh);
+                }
+                Effect::Invalidate => return invalidate(state),
+            }
+        }
+        if !refreshes.is_empty() {
+            wake(state, |reader| reader.footprint.is_none());
+            refreshes.into_iter().for_each(|refresh| refresh.start(&[self]));
+        }
     }
 
     /// Gives the answer if it is at hand, and not known to be out of date.
@@ -172,33 +264,48 @@ impl Answer {
             Target::Name(_) => true,
             Target::Selector(selector) => selector.matches(|key| header.label(key)),
         });
-        let has_seen = |revision| refresh.revision != 0 && revision >= refresh.revision;
+        let change = Change { name: refresh.name.clone(), revision: refresh.revision, belongs };
+        if state.objects.is_none() && state.listings > 0 && state.deferred.len() < MAX_DEFERRED {
+            state.deferred.push(change);
+            // A later reader must see this change, so it cannot join an earlier list.
+            state.reading = SingleFlight::default();
+            return false;
+        }
+        let effect = self.effect(&state, &change);
+        match effect {
+            Effect::None => {}
+            Effect::Refresh => {
+                state.refreshes.push(refresh.clone());
+                wake(state, |reader| reader.footprint.is_none());
+            }
+            Effect::Invalidate => invalidate(state),
+        }
+        effect == Effect::Refresh
+    }
+
+    fn effect(&self, state: &State, change: &Change) -> Effect {
+        let has_seen = |revision| change.revision != 0 && revision >= change.revision;
         let is_awaited =
-            state.refreshes.iter().any(|known| known.name == refresh.name && has_seen(known.revision));
+            state.refreshes.iter().any(|known| known.name == change.name && has_seen(known.revision));
         // A refresh spares a list, or the passes of those who read other fields.
         let is_worthwhile = || {
             matches!(self.query.target, Target::Selector(_))
                 || state.readers.values().any(|reader| reader.footprint.is_some())
         };
-        let member = |objects: &Holdings| position(objects, &refresh.name).map(|at| objects[at].revision);
+        let member = |objects: &Holdings| position(objects, &change.name).map(|at| objects[at].revision);
         match state.objects.as_ref().map(member) {
-            Some(None) if !belongs => return false,
-            Some(Some(revision)) if has_seen(revision) || is_awaited => return false,
+            Some(None) if !change.belongs => Effect::None,
+            Some(Some(revision)) if has_seen(revision) || is_awaited => Effect::None,
             Some(Some(_))
-                if belongs
-                    && refresh.revision != 0
+                if change.belongs
+                    && change.revision != 0
                     && state.refreshes.len() < MAX_REFRESHES
                     && is_worthwhile() =>
             {
-                state.refreshes.push(refresh.clone());
-                wake(state, |reader| reader.footprint.is_none());
-                return true;
+                Effect::Refresh
             }
-            _ => {}
+            _ => Effect::Invalidate,
         }
-        drop(state);
-        self.invalidate();
-        false
     }
 
     /// Returns `None` if the refresh cannot bring the answer up to date.
@@ -215,7 +322,8 @@ impl Answer {
         let new = new.filter(|new| new.revision >= refresh.revision)?;
         let objects = state.objects.as_mut()?;
         let at = position(objects, &refresh.name)?;
-        let (before, after) = (self.pool.unpack(&objects[at]).ok()?, self.pool.unpack(new).ok()?);
+        let (before, after) =
+            (comparisons.unpack(&self.pool, &objects[at])?, comparisons.unpack(&self.pool, new)?);
         if !self.query.matches(&after) {
             return None;
         }
@@ -227,19 +335,23 @@ impl Answer {
         state.refreshes.remove(place);
         let mut differs = |footprint: &Arc<Footprint>| {
             let key = (Arc::as_ptr(footprint), before.version_hash());
-            *comparisons.entry(key).or_insert_with(|| footprint.differs(&before, &after))
+            *comparisons.verdicts.entry(key).or_insert_with(|| footprint.differs(&before, &after))
         };
         wake(state, |reader| is_newer && reader.footprint.as_ref().is_some_and(&mut differs));
         Some(())
     }
 
     pub fn invalidate(&self) {
-        let mut state = self.state.lock();
-        state.forget();
-        state.epoch += 1;
-        state.reading = SingleFlight::default();
-        wake(state, |_| true);
+        invalidate(self.state.lock());
     }
+}
+
+fn invalidate(mut state: MutexGuard<State>) {
+    state.forget();
+    state.epoch += 1;
+    state.reading = SingleFlight::default();
+    state.deferred.clear();
+    wake(state, |_| true);
 }
 
 impl State {
@@ -253,7 +365,7 @@ fn position(objects: &Holdings, name: &Name) -> Option<usize> {
 }
 
 /// The lock goes first, since a handler may drop an interest in this very answer.
-fn wake(state: parking_lot::MutexGuard<State>, mut is_concerned: impl FnMut(&Dependent) -> bool) {
+fn wake(state: MutexGuard<State>, mut is_concerned: impl FnMut(&Dependent) -> bool) {
     let readers = state.readers.values().filter(|reader| is_concerned(reader));
     let readers: Vec<_> = readers.map(|reader| (reader.handler.clone(), reader.parent.clone())).collect();
     drop(state);

@@ -412,6 +412,9 @@ fn five_hundred_parents_patch_one_config_map_in_three_writes_each() {
     engine.settle();
     assert_eq!(t.get("ConfigMap", "shared")["data"].as_object().unwrap().len(), PARENTS + 1);
     assert_eq!(engine.proxy.writes_for_parents().len(), 3 * PARENTS);
+    // Each parent lists once to find its mark. The others' patches must not make it look again and again.
+    let lists = engine.proxy.find("GET", "labelSelector=krule.dev/patch-").len();
+    assert!((PARENTS..=2 * PARENTS).contains(&lists), "{lists}");
 }
 
 #[test]

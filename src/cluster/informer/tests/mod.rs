@@ -208,6 +208,47 @@ async fn a_reader_that_stands_still_holds_up_no_other_reader_of_the_same_lookup(
     );
 }
 
+/// Gives the parent's interest in `tier=a`, for one field, after `change` has overtaken the reply to its first list.
+async fn overtaken_list(change: impl FnOnce(&mut server::Etcd)) -> (Interest, Arc<Told>) {
+    let (server, told) = (Server::default(), Arc::<Told>::default());
+    let member = server.etcd().put(&"n/member".into(), "a");
+    let informer = start(&server, Index::default());
+    informer.synced().await.unwrap();
+    let (live, first) = (pool(&server, Duration::ZERO), Mutex::new(Some(member)));
+    let fetch: Fetch = Box::new(move |pool, query, only| match first.lock().take() {
+        Some(member) => Box::pin(async move {
+            sleep(MINUTE).await;
+            Ok(vec![pool.hold(member.to_string().as_bytes())?])
+        }),
+        None => live.fetch(&query, only),
+    });
+    let target = crate::object::Target::Selector("tier=a".parse().unwrap());
+    let query = Query { target, ..Query::one(&key(&"n/member".into())) };
+    let pool = Pool::new(query.kind.clone(), Default::default(), fetch);
+    let interest =
+        Interest::new(&query, vec![informer], pool, reader(&told, "p", Some(&["metadata", "labels"])));
+    let (found, ()) = tokio::join!(biased; interest.read(false), async { change(&mut server.etcd()) });
+    assert_eq!(found.unwrap().len(), 1);
+    sleep(MINUTE).await;
+    (interest, told)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_during_a_list_wakes_its_reader_only_if_it_would_have_done_so_afterwards() {
+    for (name, tier, is_woken, specs) in [
+        ("n/stranger", "b", false, &[1][..]),
+        ("n/member", "a", false, &[2]),
+        ("n/member", "b", true, &[]),
+        ("n/newcomer", "a", true, &[1, 2]),
+    ] {
+        let (interest, told) = overtaken_list(|etcd| _ = etcd.put(&name.into(), tier)).await;
+        assert_eq!(!told.take().is_empty(), is_woken, "{name} in tier {tier}");
+        let found = interest.read(false).await.unwrap();
+        let found: Vec<_> = found.iter().map(|object| object.value()["spec"].as_u64().unwrap()).collect();
+        assert_eq!(found, specs, "{name} in tier {tier}");
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_parent_that_our_own_write_has_unmatched_is_not_brought_back_by_an_earlier_event() {
     let (server, told, name) = (Server::default(), Arc::default(), Name::from("n/a"));

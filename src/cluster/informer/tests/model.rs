@@ -2,6 +2,7 @@
 //! cut, and etcd goes back to an earlier revision.
 
 use super::*;
+use crate::driver::simulation::for_each_seed;
 
 const NAMES: [&str; 4] = ["x/a", "x/b", "y/a", "y/b"];
 const SEEDS: std::ops::Range<u64> = 0..400;
@@ -183,10 +184,10 @@ async fn run(seed: u64) {
 
 #[test]
 fn the_cache_and_its_readers_follow_the_server_through_any_order_of_arrival() {
-    for seed in SEEDS {
+    for_each_seed(SEEDS, |seed| {
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| runtime.block_on(run(seed))));
-        assert!(outcome.is_ok(), "seed {seed}");
-    }
+        outcome.map_err(|_| format!("KRULE_SEEDS={seed}..{}", seed + 1))
+    });
 }
