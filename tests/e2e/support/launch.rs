@@ -100,14 +100,9 @@ impl Test {
     }
 
     fn as_rule_object(&self, file: &Path) -> String {
-        for (file, name) in [("rule", "rules.krule.dev"), ("library", "libraries.krule.dev")] {
+        for (file, name) in [("rules", "rules.krule.dev"), ("libraries", "libraries.krule.dev")] {
             if !self.exists("CustomResourceDefinition", name) {
-                self.kubectl(&[
-                    "apply",
-                    "--server-side",
-                    "-f",
-                    &format!("src/lifecycle/objects/{file}.yaml"),
-                ]);
+                self.kubectl(&["apply", "--server-side", "-f", &format!("deploy/chart/crds/{file}.yaml")]);
             }
             self.wait_condition("CustomResourceDefinition", name, "{type: Established, status: 'True'}");
         }
