@@ -14,6 +14,7 @@ mod expr;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
+mod kro;
 mod lifecycle;
 mod lsp;
 mod object;

@@ -7,6 +7,7 @@ mod completions;
 mod diff;
 mod explain;
 mod flags;
+mod import;
 mod logging;
 mod lsp;
 mod masking;
@@ -32,7 +33,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 /// Planning recurses through steps and templates, whose limits assume this much stack.
-const STACK_BYTES: usize = 32 << 20;
+pub(crate) const STACK_BYTES: usize = 32 << 20;
 
 /// One Kubernetes controller that becomes any controller you describe in a YAML rule file.
 #[derive(Parser)]
@@ -56,6 +57,7 @@ enum Command {
     Resume(resume::Args),
     Approve(approve::Args),
     Release(release::Args),
+    Import(import::Args),
     Lsp(lsp::Args),
     Schema(schema::Args),
     Completions(completions::Args),
@@ -98,6 +100,7 @@ async fn dispatch(command: Command) -> Result<(), Exit> {
         Command::Approve(args) => approve::run(args).await,
         Command::Release(args) => release::run(args).await,
         Command::Check(args) => check::run(args).await,
+        Command::Import(args) => import::run(args).await,
         Command::Lsp(args) => lsp::run(args).await,
         Command::Schema(args) => schema::run(args),
         Command::Completions(args) => completions::run(args),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::flags::ClusterFlags;
 use super::{Exit, search};
 use crate::cluster::{self, Cluster, WriteFence};
+use crate::lifecycle::hand_back::HandBack;
 use crate::lifecycle::objects;
 use crate::lifecycle::release::Release;
 use crate::object::{ApiError, tracking};
@@ -19,7 +20,8 @@ use crate::rule::{Rule, Setting, files};
 #[command(after_help = "Examples:
   krule release webapp --dry-run
   krule release webapp --kind WebApp -n shop
-  krule release webapp --rules old/webapp.yaml")]
+  krule release webapp --rules old/webapp.yaml
+  krule release webapp --rules webapp.yaml --hand-back")]
 pub struct Args {
     /// The rule's name
     rule: String,
@@ -32,7 +34,10 @@ pub struct Args {
     /// Override a rule's param. Repeatable
     #[arg(long = "set", value_name = "RULE.PARAM=VALUE", requires = "rules")]
     settings: Vec<Setting>,
-    /// List the parents, and change nothing
+    /// Instead, give the children back to the controller in the rule's `takeOver`. Finalizers stay, for that controller
+    #[arg(long, requires = "rules")]
+    hand_back: bool,
+    /// List the objects, and change nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
@@ -43,6 +48,9 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     let rule = load(&args)?;
     let options = cluster::Options { namespaces: args.cluster.namespaces.clone(), ..Default::default() };
     let cluster = Cluster::new(args.cluster.access()?, options, WriteFence::open());
+    if let Some(rule) = rule.as_ref().filter(|_| args.hand_back) {
+        return hand_back(&cluster, rule, args.dry_run).await;
+    }
     let (kinds, mut unsearched) = match &rule {
         Some(rule) => {
             let kind = rule.parent.kind.clone();
@@ -109,6 +117,37 @@ pub async fn run(args: Args) -> Result<(), Exit> {
         return Ok(());
     }
     conclude(&release, freed, failed, &unsearched)
+}
+
+async fn hand_back(cluster: &Cluster, rule: &Rule, dry_run: bool) -> Result<(), Exit> {
+    let Some(take_over) = &rule.take_over else {
+        return Err(Exit::Finding(format!(
+            "rule `{}` has no `takeOver`, which names the controller to hand back to",
+            rule.name
+        )));
+    };
+    let hand_back = HandBack { cluster, rule, heir: &take_over.field_manager, dry_run };
+    let (did, mut handed, mut failed) = (if dry_run { "would hand back" } else { "handed back" }, 0, 0);
+    for kind in rule.tracked_kinds() {
+        for (key, outcome) in hand_back.of_kind(kind).await.map_err(Exit::trouble)? {
+            _ = match outcome {
+                Ok(()) => {
+                    writeln!(std::io::stdout(), "{key}: {did} to {}", hand_back.heir).map(|()| handed += 1)
+                }
+                Err(error) => {
+                    failed += 1;
+                    writeln!(std::io::stderr(), "error: {key}: {error}")
+                }
+            };
+        }
+    }
+    if failed > 0 {
+        return Err(Exit::Finding(format!("handed back {handed}, and could not hand back {failed}")));
+    }
+    if handed == 0 {
+        _ = writeln!(std::io::stderr(), "Rule `{}` has no children.", rule.name);
+    }
+    Ok(())
 }
 
 fn load(args: &Args) -> Result<Option<Arc<Rule>>, Exit> {

@@ -96,8 +96,10 @@ impl Cluster {
                 return created.map(Written::Stored);
             }
             // These two are boxed, so that every other write does not carry their large futures.
-            (Operation::Apply { manifest, recreate, .. }, Some(live)) => {
-                return Box::pin(target.update(manifest, live, *recreate)).await.map(Written::Stored);
+            (Operation::Apply { manifest, recreate, former_manager, .. }, Some(live)) => {
+                return Box::pin(target.update(manifest, live, *recreate, former_manager.as_deref()))
+                    .await
+                    .map(Written::Stored);
             }
             (Operation::Recreate { manifest, once_backup, .. }, Some(live)) => {
                 return target
@@ -289,6 +291,7 @@ impl Target<'_> {
         manifest: &Value,
         live: &Arc<Object>,
         recreate: bool,
+        former_manager: Option<&str>,
     ) -> Result<Arc<Object>, ApiError> {
         let is_take_over = live.applied_fields(self.manager).is_none();
         // Somebody has made this child anew from a copy. If they changed what cannot be put back, their fields must stay
@@ -301,7 +304,8 @@ impl Target<'_> {
                     .await,
             )
             .is_some();
-        let inherited = ownership::inherit(live, self.manager, manifest).filter(|_| !is_theirs);
+        let inherited =
+            ownership::inherit(live, self.manager, former_manager, manifest).filter(|_| !is_theirs);
         let mut live = self.set_managers(live, inherited).await?;
         let mut applied = match quirks::silent_refusal(&live, manifest, self.manager) {
             Some(refusal) => Err(refusal),
@@ -321,7 +325,7 @@ impl Target<'_> {
                 Ok(reply) => {
                     let patched = self.record(&reply)?;
                     live = self
-                        .set_managers(&patched, ownership::inherit(&patched, self.manager, manifest))
+                        .set_managers(&patched, ownership::inherit(&patched, self.manager, None, manifest))
                         .await?;
                     applied = self.apply(manifest, Some(&live)).await;
                 }

@@ -50,7 +50,7 @@ pub use informer::{
 };
 pub use kubeconfig::Access;
 pub use lease::{Lease, lease_name};
-pub use ownership::inherit;
+pub use ownership::{hand_over, inherit};
 pub use stats::ApiStats;
 pub use turns::Turn;
 

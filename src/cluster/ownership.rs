@@ -12,7 +12,8 @@ fn is_on_object(entry: &Value) -> bool {
 
 /// Moves to our manager all that the object's earlier controller set, what we set by patch, and what we
 /// applied under a former name. Only a rule's own child gets here, so any rule's manager is such a name.
-pub fn inherit(live: &Object, manager: &str, manifest: &Value) -> Option<Vec<Value>> {
+/// `former` is the manager of an earlier controller that set no owner.
+pub fn inherit(live: &Object, manager: &str, former: Option<&str>, manifest: &Value) -> Option<Vec<Value>> {
     if live.is_only_applied_by(manager) {
         return None;
     }
@@ -33,16 +34,34 @@ pub fn inherit(live: &Object, manager: &str, manifest: &Value) -> Option<Vec<Val
         .find(made_owner)
         .filter(|_| !entries.iter().any(is_ours))
         .map(|entry| entry["manager"].clone());
-    let (moved, mut kept): (Vec<Value>, Vec<Value>) = entries.into_iter().partition(|entry| {
-        is_ours(entry) || Some(&entry["manager"]) == earlier.as_ref() && is_on_object(entry)
-    });
+    let is_earlier =
+        |name: &Value| Some(name) == earlier.as_ref() || former.is_some_and(|former| name == former);
+    let (moved, kept): (Vec<Value>, Vec<Value>) = entries
+        .into_iter()
+        .partition(|entry| is_ours(entry) || is_earlier(&entry["manager"]) && is_on_object(entry));
     if moved.iter().all(|entry| entry["manager"] == manager && entry["operation"] == "Apply") {
         return None;
     }
+    Some(with_applier(kept, moved, manager, &manifest["apiVersion"]))
+}
+
+/// Returns the entries with all that a rule has applied moved to another controller's manager, whose next apply then
+/// removes what it does not want.
+pub fn hand_over(child: &Object, heir: &str) -> Vec<Value> {
+    let is_moved = |entry: &Value| {
+        let is_named =
+            entry["manager"].as_str().is_some_and(|name| name == heir || tracking::is_rule_manager(name));
+        is_named && entry["operation"] == "Apply" && is_on_object(entry)
+    };
+    let (moved, kept) = child.managed_entries().into_iter().partition(is_moved);
+    with_applier(kept, moved, heir, &child.kind().api_version().into())
+}
+
+fn with_applier(mut kept: Vec<Value>, moved: Vec<Value>, manager: &str, api_version: &Value) -> Vec<Value> {
     let mut set = json!({});
     moved.into_iter().for_each(|entry| merge(&mut set, entry["fieldsV1"].clone()));
-    kept.push(json!({"manager": manager, "operation": "Apply", "apiVersion": manifest["apiVersion"], "fieldsType": "FieldsV1", "fieldsV1": set}));
-    Some(kept)
+    kept.push(json!({"manager": manager, "operation": "Apply", "apiVersion": api_version, "fieldsType": "FieldsV1", "fieldsV1": set}));
+    kept
 }
 
 /// Takes the fields that we have just applied away from those who wrote them before we came. They keep the rest.

@@ -37,6 +37,12 @@ pub(super) fn of_template(text: &str) -> usize {
     text.len() / 4 + 2 * in_tags + tags.saturating_mul(20 + text.len() / 1024)
 }
 
+/// The parser builds a tree of several levels for each token. It only scans the insides of strings.
+pub(super) fn of_cel(code: &str) -> usize {
+    100 + code.len() / 2
+        + 8 * super::cel_scan::blank_literals(code).bytes().filter(|byte| *byte != b' ').count()
+}
+
 /// The parser backtracks, so each level of brackets can triple its work.
 pub(super) fn of_json_path(code: &str) -> usize {
     let (mut depth, mut units) = (0_u32, 20_usize);

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use super::analysis::names::Binding;
 use super::budget::Budget;
-use super::{Mention, Outline, Path, Root};
+use super::{Language, Mention, Outline, Path, Root};
 use crate::yaml::{Diagnostic, Files, Scalar, Span};
 
 pub(super) const RAW_CURE: &str =
@@ -24,6 +24,12 @@ pub struct Context<'a> {
     pub manifest: bool,
     /// Numbers and booleans become strings everywhere.
     pub strings: bool,
+    pub language: Language,
+    /// In CEL, a key or an item whose expression gives null is written as null, and not left out.
+    pub keeps_nulls: bool,
+    /// The tree describes steps that may not have run yet. In CEL, an expression that misses a value is left out, and one that
+    /// must wait keeps its live value.
+    pub observes: bool,
     /// With none, compiling may cost anything.
     pub budget: Option<&'a Budget>,
     /// The files that the spans lie in. They tell where each part of a folded or escaped scalar is written.
@@ -37,6 +43,8 @@ pub struct Pitfalls {
     /// These paths stand alone in a filter, where `false` passes because it is present.
     pub presence_tests: Vec<Path>,
     pub comparisons: Vec<(Span, [Outline; 2])>,
+    /// These tests are in CEL, and so must give a boolean.
+    pub tests: Vec<(Span, Outline)>,
 }
 
 /// A place in which a value may be drawn.

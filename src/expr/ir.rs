@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::eval::run::Origin;
 use super::helpers::Helper;
 use super::pattern::{Dialect, Pattern};
+use super::term::Term;
 use super::{Flow, Path};
 
 #[derive(Debug)]
@@ -34,6 +35,9 @@ pub(super) enum Expr {
         dialect: Dialect,
         compiled: Option<Arc<Pattern>>,
     },
+    Typed(Box<Term>),
+    /// The term must give a boolean, or nothing.
+    TypedTest(Box<Term>),
 }
 
 /// Which values are false.
@@ -133,6 +137,13 @@ pub(super) enum Selector {
 impl Expr {
     pub const FALSE: Self = Self::Literal(Value::Bool(false));
 
+    pub fn typed(term: Term) -> Self {
+        match term {
+            Term::Literal(value) if !value.is_null() => Self::Literal(value),
+            _ => Self::Typed(term.into()),
+        }
+    }
+
     /// Returns the text, if it has nothing to fill in.
     pub fn fixed(&self) -> Option<&str> {
         let Expr::Text(pieces) = self else { return None };
@@ -143,6 +154,7 @@ impl Expr {
     pub fn source(&self) -> Option<&Path> {
         match self {
             Expr::Read(read) if matches!(read.take, Take::Field { .. }) => read.source.as_ref(),
+            Expr::Typed(term) => term.source(),
             _ => None,
         }
     }
@@ -159,6 +171,7 @@ impl Expr {
                 None | Some(Expr::Literal(_)) => format!("the result of `{}`", call.helper.name),
                 Some(subject) => format!("`{}` of {}", call.helper.name, subject.name()),
             },
+            Expr::Typed(term) => term.name(),
             Expr::Literal(_) => "a literal".to_owned(),
             _ => "its subject".to_owned(),
         }

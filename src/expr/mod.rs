@@ -1,21 +1,25 @@
-//! The rule format's two small languages: Handlebars trees build values, and JSONPath selects and tests.
+//! The rule format's languages. By default Handlebars builds values and JSONPath selects and tests. CEL can do all three.
 //!
-//! Both are lowered once to [one form](ir), which reports every mistake and lists the paths that they read. Evaluation borrows
+//! Each is lowered once to [one form](ir), which reports every mistake and lists the paths that they read. Evaluation borrows
 //! from a [`Scope`], asks it only for what it reaches, and never interprets data. Its errors name paths,
 //! helpers and types but no values, which may be secret.
 
 mod analysis;
 pub mod budget;
 mod compiler;
+mod datum;
 mod eval;
+pub mod functions;
 pub mod helpers;
 mod ir;
+mod language;
 mod path;
 mod pattern;
 mod query;
 mod root;
 mod schedule;
 mod syntax;
+mod term;
 #[cfg(test)]
 mod tests;
 mod tree;
@@ -28,10 +32,12 @@ pub use analysis::outline::{Outline, Returns};
 pub use compiler::{Context, Pitfalls};
 pub use eval::run::{MAX_ELEMENTS, Scope, Stop};
 pub use helpers::{sha256_hex, shorten};
+pub use language::Language;
 pub use path::{Depth, Path, Segment, is_metadata, overlaps};
 pub use pattern::{is_schema_pattern, matches_schema_pattern};
 pub use query::{Query, Test};
 pub use root::{Root, Section};
+pub use syntax::cel::{MACROS, scan as cel_scan, stray_handlebars};
 pub use syntax::handlebars::{BLOCKS, tags};
 pub use syntax::jsonpath::{OWN_FUNCTIONS, blank_strings};
 pub use tree::{DIRECTIVES, Rendered, Tree};

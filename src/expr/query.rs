@@ -6,12 +6,11 @@ use serde_json::Value;
 
 use super::compiler::Compiler;
 use super::eval::run::{PathRead, Run};
-use super::ir::{Expr, Read};
-use super::syntax::jsonpath;
+use super::ir::Expr;
 use super::{Context, Path, Pitfalls, Scope, Stop};
 use crate::yaml::{Diagnostic, Node};
 
-/// `true`, `false` or a filter expression.
+/// `true`, `false`, a filter expression or CEL.
 #[derive(Debug)]
 pub struct Test {
     condition: Expr,
@@ -24,7 +23,7 @@ impl Test {
     /// Reports every mistake. A test that has one is false.
     pub fn compile(node: &Node, context: Context, diagnostics: &mut Vec<Diagnostic>) -> Test {
         let mut compiler = Compiler::new(context, diagnostics);
-        let condition = jsonpath::test(&mut compiler, node).unwrap_or(Expr::FALSE);
+        let condition = compiler.test(node).unwrap_or(Expr::FALSE);
         let text = node.as_str().map_or_else(|| node.to_value().to_string(), |text| text.trim().to_owned());
         Test { condition, text, reads: compiler.reads, pitfalls: compiler.pitfalls }
     }
@@ -56,10 +55,10 @@ impl Test {
     }
 }
 
-/// One JSONPath.
+/// One JSONPath, or CEL that gives a list or a single value.
 #[derive(Debug)]
 pub struct Query {
-    selection: Option<Read>,
+    selection: Option<Expr>,
     reads: Vec<Path>,
     pitfalls: Pitfalls,
 }
@@ -68,13 +67,18 @@ impl Query {
     /// Reports every mistake. A query that has one finds nothing.
     pub fn compile(node: &Node, context: Context, diagnostics: &mut Vec<Diagnostic>) -> Query {
         let mut compiler = Compiler::new(context, diagnostics);
-        let selection = jsonpath::query(&mut compiler, node);
+        let selection = compiler.query(node);
         Query { selection, reads: compiler.reads, pitfalls: compiler.pitfalls }
     }
 
     pub fn all(&self, scope: &dyn Scope) -> Result<Vec<Value>, Stop> {
         let run = Run::new(scope);
-        run.finish(self.selection.as_ref().map_or(Ok(Vec::new()), |selection| selection.all(run.env())))
+        let Some(selection) = &self.selection else { return Ok(Vec::new()) };
+        match run.finish(selection.eval(run.env()).and_then(|found| run.own(found))) {
+            Ok(Value::Array(all)) => Ok(all),
+            Ok(Value::Null) | Err(Stop::Missing(_)) => Ok(Vec::new()),
+            one => one.map(|one| vec![one]),
+        }
     }
 
     /// The main path comes first.

@@ -50,8 +50,8 @@ fn scale(number: &str, unit: i128) -> Option<i128> {
     whole.checked_mul(unit)?.checked_add(part)
 }
 
-/// Returns the number that a quantity such as `500m`, `1.5Gi` or `1e3` stands for.
-pub fn parse_quantity(text: &str) -> Option<f64> {
+/// Returns a quantity's number, and the powers of 10 and of 1024 that its suffix stands for.
+fn quantity_parts(text: &str) -> Option<(&str, i32, i32)> {
     let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
     let suffix = digits.trim_start_matches(is_numeric);
     let number = text.strip_suffix(suffix)?;
@@ -74,6 +74,24 @@ pub fn parse_quantity(text: &str) -> Option<f64> {
         "Ei" => (0, 6),
         _ => (suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?, 0),
     };
+    Some((number, exponent, kibis))
+}
+
+/// Returns the billionths in a quantity, exactly.
+pub(super) fn quantity_in_nanos(text: &str) -> Option<i128> {
+    let (number, exponent, kibis) = quantity_parts(text)?;
+    let unit =
+        10_i128.checked_pow(exponent.checked_add(9)?.try_into().ok()?)?.checked_mul(1 << (10 * kibis))?;
+    let size = scale(
+        number.strip_prefix(['-', '+']).unwrap_or(number),
+        Some(unit).filter(|unit| unit.ilog10() < 36)?,
+    )?;
+    Some(if number.starts_with('-') { -size } else { size })
+}
+
+/// Returns the number that a quantity such as `500m`, `1.5Gi` or `1e3` stands for.
+pub fn parse_quantity(text: &str) -> Option<f64> {
+    let (number, exponent, kibis) = quantity_parts(text)?;
     let value = format!("{number}e{exponent}").parse::<f64>().ok()? * 1024f64.powi(kibis);
     value.is_finite().then_some(value)
 }

@@ -65,7 +65,7 @@ pub async fn establish(cluster: &Cluster, rule: &Rule, mode: Mode) -> Result<(),
     }
     // A field that a former name still owned could never be removed.
     if let Some(crd) = live.as_mut().filter(|_| mode == Mode::Write)
-        && let Some(entries) = inherit(&crd.clone().into(), &rule.field_manager(), &wanted)
+        && let Some(entries) = inherit(&crd.clone().into(), &rule.field_manager(), None, &wanted)
     {
         let metadata =
             json!({"managedFields": entries, "resourceVersion": text(crd, "/metadata/resourceVersion")});

@@ -22,7 +22,8 @@
 //! - Nothing in the supervisor waits. Listings, verdicts and saves run as tasks of their own, so a slow one
 //!   holds up no other rule.
 
-mod crd;
+pub mod crd;
+pub mod hand_back;
 mod judge;
 mod notice;
 pub mod objects;

@@ -40,6 +40,9 @@ fn in_expression(
             let helper = helpers::find(name)?;
             return Some((rule.files.locate(*span)?.1, format!("`{}`\n\n{}", helper.usage, helper.doc)));
         }
+        Mention::Function(span, usage) if touches(*span, place) => {
+            return Some((rule.files.locate(*span)?.1, format!("`{usage}`")));
+        }
         Mention::Path { path, base, local, .. } if touches(path.span, place) => (path, base, local),
         _ => return None,
     };

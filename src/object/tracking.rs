@@ -46,9 +46,14 @@ const MARKS: [&str; 8] = [
 /// The field manager of a write to marks alone. Under the rule's own, the next apply would need a second write.
 pub const MARKS_MANAGER: &str = "krule";
 
+/// Tells whether this label or annotation is one that an object has as a rule's child.
+pub fn is_child_mark(key: &str) -> bool {
+    MARKS.contains(&key)
+}
+
 /// Tells whether only the engine may set this label or annotation.
 pub fn is_mark(key: &str) -> bool {
-    MARKS.contains(&key) || key.starts_with(super::patch::MARK_PREFIX) || key.starts_with(CALLED_PREFIX)
+    is_child_mark(key) || key.starts_with(super::patch::MARK_PREFIX) || key.starts_with(CALLED_PREFIX)
 }
 
 pub fn field_manager(rule: &str) -> String {

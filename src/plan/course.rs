@@ -52,7 +52,19 @@ pub fn conclude<'a>(pass: &'a Pass<'a>) -> Result<Verdict, Pending> {
             pass.progress.is_unmatched.set(true);
             unmatch::unmatch(pass, &mut failures)?
         }
-        Eligibility::Deleting { matching } => finalize::finalize(pass, matching, &mut failures)?,
+        Eligibility::Deleting { matching } => {
+            let phase = finalize::finalize(pass, matching, &mut failures)?;
+            if matching && matches!(phase, Phase::Finalizing(_)) && pass.rule.reports_deletion() {
+                let status = status::observe(pass, failures.clone())?.status;
+                note(
+                    pass,
+                    "status",
+                    status.map_or(Ok(()), |status| status::write_status(pass, &status)),
+                    &mut failures,
+                )?;
+            }
+            phase
+        }
         Eligibility::Live => reconcile(pass, &mut failures, &mut events)?,
     };
     let outcome = |(step, _, settled): (StepId, _, &Settled)| StepOutcome {

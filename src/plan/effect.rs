@@ -87,6 +87,8 @@ pub enum Operation {
         repair: bool,
         /// The backend removes this [backup](crate::object::once_backup) after a create.
         once_backup: Option<ObjectKey>,
+        /// The fields of this earlier controller's manager become the rule's.
+        former_manager: Option<Arc<str>>,
     },
     /// The backend stores the backup of the `$once` values, deletes the object, and creates it anew.
     Recreate {

@@ -16,6 +16,9 @@ pub const HELD: &str = "Held";
 pub const CONTESTED: &str = "Contested";
 /// The reason of the failure that reports somebody else's value in a field that a patch sets.
 pub const FIELD_CONFLICT: &str = "FieldConflict";
+/// The reason of the failure of CEL that reads a field which is not there.
+pub const MISSING_FIELD: &str = "MissingField";
+pub const RENDER_FAILED: &str = "RenderFailed";
 
 /// The states are in rising order of concern. A step with `each` is in the highest state of its elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -194,7 +197,7 @@ impl Failure {
     }
 
     pub(super) fn render(message: impl Into<String>) -> Self {
-        Self::new(Verb::Render, "RenderFailed", message)
+        Self::new(Verb::Render, RENDER_FAILED, message)
     }
 
     pub(super) fn api(verb: Verb, error: &ApiError) -> Self {

@@ -76,7 +76,7 @@ fn test(rule: &Rule, parent: &Object) -> Match {
         Ok(true) => Match::Yes,
         Ok(false) if scope.has_misread.get() => Match::Misread,
         Ok(false) => Match::No,
-        Err(Stop::Error(message)) => Match::Failed(message),
+        Err(Stop::Error(message) | Stop::Missing(message)) => Match::Failed(message),
         Err(Stop::Blocked) => Match::Failed("it reads more than the parent and the params".into()),
     }
 }

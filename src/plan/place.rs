@@ -7,7 +7,7 @@ use crate::object::{KindInfo, Name, Query, Selector, Target};
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::scope::StepScope;
 use crate::plan::{Failure, Read, Span, Verb, Watch};
-use crate::rule::{Place, Reach};
+use crate::rule::{Place, Reach, Section};
 
 /// As a namespace, this stands for all of them.
 pub const EVERYWHERE: &str = "*";
@@ -30,7 +30,14 @@ pub fn namespace(pass: &Pass, scope: &StepScope, place: &Place, info: &KindInfo)
     let Some(tree) = &place.namespace else {
         return Ok(if own.is_empty() { EVERYWHERE } else { own }.into());
     };
-    let namespace = segment(scope, tree, "namespace")?;
+    let is_child_or_lookup = scope
+        .step
+        .is_some_and(|at| matches!(pass.rule.steps[at].section, Section::Children | Section::Lookups));
+    let namespace = match scope.value(tree)? {
+        // In a manifest, an empty namespace is the same as none.
+        Some(empty) if empty == "" && is_child_or_lookup && !own.is_empty() => own.into(),
+        value => segment(value, "namespace")?,
+    };
     let allowed = match &place.reach {
         Reach::Fixed | Reach::Any => true,
         Reach::Listed(_) => place.reach.lists(&namespace),
@@ -65,7 +72,7 @@ pub fn name(
     if namespace == EVERYWHERE {
         return Err(Failure::render(format!("a {} needs a namespace: name one", place.kind.name())).into());
     }
-    Ok(Name::new(&namespace, &segment(scope, name, "name")?))
+    Ok(Name::new(&namespace, &segment(scope.value(name)?, "name")?))
 }
 
 pub fn selection(
@@ -105,8 +112,8 @@ pub fn narrow_selector(scope: &StepScope, tree: Option<&Tree>) -> Result<Selecto
     Ok(selector)
 }
 
-fn segment(scope: &StepScope, tree: &Tree, what: &str) -> Result<String, Halt> {
-    match scope.value(tree)? {
+fn segment(value: Option<Value>, what: &str) -> Result<String, Halt> {
+    match value {
         Some(Value::String(text)) if Name::is_segment(&text) => Ok(text),
         Some(Value::Number(number)) => Ok(number.to_string()),
         _ => Err(Failure::render(format!(

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::pass::{Halt, Pass, Settled};
 use super::steps::action;
-use super::{Element, Failure, MASK, Obstacle, State};
+use super::{Element, Failure, MASK, MISSING_FIELD, Obstacle, State, Verb};
 use crate::expr::{Flow, Path, Query, Rendered, Root, Scope, Stop, Test, Tree, is_metadata};
 use crate::plan::nesting;
 use crate::rule::basis::Basis;
@@ -130,6 +130,11 @@ impl<'a> StepScope<'a> {
         result.map_err(|stop| match (stop, self.halt.take()) {
             (Stop::Blocked, Some(halt)) => halt,
             (Stop::Error(message), _) => Failure { failed_on, ..Failure::render(message) }.into(),
+            // A status or an event may well describe what is not there yet.
+            (Stop::Missing(message), _) if self.step.is_none() => Halt::blocked(message),
+            (Stop::Missing(message), _) => {
+                Failure { failed_on, ..Failure::new(Verb::Render, MISSING_FIELD, message) }.into()
+            }
             (Stop::Blocked, None) => Failure::render("the expression could not be evaluated").into(),
         })
     }
@@ -153,17 +158,17 @@ impl<'a> StepScope<'a> {
 
     pub fn text(&self, tree: Option<&Tree>) -> Result<Option<String>, Halt> {
         let Some(tree) = tree else { return Ok(None) };
-        match self.public(tree)? {
+        match self.public(tree, None)? {
             Some(Value::String(text)) => Ok(Some(text)),
             other => Ok(other.map(|value| value.to_string())),
         }
     }
 
     /// Returns a value that anyone may see. What comes from a secret is masked, and so is a secret that a server quotes.
-    pub fn public(&self, tree: &Tree) -> Result<Option<Value>, Halt> {
+    pub fn public(&self, tree: &Tree, live: Option<&Value>) -> Result<Option<Value>, Halt> {
         self.shown(tree, |go_public| {
             go_public();
-            tree.eval(self)
+            Ok(Some(tree.render(self, live)?.value).filter(|value| !value.is_null()))
         })
     }
 
@@ -315,6 +320,10 @@ impl Scope for StepScope<'_> {
             }
             _ => Ok(()),
         }
+    }
+
+    fn forgives(&self) -> bool {
+        self.halt.borrow_mut().take_if(|halt| matches!(halt, Halt::Blocked(..) | Halt::Idle(_))).is_some()
     }
 
     fn conceal(&self, flows: &dyn Fn() -> Vec<Flow>) -> Option<&'static str> {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::pass::{Content, Halt, Pass, Pending, Settled, without_pending};
 use super::scope::StepScope;
 use super::steps::action;
-use super::{Element, Failure, State};
+use super::{Element, Failure, MISSING_FIELD, State};
 use crate::expr::{MAX_ELEMENTS, Root};
 use crate::rule::{During, ElementId, Step, StepId};
 
@@ -92,7 +92,7 @@ impl<'a> Pass<'a> {
     /// Lets the step start, and gives its elements if it has `each`.
     ///
     /// Guards come before `when`, so that an invalid parent deletes nothing.
-    fn admit(&self, scope: &StepScope, step: &Step) -> Result<Option<Vec<Value>>, Halt> {
+    pub(super) fn admit(&self, scope: &StepScope, step: &Step) -> Result<Option<Vec<Value>>, Halt> {
         match (step.during, self.is_deleting()) {
             // Nothing that it would wait for runs any more, and the steps that finalize the parent need its value.
             (During::Reconcile, true) if action(step).has_remembered(self, step)? => {
@@ -205,10 +205,13 @@ pub fn judge(scope: &StepScope, step: &Step, content: Content) -> Result<Evaluat
     // A cached child is parsed when its value is first asked for.
     let is_read = test.reads().iter().any(|path| path.root == Root::Subject);
     let scope = scope.with(is_read.then(|| (&Root::Subject, content.get())).as_slice());
-    let element = if scope.holds(Some(test))? {
-        Element::new(State::Ready)
-    } else {
-        scope.decided(State::Unready, "ready", test)
+    let element = match scope.holds(Some(test)) {
+        Ok(true) => Element::new(State::Ready),
+        // An object that has no status yet is simply not ready.
+        Err(Halt::Failed(failure)) if failure.reason == MISSING_FIELD && failure.source.is_empty() => {
+            scope.decided(State::Unready, "ready", test)
+        }
+        other => other.map(|_| scope.decided(State::Unready, "ready", test))?,
     };
     Ok((element, content))
 }

@@ -97,7 +97,8 @@ impl<'a> Collector<'a> {
             let is_local = |path: &Path| path.root == role.item || path.root == Root::Index;
             let is_same_text =
                 written(role, "metadata") == Some(wanted) && !child.name.reads().iter().any(is_local);
-            let is_read = wanted.replace(' ', "") == format!("{{{{{}.metadata.name}}}}", role.id);
+            let is_read =
+                wanted.replace(' ', "") == self.rule.language.embed(&format!("{}.metadata.name", role.id));
             let namespace =
                 |step: &Step| self.template(step)?.get("metadata")?.get("namespace").map(Node::to_value);
             child.place.kind.is(RBAC_GROUP, kind)

@@ -1,10 +1,13 @@
 //! Keeps a rule's meaning on its way through kubectl and the API server.
 
 use super::Rule;
+use crate::expr::Language;
 use crate::yaml::{self, Data, Diagnostic, Node, Source};
 
 /// Client-side `kubectl apply` drops each key whose value is null, so this text says the same.
-const NULL: &str = "{{null}}";
+fn null(spec: Option<&Node>) -> String {
+    Language::of(spec).embed("null")
+}
 
 /// Returns the document as its author meant it, whether it comes from a file or from `kubectl get`.
 pub(super) fn normalise(document: &Node) -> Node {
@@ -18,19 +21,22 @@ pub(super) fn normalise(document: &Node) -> Node {
             }
         }
     }
-    read_nulls(&mut document);
+    let null = null(document.get("spec"));
+    read_nulls(&mut document, &null);
     document
 }
 
-fn read_nulls(node: &mut Node) {
+fn read_nulls(node: &mut Node, null: &str) {
+    // A saved rule holds its libraries' templates, in which the text may be data.
+    let is_tree = |key: &str| key != "$raw" && key != "$use";
     match &mut node.data {
-        Data::Text(text) if text == NULL => node.data = Data::Null,
-        Data::List(items) => items.iter_mut().for_each(read_nulls),
+        Data::Text(text) if text == null => node.data = Data::Null,
+        Data::List(items) => items.iter_mut().for_each(|item| read_nulls(item, null)),
         Data::Map(entries) => {
             entries
                 .iter_mut()
-                .filter(|entry| entry.key != "$raw")
-                .for_each(|entry| read_nulls(&mut entry.value));
+                .filter(|entry| is_tree(&entry.key))
+                .for_each(|entry| read_nulls(&mut entry.value, null));
         }
         _ => {}
     }
@@ -46,7 +52,9 @@ pub fn changed_by_kubectl(source: &Source, rules: &[&Rule]) -> Vec<Diagnostic> {
         let [ours, theirs] = [&ours, &theirs].map(|documents| {
             documents.iter().find_map(|document| document.twin_of(&rule.document)?.get("spec"))
         });
-        ours.zip(theirs).into_iter().for_each(|(ours, theirs)| compare(ours, theirs, &mut found));
+        ours.zip(theirs)
+            .into_iter()
+            .for_each(|(ours, theirs)| compare(ours, theirs, &null(Some(ours)), &mut found));
     }
     found.sort_by_key(|change| change.span);
     found.dedup_by_key(|change| change.span);
@@ -54,7 +62,7 @@ pub fn changed_by_kubectl(source: &Source, rules: &[&Rule]) -> Vec<Diagnostic> {
     found
 }
 
-fn compare(ours: &Node, theirs: &Node, found: &mut Vec<Diagnostic>) {
+fn compare(ours: &Node, theirs: &Node, null: &str, found: &mut Vec<Diagnostic>) {
     let boolean = |span, word: &str| {
         Diagnostic::new(span, format!("`kubectl apply` would read `{word}` as a boolean"))
             .help("put it in quotes")
@@ -62,7 +70,7 @@ fn compare(ours: &Node, theirs: &Node, found: &mut Vec<Diagnostic>) {
     match (&ours.data, &theirs.data) {
         (Data::Text(word), Data::Bool(_)) => found.push(boolean(ours.span, word)),
         (Data::List(ours), Data::List(theirs)) => {
-            ours.iter().zip(theirs).for_each(|(ours, theirs)| compare(ours, theirs, found));
+            ours.iter().zip(theirs).for_each(|(ours, theirs)| compare(ours, theirs, null, found));
         }
         (Data::Map(ours), Data::Map(theirs)) => {
             for (ours, theirs) in ours.iter().zip(theirs) {
@@ -75,9 +83,9 @@ fn compare(ours: &Node, theirs: &Node, found: &mut Vec<Diagnostic>) {
                 }
                 if matches!(ours.value.data, Data::Null) {
                     let message = format!("`kubectl apply` would drop `{}`, since it is null", ours.key);
-                    found.push(Diagnostic::new(ours.key_span, message).help(format!("write \"{NULL}\"")));
+                    found.push(Diagnostic::new(ours.key_span, message).help(format!("write \"{null}\"")));
                 }
-                compare(&ours.value, &theirs.value, found);
+                compare(&ours.value, &theirs.value, null, found);
             }
         }
         _ => {}

@@ -5,7 +5,7 @@
 
 use super::format::ASSERTION;
 use super::reader::{Reader, given};
-use crate::expr::{Context, Root, Tree};
+use crate::expr::{Context, Language, Root, Tree};
 use crate::yaml::{Data, Entry, Node};
 
 /// These keys of an assertion are the directives of the same meaning.
@@ -22,7 +22,7 @@ fn entry(key: &str, value: Node) -> Entry {
 
 /// A library's template sees none of its user's local names.
 fn is_fixed(reason: &Node) -> bool {
-    reason.as_str().is_some_and(|text| !text.contains("{{"))
+    reason.as_str().is_some_and(|text| !Language::may_be_template(text))
 }
 
 /// `reason` is that of the nearest assertion around the list which has one.
@@ -49,13 +49,10 @@ fn assertion(reader: &mut Reader, node: &Node, reason: Option<&Node>) -> Node {
         [None, Some(inner), None] => list(reader, inner, reason),
         // The linker has reported a template that it could not put here.
         [None, None, Some(used)] => given(used, "template").map_or(nothing, |template| {
-            let linked = entry(
-                "$use",
-                map(vec![entry(
-                    "template",
-                    list(reader, template, reason.filter(|reason| is_fixed(reason))),
-                )]),
-            );
+            let failures =
+                entry("template", list(reader, template, reason.filter(|reason| is_fixed(reason))));
+            let language = used.entries().iter().filter(|entry| entry.key == "language").cloned();
+            let linked = entry("$use", map([failures].into_iter().chain(language).collect()));
             map([linked]
                 .into_iter()
                 .chain(node.entries().iter().find(|entry| entry.key == "$with").cloned())

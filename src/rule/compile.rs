@@ -15,7 +15,7 @@ use super::{
     Parent, Retired, Rule, Section, Setting, StepId, as_object, define, graph, pacing, status, steps,
 };
 use crate::expr::budget::Budget;
-use crate::expr::{Context, Path, Query, Root};
+use crate::expr::{Context, Language, Path, Query, Root};
 use crate::object::{Name, hash_of, tracking};
 use crate::yaml::{self, Data, Diagnostic, Entry, Files, Node, Source};
 
@@ -61,6 +61,7 @@ pub fn compile_documents(
     for mut document in rules {
         let mut reader = Reader::within(&budget, Files::of(source));
         reader.mentions = for_editor.then(Default::default);
+        reader.language = Language::of(document.get("spec"));
         budget.spend(UNITS_PER_RULE, document.span);
         if Linker::link(&mut reader, &libraries, &mut document).has_uses {
             loaded.linked = Some((source.clone(), others.into()));
@@ -137,8 +138,10 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
     let spec = given(document, "spec")?;
     reader.budget.spend(0, spec.span)?;
     reader.keys(spec, SPEC);
+    reader.choice(spec, SPEC, "language");
     let settings = || settings.iter().filter(|setting| setting.rule == name);
     params(reader, spec, settings());
+    reader.keeps_nulls = keeps_nulls(reader, given(spec, "keepNulls"));
 
     let parent = given(spec, "parent").map(|node| parent(reader, node));
     reader.parent_kind = parent.as_ref().map(|parent| parent.kind.clone());
@@ -153,6 +156,8 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
     let mut rule = Rule {
         version: version(&reader.params),
         text_version: version(&given(spec, "params").map_or_else(|| json!({}), Node::to_value)),
+        language: reader.language,
+        keeps_nulls: reader.keeps_nulls,
         files: Files::default(),
         mentions: Vec::new(),
         is_alone: false,
@@ -170,12 +175,15 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
         shared_digest: 0,
         status: given(spec, "status").map(|node| status::status(reader, node)),
         events: given(spec, "events").map(|node| status::events(reader, node)),
-        finalizer: given(spec, "finalizer").map(|node| status::finalizer(reader, node)),
+        finalizer: given(spec, "finalizer")
+            .map(|node| status::finalizer(reader, node, positions.get(&Section::Children))),
         retired: retired(reader, given(spec, "retired"), positions.get(&Section::Children)),
         resync: reader.duration(given(spec, "resync")),
         pacing: pacing::compile(reader, given(spec, "rollout")),
         max_reload_deletions: max_reload_deletions(reader, given(spec, "maxReloadDeletions")),
         service_account: given(spec, "serviceAccount").and_then(|node| service_account(reader, node)),
+        take_over: given(spec, "takeOver").and_then(|node| super::take_over::compile(reader, node)),
+        stops_on_render_error: reader.choice(spec, SPEC, "onRenderError") == Some("stop"),
         reads_parent_status: false,
         former_names: former_names(reader, given(spec, "formerNames"), &name),
         name,
@@ -264,6 +272,15 @@ fn params<'a>(reader: &mut Reader, spec: &Node, settings: impl Iterator<Item = &
     }
 }
 
+fn keeps_nulls(reader: &mut Reader, node: Option<&Node>) -> bool {
+    let is_on = reader.flag(node) == Some(true);
+    if let Some(node) = node.filter(|_| is_on && reader.language != Language::Cel) {
+        let message = "only CEL can tell null from a missing value";
+        reader.error(node.span, message, "add `language: cel`, or remove `keepNulls`");
+    }
+    is_on
+}
+
 fn parent(reader: &mut Reader, node: &Node) -> Parent {
     reader.keys(node, PARENT);
     let api_version = reader.constant_text(given(node, "apiVersion"));
@@ -297,7 +314,11 @@ fn sensitive(reader: &mut Reader, node: &Node) -> Option<Query> {
         return None;
     }
     let whole = Node { span: node.span, data: Data::Text(format!("$.parent.{path}")) };
-    Some(reader.compile(Query::compile, &whole, Context::default()))
+    // It is a JSONPath in any language, since CEL has no wildcard.
+    let language = std::mem::take(&mut reader.language);
+    let query = reader.compile(Query::compile, &whole, Context::default());
+    reader.language = language;
+    Some(query)
 }
 
 fn retired(

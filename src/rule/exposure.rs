@@ -158,7 +158,7 @@ fn overlap(read: &[Segment], secret: &[Segment]) -> Secrecy {
 pub fn check_status_fields(reader: &mut Reader, rule: &Rule) {
     for (name, tree) in rule.status.iter().flat_map(|status| &status.fields) {
         if let Some(path) = rule.exposure(tree.flows(&[])).secret {
-            let help = "name the Secret in place of its value; or, to show this to all who can read the parent, write `(reveal …)` around it";
+            let help = "name the Secret in place of its value; or, to show this to all who can read the parent, put the helper `reveal` around it";
             reader.error(path.span, format!("`status.fields.{name}` would show a secret"), help);
         }
     }

@@ -4,6 +4,7 @@ use super::arguments;
 use super::define::format::DEFINE;
 use super::keys::Key;
 use super::keys::Shape::{self, Any, Boolean, Duration, Fields, Integer, List, Map, OneOf, Open, Test, Text};
+use crate::expr::Language;
 
 pub const API_VERSION: &str = "krule.dev/v1";
 
@@ -21,8 +22,16 @@ pub const LIBRARY: &[Key] = &[
     Key::required("spec", Fields(LIBRARY_SPEC), "What the library holds."),
 ];
 
-pub const LIBRARY_SPEC: &[Key] =
-    &[Key::required("templates", Map(&Fields(TEMPLATE)), "Trees that any rule can name in `$use`.")];
+const LANGUAGE: Key = Key::optional(
+    "language",
+    OneOf(Language::NAMES),
+    "`cel` makes each value `${…}` and each test CEL. Default: Handlebars, with tests in JSONPath.",
+);
+
+pub const LIBRARY_SPEC: &[Key] = &[
+    LANGUAGE,
+    Key::required("templates", Map(&Fields(TEMPLATE)), "Trees that any rule can name in `$use`."),
+];
 
 pub const TEMPLATE: &[Key] = &[
     Key::optional("args", List(&Text), "The names that each use must give under `$with`."),
@@ -46,6 +55,12 @@ pub const METADATA: &[Key] = &[
 
 pub const SPEC: &[Key] = &[
     Key::required("parent", Fields(PARENT), "The objects that this rule reconciles."),
+    LANGUAGE,
+    Key::optional(
+        "keepNulls",
+        Boolean,
+        "In CEL: write a child's key or item as null where its expression gives null.",
+    ),
     Key::optional(
         "params",
         Map(&Any),
@@ -101,6 +116,16 @@ pub const SPEC: &[Key] = &[
         "formerNames",
         List(&Text),
         "Earlier names of this rule, whose children, finalizers and CRD it takes over.",
+    ),
+    Key::optional(
+        "takeOver",
+        Fields(TAKE_OVER),
+        "Take over the children that an earlier controller has made.",
+    ),
+    Key::optional(
+        "onRenderError",
+        OneOf(&["continue", "stop"]),
+        "Whether other children are still written while one cannot be rendered. Default `continue`.",
     ),
     Key::optional("serviceAccount", Fields(SERVICE_ACCOUNT), "Make every request as this ServiceAccount."),
 ];
@@ -369,11 +394,7 @@ pub const STATUS: &[Key] = &[
 /// A case may hold further keys, which are written to the condition.
 pub const CASE: &[Key] = &[
     Key::optional("when", Test, "The case applies only if this holds."),
-    Key::optional(
-        "from",
-        Text,
-        "A JSONPath to another object's condition, which supplies what the case omits.",
-    ),
+    Key::optional("from", Text, "A path to another object's condition, which supplies what the case omits."),
     Key::optional("status", Any, "`True`, `False` or `Unknown`; null removes the condition."),
     Key::optional("reason", Text, "The condition's reason."),
     Key::optional("message", Text, "The condition's message."),
@@ -396,8 +417,8 @@ pub const FINALIZER: &[Key] = &[
     Key::optional("message", Text, "What the parent waits for while `holdWhile` holds."),
     Key::optional(
         "inOrder",
-        Boolean,
-        "Delete the children in the reverse order of `after`, and wait for each.",
+        Any,
+        "Delete the children one after another: `true` reverses the order of `after`, and a list of their names gives the order.",
     ),
     Key::optional("delete", List(&Fields(CLEAN_UP)), "Objects to delete once nothing holds the parent."),
 ];
@@ -424,6 +445,21 @@ pub const ROLLOUT: &[Key] = &[
         "onFailure",
         OneOf(&["halt", "rollBack"]),
         "Whether the parents that have the edit keep it after a regression.",
+    ),
+];
+
+pub const TAKE_OVER: &[Key] = &[
+    Key::required("selector", SELECTOR, "The labels that tell that an object was made for this parent."),
+    Key::required(
+        "fieldManager",
+        Text,
+        "The earlier controller's field manager, whose fields become the rule's.",
+    ),
+    Key::optional("stepLabel", Text, "The label whose value is the name of an object's step."),
+    Key::optional(
+        "labels",
+        Map(&Any),
+        "Further labels that every child keeps. They win over the child's own.",
     ),
 ];
 

@@ -17,6 +17,7 @@ pub fn link(reader: &mut Reader, rule: &mut Rule) {
         settle_reach(reader, rule, &reached);
         check_keep_while(reader, rule, &reached);
         order_deletion(rule, &reached);
+        mark_rehearsed(rule, &reached);
         super::basis::link(rule, &reader.budget);
         super::exposure::check_status_fields(reader, rule);
     }
@@ -129,14 +130,32 @@ fn check_keep_while(reader: &mut Reader, rule: &Rule, reached: &PerStep<BTreeSet
     }
 }
 
-/// With `finalizer.inOrder`, a child outlasts those that were made after it.
+/// A template that keeps or reads live values would not come out the same without its live object.
+fn mark_rehearsed(rule: &mut Rule, reached: &PerStep<BTreeSet<StepId>>) {
+    let only_reads = rule.steps.map(|step| step.section.is_lazy() || step.section == Section::Checks);
+    for (at, step) in rule.steps.ids().zip(rule.steps.iter_mut()) {
+        if let StepKind::Child(child) = &mut step.action {
+            child.is_rehearsed = reached[at].iter().all(|&other| only_reads[other])
+                && !child.template.holds_once()
+                && child.template.reads().iter().all(|path| path.root != Root::Subject);
+        }
+    }
+}
+
+/// With `finalizer.inOrder`, a child outlasts those that are listed before it, or else those that were made after it.
 fn order_deletion(rule: &mut Rule, reached: &PerStep<BTreeSet<StepId>>) {
     let is_deleted = |at: &StepId| matches!(&rule.steps[*at].action, StepKind::Child(child) if !child.orphan);
     let children: Vec<StepId> =
         rule.steps.ids().filter(is_deleted).filter(|_| rule.deletes_in_order()).collect();
+    let listed = rule.finalizer.as_ref().map_or_else(Vec::new, |finalizer| finalizer.order.clone());
     for at in &children {
+        let first: Option<BTreeSet<_>> =
+            listed.iter().position(|step| step == at).map(|end| listed[..end].iter().collect());
+        let goes_first = |other: &StepId| {
+            first.as_ref().map_or_else(|| reached[*other].contains(at), |first| first.contains(other))
+        };
         if let StepKind::Child(child) = &mut rule.steps[*at].action {
-            child.outlasts = children.iter().copied().filter(|later| reached[*later].contains(at)).collect();
+            child.outlasts = children.iter().copied().filter(goes_first).collect();
         }
     }
 }

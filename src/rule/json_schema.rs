@@ -18,9 +18,14 @@ pub fn json_schema() -> Value {
     for key in ["items", "values"] {
         described["properties"][key]["allOf"] = json!([field]);
     }
+    let type_name = json!({"anyOf": [{"enum": TYPES}, {"type": "string"}]});
+    described["properties"]["type"] =
+        json!({"description": described["properties"]["type"]["description"], "allOf": [type_name]});
     described["properties"]["fields"]["additionalProperties"] = field.clone();
     let spec = &mut schema["properties"]["spec"]["properties"];
-    spec["parent"]["properties"]["define"]["properties"]["spec"]["additionalProperties"] = field.clone();
+    for key in ["spec", "types"] {
+        spec["parent"]["properties"]["define"]["properties"][key]["additionalProperties"] = field.clone();
+    }
     spec["calls"]["additionalProperties"]["properties"]["once"]["type"] = json!(["object", "boolean"]);
     spec["checks"]["additionalProperties"]["properties"]["assert"]["items"] = link("assertion");
     spec["rollout"]["type"] = json!(["object", "boolean", "string"]);
@@ -41,8 +46,11 @@ pub fn json_schema() -> Value {
     schema["if"] = only("kind", json!({"const": "Rule"}), "Marks this document as a rule or a library.");
     let of_rule = json!({"required": required, "not": {"required": ["templates"]}});
     schema["then"] = only("spec", of_rule, "What the controller does.");
-    schema["else"] =
-        only("spec", json!({"required": ["templates"], "maxProperties": 1}), "What the library holds.");
+    schema["else"] = only(
+        "spec",
+        json!({"required": ["templates"], "propertyNames": {"enum": ["language", "templates"]}}),
+        "What the library holds.",
+    );
     let mut assertion = fields(ASSERTION, false);
     assertion["description"] = "One thing that must hold, or a group of those.".into();
     assertion["properties"]["assert"]["items"] = link("assertion");
@@ -50,12 +58,12 @@ pub fn json_schema() -> Value {
         "assertion": assertion,
         "field": {
             "description": "A type, a list of one field for an array of those, or a field in full.",
-            "anyOf": [{"enum": TYPES}, {"type": "array", "items": field, "minItems": 1, "maxItems": 1}, described],
+            "anyOf": [type_name, {"type": "array", "items": field, "minItems": 1, "maxItems": 1}, described],
         },
         "template": {
-            "description": "A Handlebars template, or a map with a directive such as `$if`.",
+            "description": "A template, or a map with a directive such as `$if`.",
             "anyOf": [
-                {"type": "string", "pattern": "\\{\\{"},
+                {"type": "string", "pattern": "[{$]\\{"},
                 {"type": "object", "not": {"propertyNames": {"pattern": "^[^$]"}}},
             ],
         },

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::format::{LIBRARY, LIBRARY_SPEC, METADATA, TEMPLATE};
 use super::reader::{Reader, given};
+use crate::expr::Language;
 use crate::yaml::{Data, Diagnostic, Entry, Node, Source, Span};
 
 pub const KIND: &str = "Library";
@@ -16,6 +17,7 @@ const MAX_DEPTH: usize = 60;
 pub struct Library {
     pub name: String,
     pub source: Arc<Source>,
+    pub language: Language,
     pub templates: Vec<Entry>,
     pub mistakes: Vec<Diagnostic>,
 }
@@ -30,6 +32,7 @@ impl Library {
             super::compile::dns_label(&mut reader, given(metadata, "name")?, "library")
         });
         let spec = given(document, "spec").inspect(|spec| reader.keys(spec, LIBRARY_SPEC));
+        spec.and_then(|spec| reader.choice(spec, LIBRARY_SPEC, "language"));
         let templates = reader.entries(spec.and_then(|spec| given(spec, "templates"))).to_vec();
         for template in &templates {
             reader.keys(&template.value, TEMPLATE);
@@ -38,7 +41,13 @@ impl Library {
                 reader.literal(Some(name));
             }
         }
-        Self { name: name.unwrap_or_default(), source: source.clone(), templates, mistakes: reader.errors }
+        Self {
+            name: name.unwrap_or_default(),
+            source: source.clone(),
+            language: Language::of(spec),
+            templates,
+            mistakes: reader.errors,
+        }
     }
 
     pub(super) fn is_in(&self, source: &Arc<Source>) -> bool {
@@ -87,7 +96,7 @@ impl<'a> Linker<'a> {
 
     fn replace(&mut self, node: &mut Node, name: &Node, depth: usize) -> Option<()> {
         let (id, span) = (self.reader.literal(Some(name))?, name.span);
-        let mut template = self.find(id, span)?;
+        let (mut template, language) = self.find(id, span)?;
         if self.open.iter().any(|open| open == id) {
             self.reader.error(
                 span,
@@ -97,9 +106,11 @@ impl<'a> Linker<'a> {
             return None;
         }
         self.open.push(id.into());
+        let own = std::mem::replace(&mut self.reader.language, language);
         self.visit(&mut template, depth + 1);
+        self.reader.language = own;
         self.open.pop();
-        let arguments = self.arguments(node, &template, span)?;
+        let arguments = self.arguments(node, &template, span, language)?;
         let Data::Map(entries) = &mut node.data else { return None };
         let key_span = entries.iter().find(|entry| entry.key == "$use")?.key_span;
         let map = |key: &str, entries| Entry {
@@ -107,14 +118,15 @@ impl<'a> Linker<'a> {
             key_span,
             value: Node { span, data: Data::Map(entries) },
         };
-        let body = template.entries().iter().filter(|entry| entry.key == "template").cloned().collect();
+        let body =
+            in_language(template.entries().iter().find(|entry| entry.key == "template")?.clone(), language);
         entries.retain(|entry| entry.key != "$use" && entry.key != "$with");
         entries.extend([map("$use", body), map("$with", arguments)]);
         Some(())
     }
 
     /// Returns a copy of the template's entry in its library, at its place among the rule's files.
-    fn find(&mut self, id: &str, span: Span) -> Option<Node> {
+    fn find(&mut self, id: &str, span: Span) -> Option<(Node, Language)> {
         let Some((name, template)) = id.split_once('.') else {
             self.reader.error(span, "this does not name a template", "write `LIBRARY.TEMPLATE`");
             return None;
@@ -139,7 +151,7 @@ impl<'a> Linker<'a> {
                 self.reader.budget.spend(3 * entry.value.size() + library.templates.len() / 64, span)?;
                 let mut found = entry.value.clone();
                 shift(&mut found, self.reader.files.add(&library.source));
-                return Some(found);
+                return Some((found, library.language));
             }
             [] => {
                 let help =
@@ -157,7 +169,13 @@ impl<'a> Linker<'a> {
     }
 
     /// Checks the arguments of one use, and adds the defaults.
-    fn arguments(&mut self, user: &Node, template: &Node, span: Span) -> Option<Vec<Entry>> {
+    fn arguments(
+        &mut self,
+        user: &Node,
+        template: &Node,
+        span: Span,
+        language: Language,
+    ) -> Option<Vec<Entry>> {
         let before = self.reader.errors.len();
         let mut arguments = self.reader.entries(given(user, "$with")).to_vec();
         let required: Vec<&str> =
@@ -171,13 +189,32 @@ impl<'a> Linker<'a> {
             self.reader.unknown(argument.key_span, "argument", &argument.key, known());
         }
         let is_given = |name: &str| user.get("$with").is_some_and(|given| given.get(name).is_some());
-        arguments.extend(defaults.iter().filter(|entry| !is_given(&entry.key)).cloned());
+        let is_foreign = language != self.reader.language;
+        let default = |entry: &Entry| if is_foreign { foreign(entry, language) } else { entry.clone() };
+        arguments.extend(defaults.iter().filter(|entry| !is_given(&entry.key)).map(default));
         let absent = required.iter().find(|name| arguments.iter().all(|argument| argument.key != **name));
         // A misspelt argument is one mistake, not an unknown one and a missing one.
         if let Some(name) = absent.filter(|_| self.reader.errors.len() == before) {
             self.reader.error(span, format!("the argument `{name}` is missing"), "add it under `$with`");
         }
         (self.reader.errors.len() == before).then_some(arguments)
+    }
+}
+
+/// Returns what stands under a linked `$use`. The default language is not named, since stored digests cover this text.
+fn in_language(template: Entry, language: Language) -> Vec<Entry> {
+    let name = Node { span: template.value.span, data: Data::Text("cel".into()) };
+    let named = Entry { key: "language".into(), key_span: template.key_span, value: name };
+    [template].into_iter().chain((language == Language::Cel).then_some(named)).collect()
+}
+
+/// A default stands among its user's arguments, so it must be marked if its library has another language.
+fn foreign(default: &Entry, language: Language) -> Entry {
+    let map = |entries| Node { span: default.value.span, data: Data::Map(entries) };
+    let linked = map(in_language(Entry { key: "template".into(), ..default.clone() }, language));
+    Entry {
+        value: map(vec![Entry { key: "$use".into(), key_span: default.key_span, value: linked }]),
+        ..default.clone()
     }
 }
 

@@ -25,6 +25,7 @@ pub mod reader;
 mod reads;
 mod status;
 mod steps;
+mod take_over;
 mod targets;
 
 pub use as_object::changed_by_kubectl;

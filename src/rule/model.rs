@@ -8,11 +8,12 @@ use serde_json::Value;
 
 use super::basis::Basis;
 use super::define::Definition;
-use super::define::values::fill_defaults;
+use super::define::values::{fill_defaults, mark_fractions};
 use super::once::{Once, Request};
+use super::take_over::TakeOver;
 use super::{Pacing, PerStep, StepId};
 pub use crate::expr::Section;
-use crate::expr::{Mention, Path, Query, Root, Segment, Test, Tree, is_metadata, overlaps};
+use crate::expr::{Language, Mention, Path, Query, Root, Segment, Test, Tree, is_metadata, overlaps};
 use crate::object::{Kind, Object, Selector, tracking};
 use crate::yaml::{Files, Node, Source, Span};
 
@@ -26,6 +27,8 @@ pub struct Rule {
     pub version: String,
     /// This is the same hash without what `--set` gave, which may be secret. This is the one that users see.
     pub text_version: String,
+    pub language: Language,
+    pub keeps_nulls: bool,
     pub source: Arc<Source>,
     /// This has its own file, and those that it has taken templates from.
     pub files: Files,
@@ -61,6 +64,8 @@ pub struct Rule {
     pub approved: Vec<String>,
     /// The rule acts as the ServiceAccount with this namespace and name.
     pub service_account: Option<(String, String)>,
+    pub take_over: Option<TakeOver>,
+    pub stops_on_render_error: bool,
     pub reads_parent_status: bool,
 }
 
@@ -194,6 +199,10 @@ pub struct Child {
     pub replacement: Basis,
     /// With `finalizer.inOrder`, the children of these steps must be gone before this one's may go.
     pub outlasts: Vec<StepId>,
+    /// Its template has `ownerReferences`, so krule adds none.
+    pub sets_owners: bool,
+    /// It can be rendered before the pass has written or called anything.
+    pub is_rehearsed: bool,
 }
 
 /// The object that a patch or a delete acts on.
@@ -260,6 +269,8 @@ pub struct Finalizer {
     pub hold_while: Option<Test>,
     pub message: Option<Tree>,
     pub in_order: bool,
+    /// The children go in this order, if the rule lists one.
+    pub order: Vec<StepId>,
     pub delete: Vec<Lookup>,
     /// This is the basis of `delete`.
     pub basis: Basis,
@@ -284,6 +295,11 @@ impl Child {
     /// namespaces.
     pub fn stays_home(&self) -> bool {
         self.place.namespace.is_none() || self.place.reach == Reach::Own
+    }
+
+    /// Tells whether it gets no owner reference from krule even where garbage collection could follow one.
+    pub fn goes_by_finalizer(&self) -> bool {
+        self.sets_owners || !self.outlasts.is_empty()
     }
 
     /// Tells whether it has `$once` values that must outlive a recreation.
@@ -322,7 +338,12 @@ impl Rule {
     /// A parent from a file lacks the defined defaults, and so does one that was read before its CRD last changed.
     pub fn with_defaults(&self, parent: &Arc<Object>) -> Arc<Object> {
         match &self.parent.definition {
-            Some(definition) => Arc::new(parent.edited(|value| fill_defaults(&definition.schema, value))),
+            Some(definition) => Arc::new(parent.edited(|value| {
+                fill_defaults(&definition.schema, value);
+                if self.language == Language::Cel {
+                    mark_fractions(&definition.schema, value);
+                }
+            })),
             None => parent.clone(),
         }
     }
@@ -457,7 +478,7 @@ impl Step {
     /// garbage collector's reach. A step that owns by labels and runs during deletion sees to them itself.
     pub fn needs_sentinel(&self, is_far: bool) -> bool {
         let StepKind::Child(child) = &self.action else { return false };
-        let is_far = is_far || !child.outlasts.is_empty();
+        let is_far = is_far || child.goes_by_finalizer();
         !child.orphan && if child.owns.is_some() { self.during == During::Reconcile } else { is_far }
     }
 

@@ -75,7 +75,10 @@ pub(super) fn compile(reader: &mut Reader, step: &Node, call: &Request, locals: 
         reader.error(
             node.span,
             "with `each`, `once` needs a `key`",
-            "name what tells the elements apart, as in `once: {key: \"{{item.name}}\"}`",
+            format!(
+                "name what tells the elements apart, as in `once: {{key: \"{}\"}}`",
+                reader.language.embed("item.name")
+            ),
         );
     }
     let (own, with_self) = ([root()], [root(), Root::Subject]);

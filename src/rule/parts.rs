@@ -23,7 +23,7 @@ pub enum Part {
     Selector,
     /// This is a call's `tolerate`, a `replaceWhen` or a `keepWhile`.
     OutcomeTest,
-    /// This is the rule's `labels` or `annotations`, which go into every child.
+    /// This is the rule's `labels`, `annotations` or `takeOver`, which go into every child.
     Metadata,
 }
 
@@ -130,6 +130,8 @@ impl StepKind {
                     content: _,
                     replacement: _,
                     outlasts: _,
+                    sets_owners: _,
+                    is_rehearsed: _,
                 } = &**child;
                 vec![
                     tree(Part::Body, template),
@@ -205,9 +207,16 @@ impl Rule {
     /// Lists every expression that running this step evaluates, which for a child includes the rule's metadata.
     pub fn expressions_of<'a>(&'a self, step: &'a Step) -> impl Iterator<Item = Listed<'a>> {
         let is_child = matches!(step.action, StepKind::Child(_));
-        let shared =
-            [&self.labels, &self.annotations].map(|map| tree(Part::Metadata, map).filter(|_| is_child));
-        step.expressions().chain(shared.into_iter().flatten())
+        step.expressions().chain(
+            self.metadata().filter(move |_| is_child).map(|map| (Part::Metadata, Expression::Tree(map))),
+        )
+    }
+
+    /// Lists the labels and annotations that go into every child.
+    pub fn metadata(&self) -> impl Iterator<Item = &Tree> {
+        let kept =
+            self.take_over.iter().flat_map(|take_over| take_over.labels.iter().chain([&take_over.selector]));
+        self.labels.iter().chain(&self.annotations).chain(kept)
     }
 
     /// Lists the paths that are read by those parts of a step that `wanted` accepts.

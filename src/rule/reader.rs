@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::keys::{Key, Shape};
 use super::params::Constants;
 use crate::expr::budget::Budget;
-use crate::expr::{Context, Mention, Path, Root, Stop, Test, Tree, parse_duration};
+use crate::expr::{Context, Language, Mention, Path, Root, Stop, Test, Tree, parse_duration};
 use crate::object::{Kind, Selector};
 use crate::yaml::{Data, Diagnostic, Entry, Files, Node, Span, suggest};
 
@@ -20,6 +20,8 @@ pub struct Reader {
     pub budget: Rc<Budget>,
     pub files: Files,
     pub mentions: Option<RefCell<Vec<Mention>>>,
+    pub language: Language,
+    pub keeps_nulls: bool,
     pub params: Value,
     pub parent_kind: Option<Kind>,
     /// These are the values of the keys that were evaluated at load. A param can change one with no edit to its text.
@@ -31,15 +33,15 @@ pub fn given<'n>(node: &'n Node, key: &str) -> Option<&'n Node> {
     node.get(key).filter(|value| !matches!(value.data, Data::Null))
 }
 
-fn is_template(node: &Node) -> bool {
-    match &node.data {
-        Data::Text(text) => text.contains("{{"),
-        Data::Map(entries) => entries.iter().any(|entry| entry.key.starts_with('$')),
-        _ => false,
-    }
-}
-
 impl Reader {
+    fn is_template(&self, node: &Node) -> bool {
+        match &node.data {
+            Data::Text(text) => self.language.is_template(text),
+            Data::Map(entries) => entries.iter().any(|entry| entry.key.starts_with('$')),
+            _ => false,
+        }
+    }
+
     pub fn within(budget: &Rc<Budget>, files: Files) -> Self {
         Self { budget: budget.clone(), files, ..Self::default() }
     }
@@ -120,7 +122,7 @@ impl Reader {
 
     /// Checks the literal parts of a connector's arguments. Templates are checked once they are rendered.
     pub fn shape(&mut self, node: &Node, shape: &Shape) {
-        if is_template(node) {
+        if self.is_template(node) {
             return;
         }
         match (shape, &node.data) {
@@ -149,14 +151,14 @@ impl Reader {
     /// Reads text that is taken as written.
     pub fn literal<'n>(&mut self, node: Option<&'n Node>) -> Option<&'n str> {
         let node = node?;
-        if is_template(node) {
+        if self.is_template(node) {
             self.error(node.span, "this cannot be a template", "write the value itself");
             return None;
         }
         self.text(node)
     }
 
-    /// Reads text in which `{{` means nothing.
+    /// Reads text in which a template means nothing.
     pub fn text<'n>(&mut self, node: &'n Node) -> Option<&'n str> {
         if node.as_str().is_none() {
             self.mistyped(node, "text");
@@ -195,7 +197,11 @@ impl Reader {
         context: Context,
     ) -> T {
         let (budget, files, mentions) = (Some(&*self.budget), Some(&self.files), self.mentions.as_ref());
-        compile(node, Context { budget, files, mentions, ..context }, &mut self.errors)
+        compile(
+            node,
+            Context { budget, files, mentions, language: self.language, ..context },
+            &mut self.errors,
+        )
     }
 
     pub fn tree(&mut self, node: Option<&Node>, context: Context) -> Option<Tree> {
@@ -234,7 +240,7 @@ impl Reader {
                 self.constants.push(value.clone());
                 value
             }
-            Err(Stop::Error(message)) => {
+            Err(Stop::Error(message) | Stop::Missing(message)) => {
                 self.error(node.span, message, "give the param a default under `spec.params`");
                 None
             }

@@ -1,7 +1,7 @@
 //! Lists the paths that each part of a rule reads.
 
 use super::{ConditionCase, Rule, Step};
-use crate::expr::{Path, Pitfalls, Query, Test, Tree};
+use crate::expr::{Path, Pitfalls, Query, Root, Test, Tree};
 
 #[derive(Default)]
 pub struct Reads<'a> {
@@ -38,10 +38,18 @@ impl Rule {
         [self.shared_reads()].into_iter().chain(parts).flat_map(|reads| reads.paths).collect()
     }
 
+    /// Tells whether the status has something to say about the parent's deletion.
+    pub fn reports_deletion(&self) -> bool {
+        let fields = self.status.iter().flat_map(|status| status.fields.values()).flat_map(Tree::reads);
+        fields
+            .chain(self.cases().flat_map(|case| case.all_reads().paths))
+            .any(|path| path.root == Root::Deleting)
+    }
+
     /// Returns what is read outside the steps and the cases of conditions.
     pub fn shared_reads(&self) -> Reads<'_> {
         let mut reads = Reads::default();
-        reads.trees(&self.labels).trees(&self.annotations).tests(&self.parent.when);
+        reads.trees(self.metadata()).tests(&self.parent.when);
         reads.trees(self.status.iter().flat_map(|status| status.fields.values()));
         reads.tests(self.pacing.iter().flat_map(|pacing| &pacing.healthy));
         reads.tests(self.once_calls().flat_map(|(.., once)| &once.repeat_when));

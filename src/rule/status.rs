@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::format::{CASE, CLEAN_UP, EVENT, FINALIZER, STATUS};
 use super::reader::{Reader, given};
-use super::{ConditionCase, Event, Finalizer, Status, steps};
+use super::{ConditionCase, Event, Finalizer, Status, StepId, steps};
 use crate::expr::{Context, Query, Root, Segment};
 use crate::object::Selector;
 use crate::yaml::{Data, Node, suggest};
@@ -24,7 +24,8 @@ pub fn status(reader: &mut Reader, node: &Node) -> Status {
                 "keep `status.conditions` alone",
             );
         }
-        let tree = reader.tree(Some(&entry.value), Context { locals: IN_STATUS, ..Context::default() });
+        let tree = reader
+            .tree(Some(&entry.value), Context { locals: IN_STATUS, observes: true, ..Context::default() });
         status.fields.extend(tree.map(|tree| (entry.key.clone(), tree)));
     }
     for entry in reader.entries(given(node, "conditions")) {
@@ -55,7 +56,8 @@ fn case(reader: &mut Reader, node: &Node) -> ConditionCase {
             reader.error(node.span, "this case has no `status`", "add `status`, or `from`")
         }
         Some(Node { data: Data::Text(text), span })
-            if !text.contains("{{") && !["True", "False", "Unknown"].contains(&text.as_str()) =>
+            if !reader.language.is_template(text)
+                && !["True", "False", "Unknown"].contains(&text.as_str()) =>
         {
             reader.unknown(*span, "status", text, ["True", "False", "Unknown"]);
         }
@@ -80,7 +82,7 @@ fn from(reader: &mut Reader, node: &Node) -> Query {
         reader.error(
             node.span,
             "`from` must lead into one object",
-            "pick the object in a var with `$first`, and read that",
+            "pick the object in a var, and read that",
         );
     }
     query
@@ -100,7 +102,30 @@ pub fn events(reader: &mut Reader, node: &Node) -> Vec<Event> {
     events.collect()
 }
 
-pub fn finalizer(reader: &mut Reader, node: &Node) -> Finalizer {
+/// Each child must be named once, so that a new one cannot go at a time that nobody chose.
+fn deletion_order(reader: &mut Reader, list: &Node, children: &BTreeMap<String, StepId>) -> Vec<StepId> {
+    let (mut order, mut open, before) = (Vec::new(), children.clone(), reader.errors.len());
+    for item in list.items() {
+        let Some(name) = reader.literal(Some(item)) else { continue };
+        match open.remove(name.strip_prefix("children.").unwrap_or(name)) {
+            Some(at) => order.push(at),
+            None if children.contains_key(name) => {
+                reader.error(item.span, format!("`{name}` is listed twice"), "remove one")
+            }
+            None => reader.unknown(item.span, "child", name, children.keys().map(String::as_str)),
+        }
+    }
+    if let Some(name) = open.keys().next().filter(|_| reader.errors.len() == before) {
+        reader.error(
+            list.span,
+            format!("`inOrder` lacks the child `{name}`"),
+            "add it before the children that it needs",
+        );
+    }
+    order
+}
+
+pub fn finalizer(reader: &mut Reader, node: &Node, children: Option<&BTreeMap<String, StepId>>) -> Finalizer {
     reader.keys(node, FINALIZER);
     let mut delete = Vec::new();
     for node in reader.list(given(node, "delete")) {
@@ -119,11 +144,14 @@ pub fn finalizer(reader: &mut Reader, node: &Node) -> Finalizer {
         }
         delete.push(lookup);
     }
+    let listed = given(node, "inOrder").filter(|order| matches!(order.data, Data::List(_)));
     Finalizer {
+        order: listed
+            .map_or_else(Vec::new, |list| deletion_order(reader, list, children.unwrap_or(&BTreeMap::new()))),
         name: reader.literal(given(node, "name")).map(Into::into),
         hold_while: reader.test(given(node, "holdWhile"), &[]),
         message: reader.tree(given(node, "message"), Context { strings: true, ..Context::default() }),
-        in_order: reader.flag(given(node, "inOrder")).unwrap_or(false),
+        in_order: listed.is_some() || reader.flag(given(node, "inOrder")).unwrap_or(false),
         delete,
         basis: super::basis::Basis::default(),
     }

@@ -269,7 +269,13 @@ fn child(reader: &mut Reader, node: &Node, locals: &[Root], with_self: &[Root]) 
     let manifest = given(node, "template")?;
     let template = reader.tree(
         Some(manifest),
-        Context { locals: with_self, once: true, manifest: true, ..Context::default() },
+        Context {
+            locals: with_self,
+            once: true,
+            manifest: true,
+            keeps_nulls: reader.keeps_nulls,
+            ..Context::default()
+        },
     )?;
     let in_metadata = |key| given(given(manifest, "metadata")?, key);
     for (found, key) in [
@@ -282,8 +288,10 @@ fn child(reader: &mut Reader, node: &Node, locals: &[Root], with_self: &[Root]) 
             reader.error(manifest.span, format!("the template has no `{key}`"), help);
         }
     }
-    if let Some(owners) = in_metadata("ownerReferences") {
-        reader.error(owners.span, "the engine sets a child's owner", "remove `ownerReferences`");
+    let orphan = reader.choice(node, CHILD, "onDelete") == Some("orphan");
+    if let Some(owners) = in_metadata("ownerReferences").filter(|_| orphan) {
+        let message = "garbage collection would delete this child with its owners";
+        reader.error(owners.span, message, "remove `ownerReferences`, or `onDelete: orphan`");
     }
     let required = Context { locals, required: true, strings: true, ..Context::default() };
     let place = place(reader, node, manifest, in_metadata("namespace"), locals);
@@ -306,7 +314,7 @@ fn child(reader: &mut Reader, node: &Node, locals: &[Root], with_self: &[Root]) 
         owns,
         adopt: reader.flag(given(node, "adopt")).unwrap_or(false),
         recreate: reader.choice(node, CHILD, "onImmutable") == Some("recreate"),
-        orphan: reader.choice(node, CHILD, "onDelete") == Some("orphan"),
+        orphan,
         update: reader.flag(given(node, "update")).unwrap_or(true),
         drops_unknown_fields: reader.choice(node, CHILD, "onUnknownField") == Some("drop"),
         replace_when: reader.test(given(node, "replaceWhen"), with_self),
@@ -321,6 +329,8 @@ fn child(reader: &mut Reader, node: &Node, locals: &[Root], with_self: &[Root]) 
         content: Basis::default(),
         replacement: Basis::default(),
         outlasts: Vec::new(),
+        sets_owners: in_metadata("ownerReferences").is_some(),
+        is_rehearsed: false,
         name: reader.tree(in_metadata("name"), required)?,
     })
 }

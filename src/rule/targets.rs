@@ -7,7 +7,7 @@ use super::format::{PATCH, TARGET};
 use super::reader::{Reader, given};
 use super::steps::place;
 use super::{Delete, Merge, Patch, Place, Reach, Rule, StepKind, Target};
-use crate::expr::{Context, Root};
+use crate::expr::{Context, Language, Root};
 use crate::object::patch::is_patchable;
 use crate::object::{Kind, drawn};
 use crate::yaml::{Data, Entry, Node, suggest};
@@ -38,8 +38,7 @@ pub fn patch(reader: &mut Reader, node: &Node, locals: &[Root], with_self: &[Roo
     let (target, fields) = (target(reader, node, locals)?, given(node, "fields")?);
     let inner = given(fields, "metadata").map_or(&[][..], Node::entries).iter().map(|entry| (true, entry));
     for (in_metadata, entry) in reader.entries(Some(fields)).iter().map(|entry| (false, entry)).chain(inner) {
-        if !entry.key.starts_with('$') && !entry.key.contains("{{") && !is_patchable(&entry.key, in_metadata)
-        {
+        if !Language::is_computed_key(&entry.key) && !is_patchable(&entry.key, in_metadata) {
             let help = "`target` names the object. Its status, and all metadata but labels, annotations and finalizers, are its owner's";
             reader.error(entry.key_span, format!("a patch cannot set `{}`", entry.key), help);
         }
@@ -71,14 +70,14 @@ pub fn patch(reader: &mut Reader, node: &Node, locals: &[Root], with_self: &[Roo
 fn gather_keys<'n>(node: &'n Node, keys: &mut Vec<&'n str>) -> bool {
     keys.extend(node.entries().iter().map(|entry| entry.key.as_str()));
     let inner: Vec<&Node> = match &node.data {
-        Data::Text(text) => return text.starts_with("{{") && text.ends_with("}}"),
+        Data::Text(text) => return (text.starts_with("{{") || text.starts_with("${")) && text.ends_with('}'),
         Data::List(items) => items.iter().collect(),
         _ => node.entries().iter().map(|entry| &entry.value).collect(),
     };
     let is_open = node
         .entries()
         .iter()
-        .any(|entry| entry.key.contains("{{") || ["$first", "$all"].contains(&&*entry.key));
+        .any(|entry| Language::may_be_template(&entry.key) || ["$first", "$all"].contains(&&*entry.key));
     inner.into_iter().filter(|node| gather_keys(node, keys)).count() > 0 || is_open
 }
 
@@ -135,7 +134,7 @@ fn settable(fields: &Node, at: &str, is_secret: bool) -> Vec<String> {
         ("$merge" | "$cases", Data::List(parts)) => parts.iter().flat_map(here).collect(),
         ("$use", _) => value.get("template").map_or_else(|| vec![at.into()], here),
         ("$value" | "$else" | "$once" | "$merge", _) => here(value),
-        _ if key.starts_with('$') || key.contains("{{") => vec![at.into()],
+        _ if Language::is_computed_key(key) => vec![at.into()],
         ("stringData", _) if is_secret && at.is_empty() => settable(value, "/data", is_secret),
         _ => settable(value, &format!("{at}/{}", drawn::escape(key)), is_secret),
     };

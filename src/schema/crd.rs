@@ -43,13 +43,22 @@ pub fn definition(rule: &Rule) -> Option<Value> {
             "schema": {"openAPIV3Schema": schema},
         }],
     });
+    let (mut labels, mut annotations) = (define.labels.clone(), define.annotations.clone());
+    // The hash must change when one of these is dropped, since nothing else would tell.
+    let hashed = if labels.is_empty() && annotations.is_empty() {
+        spec.to_string()
+    } else {
+        json!([spec, labels, annotations]).to_string()
+    };
+    labels.insert(DEFINED_BY_LABEL.into(), rule.name.as_str().into());
+    annotations.insert(tracking::HASH_ANNOTATION.into(), tracking::hash(&hashed).into());
     Some(json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {
             "name": format!("{}.{}", define.plural, kind.group()),
-            "labels": {DEFINED_BY_LABEL: rule.name},
-            "annotations": {tracking::HASH_ANNOTATION: tracking::hash(&spec.to_string())},
+            "labels": labels,
+            "annotations": annotations,
         },
         "spec": spec,
     }))
@@ -112,8 +121,8 @@ fn columns(rule: &Rule, define: &Definition, schema: &Value) -> Vec<Value> {
         let inferred = field["type"].as_str().filter(|name| ["integer", "number", "boolean"].contains(name));
         let shown = column.shown_as.as_deref().or(inferred).unwrap_or("string");
         let mut written = json!({"name": column.name, "jsonPath": column.path, "type": shown});
-        if let Some(description) = &column.description {
-            written["description"] = description.as_str().into();
+        for (key, text) in [("description", &column.description), ("format", &column.format)] {
+            text.iter().for_each(|text| written[key] = text.as_str().into());
         }
         if column.wide {
             written["priority"] = 1.into();

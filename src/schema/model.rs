@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::expr::Segment;
+use crate::expr::{Language, Segment};
 use crate::yaml::suggest;
 
 #[derive(Clone, Debug)]
@@ -108,10 +108,10 @@ impl Schema {
         match value {
             Value::Array(items) => Self::list(items.first().map_or(Self::Any, Self::like)),
             Value::Object(map) => {
-                let plain = map.iter().filter(|(key, _)| !key.starts_with('$') && !key.contains("{{"));
+                let plain = map.iter().filter(|(key, _)| !Language::is_computed_key(key));
                 Self::with_fields(plain.map(|(key, value)| (key.as_str(), Self::like(value))), true)
             }
-            Value::String(text) if text.contains("{{") => Self::Any,
+            Value::String(text) if Language::may_be_template(text) => Self::Any,
             _ => Self::of(value),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::model::Schema;
 use super::types::{Locals, Miss, Types};
-use crate::expr::{Path, Segment};
+use crate::expr::{Language, Path, Segment};
 use crate::rule::{MAX_MISTAKES, Reads};
 use crate::yaml::Diagnostic;
 
@@ -56,6 +56,16 @@ impl Checker<'_> {
             );
             self.mistakes.push(Diagnostic::new(*span, message).help(help));
         }
+        for (span, test) in reads.pitfalls.iter().flat_map(|pitfalls| &pitfalls.tests) {
+            let found = self.types.outlined(test, locals);
+            if !Schema::Boolean.admits(&found) {
+                let message =
+                    format!("a test in CEL must give a boolean, and this gives {}", found.describe());
+                self.mistakes.push(
+                    Diagnostic::new(*span, message).help("compare it with something, or write `has(…)`"),
+                );
+            }
+        }
         for path in reads.pitfalls.iter().flat_map(|pitfalls| &pitfalls.presence_tests) {
             if let Ok(Schema::Boolean) = self.types.follow(path, locals) {
                 let message = "inside `[?…]` a bare path tests for presence, so `false` passes too";
@@ -79,6 +89,10 @@ impl Checker<'_> {
         };
         let (message, help) = match holder {
             Schema::Object(fields) => (format!("`{sound}` has no field `{key}`"), fields.cure(&key)),
+            Schema::List(_) if self.types.rule.language == Language::Cel => (
+                format!("`{sound}` is a list, and has no field `{key}`"),
+                format!("pick an element with `[0]`, or write `.map(x, x.{key})`"),
+            ),
             Schema::List(_) => (
                 format!("`{sound}` is a list, and has no field `{key}`"),
                 "pick an element: `.[0]` in a template, `[0]` or `[?…]` in a test".into(),

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::model::Schema;
 use super::{Catalog, in_spec};
-use crate::expr::{Outline, Path, Returns, Root, Segment, Tree};
+use crate::expr::{Language, Outline, Path, Returns, Root, Segment, Tree};
 use crate::object::Kind;
 use crate::rule::{ConditionCase, Rule, Section, Step, StepId, StepKind};
 use crate::yaml::{Data, Entry, Node};
@@ -157,7 +157,7 @@ impl<'a> Types<'a> {
     /// Returns the type of what a part of `tree` gives.
     pub fn value(&self, node: &Node, tree: &Tree, locals: &Locals) -> Schema {
         match &node.data {
-            Data::Text(text) if text.contains("{{") => self.yielded(node, tree, locals),
+            Data::Text(_) if tree.computes(node.span) => self.yielded(node, tree, locals),
             Data::List(items) if let Some(first) = items.first().filter(|_| self.guesses) => {
                 match self.value(first, tree, locals) {
                     spliced @ Schema::List(_) => spliced,
@@ -192,7 +192,7 @@ impl<'a> Types<'a> {
             return self.yielded(query, tree, locals);
         }
         let own = entries.iter().filter(|entry| !matches!(entry.key.as_str(), "$if" | "$else" | "$let"));
-        let is_computed = |entry: &&Entry| entry.key.starts_with('$') || entry.key.contains("{{");
+        let is_computed = |entry: &&Entry| Language::is_computed_key(&entry.key);
         if own.clone().any(|entry| is_computed(&entry)) {
             if self.guesses {
                 let plain = own.filter(|entry| !is_computed(entry));

@@ -3,7 +3,7 @@
 use super::in_spec;
 use super::model::Schema;
 use super::types::{Locals, Types};
-use crate::expr::Tree;
+use crate::expr::{Language, Tree};
 use crate::rule::{MAX_MISTAKES, Status};
 use crate::yaml::{Data, Diagnostic, Entry, Node, Span, suggest};
 
@@ -121,7 +121,7 @@ impl<'a> Writer<'a> {
         let is_raw = stand == Stand::Raw;
         match (&node.data, wanted) {
             (Data::Null, _) | (_, Schema::Any) => {}
-            (Data::Text(text), _) if text.contains("{{") && !is_raw => {
+            (Data::Text(_), _) if self.tree.computes(node.span) && !is_raw => {
                 self.compare(node, &self.types.yielded(node, self.tree, &self.locals), wanted, stand);
             }
             (Data::Text(text), Schema::Word(words)) if !words.contains(text) => {
@@ -195,7 +195,8 @@ impl<'a> Writer<'a> {
                 }
                 ("$merge", _) => self.value(&entry.value, wanted, Stand::AmongOthers),
                 (key, _)
-                    if key.starts_with('$') || key.contains("{{") && !matches!(wanted, Schema::Map(_)) => {}
+                    if key.starts_with('$')
+                        || Language::may_be_template(key) && !matches!(wanted, Schema::Map(_)) => {}
                 _ => self.field(entry, wanted, stand),
             }
         }
@@ -231,7 +232,8 @@ impl<'a> Writer<'a> {
     }
 
     fn compare(&mut self, node: &Node, given: &Schema, wanted: &Schema, stand: Stand) {
-        let is_template = node.as_str().is_some_and(|text| text.contains("{{") || text.starts_with('$'));
+        let (is_template, is_cel) =
+            (self.tree.computes(node.span), self.types.rule.language == Language::Cel);
         let help = match (wanted, given) {
             _ if wanted.admits(given) => return,
             (_, Schema::List(_)) if stand == Stand::AmongOthers => return,
@@ -239,7 +241,17 @@ impl<'a> Writer<'a> {
                 if self.becomes_text() {
                     return;
                 }
-                if is_template { "convert it, as in `{{string …}}`" } else { "put it in quotes" }.into()
+                match is_template {
+                    true if is_cel => "convert it, as in `${string(…)}`".into(),
+                    true => "convert it, as in `{{string …}}`".into(),
+                    false => "put it in quotes".into(),
+                }
+            }
+            (_, Schema::Text) if !is_cel && node.as_str().is_some_and(|text| text.starts_with("${")) => {
+                "if this is CEL, add `language: cel` to the rule's `spec`".into()
+            }
+            (Schema::Integer | Schema::Number, Schema::Text | Schema::Word(_)) if is_template && is_cel => {
+                "write one `${…}` and nothing else; `int(…)` converts text".into()
             }
             (Schema::Integer | Schema::Number, Schema::Text | Schema::Word(_)) if is_template => {
                 "write one `{{…}}` and nothing else; `{{int …}}` converts text".into()

@@ -9,6 +9,7 @@ use super::versions::{Versions, deletes_claims, restarts_pods};
 use crate::cli::terminal::{BAD, BOLD, DIM, GOOD, WARY, counted, diff, paint};
 use crate::driver::{Action, Change, Report};
 use crate::object::Object;
+use crate::object::provenance::Provenance;
 use crate::plan::{Obstacle, Phase, State};
 use crate::rule::Rule;
 
@@ -19,6 +20,7 @@ const EXAMPLES: usize = 3;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Category {
     Create,
+    Adopt,
     Update,
     AddFinalizer,
     WriteStatus,
@@ -31,8 +33,15 @@ enum Category {
 }
 
 impl Category {
-    fn of(action: Action) -> Option<Self> {
-        Some(match action {
+    fn of(change: &Change) -> Option<Self> {
+        let is_child = |object: &Option<Arc<Object>>| object.as_deref().and_then(Provenance::of).is_some();
+        let is_new = |before: &Arc<Object>| before.rule().is_none() && !is_child(&change.before);
+        Some(match change.action {
+            Action::Marked | Action::Updated
+                if change.before.as_ref().is_some_and(is_new) && is_child(&change.after) =>
+            {
+                Self::Adopt
+            }
             Action::Marked | Action::Held => return None,
             Action::Created => Self::Create,
             Action::Updated | Action::Repaired => Self::Update,
@@ -49,6 +58,7 @@ impl Category {
     fn wording(self) -> (&'static str, &'static str, Style) {
         match self {
             Self::Create => ("+ create", "to create", GOOD),
+            Self::Adopt => ("~ adopt", "to adopt", WARY),
             Self::Update => ("~ update", "to update", WARY),
             Self::AddFinalizer => ("~ add a finalizer to", "to get a finalizer", WARY),
             Self::WriteStatus => ("~ write the status of", "with a new status", WARY),
@@ -141,7 +151,7 @@ impl Findings {
 
     /// Says whether there is anything to show of it.
     fn add_change(&mut self, rule: &Rule, report: &Report, change: &Change) -> bool {
-        let Some(category) = Category::of(change.action) else { return false };
+        let Some(category) = Category::of(change) else { return false };
         let (mut versions, secrets) = (Versions::of(rule, change), &report.verdict.secrets);
         // The server may prune or respell a status back to what it holds.
         if category == Category::WriteStatus && versions.before == versions.after {

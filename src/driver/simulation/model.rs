@@ -207,6 +207,7 @@ fn drift(server: &mut Server, key: &ObjectKey, how: Drift) {
                 recreate: false,
                 repair: false,
                 once_backup: None,
+                former_manager: None,
             };
             server.write(&Write { key: key.clone(), live, operation }, "resizer").unwrap();
         }

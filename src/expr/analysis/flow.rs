@@ -5,7 +5,7 @@
 use serde_json::Value;
 
 use crate::expr::helpers::Body;
-use crate::expr::ir::{BlockKind, Call, Expr, Piece, Take};
+use crate::expr::ir::{BlockKind, Call, Expr, Piece, Read, Take};
 use crate::expr::{Path, Returns, Segment};
 
 #[derive(Clone, Debug)]
@@ -80,19 +80,8 @@ pub(in crate::expr) fn trace_element(
 impl Expr {
     pub(in crate::expr) fn trace(&self, tracer: &mut Tracer) {
         match self {
-            Expr::Read(read) => {
-                let part = match (&read.take, tracer.part) {
-                    (Take::Count | Take::Any(_), _) => return,
-                    // The first segment picks among the matches.
-                    (Take::All, [first, rest @ ..]) if *first != Segment::Unknown => rest,
-                    (_, part) => part,
-                };
-                match (&read.flows, &read.source) {
-                    (Some([_, keys]), _) if part == [Segment::KEYS] => tracer.with(&[]).add_all(keys),
-                    (Some([whole, _]), _) => tracer.add_all(whole),
-                    (None, source) => source.iter().for_each(|path| tracer.with(part).add(path)),
-                }
-            }
+            Expr::Read(read) => read.trace(tracer),
+            Expr::Typed(term) => term.trace(tracer),
             Expr::Call(call) => call.trace(tracer),
             Expr::Text(pieces) => trace_pieces(pieces, &mut tracer.with(&[])),
             Expr::Named(inner, _) => inner.trace(tracer),
@@ -102,7 +91,23 @@ impl Expr {
             | Expr::Not(_)
             | Expr::Any(_)
             | Expr::All(_) => {}
-            Expr::Compare(..) | Expr::Clock(..) | Expr::Matches { .. } => {}
+            Expr::Compare(..) | Expr::Clock(..) | Expr::Matches { .. } | Expr::TypedTest(_) => {}
+        }
+    }
+}
+
+impl Read {
+    pub(super) fn trace(&self, tracer: &mut Tracer) {
+        let part = match (&self.take, tracer.part) {
+            (Take::Count | Take::Any(_), _) => return,
+            // The first segment picks among the matches.
+            (Take::All, [first, rest @ ..]) if *first != Segment::Unknown => rest,
+            (_, part) => part,
+        };
+        match (&self.flows, &self.source) {
+            (Some([_, keys]), _) if part == [Segment::KEYS] => tracer.with(&[]).add_all(keys),
+            (Some([whole, _]), _) => tracer.add_all(whole),
+            (None, source) => source.iter().for_each(|path| tracer.with(part).add(path)),
         }
     }
 }
@@ -125,7 +130,7 @@ fn trace_pieces(pieces: &[Piece], tracer: &mut Tracer) {
 }
 
 impl Call {
-    fn trace(&self, tracer: &mut Tracer) {
+    pub(super) fn trace(&self, tracer: &mut Tracer) {
         let each =
             |arguments: &[Expr], tracer: &mut Tracer| arguments.iter().for_each(|each| each.trace(tracer));
         let (subject, others) = self.arguments.split_at(self.arguments.len().min(1));

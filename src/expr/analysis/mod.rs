@@ -4,3 +4,4 @@ pub(super) mod flow;
 pub(super) mod names;
 pub(super) mod outline;
 mod reads;
+mod term;

@@ -17,6 +17,8 @@ pub struct Name {
 #[derive(Debug)]
 pub enum Mention {
     Helper(Span, &'static str),
+    /// This is one of CEL's functions, with its usage.
+    Function(Span, &'static str),
     Declaration(Name),
     Path {
         path: Path,

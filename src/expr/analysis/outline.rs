@@ -60,6 +60,8 @@ impl Expr {
             }
             Expr::Text(_) => Outline::Text,
             Expr::Named(inner, _) => inner.outline(),
+            Expr::Typed(term) => term.outline(),
+            Expr::TypedTest(_) => of_type(Returns::Boolean),
             Expr::Length(_) => of_type(Returns::Integer),
             Expr::Truth(..) | Expr::Not(_) | Expr::Any(_) | Expr::All(_) => of_type(Returns::Boolean),
             Expr::Compare(..) | Expr::Clock(..) | Expr::Matches { .. } => of_type(Returns::Boolean),

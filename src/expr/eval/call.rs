@@ -15,11 +15,17 @@ use crate::expr::value::{NULL, as_text, truthy_in_templates, weight};
 /// The longest text that `random` draws.
 const MAX_RANDOM_LENGTH: usize = 4096;
 
+/// This works out the argument at a position.
+type Evaluate<'e, 'a> = &'e mut dyn FnMut(usize, &'a Expr) -> Evaluated<'a>;
+
 impl Call {
     pub(super) fn eval<'a>(&'a self, env: Env<'a>) -> Evaluated<'a> {
-        let argument =
-            |at: usize| self.arguments.get(at).map_or(Ok(Cow::Borrowed(&NULL)), |each| each.eval(env));
-        let holds = |at: usize| argument(at).map(|value| truthy_in_templates(&value));
+        self.eval_with(env, &mut |_, argument| argument.eval(env))
+    }
+
+    pub(super) fn eval_with<'a>(&'a self, env: Env<'a>, evaluate: Evaluate<'_, 'a>) -> Evaluated<'a> {
+        let mut argument =
+            |at: usize| self.arguments.get(at).map_or(Ok(Cow::Borrowed(&NULL)), |each| evaluate(at, each));
         let count = self.arguments.len();
         let made = match self.helper.body {
             Body::Fallback(accepts) => {
@@ -33,13 +39,16 @@ impl Call {
             }
             Body::Logic { stop_at, gives } => {
                 for at in 0..count {
-                    if holds(at)? == stop_at {
+                    if truthy_in_templates(&*argument(at)?) == stop_at {
                         return Ok(Cow::Owned(gives.into()));
                     }
                 }
                 Value::Bool(!gives)
             }
-            Body::Ternary => return argument(if holds(0)? { 1 } else { 2 }),
+            Body::Ternary => {
+                let holds = truthy_in_templates(&*argument(0)?);
+                return argument(if holds { 1 } else { 2 });
+            }
             Body::Required => {
                 let value = argument(0)?;
                 if !value.is_null() {
@@ -50,24 +59,23 @@ impl Call {
                 ));
             }
             Body::Fail => return Err(Stop::Error(as_text(&*argument(0)?).unwrap_or("failed".into()).into())),
-            Body::Select(select) => return self.select(select, env),
-            _ => self.compute(env)?,
+            Body::Select(select) => return self.select(select, &self.values(evaluate)?, env),
+            _ => self.compute(&self.values(evaluate)?, env)?,
         };
         env.run.make(weight(&made))?;
         Ok(Cow::Owned(made))
     }
 
-    fn values<'a>(&'a self, env: Env<'a>) -> Result<Vec<Cow<'a, Value>>, Stop> {
-        self.arguments.iter().map(|argument| argument.eval(env)).collect()
+    fn values<'a>(&'a self, evaluate: Evaluate<'_, 'a>) -> Result<Vec<Cow<'a, Value>>, Stop> {
+        self.arguments.iter().enumerate().map(|(at, argument)| evaluate(at, argument)).collect()
     }
 
     /// Runs a helper that gives a part of its subject, which is never copied whole.
-    fn select<'a>(&'a self, select: Select, env: Env<'a>) -> Evaluated<'a> {
-        let values = self.values(env)?;
+    fn select<'a>(&'a self, select: Select, values: &[Cow<'a, Value>], env: Env<'a>) -> Evaluated<'a> {
         let Some(subject) = values.first().filter(|_| !values.iter().any(|value| value.is_null())) else {
             return Ok(Cow::Borrowed(&NULL));
         };
-        let arguments = Arguments::new(&values);
+        let arguments = Arguments::new(values);
         let part = match subject {
             Cow::Borrowed(subject) => select(subject, &arguments).map(|part| part.map(Cow::Borrowed)),
             Cow::Owned(subject) => select(subject, &arguments).map(|part| part.cloned().map(Cow::Owned)),
@@ -81,13 +89,12 @@ impl Call {
         Ok(part)
     }
 
-    fn compute(&self, env: Env) -> Result<Value, Stop> {
-        let values = self.values(env)?;
+    fn compute(&self, values: &[Cow<Value>], env: Env) -> Result<Value, Stop> {
         let (body, scope) = (&self.helper.body, env.run.scope);
         if !matches!(body, Body::Total(_)) && values.iter().any(|value| value.is_null()) {
             return Ok(Value::Null);
         }
-        let arguments = Arguments::new(&values);
+        let arguments = Arguments::new(values);
         if !matches!(body, Body::Glance(_)) {
             env.run.work((self.helper.cost)(&arguments))?;
         }

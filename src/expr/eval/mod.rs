@@ -3,8 +3,10 @@
 //! Values stay borrowed until a helper makes a new one, and null means missing.
 
 mod call;
+mod loops;
 mod read;
 pub(super) mod run;
+mod term;
 mod text;
 
 use std::borrow::Cow;
@@ -30,6 +32,8 @@ impl Expr {
             Expr::Call(call) => return call.eval(env),
             Expr::Text(pieces) => return text::render(pieces, env).map(|text| Cow::Owned(text.into())),
             Expr::Named(inner, _) => return inner.eval(env),
+            Expr::Typed(term) => return term.json(&term.datum(env)?, env),
+            Expr::TypedTest(term) => term.test(env)?,
             Expr::Length(subject) => return length(&*subject.eval(env)?, env),
             Expr::Truth(truth, subject) => truth.of(&*subject.eval(env)?),
             Expr::Not(test) => !test.holds(env)?,

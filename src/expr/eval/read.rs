@@ -82,7 +82,7 @@ impl Read {
         Ok(first.filter(|_| second.is_none()))
     }
 
-    pub(in crate::expr) fn all(&self, env: Env) -> Result<Vec<Value>, Stop> {
+    fn all(&self, env: Env) -> Result<Vec<Value>, Stop> {
         let mut all = Vec::new();
         self.visit(env, &mut |value| {
             all.push(attempt(env.run.own(Cow::Borrowed(value)))?);

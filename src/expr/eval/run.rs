@@ -21,9 +21,13 @@ pub trait Scope {
     /// Returns the value of the path's root, or of its step if it names one. It is called only for paths that are
     /// reached. `uncached` is true inside a `$once` that draws a random value.
     fn resolve(&self, path: &Path, uncached: bool) -> Result<&Value, Stop>;
-    /// Handlebars found nothing at this path, and the template has no fallback or test for that.
+    /// A template found nothing at this path, and has no fallback or test for that.
     fn missing(&self, _path: &Path) -> Result<(), Stop> {
         Ok(())
+    }
+    /// Tells whether the evaluation that has just been blocked only waits for a step, and if so lets the others go on.
+    fn forgives(&self) -> bool {
+        false
     }
     /// Returns what to show in place of a value that has just been worked out from these flows, if it is secret.
     fn conceal(&self, _flows: &dyn Fn() -> Vec<Flow>) -> Option<&'static str> {
@@ -50,6 +54,8 @@ pub trait Scope {
 #[derive(Clone, Debug)]
 pub enum Stop {
     Error(String),
+    /// CEL has read a field that is not there.
+    Missing(String),
     /// The scope cannot give a value yet, and knows why.
     Blocked,
 }
@@ -94,11 +100,18 @@ impl<'a> Run<'a> {
     }
 
     pub fn make(&self, bytes: usize) -> Result<(), Stop> {
-        self.made.set(self.made.get().saturating_add(bytes));
-        if self.made.get() > MAX_RENDERED_BYTES {
-            return Err(Stop::Error(too_large()));
-        }
+        self.afford(bytes)?;
+        self.made.update(|made| made + bytes);
         self.work(bytes / NODE_BYTES)
+    }
+
+    /// Refuses so many bytes before they are made.
+    pub fn afford(&self, bytes: usize) -> Result<(), Stop> {
+        if self.made.get().saturating_add(bytes) > MAX_RENDERED_BYTES {
+            Err(Stop::Error(too_large()))
+        } else {
+            Ok(())
+        }
     }
 
     /// Takes a value, paying for the copy if it is borrowed.

@@ -1,4 +1,4 @@
-//! The helpers of both languages, in tables. Each takes its subject first, and quotes no value in an error.
+//! The helpers of every language, in tables. Each takes its subject first, and quotes no value in an error.
 
 mod arguments;
 mod certificates;
@@ -124,6 +124,11 @@ impl Helper {
             Body::Ternary => position == 0,
             _ => false,
         }
+    }
+
+    /// Tells whether it gets null for this argument where CEL would fail on a missing field.
+    pub(super) fn copes_without(&self, position: usize, count: usize) -> bool {
+        self.guards(position, count) || matches!(self.body, Body::Required) && position == 0
     }
 
     pub fn cure(&self) -> String {

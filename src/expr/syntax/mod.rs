@@ -2,6 +2,7 @@
 //! checked. Where it returns `None`, the compiler holds the mistakes.
 
 mod call;
+pub(super) mod cel;
 pub(super) mod handlebars;
 pub(super) mod jsonpath;
 

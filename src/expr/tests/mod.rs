@@ -1,6 +1,8 @@
-//! Both languages, through the module's own interface, against a scope that notes what it is asked.
+//! The languages, through the module's own interface, against a scope that notes what it is asked.
 
+mod cel;
 mod compliance;
+mod conformance;
 mod helpers;
 mod jsonpath;
 mod mistakes;
@@ -26,6 +28,9 @@ const CHILD: Context = Context {
     required: false,
     manifest: true,
     strings: false,
+    language: Language::Handlebars,
+    keeps_nulls: false,
+    observes: false,
     budget: None,
     files: None,
     mentions: None,
@@ -115,11 +120,12 @@ fn clean<T>(compile: fn(&Node, Context, &mut Vec<Diagnostic>) -> T, node: &Node,
     compiled
 }
 
-/// A value, or the text of an error after `!`.
+/// A value, or the text of an error after `!`, or that of a missing field after `?`.
 fn outcome(node: &Node, context: Context, world: &World) -> Value {
     match clean(Tree::compile, node, context).eval(world) {
         Ok(value) => value.unwrap_or_default(),
         Err(Stop::Error(message)) => format!("!{message}").into(),
+        Err(Stop::Missing(message)) => format!("?{message}").into(),
         Err(Stop::Blocked) => "!blocked".into(),
     }
 }
@@ -138,4 +144,9 @@ fn check(read: fn(&str) -> Node, context: Context, rows: &[(&str, Value)]) {
 
 fn listed(paths: &[Path]) -> Vec<String> {
     paths.iter().map(Path::to_string).collect()
+}
+
+/// CEL's limit on nesting assumes more stack than a test has.
+fn with_the_programs_stack(run: impl FnOnce() + Send + 'static) {
+    std::thread::Builder::new().stack_size(crate::cli::STACK_BYTES).spawn(run).unwrap().join().unwrap();
 }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Field, Fields, Part, Yields, names};
+use super::{Absence, Field, Fields, Part, Yields, names};
 use crate::expr::analysis::names::{Binding, BindingKind};
 use crate::expr::compiler::{Compiler, Once};
 use crate::expr::eval::run::Slot;
 use crate::expr::ir::{Expr, Take};
-use crate::expr::syntax::{handlebars, jsonpath};
+use crate::expr::syntax::jsonpath;
 use crate::expr::value::weight;
-use crate::expr::{Depth, Mention, Name, Outline, Path, Root, Segment};
+use crate::expr::{Depth, Language, Mention, Name, Outline, Path, Root, Segment};
 use crate::yaml::{Data, Entry, Node, Span, suggest};
 
 /// Each has what an editor says of it. First come those that say when, how often and with what names a map yields. Then come those that
@@ -87,12 +87,15 @@ fn fixed(value: Value) -> Part {
 pub(super) fn part(compiler: &mut Compiler, node: &Node, site: Site) -> Part {
     match &node.data {
         _ if compiler.spend(node.own_size(), node.span).is_none() => Part::Broken,
-        Data::Text(text) => match handlebars::template(compiler, text, node.span) {
+        Data::Text(text) => match compiler.template(text, node.span) {
             Some(expr) => match expr.fixed() {
                 Some(text) => fixed(text.into()),
                 None => computed(compiler, expr, node, site),
             },
-            None => Part::Broken,
+            None => {
+                compiler.outlines.push((node.span, Outline::Unknown));
+                Part::Broken
+            }
         },
         Data::List(items) => {
             let items: Vec<Part> = items.iter().map(|item| part(compiler, item, site.under(""))).collect();
@@ -106,9 +109,21 @@ pub(super) fn part(compiler: &mut Compiler, node: &Node, site: Site) -> Part {
     }
 }
 
+/// The value of a local name has no place in the status.
+fn observes(compiler: &Compiler) -> bool {
+    compiler.context.observes && compiler.context.language == Language::Cel && compiler.once_here.is_none()
+}
+
 fn computed(compiler: &mut Compiler, expr: Expr, node: &Node, site: Site) -> Part {
     compiler.outlines.push((node.span, expr.outline()));
-    Part::Expr { expr, required: site.is_required() }
+    let (context, is_cel) = (compiler.context, compiler.context.language == Language::Cel);
+    let absence = match site {
+        _ if site.is_required() => Absence::Error,
+        _ if observes(compiler) => Absence::Expected,
+        Site::Metadata | Site::InManifest if is_cel && context.keeps_nulls => Absence::Null,
+        _ => Absence::LeftOut,
+    };
+    Part::Expr { expr, absence }
 }
 
 fn find<'a>(entries: &'a [Entry], key: &str) -> Option<&'a Entry> {
@@ -134,15 +149,12 @@ fn repeated(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
     let subject = Arc::new(part(compiler, &each.value, Site::Subject));
     if subject.constant().is_some_and(|value| !value.is_array() && !value.is_object()) {
         let message = format!("`$each` needs a list or a map, not {}", each.value.describe());
-        compiler.refuse::<()>(
-            each.value.span,
-            message,
-            "write a template, such as \"{{parent.spec.ports}}\"",
-        );
+        compiler.refuse::<()>(each.value.span, message, compiler.example("parent.spec.ports"));
     }
     compiler.skim(subject.source(), Depth::Length);
     let source = match &*subject {
         Part::Expr { expr: Expr::Read(read), .. } if matches!(read.take, Take::All) => read.source.clone(),
+        Part::Expr { expr: Expr::Typed(term), .. } => term.elements(),
         _ => subject.source().map(|path| path.join(&[Segment::Any], path.span)),
     };
     let name = find(entries, "$as").and_then(|entry| element_name(compiler, &entry.value));
@@ -227,7 +239,7 @@ fn cases(compiler: &mut Compiler, node: &Node, site: Site) -> Option<Part> {
 }
 
 fn test(compiler: &mut Compiler, entries: &[Entry]) -> Option<Expr> {
-    find(entries, "$if").map(|entry| jsonpath::test(compiler, &entry.value).unwrap_or(Expr::FALSE))
+    find(entries, "$if").map(|entry| compiler.test(&entry.value).unwrap_or(Expr::FALSE))
 }
 
 fn conditional(compiler: &mut Compiler, test: Option<Expr>, entries: &[Entry], site: Site) -> Part {
@@ -257,6 +269,14 @@ fn yielded(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
     }
     let yielded = match key.as_str() {
         "$raw" => compiler.spend(value.size(), value.span).map(|()| fixed(value.to_value())),
+        "$first" | "$all" if compiler.context.language == Language::Cel => {
+            let help = "write the value itself, as in `${list.filter(x, x.open)}`, and add `.first()` for one element";
+            compiler.refuse(
+                *key_span,
+                format!("`{key}` takes a JSONPath, and the language here is CEL"),
+                help,
+            )
+        }
         "$first" | "$all" => jsonpath::query(compiler, value).map(|read| {
             computed(compiler, read.taking(if key == "$all" { Take::All } else { Take::First }), value, site)
         }),
@@ -264,8 +284,8 @@ fn yielded(compiler: &mut Compiler, entries: &[Entry], site: Site) -> Part {
         // The loader has put the library's template in place of its name, or has said why it could not.
         "$use" => {
             let unknown = Node { span: value.span, data: Data::Null };
-            let part =
-                names::with_arguments(compiler, arguments, value.get("template").unwrap_or(&unknown), site);
+            let template = (value.get("template").unwrap_or(&unknown), Language::of(Some(value)));
+            let part = names::with_arguments(compiler, arguments, template, site);
             value.get("template").map(|_| part)
         }
         "$once" => {
@@ -314,7 +334,7 @@ fn fields(compiler: &mut Compiler, written: Vec<&Entry>, site: Site) -> Part {
         );
     }
     let holds_once = base.iter().chain(entries.iter().map(|field| &field.value)).any(Part::holds_once);
-    Part::Map(Fields { base, entries, holds_once }.into())
+    Part::Map(Fields { base, entries, holds_once, observes: observes(compiler) }.into())
 }
 
 /// The maps of a `$merge` stand where the map itself does.
@@ -324,14 +344,12 @@ fn merged(compiler: &mut Compiler, node: &Node, site: Site) -> Part {
     let maps = nodes.iter().map(|node| {
         let mut map = part(compiler, node, site);
         match &mut map {
-            Part::Expr { required, .. } => *required = site == Site::Required,
+            Part::Expr { absence: absence @ Absence::Error, .. } if site != Site::Required => {
+                *absence = Absence::LeftOut
+            }
             Part::Fixed(Value::Bool(_) | Value::Number(_) | Value::String(_), _) => {
                 let message = format!("`$merge` needs a map or a list of maps, not {}", node.describe());
-                compiler.refuse::<()>(
-                    node.span,
-                    message,
-                    "write a template, such as \"{{parent.spec.labels}}\"",
-                );
+                compiler.refuse::<()>(node.span, message, compiler.example("parent.spec.labels"));
             }
             _ => {}
         }
@@ -344,6 +362,7 @@ fn key(compiler: &mut Compiler, entry: &Entry) -> Option<Expr> {
     let written = entry.key.as_str();
     let text = match written.strip_prefix('$') {
         Some(escaped) if escaped.starts_with('$') => escaped,
+        Some(code) if code.starts_with('{') && compiler.context.language == Language::Cel => written,
         Some(_) if !SCHEMA_KEYS.contains(&written) => {
             let known = DIRECTIVES.map(|(name, _)| name);
             let help =
@@ -352,7 +371,7 @@ fn key(compiler: &mut Compiler, entry: &Entry) -> Option<Expr> {
         }
         _ => written,
     };
-    handlebars::template(compiler, text, entry.key_span)
+    compiler.template(text, entry.key_span)
 }
 
 impl Part {

@@ -1,4 +1,4 @@
-//! A YAML tree whose strings and keys are Handlebars, and whose `$` keys are directives.
+//! A YAML tree whose strings and keys are templates, and whose `$` keys are directives.
 
 mod compile;
 mod flow;
@@ -132,6 +132,11 @@ impl Tree {
         here.next().filter(|_| here.next().is_none()).map(|(_, outline)| outline)
     }
 
+    /// Tells whether the scalar at this place is a template or a query, and not a constant.
+    pub fn computes(&self, span: Span) -> bool {
+        self.outlines.binary_search_by_key(&span, |(at, _)| *at).is_ok()
+    }
+
     pub fn holds_once(&self) -> bool {
         self.root.holds_once()
     }
@@ -162,7 +167,7 @@ enum Part {
     Broken,
     Expr {
         expr: Expr,
-        required: bool,
+        absence: Absence,
     },
     List(Vec<Part>),
     Map(Box<Fields>),
@@ -188,6 +193,17 @@ enum Part {
     },
 }
 
+/// What becomes of an expression that gives no value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Absence {
+    LeftOut,
+    Error,
+    /// Its key or item is written as null.
+    Null,
+    /// It is left out even if it misses a field, and keeps the live value if it must wait.
+    Expected,
+}
+
 /// What `$each` makes when it is not an item of a list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Yields {
@@ -201,6 +217,8 @@ struct Fields {
     /// The entries are sorted by the key as written, so that the order in the file has no effect.
     entries: Vec<Field>,
     holds_once: bool,
+    /// The map describes steps, and is left out while it has nothing to say.
+    observes: bool,
 }
 
 #[derive(Debug)]

@@ -11,11 +11,11 @@ use serde_json::Value;
 use super::Part;
 use super::compile::{Site, is_free_name, part};
 use super::place::Place;
-use crate::expr::Name;
 use crate::expr::analysis::names::{Binding, BindingKind};
 use crate::expr::compiler::{Compiler, Once};
 use crate::expr::eval::run::{Deferred, Env, Frame, Slot, Stop};
 use crate::expr::value::NULL;
+use crate::expr::{Language, Name};
 use crate::yaml::{Data, Entry, Node};
 
 /// Each name takes a level of the stack.
@@ -52,7 +52,7 @@ pub(super) fn with_names(
 pub(super) fn with_arguments(
     compiler: &mut Compiler,
     arguments: Option<&Node>,
-    template: &Node,
+    (template, language): (&Node, Language),
     site: Site,
 ) -> Part {
     let entries = arguments.map_or_else(Vec::new, |node| entries(compiler, node, "$with"));
@@ -64,10 +64,10 @@ pub(super) fn with_arguments(
     for (bound, entry) in compiler.bindings.iter_mut().skip(outer).zip(&entries) {
         bound.names = binding(entry).names;
     }
-    let sight = (compiler.hidden, compiler.context.locals);
-    (compiler.hidden, compiler.context.locals) = (outer, &[]);
+    let sight = (compiler.hidden, compiler.context);
+    (compiler.hidden, compiler.context.locals, compiler.context.language) = (outer, &[], language);
     let body = part(compiler, template, site);
-    (compiler.hidden, compiler.context.locals) = sight;
+    (compiler.hidden, compiler.context) = sight;
     compiler.bindings.truncate(outer);
     wrap(locals, body)
 }

@@ -5,8 +5,9 @@ use std::borrow::Cow;
 use serde_json::{Map, Value, json};
 
 use super::place::Place;
-use super::{Field, Fields, Part, Yields};
+use super::{Absence, Field, Fields, Part, Yields};
 use crate::expr::analysis::flow::trace;
+use crate::expr::datum::Datum;
 use crate::expr::eval::run::{Env, Stop, check_elements};
 use crate::expr::ir::Expr;
 use crate::expr::value::{NODE_BYTES, NULL, as_text, describe, merge, weight};
@@ -20,14 +21,30 @@ impl Part {
         Ok(mask.map_or(value, Value::from))
     }
 
+    /// Returns the value of a key or an item, unless that is to be left out.
+    fn entry(&self, env: Env, place: &Place) -> Result<Option<Value>, Stop> {
+        let Part::Expr { expr: Expr::Typed(term), absence: Absence::Null } = self else {
+            return Ok(Some(self.value(env, place)?).filter(|value| !value.is_null()));
+        };
+        match term.datum(env)? {
+            Datum::Omitted => Ok(None),
+            datum => env.run.own(term.json(&datum, env)?).map(Some),
+        }
+    }
+
     pub(super) fn plain_value(&self, env: Env, place: &Place) -> Result<Value, Stop> {
         env.run.work(1)?;
         match self {
             Part::Broken => Ok(Value::Null),
             Part::Each { .. } if self.is_ruled_out(env)? => Ok(Value::Null),
             Part::Fixed(value, weight) => env.run.make(*weight).map(|()| value.clone()),
-            Part::Expr { expr, required: true } => env.run.own(expr.require(env)?),
-            Part::Expr { expr, required: false } => env.run.own(expr.eval(env)?),
+            Part::Expr { expr, absence: Absence::Error } => env.run.own(expr.require(env)?),
+            Part::Expr { expr, absence: Absence::LeftOut | Absence::Null } => env.run.own(expr.eval(env)?),
+            Part::Expr { expr, absence: Absence::Expected } => env.run.own(match expr.eval(env) {
+                Err(Stop::Missing(_)) => Cow::Borrowed(&NULL),
+                Err(Stop::Blocked) if env.run.scope.forgives() => Cow::Borrowed(place.live.unwrap_or(&NULL)),
+                result => result?,
+            }),
             Part::If { .. } => self.branch(env)?.map_or(Ok(Value::Null), |part| part.value(env, place)),
             Part::Let { local, body } => local.bind(env, |env| body.value(env, place)),
             Part::Map(fields) => fields.render(env, place),
@@ -110,10 +127,8 @@ fn list(items: &[Part], env: Env, place: &Place) -> Result<Value, Stop> {
     let mut values = Vec::with_capacity(items.len());
     for item in items {
         item.splice(env, &mut |part, env| {
-            let value = part.value(env, &place.item(values.len()))?;
-            if !value.is_null() || matches!(item, Part::Fixed(..)) {
-                values.push(value);
-            }
+            let value = part.entry(env, &place.item(values.len()))?;
+            values.extend(value.or(matches!(item, Part::Fixed(..)).then_some(Value::Null)));
             Ok(())
         })?;
     }
@@ -200,13 +215,16 @@ impl Fields {
         for field in &self.entries {
             // A key is needed only if its value is there, unless a `$once` must find its place first.
             let early_key = if self.holds_once { Some(field.key(env)?) } else { None };
-            let value = field.value.value(env, &place.key(early_key.as_deref().unwrap_or_default()))?;
-            if !value.is_null() && map.insert(early_key.map_or_else(|| field.key(env), Ok)?, value).is_some()
+            let key = early_key.as_deref().or(field.key.fixed()).unwrap_or_default();
+            if let Some(value) = field.value.entry(env, &place.key(key))?
+                && map.insert(early_key.map_or_else(|| field.key(env), Ok)?, value).is_some()
             {
                 return Err(Stop::Error(format!("the key `{}` renders the same as another", field.written)));
             }
         }
-        merge(&mut merged, map.into());
+        if !(self.observes && map.is_empty()) {
+            merge(&mut merged, map.into());
+        }
         Ok(merged)
     }
 

@@ -21,7 +21,7 @@ use crate::object::{ErrorClass, Object};
 use crate::plan::steps::call::remembered;
 use crate::plan::steps::child::marks;
 use crate::plan::steps::child::ownership;
-use crate::plan::steps::child::prune;
+use crate::plan::steps::child::{prune, take_over};
 use crate::plan::steps::patch::removal;
 use crate::plan::{place, record};
 use crate::rule::basis::Basis;
@@ -162,17 +162,22 @@ fn remove_children(pass: &Pass, scope: &StepScope, matching: bool) -> Result<Vec
             Err(halt) => halts.push(halt),
         }
     }
-    let keeps_all = children.iter().any(|(_, stays)| !stays) && orphaning::is_asked_for(pass, None)?;
+    let leftovers = if matching { take_over::leftovers(pass)? } else { Vec::new() };
+    let keeps_all = (children.iter().any(|(_, stays)| !stays) || !leftovers.is_empty())
+        && orphaning::is_asked_for(pass, None)?;
+    let tracked = children
+        .into_iter()
+        .map(|(object, stays)| (object, ownership::step_of(pass, object).map(|(at, _)| at), stays));
+    let leftovers =
+        leftovers.into_iter().filter(|_| !keeps_all).map(|(at, object)| (object, Some(at), false));
+    let children: Vec<_> = tracked.chain(leftovers).collect();
     let steps: HashSet<StepId> = children
         .iter()
-        .filter(|(_, stays)| !stays && pass.rule.deletes_in_order())
-        .filter_map(|(object, _)| Some(ownership::step_of(pass, object)?.0))
+        .filter(|(.., stays)| !stays && pass.rule.deletes_in_order())
+        .filter_map(|(_, step, _)| *step)
         .collect();
-    for (object, stays) in children {
-        if stays
-            || keeps_all
-            || !ownership::step_of(pass, object).is_some_and(|(at, _)| must_wait(pass, at, &steps))
-        {
+    for (object, step, stays) in children {
+        if stays || keeps_all || !step.is_some_and(|at| must_wait(pass, at, &steps)) {
             halts.extend(remove_child(pass, object, stays || keeps_all).err());
         }
     }

@@ -88,7 +88,7 @@ impl Observer<'_> {
             return Ok(Outcome::Applies(fields));
         }
         let status = match case.fields.get("status") {
-            Some(tree) => status_value(&scope, tree, CONDITION_DEPTH)?.unwrap_or_default(),
+            Some(tree) => status_value(&scope, tree, None, CONDITION_DEPTH)?.unwrap_or_default(),
             None => found["status"].clone(),
         };
         let status = match status.as_str() {
@@ -102,7 +102,7 @@ impl Observer<'_> {
             fields.extend(text.map(|text| (key.into(), scope.pass.secrets().mask(text).into())));
         }
         for (key, tree) in case.fields.iter().filter(|(key, _)| *key != "status") {
-            match status_value(&scope, tree, CONDITION_DEPTH) {
+            match status_value(&scope, tree, None, CONDITION_DEPTH) {
                 // Only a rule that spells out an empty text gets one.
                 Ok(Some(value)) if value != "" || tree.literal().is_some() => {
                     fields.insert(key.clone(), value)

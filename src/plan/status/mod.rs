@@ -28,12 +28,13 @@ pub struct Observed {
 pub fn observe<'a>(pass: &'a Pass<'a>, outside: Vec<Failure>) -> Result<Observed, Pending> {
     // The status must be able to say that the steps ran out of work.
     pass.progress.scope.spent.update(|spent| spent.min(MAX_WORK - MAX_WORK / 10));
-    // Reading a lookup for the first time may find a failure, which the cases before it must see too.
+    // Reading a lookup for the first time may find it failed or unready, which the cases before it must see too.
     let mut failures = outside;
     loop {
         let known = failures.len();
         let (error, waiting) =
             (pass.failures(&failures).first().map(Failure::to_value), pass.waiting(&failures));
+        let waited_for = waiting.len();
         let (error, ready, waiting) = (error.unwrap_or_default(), json!(waiting.is_empty()), json!(waiting));
         let wrote = pass
             .rule
@@ -56,7 +57,7 @@ pub fn observe<'a>(pass: &'a Pass<'a>, outside: Vec<Failure>) -> Result<Observed
             (None, cleared) => cleared.map(Value::from),
         };
         let events = pass.rule.events.as_ref().map(|events| observer.events(events)).transpose()?;
-        if failures.len() == known || known > 0 {
+        if (failures.len() == known || known > 0) && pass.waiting(&failures[..known]).len() == waited_for {
             return Ok(Observed { status, events, failures });
         }
     }
@@ -130,9 +131,8 @@ impl Observer<'_> {
         let mut status = cleared.or_else(live).unwrap_or_default();
         let before = status.get("conditions").map(items).unwrap_or_default().to_vec();
         for (key, tree) in &rule.fields {
-            if let Some(value) =
-                self.attempt(&format!("status.fields.{key}"), status_value(&self.scope, tree, FIELD_DEPTH))?
-            {
+            let value = status_value(&self.scope, tree, status.get(key), FIELD_DEPTH);
+            if let Some(value) = self.attempt(&format!("status.fields.{key}"), value)? {
                 status.insert(key.clone(), value.unwrap_or_default());
             }
         }
@@ -167,8 +167,13 @@ impl Observer<'_> {
     }
 }
 
-pub fn status_value(scope: &StepScope, tree: &Tree, depth: usize) -> Result<Option<Value>, Halt> {
-    let value = scope.public(tree)?;
+pub fn status_value(
+    scope: &StepScope,
+    tree: &Tree,
+    live: Option<&Value>,
+    depth: usize,
+) -> Result<Option<Value>, Halt> {
+    let value = scope.public(tree, live)?;
     value.iter().try_for_each(|value| nesting::check_output("the parent", value, depth))?;
     Ok(value)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::{Basis, Linker, below, node_of};
-use crate::expr::{Path, Segment};
+use crate::expr::{Language, Path, Segment};
 use crate::rule::reader::given;
 use crate::rule::{Rule, StepId};
 use crate::yaml::{Data, Entry, Node, Span};
@@ -42,7 +42,7 @@ pub(super) fn contains(node: &Node, path: &Path) -> bool {
 
 /// Returns the part of a template that decides what the written object has at this path, if any does.
 pub(super) fn written_at<'n>(node: &'n Node, path: &[Segment]) -> Option<&'n Node> {
-    let is_plain = |entry: &Entry| !entry.key.starts_with('$') && !entry.key.contains("{{");
+    let is_plain = |entry: &Entry| !Language::is_computed_key(&entry.key);
     match (&node.data, path) {
         (Data::Map(entries), [Segment::Key(key), rest @ ..]) if entries.iter().all(is_plain) => {
             written_at(node.get(key)?, rest)

@@ -16,7 +16,7 @@ use super::parts::Expression;
 use super::reader::given;
 use super::{Call, Part, PerStep, Rule, Section, Step, StepId, StepKind};
 use crate::expr::budget::Budget;
-use crate::expr::{Path, Root, Segment, Test, Tree, sha256_hex};
+use crate::expr::{Language, Path, Root, Segment, Test, Tree, sha256_hex};
 use crate::yaml::Node;
 pub use fields::of_fields;
 use fields::{contains, written_at};
@@ -322,7 +322,11 @@ impl<'a> Linker<'a> {
         let paths: Vec<_> =
             ranked(self.rule, step, content_rank).flat_map(Expression::lasting_reads).collect();
         let reads_self = paths.iter().any(|path| path.root == Root::Subject);
-        Basis { reads_self, ..self.basis(json!(parts.map(|(node, key)| text(node, &[key]))), paths) }
+        let texts = parts
+            .map(|(node, key)| text(node, &[key]))
+            .into_iter()
+            .chain(text(spec, &["takeOver"]).map(Some));
+        Basis { reads_self, ..self.basis(texts.collect(), paths) }
     }
 
     /// Whatever a step waits for decides too, since a check that is taken out lets it loose on more objects.
@@ -411,6 +415,10 @@ impl<'a> Linker<'a> {
                 (None, Root::Now) => basis.reads_clock = true,
                 _ => {}
             }
+        }
+        // The same text means another thing in another language.
+        if rule.language == Language::Cel {
+            parts.insert("language".into(), json!(["cel", rule.keeps_nulls]));
         }
         let kind = &rule.parent.kind;
         Basis { digest: self.charged_digest(&json!([kind.api_version(), kind.name(), own, parts])), ..basis }

@@ -17,19 +17,78 @@ const UNITS_PER_FIELD: usize = 60;
 const TYPED_KEYS: [(&[&str], &[&str]); 5] = [
     (&["minimum", "maximum"], &["integer", "number"]),
     (&["minLength", "maxLength", "pattern"], &["string", "intOrString"]),
-    (&["items", "minItems", "maxItems"], &["array"]),
+    (&["items", "minItems", "maxItems", "listType", "listMapKeys"], &["array"]),
     (&["fields"], &["object"]),
     (&["values"], &["map"]),
 ];
 
+/// A CRD whose fields nest more deeply than this could not be read back.
+const MAX_DEPTH: usize = 56;
+const VALIDATIONS: &str = "x-kubernetes-validations";
+
+/// The named types, and how far into them a field lies.
+#[derive(Clone, Copy)]
+pub struct Types<'a> {
+    named: &'a [Entry],
+    /// This is the type that is being written out, and what lies around that.
+    open: Option<(&'a str, &'a Types<'a>)>,
+    depth: usize,
+}
+
+impl<'a> Types<'a> {
+    /// Checks each type, since one that is not used is never written out.
+    pub fn read(reader: &mut Reader, node: Option<&'a Node>) -> Self {
+        let types = Self { named: reader.entries(node), open: None, depth: 0 };
+        for entry in types.named {
+            if TYPES.contains(&entry.key.as_str()) {
+                reader.error(
+                    entry.key_span,
+                    format!("`{}` is already a type", entry.key),
+                    "choose another name",
+                );
+            }
+            types.schema(reader, &Node { span: entry.key_span, data: Data::Text(entry.key.clone()) });
+        }
+        types
+    }
+
+    /// Returns the schema of the type that this names.
+    fn schema(self, reader: &mut Reader, node: &Node) -> Value {
+        let Some(name) = reader.text(node) else { return bare("any") };
+        let is_open =
+            || std::iter::successors(self.open, |(_, outer)| outer.open).any(|(open, _)| open == name);
+        match self.named.iter().find(|entry| entry.key == name) {
+            _ if TYPES.contains(&name) => return bare(name),
+            None => reader.unknown(
+                node.span,
+                "type",
+                name,
+                TYPES.iter().copied().chain(self.named.iter().map(|entry| &*entry.key)),
+            ),
+            Some(_) if is_open() => reader.error(
+                node.span,
+                format!("the type `{name}` holds itself"),
+                "a CRD cannot say that: use `object` here",
+            ),
+            Some(entry)
+                if reader.budget.spend(entry.value.size() + self.named.len() / 16, node.span).is_some() =>
+            {
+                return field(reader, &entry.value, Types { open: Some((name, &self)), ..self });
+            }
+            Some(_) => {}
+        }
+        bare("any")
+    }
+}
+
 /// Returns the schema of an object with these fields.
-pub fn object(reader: &mut Reader, node: &Node) -> Value {
+pub fn object(reader: &mut Reader, node: &Node, types: Types) -> Value {
     let (mut properties, mut required) = (Map::new(), Vec::new());
     for Entry { key, value, .. } in reader.entries(Some(node)) {
         if reader.budget.spend(UNITS_PER_FIELD, value.span).is_none() {
             break;
         }
-        properties.insert(key.clone(), field(reader, value));
+        properties.insert(key.clone(), field(reader, value, types));
         if reader.flag(given(value, "required")) == Some(true) {
             required.push(key.as_str());
         }
@@ -42,15 +101,24 @@ pub fn object(reader: &mut Reader, node: &Node) -> Value {
     schema
 }
 
-fn field(reader: &mut Reader, node: &Node) -> Value {
+fn field(reader: &mut Reader, node: &Node, types: Types) -> Value {
+    let types = Types { depth: types.depth + 1, ..types };
     match &node.data {
+        _ if types.depth > MAX_DEPTH && types.open.is_some() => {
+            reader.error(
+                node.span,
+                format!("types nest more than {MAX_DEPTH} levels deep here"),
+                "use `object` here",
+            );
+            bare("any")
+        }
         // A list of lists holds no named field, and is charged here.
         Data::List(_) if reader.budget.spend(UNITS_PER_FIELD, node.span).is_none() => Value::Null,
-        Data::Text(_) => bare(type_name(reader, node)),
+        Data::Text(_) => types.schema(reader, node),
         Data::List(items) if items.len() == 1 => {
-            json!({"type": "array", "items": items.first().map(|item| field(reader, item))})
+            json!({"type": "array", "items": items.first().map(|item| field(reader, item, types))})
         }
-        Data::Map(_) => described(reader, node),
+        Data::Map(_) => described(reader, node, types),
         _ => {
             let help = "write a type, such as `string`, `[string]` or `{type: integer, default: 1}`";
             reader.error(node.span, format!("expected a field's type, found {}", node.describe()), help);
@@ -59,13 +127,14 @@ fn field(reader: &mut Reader, node: &Node) -> Value {
     }
 }
 
-fn type_name<'n>(reader: &mut Reader, node: &'n Node) -> &'n str {
-    match reader.text(node) {
-        Some(name) if TYPES.contains(&name) => return name,
-        Some(name) => reader.unknown(node.span, "type", name, TYPES.iter().copied()),
-        None => {}
+/// Returns the built-in type that a schema is of.
+fn type_of(schema: &Value) -> &str {
+    match schema["type"].as_str() {
+        Some(_) if schema["additionalProperties"].is_object() => "map",
+        Some(name) => name,
+        None if schema[PRESERVE] == true => "any",
+        None => "intOrString",
     }
-    "any"
 }
 
 fn bare(type_name: &str) -> Value {
@@ -79,11 +148,11 @@ fn bare(type_name: &str) -> Value {
     }
 }
 
-fn described(reader: &mut Reader, node: &Node) -> Value {
+fn described(reader: &mut Reader, node: &Node, types: Types) -> Value {
     let before = reader.errors.len();
     let implied = [("fields", "object"), ("items", "array"), ("values", "map")];
     let implied = implied.into_iter().find(|(key, _)| given(node, key).is_some()).map(|(_, name)| name);
-    let Some(name) = given(node, "type").map(|node| type_name(reader, node)).or(implied) else {
+    let Some(base) = given(node, "type").map(|node| types.schema(reader, node)).or(implied.map(bare)) else {
         let misspelt = node
             .entries()
             .iter()
@@ -92,9 +161,10 @@ fn described(reader: &mut Reader, node: &Node) -> Value {
         reader.error(node.span, "this field has no `type`", help);
         return bare("any");
     };
-    let is_named = reader.errors.len() == before;
+    let (name, is_named) = (type_of(&base), reader.errors.len() == before);
     reader.keys(node, FIELD);
-    let mut schema = given(node, "fields").map_or_else(|| bare(name), |fields| object(reader, fields));
+    let mut schema =
+        given(node, "fields").map_or_else(|| base.clone(), |fields| object(reader, fields, types));
     for Entry { key, key_span, value } in
         node.entries().iter().filter(|entry| given(node, &entry.key).is_some())
     {
@@ -102,8 +172,10 @@ fn described(reader: &mut Reader, node: &Node) -> Value {
         if let Some((_, types)) = typed.filter(|(_, types)| is_named && !types.contains(&name)) {
             let help = format!("it goes with `{}`", types.join("` or `"));
             reader.error(*key_span, format!("the type `{name}` has no `{key}`"), help);
-        } else if let Some((key, value)) = keyword(reader, key, value) {
-            schema[key] = value;
+        } else if let Some((key, value)) = keyword(reader, key, value, types) {
+            // A field's tests add to those of its type.
+            let is_added = key == VALIDATIONS;
+            schema[key] = if is_added { [items(&schema[key]), items(&value)].concat().into() } else { value };
         }
     }
     if reader.errors.len() == before {
@@ -113,10 +185,19 @@ fn described(reader: &mut Reader, node: &Node) -> Value {
 }
 
 /// Returns what one key of a field comes to in OpenAPI.
-fn keyword<'k>(reader: &mut Reader, key: &'k str, node: &Node) -> Option<(&'k str, Value)> {
+fn keyword<'k>(reader: &mut Reader, key: &'k str, node: &Node, types: Types) -> Option<(&'k str, Value)> {
+    let written_as = [
+        ("listType", "x-kubernetes-list-type"),
+        ("listMapKeys", "x-kubernetes-list-map-keys"),
+        ("validations", VALIDATIONS),
+    ];
+    if let Some((_, name)) = written_as.into_iter().find(|(short, _)| *short == key) {
+        reader.shape(node, &FIELD.iter().find(|known| known.name == key)?.shape);
+        return Some((name, node.to_value()));
+    }
     match key {
-        "items" => return Some((key, field(reader, node))),
-        "values" => return Some(("additionalProperties", field(reader, node))),
+        "items" => return Some((key, field(reader, node, types))),
+        "values" => return Some(("additionalProperties", field(reader, node, types))),
         "fields" => return None,
         _ => {}
     }
@@ -124,7 +205,7 @@ fn keyword<'k>(reader: &mut Reader, key: &'k str, node: &Node) -> Option<(&'k st
     let wanted = match key {
         "immutable" => {
             let rules = json!([{"rule": "self == oldSelf", "message": "the field cannot be changed"}]);
-            return reader.flag(Some(node))?.then_some(("x-kubernetes-validations", rules));
+            return reader.flag(Some(node))?.then_some((VALIDATIONS, rules));
         }
         "default" => None,
         "description" | "format" => (!value.is_string()).then_some("text"),

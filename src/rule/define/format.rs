@@ -10,7 +10,15 @@ pub const DEFINE: &[Key] = &[
         Map(&Any),
         "The schema of a whole object, as in a CRD, in place of `spec`.",
     ),
+    Key::optional(
+        "types",
+        Map(&Any),
+        "Named types, each written as a field. A field can have one as its `type`.",
+    ),
+    Key::optional("optionalSpec", Boolean, "An object may have no `spec`, and does not get an empty one."),
     Key::optional("description", Text, "What `kubectl explain` says of the kind."),
+    Key::optional("labels", Map(&Text), "Labels for the CRD."),
+    Key::optional("annotations", Map(&Text), "Annotations for the CRD."),
     Key::optional("scope", OneOf(&["Namespaced", "Cluster"]), "Default `Namespaced`."),
     Key::optional("plural", Text, "Default: the English plural of the kind, in lower case."),
     Key::optional("shortNames", List(&Text), "Other names that kubectl takes for the kind."),
@@ -27,6 +35,7 @@ pub const COLUMN: &[Key] = &[
         "Default: the field's type. A `date` is shown as an age.",
     ),
     Key::optional("description", Text, "What the column means."),
+    Key::optional("format", Text, "An OpenAPI format, such as `int32` or `byte`."),
     Key::optional("wide", Boolean, "Show it only with `-o wide`."),
 ];
 
@@ -35,7 +44,11 @@ pub const TYPES: &[&str] =
 
 /// A field may also be a type alone, or a list of one field for an array of those.
 pub const FIELD: &[Key] = &[
-    Key::optional("type", OneOf(TYPES), "May be left out beside `fields`, `items` or `values`."),
+    Key::optional(
+        "type",
+        OneOf(TYPES),
+        "It can also be one of `types`, and may be left out beside `fields`, `items` or `values`.",
+    ),
     Key::optional("description", Text, "What `kubectl explain` says of the field."),
     Key::optional("required", Boolean, "An object without this field is refused."),
     Key::optional("default", Any, "The value of the field where it is left out."),
@@ -49,7 +62,27 @@ pub const FIELD: &[Key] = &[
     Key::optional("format", Text, "An OpenAPI format, such as `date-time` or `hostname`."),
     Key::optional("minItems", Integer, "The fewest elements allowed."),
     Key::optional("maxItems", Integer, "The most elements allowed."),
+    Key::optional(
+        "listType",
+        OneOf(&["atomic", "set", "map"]),
+        "`set` forbids repeats, and `map` repeats of `listMapKeys`.",
+    ),
+    Key::optional(
+        "listMapKeys",
+        List(&Text),
+        "With `listType: map`, the fields that tell the elements apart.",
+    ),
+    Key::optional(
+        "validations",
+        List(&Fields(VALIDATION)),
+        "Tests in CEL that the API server holds the value against.",
+    ),
     Key::optional("fields", Map(&Any), "The fields of an `object`. Without them, any are allowed."),
     Key::optional("items", Any, "What an `array` holds."),
     Key::optional("values", Any, "What a `map` holds."),
+];
+
+const VALIDATION: &[Key] = &[
+    Key::required("rule", Text, "CEL that must be true of `self`, the field's value."),
+    Key::optional("message", Text, "What the API server says if it is not."),
 ];

@@ -4,7 +4,7 @@ mod fields;
 pub mod format;
 pub mod values;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::reader::{Reader, given};
 use crate::object::Kind;
@@ -19,6 +19,8 @@ pub struct Definition {
     pub namespaced: bool,
     pub short_names: Vec<String>,
     pub categories: Vec<String>,
+    pub labels: Map<String, Value>,
+    pub annotations: Map<String, Value>,
     /// The `openAPIV3Schema` of a whole object. It has `properties`, though perhaps no `status` among them.
     pub schema: Value,
     pub columns: Option<Vec<Column>>,
@@ -30,6 +32,7 @@ pub struct Column {
     pub path: String,
     pub shown_as: Option<String>,
     pub description: Option<String>,
+    pub format: Option<String>,
     pub wide: bool,
 }
 
@@ -52,10 +55,17 @@ pub(super) fn compile(reader: &mut Reader, parent: &Node, kind: &Kind) -> Option
         namespaced: reader.choice(node, DEFINE, "scope") != Some("Cluster"),
         short_names,
         categories,
+        labels: texts(reader, given(node, "labels")),
+        annotations: texts(reader, given(node, "annotations")),
         schema: schema(reader, node),
         columns: given(node, "columns")
             .map(|node| reader.list(Some(node)).iter().filter_map(|node| column(reader, node)).collect()),
     })
+}
+
+fn texts(reader: &mut Reader, node: Option<&Node>) -> Map<String, Value> {
+    let entries = reader.entries(node).iter();
+    entries.filter_map(|entry| Some((entry.key.clone(), reader.text(&entry.value)?.into()))).collect()
 }
 
 fn lower_name(reader: &mut Reader, node: &Node) -> Option<String> {
@@ -81,6 +91,7 @@ fn english_plural(singular: &str) -> String {
 }
 
 fn schema(reader: &mut Reader, define: &Node) -> Value {
+    let types = fields::Types::read(reader, given(define, "types"));
     let mut root = match (given(define, "openAPIV3Schema"), given(define, "spec")) {
         (Some(plain), spec) => {
             if let Some(spec) = spec {
@@ -89,8 +100,10 @@ fn schema(reader: &mut Reader, define: &Node) -> Value {
             whole(reader, plain)
         }
         (None, Some(spec)) => {
-            let mut spec = fields::object(reader, spec);
-            if spec.get("required").is_some() {
+            let mut spec = fields::object(reader, spec, types);
+            if reader.flag(given(define, "optionalSpec")) == Some(true) {
+                json!({"type": "object", "properties": {"spec": spec}})
+            } else if spec.get("required").is_some() {
                 json!({"type": "object", "required": ["spec"], "properties": {"spec": spec}})
             } else {
                 // This default lets the defaults of its fields reach an object that has no spec.
@@ -126,6 +139,7 @@ fn column(reader: &mut Reader, node: &Node) -> Option<Column> {
     Some(Column {
         shown_as: reader.choice(node, COLUMN, "type").map(Into::into),
         description: given(node, "description").and_then(|node| reader.text(node)).map(Into::into),
+        format: reader.literal(given(node, "format")).map(Into::into),
         wide: reader.flag(given(node, "wide")).unwrap_or(false),
         name: reader.literal(given(node, "name"))?.into(),
         path: format!(".{}", path?),

@@ -58,6 +58,23 @@ pub(super) fn fill_defaults_while(
     }
 }
 
+/// Makes a double of each whole number in the spec whose field is a `number`. JSON spells `2.0` as `2`, and CEL would divide
+/// that as an integer.
+pub fn mark_fractions(schema: &Value, object: &mut Value) {
+    fn mark(schema: &Value, value: &mut Value) {
+        match value {
+            _ if !schema.is_object() => {}
+            Value::Number(number) if schema["type"] == "number" => *value = number.as_f64().into(),
+            Value::Object(map) => {
+                map.iter_mut().for_each(|(name, value)| mark(field_of(schema, name), value))
+            }
+            Value::Array(list) => list.iter_mut().for_each(|item| mark(&schema["items"], item)),
+            _ => {}
+        }
+    }
+    object.get_mut("spec").into_iter().for_each(|spec| mark(field_of(schema, "spec"), spec));
+}
+
 /// Drops the fields that the schema lacks.
 pub fn prune(schema: &Value, value: &mut Value) {
     match value {

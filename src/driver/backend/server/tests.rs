@@ -39,6 +39,7 @@ fn apply(
         recreate: false,
         repair: false,
         once_backup: None,
+        former_manager: None,
     };
     let write = Write { key: Object::from(manifest.clone()).key(), live: live.cloned(), operation };
     match server.write(&write, "us").map_err(|error| error.class)? {

@@ -62,6 +62,7 @@ pub fn apply(
     {
         return Ok(converged);
     }
+    super::rehearsal::stop_on_render_error(pass)?;
     match &live {
         Some(live) if gate::may_change(pass, Some(at), || wanted.digest.provenance.written_by.clone()) => {
             let mark = &mut wanted.digest.provenance.written_by;
@@ -142,7 +143,9 @@ pub fn apply(
     };
     pass.progress.children.sent.borrow_mut().insert(key.clone(), Arc::new(sent));
     let once_backup = once_backup.filter(|_| interrupted.is_some());
-    let operation = Operation::Apply { permit, manifest, recreate: child.recreate, repair, once_backup };
+    let former_manager = pass.rule.take_over.as_ref().map(|take_over| take_over.field_manager.clone());
+    let operation =
+        Operation::Apply { permit, manifest, recreate: child.recreate, repair, once_backup, former_manager };
     Err(pass.ask(Some(at), Effect::Write(Write { key: key.clone(), live, operation })).into())
 }
 

@@ -8,7 +8,7 @@ use crate::expr::{Rendered, Root, Tree};
 use crate::object::fields::{self, ANY_VALUE};
 use crate::object::provenance::Provenance;
 use crate::object::tracking::{self, PROVENANCE_ANNOTATION};
-use crate::object::{Object, drawn, hash_of, patch, quirks};
+use crate::object::{Object, drawn, hash_of, items, patch, quirks};
 use crate::plan::destroy::{stamp, worth};
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::steps::child::marks;
@@ -218,7 +218,7 @@ fn metadata(
     rendered: Option<Value>,
     once: &[String],
 ) -> Result<Map<String, Value>, Halt> {
-    let &Site { scope, child, key, .. } = site;
+    let &Site { scope, step, child, key, .. } = site;
     let mut rendered = into_map(rendered, "`metadata`")?;
     let map_of =
         |tree: Option<&Tree>, what| into_map(tree.map(|tree| scope.value(tree)).transpose()?.flatten(), what);
@@ -236,10 +236,20 @@ fn metadata(
         };
         map.retain(|key, value| !tracking::is_mark(key) && !is_copied_mark(key, value));
     }
+    labels.extend(super::take_over::labels(scope, step)?);
     labels.extend(map_of(child.owns.as_ref(), "`owns`")?);
     let marks = marks::tracking_marks(pass, site);
     for (map, marks) in [(&mut labels, marks.labels), (&mut annotations, marks.annotations)] {
         map.extend(marks.into_iter().map(|(key, value)| (key.into(), value.into())));
+    }
+    let owners = rendered.remove("ownerReferences").filter(|_| child.sets_owners).unwrap_or_default();
+    if items(&owners)
+        .iter()
+        .any(|owner| owner["controller"] == true && owner["uid"] != pass.facts.parent.uid())
+    {
+        return Err(
+            Failure::render("in `ownerReferences`, only the parent can have `controller: true`").into()
+        );
     }
     let fields = [
         ("name", key.name.name().into()),
@@ -248,7 +258,7 @@ fn metadata(
         ("labels", labels.into()),
         ("annotations", annotations.into()),
         ("finalizers", rendered.remove("finalizers").unwrap_or_default()),
-        ("ownerReferences", marks.owner.into_iter().collect()),
+        ("ownerReferences", marks.owner.into_iter().chain(items(&owners).iter().cloned()).collect()),
     ];
     // An empty list or map here would make every apply to a custom resource a write.
     Ok(fields
@@ -295,8 +305,10 @@ pub fn fold_string_data<'p>(
     // A copy of a patched Secret must not carry the values that the patch has displaced.
     data.retain(|key, _| !key.starts_with(patch::DATA_PREFIX));
     for (key, value) in into_map(secret.remove("stringData"), "`stringData`")? {
-        let text =
-            value.as_str().ok_or_else(|| Failure::render(format!("`stringData.{key}` must be text")))?;
+        let text = value
+            .as_str()
+            .or(value.as_null().map(|()| ""))
+            .ok_or_else(|| Failure::render(format!("`stringData.{key}` must be text")))?;
         data.insert(key, BASE64_STANDARD.encode(text).into());
     }
     if !data.is_empty() {

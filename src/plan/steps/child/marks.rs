@@ -28,6 +28,8 @@ pub struct Marks {
     pub annotations: Vec<(&'static str, Option<String>)>,
     /// The reference to the parent, if it should have one.
     pub owner: Option<Value>,
+    /// The template has the say on its owners.
+    leaves_owners: bool,
 }
 
 impl Marks {
@@ -67,7 +69,11 @@ impl Marks {
             };
             items(&live["ownerReferences"]).iter().any(is_same)
         };
-        if !self.owner.as_ref().map_or_else(|| !object.is_controlled_by(parent_uid), is_current) {
+        if !self
+            .owner
+            .as_ref()
+            .map_or_else(|| self.leaves_owners || !object.is_controlled_by(parent_uid), is_current)
+        {
             let others = items(&live["ownerReferences"]).iter().filter(|owner| owner["uid"] != parent_uid);
             metadata.insert("ownerReferences".into(), others.cloned().chain(self.owner).collect());
         }
@@ -91,14 +97,16 @@ pub fn tracking_marks(pass: &Pass, site: &Site) -> Marks {
             "blockOwnerDeletion": true,
         })
     });
+    let leaves_owners = site.child.sets_owners;
     if site.child.owns.is_some() {
-        return Marks { owner, ..Marks::default() };
+        return Marks { owner, leaves_owners, ..Marks::default() };
     }
     let parent = tracking::parent_label(&pass.parent_name);
     Marks {
         labels: vec![(RULE_LABEL, Some(pass.rule.name.clone())), (PARENT_LABEL, Some(parent))],
         annotations: vec![(OWNER_ANNOTATION, Some(owner_mark(pass, site.step)))],
         owner,
+        leaves_owners,
     }
 }
 

@@ -9,10 +9,12 @@ pub mod ownership;
 pub mod predecessor;
 pub mod prune;
 pub mod recreate;
+mod rehearsal;
 mod replacement;
+pub mod take_over;
 pub mod terminating;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -60,6 +62,8 @@ pub struct Children {
     sent: RefCell<HashMap<ObjectKey, Arc<apply::Sent>>>,
     /// The parent's namespace has turned out to be terminating.
     is_terminating: Cell<bool>,
+    /// This is the first step whose rehearsal has failed.
+    unrenderable: OnceCell<Option<StepId>>,
 }
 
 /// Tells whether any step has so far wanted this object as its child.

@@ -48,6 +48,9 @@ pub fn ownership(pass: &Pass, scope: &StepScope, child: &Child, object: &Object)
     if object.label(RULE_LABEL).is_some() {
         return Ok(Ownership::Foreign);
     }
+    if provenance.is_none() && super::take_over::was_made_for_parent(pass, object)? {
+        return Ok(Ownership::Ours);
+    }
     let has_labels =
         child.owns.is_some() && narrow_selector(scope, child.owns.as_ref())?.matches(|key| object.label(key));
     let is_in_use = |provenance: &Provenance| {
@@ -212,7 +215,7 @@ pub fn step_of<'a>(pass: &Pass<'a>, object: &Object) -> Option<(StepId, &'a Chil
 pub fn has_lost_its_owner(pass: &Pass, object: &Object) -> bool {
     is_collectable(pass, &object.key())
         && !object.has_controller()
-        && step_of(pass, object).is_none_or(|(_, child)| child.outlasts.is_empty())
+        && step_of(pass, object).is_none_or(|(_, child)| !child.goes_by_finalizer())
 }
 
 /// Tells whether any of the parent's children may be out of the garbage collector's reach.
@@ -250,7 +253,7 @@ pub fn is_collectable(pass: &Pass, key: &ObjectKey) -> bool {
 
 /// A child that must outlast another has no owner either, or a deletion in the foreground would take both at once.
 pub fn needs_finalizer(pass: &Pass, child: &Child, key: &ObjectKey) -> bool {
-    child.orphan || child.owns.is_some() || !child.outlasts.is_empty() || !is_collectable(pass, key)
+    child.orphan || child.owns.is_some() || child.goes_by_finalizer() || !is_collectable(pass, key)
 }
 
 /// Tells whether the object is in a namespace where its step could not have put it for a parent in `home`.

@@ -67,6 +67,7 @@ pub fn prune_children(pass: &Pass, scope: &StepScope, at: StepId, child: &Child)
     let made = made_by(pass, scope, &step.name, child, |object| is_unwanted(pass, object));
     let confirmed = made.and_then(|made| {
         if made.ours.iter().any(|object| pass.written(&object.key(), WriteKind::Remove).is_none()) {
+            super::rehearsal::stop_on_render_error(pass)?;
             confirm::confirm_lookups(pass, Some(at), step)?;
         }
         Ok(made)

@@ -1,0 +1,87 @@
+//! Kubernetes' library of named formats.
+
+use base64::prelude::*;
+
+use super::Body::Own;
+use super::kubernetes::{UrlParts, made, opened};
+use super::{Carries, Function, Opaque, global, method, time};
+use crate::expr::Returns::{Any, TextList};
+use crate::expr::datum::{Datum, Outcome, Refusal};
+use crate::expr::eval::run::Run;
+
+#[derive(Debug)]
+pub(in crate::expr) struct Format {
+    pub name: &'static str,
+    /// This is worded to follow "must be".
+    wanted: &'static str,
+    fits: fn(&str) -> bool,
+}
+
+macro_rules! formats {
+    ($($name:literal, $wanted:literal, $fits:expr;)*) => {
+        static FORMATS: &[Format] = &[$(Format { name: $name, wanted: $wanted, fits: $fits }),*];
+
+        pub(super) static FUNCTIONS: &[Function] = &[
+            global("format.named(name)", Any, Own(|_, given| Ok(Datum::optional(named(given[0].as_str()?).ok())))),
+            method("format.validate(text)", TextList, Own(validate)).carrying(Carries::Nothing),
+            $(global(concat!("format.", $name, "()"), Any, Own(|_, _| named($name)))),*
+        ];
+    };
+}
+
+formats! {
+    "dns1123Label", "a DNS label", is_label;
+    "dns1123LabelPrefix", "the start of a DNS label", |text| is_label(&completed(text));
+    "dns1035Label", "a DNS label that starts with a letter", is_service_name;
+    "dns1035LabelPrefix", "the start of a DNS label that starts with a letter", |text| is_service_name(&completed(text));
+    "dns1123Subdomain", "a DNS subdomain", is_subdomain;
+    "dns1123SubdomainPrefix", "the start of a DNS subdomain", |text| is_subdomain(&completed(text));
+    "qualifiedName", "a label's key", |text| text.split_once('/').map_or(is_name(text), |(prefix, name)| is_subdomain(prefix) && is_name(name));
+    "labelValue", "a label's value", |text| text.is_empty() || is_name(text);
+    "uri", "a URL", |text| UrlParts::of(text).is_some();
+    "uuid", "a UUID", |text| text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit());
+    "byte", "base64", |text| BASE64_STANDARD.decode(text).is_ok();
+    "date", "a date such as 2030-01-02", |text| time::parse(&format!("{text}T00:00:00Z")).is_some();
+    "datetime", "a time such as 2030-01-02T03:04:05Z", |text| time::parse(text).is_some();
+}
+
+fn named<'a>(name: &str) -> Outcome<'a> {
+    made(Opaque::Format(FORMATS.iter().find(|format| format.name == name).ok_or(Refusal::Types)?))
+}
+
+/// Gives nothing for a text that fits, and else a list of what is wrong.
+fn validate<'a>(_: &Run, given: &[Datum<'a>]) -> Outcome<'a> {
+    let Opaque::Format(format) = opened(&given[0])? else { return Err(Refusal::Types) };
+    let complaints = || Datum::List([Datum::text(format!("must be {}", format.wanted))].into());
+    Ok(Datum::optional((!(format.fits)(given[1].as_str()?)).then(complaints)))
+}
+
+/// Tells whether the text has letters or digits at both ends, and only those and `inner` between.
+fn is_word(text: &str, inner: &str) -> bool {
+    !text.is_empty()
+        && text.trim_matches(|letter| inner.contains(letter)) == text
+        && text.chars().all(|letter| letter.is_ascii_alphanumeric() || inner.contains(letter))
+}
+
+fn is_name(text: &str) -> bool {
+    text.len() <= 63 && is_word(text, "-_.")
+}
+
+fn is_subdomain(text: &str) -> bool {
+    text.len() <= 253
+        && !text.contains(char::is_uppercase)
+        && text.split('.').all(|label| is_word(label, "-"))
+}
+
+fn is_label(text: &str) -> bool {
+    text.len() <= 63 && !text.contains('.') && is_subdomain(text)
+}
+
+fn is_service_name(text: &str) -> bool {
+    is_label(text) && text.starts_with(char::is_alphabetic)
+}
+
+/// A generated name goes on after a final hyphen.
+fn completed(prefix: &str) -> String {
+    prefix.strip_suffix('-').filter(|stem| !stem.is_empty()).map_or(prefix.into(), |stem| format!("{stem}a"))
+}

@@ -1,0 +1,1 @@
+//! What the import makes of definitions, and what it refuses.
