@@ -37,7 +37,7 @@ pub use path::{Depth, Path, Segment, is_metadata, overlaps};
 pub use pattern::{is_schema_pattern, matches_schema_pattern};
 pub use query::{Query, Test};
 pub use root::{Root, Section};
-pub use syntax::cel::{MACROS, scan as cel_scan, stray_handlebars};
+pub use syntax::cel::{MACROS, binds_variables, scan as cel_scan, stray_handlebars};
 pub use syntax::handlebars::{BLOCKS, tags};
 pub use syntax::jsonpath::{OWN_FUNCTIONS, blank_strings};
 pub use tree::{DIRECTIVES, Rendered, Tree};

@@ -12,7 +12,10 @@ use super::positions::{is_in_name, range_of};
 use super::trail::Trail;
 use super::unfinished::{self, Cursor, MARK, Unfinished};
 use super::workspace::Workspace;
-use crate::expr::{BLOCKS, Mention, Name, OWN_FUNCTIONS, Outline, Path as ReadPath, Root, Segment, helpers};
+use crate::expr::{
+    BLOCKS, MACROS, Mention, Name, OWN_FUNCTIONS, Outline, Path as ReadPath, Root, Segment, functions,
+    helpers,
+};
 use crate::rule::{self, Rule};
 use crate::schema::Schema;
 use crate::yaml::{Node, Source, Span, line_at};
@@ -63,6 +66,12 @@ pub fn at(workspace: &mut Workspace, path: &Path, written: &Source, offset: usiz
     };
     let analysis =
         Analysis::new(workspace, path, source, documents, |rule| marked_trail(&rule.document).is_some());
+    let cursor = match cursor {
+        Cursor::Cel { is_bare: true } if analysis.rules.iter().all(|rule| marked(rule).is_none()) => {
+            Cursor::Plain
+        }
+        cursor => cursor,
+    };
     let line = line_at(&written.text, offset);
     let (head, tail) = (&written.text[line.start..offset], &written.text[offset..line.end]);
     let starts_line = head.trim_start_matches([' ', '-']) == before;
@@ -81,11 +90,14 @@ pub fn at(workspace: &mut Workspace, path: &Path, written: &Source, offset: usiz
             {
                 (format!("[{label}]"), 0, usize::from(typed.starts_with('[') && after.starts_with(']')))
             }
-            Cursor::Query
-                if is_field && !is_word(label) && head[..head.len() - typed.len()].ends_with('.') =>
+            Cursor::Query | Cursor::Cel { .. }
+                if is_field
+                    && !is_word(label)
+                    && let Some((_, sign @ ("" | "?"))) =
+                        head[..head.len() - typed.len()].rsplit_once('.') =>
             {
                 let mark = if quote == Some('\'') { '"' } else { '\'' };
-                (format!("[{mark}{label}{mark}]"), 1, 0)
+                (format!("[{sign}{mark}{label}{mark}]"), 1 + sign.len(), 0)
             }
             Cursor::Plain if quote.is_none() && offer.kind == ItemKind::Property => {
                 let key = if is_json { format!("\"{label}\"") } else { label.clone() };
@@ -105,9 +117,9 @@ pub fn at(workspace: &mut Workspace, path: &Path, written: &Source, offset: usiz
         let (new_text, back, on) = spell(&offer);
         let span = Span { start: offset - typed.len() - back, end: line.end - after.len() + on };
         // An editor matches this against all that the edit replaces up to the cursor.
-        let lead = written.text[span.start..offset].chars().next().filter(|first| ".[".contains(*first));
+        let lead = written.text[span.start..offset].chars().take_while(|first| ".?[".contains(*first));
         CompletionItem {
-            filter_text: Some(lead.into_iter().chain(offer.label.chars()).collect()),
+            filter_text: Some(lead.chain(offer.label.chars()).collect()),
             text_edit: Some(TextEdit { range: range_of(&written.text, span), new_text }.into()),
             sort_text: Some(format!("{at:04}")),
             kind: Some(offer.kind),
@@ -147,6 +159,7 @@ fn offers<'a>(
             (word, names(&marked, "").chain(all(&[Root::Now.name()], ItemKind::Variable)).collect())
         }
         (Cursor::Query, Some(marked)) => (word, fields(analysis, &marked, false)),
+        (Cursor::Cel { .. }, Some(marked)) => (word, in_cel(analysis, &marked)),
         (Cursor::QuotedKey, Some(marked)) => {
             (before.rsplit(['\'', '"']).next()?, fields(analysis, &marked, false))
         }
@@ -177,6 +190,41 @@ fn helper_offers() -> impl Iterator<Item = Offer> {
         description: Some(helper.doc.into()),
         ..Offer::new(helper.name, ItemKind::Function)
     })
+}
+
+fn in_cel(analysis: &Analysis, marked: &Marked) -> Vec<Offer> {
+    let offer =
+        |usage: &str, name: &str, kind| Offer { detail: Some(usage.into()), ..Offer::new(name, kind) };
+    let globals = functions::all().filter(|function| !function.is_method).map(|function| function.usage);
+    let globals = globals.chain(["has(x.field)", "cel.bind(x, value, result)"]);
+    let within = |space: &str| {
+        let named =
+            globals.clone().filter_map(|usage| Some((usage, usage.strip_prefix(space)?.split('(').next()?)));
+        named.map(|(usage, name)| offer(usage, name, ItemKind::Function)).collect::<Vec<_>>()
+    };
+    let Some((_, before)) = marked.path.segments.split_last() else {
+        return names(marked, "").chain(within("")).chain(helper_offers()).collect();
+    };
+    let root = marked.path.root.name();
+    if marked.in_reach.iter().all(|name| name.text != root) {
+        return within(&format!("{root}."));
+    }
+    // The word before the dot in a method's usage tells what it is for.
+    let subjects: &[&str] = match analysis.type_at(marked.rule, marked.path.span, marked.base, before) {
+        _ if before.is_empty() && marked.path.root.section().is_some() => &[],
+        Some(Schema::Text | Schema::Word(_) | Schema::Quantity) => &["text", "time", "value"],
+        Some(Schema::List(_)) => &["list", "value", "x"],
+        Some(Schema::Map(_)) => &["map", "value", "x"],
+        None | Some(Schema::Any) => &["text", "list", "map", "value", "time", "optional", "x"],
+        Some(_) => &[],
+    };
+    let methods =
+        functions::all().filter(|function| function.is_method).map(|function| function.usage.to_owned());
+    let methods = MACROS.iter().map(|usage| format!("x.{usage}")).chain(methods).filter_map(|usage| {
+        let (subject, name) = usage.split('(').next()?.split_once('.')?;
+        (subjects.contains(&subject) || name.starts_with("or")).then(|| offer(&usage, name, ItemKind::Method))
+    });
+    fields(analysis, marked, false).into_iter().chain(methods).collect()
 }
 
 fn fields(analysis: &Analysis, marked: &Marked, lists_have_length: bool) -> Vec<Offer> {

@@ -5,6 +5,7 @@
 //! whenever none is waiting.
 
 mod analysis;
+mod cel;
 mod completion;
 mod diagnostics;
 mod expected;

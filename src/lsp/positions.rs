@@ -41,7 +41,7 @@ pub fn places_of<'n>(text: &str, span: Span, names: impl IntoIterator<Item = &'n
             let (before, after) = (&written[..at], &written[at + name.len()..]);
             let depth = before.matches('[').count().saturating_sub(before.matches(']').count());
             let is_key =
-                depth == 0 || depth == 1 && before.trim_end_matches(['\'', '"', '\\']).ends_with('[');
+                depth == 0 || depth == 1 && before.trim_end_matches(['\'', '"', '\\', '?']).ends_with('[');
             is_key && !before.ends_with(is_in_name) && !after.starts_with(is_in_name)
         })?;
         done = start + name.len();

@@ -12,6 +12,10 @@ use crate::rule::{Rule, files};
 use crate::ruletest;
 use crate::yaml::{self, Data, Node, Source, Span};
 
+/// Handlebars or CEL would not take these for the name of a variable.
+const KEYWORDS: &str =
+    "as break const continue else for function if import let loop namespace package return var void while";
+
 type Place = (Arc<Source>, Span);
 
 pub fn places(
@@ -95,8 +99,8 @@ fn check_name(scope: &Scope, name: &str) -> Result<(), String> {
     match is_word {
         false => Err("a name has letters, digits and `_`, and starts with a letter".into()),
         true if !is_text
-            || name == "this"
-            || is_local && (Root::of(name).is_reserved() || ["else", "as"].contains(&name)) =>
+            || ["this", "in"].contains(&name)
+            || is_local && (Root::of(name).is_reserved() || KEYWORDS.split(' ').any(|word| word == name)) =>
         {
             Err(format!("`{name}` has a meaning of its own"))
         }

@@ -5,11 +5,13 @@
 
 use std::sync::Arc;
 
+use super::cel;
 use super::positions::is_in_name;
-use crate::expr::{blank_strings, tags};
+use crate::expr::{Language, blank_strings, tags};
+use crate::rule::format::API_VERSION;
 use crate::yaml::{self, Data, Node, Source, Span, line_at};
 
-/// This is a valid name in YAML and in both languages.
+/// This is a valid name in YAML and in each language.
 pub const MARK: &str = "kruleCursor";
 /// A flow collection or a quoted text is taken to start at most so many lines above the cursor.
 const MAX_LINES_BACK: usize = 30;
@@ -34,7 +36,11 @@ pub enum Cursor {
     BlockName,
     /// It is in a JSONPath, if its scalar is a test or a query.
     Query,
-    /// It is in a JSONPath's `['…`.
+    /// It is in CEL. Where that is bare, it is in a plain value instead unless its scalar is a test or a query.
+    Cel {
+        is_bare: bool,
+    },
+    /// It is in the `['…` of JSONPath or CEL.
     QuotedKey,
     /// It is in a plain key or value, or between the paths of a test.
     Plain,
@@ -65,7 +71,7 @@ pub fn at(source: &Source, offset: usize) -> Option<Unfinished> {
     };
     let (source, mut documents) = strict.or_else(around_mistakes)?;
     let mut found = None;
-    documents.iter_mut().for_each(|document| cut_down(document, &mut found));
+    documents.iter_mut().for_each(|document| cut_down(document, Language::default(), &mut found));
     let (before, cursor, span) = found?;
     // A block scalar may start with a quote too, which is then a part of its text.
     let quote = source
@@ -119,7 +125,8 @@ fn closed(text: &str, start: usize, offset: usize, drops_rest: bool) -> String {
         head = format!("{}'{}", &head[..at], head[at..].replace('\'', "''"));
         open.push('\'');
     }
-    let is_key = !has_key && open.iter().all(|end| *end == '"' || *end == '\'') && !head.contains("{{");
+    let is_key =
+        !has_key && open.iter().all(|end| *end == '"' || *end == '\'') && !Language::may_be_template(&head);
     let ends: String = open.iter().rev().chain(is_key.then_some(&':')).collect();
     let rest =
         if drops_rest { yaml::end_of_block(text, &line_at(text, start)).max(line.end) } else { line.end };
@@ -127,10 +134,14 @@ fn closed(text: &str, start: usize, offset: usize, drops_rest: bool) -> String {
 }
 
 /// An alias repeats the marked text, so this goes on after the first.
-fn cut_down(node: &mut Node, found: &mut Option<(String, Cursor, Span)>) {
+fn cut_down(node: &mut Node, language: Language, found: &mut Option<(String, Cursor, Span)>) {
+    let is_own = node.get("apiVersion").and_then(Node::as_str) == Some(API_VERSION);
+    let language =
+        if is_own && language == Language::default() { Language::of(node.get("spec")) } else { language };
     let mut cut = |text: &mut String, span: Span, is_key: bool| {
         let Some(before) = text.split_once(MARK).map(|(before, _)| before.to_owned()) else { return };
         let (cursor, short) = match in_template(&before) {
+            _ if language == Language::Cel => cel::cut_down(&before, is_key),
             Some(found) => found,
             None if is_key => (Cursor::Plain, MARK.into()),
             None => in_query(&before),
@@ -144,8 +155,10 @@ fn cut_down(node: &mut Node, found: &mut Option<(String, Cursor, Span)>) {
         _ => {}
     }
     match &mut node.data {
-        Data::List(items) => items.iter_mut().for_each(|item| cut_down(item, found)),
-        Data::Map(entries) => entries.iter_mut().for_each(|entry| cut_down(&mut entry.value, found)),
+        Data::List(items) => items.iter_mut().for_each(|item| cut_down(item, language, found)),
+        Data::Map(entries) => {
+            entries.iter_mut().for_each(|entry| cut_down(&mut entry.value, language, found))
+        }
         _ => {}
     }
 }

@@ -18,6 +18,7 @@ mod events;
 mod examples;
 mod frp;
 mod harness;
+mod kro;
 mod language;
 mod nats;
 mod operations;

@@ -62,13 +62,13 @@ const fn method(usage: &'static str, returns: Returns, body: Body) -> Function {
     Function { is_method: true, ..global(usage, returns, body) }
 }
 
-fn tables() -> impl Iterator<Item = &'static Function> {
+fn tables() -> impl Iterator<Item = &'static Function> + Clone {
     let libraries = [library::FUNCTIONS, lists::FUNCTIONS, time::FUNCTIONS, kubernetes::FUNCTIONS];
     [standard::FUNCTIONS].into_iter().chain(libraries).chain([formats::FUNCTIONS, kro::FUNCTIONS]).flatten()
 }
 
 /// Lists all but the operators.
-pub fn all() -> impl Iterator<Item = &'static Function> {
+pub fn all() -> impl Iterator<Item = &'static Function> + Clone {
     tables().filter(|function| function.usage.ends_with(')'))
 }
 

@@ -18,7 +18,7 @@ fn labels(project: &mut Project, name: &str, text: &str) -> Vec<String> {
 
 /// Each row has the text after the rule's head, a name that must be offered, and one that must not.
 #[track_caller]
-fn assert_offers(rows: &[(&str, &str, &str)]) {
+pub fn assert_offers(rows: &[(&str, &str, &str)]) {
     let (mut project, mut wrong) = (project(), Vec::new());
     for (text, right, unfit) in rows {
         let labels = labels(&mut project, "a.yaml", &format!("{HEAD}{}", text.replace("CHILD\n", CHILD)));

@@ -1,5 +1,6 @@
 //! `krule lsp`, as an editor meets it.
 
+mod cel;
 pub mod client;
 mod completion;
 mod cuts;

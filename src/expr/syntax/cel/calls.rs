@@ -52,6 +52,11 @@ fn loop_of(name: &str, arguments: usize) -> Option<(LoopKind, usize)> {
     })
 }
 
+/// Tells whether a method that has so many arguments gives names to the last of them.
+pub fn binds_variables(method: &str, arguments: usize) -> bool {
+    (method, arguments) == ("bind", 3) || loop_of(method, arguments).is_some()
+}
+
 /// Returns a comparison, and the one that holds with its sides swapped.
 fn comparison(name: &str) -> Option<[Operator; 2]> {
     Some(match name {

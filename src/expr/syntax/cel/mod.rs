@@ -15,7 +15,7 @@ use crate::expr::ir::{Expr, Piece};
 use crate::expr::term::{Element, Ending, Term};
 use crate::expr::{Path, Root, Segment};
 use crate::yaml::{Data, Node, Scalar, Span};
-pub use calls::MACROS;
+pub use calls::{MACROS, binds_variables};
 
 const LITERAL_CURE: &str =
     "if this is meant for another program, put the value under `$raw`, or write `${'${'}` for a literal `${`";

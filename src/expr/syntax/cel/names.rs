@@ -160,7 +160,10 @@ impl Translator<'_, '_> {
             }
             "schema" => "did you mean `parent`?",
             _ => {
-                return self.compiler.unknown_root(path, &format!("; {LITERAL_CURE}")).unwrap_or(Term::Broken);
+                return self
+                    .compiler
+                    .unknown_root(path, &format!("; {LITERAL_CURE}"))
+                    .unwrap_or(Term::Broken);
             }
         };
         self.compiler.mention_path(None, path);
