@@ -26,6 +26,8 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 
 const KRULE: &str = "krule";
 const FLOOR: &str = "floor";
+/// This is krule on what it imports from kro's definition, so that both engines run the same source.
+const IMPORTED: &str = "imported";
 
 #[derive(Parser)]
 struct Args {
@@ -79,9 +81,20 @@ fn binary() -> String {
     std::env::var("KRULE_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_krule").into())
 }
 
+fn imported_rule() -> Result<String> {
+    let definition = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/kro.yaml");
+    let ended = std::process::Command::new(binary()).args(["import", "kro", definition]).output()?;
+    if !ended.status.success() {
+        return Err(String::from_utf8_lossy(&ended.stderr).into());
+    }
+    Ok(String::from_utf8(ended.stdout)?)
+}
+
 fn contenders(args: &Args) -> Result<Vec<Contender>> {
+    let (run, imported) = (format!("'{}' run --rules \"$RULES\"", binary()), imported_rule()?);
     let ours = [
-        (KRULE.into(), format!("'{}' run --rules \"$RULES\"", binary())),
+        (KRULE.into(), run.clone()),
+        (IMPORTED.into(), run),
         (FLOOR.into(), format!("'{}' --be-floor", std::env::current_exe()?.display())),
     ];
     let chosen = ours
@@ -90,7 +103,8 @@ fn contenders(args: &Args) -> Result<Vec<Contender>> {
         .filter(|(name, _)| args.only.is_empty() || args.only.contains(name));
     let contenders = chosen.map(|(name, command): (String, String)| Contender {
         manifests: args.apply.iter().filter(|(peer, _)| *peer == name).map(|(_, file)| file.into()).collect(),
-        makes_crd: args.makes_crd.contains(&name),
+        makes_crd: name == IMPORTED || args.makes_crd.contains(&name),
+        rule: if name == IMPORTED { imported.clone() } else { run::RULE.into() },
         name,
         command,
     });

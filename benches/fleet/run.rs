@@ -31,6 +31,8 @@ pub struct Contender {
     pub command: String,
     pub manifests: Vec<PathBuf>,
     pub makes_crd: bool,
+    /// The command finds this in the folder `$RULES`.
+    pub rule: String,
 }
 
 /// A control plane with a fleet on it.
@@ -103,7 +105,7 @@ impl<'a> Run<'a> {
             setup.extend(objects(&std::fs::read_to_string(file)?.replace("$WEBHOOK", webhook))?);
         }
         plane.apply(&setup).await?;
-        std::fs::write(folder.join("rules/nats.yaml"), RULE)?;
+        std::fs::write(folder.join("rules/nats.yaml"), &contender.rule)?;
         let (client, audit) = (Client::new(plane.config(), AGENT)?, Audit::open(&audit_log)?);
         let mut run = Self {
             contender,

@@ -66,6 +66,9 @@ impl Simulation {
         if start[0].len() % 2 == 1 {
             version.toggle(Edit::Book);
         }
+        if start[1].len() % 2 == 1 {
+            version.toggle(Edit::Cel);
+        }
         let bookkeeper = || Arc::new(Bookkeeper::new(&version.rule(), records.clone(), Past::New));
         let server = model::cluster(start);
         let lookups = server.clone();

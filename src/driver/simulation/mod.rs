@@ -6,6 +6,8 @@
 //! `KRULE_SEEDS=FROM..TO` chooses the runs.
 
 mod engine;
+#[path = "../../../tests/e2e/support/in_cel.rs"]
+mod in_cel;
 mod losses;
 mod model;
 mod promises;

@@ -15,6 +15,8 @@ pub const AMPLE: usize = 999;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Edit {
+    /// The whole rule is in CEL.
+    Cel,
     Reword,
     /// A param gives several steps' children other names.
     Suffix,
@@ -36,6 +38,12 @@ pub enum Edit {
     /// The rule books a room for each parent that asks for `dim`, by a call that runs once.
     Book,
     Limit(usize),
+}
+
+fn in_cel(text: &str) -> String {
+    let mut rule = crate::yaml::from_str(text).ok().unwrap();
+    super::in_cel::restate(&mut rule);
+    rule.to_string()
 }
 
 /// The edits that set it apart from the rule's file.
@@ -72,6 +80,7 @@ impl Version {
     fn load(&self) -> Arc<Rule> {
         let before = |text: &str, line: &str| text.split(line).next().unwrap().to_owned();
         let text = self.0.iter().fold(include_str!("rule.yaml").to_owned(), |text, edit| match edit {
+            Edit::Cel => text,
             Edit::Reword => text.replace("edition: one", "edition: two"),
             Edit::Suffix => text.replace(r#"suffix: """#, "suffix: -new"),
             Edit::RenameClaim => text.replace("}}-claim", "}}-volume"),
@@ -89,6 +98,7 @@ impl Version {
             Edit::Book => text.replace("# CALLS", super::rooms::CALLS),
             Edit::Limit(limit) => text.replace("# LIMIT", &format!("maxReloadDeletions: {limit}")),
         });
+        let text = if self.has(Edit::Cel) { in_cel(&text) } else { text };
         let mut loaded = files::load_bytes("rule.yaml", text.as_bytes(), &[]);
         assert!(loaded.problems.is_empty(), "{}", loaded.problems[0].render(false));
         loaded.rules.remove(0)

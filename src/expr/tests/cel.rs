@@ -350,3 +350,13 @@ fn no_expression_can_hold_up_the_engine() {
     };
     with_the_programs_stack(run);
 }
+
+#[test]
+fn the_manual_lists_every_function() {
+    let manual = include_str!("../../../docs/cel.md");
+    let usages =
+        crate::expr::functions::all().map(|function| function.usage).chain(crate::expr::syntax::cel::MACROS);
+    let is_format = |usage: &str| usage.starts_with("format.") && usage.ends_with("()");
+    let absent = usages.filter(|usage| !is_format(usage) && !manual.contains(&format!("`{usage}`")));
+    assert_eq!(Vec::from_iter(absent), [""; 0]);
+}

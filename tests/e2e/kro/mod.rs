@@ -6,6 +6,7 @@ mod take_over;
 
 use crate::support::*;
 
+const WEBAPP: &str = include_str!("webapp.yaml");
 const KROS_MANAGER: &str = "kro.run/applyset";
 const INSTANCE_LABEL: &str = "kro.run/instance-id";
 

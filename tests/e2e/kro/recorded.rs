@@ -291,7 +291,7 @@ fn what_kro_left_is_taken_over_in_place_and_deleted_in_its_order() {
     }
 
     // kro has written this field, and no other manager may keep it alive.
-    engine.edit_rule("imported", "DROPPED", "");
+    engine.edit_rule("imported", "requests.memory: 1Gi", "");
     t.wait_match("ResourceQuota", "tenant001/tenant001-quota", "spec: {hard: {requests.memory: null}}");
 
     let order_of = |instance: &Value| {

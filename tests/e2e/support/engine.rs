@@ -193,15 +193,14 @@ impl<'t> Engine<'t> {
 
     /// Adds or replaces `NAME.yaml` in one step, and does not wait.
     pub fn write_rule(&self, name: &str, text: impl Document) {
-        let draft = self.rules_directory().join(".draft");
-        std::fs::write(&draft, self.settings.test.expand(text)).unwrap();
-        std::fs::rename(draft, self.rule_path(name)).unwrap();
+        self.settings.put_rule(name, text);
     }
 
     /// Replaces text in `NAME.yaml`, and waits as [`reload`](Self::reload) does.
     #[track_caller]
     pub fn edit_rule(&self, name: &str, from: &str, to: &str) {
-        let text = std::fs::read_to_string(self.rule_path(name)).unwrap();
+        let unrestated = Some(self.rules_directory().join(format!(".{name}"))).filter(|path| path.exists());
+        let text = std::fs::read_to_string(unrestated.unwrap_or(self.rule_path(name))).unwrap();
         assert!(text.contains(from), "{name}.yaml has no {from:?}");
         self.reload(name, text.replace(from, to));
     }

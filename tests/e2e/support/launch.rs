@@ -113,8 +113,23 @@ impl Test {
 impl<'t> EngineBuilder<'t> {
     /// Adds the rule file `NAME.yaml`.
     pub fn rule(self, name: &str, text: impl Document) -> Self {
-        std::fs::write(self.rules.join(format!("{name}.yaml")), self.test.expand(text)).unwrap();
+        self.put_rule(name, text);
         self
+    }
+
+    /// Writes `NAME.yaml` in one step. With `KRULE_IN_CEL`, the rule is restated in CEL, and its own text kept for later edits.
+    pub(super) fn put_rule(&self, name: &str, text: impl Document) {
+        let (draft, mut text) = (self.rules.join(".draft"), self.test.expand(text));
+        if std::env::var_os("KRULE_IN_CEL").is_some() {
+            std::fs::write(self.rules.join(format!(".{name}")), &text).unwrap();
+            // A file that is broken on purpose has no language.
+            if let Ok(mut rule) = serde_saphyr::from_str::<serde_json::Value>(&text) {
+                super::in_cel::restate(&mut rule);
+                text = format!("{rule:#}");
+            }
+        }
+        std::fs::write(&draft, text).unwrap();
+        std::fs::rename(draft, self.rules.join(format!("{name}.yaml"))).unwrap();
     }
 
     /// Adds a copy of a rule file of the project, such as `rules/nats.yaml`. With `KRULE_AS_OBJECTS`, the copy is what

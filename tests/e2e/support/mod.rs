@@ -29,6 +29,7 @@ mod cluster;
 mod document;
 mod engine;
 mod fault;
+mod in_cel;
 mod launch;
 mod least;
 mod objects;
