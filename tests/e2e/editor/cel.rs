@@ -11,7 +11,7 @@ fn names_fields_and_functions_are_offered_while_brackets_are_open() {
         ("${¦}", "parent", "spec"),
         ("é ${parent.spec.¦", "nodeName", "size"),
         ("${1} and ${'a' + parent.metadata.?na¦}", "namespace", "parent"),
-        ("${size(¦", "b64enc", "split"),
+        ("${size(¦", "b64enc", "lowerAscii"),
         ("${base64.¦", "encode", "parent"),
         ("${parent.spec.nodeName.¦", "startsWith", "filter"),
         ("${parent.spec.containers.¦", "filter", "startsWith"),

@@ -28,7 +28,7 @@ fn the_rule_keeps_the_order_and_the_expressions_of_its_definition() {
     let rule = import(&t, WEBAPP.replace("$GROUP", "example.com"));
     insta::assert_snapshot!(rule);
     t.write("rule.yaml", &rule);
-    assert_eq!(t.krule(&["check", "rule.yaml"]).code, Some(0));
+    assert_eq!(t.krule(&["check", "--rules", "rule.yaml"]).code, Some(0));
 }
 
 #[test]

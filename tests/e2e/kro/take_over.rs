@@ -2,21 +2,17 @@
 
 use super::*;
 
-/// Makes the instance `a` and its children. Returns the rule.
+/// Makes the instance `a` and its children. Returns the rule, which is named after the namespace, since a hand-back finds children by that name.
 fn left_by_kro(t: &Test) -> String {
     t.define("WebApp");
-    t.patch(
-        "CustomResourceDefinition",
-        "webapps.$GROUP",
-        "metadata: {labels: {krule.dev/defined-by: webapp}}",
-    );
+    t.patch("CustomResourceDefinition", "webapps.$GROUP", "metadata: {labels: {krule.dev/defined-by: $NS}}");
     t.apply(
         "{apiVersion: $GROUP/v1, kind: WebApp, metadata: {name: a, finalizers: [kro.run/finalizer]}, spec: {pages: [{name: one}]}}",
     );
     kros_child(t, "account", "ServiceAccount", "a", "{}");
     kros_child(t, "front", "ConfigMap", "a-front", "data: {greeting: hello, account: a, dropped: later}");
     kros_child(t, "pages", "ConfigMap", "a-front-one", "data: {text: empty}");
-    import(t, WEBAPP)
+    import(t, WEBAPP.replace("name: webapp", "name: $NS"))
 }
 
 fn kros_child(t: &Test, id: &str, kind: &str, name: &str, content: &str) -> Value {
@@ -128,7 +124,7 @@ fn children_that_are_handed_back_are_kros_again_and_can_be_taken_once_more() {
     engine.terminate();
     t.write("webapp.yaml", &rule);
     let (release, taken) =
-        (["release", "webapp", "--rules", "webapp.yaml", "--hand-back"], t.get("ConfigMap", "a-front"));
+        (["release", &t.namespace, "--rules", "webapp.yaml", "--hand-back"], t.get("ConfigMap", "a-front"));
     assert_eq!(
         t.krule(&[&release[..], &["--dry-run"]].concat()).stdout.matches("would hand back").count(),
         3
