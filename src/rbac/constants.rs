@@ -56,7 +56,8 @@ impl<'a> Constants<'a> {
     /// Does what [`Self::values`] does, for a part of a child's template.
     pub fn values_in(&self, step: &Step, node: &Node) -> Option<Vec<Value>> {
         let mut mistakes = Vec::new();
-        let context = Context { locals: &[step.item.clone(), Root::Index], ..Context::default() };
+        let locals = &[step.item.clone(), Root::Index];
+        let context = Context { locals, language: self.rule.language, ..Context::default() };
         let tree = Tree::compile(node, context, &mut mistakes);
         self.values(Some(step), &tree).filter(|_| mistakes.is_empty())
     }

@@ -158,9 +158,8 @@ impl<'a> Collector<'a> {
             Some(_) => self.watch(&child.place, &extents, resource),
             None => self.allow(&self.everywhere(resource), resource, FOLLOW),
         }
-        let may_be_owned =
-            !child.orphan && child.owns.is_none() && child.outlasts.is_empty() || child.sets_owners;
-        if may_be_owned && (resource.namespaced || !self.parent.namespaced) {
+        let may_be_owned = !child.orphan && child.owns.is_none() && !child.goes_by_finalizer();
+        if (may_be_owned || child.sets_owners) && (resource.namespaced || !self.parent.namespaced) {
             // `blockOwnerDeletion` needs this, where the server enforces permissions on owner references.
             self.allow_on_parents("/finalizers", &["update"]);
         }

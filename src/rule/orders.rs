@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use super::basis::Basis;
 use super::reader::given;
 use super::{During, Rule, StepKind};
+use crate::expr::Language;
 use crate::object::Kind;
 use crate::yaml::Diagnostic;
 
@@ -94,6 +95,9 @@ impl Rule {
             (true, true) => spec["params"] = self.params.clone(),
             (true, false) => spec["parent"] = json!({}),
             (false, _) => {}
+        }
+        if self.language == Language::Cel {
+            spec["language"] = "cel".into();
         }
         (spec["parent"]["apiVersion"], spec["parent"]["kind"]) =
             (kind.api_version().into(), kind.name().into());

@@ -3,6 +3,7 @@
 
 mod bad_edits;
 mod blindness;
+mod cel;
 mod deletion;
 mod durability;
 mod guard;

@@ -1,5 +1,5 @@
 //! Restates a test's rule in CEL, so that the promise tests and the simulation hold both languages to the same promises.
-//! It knows paths, helpers and comparisons, and panics at a block or a filter.
+//! It knows paths, helpers, comparisons and a lone `#if`. It panics at any other block, and at a filter.
 
 use std::sync::LazyLock;
 
@@ -50,6 +50,20 @@ fn test(text: &str) -> String {
 fn template(text: &str) -> String {
     static TAG: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{\{(.+?)\}\}").unwrap());
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"'[^']*'|"[^"]*"|[()]|[^\s()]+"#).unwrap());
+    static CHOICE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^\{\{#if ([\w.]+)\}\}(.*)\{\{else\}\}(.*)\{\{/if\}\}$").unwrap());
+    if let Some(found) = CHOICE.captures(text) {
+        let branch = |text: &str| {
+            text.strip_prefix("{{")
+                .map_or(format!("'{text}'"), |rest| format!("({})", rest.trim_end_matches('}')))
+        };
+        return template(&format!(
+            "{{{{ternary {} {} {}}}}}",
+            &found[1],
+            branch(&found[2]),
+            branch(&found[3])
+        ));
+    }
     let tag = |found: &Captures| {
         assert!(!found[1].starts_with(['#', '/']), "cannot restate a block: {text}");
         let tokens = &mut TOKEN.find_iter(&found[1]).map(|token| token.as_str());

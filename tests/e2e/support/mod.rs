@@ -46,6 +46,7 @@ pub use document::{
 };
 pub use engine::Engine;
 pub use fault::{Fault, Trigger};
+pub use in_cel::restate;
 pub use krule::sandbox::{Controllers, Options};
 pub use launch::{EngineBuilder, Output, krule, output};
 pub use objects::rolled_out;
