@@ -49,7 +49,12 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     let options = cluster::Options { namespaces: args.cluster.namespaces.clone(), ..Default::default() };
     let cluster = Cluster::new(args.cluster.access()?, options, WriteFence::open());
     if let Some(rule) = rule.as_ref().filter(|_| args.hand_back) {
-        return hand_back(&cluster, rule, args.dry_run).await;
+        hand_back(&cluster, rule, args.dry_run).await?;
+        // An engine that found the Rule being deleted would take the heir's finalizer off the parents.
+        if args.cluster.namespaces.is_empty() && !args.dry_run {
+            let_object_go(&cluster, &rule.name).await;
+        }
+        return Ok(());
     }
     let (kinds, mut unsearched) = match &rule {
         Some(rule) => {
@@ -106,17 +111,20 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     }
     let is_complete =
         failed == 0 && unsearched.is_empty() && args.cluster.namespaces.is_empty() && args.kind.is_none();
-    // Most rules are no objects, and the user may not be allowed to look.
-    if is_complete
-        && !release.dry_run
-        && objects::let_go(&release.cluster, &release.name).await.unwrap_or_default()
-    {
-        _ = writeln!(std::io::stdout(), "Rule {}: removed its finalizers", release.name);
+    if is_complete && !release.dry_run {
+        let_object_go(&release.cluster, &release.name).await;
     }
     if has_taken_back && (freed, failed) == (0, 0) && unsearched.is_empty() {
         return Ok(());
     }
     conclude(&release, freed, failed, &unsearched)
+}
+
+/// Most rules are no objects, and the user may not be allowed to look.
+async fn let_object_go(cluster: &Cluster, name: &str) {
+    if objects::let_go(cluster, name).await.unwrap_or_default() {
+        _ = writeln!(std::io::stdout(), "Rule {name}: removed its finalizers");
+    }
 }
 
 async fn hand_back(cluster: &Cluster, rule: &Rule, dry_run: bool) -> Result<(), Exit> {

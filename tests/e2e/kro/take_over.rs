@@ -144,3 +144,25 @@ fn children_that_are_handed_back_are_kros_again_and_can_be_taken_once_more() {
     t.wait_match("ConfigMap", "a-front", "data: {greeting: hello}");
     assert_eq!(uids(&t), before);
 }
+
+#[test]
+fn a_rule_object_that_is_handed_back_goes_and_leaves_kros_finalizer() {
+    let t = Test::private_with(Options { controllers: Controllers::None, ..Options::default() });
+    let rule = left_by_kro(&t);
+    let mut engine = t.engine().args(&["--rule-objects"]).with_state().start();
+    t.wait_served("krule.dev", "Rule");
+    t.apply(&rule);
+    wait_state(&t, "ACTIVE");
+    engine.settle();
+    engine.terminate();
+    t.delete("Rule.krule.dev", "$NS");
+    t.write("webapp.yaml", &rule);
+    assert_eq!(t.krule(&["release", &t.namespace, "--rules", "webapp.yaml", "--hand-back"]).code, Some(0));
+    assert!(!t.exists("Rule.krule.dev", "$NS"));
+    let look = || (t.get("WebApp", "a"), t.get("ConfigMap", "a-front"));
+    let handed = look();
+    engine.start();
+    engine.settle();
+    assert_eq!(look(), handed);
+    assert_eq!(handed.0["metadata"]["finalizers"], json!(["kro.run/finalizer"]));
+}
