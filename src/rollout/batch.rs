@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use super::aspect::{self, TEST};
+use super::aspect::{self, READY, TEST};
 use super::changes::{Changes, Touch, Was};
 use super::health::Health;
 use super::order::{Cursor, Seat};
@@ -36,6 +36,7 @@ impl Pacer {
         // Only a pass of each parent can show which of them have had a change that the plan does not know of.
         let is_thorough = self.parents.values().all(|parent| parent.turn == Turn::Unknown);
         let (mut chosen, mut has_canary, mut is_full) = (Vec::<Chosen>::new(), false, false);
+        let (mut has_unready, mut goes_ahead) = (false, false);
         for (name, parent) in self.in_order(|parent| !self.plan.covers(parent.seat)) {
             is_full |= chosen.len() >= size
                 || chosen.first().is_some_and(|(_, first, _)| first.wave != parent.seat.wave);
@@ -56,8 +57,12 @@ impl Pacer {
                 continue;
             }
             has_canary |= is_canary;
+            // An unready parent may not have reached the canary's step, and would run that untried as soon as it recovers.
+            goes_ahead |= is_canary && has_unready;
             match worth {
-                Worth::Nothing => {}
+                Worth::Nothing => {
+                    has_unready |= parent.before.iter().any(|(_, health)| health.problems.contains_key(READY))
+                }
                 Worth::Steps(_) => {
                     chosen.push((name.clone(), parent.seat, Some(self.baseline(name, parent))))
                 }
@@ -66,9 +71,12 @@ impl Pacer {
         }
         let Some((_, last, _)) = chosen.last() else { return self.conclude(present) };
         let suspects = self.suspects(present);
-        let mut plan = self.moved_to(Some(*last).filter(|_| suspects.is_empty()), &suspects, present);
-        let is_recalled = !suspects.is_empty();
+        let (last, is_recalled) = (*last, !suspects.is_empty());
         let (size, chosen) = if is_recalled { (1, suspects) } else { (size, chosen) };
+        let mut plan = match is_recalled || goes_ahead {
+            true => self.moved_to(None, &chosen, present),
+            false => self.moved_to(Some(last), &[], present),
+        };
         (plan.progress.size, plan.progress.proven) = (size, proven);
         plan.progress.batch = chosen.iter().take(NAMED_PARENTS).map(|(name, ..)| name.to_string()).collect();
         self.parents.values_mut().for_each(|parent| parent.turn = Turn::Unknown);

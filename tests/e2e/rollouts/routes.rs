@@ -359,6 +359,15 @@ fn a_new_step_behind_an_unready_one_is_staged_and_rolled_back_when_parents_can_r
         .reload("rule", rule("green") + SECOND_LAMP + "      protect: false\n      after: [children.lamp]\n");
     engine.settle();
     assert_eq!(lamps(&t, "green").len(), COUNT);
+    // The others recover while the first is being tried, wherever they stand in the order.
+    for name in t.names("Lamp") {
+        let generation = &t.get("Lamp", &name)["metadata"]["generation"];
+        let ready =
+            json!({"observedGeneration": generation, "conditions": [{"type": "Ready", "status": "True"}]});
+        t.patch_status("Lamp", &name, ready);
+        eventually("a first try", || !lamps(&t, "broken").is_empty());
+        engine.settle();
+    }
     eventually("a halt", || {
         report(&t);
         assert!(lamps(&t, "broken").len() <= 1);
