@@ -161,6 +161,7 @@ pub fn findings(
             changed_by_kubectl(source, rules)
                 .into_iter()
                 .chain(protections)
+                .chain(rules.iter().filter_map(|rule| rule.stray_cel()))
                 .map(|note| (source.clone(), note)),
         );
     }

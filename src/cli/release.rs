@@ -10,6 +10,7 @@ use crate::cluster::{self, Cluster, WriteFence};
 use crate::lifecycle::hand_back::HandBack;
 use crate::lifecycle::objects;
 use crate::lifecycle::release::Release;
+use crate::object::hold::Hold;
 use crate::object::{ApiError, tracking};
 use crate::rule::{Rule, Setting, files};
 
@@ -49,12 +50,7 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     let options = cluster::Options { namespaces: args.cluster.namespaces.clone(), ..Default::default() };
     let cluster = Cluster::new(args.cluster.access()?, options, WriteFence::open());
     if let Some(rule) = rule.as_ref().filter(|_| args.hand_back) {
-        hand_back(&cluster, rule, args.dry_run).await?;
-        // An engine that found the Rule being deleted would take the heir's finalizer off the parents.
-        if args.cluster.namespaces.is_empty() && !args.dry_run {
-            let_object_go(&cluster, &rule.name).await;
-        }
-        return Ok(());
+        return hand_back(&cluster, rule, args.dry_run, args.cluster.namespaces.is_empty()).await;
     }
     let (kinds, mut unsearched) = match &rule {
         Some(rule) => {
@@ -127,7 +123,8 @@ async fn let_object_go(cluster: &Cluster, name: &str) {
     }
 }
 
-async fn hand_back(cluster: &Cluster, rule: &Rule, dry_run: bool) -> Result<(), Exit> {
+/// The CRD and the Rule are given up only if this covers all namespaces, as `is_whole` says.
+async fn hand_back(cluster: &Cluster, rule: &Rule, dry_run: bool, is_whole: bool) -> Result<(), Exit> {
     let Some(take_over) = &rule.take_over else {
         return Err(Exit::Finding(format!(
             "rule `{}` has no `takeOver`, which names the controller to hand back to",
@@ -136,24 +133,38 @@ async fn hand_back(cluster: &Cluster, rule: &Rule, dry_run: bool) -> Result<(), 
     };
     let hand_back = HandBack { cluster, rule, heir: &take_over.field_manager, dry_run };
     let (did, mut handed, mut failed) = (if dry_run { "would hand back" } else { "handed back" }, 0, 0);
-    for kind in rule.tracked_kinds() {
-        for (key, outcome) in hand_back.of_kind(kind).await.map_err(Exit::trouble)? {
-            _ = match outcome {
-                Ok(()) => {
-                    writeln!(std::io::stdout(), "{key}: {did} to {}", hand_back.heir).map(|()| handed += 1)
-                }
-                Err(error) => {
-                    failed += 1;
-                    writeln!(std::io::stderr(), "error: {key}: {error}")
-                }
-            };
-        }
+    let children = hand_back.children().await.map_err(Exit::trouble)?;
+    let held = children.iter().filter(|(_, child)| Hold::of(child).is_some());
+    let held: Vec<_> = held.map(|(_, child)| child.key().to_string()).collect();
+    if !held.is_empty() {
+        return Err(Exit::Finding(format!(
+            "nothing was handed back, since the other controller might destroy what krule holds: {}. \
+             While krule runs, undo the change, or let it through with `krule approve {}`",
+            held.join(", "),
+            rule.name
+        )));
+    }
+    for (key, outcome) in hand_back.each(children).await {
+        _ = match outcome {
+            Ok(()) => writeln!(std::io::stdout(), "{key}: {did} to {}", hand_back.heir).map(|()| handed += 1),
+            Err(error) => {
+                failed += 1;
+                writeln!(std::io::stderr(), "error: {key}: {error}")
+            }
+        };
     }
     if failed > 0 {
         return Err(Exit::Finding(format!("handed back {handed}, and could not hand back {failed}")));
     }
     if handed == 0 {
         _ = writeln!(std::io::stderr(), "Rule `{}` has no children.", rule.name);
+    }
+    if is_whole && let Some(name) = hand_back.crd().await.map_err(Exit::trouble)? {
+        _ = writeln!(std::io::stdout(), "CustomResourceDefinition {name}: {did}");
+    }
+    // An engine that found the Rule being deleted would take the heir's finalizer off the parents.
+    if is_whole && !dry_run {
+        let_object_go(cluster, &rule.name).await;
     }
     Ok(())
 }

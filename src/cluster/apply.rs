@@ -294,6 +294,13 @@ impl Target<'_> {
         former_manager: Option<&str>,
     ) -> Result<Arc<Object>, ApiError> {
         let is_take_over = live.applied_fields(self.manager).is_none();
+        // A dry run cannot move the earlier controller's fields first. Under that name, it shows which of them would go.
+        if let Some(manager) =
+            former_manager.filter(|name| self.dry_run && live.applied_fields(name).is_some())
+        {
+            let earlier = Target { manager, api: self.api.clone(), info: self.info.clone(), ..*self };
+            return Box::pin(earlier.update(manifest, live, recreate, None)).await;
+        }
         // Somebody has made this child anew from a copy. If they changed what cannot be put back, their fields must stay
         // theirs, or nothing would show that any more.
         let is_theirs = is_take_over

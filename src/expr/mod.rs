@@ -10,6 +10,7 @@ mod compiler;
 mod datum;
 mod eval;
 pub mod functions;
+mod go_pattern;
 pub mod helpers;
 mod ir;
 mod language;

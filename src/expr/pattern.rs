@@ -31,6 +31,8 @@ const MAX_KEPT: (usize, usize) = (200_000, 64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Dialect {
     Helper,
+    /// CEL's functions and a schema's `pattern` have Go's syntax.
+    Go,
     /// JSONPath's `search`.
     Search,
     /// JSONPath's `match`, which must cover the whole text.
@@ -107,12 +109,12 @@ fn parse_at_load(
 
 /// Tells whether a schema's `pattern` is valid. One that is too long to compile here is left to the API server.
 pub fn is_schema_pattern(text: &str, spend: impl Fn(usize) -> Option<()>) -> Option<bool> {
-    Some(text.len() > MAX_PATTERN_BYTES || parse_at_load(text, Dialect::Helper, spend)?.is_ok())
+    Some(text.len() > MAX_PATTERN_BYTES || parse_at_load(text, Dialect::Go, spend)?.is_ok())
 }
 
 /// Matches a text against a schema's `pattern`. It returns `None` if the pattern does not compile.
 pub fn matches_schema_pattern(pattern: &str, text: &str) -> Option<bool> {
-    Some(cached(pattern, Dialect::Helper, |_| Ok(())).ok()??.regex.is_match(text))
+    Some(cached(pattern, Dialect::Go, |_| Ok(())).ok()??.regex.is_match(text))
 }
 
 struct Kept {
@@ -157,7 +159,8 @@ fn cached(
 
 fn folded_classes(text: &str) -> usize {
     static IGNORES_CASE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"\(\?[a-zA-Z]*i").ok());
-    let classes = ["[", "\\p", "\\P"].iter().map(|opening| text.matches(opening).count()).sum();
+    let classes =
+        ["[", "\\p", "\\P", "\\D", "\\S", "\\W"].iter().map(|opening| text.matches(opening).count()).sum();
     if text.contains("(?") && IGNORES_CASE.as_ref().is_none_or(|flag| flag.is_match(text)) {
         classes
     } else {
@@ -179,7 +182,11 @@ fn parse(pattern: &str, dialect: Dialect) -> Result<Parsed, String> {
     if pattern.len() > MAX_PATTERN_BYTES {
         return Err(format!("it is longer than {MAX_PATTERN_BYTES} bytes"));
     }
-    let text = if dialect == Dialect::Helper { Cow::Borrowed(pattern) } else { rfc_dots(pattern).into() };
+    let text = match dialect {
+        Dialect::Helper => Cow::Borrowed(pattern),
+        Dialect::Go => super::go_pattern::respell(pattern).into(),
+        Dialect::Search | Dialect::Match => rfc_dots(pattern).into(),
+    };
     // It is parsed alone, because the anchoring group would make `a)(b` valid.
     let tree = regex_syntax::parse(&text).map_err(last_line)?;
     let is_anchored = dialect == Dialect::Match || tree.properties().look_set_prefix().contains(Look::Start);

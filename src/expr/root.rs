@@ -145,7 +145,7 @@ impl Root {
         built_in().filter(Self::is_global)
     }
 
-    pub(super) fn is_global(&self) -> bool {
+    pub fn is_global(&self) -> bool {
         self.extent() == Extent::Everywhere
     }
 

@@ -144,6 +144,7 @@ impl<'a> Rewriter<'a> {
                             edits.push((path.span.start..path.span.start + name.len(), meaning.code.clone()));
                             used.extend(meaning.code.split('.').next().map(String::from));
                             self.read.insert(name.into());
+                            self.note_version(&path, span);
                         }
                         None => self.unknown(name, span),
                     }
@@ -164,6 +165,18 @@ impl<'a> Rewriter<'a> {
             done = range.end;
         }
         rewritten + code.get(done..).unwrap_or_default()
+    }
+
+    fn note_version(&mut self, path: &Path, span: Span) {
+        if let [.., Segment::Key(metadata), Segment::Key(field)] = &path.segments[..]
+            && metadata == "metadata"
+            && (field == "resourceVersion" || field == "generation" && path.root.name() != "schema")
+        {
+            let message = format!(
+                "the take-over can change `{path}`, since it writes krule's marks; a pod template that holds this value then restarts its pods once"
+            );
+            self.draft.note(span, message);
+        }
     }
 
     fn unknown(&mut self, name: &str, span: Span) {

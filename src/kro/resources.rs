@@ -299,6 +299,15 @@ fn child(
         );
         rewriter.draft.note(time.span, message);
     }
+    let owners = given(written, "metadata").and_then(|metadata| given(metadata, "ownerReferences"));
+    for owner in owners.map_or(&[][..], Node::items) {
+        if let Some(flag) = owner.get("controller").filter(|flag| flag.to_value() == true)
+            && owner.get("uid").and_then(Node::as_str).is_some_and(|uid| !uid.contains("schema"))
+        {
+            let help = "remove this line, and let kro apply that before the take-over; garbage collection works without it";
+            rewriter.draft.error(flag.span, "in a rule, only the parent can be a child's controller", help);
+        }
+    }
     let namespaces = reach(rewriter.draft, id, in_metadata(&mut template, "namespace"), "writes to");
     vec![("namespaces", namespaces), ("template", Some(template))]
 }

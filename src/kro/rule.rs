@@ -24,6 +24,10 @@ const SCHEMA_KEYS: &[&str] = &[
     "categories",
 ];
 
+/// kro deletes a suspended instance all the same.
+const SUSPENDED: &str = "parent.metadata.?annotations['kro.run/reconcile'].orValue('').lowerAscii() in ['suspended', 'disabled'] \
+    && !has(parent.metadata.deletionTimestamp)";
+
 struct Parent<'n> {
     group: &'n str,
     version: &'n str,
@@ -132,6 +136,7 @@ impl Parent<'_> {
             ("apiVersion", place("apiVersion").text(format!("{}/{}", self.group, self.version))),
             ("kind", place("kind").text(self.kind)),
             ("define", at.filled(define)),
+            ("pauseWhen", at.text(SUSPENDED)),
         ])
     }
 

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use futures::{StreamExt, stream};
 use serde_json::{Map, Value, json};
 
+use super::crd::CRDS;
 use super::release::{CONCURRENCY, MAX_CONFLICTS};
 use crate::cluster::{Cluster, MERGE_PATCH, Url, hand_over};
 use crate::object::provenance::Provenance;
-use crate::object::{ApiError, ErrorClass, Kind, KindInfo, Object, ObjectKey, items, tracking};
+use crate::object::{ApiError, ErrorClass, Object, ObjectKey, depth, items, tracking};
 use crate::rule::Rule;
+use crate::rule::define::PRESERVE;
+use crate::schema::{self, DEFINED_BY_LABEL};
 
 pub struct HandBack<'a> {
     pub cluster: &'a Cluster,
@@ -20,31 +23,59 @@ pub struct HandBack<'a> {
 }
 
 impl HandBack<'_> {
-    pub async fn of_kind(&self, kind: &Kind) -> Result<Vec<(ObjectKey, Result<(), ApiError>)>, ApiError> {
-        let info = match self.cluster.kind(kind).await {
-            Err(error) if error.class == ErrorClass::NotServed => return Ok(Vec::new()),
-            info => info?,
-        };
+    pub async fn children(&self) -> Result<Vec<(Url, Arc<Object>)>, ApiError> {
         let selector =
             format!("{} in ({})", tracking::RULE_LABEL, Vec::from_iter(self.rule.names()).join(","));
         let is_no_copy =
             |object: &Object| Provenance::of(object).is_none_or(|provenance| provenance.describes(object));
-        let children = self.cluster.metadata(kind, &info, &selector, is_no_copy).await?;
-        let outcomes = stream::iter(children).map(|child| self.one(kind, &info, child));
-        Ok(outcomes.buffered(CONCURRENCY).collect().await)
+        let mut found = Vec::new();
+        for kind in self.rule.tracked_kinds() {
+            let info = match self.cluster.kind(kind).await {
+                Err(error) if error.class == ErrorClass::NotServed => continue,
+                info => info?,
+            };
+            let children = self.cluster.metadata(kind, &info, &selector, is_no_copy).await?;
+            found.extend(children.into_iter().map(|child| (Url::object(kind, &info, &child.name()), child)));
+        }
+        Ok(found)
     }
 
-    async fn one(
-        &self,
-        kind: &Kind,
-        info: &KindInfo,
-        child: Arc<Object>,
-    ) -> (ObjectKey, Result<(), ApiError>) {
-        let outcome = match self.write(&Url::object(kind, info, &child.name()), child.clone()).await {
-            Err(error) if error.class == ErrorClass::NotFound => Ok(()),
-            outcome => outcome,
+    pub async fn each(&self, children: Vec<(Url, Arc<Object>)>) -> Vec<(ObjectKey, Result<(), ApiError>)> {
+        let one = async |(url, child): (Url, Arc<Object>)| match self.write(&url, child.clone()).await {
+            Err(error) if error.class == ErrorClass::NotFound => (child.key(), Ok(())),
+            outcome => (child.key(), outcome),
         };
-        (child.key(), outcome)
+        stream::iter(children).map(one).buffered(CONCURRENCY).collect().await
+    }
+
+    /// Takes the rule's label off the CRD that it defines, and the types that krule has derived for its status. The heir may
+    /// have other types, and take that for a breaking change. Returns the CRD's name, if it was the rule's.
+    pub async fn crd(&self) -> Result<Option<String>, ApiError> {
+        let Some(wanted) = schema::definition(self.rule) else { return Ok(None) };
+        let name = wanted["metadata"]["name"].as_str().unwrap_or_default();
+        let (api, url) = (self.cluster.api(), Url::path(CRDS).join(name));
+        let mut crd = match api.get(&url).await {
+            Err(error) if error.class == ErrorClass::NotFound => return Ok(None),
+            reply => depth::parse_bounded(&reply?).map_err(ApiError::unavailable)?,
+        };
+        if !crd["metadata"]["labels"][DEFINED_BY_LABEL].as_str().is_some_and(|rule| self.rule.is_named(rule))
+        {
+            return Ok(None);
+        }
+        let status = crd.pointer_mut("/spec/versions/0/schema/openAPIV3Schema/properties/status");
+        if let Some(status) =
+            status.and_then(Value::as_object_mut).filter(|status| status.contains_key(PRESERVE))
+        {
+            status.remove("properties");
+        }
+        let metadata = json!({
+            "resourceVersion": crd["metadata"]["resourceVersion"],
+            "labels": {DEFINED_BY_LABEL: null},
+            "annotations": {tracking::HASH_ANNOTATION: null},
+        });
+        let patch = json!({"metadata": metadata, "spec": {"versions": crd["spec"]["versions"]}});
+        api.patch(&url.with("dryRun", if self.dry_run { "All" } else { "" }), MERGE_PATCH, &patch).await?;
+        Ok(Some(name.into()))
     }
 
     async fn write(&self, url: &Url, mut child: Arc<Object>) -> Result<(), ApiError> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::expr::Stop;
+use crate::expr::{Stop, Test};
 use crate::object::hold::Hold;
 use crate::object::{Object, tracking};
 use crate::rule::{Constants, Rule};
@@ -101,6 +101,9 @@ pub fn has_slipped_away(rule: &Rule, parent: &Object) -> bool {
         && !is_paused(rule, parent)
 }
 
+/// A test that cannot be evaluated pauses the parent, since its author may have meant that.
 fn is_paused(rule: &Rule, parent: &Object) -> bool {
+    let holds = |test: &Test| test.eval(&Constants::new(&rule.params, parent.value())).unwrap_or(true);
     rule.parent.pausable && parent.annotation(tracking::PAUSED_ANNOTATION) == Some("true")
+        || rule.parent.pause_when.as_ref().is_some_and(holds)
 }

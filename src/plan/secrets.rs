@@ -23,6 +23,8 @@ pub struct Secrets {
     /// These Secrets are decoded only if something is ever shown.
     objects: Objects,
     texts: Vec<String>,
+    /// Only a sensitive field can hold a secret that is a number. Any other number just looks like one.
+    numbers: Vec<Value>,
     spellings: OnceLock<Vec<String>>,
 }
 
@@ -30,8 +32,14 @@ impl Secrets {
     pub fn of(rule: &Rule, facts: &Facts, progress: &Progress) -> Self {
         let mut texts = progress.scope.secrets.borrow().clone();
         let scope = Constants::new(&rule.params, facts.parent.value());
+        let mut numbers = Vec::new();
         for value in rule.parent.sensitive.iter().flat_map(|path| path.all(&scope)).flatten() {
             texts_in(&value, &mut texts);
+            for_each_scalar(&value, &mut |scalar| {
+                if scalar.is_number() && scalar.to_string().len() >= SHORTEST_SECRET {
+                    numbers.push(scalar.clone());
+                }
+            });
         }
         let children = facts.children.values().flatten().flat_map(|children| children.values());
         let written = facts.writes.values().filter_map(|outcome| match outcome {
@@ -43,6 +51,7 @@ impl Secrets {
         Self {
             objects: known.filter(|object| object.is_secret()).cloned().collect(),
             texts,
+            numbers,
             spellings: OnceLock::new(),
         }
     }
@@ -94,6 +103,7 @@ impl Secrets {
     pub fn mask_value(&self, value: &mut Value) {
         match value {
             Value::String(text) => *text = self.mask(text),
+            Value::Number(_) if self.numbers.contains(value) => *value = MASK.into(),
             Value::Array(items) => items.iter_mut().for_each(|item| self.mask_value(item)),
             Value::Object(map) => map.values_mut().for_each(|item| self.mask_value(item)),
             _ => {}
@@ -127,14 +137,20 @@ fn encodings(text: &str) -> impl Iterator<Item = String> {
     whole.into_iter().chain(inside)
 }
 
-pub fn texts_in(value: &Value, found: &mut Vec<String>) {
+fn for_each_scalar(value: &Value, visit: &mut impl FnMut(&Value)) {
     match value {
+        Value::Array(items) => items.iter().for_each(|item| for_each_scalar(item, visit)),
+        Value::Object(map) => map.values().for_each(|item| for_each_scalar(item, visit)),
+        scalar => visit(scalar),
+    }
+}
+
+pub fn texts_in(value: &Value, found: &mut Vec<String>) {
+    for_each_scalar(value, &mut |scalar| match scalar {
         Value::String(text) => found.push(text.clone()),
         Value::Number(number) => found.push(number.to_string()),
-        Value::Array(items) => items.iter().for_each(|item| texts_in(item, found)),
-        Value::Object(map) => map.values().for_each(|item| texts_in(item, found)),
-        Value::Null | Value::Bool(_) => {}
-    }
+        _ => {}
+    });
 }
 
 /// Masks each value that the API server quotes back, for a manifest that may hold a secret in any form.

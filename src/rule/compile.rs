@@ -286,9 +286,9 @@ fn parent(reader: &mut Reader, node: &Node) -> Parent {
     let api_version = reader.constant_text(given(node, "apiVersion"));
     let kind = reader.constant_text(given(node, "kind"));
     let selector = given(node, "selector").and_then(|node| reader.selector(node));
-    let when = reader.test(given(node, "when"), &[]);
-    if let Some(when) = &when {
-        reader.only_reads(when.reads(), &[Root::Parent, Root::Params]);
+    let [when, pause_when] = ["when", "pauseWhen"].map(|key| reader.test(given(node, key), &[]));
+    for test in when.iter().chain(&pause_when) {
+        reader.only_reads(test.reads(), &[Root::Parent, Root::Params]);
     }
     let kind = reader.checked_kind(node, api_version.as_deref(), kind.as_deref());
     Parent {
@@ -296,6 +296,7 @@ fn parent(reader: &mut Reader, node: &Node) -> Parent {
         kind,
         selector: selector.unwrap_or_default(),
         when,
+        pause_when,
         sensitive: reader
             .list(given(node, "sensitive"))
             .iter()

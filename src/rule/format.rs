@@ -155,6 +155,7 @@ pub const PARENT: &[Key] = &[
         "Paths of secret fields, such as `spec.token`, to mask everywhere.",
     ),
     Key::optional("pausable", Boolean, "Whether `krule.dev/paused` on a parent is obeyed. Default true."),
+    Key::optional("pauseWhen", Test, "Write nothing for a parent while this test holds."),
     Key::optional("define", Fields(DEFINE), "Create the CRD of this kind, and keep it up to date."),
 ];
 

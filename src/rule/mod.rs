@@ -25,6 +25,7 @@ pub mod reader;
 mod reads;
 mod status;
 mod steps;
+mod stray_cel;
 mod take_over;
 mod targets;
 

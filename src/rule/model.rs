@@ -75,6 +75,7 @@ pub struct Parent {
     pub when: Option<Test>,
     pub sensitive: Vec<Query>,
     pub pausable: bool,
+    pub pause_when: Option<Test>,
     /// This is `onUnmatch: delete`.
     pub cleans_up_on_unmatch: bool,
     pub definition: Option<Definition>,

@@ -49,7 +49,7 @@ impl Rule {
     /// Returns what is read outside the steps and the cases of conditions.
     pub fn shared_reads(&self) -> Reads<'_> {
         let mut reads = Reads::default();
-        reads.trees(self.metadata()).tests(&self.parent.when);
+        reads.trees(self.metadata()).tests(&self.parent.when).tests(&self.parent.pause_when);
         reads.trees(self.status.iter().flat_map(|status| status.fields.values()));
         reads.tests(self.pacing.iter().flat_map(|pacing| &pacing.healthy));
         reads.tests(self.once_calls().flat_map(|(.., once)| &once.repeat_when));

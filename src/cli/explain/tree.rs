@@ -124,6 +124,12 @@ impl Explanation {
         }
         let (word, mut notes) = match &verdict.phase {
             Phase::Ignored => ("ignored", vec![why_ignored(rule, report)]),
+            Phase::Paused
+                if let Some(test) = &rule.parent.pause_when
+                    && report.parent.annotation(crate::object::tracking::PAUSED_ANNOTATION).is_none() =>
+            {
+                ("paused", vec![format!("`parent.pauseWhen` holds, or cannot be evaluated: {}", test.text())])
+            }
             Phase::Paused => ("paused", vec!["remove the annotation krule.dev/paused to go on".into()]),
             Phase::Finalizing(reasons) => {
                 ("being deleted", reasons.iter().map(|why| format!("held: {why}")).collect())

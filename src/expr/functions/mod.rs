@@ -112,7 +112,7 @@ impl Function {
             (Body::Library(cause), _) => library::call(run, self.key(), self.is_method, given, cause),
             (Body::Pattern(body), Some(pattern)) => body(run, given, pattern),
             (Body::Pattern(body), None) => {
-                let pattern = pattern::computed(run, &given[1].as_str()?.into(), Dialect::Helper)?;
+                let pattern = pattern::computed(run, &given[1].as_str()?.into(), Dialect::Go)?;
                 body(
                     run,
                     given,

@@ -299,6 +299,7 @@ fn mistakes_are_found_at_load() {
         ("${'a'.split()}", "`split` cannot take 0 arguments"),
         ("${'a'.matches('(')}", "invalid regular expression"),
         ("${parent.?a == 'x'}", "an optional never equals a plain value"),
+        ("${parent.?a in ['x']}", "an optional never equals a plain value"),
         ("${children[parent.a]}", "`children` must be followed by the name of a step"),
         ("${random(8)}", "`random` is outside `$once`"),
         ("${now}", "unknown name `now`"),

@@ -60,6 +60,13 @@ fn what_cannot_be_carried_over_is_an_error_with_its_line_and_cure() {
         ("", &reading("[1].map(parent, schema.metadata.name)[0]"), 7, "would hide", "another name"),
         ("", &plain.replace("id: page", "id: page, includeWhen: ['yes']"), 7, "exactly one", "remove"),
         ("", &"{id: page}".to_owned(), 7, "either a template or a reference", "`externalRef`"),
+        (
+            "",
+            &config_map("ownerReferences: [{uid: other, controller: true}]", "{}"),
+            7,
+            "only the parent",
+            "remove this line",
+        ),
         ("", &looped, 7, "read each other", "remove one"),
     ] {
         t.write("bad.yaml", format!("{}---\n{WEBAPP}", definition(schema, resource)));
@@ -103,13 +110,14 @@ fn a_definition_as_an_editor_or_kubectl_saves_it_gives_the_same_rule() {
 fn a_namespace_that_a_parent_chooses_is_allowed_and_noted_as_are_weak_and_shown_secrets() {
     let t = Test::new();
     let secret = r#"{id: key, template: {apiVersion: v1, kind: Secret, metadata: {name: key},
-        stringData: {k: "${random.seededString(8, schema.metadata.uid)}"}}}"#;
+        stringData: {v: "${page.metadata.resourceVersion}", k: "${random.seededString(8, schema.metadata.uid)}"}}}"#;
     let resources = format!("{}\n    - {secret}", config_map("namespace: '${schema.spec.to}'", "{}"));
     t.write("noted.yaml", definition("spec: {to: string}, status: {key: '${key.data.k}'}", &resources));
     let ended = t.krule(&["import", "kro", "noted.yaml"]);
     for note in [
         "can choose the namespace that `page` writes to",
         "weak as a password",
+        "restarts its pods once",
         "`status.key` shows a secret",
     ] {
         assert_contains(&ended.stderr, note);
@@ -133,6 +141,7 @@ fn the_crd_takes_defaults_and_refuses_by_the_markers() {
     let t = Test::new();
     let schema = r#"types: {Port: {number: integer | required=true minimum=1, name: string | default="http"}},
       spec: {ports: "[]Port", tags: "[]string | uniqueItems=true", tier: 'string | enum="a,b"', limits: "map[string]float",
+             host: 'string | pattern="^[\w-.]+$"',
              even: 'integer | validation="self % 2 == 0"', tls: {secure: boolean | default=true}}"#;
     let _engine = t.engine().rule("demo", import(&t, definition(schema, &config_map("", "{}")))).start();
     let given =
@@ -146,6 +155,7 @@ fn the_crd_takes_defaults_and_refuses_by_the_markers() {
         "{ports: [{number: 0}]}",
         "{tags: [a, a]}",
         "{tier: c}",
+        "{host: é}",
         "{even: 1}",
         "{limits: {cpu: x}}",
     ] {

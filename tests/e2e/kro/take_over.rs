@@ -39,8 +39,9 @@ fn deleted_names(engine: &Engine) -> Vec<String> {
 fn children_are_adopted_in_place_lose_dropped_fields_and_go_in_kros_order() {
     let t = Test::new();
     let (rule, before) = (left_by_kro(&t), uids(&t));
-    t.write("webapp.yaml", &rule);
+    t.write("webapp.yaml", rule.replace("dropped: later", ""));
     let preview = t.krule(&["diff", "--rules", "webapp.yaml"]);
+    assert_contains(&preview.stdout, "-   dropped: later");
     assert_eq!(preview.stdout.matches("~ adopt").count(), 3, "{}{}", preview.stdout, preview.stderr);
 
     let mut engine = t.engine().rule("webapp", &rule).least_privilege().start();
@@ -127,10 +128,15 @@ fn children_that_are_handed_back_are_kros_again_and_can_be_taken_once_more() {
         (["release", &t.namespace, "--rules", "webapp.yaml", "--hand-back"], t.get("ConfigMap", "a-front"));
     assert_eq!(
         t.krule(&[&release[..], &["--dry-run"]].concat()).stdout.matches("would hand back").count(),
-        3
+        4
     );
     assert_eq!(t.get("ConfigMap", "a-front"), taken);
-    assert_eq!(t.krule(&release).stdout.matches("handed back").count(), 3);
+    assert_eq!(t.krule(&release).stdout.matches("handed back").count(), 4);
+    let crd = t.get("CustomResourceDefinition", "webapps.$GROUP");
+    let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    assert_match(schema, "properties: {status: {properties: null}}");
+    assert_match(&crd, "metadata: {labels: null}");
+    assert_match(&t.get("WebApp", "a"), "status: {state: ACTIVE, front: a-front}");
 
     let front = kros_child(&t, "front", "ConfigMap", "a-front", "data: {greeting: again}");
     assert_eq!(front["data"], json!({"greeting": "again"}));
@@ -140,6 +146,7 @@ fn children_that_are_handed_back_are_kros_again_and_can_be_taken_once_more() {
     );
     assert_eq!(t.get("WebApp", "a")["metadata"]["finalizers"], json!(["kro.run/finalizer"]));
 
+    t.patch("CustomResourceDefinition", "webapps.$GROUP", "metadata: {labels: {krule.dev/defined-by: $NS}}");
     engine.start();
     t.wait_match("ConfigMap", "a-front", "data: {greeting: hello}");
     assert_eq!(uids(&t), before);
@@ -165,4 +172,64 @@ fn a_rule_object_that_is_handed_back_goes_and_leaves_kros_finalizer() {
     engine.settle();
     assert_eq!(look(), handed);
     assert_eq!(handed.0["metadata"]["finalizers"], json!(["kro.run/finalizer"]));
+}
+
+#[test]
+fn a_suspended_instance_is_left_alone_until_it_is_resumed_or_deleted() {
+    let t = Test::new();
+    let rule = left_by_kro(&t);
+    let suspend = |value: Value| {
+        t.patch("WebApp", "a", json!({"metadata": {"annotations": {"kro.run/reconcile": value}}}))
+    };
+    suspend("Suspended".into());
+    t.patch("WebApp", "a", "spec: {pages: []}");
+    let edited = t.patch("ConfigMap", "a-front", "data: {greeting: by hand}");
+    let engine = t.engine().rule("webapp", rule).start();
+    engine.settle();
+    assert_eq!((t.get("ConfigMap", "a-front"), deleted(&engine).len()), (edited, 0));
+    suspend(Value::Null);
+    t.wait_match("ConfigMap", "a-front", "data: {greeting: hello}");
+    suspend("disabled".into());
+    t.delete("WebApp", "a");
+    t.wait_gone("WebApp", "a");
+    assert!(!t.exists("ConfigMap", "a-front-one"));
+}
+
+#[test]
+fn what_was_taken_over_is_guarded_like_the_rules_own_children_and_a_hold_stops_the_hand_back() {
+    let t = Test::new();
+    left_by_kro(&t);
+    let claim = "spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}";
+    let more = format!(
+        "    - {{id: flags, externalRef: {{apiVersion: v1, kind: ConfigMap, metadata: {{name: flags}}}}}}
+    - {{id: disk, includeWhen: ['${{flags.data.is == \"up\"}}'], template: {{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{name: disk}}, {claim}}}}}
+    - {{id: cache, includeWhen: ['${{flags.data.is == \"up\"}}'], template: {{apiVersion: v1, kind: ConfigMap, metadata: {{name: cache}}}}}}"
+    );
+    let rule = import(&t, WEBAPP.replace("name: webapp", "name: $NS") + &more);
+    t.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: flags}, data: {is: up}}");
+    kros_child(&t, "disk", "PersistentVolumeClaim", "disk", claim);
+    kros_child(&t, "cache", "ConfigMap", "cache", "{}");
+    let engine = t.engine().rule("webapp", &rule).start();
+    wait_state(&t, "ACTIVE");
+    t.patch("ConfigMap", "flags", "data: {is: down}");
+    t.wait_gone("ConfigMap", "cache");
+    t.wait_match("PersistentVolumeClaim", "disk", "metadata: {labels: {krule.dev/held: $NS}}");
+    engine.terminate();
+    t.write("webapp.yaml", &rule);
+    let ended = t.krule(&["release", &t.namespace, "--rules", "webapp.yaml", "--hand-back"]);
+    assert_eq!((ended.code, &*ended.stdout), (Some(1), ""));
+    assert_contains(&ended.stderr, "PersistentVolumeClaim");
+}
+
+#[test]
+fn a_deployment_tools_marks_stay_on_the_children_that_the_definition_gives_them() {
+    let t = Test::new();
+    let mark = "argocd.argoproj.io/tracking-id";
+    let rule = left_by_kro(&t).replace(
+        "name: ${parent.metadata.name}-front",
+        "name: ${parent.metadata.name}-front\n          annotations: ${parent.metadata.annotations}",
+    );
+    t.patch("WebApp", "a", json!({"metadata": {"annotations": {mark: "shop"}}}));
+    let _engine = t.engine().rule("webapp", rule).start();
+    t.wait_match("ConfigMap", "a-front", json!({"metadata": {"annotations": {mark: "shop"}}}));
 }

@@ -160,3 +160,29 @@ children:
     t.wait_gone("Widget", "a");
     assert!(!t.exists("Secret", "owned"));
 }
+
+#[test]
+fn a_sensitive_number_is_masked_where_only_its_value_tells_that_it_flows() {
+    let t = Test::new();
+    let spec = "{parent: {apiVersion: $GROUP/v1, kind: Widget, sensitive: [spec.pin]},
+      status: {fields: {copy: '${parent.spec.transformMap(k, v, v)}'}}}";
+    let _engine = start(&t, spec);
+    widget(&t, "a", "{pin: 918273645, size: 1024}");
+    t.wait_match("Widget", "a", "status: {copy: {pin: '***', size: 1024}}");
+}
+
+#[test]
+fn check_notes_cel_in_a_rule_that_has_not_chosen_it() {
+    let t = Test::new();
+    for (text, is_noted) in
+        [("'${parent.kind}'", true), ("{$raw: '${parent.kind}'}", false), ("'${HOME}'", false)]
+    {
+        t.write("rule.yaml", rule("demo", format!("vars: {{a: {text}}}")));
+        let ended = t.krule(&["check", "--rules", "rule.yaml"]);
+        assert_eq!(
+            (ended.code, ended.stderr.contains("add `language: cel`")),
+            (Some(0), is_noted),
+            "{ended:?}"
+        );
+    }
+}

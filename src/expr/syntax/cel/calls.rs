@@ -70,6 +70,18 @@ fn comparison(name: &str) -> Option<[Operator; 2]> {
     })
 }
 
+fn is_optional(term: &Term) -> bool {
+    matches!(term, Term::Chain(chain) if chain.ending != Ending::Presence && chain.links.iter().any(|link| link.is_optional))
+}
+
+fn is_plain(term: &Term) -> bool {
+    match term {
+        Term::Literal(value) => !value.is_null(),
+        Term::List(items) => items.iter().any(|item| is_plain(&item.value)),
+        _ => false,
+    }
+}
+
 impl Translator<'_, '_> {
     pub(super) fn call(&mut self, parsed: &IdedExpr, call: &CallExpr) -> Term {
         let (name, target, arguments) =
@@ -123,21 +135,18 @@ impl Translator<'_, '_> {
             self.offset(parsed),
             if matches!(operator, Operator::Less | Operator::Greater) { 1 } else { 2 },
         );
-        for operand in &operands {
-            if let (Term::Chain(chain), Operator::Equal | Operator::Unequal) = (operand, operator)
-                && chain.ending != Ending::Presence
-                && chain.links.iter().any(|link| link.is_optional)
-                && operands.iter().any(|other| matches!(other, Term::Literal(value) if !value.is_null()))
-            {
-                return self.refuse(
-                    span,
-                    "an optional never equals a plain value",
-                    "add `.orValue(…)` to the optional",
-                );
-            }
+        if matches!(operator, Operator::Equal | Operator::Unequal)
+            && operands.iter().any(is_optional)
+            && operands.iter().any(is_plain)
+        {
+            return self.refuse_optional(span);
         }
         self.compiler.pitfalls.comparisons.push((span, operands.each_ref().map(Term::outline)));
         Term::Compare(operator, operands.into())
+    }
+
+    fn refuse_optional(&mut self, span: Span) -> Term {
+        self.refuse(span, "an optional never equals a plain value", "add `.orValue(…)` to the optional")
     }
 
     /// `rest` is the body, perhaps after a filter.
@@ -224,12 +233,18 @@ impl Translator<'_, '_> {
         if function.usage.ends_with(')') {
             self.compiler.mention(|| Mention::Function(span, function.usage));
         }
+        if let ("in", [element, list]) = (function.name(), arguments.as_slice())
+            && is_optional(element)
+            && is_plain(list)
+        {
+            return self.refuse_optional(span);
+        }
         if let ("size", [subject]) = (function.name(), arguments.as_slice()) {
             self.compiler.skim(subject.source(), Depth::Length);
         }
         let pattern = match arguments.get(1) {
             Some(Term::Literal(text)) if function.has_pattern() => {
-                match pattern::literal(self.compiler, text, Dialect::Helper, span) {
+                match pattern::literal(self.compiler, text, Dialect::Go, span) {
                     None => return Term::Broken,
                     compiled => compiled,
                 }

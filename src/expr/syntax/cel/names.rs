@@ -159,6 +159,9 @@ impl Translator<'_, '_> {
                 "a test can compare `now` with a time, as in `now > timestamp(x) + duration('1h')`, and inside `$once`, `now()` gives the time"
             }
             "schema" => "did you mean `parent`?",
+            name if self.source.text.contains(&format!("-{name}")) => {
+                "a hyphen subtracts, so a key that has one needs brackets, as in `data['my-key']`"
+            }
             _ => {
                 return self
                     .compiler

@@ -228,9 +228,11 @@ fn metadata(
     annotations.extend(into_map(rendered.remove("annotations"), "`annotations`")?);
     annotations.remove(&pass.rule.hash_annotation);
     for (field, map) in [("labels", &mut labels), ("annotations", &mut annotations)] {
-        // The tool that deployed the parent would take the child for its own, and prune it.
+        // The tool that deployed the parent would take the child for its own, and prune it. Children that are taken over
+        // have had such marks all along, and their users rely on them.
         let is_copied_mark = |key: &str, value: &Value| {
             quirks::is_tracking_mark(key)
+                && pass.rule.take_over.is_none()
                 && pass.facts.parent.value()["metadata"][field][key] == *value
                 && !once.contains(&format!("/metadata/{field}/{}", key.replace('/', "~1")))
         };

@@ -16,8 +16,7 @@ use crate::object::{Object, items, sentinel};
 use crate::plan::destroy::{confirm, orphaning, stamp, worth, writers};
 use crate::plan::finalize::finalizer;
 use crate::plan::pass::{Halt, Pass};
-use crate::plan::steps::child::chain;
-use crate::plan::steps::child::ownership;
+use crate::plan::steps::child::{chain, ownership, take_over};
 use crate::plan::{Operation, Purpose, WriteKind, Written, gate};
 use crate::rule::{Step, StepId};
 
@@ -129,6 +128,12 @@ pub fn provenance(
         (None, _) => false,
         (Some((_, false)), _) => true,
         (Some(_), Some(earlier)) => earlier.adopted || child.adopt && earlier.may_be_adopted(),
+        // The earlier controller made it from the same parent, so it holds no more than one that the rule has made.
+        (Some((live, _)), None)
+            if !child.adopt && take_over::was_made_for_parent(pass, live).unwrap_or(false) =>
+        {
+            false
+        }
         (Some((live, _)), None) => {
             child.adopt || live.annotation(&pass.rule.hash_annotation).or(live.rule()).is_none()
         }
