@@ -96,9 +96,12 @@ pub fn fuzz_expression(text: &str) {
     });
     let parent =
         json!({"apiVersion": "a.b/v1", "kind": "A", "metadata": {"name": "a"}, "spec": spec}).to_string();
-    for field in [json!(text), json!({"$if": text, "$value": 1}), json!({"$all": text})] {
-        let spec =
-            json!({"parent": {"apiVersion": "a.b/v1", "kind": "A"}, "status": {"fields": {"a": field}}});
+    let test = json!({"$if": text, "$value": 1});
+    let usual = [json!(text), test.clone(), json!({"$all": text})].map(|field| ("handlebars", field));
+    for (language, field) in usual.into_iter().chain([("cel", format!("${{{text}}}").into()), ("cel", test)])
+    {
+        let kind = json!({"apiVersion": "a.b/v1", "kind": "A"});
+        let spec = json!({"language": language, "parent": kind, "status": {"fields": {"a": field}}});
         let rule =
             json!({"apiVersion": "krule.dev/v1", "kind": "Rule", "metadata": {"name": "a"}, "spec": spec});
         let rules = Rules::load(rule.to_string().as_bytes());
