@@ -39,8 +39,9 @@ pub(super) fn of_template(text: &str) -> usize {
 
 /// The parser builds a tree of several levels for each token. It only scans the insides of strings.
 pub(super) fn of_cel(code: &str) -> usize {
-    100 + code.len() / 2
-        + 8 * super::cel_scan::blank_literals(code).bytes().filter(|byte| *byte != b' ').count()
+    let parsed = super::cel_scan::blank_literals(code).bytes().filter(|byte| *byte != b' ').count();
+    // That tree is in memory all at once, which counts for a long expression.
+    20 + code.len() / 2 + 4 * (parsed + parsed.saturating_sub(1000))
 }
 
 /// The parser backtracks, so each level of brackets can triple its work.
