@@ -28,6 +28,14 @@ const SCHEMA_KEYS: &[&str] = &[
 const SUSPENDED: &str = "parent.metadata.?annotations['kro.run/reconcile'].orValue('').lowerAscii() in ['suspended', 'disabled'] \
     && !has(parent.metadata.deletionTimestamp)";
 
+/// kro sends no events, and one for each write would be a third of all requests.
+const FAILURE_EVENT: [(&str, &str); 4] = [
+    ("when", "error != null && error.reason != 'MissingField'"),
+    ("type", "Warning"),
+    ("reason", "${error.reason}"),
+    ("message", "${error.step}: ${error.message}"),
+];
+
 struct Parent<'n> {
     group: &'n str,
     version: &'n str,
@@ -98,6 +106,7 @@ fn spec(draft: &mut Draft, written: &Node, crds: &[Value], revealed: &[String]) 
         ("lookups", Some(at.map(graph.steps(Section::Lookups)))),
         ("children", Some(at.map(graph.steps(Section::Children)))),
         ("status", Some(status)),
+        ("events", Some(at.list([at.texts(FAILURE_EVENT)]))),
         ("keepNulls", Some(at.value(true))),
         ("onRenderError", Some(at.text("stop"))),
         (

@@ -110,6 +110,7 @@ fn no_child_changes_while_one_cannot_be_rendered() {
     wait_state(&t, "ERROR");
     engine.settle();
     assert_eq!(t.get("ConfigMap", "a-front")["data"]["greeting"], "hello");
+    t.wait_event("WebApp", "a", "RenderFailed");
     t.patch("WebApp", "a", "spec: {note: '7'}");
     t.wait_match("ConfigMap", "a-front", "data: {greeting: changed}");
     assert_eq!(secret_text(&t.wait("Secret", "a-extra"), "note"), "7");
