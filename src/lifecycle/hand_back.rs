@@ -74,14 +74,14 @@ impl HandBack<'_> {
             "annotations": {tracking::HASH_ANNOTATION: null},
         });
         let patch = json!({"metadata": metadata, "spec": {"versions": crd["spec"]["versions"]}});
-        api.patch(&url.with("dryRun", if self.dry_run { "All" } else { "" }), MERGE_PATCH, &patch).await?;
+        api.patch(&self.for_write(&url), MERGE_PATCH, &patch).await?;
         Ok(Some(name.into()))
     }
 
     async fn write(&self, url: &Url, mut child: Arc<Object>) -> Result<(), ApiError> {
         let (api, mut conflicts) = (self.cluster.api(), 0);
-        while !self.dry_run {
-            match api.patch(url, MERGE_PATCH, &self.patch(&child)).await {
+        loop {
+            match api.patch(&self.for_write(url), MERGE_PATCH, &self.patch(&child)).await {
                 Err(error) if error.class == ErrorClass::Conflict && conflicts < MAX_CONFLICTS => {
                     conflicts += 1
                 }
@@ -89,7 +89,10 @@ impl HandBack<'_> {
             }
             child = Object::parse(&child.kind(), &api.get(url).await?).map_err(ApiError::unavailable)?.into();
         }
-        Ok(())
+    }
+
+    fn for_write(&self, url: &Url) -> Url {
+        url.clone().with("dryRun", if self.dry_run { "All" } else { "" })
     }
 
     /// One write moves the fields and removes the marks, so a child is never half handed back.
