@@ -55,7 +55,7 @@ pub async fn run(Args { tool: Tool::Kro(args) }: Args) -> Result<(), Exit> {
         _ => from_files(&args.paths)?,
     };
     let crds = match &api {
-        Some(api) => list(api, &Url::path(CRDS).with("labelSelector", "kro.run/owned=true")).await?,
+        Some(api) => list(api, &Url::path(CRDS)).await?,
         None => Vec::new(),
     };
     let (mut all, mut problems) = (Vec::new(), Vec::new());

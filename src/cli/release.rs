@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(long = "set", value_name = "RULE.PARAM=VALUE", requires = "rules")]
     settings: Vec<Setting>,
     /// Instead, give the children back to the controller in the rule's `takeOver`. Finalizers stay, for that controller
-    #[arg(long, requires = "rules")]
+    #[arg(long, requires = "rules", conflicts_with = "namespaces")]
     hand_back: bool,
     /// List the objects, and change nothing
     #[arg(long)]
@@ -50,7 +50,7 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     let options = cluster::Options { namespaces: args.cluster.namespaces.clone(), ..Default::default() };
     let cluster = Cluster::new(args.cluster.access()?, options, WriteFence::open());
     if let Some(rule) = rule.as_ref().filter(|_| args.hand_back) {
-        return hand_back(&cluster, rule, args.dry_run, args.cluster.namespaces.is_empty()).await;
+        return hand_back(&cluster, rule, args.dry_run).await;
     }
     let (kinds, mut unsearched) = match &rule {
         Some(rule) => {
@@ -123,8 +123,7 @@ async fn let_object_go(cluster: &Cluster, name: &str) {
     }
 }
 
-/// The CRD and the Rule are given up only if this covers all namespaces, as `is_whole` says.
-async fn hand_back(cluster: &Cluster, rule: &Rule, dry_run: bool, is_whole: bool) -> Result<(), Exit> {
+async fn hand_back(cluster: &Cluster, rule: &Rule, dry_run: bool) -> Result<(), Exit> {
     let Some(take_over) = &rule.take_over else {
         return Err(Exit::Finding(format!(
             "rule `{}` has no `takeOver`, which names the controller to hand back to",
@@ -144,6 +143,8 @@ async fn hand_back(cluster: &Cluster, rule: &Rule, dry_run: bool, is_whole: bool
             rule.name
         )));
     }
+    hand_back.forget_versions().await.map_err(Exit::trouble)?;
+    hand_back.complete_apply_sets(&children).await.map_err(Exit::trouble)?;
     for (key, outcome) in hand_back.each(children).await {
         _ = match outcome {
             Ok(()) => writeln!(std::io::stdout(), "{key}: {did} to {}", hand_back.heir).map(|()| handed += 1),
@@ -159,11 +160,11 @@ async fn hand_back(cluster: &Cluster, rule: &Rule, dry_run: bool, is_whole: bool
     if handed == 0 {
         _ = writeln!(std::io::stderr(), "Rule `{}` has no children.", rule.name);
     }
-    if is_whole && let Some(name) = hand_back.crd().await.map_err(Exit::trouble)? {
+    if let Some(name) = hand_back.crd().await.map_err(Exit::trouble)? {
         _ = writeln!(std::io::stdout(), "CustomResourceDefinition {name}: {did}");
     }
     // An engine that found the Rule being deleted would take the heir's finalizer off the parents.
-    if is_whole && !dry_run {
+    if !dry_run {
         let_object_go(cluster, &rule.name).await;
     }
     Ok(())

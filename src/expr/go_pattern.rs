@@ -54,6 +54,17 @@ pub(super) fn respell(pattern: &str) -> String {
                 let length = through(r"\E");
                 literal(rest[2..length].strip_suffix(r"\E").unwrap_or(&rest[2..length]), length)
             }
+            ('\\', Some(name @ ('p' | 'P'))) if rest[2..].starts_with("{^") => {
+                let (opposite, length) = (if name == 'p' { 'P' } else { 'p' }, through("}"));
+                (format!(r"\{opposite}{{{}", &rest[4..length]), length, after_set)
+            }
+            ('\\', Some(first @ '0'..='7'))
+                if first == '0' || rest[2..].starts_with(|next: char| next.is_digit(8)) =>
+            {
+                let digits = Vec::from_iter(after.chars().take(3).map_while(|digit| digit.to_digit(8)));
+                let code = digits.iter().fold(0, |code, digit| code * 8 + digit);
+                (format!(r"\x{{{code:x}}}"), 1 + digits.len(), after_character)
+            }
             ('\\', Some('p' | 'P')) if rest[2..].starts_with('{') => kept(through("}"), after_set),
             ('\\', Some('p' | 'P')) => kept(rest.ceil_char_boundary(3), after_set),
             ('\\', Some('x')) if rest[2..].starts_with('{') => kept(through("}"), after_character),
@@ -89,6 +100,7 @@ mod tests {
             (r"^[^\d\s]$", "٣", "3"),
             (r"^[a&&b~~]+$", "a&b~", "c"),
             (r"^[+--\x41-\x{43}[:digit:]]+$", ",B7", "D"),
+            (r"^\101\0\p{^Greek}$", "A\0a", "A\0α"),
             (r"\bé", "aé", " é"),
             (r"^\<\p{Greek}\pL\>$", "<αé>", "αé"),
         ] {

@@ -5,6 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::draft::{At, Draft};
 use crate::expr::{
     Context, Language, Mention, Outline, Path, Root, Segment, Test, cel_scan, stray_handlebars,
@@ -17,11 +19,13 @@ pub struct Meaning {
     pub code: String,
     /// kro reads the values under this key of the object as bytes, where JSON has base64.
     pub bytes_under: Option<&'static str>,
+    /// This is the schema of a custom kind, which gives kro's values types that JSON does not show.
+    pub schema: Option<Arc<Value>>,
 }
 
 impl Meaning {
     pub fn plain(code: impl Into<String>) -> Self {
-        Self { code: code.into(), bytes_under: None }
+        Self { code: code.into(), ..Self::default() }
     }
 }
 
@@ -136,7 +140,7 @@ impl<'a> Rewriter<'a> {
                     "`random.seededString` repeats after 8 characters, and anyone who knows its seed can work it out, so it is weak as a password",
                 ),
                 Mention::Path { path, base, local, .. } => {
-                    edits.extend(self.as_bytes(code, &path, &base));
+                    edits.extend(self.as_typed(code, &path, &base).into_iter().flatten());
                     let name = path.root.name();
                     match self.names.get(name) {
                         _ if local.is_some() => {}
@@ -191,35 +195,44 @@ impl<'a> Rewriter<'a> {
         self.draft.reader.unknown(span, "name", name, self.names.keys().map(String::as_str));
     }
 
-    /// Returns the edits that decode what a path finds in a Secret's data. A value that is only copied is base64 either way.
-    fn as_bytes(&self, code: &str, path: &Path, base: &Outline) -> Vec<(Range<usize>, String)> {
-        let (Outline::Path(base), Span { start, end }) = (base, path.span) else { return Vec::new() };
+    /// Returns the edits that give what a path finds the type that it has in kro. A value that is only copied needs none.
+    fn as_typed(&self, code: &str, path: &Path, base: &Outline) -> Option<[(Range<usize>, String); 2]> {
+        let (Outline::Path(base), Span { start, end }) = (base, path.span) else { return None };
+        let (meaning, before, written) =
+            (self.names.get(base.root.name())?, code.get(..start)?, code.get(start..end)?);
+        if written == code.trim() || before.trim_end().ends_with("has(") {
+            return None;
+        }
         let whole = [&base.segments[..], &path.segments].concat();
         let inside: Vec<_> = whole.iter().skip_while(|segment| !matches!(segment, Segment::Key(_))).collect();
-        let key = self
-            .names
-            .get(base.root.name())
-            .and_then(|meaning| meaning.bytes_under)
-            .map(|key| Segment::Key(key.into()));
-        let (before, written) =
-            (code.get(..start).unwrap_or_default(), code.get(start..end).unwrap_or_default());
-        let is_decoded = base.segments.iter().any(|segment| Some(segment) == key.as_ref());
-        if key.is_none()
-            || inside.first().copied() != key.as_ref()
-            || is_decoded
-            || written == code.trim()
-            || before.trim_end().ends_with("has(")
-        {
-            return Vec::new();
-        }
-        let (opening, closing) = match (inside.len(), is_optional_path(written)) {
-            (1, false) => ("", ".transformMap(k, v, base64.decode(v))"),
-            (1, true) => ("", ".optMap(data, data.transformMap(k, v, base64.decode(v)))"),
-            (_, false) => ("base64.decode(", ")"),
-            (_, true) => ("", ".optMap(v, base64.decode(v))"),
+        let data = meaning.bytes_under.map(|key| Segment::Key(key.into()));
+        // A variable that stands for a part of the data has been decoded already.
+        let is_data =
+            data.as_ref().is_some_and(|key| inside.first() == Some(&key) && !base.segments.contains(key));
+        let field = meaning.schema.as_deref().map_or(&Value::Null, |schema| field_of(schema, &inside));
+        let function = if is_data || field["format"] == "byte" && !path.segments.is_empty() {
+            "base64.decode"
+        } else {
+            (field["type"] == "number").then_some("double")?
         };
-        vec![(start..start, opening.into()), (end..end, closing.into())]
+        let (opening, closing) = match (is_data && inside.len() == 1, is_optional_path(written)) {
+            (true, false) => (String::new(), ".transformMap(k, v, base64.decode(v))".into()),
+            (true, true) => {
+                (String::new(), ".optMap(data, data.transformMap(k, v, base64.decode(v)))".into())
+            }
+            (false, false) => (format!("{function}("), ")".into()),
+            (false, true) => (String::new(), format!(".optMap(v, {function}(v))")),
+        };
+        Some([(start..start, opening), (end..end, closing)])
     }
+}
+
+fn field_of<'s>(schema: &'s Value, path: &[&Segment]) -> &'s Value {
+    path.iter().fold(schema, |schema, segment| {
+        let named =
+            if let Segment::Key(key) = segment { schema["properties"].get(key) } else { schema.get("items") };
+        named.unwrap_or(&schema["additionalProperties"])
+    })
 }
 
 /// Joins tests with `&&`.

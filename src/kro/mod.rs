@@ -39,7 +39,7 @@ pub fn is_definition(document: &Node) -> bool {
     document.get("kind").and_then(Node::as_str) == Some(KIND)
 }
 
-/// `crds` are the cluster's, which tell the plural that kro has really used.
+/// `crds` are the cluster's, which tell the plural that kro has really used, and the types of custom kinds' fields.
 pub fn import(source: &Source, definition: &Node, crds: &[Value]) -> Imported {
     let mut imported = translate(source, definition, crds, &[]);
     // kro shows whatever a status reads. The rule must say so, or it would not load.

@@ -5,9 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde_json::Value;
+
 use super::draft::{At, Draft, set, slot};
 use super::expressions::{Meaning, Rewriter, all_of, is_optional_path, on_own_lines};
 use crate::expr::{Root, Section, cel_scan};
+use crate::object::items;
 use crate::rule::reader::given;
 use crate::yaml::{Data, Node};
 
@@ -36,24 +39,32 @@ pub struct Graph {
     pub names: BTreeMap<String, Meaning>,
 }
 
-fn meaning(node: &Node) -> Option<(String, Meaning)> {
+fn meaning(node: &Node, crds: &[Value]) -> Option<(String, Meaning)> {
     let id = given(node, "id")?.as_str()?;
     let (section, object) = match given(node, "template") {
         Some(template) => (Section::Children, template),
         None => (Section::Lookups, given(node, "externalRef")?),
     };
-    let bytes_under = match ["apiVersion", "kind"].map(|key| object.get(key).and_then(Node::as_str)) {
+    let [version, kind] = ["apiVersion", "kind"].map(|key| object.get(key).and_then(Node::as_str));
+    let schema = version.and_then(|version| version.split_once('/')).and_then(|(group, version)| {
+        let crd = crds
+            .iter()
+            .find(|crd| crd["spec"]["group"] == group && crd["spec"]["names"]["kind"].as_str() == kind)?;
+        let served = items(&crd["spec"]["versions"]).iter().find(|served| served["name"] == version)?;
+        Some(served["schema"]["openAPIV3Schema"].clone().into())
+    });
+    let bytes_under = match [version, kind] {
         [Some("v1"), Some("Secret")] => Some("data"),
         [Some("v1"), Some("ConfigMap")] => Some("binaryData"),
         _ => None,
     };
-    Some((id.into(), Meaning { code: format!("{}.{id}", section.key()), bytes_under }))
+    Some((id.into(), Meaning { code: format!("{}.{id}", section.key()), bytes_under, schema }))
 }
 
 impl Graph {
-    pub fn read(draft: &mut Draft, list: Option<&Node>) -> Self {
+    pub fn read(draft: &mut Draft, list: Option<&Node>, crds: &[Value]) -> Self {
         let nodes = draft.reader.list(list);
-        let mut names: BTreeMap<_, _> = nodes.iter().filter_map(meaning).collect();
+        let mut names: BTreeMap<_, _> = nodes.iter().filter_map(|node| meaning(node, crds)).collect();
         names.insert("schema".into(), Meaning::plain("parent"));
         let (mut resources, mut read) = (Vec::<Resource>::new(), Vec::new());
         for node in nodes {
@@ -234,13 +245,10 @@ fn dimensions(rewriter: &mut Rewriter, list: Option<&Node>) -> Option<(String, O
     let is_taken = |name: &str| !matches!(Root::of(name), Root::Named(_));
     let variable = |name: &str| if is_taken(name) { format!("{name}Item") } else { name.into() };
     for (name, list) in &found {
-        let bytes_under = rewriter
-            .names
-            .values()
-            .find(|meaning| meaning.code == *list)
-            .and_then(|meaning| meaning.bytes_under);
+        let listed =
+            rewriter.names.values().find(|meaning| meaning.code == *list).cloned().unwrap_or_default();
         let code = if found.len() == 1 { variable(name) } else { format!("item.{name}") };
-        rewriter.names.insert(name.clone(), Meaning { code, bytes_under });
+        rewriter.names.insert(name.clone(), Meaning { code, ..listed });
     }
     if let [(name, list)] = found.as_slice() {
         return Some((list.clone(), Some(variable(name))));

@@ -89,7 +89,7 @@ fn spec(draft: &mut Draft, written: &Node, crds: &[Value], revealed: &[String]) 
     let (group, is_namespaced) = (text("group").unwrap_or("kro.run"), text("scope") != Some("Cluster"));
     let (version, kind) = (draft.required_text(schema, "apiVersion"), draft.required_text(schema, "kind"));
     let parent = Parent { group, version: version?, kind: kind?, is_namespaced };
-    let graph = Graph::read(draft, given(written, "resources"));
+    let graph = Graph::read(draft, given(written, "resources"), crds);
     let (status, more_vars) =
         status::translate(draft, given(schema, "status"), &graph, revealed, At(schema.span));
     let children = graph

@@ -10,7 +10,16 @@ fn only_the_names_that_expressions_start_from_are_rewritten() {
     let names = [
         ("schema", Meaning::plain("parent")),
         ("web", Meaning::plain("children.web")),
-        ("key", Meaning { code: "children.key".into(), bytes_under: Some("data") }),
+        ("key", Meaning { code: "children.key".into(), bytes_under: Some("data"), schema: None }),
+        (
+            "db",
+            Meaning {
+                schema: Some(
+                    json!({"properties": {"load": {"type": "number"}, "blob": {"format": "byte"}}}).into(),
+                ),
+                ..Meaning::plain("lookups.db")
+            },
+        ),
     ];
     for (written, wanted) in [
         ("${schema.spec.web}-${ web.kind }", "${parent.spec.web}-${ children.web.kind }"),
@@ -21,6 +30,11 @@ fn only_the_names_that_expressions_start_from_are_rewritten() {
             "${has(web.status) ? schema.?a : web['b']}",
             "${has(children.web.status) ? parent.?a : children.web['b']}",
         ),
+        (
+            "${db.load / db.?load.orValue(1.0)} ${db.load}",
+            "${double(lookups.db.load) / lookups.db.?load.optMap(v, double(v)).orValue(1.0)} ${lookups.db.load}",
+        ),
+        ("${size(db.blob) + db.other}", "${size(base64.decode(lookups.db.blob)) + lookups.db.other}"),
         ("echo ${unclosed", "echo ${'${'}unclosed"),
         ("{{parent.name}}", "${'{{'}parent.name}}"),
         ("${key.data.token}", "${children.key.data.token}"),

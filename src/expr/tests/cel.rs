@@ -225,6 +225,11 @@ fn an_error_names_the_path_and_never_its_value() {
 }
 
 #[test]
+fn an_empty_test_is_a_mistake() {
+    assert_eq!(mistakes(&node("{$if: '', $value: 1}"), CEL), ["this expression is empty"]);
+}
+
+#[test]
 fn a_test_can_compare_the_clock() {
     for (text, holds, wakes) in [
         ("now > timestamp(parent.spec.past) + duration('30m')", true, &[][..]),

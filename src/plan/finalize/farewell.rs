@@ -44,7 +44,10 @@ pub fn bid<'a>(
 fn remove_children(pass: &Pass) -> Vec<Halt> {
     let mut halts = Vec::new();
     for kind in pass.rule.tracked_kinds() {
-        let is_left = |object: &Object| !object.is_deleting() && !ownership::has_lost_its_owner(pass, object);
+        let is_left = |object: &Object| {
+            !object.is_deleting()
+                && (object.has_controller() || !ownership::is_collectable(pass, &object.key()))
+        };
         match ownership::ours(pass, kind, is_left) {
             Ok(children) => {
                 halts.extend(children.into_iter().filter_map(|child| remove_child(pass, child).err()))

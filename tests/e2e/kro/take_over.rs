@@ -92,7 +92,12 @@ fn an_instance_that_was_deleted_between_the_two_controllers_takes_its_children_b
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "copy", "labels": labels}}),
     );
     t.delete("WebApp", "a");
+    t.patch("ConfigMap", "a-front", "metadata: {finalizers: [example.com/slow]}");
     let engine = t.engine().rule("webapp", rule).least_privilege().start();
+    wait_state(&t, "DELETING");
+    t.wait_for("ConfigMap", "a-front", |front| front["metadata"]["deletionTimestamp"].is_string());
+    engine.settle();
+    t.patch("ConfigMap", "a-front", "metadata: {finalizers: null}");
     t.wait_gone("WebApp", "a");
     assert_eq!(deleted_names(&engine), ["a-front-one", "a-front", "a"]);
     assert_eq!(t.get("ConfigMap", "copy"), copy);
@@ -137,7 +142,11 @@ fn children_that_are_handed_back_are_kros_again_and_can_be_taken_once_more() {
     let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     assert_match(schema, "properties: {status: {properties: null}}");
     assert_match(&crd, "metadata: {labels: null}");
-    assert_match(&t.get("WebApp", "a"), "status: {state: ACTIVE, front: a-front}");
+    assert_match(
+        &t.get("WebApp", "a"),
+        "{metadata: {annotations: {applyset.kubernetes.io/contains-group-kinds: 'ConfigMap,ServiceAccount'}},
+          status: {state: ACTIVE, front: a-front}}",
+    );
 
     let front = kros_child(&t, "front", "ConfigMap", "a-front", "data: {greeting: again}");
     assert_eq!(front["data"], json!({"greeting": "again"}));
@@ -233,4 +242,47 @@ fn a_deployment_tools_marks_stay_on_the_children_that_the_definition_gives_them(
     t.patch("WebApp", "a", json!({"metadata": {"annotations": {mark: "shop"}}}));
     let _engine = t.engine().rule("webapp", rule).start();
     t.wait_match("ConfigMap", "a-front", json!({"metadata": {"annotations": {mark: "shop"}}}));
+}
+
+#[test]
+fn a_second_take_over_never_runs_the_version_that_was_handed_back() {
+    let t = Test::new();
+    let rule = left_by_kro(&t);
+    let mut engine = t.engine().rule("webapp", &rule).with_state().start();
+    wait_state(&t, "ACTIVE");
+    engine.settle();
+    engine.terminate();
+    let saved = || t.get("ConfigMap", "krule-state")["data"].to_string().contains("dropped: later");
+    assert!(saved());
+    t.write("webapp.yaml", &rule);
+    assert_eq!(t.krule(&["release", &t.namespace, "--rules", "webapp.yaml", "--hand-back"]).code, Some(0));
+    assert!(!saved());
+    kros_child(&t, "front", "ConfigMap", "a-front", "data: {greeting: hello, account: a, dropped: newer}");
+    t.patch("CustomResourceDefinition", "webapps.$GROUP", "metadata: {labels: {krule.dev/defined-by: $NS}}");
+    engine.write_rule("webapp", rule.replace("dropped: later", "dropped: newer"));
+    engine.start();
+    t.wait_match(
+        "ConfigMap",
+        "a-front",
+        "{metadata: {labels: {krule.dev/rule: $NS}}, data: {dropped: newer}}",
+    );
+}
+
+#[test]
+fn a_child_that_is_restored_before_its_parent_stays() {
+    let t = Test::new();
+    let engine = t.engine().rule("webapp", left_by_kro(&t)).start();
+    wait_state(&t, "ACTIVE");
+    let mut saved = t.patch("ConfigMap", "a-front", "data: {filled: by another}");
+    t.delete("WebApp", "a");
+    t.wait_gone("WebApp", "a");
+    (saved["metadata"]["uid"], saved["metadata"]["resourceVersion"]) = (Value::Null, Value::Null);
+    let restored = t.create(saved)["metadata"]["uid"].clone();
+    engine.settle();
+    t.apply("{apiVersion: $GROUP/v1, kind: WebApp, metadata: {name: a}}");
+    wait_state(&t, "ACTIVE");
+    assert_match(
+        &t.get("ConfigMap", "a-front"),
+        json!({"metadata": {"uid": restored}, "data": {"filled": "by another"}}),
+    );
 }

@@ -67,5 +67,5 @@ pub fn expressions(text: &str) -> (Vec<Range<usize>>, Option<usize>) {
 
 /// Returns the place of the code, if the text is one `${…}` and nothing else.
 pub fn standalone(text: &str) -> Option<Range<usize>> {
-    (text.starts_with("${") && closing(text, 1)? + 1 == text.len()).then_some(2..text.len() - 1)
+    (text.starts_with("${") && closing(text, 1)? + 1 == text.len()).then(|| 2..text.len() - 1)
 }

@@ -2,15 +2,20 @@
 
 use std::sync::Arc;
 
+use jiff::SignedDuration;
 use serde_json::{Map, Value};
 
 use super::manifest::into_map;
+use crate::expr::Scope;
 use crate::object::{ErrorClass, Object, Query, Target};
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::place::{narrow_selector, own_namespace};
 use crate::plan::scope::StepScope;
 use crate::plan::{Failure, Read, Verb};
 use crate::rule::{Step, StepId, StepKind};
+
+/// A leftover has none of krule's labels, so no informer tells when it has gone.
+const LEFTOVER_POLL: SignedDuration = SignedDuration::from_secs(2);
 
 /// Returns the labels that a child of this step keeps for the earlier controller's tools.
 pub fn labels(scope: &StepScope, step: &Step) -> Result<Map<String, Value>, Halt> {
@@ -65,5 +70,8 @@ pub fn leftovers<'a>(pass: &Pass<'a>) -> Result<Vec<(StepId, &'a Arc<Object>)>, 
     // Steps of one kind all find the same objects.
     found.sort_by_cached_key(|(at, object)| (object.key(), !is_named(*at, object)));
     found.dedup_by_key(|(_, object)| object.key());
+    if let Some(soon) = pass.facts.now.checked_add(LEFTOVER_POLL).ok().filter(|_| !found.is_empty()) {
+        StepScope::new(pass, None, false).wake_at(soon);
+    }
     Ok(found)
 }

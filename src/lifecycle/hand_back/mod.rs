@@ -1,5 +1,7 @@
 //! Gives a rule's children back to the controller that its `takeOver` names.
 
+mod apply_sets;
+
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
@@ -7,9 +9,10 @@ use serde_json::{Map, Value, json};
 
 use super::crd::CRDS;
 use super::release::{CONCURRENCY, MAX_CONFLICTS};
+use super::store::layout;
 use crate::cluster::{Cluster, MERGE_PATCH, Url, hand_over};
 use crate::object::provenance::Provenance;
-use crate::object::{ApiError, ErrorClass, Object, ObjectKey, depth, items, tracking};
+use crate::object::{ApiError, ErrorClass, Kind, Object, ObjectKey, depth, items, tracking};
 use crate::rule::Rule;
 use crate::rule::define::PRESERVE;
 use crate::schema::{self, DEFINED_BY_LABEL};
@@ -76,6 +79,27 @@ impl HandBack<'_> {
         let patch = json!({"metadata": metadata, "spec": {"versions": crd["spec"]["versions"]}});
         api.patch(&self.for_write(&url), MERGE_PATCH, &patch).await?;
         Ok(Some(name.into()))
+    }
+
+    /// Takes the rule out of each saved state. A later take-over would otherwise begin with this version, and undo what the heir
+    /// has changed meanwhile.
+    pub async fn forget_versions(&self) -> Result<(), ApiError> {
+        let (api, kind) = (self.cluster.api(), Kind::new("v1", "ConfigMap"));
+        let info = self.cluster.kind(&kind).await?;
+        for found in
+            self.cluster.metadata(&kind, &info, &format!("{}=state", layout::LABEL), |_| true).await?
+        {
+            let url = Url::object(&kind, &info, &found.name());
+            let state = depth::parse_bounded(&api.get(&url).await?).map_err(ApiError::unavailable)?;
+            let keys = state["data"].as_object().into_iter().flat_map(Map::keys);
+            let own =
+                keys.filter(|key| key.split_once('.').is_some_and(|(rule, _)| self.rule.is_named(rule)));
+            let removed: Map<_, _> = own.map(|key| (key.clone(), Value::Null)).collect();
+            if !removed.is_empty() {
+                api.patch(&self.for_write(&url), MERGE_PATCH, &json!({"data": removed})).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn write(&self, url: &Url, mut child: Arc<Object>) -> Result<(), ApiError> {
