@@ -120,7 +120,7 @@ fn a_definition_that_multiplies_is_refused() {
     let defaults = (0..12).fold("string".to_owned(), |inner, _| {
         format!("{{items: {{fields: {{a: {inner}}}}}, default: [{}]}}", "{}, ".repeat(30))
     });
-    let patterns = repeat(1000, |at| format!(r"f{at}: {{type: string, pattern: '\w{{40}}{at}'}}, "));
+    let patterns = repeat(1000, |at| format!(r"f{at}: {{type: string, pattern: '\pL{{40}}{at}'}}, "));
     let choices = repeat(50_000, |at| format!("e{at}, "));
     assert_ends_with(vec![
         ("fields", defining(&repeat(100_000, |at| format!("f{at}: string, "))), Some(TOO_LARGE)),
