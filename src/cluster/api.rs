@@ -91,6 +91,10 @@ impl Url {
         }
         self
     }
+
+    pub fn dry_run_if(self, is_dry: bool) -> Self {
+        self.with("dryRun", if is_dry { "All" } else { "" })
+    }
 }
 
 #[derive(Clone)]

@@ -161,7 +161,7 @@ impl Target<'_> {
     }
 
     fn with_manager(&self, url: Url) -> Url {
-        url.with("fieldManager", self.manager).with("dryRun", if self.dry_run { "All" } else { "" })
+        url.with("fieldManager", self.manager).dry_run_if(self.dry_run)
     }
 
     /// Puts a reply into the caches.

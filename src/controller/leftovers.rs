@@ -14,7 +14,7 @@ use crate::plan::{Farewell, has_slipped_away};
 pub async fn find(binding: &Binding, name: &Name) -> Result<Option<(Arc<Object>, Farewell)>, ApiError> {
     let rule = &binding.rule;
     // Whoever can write an object can make it name any parent, and that must not address anything else.
-    if !name.as_str().splitn(2, '/').all(Name::is_segment) || !has_any(binding, name).await {
+    if !Name::is_address(name.as_str()) || !has_any(binding, name).await {
         return Ok(None);
     }
     let key = ObjectKey { kind: rule.parent.kind.clone(), name: name.clone() };

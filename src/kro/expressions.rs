@@ -11,6 +11,7 @@ use super::draft::{At, Draft};
 use crate::expr::{
     Context, Language, Mention, Outline, Path, Root, Segment, Test, cel_scan, stray_handlebars,
 };
+use crate::rule::define::values::field_of;
 use crate::yaml::{Data, Entry, Files, Node, Source, Span};
 
 /// What a name of kro's stands for in the rule.
@@ -209,7 +210,7 @@ impl<'a> Rewriter<'a> {
         // A variable that stands for a part of the data has been decoded already.
         let is_data =
             data.as_ref().is_some_and(|key| inside.first() == Some(&key) && !base.segments.contains(key));
-        let field = meaning.schema.as_deref().map_or(&Value::Null, |schema| field_of(schema, &inside));
+        let field = meaning.schema.as_deref().map_or(&Value::Null, |schema| schema_at(schema, &inside));
         let function = if is_data || field["format"] == "byte" && !path.segments.is_empty() {
             "base64.decode"
         } else {
@@ -227,11 +228,10 @@ impl<'a> Rewriter<'a> {
     }
 }
 
-fn field_of<'s>(schema: &'s Value, path: &[&Segment]) -> &'s Value {
-    path.iter().fold(schema, |schema, segment| {
-        let named =
-            if let Segment::Key(key) = segment { schema["properties"].get(key) } else { schema.get("items") };
-        named.unwrap_or(&schema["additionalProperties"])
+fn schema_at<'s>(schema: &'s Value, path: &[&Segment]) -> &'s Value {
+    path.iter().fold(schema, |schema, segment| match segment {
+        Segment::Key(key) => field_of(schema, key),
+        _ => schema.get("items").unwrap_or(&schema["additionalProperties"]),
     })
 }
 

@@ -78,7 +78,7 @@ pub async fn establish(cluster: &Cluster, rule: &Rule, mode: Mode) -> Result<(),
         .with("fieldManager", &rule.field_manager())
         .with("force", "true")
         .with("fieldValidation", "Strict");
-    let url = url.with("dryRun", if mode == Mode::DryRun { "All" } else { "" });
+    let url = url.dry_run_if(mode == Mode::DryRun);
     match api.patch(&url, APPLY, &wanted).await {
         Err(error) if matches!(error.class, ErrorClass::Invalid | ErrorClass::SchemaMismatch) => {
             return refuse(rule, format!("the API server refuses the CRD {name}"), error.message);

@@ -95,6 +95,11 @@ impl Name {
     pub fn is_segment(text: &str) -> bool {
         !matches!(text, "" | "." | "..") && text.len() <= 253 && !text.contains(['/', '%'])
     }
+
+    /// Tells whether `NAME` or `NAMESPACE/NAME` addresses just one object in a URL.
+    pub fn is_address(text: &str) -> bool {
+        text.splitn(2, '/').all(Self::is_segment)
+    }
 }
 
 impl From<&str> for Name {

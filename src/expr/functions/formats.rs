@@ -8,6 +8,7 @@ use super::{Carries, Function, Opaque, global, method, time};
 use crate::expr::Returns::{Any, TextList};
 use crate::expr::datum::{Datum, Outcome, Refusal};
 use crate::expr::eval::run::Run;
+use crate::object::is_label_value;
 
 #[derive(Debug)]
 pub(in crate::expr) struct Format {
@@ -37,7 +38,7 @@ formats! {
     "dns1123Subdomain", "a DNS subdomain", is_subdomain;
     "dns1123SubdomainPrefix", "the start of a DNS subdomain", |text| is_subdomain(&completed(text));
     "qualifiedName", "a label's key", |text| text.split_once('/').map_or(is_name(text), |(prefix, name)| is_subdomain(prefix) && is_name(name));
-    "labelValue", "a label's value", |text| text.is_empty() || is_name(text);
+    "labelValue", "a label's value", is_label_value;
     "uri", "a URL", |text| UrlParts::of(text).is_some();
     "uuid", "a UUID", |text| text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit());
     "byte", "base64", |text| BASE64_STANDARD.decode(text).is_ok();
@@ -56,21 +57,19 @@ fn validate<'a>(_: &Run, given: &[Datum<'a>]) -> Outcome<'a> {
     Ok(Datum::optional((!(format.fits)(given[1].as_str()?)).then(complaints)))
 }
 
-/// Tells whether the text has letters or digits at both ends, and only those and `inner` between.
-fn is_word(text: &str, inner: &str) -> bool {
+/// Tells whether the text has letters or digits at both ends, and only those and hyphens between.
+fn is_word(text: &str) -> bool {
     !text.is_empty()
-        && text.trim_matches(|letter| inner.contains(letter)) == text
-        && text.chars().all(|letter| letter.is_ascii_alphanumeric() || inner.contains(letter))
+        && text.trim_matches('-') == text
+        && text.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '-')
 }
 
 fn is_name(text: &str) -> bool {
-    text.len() <= 63 && is_word(text, "-_.")
+    !text.is_empty() && is_label_value(text)
 }
 
 fn is_subdomain(text: &str) -> bool {
-    text.len() <= 253
-        && !text.contains(char::is_uppercase)
-        && text.split('.').all(|label| is_word(label, "-"))
+    text.len() <= 253 && !text.contains(char::is_uppercase) && text.split('.').all(is_word)
 }
 
 fn is_label(text: &str) -> bool {

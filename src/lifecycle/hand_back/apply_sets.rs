@@ -22,7 +22,7 @@ impl HandBack<'_> {
             let marks = Provenance::of(child);
             let owner = provenance::owner(child, marks.as_ref()).map(|owner| owner.parent);
             // Whoever can write the child can write this name, and it must not address anything else.
-            let Some(parent) = owner.filter(|name| name.splitn(2, '/').all(Name::is_segment)) else {
+            let Some(parent) = owner.filter(|name| Name::is_address(name)) else {
                 continue;
             };
             let (parent, name) = (Name::from(parent), child.name());

@@ -116,7 +116,7 @@ impl HandBack<'_> {
     }
 
     fn for_write(&self, url: &Url) -> Url {
-        url.clone().with("dryRun", if self.dry_run { "All" } else { "" })
+        url.clone().dry_run_if(self.dry_run)
     }
 
     /// One write moves the fields and removes the marks, so a child is never half handed back.

@@ -93,7 +93,7 @@ fn is_open(schema: &Value) -> bool {
     schema[PRESERVE] == true || schema["additionalProperties"] == true || schema["type"].is_null()
 }
 
-fn field_of<'a>(schema: &'a Value, name: &str) -> &'a Value {
+pub fn field_of<'a>(schema: &'a Value, name: &str) -> &'a Value {
     schema["properties"].get(name).unwrap_or(&schema["additionalProperties"])
 }
 

@@ -106,7 +106,7 @@ fn is_restored(pass: &Pass, child: &Child, object: &Object, provenance: Option<&
 fn exists(pass: &Pass, scope: &StepScope, owner: &Owner) -> Result<bool, Halt> {
     let key = ObjectKey { kind: pass.rule.parent.kind.clone(), name: owner.parent.into() };
     // Whoever can write the object can write this name, and it must not address anything else.
-    if !owner.parent.splitn(2, '/').all(Name::is_segment) {
+    if !Name::is_address(owner.parent) {
         return Ok(false);
     }
     let read = Read { query: Query::one(&key), fresh: true, watch: Some(Watch::Changes(Span::Everywhere)) };
