@@ -160,6 +160,12 @@ rules:
     - rules/status
     verbs:
     - patch
+  - apiGroups:
+    - apiextensions.k8s.io
+    resources:
+    - customresourcedefinitions
+    verbs:
+    - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -242,6 +248,16 @@ rules:
     - get
     - patch
     - delete
+  - apiGroups:
+    - ""
+    resourceNames:
+    - krule-webhook
+    resources:
+    - secrets
+    verbs:
+    - create
+    - get
+    - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -297,6 +313,23 @@ spec:
   ports:
     - {name: http, port: 8080, targetPort: http}
 ---
+# The API server sends the conversions of defined kinds here, and any ready replica answers.
+apiVersion: v1
+kind: Service
+metadata:
+  name: krule-webhook
+  namespace: "krule"
+  labels:
+    app.kubernetes.io/name: krule
+    app.kubernetes.io/instance: "krule"
+    app.kubernetes.io/version: "0.3.0"
+spec:
+  selector:
+    app.kubernetes.io/name: krule
+    app.kubernetes.io/instance: "krule"
+  ports:
+    - {name: webhook, port: 9443, targetPort: webhook}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -338,6 +371,8 @@ spec:
             - run
             - --rules=/etc/krule/rules
             - --rule-objects
+            - --webhook-listen=0.0.0.0:9443
+            - --webhook-service=krule-webhook
             - --listen=0.0.0.0:8080
             - --leader-elect
             - --lease-name=krule
@@ -348,6 +383,7 @@ spec:
             - --log-format=json
           ports:
             - {name: http, containerPort: 8080}
+            - {name: webhook, containerPort: 9443}
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5

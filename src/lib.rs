@@ -28,6 +28,7 @@ mod schema;
 mod telemetry;
 mod text;
 mod tls;
+mod webhook;
 mod yaml;
 
 pub use cli::main;

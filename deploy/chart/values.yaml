@@ -50,6 +50,12 @@ listen:
   address: 0.0.0.0
   port: 8080
 
+# Converts objects between the versions of a kind that one of your rules defines. The API server must be able to reach this port.
+webhook:
+  # Default: on if the release can run rules of your own, unless `namespaces` is set.
+  enabled: null
+  port: 9443
+
 serviceAccount:
   create: true
   # Default: the release's full name.

@@ -13,4 +13,4 @@ spec: {storageClassName: expandable}
 apiVersion: example.com/v1
 kind: Database
 metadata: {name: users}
-spec: {storageClassName: expandable, replicas: 2, backupSchedule: "0 * * * *"}
+spec: {storageClassName: expandable, instances: 2, backupSchedule: "0 * * * *"}

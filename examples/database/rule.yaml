@@ -15,10 +15,13 @@ spec:
     kind: Database
     define:
       spec:
-        replicas: {type: integer, minimum: 1, maximum: 10, default: 3} # up to ten, names sort as ordinals do
+        instances: {type: integer, minimum: 1, maximum: 10, default: 3} # up to ten, names sort as ordinals do
         storage: {type: string, default: 1Gi, pattern: "^[1-9][0-9]*[MGT]i$", description: Claims never shrink.}
         storageClassName: {type: string, immutable: true, description: It must allow volume expansion.}
         backupSchedule: {type: string, default: "0 3 * * *"}
+      scale: {spec: .spec.instances, status: .status.instances, selector: .status.selector}
+      formerVersions:
+        v1alpha1: {deprecated: true, renamed: {spec.replicas: spec.instances}}
       columns:
         - {name: Image, path: .status.image}
         - {name: Ready, path: '.status.conditions[?(@.type=="Ready")].status'}
@@ -44,7 +47,7 @@ spec:
       $all: $.lookups.pods[?@.metadata.labels['controller-revision-hash'] != $.children.servers.status.updateRevision].metadata.name
     # Until the StatefulSet's status has caught up, its updateRevision is the old one.
     observed: "{{eq children.servers.status.observedGeneration children.servers.metadata.generation}}"
-    allUp: "{{and (eq vars.up.length parent.spec.replicas) (eq lookups.pods.length parent.spec.replicas)}}"
+    allUp: "{{and (eq vars.up.length parent.spec.instances) (eq lookups.pods.length parent.spec.instances)}}"
     settled: "{{and vars.observed vars.allUp (not vars.outdated)}}"
 
   lookups:
@@ -98,7 +101,7 @@ spec:
         kind: StatefulSet
         metadata: {name: "{{vars.name}}"}
         spec:
-          replicas: "{{parent.spec.replicas}}"
+          replicas: "{{parent.spec.instances}}"
           serviceName: "{{children.headless.metadata.name}}"
           updateStrategy: {type: OnDelete}
           podManagementPolicy: Parallel # a broken pod must not keep another from coming back
@@ -170,6 +173,8 @@ spec:
     fields:
       observedGeneration: "{{parent.metadata.generation}}"
       image: {$if: $.vars.settled, $value: "{{params.image}}", $else: "{{parent.status.image}}"}
+      instances: "{{vars.up.length}}"
+      selector: "example.com/database={{vars.name}}"
       host: "{{children.primary.metadata.name}}"
       secret: "{{children.password.metadata.name}}"
     conditions:
@@ -177,4 +182,4 @@ spec:
         - {when: $.error, status: "False", reason: "{{error.reason}}", message: "{{error.message}}"}
         - {when: $.ready && $.vars.settled, status: "True", reason: Available}
         - {when: "contains($.waiting, 'children.migration')", status: Unknown, reason: Migrating}
-        - {status: Unknown, reason: Progressing, message: "{{vars.up.length}} of {{parent.spec.replicas}} servers are up"}
+        - {status: Unknown, reason: Progressing, message: "{{vars.up.length}} of {{parent.spec.instances}} servers are up"}

@@ -36,7 +36,16 @@ pub async fn open(
     let mut previews = Vec::new();
     for rule in rules {
         let home = super::records::home(&cluster, &rule.name, namespaces).await;
-        previews.push(DryRun::new(rule.clone(), &access, namespaces, connectors.clone(), &peers, home));
+        let stand_in = cluster.stand_in(rule).await;
+        previews.push(DryRun::new(
+            rule.clone(),
+            &access,
+            namespaces,
+            connectors.clone(),
+            &peers,
+            home,
+            stand_in,
+        ));
     }
     Ok(previews)
 }

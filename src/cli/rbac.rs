@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::flags::{ClusterFlags, RuleFlags};
-use super::run::{NO_STATE, default_state};
+use super::run::{NO_STATE, default_state, webhook_secret};
 use super::{Exit, bundled, terminal};
 use crate::cluster::{self, Cluster, WriteFence, lease_name};
 use crate::controller::shards::SHARD_REGISTRY;
@@ -67,6 +67,9 @@ struct EngineFlags {
     /// Include what it takes to install the kind Rule and to run its objects, but not what those rules need
     #[arg(long)]
     rule_objects: bool,
+    /// Include what the conversion webhook needs for any kind. For the kinds that --rules convert, it is included anyway
+    #[arg(long)]
+    webhook: bool,
     /// The ConfigMap of the state, or none. Default: LEASE_NAME-state
     #[arg(long, value_name = "CONFIGMAP")]
     state: Option<String>,
@@ -137,9 +140,27 @@ impl EngineFlags {
                 grants.allow(&within(namespace), ("", "configmaps"), &["get", "create", "patch", "delete"]);
             }
         }
+        let (everywhere, crds) = ([Extent::Cluster], ("apiextensions.k8s.io", "customresourcedefinitions"));
+        let converted = rules.iter().filter_map(|rule| {
+            let define = rule.parent.definition.as_ref().filter(|define| define.needs_webhook())?;
+            Some(format!("{}.{}", define.plural, rule.parent.kind.group()))
+        });
+        let converted: Vec<String> = converted.collect();
+        if self.webhook || !converted.is_empty() {
+            grants.allow_named(
+                &within(home),
+                ("", "secrets"),
+                Some(&[webhook_secret(&self.lease_name)]),
+                OWN,
+            );
+            grants.allow_named(
+                &everywhere,
+                crds,
+                Some(converted.as_slice()).filter(|_| !self.webhook),
+                &["get"],
+            );
+        }
         if self.rule_objects {
-            let (everywhere, crds) =
-                ([Extent::Cluster], ("apiextensions.k8s.io", "customresourcedefinitions"));
             grants.allow_named(&everywhere, crds, Some(&[LIBRARIES.into(), OBJECTS.into()]), OWN);
             grants.allow(&everywhere, ("krule.dev", "libraries"), &["list", "watch"]);
             grants.allow(&everywhere, ("krule.dev", "rules"), &["list", "watch", "patch"]);

@@ -69,6 +69,9 @@ pub fn run(mut args: Args) -> Result<(), Exit> {
     world.presume = if args.assume_ready { Presume::All } else { Presume::Nothing };
     let before = world.server.clone();
     let passes = world.settle(&rules, &script).map_err(Exit::Finding)?;
+    for rule in world.server.unevaluated_rules() {
+        note(format_args!("only the API server can evaluate the validation rule {rule}"));
+    }
     let last: BTreeMap<(ObjectKey, &str), &Passed> = passes
         .iter()
         .map(|passed| ((passed.report.parent.key(), passed.rule.name.as_str()), passed))

@@ -12,7 +12,8 @@ use crate::controller::shards::Member;
 use crate::engine::DEFAULT_WORKERS;
 use crate::lifecycle::source::RuleFiles;
 use crate::object::{Name, Selector};
-use crate::{cluster, engine};
+use crate::webhook::Address;
+use crate::{cluster, engine, webhook};
 
 pub const NO_STATE: &str = "none";
 const SHORTEST_LEASE: Duration = Duration::from_secs(2);
@@ -54,6 +55,8 @@ pub struct Args {
     #[command(flatten)]
     fleet: FleetFlags,
     #[command(flatten)]
+    webhook: WebhookFlags,
+    #[command(flatten)]
     cluster: ClusterFlags,
     #[command(flatten)]
     log: LogFlags,
@@ -80,6 +83,42 @@ struct FleetFlags {
     /// See only the parents with these labels, as in shard=a or '!shard'
     #[arg(long, value_name = "SELECTOR", value_parser = selector)]
     shard_selector: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Converting between the versions of a defined kind")]
+struct WebhookFlags {
+    /// Serve the conversion webhook here, as in :9443. Its certificate is issued from the Secret LEASE_NAME-webhook
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    webhook_listen: Option<SocketAddr>,
+    /// The Service that leads there from a port of the same number: NAME or NAMESPACE/NAME
+    #[arg(long, value_name = "SERVICE", value_parser = qualified_name, requires = "webhook_listen")]
+    webhook_service: Option<Name>,
+    /// In place of a Service, the https URL that leads there. Default: the address that it listens on
+    #[arg(long, value_name = "URL", value_parser = webhook_url, requires = "webhook_listen", conflicts_with = "webhook_service")]
+    webhook_url: Option<url::Url>,
+}
+
+impl WebhookFlags {
+    fn options(self, secret: Name, at_home: impl Fn(Name) -> Name) -> Result<Option<webhook::Options>, Exit> {
+        let address =
+            self.webhook_service.map(at_home).map(Address::Service).or(self.webhook_url.map(Address::Url));
+        if address.is_none() && self.webhook_listen.is_some_and(|listen| listen.ip().is_unspecified()) {
+            return Err(Exit::trouble(
+                "the API server needs the webhook's address: add `--webhook-service` or `--webhook-url`",
+            ));
+        }
+        Ok(self.webhook_listen.map(|listen| webhook::Options { listen, address, secret }))
+    }
+}
+
+pub fn webhook_secret(lease_name: &str) -> String {
+    format!("{lease_name}-webhook")
+}
+
+fn webhook_url(text: &str) -> Result<url::Url, &'static str> {
+    let is_fit = |url: &url::Url| url.scheme() == "https" && url.query().or(url.fragment()).is_none();
+    url::Url::parse(text).ok().filter(is_fit).ok_or("write an https URL, such as https://192.168.1.20:9443")
 }
 
 pub fn default_state(lease_name: &str) -> String {
@@ -143,6 +182,7 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     let options = engine::Options {
         access,
         member,
+        webhook: args.webhook.options(Name::new(&home, &webhook_secret(&fleet.lease_name)), at_home)?,
         lease: fleet.leader_elect.then_some((lease, fleet.lease_duration)),
         state: match fleet.state {
             _ if has_no_state => engine::State::None,

@@ -1,20 +1,20 @@
 //! `krule sandbox`
 
 use std::io::Write;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use super::Exit;
 use super::bundled::{CRDS, EXAMPLE_CRDS, EXAMPLE_OBJECTS, EXAMPLE_RULE, embedded};
 use super::logging::LogFlags;
 use super::offline::objects_in;
-use super::run::{address, default_state, shutdown};
+use super::run::{address, default_state, shutdown, webhook_secret};
 use crate::cluster::Access;
 use crate::connectors::Guard;
-use crate::engine;
 use crate::object::Name;
 use crate::rule::Setting;
 use crate::sandbox::{ControlPlane, Options};
+use crate::{engine, webhook};
 
 /// Run rules on a throw-away local control plane. It never reads your kubeconfig
 #[derive(clap::Args)]
@@ -79,6 +79,11 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     let options = engine::Options {
         state: engine::State::Default(Name::new("kube-system", &default_state("krule"))),
         rule_objects: true,
+        webhook: Some(webhook::Options {
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            address: None,
+            secret: Name::new("kube-system", &webhook_secret("krule")),
+        }),
         ..engine::Options::new(access, Guard::loopback_only(), args.listen)
     };
     Ok(engine::run(rules, options, shutdown).await?)

@@ -11,7 +11,7 @@ use super::list::Detail;
 use super::{Cluster, Url};
 use crate::object::provenance::{self, Provenance};
 use crate::object::tracking::RULE_LABEL;
-use crate::object::{ApiError, Kind, KindInfo, Object, Query, Target};
+use crate::object::{ApiError, Kind, KindInfo, Name, Object, Query, Target};
 use crate::plan::Objects;
 use crate::rule::Rule;
 
@@ -94,6 +94,14 @@ impl Cluster {
             self.api.list(&url, Detail::Metadata, &mut take).await?;
         }
         Ok(found)
+    }
+
+    /// The names of all the objects of a kind, whichever namespaces this process serves.
+    pub async fn names_everywhere(&self, kind: &Kind, info: &KindInfo) -> Result<Vec<Name>, ApiError> {
+        let mut names = Vec::new();
+        let mut take = |json: &[u8]| Header::parse(json).map(|header| names.push(header.name()));
+        self.api.list(&Url::collection(kind, info, ""), Detail::Metadata, &mut take).await?;
+        Ok(names)
     }
 
     /// The metadata of the rule's children of one kind, whatever their parents.

@@ -172,6 +172,34 @@ impl Cluster {
         self.cache(&rule.parent.kind, Role::Parents).subscribe(Subscriber::to_parents(rule, handler))
     }
 
+    /// Follows the parents in a former version of their kind, to which `parent.when` cannot be applied.
+    pub fn former_parents(
+        self: &Arc<Self>,
+        kind: &Kind,
+        rule: &Rule,
+        handler: Weak<dyn EventHandler>,
+    ) -> Subscription {
+        let names = rule.names().map(Into::into).collect();
+        self.cache(kind, Role::Parents).subscribe(Subscriber::new(
+            names,
+            rule.parent.selector.clone(),
+            handler,
+        ))
+    }
+
+    /// Returns the former version in which a rule's parents must be read, if the cluster does not serve the rule's own yet.
+    pub async fn stand_in(&self, rule: &Rule) -> Option<Kind> {
+        let (kind, former) = (&rule.parent.kind, &rule.parent.definition.as_ref()?.former);
+        former.first()?;
+        self.rediscover(kind).await.err().filter(|error| error.class == ErrorClass::VersionNotServed)?;
+        for kind in former.iter().map(|version| kind.at(&version.name)) {
+            if self.kind(&kind).await.is_ok() {
+                return Some(kind);
+            }
+        }
+        None
+    }
+
     /// Follows every object of a kind, on behalf of no rule.
     pub fn follow(self: &Arc<Self>, kind: &Kind, handler: Weak<dyn EventHandler>) -> Subscription {
         self.cache(kind, Role::Parents).subscribe(Subscriber::new(Vec::new(), Selector::default(), handler))

@@ -33,6 +33,7 @@ use crate::connectors::Connectors;
 use crate::plan::Peers;
 use crate::telemetry::metrics::Metrics;
 use crate::telemetry::traces::Tracer;
+use crate::webhook::Webhook;
 
 /// What every pass uses, whatever its rule.
 pub struct Services {
@@ -43,6 +44,7 @@ pub struct Services {
     pub waiting: WaitingParents,
     pub clusters: Clusters,
     pub connectors: Arc<Connectors>,
+    pub webhook: Option<Arc<Webhook>>,
     pub recorder: Recorder,
     pub metrics: Metrics,
     pub tracer: Option<Tracer>,

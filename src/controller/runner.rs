@@ -144,6 +144,7 @@ fn bind(
         Arc::<Queue>::downgrade(queue),
         bookkeeper.clone(),
         &services.peers.borrow(),
+        None,
     ))
 }
 

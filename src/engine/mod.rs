@@ -31,6 +31,7 @@ use crate::rule::Setting;
 use crate::telemetry::admin;
 use crate::telemetry::metrics::Metrics;
 use crate::telemetry::traces::Tracer;
+use crate::webhook::{self, Webhook};
 use probes::Probes;
 
 /// A worker is also held while its pass plans and while its reply waits for a batch, so not all have a request
@@ -49,6 +50,7 @@ pub struct Options {
     pub cluster: cluster::Options,
     pub guard: Guard,
     pub listen: Option<SocketAddr>,
+    pub webhook: Option<webhook::Options>,
     /// How many passes of one rule run at a time.
     pub workers: usize,
     pub pass_timeout: Duration,
@@ -80,6 +82,7 @@ impl Options {
             cluster: cluster::Options::default(),
             guard,
             listen,
+            webhook: None,
             workers: DEFAULT_WORKERS.into(),
             pass_timeout: Duration::MAX,
             lease: None,
@@ -117,7 +120,10 @@ pub async fn run(
     options: Options,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    let services = Arc::new(services(&options)?);
+    let mut services = services(&options)?;
+    // It answers from before the first rule is loaded until the last pass has ended, since both may need a conversion.
+    let _webhook = serve_conversions(&options, &mut services).await?;
+    let services = Arc::new(services);
     let leadership = &services.leadership;
     // The engine's own objects are the same for every shard and namespace.
     let everywhere = cluster::Options { watch_timeout: options.cluster.watch_timeout, ..Default::default() };
@@ -200,6 +206,7 @@ fn services(options: &Options) -> Result<Services, Error> {
         waiting: Default::default(),
         registry: options.member.as_ref().map(|_| watch::Sender::default()),
         connectors: Arc::new(Connectors::new(options.guard.clone())),
+        webhook: None,
         recorder: Recorder::start(),
         metrics: Metrics::new(&options.access.stats),
         tracer: Tracer::start(options.otlp_endpoint.clone()).map_err(Error::Traces)?,
@@ -208,6 +215,18 @@ fn services(options: &Options) -> Result<Services, Error> {
         pass_timeout: options.pass_timeout,
         passes: TaskTracker::new(),
     })
+}
+
+async fn serve_conversions(
+    options: &Options,
+    services: &mut Services,
+) -> Result<Option<AbortOnDropHandle<()>>, Error> {
+    let Some(settings) = options.webhook.clone() else { return Ok(None) };
+    let (listener, address) = bind(settings.listen).await?;
+    info!(%address, "serving conversions");
+    let webhook =
+        Webhook::new(settings, address, Api::new(options.access.clone(), services.leadership.fence.clone()));
+    Ok(Some(AbortOnDropHandle::new(tokio::spawn(services.webhook.insert(webhook).clone().serve(listener)))))
 }
 
 fn store(options: &Options, home: &Arc<Cluster>, scope: &Scope, files: &RuleFiles) -> Option<Arc<Store>> {
@@ -256,9 +275,16 @@ pub fn warn_of_stray_settings(files: &RuleFiles) {
 }
 
 async fn listen(probes: Probes, address: SocketAddr) -> Result<AbortOnDropHandle<()>, Error> {
-    let listener = TcpListener::bind(address).await.map_err(|error| Error::Listen(address, error))?;
-    info!(address = %listener.local_addr().unwrap_or(address), "listening");
+    let (listener, address) = bind(address).await?;
+    info!(%address, "listening");
     Ok(AbortOnDropHandle::new(tokio::spawn(admin::serve(Arc::new(probes), listener))))
+}
+
+/// Also gives the address that it has got, which differs for the port 0.
+async fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
+    let listener = TcpListener::bind(address).await.map_err(|error| Error::Listen(address, error))?;
+    let bound = listener.local_addr().unwrap_or(address);
+    Ok((listener, bound))
 }
 
 /// A wrong address should end in an error, not in a controller that waits for ever.

@@ -25,6 +25,7 @@ mod term;
 mod tests;
 mod tree;
 mod units;
+mod validation;
 mod value;
 
 pub use analysis::flow::Flow;
@@ -43,4 +44,5 @@ pub use syntax::handlebars::{BLOCKS, tags};
 pub use syntax::jsonpath::{OWN_FUNCTIONS, blank_strings};
 pub use tree::{DIRECTIVES, Rendered, Tree};
 pub use units::{parse_duration, parse_quantity};
-pub use value::merge;
+pub use validation::{Validated, Validation, escape_field};
+pub use value::{equal, merge};

@@ -65,7 +65,7 @@ pub(super) fn element(items: &[Value], index: i64) -> Option<&Value> {
 }
 
 /// Compares as JSON does, where `1` and `1.0` are the same.
-pub(super) fn equal(left: &Value, right: &Value) -> bool {
+pub fn equal(left: &Value, right: &Value) -> bool {
     match (left, right) {
         (Value::Number(left), Value::Number(right)) => order_numbers(left, right).is_eq(),
         (Value::Array(left), Value::Array(right)) => {

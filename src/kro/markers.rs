@@ -66,7 +66,12 @@ pub fn translate<'k>(key: &'k str, value: &str, base: &str) -> Result<Option<(&'
     };
     let choice = |text: &str| if base == "string" { Ok(text.into()) } else { json(text, "whole numbers") };
     Ok(Some(match key {
-        "required" | "immutable" => return Ok(flag()?.then_some((key, true.into()))),
+        "required" => return Ok(flag()?.then_some((key, true.into()))),
+        // Unlike `immutable` in a rule, kro's marker lets the field be removed.
+        "immutable" => {
+            let rules = json!([{"rule": "self == oldSelf", "message": "field is immutable"}]);
+            return Ok(flag()?.then_some(("validations", rules)));
+        }
         "uniqueItems" => return Ok(flag()?.then_some(("listType", "set".into()))),
         "default" if base == "string" => {
             (key, json(&format!("\"{value}\""), "text in which each quote is escaped twice")?)

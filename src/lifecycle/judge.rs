@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use tracing::warn;
 
+use super::crd::{Definer, Mode};
 use super::preflight::{AffectedParents, Preflight};
 use super::refusal::{Refusal, examples};
 use super::state::{JudgeRequest, Verdict};
@@ -13,8 +14,8 @@ use super::validate::validate;
 use crate::cluster::{Cluster, WatchState};
 use crate::controller::{LEFT_IN_PLACE, Queue, Services, objection};
 use crate::driver::backend::live::Binding;
-use crate::object::ObjectKey;
 use crate::object::version_mark::VersionMark;
+use crate::object::{ApiError, ObjectKey};
 use crate::rollout::{Forecast, Outlook, Plan};
 use crate::schema::{Catalog, check_writes};
 use crate::yaml::Diagnostic;
@@ -47,7 +48,8 @@ pub async fn judge(
     if case.is_fresh {
         evidence.affected = AffectedParents::default();
     }
-    validate(&case, &cluster).await?;
+    let definer = Definer { cluster: &cluster, webhook: services.webhook.as_deref(), rule };
+    validate(&case, definer).await?;
     // The way back to the stable version must be open, whatever the roll-out has made. The guard still applies.
     let is_return = case.plan.as_ref().is_some_and(|plan| plan.stable().version == rule.version);
     let Some(current) = case.predecessor.filter(|current| current.version != rule.version && !is_return)
@@ -61,9 +63,10 @@ pub async fn judge(
         return Err(Refusal::invalid(rule, [objection]));
     }
     let peers = services.peers.borrow().clone();
-    let [old, new] = [current, rule.clone()].map(|rule| {
+    let stand_in = cluster.stand_in(rule).await;
+    let [old, new] = [(current, None), (rule.clone(), stand_in.clone())].map(|(rule, stand_in)| {
         let cluster = services.clusters.of(&rule);
-        Arc::new(Binding::unheard(rule, cluster, services.connectors.clone(), &peers))
+        Arc::new(Binding::unheard(rule, cluster, services.connectors.clone(), &peers, stand_in))
     });
     evidence._bindings = vec![old.clone(), new.clone()];
     let preflight = Arc::new(Preflight { old, new, queue, peers });
@@ -77,6 +80,15 @@ pub async fn judge(
     };
     if let Some(plan) = &case.plan {
         check_definition(&plan.after_edit(rule.clone(), &outlook))?;
+    }
+    // Until the API server is seen to serve the new version of the kind, the last good rule must go on.
+    if stand_in.is_some() {
+        if !cluster.api().fence().is_open() {
+            return Err(
+                ApiError::unavailable(format!("the leader has yet to define {}", rule.parent.kind)).into()
+            );
+        }
+        definer.establish(Mode::Write).await?;
     }
     (evidence.doomed, evidence.forecast) = (doomed, Some(forecast));
     evidence.left_behind = preflight.left_behind().await;

@@ -132,7 +132,7 @@ impl Preflight {
         affected: &AffectedParents,
         findings: &mut Findings,
     ) -> Result<bool, ApiError> {
-        let parent = self.new.parents.get(name)?;
+        let parent = self.new.parent(name)?;
         let Some(parent) = parent.filter(|parent| {
             matches!(
                 plan::eligibility(&self.new.rule, parent),

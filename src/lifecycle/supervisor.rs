@@ -254,7 +254,8 @@ impl Supervisor {
                     self.proposals.0.clone(),
                     past,
                 );
-                let keeper = tokio::spawn(crd::keep(runner.runner_state().versions()));
+                let keeper =
+                    tokio::spawn(crd::keep(runner.runner_state().versions(), self.services.webhook.clone()));
                 place.insert(Running { runner, _crd_keeper: AbortOnDropHandle::new(keeper) })
             }
         };

@@ -20,6 +20,16 @@ impl Kind {
         &self.0.0
     }
 
+    /// Returns `v1` of `apps/v1`.
+    pub fn version(&self) -> &str {
+        self.api_version().rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Returns the same kind at another version of its group.
+    pub fn at(&self, version: &str) -> Self {
+        Self::new(&format!("{}/{version}", self.group()), self.name())
+    }
+
     pub fn name(&self) -> &str {
         &self.0.1
     }

@@ -110,6 +110,11 @@ impl Object {
         Self::new(self.kind(), body)
     }
 
+    pub fn with_managed_entries(&self, entries: &[Value]) -> Self {
+        let managed_fields = serde_json::value::to_raw_value(entries).ok();
+        Self::new(self.kind(), Body { managed_fields, ..self.body().clone() })
+    }
+
     fn metadata_text(&self, field: &str) -> &str {
         self.value()["metadata"][field].as_str().unwrap_or_default()
     }

@@ -28,6 +28,8 @@ pub const CALLED_PREFIX: &str = "krule.dev/called-";
 /// A person lists in these two annotations the calls that krule is to forget, and those that it is to undo.
 pub const FORGET_ANNOTATION: &str = "krule.dev/forget";
 pub const UNDO_ANNOTATION: &str = "krule.dev/undo";
+/// This annotation holds the fields that the version in which an object is read cannot hold.
+pub const KEPT_ANNOTATION: &str = "krule.dev/kept";
 /// Format 2 kept a version's count of deletions in this annotation, as `VERSION/COUNT`.
 pub const TALLY_ANNOTATION: &str = "krule.dev/tally";
 
@@ -53,7 +55,10 @@ pub fn is_child_mark(key: &str) -> bool {
 
 /// Tells whether only the engine may set this label or annotation.
 pub fn is_mark(key: &str) -> bool {
-    is_child_mark(key) || key.starts_with(super::patch::MARK_PREFIX) || key.starts_with(CALLED_PREFIX)
+    is_child_mark(key)
+        || key == KEPT_ANNOTATION
+        || key.starts_with(super::patch::MARK_PREFIX)
+        || key.starts_with(CALLED_PREFIX)
 }
 
 pub fn field_manager(rule: &str) -> String {

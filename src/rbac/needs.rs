@@ -93,18 +93,24 @@ impl<'a> Collector<'a> {
         if self.rule.always_finalizes() {
             self.allow_on_parents("", &["patch"]);
         }
-        if self.rule.parent.definition.is_some() {
-            let Resource { group, plural, .. } = self.parent;
-            let (definitions, name) =
-                (("apiextensions.k8s.io", "customresourcedefinitions"), format!("{plural}.{group}"));
-            self.needs.grants.allow_named(
-                &[Extent::Cluster],
-                definitions,
-                Some(&[name]),
-                &["get", "create", "patch"],
-            );
-            // A new schema is checked against the objects of all namespaces.
-            self.allow(&[Extent::Cluster], self.parent, &["list"]);
+        if let Some(define) = &self.rule.parent.definition {
+            let (everywhere, name) =
+                ([Extent::Cluster], [format!("{}.{}", self.parent.plural, self.parent.group)]);
+            let mut allow = |resource, verbs| {
+                self.needs.grants.allow_named(
+                    &everywhere,
+                    ("apiextensions.k8s.io", resource),
+                    Some(&name),
+                    verbs,
+                )
+            };
+            allow("customresourcedefinitions", &["get", "create", "patch"]);
+            if !define.former.is_empty() {
+                allow("customresourcedefinitions/status", &["patch"]);
+            }
+            // A new schema is checked against the objects of all namespaces, and a migration rewrites them.
+            let verbs: &[&str] = if define.former.is_empty() { &["list"] } else { &["get", "list", "patch"] };
+            self.allow(&everywhere, self.parent, verbs);
         }
         if self.rule.status.is_some() {
             self.allow_on_parents("/status", &["patch"]);
@@ -223,6 +229,10 @@ impl<'a> Collector<'a> {
 
     fn sentinels(&mut self) {
         self.needs.grants.allow(&self.beside_parents(), REVISIONS, &["get", "create", "delete"]);
+        // A sentinel's owner reference must be moved on before its version is retired.
+        if self.rule.parent.definition.as_ref().is_some_and(|define| !define.former.is_empty()) {
+            self.needs.grants.allow(&self.beside_parents(), REVISIONS, &["patch"]);
+        }
     }
 
     /// The record and the key are created by an apply, so that each grant can name them.

@@ -41,7 +41,8 @@ pub(super) struct Authored {
     pub whole: u64,
     /// This leaves out the metadata and the number of replicas, which other controllers change too.
     pub spec: u64,
-    /// This changes when another rule's roll-out writes the parent, which is no edit by its author.
+    /// This changes when another rule's roll-out writes the parent, or the parent is read in another version of its kind.
+    /// Neither is an edit by its author.
     pub marks: u64,
 }
 
@@ -77,7 +78,7 @@ impl HealthObservation {
                 own().find_map(|change| change.before.as_ref()).unwrap_or(&report.parent),
                 left.unwrap_or(&report.parent),
             ]
-            .map(|parent| Authored::of(&rule.with_defaults(parent))),
+            .map(|parent| Authored::of(rule, &rule.with_defaults(parent))),
             health,
         }
     }
@@ -95,13 +96,13 @@ impl HealthObservation {
     pub fn plain(rule: &Rule, parent: Arc<Object>, is_covered: bool) -> Self {
         let (changed, withheld, may_lag, silent, loss) = Default::default();
         let (version, health) = (rule.version.clone(), Some(Health::default()));
-        let authored = [Authored::of(&parent); 2];
+        let authored = [Authored::of(rule, &parent); 2];
         Self { parent, version, is_covered, changed, withheld, may_lag, silent, loss, authored, health }
     }
 }
 
 impl Authored {
-    fn of(parent: &Object) -> Self {
+    fn of(rule: &Rule, parent: &Object) -> Self {
         let hash = |map: &Value, is_left_out: &dyn Fn(&str) -> bool| {
             hash_of(
                 map.as_object()
@@ -112,17 +113,26 @@ impl Authored {
             )
         };
         let (value, metadata) = (parent.value(), &parent.value()["metadata"]);
+        let scale = rule.parent.definition.as_ref().and_then(|define| define.scale.as_ref());
+        let replicas = scale.and_then(|scale| scale.spec.strip_prefix(".spec.")).unwrap_or("replicas");
         let spec = hash_of((
             hash(value, &|key| ["metadata", "spec", "status"].contains(&key)),
-            hash(&value["spec"], &|key| key == "replicas"),
+            hash_without(&value["spec"], replicas),
         ));
         let notes = ["labels", "annotations"].map(|field| hash(&metadata[field], &tracking::is_mark));
         let patches = Record::all(parent).into_iter().map(|record| record.written_by);
-        let marks = hash_of(
-            patches.chain([Provenance::of(parent).and_then(|marks| marks.written_by)]).collect::<Vec<_>>(),
-        );
-        Self { marks, whole: hash_of((spec, &value["spec"]["replicas"], notes)), spec }
+        let marks: Vec<_> =
+            patches.chain([Provenance::of(parent).and_then(|marks| marks.written_by)]).collect();
+        let count = replicas.split('.').fold(&value["spec"], |value, key| &value[key]);
+        Self { marks: hash_of((marks, &value["apiVersion"])), whole: hash_of((spec, count, notes)), spec }
     }
+}
+
+/// Hashes a map without the field at a path such as `pool.size`.
+fn hash_without(map: &Value, path: &str) -> u64 {
+    let (name, rest) = path.split_once('.').map_or((path, None), |(name, rest)| (name, Some(rest)));
+    let others = Vec::from_iter(map.as_object().into_iter().flatten().filter(|(key, _)| *key != name));
+    hash_of((others, rest.map(|rest| hash_without(&map[name], rest))))
 }
 
 fn loss(rule: &Rule, report: &Report, health: Option<&Health>) -> Option<String> {

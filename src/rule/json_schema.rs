@@ -26,6 +26,10 @@ pub fn json_schema() -> Value {
     for key in ["spec", "types"] {
         spec["parent"]["properties"]["define"]["properties"][key]["additionalProperties"] = field.clone();
     }
+    let former =
+        &mut spec["parent"]["properties"]["define"]["properties"]["formerVersions"]["additionalProperties"];
+    (former["type"], former["properties"]["spec"]["additionalProperties"]) =
+        (json!(["object", "null"]), field.clone());
     spec["calls"]["additionalProperties"]["properties"]["once"]["type"] = json!(["object", "boolean"]);
     spec["checks"]["additionalProperties"]["properties"]["assert"]["items"] = link("assertion");
     spec["rollout"]["type"] = json!(["object", "boolean", "string"]);

@@ -336,17 +336,19 @@ impl Rule {
         self.max_reload_deletions.unwrap_or(DEFAULT_MAX_RELOAD_DELETIONS)
     }
 
-    /// A parent from a file lacks the defined defaults, and so does one that was read before its CRD last changed.
+    /// Returns a parent as the rule reads it. One from a file lacks the defined defaults, and so does one that was read before
+    /// its CRD last changed.
     pub fn with_defaults(&self, parent: &Arc<Object>) -> Arc<Object> {
-        match &self.parent.definition {
-            Some(definition) => Arc::new(parent.edited(|value| {
-                fill_defaults(&definition.schema, value);
-                if self.language == Language::Cel {
-                    mark_fractions(&definition.schema, value);
-                }
-            })),
-            None => parent.clone(),
-        }
+        let Some(definition) = &self.parent.definition else { return parent.clone() };
+        // The guard takes a field that nobody manages for a default, and would so miss an edit by an old client.
+        let restated =
+            definition.converter.as_ref().and_then(|converter| converter.with_current_managers(parent));
+        Arc::new(restated.as_ref().unwrap_or(parent).edited(|value| {
+            fill_defaults(&definition.schema, value);
+            if self.language == Language::Cel {
+                mark_fractions(&definition.schema, value);
+            }
+        }))
     }
 
     /// Returns the child step of this name, and its position.

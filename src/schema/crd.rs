@@ -5,19 +5,30 @@ use serde_json::{Map, Value, json};
 use super::model::Schema;
 use super::types::Types;
 use super::{Catalog, in_spec, openapi};
+use crate::expr::Language;
 use crate::object::tracking;
 use crate::rule::Rule;
+use crate::rule::define::conversion::{DECLARATION, paths};
+use crate::rule::define::scale::Scale;
+use crate::rule::define::validations::spell_out_defaults;
+use crate::rule::define::versions::FormerVersion;
 use crate::rule::define::{Column, Definition, PRESERVE};
+use crate::yaml::{Diagnostic, Entry, Node, suggest};
 
 /// On a CRD, this label names the rule that may change it.
 pub const DEFINED_BY_LABEL: &str = "krule.dev/defined-by";
 
-/// Returns the CustomResourceDefinition of the rule's parent, if the rule defines it.
+/// Returns the CustomResourceDefinition of the rule's parent, if the rule defines it. Its first version is the rule's own. It
+/// names no webhook, since only an engine knows its address.
 pub fn definition(rule: &Rule) -> Option<Value> {
     let (kind, define) = (&rule.parent.kind, rule.parent.definition.as_ref()?);
-    let mut schema = define.schema.clone();
-    let properties = schema.get_mut("properties")?.as_object_mut()?;
-    properties.entry("status").or_insert_with(|| status(rule, define));
+    let status = status(rule, define);
+    let schema = served_schema(&define.schema, &status)?;
+    let columns = columns(rule, define, &schema);
+    let mut versions = vec![version(kind.version(), schema, columns.clone(), define.scale.as_ref())];
+    versions[0]["storage"] = true.into();
+    versions
+        .extend(define.former.iter().filter_map(|former| former_version(former, define, &status, &columns)));
 
     let mut names = json!({
         "kind": kind.name(),
@@ -34,16 +45,16 @@ pub fn definition(rule: &Rule) -> Option<Value> {
         "group": kind.group(),
         "scope": if define.namespaced { "Namespaced" } else { "Cluster" },
         "names": names,
-        "versions": [{
-            "name": kind.api_version().rsplit('/').next(),
-            "served": true,
-            "storage": true,
-            "subresources": {"status": {}},
-            "additionalPrinterColumns": columns(rule, define, &schema),
-            "schema": {"openAPIV3Schema": schema},
-        }],
+        "versions": versions,
     });
     let (mut labels, mut annotations) = (define.labels.clone(), define.annotations.clone());
+    if define.needs_webhook() {
+        let former: Value =
+            define.former.iter().map(|it| (it.name.clone(), it.declaration.clone())).collect();
+        let language = if rule.language == Language::Cel { "cel" } else { "handlebars" };
+        let declaration = json!({"current": kind.version(), "language": language, "formerVersions": former});
+        annotations.insert(DECLARATION.into(), declaration.to_string().into());
+    }
     // The hash must change when one of these is dropped, since nothing else would tell.
     let hashed = if labels.is_empty() && annotations.is_empty() {
         spec.to_string()
@@ -62,6 +73,84 @@ pub fn definition(rule: &Rule) -> Option<Value> {
         },
         "spec": spec,
     }))
+}
+
+fn served_schema(schema: &Value, status: &Value) -> Option<Value> {
+    let mut schema = schema.clone();
+    schema.get_mut("properties")?.as_object_mut()?.entry("status").or_insert_with(|| status.clone());
+    spell_out_defaults(&mut schema);
+    Some(schema)
+}
+
+fn version(name: &str, schema: Value, columns: Vec<Value>, scale: Option<&Scale>) -> Value {
+    let mut subresources = json!({"status": {}});
+    scale.iter().for_each(|scale| subresources["scale"] = scale.subresource());
+    json!({
+        "name": name,
+        "served": true,
+        "storage": false,
+        "subresources": subresources,
+        "additionalPrinterColumns": columns,
+        "schema": {"openAPIV3Schema": schema},
+    })
+}
+
+fn former_version(
+    former: &FormerVersion,
+    define: &Definition,
+    status: &Value,
+    columns: &[Value],
+) -> Option<Value> {
+    let (mut status, mut columns) = (status.clone(), columns.to_vec());
+    // A conversion may give any field of the status another name or type. So may the rule as it was in that version.
+    status["properties"].as_object_mut()?.retain(|name, _| name == "conditions");
+    for column in &mut columns {
+        column["jsonPath"] = former.path_of(column["jsonPath"].as_str()?).into();
+    }
+    let scale = define.scale.as_ref().and_then(|scale| former.scale(scale));
+    let mut version = version(&former.name, served_schema(&former.schema, &status)?, columns, scale.as_ref());
+    version["served"] = former.is_served.into();
+    if let Some(warning) = &former.deprecation {
+        version["deprecated"] = true.into();
+        if !warning.is_empty() {
+            version["deprecationWarning"] = warning.as_str().into();
+        }
+    }
+    Some(version)
+}
+
+/// Reports a path into the status that names a field which the rule does not write.
+pub(super) fn check_status_paths(rule: &Rule) -> Vec<Diagnostic> {
+    let Some(define) =
+        rule.parent.definition.as_ref().filter(|it| it.schema["properties"]["status"].is_null())
+    else {
+        return Vec::new();
+    };
+    let below = |key: &str| in_spec(rule, &["parent", "define", key]).map_or(&[][..], Node::entries);
+    let renamed = below("formerVersions")
+        .iter()
+        .filter_map(|version| version.value.get("renamed"))
+        .flat_map(Node::entries);
+    let mistake = |Entry { key, value, .. }: &Entry, typed: bool| {
+        let path = paths::parse(value.as_str()?).filter(|path| path.len() > 1 && path[0] == "status")?;
+        let fields = status(rule, define)["properties"].take();
+        let Some(field) = fields.get(&path[1]) else {
+            let known = fields.as_object().into_iter().flat_map(Map::keys).map(String::as_str);
+            let help = suggest(&path[1], known).unwrap_or_else(|| "add it to `status.fields`".into());
+            return Some(
+                Diagnostic::new(value.span, format!("the rule writes no `status.{}`", path[1])).help(help),
+            );
+        };
+        let (wanted, help) = match key.as_str() {
+            "selector" => ("string", "write the selector as text, as in `app=web`"),
+            _ => ("integer", "write the number of replicas in it"),
+        };
+        let is_unfit = typed && path.len() == 2 && field.get("type").is_some_and(|found| found != wanted);
+        is_unfit
+            .then(|| Diagnostic::new(value.span, format!("this field's type is not `{wanted}`")).help(help))
+    };
+    let scaled = below("scale").iter().filter_map(|entry| mistake(entry, true));
+    scaled.chain(renamed.filter_map(|entry| mistake(entry, false))).collect()
 }
 
 /// The schema of the status stays open, so that other writers' fields, and a newer version of the rule's, are not

@@ -31,6 +31,7 @@ pub fn check(rule: &Rule, catalog: &Catalog) -> Vec<Diagnostic> {
     let types = types::Types::new(rule, catalog);
     let mut mistakes = builtin::misnamed_kinds(rule, catalog);
     mistakes.extend(conform::check(rule));
+    mistakes.extend(crd::check_status_paths(rule));
     mistakes.extend(reads::check(&types));
     mistakes.extend(writes::check(&types));
     mistakes.sort_by(|a, b| (a.span, &a.message).cmp(&(b.span, &b.message)));

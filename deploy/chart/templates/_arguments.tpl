@@ -3,6 +3,12 @@
 {{- if ternary (not .Values.namespaces) .Values.ruleObjects (kindIs "invalid" .Values.ruleObjects) }}true{{ end -}}
 {{- end }}
 
+{{/* "true" if the engine serves conversions, and otherwise nothing. No bundled rule needs them. */}}
+{{- define "krule.webhook" -}}
+{{- $default := and (not .Values.namespaces) (or (include "krule.ruleObjects" .) .Values.rules .Values.ruleConfigMaps) -}}
+{{- if ternary $default .Values.webhook.enabled (kindIs "invalid" .Values.webhook.enabled) }}true{{ end -}}
+{{- end }}
+
 {{/* The bundled rules to run, as a JSON list in which each set has given way to its rules. */}}
 {{- define "krule.bundled" -}}
 {{- $rules := list -}}
@@ -21,6 +27,10 @@
 {{- end -}}
 {{- if include "krule.ruleObjects" . -}}
   {{- $args = append $args "--rule-objects" -}}
+{{- end -}}
+{{- if include "krule.webhook" . -}}
+  {{- $args = append $args (printf "--webhook-listen=%s:%d" .Values.listen.address (int .Values.webhook.port)) -}}
+  {{- $args = append $args (printf "--webhook-service=%s-webhook" $name) -}}
 {{- end -}}
 {{- range $rule, $params := .Values.params -}}
   {{- range $param, $value := $params -}}

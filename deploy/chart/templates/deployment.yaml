@@ -33,6 +33,9 @@ spec:
             {{- include "krule.arguments" . | nindent 12 }}
           ports:
             - {name: http, containerPort: {{ .Values.listen.port }}}
+            {{- if include "krule.webhook" . }}
+            - {name: webhook, containerPort: {{ .Values.webhook.port }}}
+            {{- end }}
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5

@@ -28,6 +28,11 @@
     (dict "apiGroups" (list "krule.dev") "resources" (list "rules/status") "verbs" (list "patch"))
   )) }}
 {{- end }}
+{{- if include "krule.webhook" . }}
+  {{- $secret := dict "apiGroups" (list "") "resources" (list "secrets") "verbs" $verbs "resourceNames" (list (printf "%s-webhook" $name)) }}
+  {{- $crds := dict "apiGroups" (list "apiextensions.k8s.io") "resources" (list "customresourcedefinitions") "verbs" (list "get") }}
+  {{- $engine = concat $engine (list (dict "namespace" .Release.Namespace "rules" (list $secret)) (dict "namespace" "" "rules" (list $crds))) }}
+{{- end }}
 {{- range .Values.rbac.impersonate }}
   {{- $rule := dict "apiGroups" (list "") "resources" (list "serviceaccounts") "resourceNames" (list (base .)) "verbs" (list "impersonate") }}
   {{- $engine = append $engine (dict "namespace" (dir .) "rules" (list $rule)) }}

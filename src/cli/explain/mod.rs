@@ -125,7 +125,7 @@ async fn from_cluster(rules: &[Arc<Rule>], subject: &Subject, args: Args) -> Res
     {
         preview.explain = true;
         let rule = preview.rule().clone();
-        let info = match preview.cluster.kind(&rule.parent.kind).await {
+        let info = match preview.kind(&rule.parent.kind).await {
             // Another rule's kind need not be installed.
             Err(error) if error.class == ErrorClass::NotServed && rules.len() > 1 => continue,
             info => info.map_err(Exit::trouble)?,

@@ -46,6 +46,7 @@ impl DryRun {
         connectors: Arc<Connectors>,
         peers: &Peers,
         home: String,
+        stand_in: Option<Kind>,
     ) -> Self {
         let connect = |namespaces: &[String], fence| {
             let options = cluster::Options { namespaces: namespaces.into(), ..cluster::Options::default() };
@@ -59,7 +60,7 @@ impl DryRun {
             cluster: connect(&[], WriteFence::open()),
             bookkeeper: Bookkeeper::preview(&rule, connect(&[home], WriteFence::closed()), peers),
             peers: peers.below(&rule),
-            binding: Binding::unheard(rule, caches, connectors, peers),
+            binding: Binding::unheard(rule, caches, connectors, peers, stand_in),
             answers: Mutex::default(),
             namespaces: namespaces.into(),
             presume: Presume::Nothing,
@@ -84,11 +85,25 @@ impl DryRun {
 
     /// The cache lacks a parent that the rule's selector leaves out.
     async fn parent(&self, name: &Name) -> Result<Option<Arc<Object>>, ApiError> {
-        if let Some(parent) = self.binding.parents.get(name)? {
+        if let Some(parent) = self.binding.parent(name)? {
             return Ok(Some(parent));
         }
         let key = ObjectKey { kind: self.rule().parent.kind.clone(), name: name.clone() };
-        Ok(self.cluster.fetch(&Query::one(&key)).await?.pop())
+        Ok(self.fetch(&Query::one(&key)).await?.pop())
+    }
+
+    pub async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
+        self.cluster.kind(self.binding.served(kind)).await
+    }
+
+    async fn fetch(&self, query: &Query) -> Result<Objects, ApiError> {
+        let served = Query { kind: self.binding.served(&query.kind).clone(), ..query.clone() };
+        let found = self.cluster.fetch(&served).await?;
+        if served == *query {
+            Ok(found)
+        } else {
+            found.into_iter().map(|object| self.binding.as_asked(object)).collect()
+        }
     }
 
     /// What a pass over this parent would do; `None` if it does not exist.
@@ -137,7 +152,7 @@ impl Backend for Pass<'_> {
     }
 
     async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
-        self.preview.cluster.kind(kind).await
+        self.preview.kind(kind).await
     }
 
     async fn conditions(&self, kind: &Kind) -> Option<Arc<ConditionSchema>> {
@@ -164,7 +179,7 @@ impl Backend for Pass<'_> {
         if let Some(answer) = known {
             return answer.map(Found::of);
         }
-        let answer = self.preview.cluster.fetch(query).await;
+        let answer = self.preview.fetch(query).await;
         self.preview.answers.lock().insert(query.clone(), answer.clone());
         answer.map(Found::of)
     }
@@ -173,7 +188,8 @@ impl Backend for Pass<'_> {
         // The server could not try a write out on the result of another dry run.
         let is_repeated = matches!(write.operation, Operation::Fields { .. })
             && !self.amended.lock().insert(write.key.clone());
-        if is_repeated || parent_record::is_key(&write.key) {
+        let is_unserved = *self.preview.binding.served(&write.key.kind) != write.key.kind;
+        if is_repeated || is_unserved || parent_record::is_key(&write.key) {
             return pretend(write, &self.preview.rule().field_manager());
         }
         let name = &write.key.name;

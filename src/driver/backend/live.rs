@@ -20,8 +20,8 @@ use crate::driver::Backend;
 use crate::driver::books::Bookkeeper;
 use crate::object::Query;
 use crate::object::{
-    ApiError, ConditionSchema, Footprint, Kind, KindInfo, Name, Object, ObjectKey, hash_of, parent_record,
-    revision,
+    ApiError, ConditionSchema, ErrorClass, Footprint, Kind, KindInfo, Name, Object, ObjectKey, hash_of,
+    parent_record, revision,
 };
 use crate::plan::{Books, Peers, Span};
 use crate::plan::{
@@ -35,6 +35,8 @@ pub struct Binding {
     pub cluster: Arc<Cluster>,
     pub connectors: Arc<Connectors>,
     pub parents: Subscription,
+    /// A preview reads this former version of the parents' kind for as long as the cluster lacks the rule's own.
+    pub stand_in: Option<Kind>,
     pub children: HashMap<Kind, Subscription>,
     /// A rule that no longer keeps records for its parents follows them only once it finds that it has kept some.
     former_records: OnceLock<Subscription>,
@@ -54,8 +56,12 @@ impl Binding {
         handler: Weak<dyn EventHandler>,
         bookkeeper: Arc<Bookkeeper>,
         peers: &Peers,
+        stand_in: Option<Kind>,
     ) -> Self {
-        let parents = cluster.parents(&rule, handler.clone());
+        let parents = match &stand_in {
+            Some(kind) => cluster.former_parents(kind, &rule, handler.clone()),
+            None => cluster.parents(&rule, handler.clone()),
+        };
         let follow = |kind: &Kind| (kind.clone(), cluster.children(kind, &rule, handler.clone()));
         let records = rule.needs_records().then(parent_record::kind);
         let children = rule.tracked_kinds().into_iter().chain(&records).map(follow).collect();
@@ -68,6 +74,7 @@ impl Binding {
             cluster,
             connectors,
             parents,
+            stand_in,
             children,
             former_records: OnceLock::new(),
             bookkeeper,
@@ -84,9 +91,31 @@ impl Binding {
         cluster: Arc<Cluster>,
         connectors: Arc<Connectors>,
         peers: &Peers,
+        stand_in: Option<Kind>,
     ) -> Self {
         let bookkeeper = Arc::new(Bookkeeper::preview(&rule, cluster.clone(), peers));
-        Self::new(rule, cluster, connectors, Weak::<Nobody>::new(), bookkeeper, peers)
+        Self::new(rule, cluster, connectors, Weak::<Nobody>::new(), bookkeeper, peers, stand_in)
+    }
+
+    /// Returns the version of a kind that the cluster must be asked for.
+    pub fn served<'a>(&'a self, kind: &'a Kind) -> &'a Kind {
+        self.stand_in.as_ref().filter(|_| *kind == self.rule.parent.kind).unwrap_or(kind)
+    }
+
+    /// Returns an object that was read from the cluster as the rule would have got it.
+    pub fn as_asked(&self, object: Arc<Object>) -> Result<Arc<Object>, ApiError> {
+        let converter = self.rule.parent.definition.as_ref().and_then(|define| define.converter.as_ref());
+        let Some(converter) = converter.filter(|_| self.stand_in == Some(object.kind())) else {
+            return Ok(object);
+        };
+        let failed = |cause| {
+            ApiError::new(ErrorClass::Invalid, format!("{} cannot be converted: {cause}", object.key()))
+        };
+        converter.current_object(&object).map(Arc::new).map_err(failed)
+    }
+
+    pub fn parent(&self, name: &Name) -> Result<Option<Arc<Object>>, ApiError> {
+        self.parents.get(name)?.map(|parent| self.as_asked(parent)).transpose()
     }
 
     /// Returns the rule's books, once they know which of its optional kinds are served.

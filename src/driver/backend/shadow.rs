@@ -83,7 +83,7 @@ impl Backend for Shadow<'_> {
     }
 
     async fn kind(&self, kind: &Kind) -> Result<KindInfo, ApiError> {
-        self.binding.cluster.kind(kind).await
+        self.binding.cluster.kind(self.binding.served(kind)).await
     }
 
     async fn conditions(&self, kind: &Kind) -> Option<Arc<ConditionSchema>> {
@@ -99,17 +99,23 @@ impl Backend for Shadow<'_> {
     }
 
     async fn read(&self, Read { query, .. }: &Read) -> Result<Arc<Found>, ApiError> {
-        let supplied = self.prefetch.answers.lock().get(query).cloned();
+        let served = &Query { kind: self.binding.served(&query.kind).clone(), ..query.clone() };
+        let supplied = self.prefetch.answers.lock().get(served).cloned();
         let known = match supplied {
             _ if *query == Query::one(&self.parent.key()) => Some(Found::of(vec![self.parent.clone()])),
             Some(answer) => Some(answer?),
-            None => self.binding.cluster.cached(query),
+            None => self.binding.cluster.cached(served),
         };
-        let Some(known) = known else {
-            self.prefetch.wanted.lock().insert(query.clone());
+        let Some(mut known) = known else {
+            self.prefetch.wanted.lock().insert(served.clone());
             *self.needs_prefetch.lock() = true;
             return Err(ApiError::unavailable("not read yet"));
         };
+        if served != query {
+            known = Found::of(
+                known.iter().map(|object| self.binding.as_asked(object.clone())).collect::<Result<_, _>>()?,
+            );
+        }
         let written: Objects =
             self.written.lock().values().filter(|object| query.matches(object)).cloned().collect();
         if written.is_empty() {

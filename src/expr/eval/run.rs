@@ -25,6 +25,10 @@ pub trait Scope {
     fn missing(&self, _path: &Path) -> Result<(), Stop> {
         Ok(())
     }
+    /// Tells whether a key or an item that misses a value is left out, and with it a map that has nothing else.
+    fn allows_gaps(&self) -> bool {
+        false
+    }
     /// Tells whether the evaluation that has just been blocked only waits for a step, and if so lets the others go on.
     fn forgives(&self) -> bool {
         false

@@ -37,7 +37,17 @@ pub(super) struct Evaluator<'a> {
 
 impl Term {
     pub(in crate::expr) fn datum<'a>(&'a self, env: Env<'a>) -> Result<Datum<'a>, Stop> {
-        Evaluator { env, variables: Vec::new() }.eval(self).map_err(|fault| fault.into_stop(env))
+        self.datum_with(env, [])
+    }
+
+    /// `values` are those of the variables that it was lowered with, outermost first.
+    pub(in crate::expr) fn datum_with<'a, const N: usize>(
+        &'a self,
+        env: Env<'a>,
+        values: [Datum<'a>; N],
+    ) -> Result<Datum<'a>, Stop> {
+        let variables = values.map(|value| [Datum::Null, value]).into();
+        Evaluator { env, variables }.eval(self).map_err(|fault| fault.into_stop(env))
     }
 
     pub(in crate::expr) fn json<'a>(&self, datum: &Datum<'a>, env: Env) -> Evaluated<'a> {

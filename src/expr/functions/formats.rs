@@ -1,4 +1,6 @@
-//! Kubernetes' library of named formats.
+//! Kubernetes' library of named formats, and the formats of a schema.
+
+use std::net::{IpAddr, Ipv6Addr};
 
 use base64::prelude::*;
 
@@ -83,4 +85,51 @@ fn is_service_name(text: &str) -> bool {
 /// A generated name goes on after a final hyphen.
 fn completed(prefix: &str) -> String {
     prefix.strip_suffix('-').filter(|stem| !stem.is_empty()).map_or(prefix.into(), |stem| format!("{stem}a"))
+}
+
+/// Returns what a text should be, if it does not fit a schema's `format`. The API server ignores a format that it does not know.
+pub fn misfit_of_format(format: &str, text: &str) -> Option<&'static str> {
+    let is_host =
+        |label: &str| label.len() <= 63 && is_word(&label.replace(|letter: char| !letter.is_ascii(), "a"));
+    let is_hex = |digits: &str| digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let (fits, wanted) = match format.replace('-', "").as_str() {
+        "ipv4" => (text.contains('.') && without_zeros(text).parse::<IpAddr>().is_ok(), "an IPv4 address"),
+        "ipv6" => (text.parse::<Ipv6Addr>().is_ok(), "an IPv6 address"),
+        "cidr" => (without_zeros(text).parse::<ipnet::IpNet>().is_ok(), "a network such as 10.0.0.0/8"),
+        "hostname" => (text.len() <= 255 && text.split('.').all(is_host), "a host name"),
+        "email" => {
+            (text.split_once('@').is_some_and(|(user, host)| ![user, host].contains(&"")), "an email address")
+        }
+        "mac" => {
+            let digits = text.replace([':', '-', '.'], "");
+            (
+                [12, 16, 40].contains(&digits.len()) && digits.len() < text.len() && is_hex(&digits),
+                "a MAC address",
+            )
+        }
+        "uuid" => (text.replace('-', "").len() == 32 && is_hex(&text.replace('-', "")), "a UUID"),
+        // The server also takes units in words, as in `3 days`.
+        "duration" => {
+            let has_unit =
+                text.contains(|letter: char| letter.is_ascii_digit()) && text.contains(char::is_alphabetic);
+            (text == "0" || has_unit, "a duration such as 1h30m")
+        }
+        name => {
+            let name = [("k8sshortname", "dns1123Label"), ("k8slongname", "dns1123Subdomain")]
+                .into_iter()
+                .chain(["uri", "byte", "date", "datetime"].map(|same| (same, same)))
+                .find_map(|(in_schema, in_cel)| (in_schema == name).then_some(in_cel))?;
+            let format = FORMATS.iter().find(|format| format.name == name)?;
+            ((format.fits)(text), format.wanted)
+        }
+    };
+    (!fits).then_some(wanted)
+}
+
+/// The API server reads `010.0.0.1` as `10.0.0.1`.
+fn without_zeros(address: &str) -> String {
+    let part = |text: &str| {
+        text.parse::<u8>().ok().filter(|_| !text.starts_with('+')).map_or(text.into(), |it| it.to_string())
+    };
+    address.split('.').map(part).collect::<Vec<_>>().join(".")
 }

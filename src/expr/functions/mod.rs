@@ -13,6 +13,7 @@ use super::datum::{Datum, Outcome, Refusal};
 use super::eval::run::Run;
 use super::pattern::{self, Dialect, Pattern};
 
+pub use formats::misfit_of_format;
 pub(super) use kubernetes::Opaque;
 pub(super) use lists::sort_by_keys;
 

@@ -42,7 +42,7 @@ pub(in crate::expr) fn of(datum: &Datum) -> Result<i128, Refusal> {
     }
 }
 
-pub(super) fn parse(text: &str) -> Option<i128> {
+pub(in crate::expr) fn parse(text: &str) -> Option<i128> {
     let pieces = Pieces::parse(text).ok()?;
     let local = pieces.date().to_datetime(pieces.time()?).duration_since(EPOCH).as_nanos();
     Some(local - i128::from(pieces.to_numeric_offset()?.seconds()) * SECOND)

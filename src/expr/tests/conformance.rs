@@ -71,7 +71,7 @@ fn run(case: &Value) -> (bool, bool) {
     let (mut mistakes, world) = (Vec::new(), World::new(Value::Null));
     let mut compiler = Compiler::new(Context::default(), &mut mistakes);
     let source = compiler.scalar(&code, Span::default());
-    let (term, run) = (lower(&mut compiler, &source, false), Run::new(&world));
+    let (term, run) = (lower(&mut compiler, &source, false, 0), Run::new(&world));
     let passes = match term.as_ref().and_then(|term| term.datum(run.env()).ok()) {
         Some(found) => case.get("value").is_some_and(|wanted| is_same(&found, wanted)),
         None => case.get("error").is_some(),

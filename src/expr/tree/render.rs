@@ -24,7 +24,10 @@ impl Part {
     /// Returns the value of a key or an item, unless that is to be left out.
     fn entry(&self, env: Env, place: &Place) -> Result<Option<Value>, Stop> {
         let Part::Expr { expr: Expr::Typed(term), absence: Absence::Null } = self else {
-            return Ok(Some(self.value(env, place)?).filter(|value| !value.is_null()));
+            return match self.value(env, place) {
+                Err(Stop::Missing(_)) if env.run.scope.allows_gaps() => Ok(None),
+                value => Ok(Some(value?).filter(|value| !value.is_null())),
+            };
         };
         match term.datum(env)? {
             Datum::Omitted => Ok(None),
@@ -222,7 +225,7 @@ impl Fields {
                 return Err(Stop::Error(format!("the key `{}` renders the same as another", field.written)));
             }
         }
-        if !(self.observes && map.is_empty()) {
+        if !(map.is_empty() && (self.observes || env.run.scope.allows_gaps())) {
             merge(&mut merged, map.into());
         }
         Ok(merged)

@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::PRESERVE;
 use super::format::{FIELD, TYPES};
+use super::validations::{self, unchanging};
 use super::values::{fill_defaults_while, violations};
 use crate::expr::is_schema_pattern;
 use crate::object::items;
@@ -24,7 +25,8 @@ const TYPED_KEYS: [(&[&str], &[&str]); 5] = [
 
 /// A CRD whose fields nest more deeply than this could not be read back.
 const MAX_DEPTH: usize = 56;
-const VALIDATIONS: &str = "x-kubernetes-validations";
+/// This is a number, and then a binary suffix, a decimal one or an exponent.
+const QUANTITY: &str = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$";
 
 /// The named types, and how far into them a field lies.
 #[derive(Clone, Copy)]
@@ -40,7 +42,7 @@ impl<'a> Types<'a> {
     pub fn read(reader: &mut Reader, node: Option<&'a Node>) -> Self {
         let types = Self { named: reader.entries(node), open: None, depth: 0 };
         for entry in types.named {
-            if TYPES.contains(&entry.key.as_str()) {
+            if is_fixed_type(&entry.key) {
                 reader.error(
                     entry.key_span,
                     format!("`{}` is already a type", entry.key),
@@ -58,7 +60,7 @@ impl<'a> Types<'a> {
         let is_open =
             || std::iter::successors(self.open, |(_, outer)| outer.open).any(|(open, _)| open == name);
         match self.named.iter().find(|entry| entry.key == name) {
-            _ if TYPES.contains(&name) => return bare(name),
+            found if TYPES.contains(&name) && (found.is_none() || is_fixed_type(name)) => return bare(name),
             None => reader.unknown(
                 node.span,
                 "type",
@@ -79,6 +81,11 @@ impl<'a> Types<'a> {
         }
         bare("any")
     }
+}
+
+/// `quantity` is only text with a pattern, so a rule may have its own type of that name.
+fn is_fixed_type(name: &str) -> bool {
+    name != "quantity" && TYPES.contains(&name)
 }
 
 /// Returns the schema of an object with these fields.
@@ -141,6 +148,7 @@ fn bare(type_name: &str) -> Value {
     match type_name {
         "any" => json!({PRESERVE: true}),
         "intOrString" => json!({"x-kubernetes-int-or-string": true}),
+        "quantity" => json!({"x-kubernetes-int-or-string": true, "pattern": QUANTITY}),
         "object" => json!({"type": "object", PRESERVE: true}),
         "map" => json!({"type": "object", "additionalProperties": bare("any")}),
         "array" => json!({"type": "array", "items": bare("any")}),
@@ -173,9 +181,17 @@ fn described(reader: &mut Reader, node: &Node, types: Types) -> Value {
             let help = format!("it goes with `{}`", types.join("` or `"));
             reader.error(*key_span, format!("the type `{name}` has no `{key}`"), help);
         } else if let Some((key, value)) = keyword(reader, key, value, types) {
-            // A field's tests add to those of its type.
-            let is_added = key == VALIDATIONS;
-            schema[key] = if is_added { [items(&schema[key]), items(&value)].concat().into() } else { value };
+            schema[key] = value;
+        }
+    }
+    // A field's rules add to those of its type.
+    for Entry { key, .. } in node.entries() {
+        match key.as_str() {
+            "validations" => validations::add(reader, given(node, key), &mut schema),
+            "immutable" if reader.flag(given(node, key)) == Some(true) => {
+                validations::push(&mut schema, unchanging())
+            }
+            _ => {}
         }
     }
     if reader.errors.len() == before {
@@ -186,11 +202,7 @@ fn described(reader: &mut Reader, node: &Node, types: Types) -> Value {
 
 /// Returns what one key of a field comes to in OpenAPI.
 fn keyword<'k>(reader: &mut Reader, key: &'k str, node: &Node, types: Types) -> Option<(&'k str, Value)> {
-    let written_as = [
-        ("listType", "x-kubernetes-list-type"),
-        ("listMapKeys", "x-kubernetes-list-map-keys"),
-        ("validations", VALIDATIONS),
-    ];
+    let written_as = [("listType", "x-kubernetes-list-type"), ("listMapKeys", "x-kubernetes-list-map-keys")];
     if let Some((_, name)) = written_as.into_iter().find(|(short, _)| *short == key) {
         reader.shape(node, &FIELD.iter().find(|known| known.name == key)?.shape);
         return Some((name, node.to_value()));
@@ -203,10 +215,6 @@ fn keyword<'k>(reader: &mut Reader, key: &'k str, node: &Node, types: Types) -> 
     }
     let value = node.to_value();
     let wanted = match key {
-        "immutable" => {
-            let rules = json!([{"rule": "self == oldSelf", "message": "the field cannot be changed"}]);
-            return reader.flag(Some(node))?.then_some((VALIDATIONS, rules));
-        }
         "default" => None,
         "description" | "format" => (!value.is_string()).then_some("text"),
         "pattern" => {

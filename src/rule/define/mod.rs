@@ -1,15 +1,24 @@
-//! Compiles `parent.define`: the names, schema and printer columns of a kind that the rule brings with it.
+//! Compiles `parent.define`: the names, schemas, versions and printer columns of a kind that the rule brings with it.
 
+pub mod conversion;
 mod fields;
 pub mod format;
+pub mod scale;
+pub mod validations;
 pub mod values;
+pub mod verdicts;
+pub mod versions;
 
 use serde_json::{Map, Value, json};
 
 use super::reader::{Reader, given};
 use crate::object::Kind;
 use crate::yaml::{Node, Span};
+use conversion::Converter;
+use fields::Types;
 use format::{COLUMN, DEFINE};
+use scale::Scale;
+use versions::FormerVersion;
 
 pub const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 
@@ -24,6 +33,11 @@ pub struct Definition {
     /// The `openAPIV3Schema` of a whole object. It has `properties`, though perhaps no `status` among them.
     pub schema: Value,
     pub columns: Option<Vec<Column>>,
+    pub scale: Option<Scale>,
+    /// These are in the order of their names.
+    pub former: Vec<FormerVersion>,
+    /// There is one if there are former versions.
+    pub converter: Option<Converter>,
 }
 
 pub struct Column {
@@ -34,6 +48,13 @@ pub struct Column {
     pub description: Option<String>,
     pub format: Option<String>,
     pub wide: bool,
+}
+
+impl Definition {
+    /// Tells whether the API server must call krule to convert between its versions.
+    pub fn needs_webhook(&self) -> bool {
+        self.former.iter().any(|version| version.differs)
+    }
 }
 
 pub(super) fn compile(reader: &mut Reader, parent: &Node, kind: &Kind) -> Option<Definition> {
@@ -49,6 +70,14 @@ pub(super) fn compile(reader: &mut Reader, parent: &Node, kind: &Kind) -> Option
     let (short_names, categories) = (names("shortNames"), names("categories"));
     let plural = given(node, "plural").and_then(|node| lower_name(reader, node));
     let key = parent.entries().iter().find(|entry| entry.key == "define");
+    let types = Types::read(reader, given(node, "types"));
+    let mut schema = schema(reader, node, node, types);
+    let mut former = versions::compile(reader, node, (kind.version(), &schema), types);
+    former
+        .iter_mut()
+        .map(|version| &mut version.schema)
+        .chain([&mut schema])
+        .for_each(validations::forbid_removal);
     Some(Definition {
         span: key.map_or(node.span, |entry| entry.key_span),
         plural: plural.unwrap_or_else(|| english_plural(&kind.name().to_lowercase())),
@@ -57,7 +86,10 @@ pub(super) fn compile(reader: &mut Reader, parent: &Node, kind: &Kind) -> Option
         categories,
         labels: texts(reader, given(node, "labels")),
         annotations: texts(reader, given(node, "annotations")),
-        schema: schema(reader, node),
+        scale: given(node, "scale").and_then(|node| scale::compile(reader, node, &schema)),
+        converter: (!former.is_empty()).then(|| versions::converter((kind.version(), &schema), &former)),
+        former,
+        schema,
         columns: given(node, "columns")
             .map(|node| reader.list(Some(node)).iter().filter_map(|node| column(reader, node)).collect()),
     })
@@ -70,8 +102,7 @@ fn texts(reader: &mut Reader, node: Option<&Node>) -> Map<String, Value> {
 
 fn lower_name(reader: &mut Reader, node: &Node) -> Option<String> {
     let name = reader.literal(Some(node))?;
-    let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
-    if !is_plain || !name.starts_with(|c: char| c.is_ascii_lowercase()) || name.ends_with('-') {
+    if !is_lower_name(name) {
         reader.error(
             node.span,
             format!("`{name}` cannot name a resource"),
@@ -79,6 +110,11 @@ fn lower_name(reader: &mut Reader, node: &Node) -> Option<String> {
         );
     }
     Some(name.into())
+}
+
+fn is_lower_name(name: &str) -> bool {
+    let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+    is_plain && name.starts_with(|c: char| c.is_ascii_lowercase()) && !name.ends_with('-')
 }
 
 /// The plural goes into the CRD's name, so these rules may never change.
@@ -90,9 +126,9 @@ fn english_plural(singular: &str) -> String {
     }
 }
 
-fn schema(reader: &mut Reader, define: &Node) -> Value {
-    let types = fields::Types::read(reader, given(define, "types"));
-    let mut root = match (given(define, "openAPIV3Schema"), given(define, "spec")) {
+/// `version` is `define` itself, or one of its former versions.
+fn schema(reader: &mut Reader, version: &Node, define: &Node, types: Types) -> Value {
+    let mut root = match (given(version, "openAPIV3Schema"), given(version, "spec")) {
         (Some(plain), spec) => {
             if let Some(spec) = spec {
                 reader.error(spec.span, "the schema is written twice", "keep `spec` or `openAPIV3Schema`");
@@ -116,7 +152,20 @@ fn schema(reader: &mut Reader, define: &Node) -> Value {
     if let Some(description) = given(define, "description").and_then(|node| reader.text(node)) {
         root["description"] = description.into();
     }
+    add_validations(reader, version, &mut root);
     root
+}
+
+fn add_validations(reader: &mut Reader, version: &Node, root: &mut Value) {
+    let Some(node) = given(version, "validations") else { return };
+    match root.pointer_mut("/properties/spec").filter(|spec| spec["properties"].is_object()) {
+        Some(spec) => validations::add(reader, Some(node), spec),
+        None => reader.error(
+            node.span,
+            "a validation can read only fields that have a type",
+            "list the fields under `spec`",
+        ),
+    }
 }
 
 fn whole(reader: &mut Reader, node: &Node) -> Value {

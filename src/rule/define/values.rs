@@ -1,5 +1,5 @@
 //! Does to a value what the API server does with a CRD's schema: fills in defaults, and finds what does not fit.
-//! CEL rules, and formats other than `date-time`, are left to the server.
+//! Its CEL rules have [a module of their own](super::verdicts).
 
 use std::collections::HashSet;
 use std::fmt;
@@ -7,15 +7,30 @@ use std::fmt;
 use serde_json::Value;
 
 use super::PRESERVE;
+use crate::expr::functions::misfit_of_format;
 use crate::expr::matches_schema_pattern;
 use crate::object::items;
+
+const REQUIRED: &str = "is required";
+const UNLIKE: &str = "is not";
 
 /// A violation names no value, since one may be secret.
 #[derive(PartialEq, Eq)]
 pub struct Violation {
     /// The path is empty for the value as a whole.
     pub path: String,
-    cause: String,
+    pub(super) cause: String,
+}
+
+impl Violation {
+    pub fn is_absence(&self) -> bool {
+        self.cause == REQUIRED
+    }
+
+    /// Tells whether the value has another type, format or choice than its field, and does not merely pass a bound.
+    pub fn is_of_kind(&self) -> bool {
+        self.cause.starts_with(UNLIKE)
+    }
 }
 
 impl fmt::Display for Violation {
@@ -89,7 +104,7 @@ pub fn prune(schema: &Value, value: &mut Value) {
 }
 
 /// A schema with no type is a branch of `anyOf` or the like, which says nothing of the other fields.
-fn is_open(schema: &Value) -> bool {
+pub fn is_open(schema: &Value) -> bool {
     schema[PRESERVE] == true || schema["additionalProperties"] == true || schema["type"].is_null()
 }
 
@@ -115,7 +130,7 @@ fn visit(schema: &Value, earlier: &Value, value: &Value, path: &str, found: &mut
     for name in
         items(&schema["required"]).iter().filter_map(Value::as_str).filter(|name| !map.contains_key(*name))
     {
-        found.push(Violation { path: format!("{path}.{name}"), cause: "is required".into() });
+        found.push(Violation { path: format!("{path}.{name}"), cause: REQUIRED.into() });
     }
     // The server handles the envelope of an object itself, whatever a CRD says of it.
     let is_object =
@@ -156,28 +171,34 @@ fn misfit_in_branches(schema: &Value, value: &Value) -> Option<&'static str> {
 
 fn misfit_in_form(schema: &Value, value: &Value) -> Option<&'static str> {
     match value {
-        Value::String(text) if schema["format"] == "date-time" => {
-            text.parse::<jiff::Timestamp>().is_err().then_some("is not a time such as 2030-01-02T03:04:05Z")
+        Value::Number(number)
+            if schema["format"] == "int32"
+                && number.as_f64().is_some_and(|it| it != f64::from(it as i32)) =>
+        {
+            Some("does not fit in 32 bits")
         }
         Value::Number(number) => {
             let quotient = number.as_f64()? / schema["multipleOf"].as_f64()?;
             ((quotient - quotient.round()).abs() > 1e-9).then_some("does not fit `multipleOf`")
         }
         Value::Array(list) if matches!(schema["x-kubernetes-list-type"].as_str(), Some("set" | "map")) => {
-            let keys = items(&schema["x-kubernetes-list-map-keys"]);
-            let identity = |item: &'_ Value| match keys {
-                [] => item.clone(),
-                _ => keys.iter().filter_map(Value::as_str).map(|key| item[key].clone()).collect(),
-            };
-            (list.iter().map(identity).collect::<HashSet<Value>>().len() < list.len())
+            (list.iter().map(|item| identity_in(schema, item)).collect::<HashSet<Value>>().len() < list.len())
                 .then_some("holds an item twice")
         }
         _ => None,
     }
 }
 
-/// Returns what is wrong with the value itself, whatever it holds.
-fn misfit(schema: &Value, value: &Value) -> Option<String> {
+/// Returns what tells an item from the others in a list of this schema.
+pub fn identity_in(list: &Value, item: &Value) -> Value {
+    match items(&list["x-kubernetes-list-map-keys"]) {
+        [] => item.clone(),
+        keys => keys.iter().filter_map(Value::as_str).map(|key| item[key].clone()).collect(),
+    }
+}
+
+/// Returns what the value should be, if it has another type.
+pub fn misfit_of_type(schema: &Value, value: &Value) -> Option<&'static str> {
     let is_whole = value.as_f64().is_some_and(|number| number.fract() == 0.0);
     let (fits, wanted) = match schema["type"].as_str() {
         _ if value.is_null() => return None,
@@ -192,15 +213,30 @@ fn misfit(schema: &Value, value: &Value) -> Option<String> {
         Some("object") => (value.is_object(), "an object"),
         _ => (true, ""),
     };
-    if !fits {
-        return Some(format!("is not {wanted}"));
+    (!fits).then_some(wanted)
+}
+
+/// Returns what is wrong with the value itself, whatever it holds.
+fn misfit(schema: &Value, value: &Value) -> Option<String> {
+    if value.is_null() {
+        return None;
+    }
+    if let Some(wanted) = misfit_of_type(schema, value) {
+        return Some(format!("{UNLIKE} {wanted}"));
     }
     let is_same = |choice: &Value| choice == value || value.is_number() && choice.as_f64() == value.as_f64();
     if schema["enum"].as_array().is_some_and(|choices| !choices.iter().any(is_same)) {
-        return Some("is not in `enum`".into());
+        return Some(format!("{UNLIKE} in `enum`"));
     }
     if let Some(cause) = misfit_in_branches(schema, value).or_else(|| misfit_in_form(schema, value)) {
         return Some(cause.into());
+    }
+    if let Some(wanted) = schema["format"]
+        .as_str()
+        .zip(value.as_str())
+        .and_then(|(format, text)| misfit_of_format(format, text))
+    {
+        return Some(format!("{UNLIKE} {wanted}"));
     }
     let (size, [least, most]) = match value {
         Value::Number(number) => (number.as_f64()?, ["minimum", "maximum"]),

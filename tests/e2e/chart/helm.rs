@@ -97,7 +97,13 @@ fn the_chart_grants_what_krule_rbac_derives_for_its_arguments() {
                 "--rule-objects",
             ];
             let arguments = arguments.iter().filter_map(Value::as_str);
-            let arguments = arguments.filter(|argument| shared.iter().any(|flag| argument.starts_with(flag)));
+            let webhook = arguments
+                .clone()
+                .any(|argument| argument.starts_with("--webhook-listen"))
+                .then_some("--webhook");
+            let arguments = arguments
+                .filter(|argument| shared.iter().any(|flag| argument.starts_with(flag)))
+                .chain(webhook);
             let flags = rule_flags(&name);
             let derived =
                 objects_of(&offline(&arguments.chain(flags.iter().map(String::as_str)).collect::<Vec<_>>()));
@@ -159,11 +165,13 @@ impl Pod<'_> {
     fn start(&self, proxy: &Proxy) -> Process {
         let container = &self.spec["containers"][0];
         let listen = format!("--listen=0.0.0.0:{}", container["ports"][0]["containerPort"]);
+        let webhook = format!("--webhook-listen=0.0.0.0:{}", container["ports"][1]["containerPort"]);
         let arguments: Vec<&str> =
             container["args"].as_array().unwrap().iter().filter_map(Value::as_str).collect();
-        assert!(arguments.contains(&listen.as_str()), "{arguments:?}");
+        assert!([&listen, &webhook].iter().all(|flag| arguments.contains(&flag.as_str())), "{arguments:?}");
         let arguments = arguments.iter().map(|argument| {
             let argument = argument.replace("--rules=/", &format!("--rules={}/", self.root.display()));
+            let argument = argument.replace(&webhook, "--webhook-listen=127.0.0.1:0");
             argument.replace(&listen, "--listen=127.0.0.1:0").replace("$$", "$")
         });
         let process = Process::spawn(krule().args(arguments).env("KUBECONFIG", proxy.kubeconfig()));

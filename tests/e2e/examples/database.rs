@@ -14,6 +14,15 @@ fn servers(t: &Test) -> Vec<(String, String)> {
     t.list_in("$NS", "Pod", SERVERS).iter().map(name_and_image).collect()
 }
 
+/// Gives the example's rule or objects as they were in the kind's first version.
+fn as_v1alpha1(text: &str) -> String {
+    let is_later = |line: &&str| {
+        ["formerVersions:", "v1alpha1:", "scale:"].iter().any(|key| line.trim_start().starts_with(key))
+    };
+    let text: String = text.split_inclusive('\n').filter(|line| !is_later(line)).collect();
+    text.replace("example.com/v1", "example.com/v1alpha1").replace("instances", "replicas")
+}
+
 #[track_caller]
 fn wait_running(t: &Test, engine: &Engine, image: &str) {
     for name in DATABASES {
@@ -27,11 +36,33 @@ fn wait_running(t: &Test, engine: &Engine, image: &str) {
 #[test]
 fn a_good_image_reaches_every_database_and_a_bad_one_stops_at_the_first() {
     let t = Test::with_workloads();
-    let engine = t.engine().rule_file("examples/database/rule.yaml").least_privilege().start();
+    let current = std::fs::read_to_string("examples/database/rule.yaml").unwrap();
+    let mut engine = t
+        .engine()
+        .rule("rule", &current)
+        .args(&["--webhook-listen", "127.0.0.1:0"])
+        .least_privilege()
+        .build();
+    engine.write_rule("rule", as_v1alpha1(&current));
+    engine.start();
     t.wait_served("example.com", "Database");
-    apply_objects(&t, "database");
+    t.apply(as_v1alpha1(&std::fs::read_to_string("examples/database/objects.yaml").unwrap()));
     wait_running(&t, &engine, "postgres:17.2");
     let password = t.get("Secret", "orders-password")["data"].take();
+
+    // The move to v1 replaces nothing. It changes the text of the order that replaces pods, so that needs approval.
+    let uids = || {
+        ["Pod", "StatefulSet", "PersistentVolumeClaim"].map(|kind| {
+            t.list(kind).iter().map(|object| object["metadata"]["uid"].clone()).collect::<Vec<_>>()
+        })
+    };
+    let before = uids();
+    engine.reload("rule", &current);
+    t.wait_match("CustomResourceDefinition", "databases.example.com", "status: {storedVersions: [v1]}");
+    wait_running(&t, &engine, "postgres:17.2");
+    assert_eq!(uids(), before);
+    let approval = t.krule(&["approve", "database", "-n", "$NS", "--yes"]);
+    assert_eq!(approval.code, Some(0), "{approval:?}");
 
     // One database goes after the other: its migration, and then its servers, the primary last.
     engine.proxy.forget();

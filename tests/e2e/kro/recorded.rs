@@ -147,14 +147,11 @@ fn comparable_status(status: &Value) -> Value {
     status
 }
 
-/// kro lists required fields in no fixed order, and has its own wording for a change to an immutable one.
+/// kro lists required fields in no fixed order.
 fn comparable_schema(schema: &Value) -> Value {
     let entry = |(key, value): (&String, &Value)| match (key.as_str(), value) {
         ("required", Value::Array(names)) => {
             (key.clone(), BTreeSet::from_iter(names.iter().map(text)).into_iter().collect())
-        }
-        ("message", _) if value == "field is immutable" => {
-            (key.clone(), "the field cannot be changed".into())
         }
         _ => (key.clone(), comparable_schema(value)),
     };

@@ -16,6 +16,7 @@ impl EngineBuilder<'_> {
     #[track_caller]
     pub(super) fn with_derived_roles(self) -> Self {
         let mut arguments = vec!["rbac", "--rules", self.rules.to_str().unwrap(), "--state", "none"];
+        arguments.extend(["--system-namespace", "$NS"]);
         arguments.extend(self.namespaces.iter().flat_map(|namespace| ["-n", namespace]));
         let settings = self.arguments.windows(2).filter(|pair| pair[0] == "--set");
         arguments.extend(settings.flatten().map(String::as_str));

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::object::{Kind, KindInfo, items, topology};
+use crate::rule::define::conversion::Converter;
 use crate::rule::define::values::fill_defaults;
+use crate::rule::define::verdicts::Validator;
+use crate::schema::DEFINED_BY_LABEL;
 
 const CLUSTER_SCOPED: [(&str, &str); 15] = [
     ("", "Namespace Node PersistentVolume ComponentStatus"),
@@ -34,6 +37,11 @@ const CLUSTER_SCOPED: [(&str, &str); 15] = [
 pub struct Kinds {
     defined: HashMap<Kind, (KindInfo, Arc<Value>)>,
     topologies: HashMap<Kind, Arc<Value>>,
+    /// The versions of a kind that a rule defines share one of these, if there are several.
+    converters: HashMap<Kind, Arc<Converter>>,
+    /// Those who write to these versions are turned away.
+    unserved: HashSet<Kind>,
+    pub validator: Arc<Validator>,
     /// Kinds of which an object has named its namespace.
     namespaced: HashSet<Kind>,
 }
@@ -46,6 +54,9 @@ impl Kinds {
         }
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let spec = &crd["spec"];
+        let is_converted =
+            items(&spec["versions"]).len() > 1 && crd["metadata"]["labels"][DEFINED_BY_LABEL].is_string();
+        let converter = is_converted.then(|| Converter::of_crd(crd).ok().map(Arc::new)).flatten();
         for version in items(&spec["versions"]) {
             let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
             let info = KindInfo {
@@ -56,6 +67,9 @@ impl Kinds {
             let schema = Arc::new(version["schema"]["openAPIV3Schema"].clone());
             let kind = Kind::new(&api_version, &text(&spec["names"]["kind"]));
             self.topologies.insert(kind.clone(), Arc::new(topology::distil(&schema, &Value::Null)));
+            self.converters.extend(converter.clone().map(|converter| (kind.clone(), converter)));
+            self.unserved.remove(&kind);
+            self.unserved.extend((is_converted && version["served"] == false).then(|| kind.clone()));
             self.defined.insert(kind, (info, schema));
         }
     }
@@ -84,6 +98,15 @@ impl Kinds {
 
     pub fn schema(&self, kind: &Kind) -> Option<&Value> {
         self.defined.get(kind).map(|(_, schema)| &**schema).filter(|schema| schema.is_object())
+    }
+
+    pub fn serves(&self, kind: &Kind) -> bool {
+        !self.unserved.contains(kind)
+    }
+
+    /// There is one only for a former version.
+    pub fn converter(&self, kind: &Kind) -> Option<&Converter> {
+        self.converters.get(kind).map(Arc::as_ref).filter(|converter| converter.current() != kind.version())
     }
 
     pub fn topology(&self, kind: &Kind) -> Arc<Value> {

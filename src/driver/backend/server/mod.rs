@@ -152,6 +152,14 @@ impl Server {
             (true, false) => namespace.into(),
         };
         self.complete_owners(&mut value);
+        if self.kinds.converter(&kind).is_some() {
+            // As on a cluster, it has been validated in the version that it came in, and in no other.
+            let (converted, was_strict) =
+                (self.to_current(&kind, value)?, std::mem::take(&mut self.is_strict));
+            let stored = self.put(converted);
+            self.is_strict = was_strict;
+            return stored;
+        }
         let live = self.objects.get(&Object::from(value.clone()).key()).cloned();
         if let Some(live) = &live {
             managers = managers_of(live);
@@ -325,29 +333,6 @@ impl Server {
             self.remove(&stored);
         }
         Ok(stored)
-    }
-
-    /// As on a cluster, a fault that the object had already does not stand in the way of a change.
-    fn validate(
-        &self,
-        kind: &Kind,
-        live: Option<&Value>,
-        value: &Value,
-        is_applied: bool,
-    ) -> Result<(), ApiError> {
-        // A cluster has stored it, and may know fields that the embedded schemas lack.
-        if live.is_none() && !kind.is_custom() && value["metadata"]["resourceVersion"].is_string() {
-            return Ok(());
-        }
-        let faults_of = |object| validation::faults(kind, self.schema(kind), object, is_applied);
-        let mut faults = faults_of(value);
-        if let Some(known) = live.filter(|_| !faults.is_empty()).map(faults_of) {
-            faults.retain(|fault| !known.contains(fault));
-        }
-        if faults.is_empty() {
-            return Ok(());
-        }
-        Err(invalid(format!("{} is invalid: {}", Object::from(value.clone()).key(), faults.join("; "))))
     }
 
     fn normalise(&self, value: &mut Value) -> Result<Kind, ApiError> {

@@ -3,12 +3,68 @@
 use base64::prelude::*;
 use serde_json::Value;
 
-use crate::object::{Kind, is_label_key, is_label_value};
+use super::{Server, invalid};
+use crate::object::{ApiError, Kind, Object, ObjectKey, is_label_key, is_label_value};
 use crate::rule::define::values::violations;
 use crate::schema::misfits;
 
+impl Server {
+    /// As on a cluster, a fault that the object had already does not stand in the way of a change.
+    pub(super) fn validate(
+        &self,
+        kind: &Kind,
+        live: Option<&Value>,
+        value: &Value,
+        is_applied: bool,
+    ) -> Result<(), ApiError> {
+        // A cluster has stored it, and may know fields that the embedded schemas lack.
+        if live.is_none() && !kind.is_custom() && value["metadata"]["resourceVersion"].is_string() {
+            return Ok(());
+        }
+        let faults_of = |object| faults(kind, self.schema(kind), object, is_applied);
+        let mut faults = faults_of(value);
+        if let Some(known) = live.filter(|_| !faults.is_empty()).map(faults_of) {
+            faults.retain(|fault| !known.contains(fault));
+        }
+        if let Some(schema) = self.schema(kind).filter(|_| faults.is_empty()) {
+            faults
+                .extend(self.kinds.validator.violations(schema, live, value).iter().map(ToString::to_string));
+        }
+        if faults.is_empty() {
+            return Ok(());
+        }
+        Err(invalid(format!("{} is invalid: {}", Object::from(value.clone()).key(), faults.join("; "))))
+    }
+
+    /// Takes in an object of a former version, and gives what would be stored.
+    pub(super) fn to_current(&self, kind: &Kind, mut value: Value) -> Result<Value, ApiError> {
+        let Some(converter) = self.kinds.converter(kind) else { return Ok(value) };
+        let key = Object::from(value.clone()).key();
+        if !self.kinds.serves(kind) {
+            return Err(invalid(format!(
+                "{kind} is no longer served: write {key} as {}",
+                converter.current()
+            )));
+        }
+        self.normalise(&mut value)?;
+        if self.is_strict {
+            let live = self.get(&ObjectKey { kind: kind.at(converter.current()), ..key.clone() });
+            let live = live.and_then(|live| converter.convert(live.to_value(), kind.version()).ok());
+            self.validate(kind, live.as_ref(), &value, false)?;
+        }
+        converter
+            .convert(value, converter.current())
+            .map_err(|cause| invalid(format!("{key} cannot be converted: {cause}")))
+    }
+
+    /// Lists the validation rules that have given no verdict, since krule cannot compile them.
+    pub fn unevaluated_rules(&self) -> Vec<String> {
+        self.kinds.validator.unevaluated()
+    }
+}
+
 /// `schema` is that of the kind's CRD, if one is known.
-pub fn faults(kind: &Kind, schema: Option<&Value>, object: &Value, is_applied: bool) -> Vec<String> {
+fn faults(kind: &Kind, schema: Option<&Value>, object: &Value, is_applied: bool) -> Vec<String> {
     let mut found = misfits(kind, object, is_applied);
     found.extend(
         schema

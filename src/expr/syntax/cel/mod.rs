@@ -103,13 +103,19 @@ pub(in crate::expr) fn query(compiler: &mut Compiler, node: &Node) -> Option<Exp
 
 fn checked(compiler: &mut Compiler, source: &Scalar, is_test: bool) -> Option<Term> {
     let before = compiler.diagnostics.len();
-    lower(compiler, source, is_test).filter(|_| compiler.diagnostics.len() == before)
+    lower(compiler, source, is_test, 0).filter(|_| compiler.diagnostics.len() == before)
 }
 
-/// Each part that has a mistake is reported, and fails if it is evaluated.
-pub(in crate::expr) fn lower(compiler: &mut Compiler, source: &Scalar, is_test: bool) -> Option<Term> {
+/// Each part that has a mistake is reported, and fails if it is evaluated. So many of the innermost bindings are
+/// `variables`, whose values its caller will give.
+pub(in crate::expr) fn lower(
+    compiler: &mut Compiler,
+    source: &Scalar,
+    is_test: bool,
+    variables: usize,
+) -> Option<Term> {
     let (parsed, places) = parse::parse(compiler, source)?;
-    Some(Translator { compiler, source, places: &places, is_test, loops: 0 }.term(&parsed))
+    Some(Translator { compiler, source, places: &places, is_test, loops: variables }.term(&parsed))
 }
 
 struct Translator<'a, 'c> {

@@ -1,5 +1,12 @@
 //! `parent.define`: a rule that brings its parent's kind with it.
 
+mod by_hand;
+mod conversion;
+mod migration;
+mod scale;
+mod validation;
+mod versions;
+
 use crate::support::*;
 
 const CRD: &str = "CustomResourceDefinition";
@@ -44,8 +51,92 @@ fn proxy(name: &str, spec: &str) -> String {
 
 #[track_caller]
 fn assert_refused(engine: &Engine, cause: &str) {
-    let error = engine.rule("proxy")["error"].to_string();
+    let error = engine.rules()[0]["error"].as_str().unwrap_or_default().to_owned();
     assert!(error.contains(cause), "{error}");
+}
+
+const POOLS: &str = "pools.$GROUP";
+const WEBHOOK: [&str; 2] = ["--webhook-listen", "127.0.0.1:0"];
+const ALPHA: &str = "
+    apiVersion: krule.dev/v1
+    kind: Rule
+    metadata: {name: pool}
+    spec:
+      parent:
+        apiVersion: $GROUP/v1alpha1
+        kind: Pool
+        define:
+          spec:
+            replicas: {type: integer, default: 3}
+            tier: {type: string, enum: [small, large], default: small}
+            disk: quantity
+      children:
+        config:
+          template:
+            apiVersion: v1
+            kind: ConfigMap
+            metadata: {name: '{{parent.metadata.name}}'}
+            data: {count: '{{parent.spec.replicas}}', disk: '{{parent.spec.disk}}'}
+      status:
+        fields: {count: '{{parent.spec.replicas}}'}
+    ";
+const V1: &str = "
+    apiVersion: krule.dev/v1
+    kind: Rule
+    metadata: {name: pool}
+    spec:
+      parent:
+        apiVersion: $GROUP/v1
+        kind: Pool
+        define:
+          spec:
+            instances: {type: integer, default: 1}
+            tier: {type: string, enum: [Small, Large], default: Small}
+            storage: {fields: {size: quantity}}
+          formerVersions:
+            v1alpha1:
+              renamed: {spec.replicas: spec.instances, spec.disk: spec.storage.size}
+              mapped: {spec.tier: {small: Small, large: Large}}
+      children:
+        config:
+          template:
+            apiVersion: v1
+            kind: ConfigMap
+            metadata: {name: '{{parent.metadata.name}}'}
+            data: {count: '{{parent.spec.instances}}', disk: '{{parent.spec.storage.size}}'}
+      status:
+        fields: {count: '{{parent.spec.instances}}'}
+    ";
+
+fn pool(version: &str, name: &str, spec: &str) -> String {
+    format!("{{apiVersion: $GROUP/{version}, kind: Pool, metadata: {{name: {name}}}, spec: {spec}}}")
+}
+
+fn pools(version: &str) -> String {
+    format!("/apis/$GROUP/{version}/namespaces/$NS/pools")
+}
+
+fn read(t: &Test, version: &str, name: &str) -> Reply {
+    t.request("GET", &format!("{}/{name}", pools(version)), "", Value::Null)
+}
+
+fn try_apply(t: &Test, manager: &str, version: &str, name: &str, spec: &str) -> Reply {
+    let path = format!("{}/{name}?force=true&fieldManager={manager}", pools(version));
+    t.request("PATCH", &path, "application/apply-patch+yaml", pool(version, name, spec))
+}
+
+#[track_caller]
+fn wait_stored_as(t: &Test, version: &str) {
+    t.wait_for(CRD, POOLS, |crd| crd["status"]["storedVersions"] == json!([version]));
+}
+
+/// Saves a rule that must be refused, and that must leave the CRD as it is.
+#[track_caller]
+fn assert_harmless(t: &Test, engine: &Engine, rule: &str, cause: &str) {
+    let generation = t.get(CRD, POOLS)["metadata"]["generation"].take();
+    engine.reload("pool", rule);
+    assert_refused(engine, cause);
+    assert_eq!(t.get(CRD, POOLS)["metadata"]["generation"], generation);
 }
 
 #[test]
@@ -108,7 +199,7 @@ fn a_change_is_refused_only_if_it_would_strand_an_object() {
         ("description: Passes requests on.", "plural: proxys", "write `plural: proxies`"),
         (
             "target: intOrString",
-            "target: any\n            z: {type: string, format: date, default: x}",
+            "target: any\n            z: {items: string, listType: map}",
             "API server refuses",
         ),
     ] {
