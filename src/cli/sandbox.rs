@@ -4,6 +4,8 @@ use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
+
 use super::Exit;
 use super::bundled::{CRDS, EXAMPLE_CRDS, EXAMPLE_OBJECTS, EXAMPLE_RULE, embedded};
 use super::logging::LogFlags;
@@ -11,6 +13,7 @@ use super::offline::objects_in;
 use super::run::{address, default_state, shutdown, webhook_secret};
 use crate::cluster::Access;
 use crate::connectors::Guard;
+use crate::driver::backend::server::Server;
 use crate::object::Name;
 use crate::rule::Setting;
 use crate::sandbox::{ControlPlane, Options};
@@ -52,8 +55,14 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     // The engine would define these kinds too, but only after their objects had been applied.
     let listing = given.as_ref().map(|given| given.listing()).unwrap_or_default();
     objects.extend(listing.rules().filter_map(|rule| crate::schema::definition(rule)));
+    // Nor does its webhook run yet, so the API server could not convert an object of a former version.
+    let mut server = Server::new(Timestamp::now());
+    server.is_strict = true;
+    objects.iter().for_each(|object| server.define(object));
     for path in &args.apply {
-        objects.extend(objects_in(path)?);
+        for object in objects_in(path)? {
+            objects.push(server.to_current(object).map_err(|error| Exit::Finding(error.message))?);
+        }
     }
     let start = async {
         let plane = ControlPlane::start(Options { has_node: true, ..Options::default() }).await?;

@@ -9,6 +9,8 @@ use kube::discovery::{Scope, pinned_kind};
 use serde_json::{Value, json};
 
 use super::error::{Context, Error, Result};
+use crate::object::tracking;
+use crate::schema::DEFINED_BY_LABEL;
 
 const FIELD_MANAGER: &str = "krule-sandbox";
 const DEFINITION_TIMEOUT: Duration = Duration::from_secs(60);
@@ -79,7 +81,9 @@ impl Applier {
                 Api::namespaced_with(self.client.clone(), namespace, &resource)
             }
         };
-        send(&api, name, object, FIELD_MANAGER, &step).await
+        // A rule could never remove from its CRD what another manager has applied.
+        let definer = object["metadata"]["labels"][DEFINED_BY_LABEL].as_str().map(tracking::field_manager);
+        send(&api, name, object, definer.as_deref().unwrap_or(FIELD_MANAGER), &step).await
     }
 
     async fn discover(&mut self, kind: &GroupVersionKind) -> kube::Result<(ApiResource, Scope)> {

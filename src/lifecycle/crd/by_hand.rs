@@ -1,6 +1,6 @@
 //! Notices what a person has added to a rule's CRD. The API server treats a CRD's versions as one value, so an apply would wipe it.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tracing::warn;
 
 use super::document::{Crd, covers};
@@ -8,12 +8,38 @@ use super::{Definer, Mode};
 use crate::cluster::is_new_warning;
 use crate::lifecycle::refusal::{Refusal, examples};
 use crate::object::items;
-use crate::object::tracking::{HASH_ANNOTATION, is_own_manager};
+use crate::object::tracking::{self, HASH_ANNOTATION, is_own_manager};
 use crate::rule::Rule;
 
 /// An apply replaces each of these whole.
 const PARTS: [&[&str]; 4] =
     [&["versions"], &["names", "shortNames"], &["names", "categories"], &["conversion", "webhook"]];
+
+/// This annotation tells that the versions are as krule wrote them, although a tool such as a restore has become their manager.
+const VERSIONS_HASH: &str = "krule.dev/versions-hash";
+
+pub fn seal(crd: &mut Crd) {
+    crd.0["metadata"]["annotations"][VERSIONS_HASH] = hash_of_versions(crd).into();
+}
+
+/// The server leaves out what is empty, and respells numbers.
+fn hash_of_versions(crd: &Crd) -> String {
+    fn plain(value: &Value) -> Value {
+        let is_said =
+            |value: &Value| ![Value::Null, false.into(), "".into(), json!([]), json!({})].contains(value);
+        match value {
+            Value::Object(map) => map
+                .iter()
+                .map(|(key, value)| (key, plain(value)))
+                .filter(|(_, value)| is_said(value))
+                .collect(),
+            Value::Array(list) => list.iter().map(plain).collect(),
+            Value::Number(number) => number.as_f64().into(),
+            other => other.clone(),
+        }
+    }
+    tracking::hash(&plain(&crd.0["spec"]["versions"]).to_string())
+}
 
 /// Lists what the wanted CRD lacks, in the parts that somebody else has written last.
 fn additions(live: &Crd, wanted: &Crd) -> Vec<String> {
@@ -21,7 +47,8 @@ fn additions(live: &Crd, wanted: &Crd) -> Vec<String> {
     let others =
         Vec::from_iter(entries.filter(|entry| !entry["manager"].as_str().is_some_and(is_own_manager)));
     let mut found = Vec::new();
-    for part in PARTS {
+    let is_sealed = live.annotation(VERSIONS_HASH) == Some(&hash_of_versions(live));
+    for part in PARTS.into_iter().filter(|part| !(is_sealed && *part == ["versions"])) {
         let holds = |entry: &&Value| {
             !part.iter().fold(&entry["fieldsV1"]["f:spec"], |set, key| &set[format!("f:{key}")]).is_null()
         };

@@ -59,6 +59,17 @@ impl<'a> Definer<'a> {
         Ok(renewed)
     }
 
+    /// An apply leaves what another manager also holds, as the tool does that has restored the CRD.
+    pub(super) async fn drop_webhook(self, live: Crd) -> Result<Crd, ApiError> {
+        if webhook::path_in(live.client_config()).is_none() {
+            return Ok(live);
+        }
+        let conversion = json!({"strategy": "None", "webhook": null});
+        let patch =
+            json!({"metadata": {"annotations": {DECLARATION: null}}, "spec": {"conversion": conversion}});
+        self.patch(&self.unchanged(&live).await?, patch).await
+    }
+
     /// Any krule can convert any kind, so another shard's webhook stays for as long as it answers.
     async fn client_config(
         self,

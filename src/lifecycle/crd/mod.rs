@@ -35,7 +35,7 @@ use crate::object::{ApiError, ErrorClass, tracking};
 use crate::rule::Rule;
 use crate::rule::define::conversion::DECLARATION;
 use crate::schema;
-use crate::webhook::Webhook;
+use crate::webhook::{self, Webhook};
 use crate::yaml::{Diagnostic, Span};
 use document::Crd;
 
@@ -72,12 +72,14 @@ impl Definer<'_> {
             let created = self.apply(None, wanted, mode).await?;
             return Ok(Some(self.announce(created, "created", mode).await));
         };
-        if !covers(&live.0, &wanted.0) {
+        // With no webhook, the API server would pass an object off as another version, and drop its renamed fields.
+        let converts =
+            wanted.annotation(DECLARATION).is_none() || webhook::path_in(live.client_config()).is_some();
+        let is_met = converts && covers(&live.0, &wanted.0);
+        if !is_met {
             self.check_owner(&live)?;
         }
-        if covers(&live.0, &wanted.0)
-            || self.is_behind(&live, &wanted)?
-            || by_hand::spares(self.rule, &live, &wanted)
+        if is_met || self.is_behind(&live, &wanted)? || converts && by_hand::spares(self.rule, &live, &wanted)
         {
             return Ok(Some(if mode == Mode::Write { self.renew_webhook(live).await? } else { live }));
         }
@@ -87,7 +89,8 @@ impl Definer<'_> {
             return self.apply(Some(live), wanted, mode).await.map(Some);
         }
         let (retiring, moves) = (live.retiring(&wanted), live.storage() != wanted.storage());
-        let starts_converting = wanted.has_webhook() && (moves || !live.has_webhook());
+        let needs_webhook = wanted.has_webhook();
+        let starts_converting = needs_webhook && (moves || !live.has_webhook());
         if starts_converting || !retiring.is_empty() {
             // The first writes must not be made for a definition that the server will refuse at the last.
             self.apply(Some(live.clone()), wanted.clone(), Mode::DryRun).await?;
@@ -98,6 +101,7 @@ impl Definer<'_> {
         }
         let updated =
             if starts_converting && !moves { live } else { self.apply(Some(live), wanted, mode).await? };
+        let updated = if needs_webhook { updated } else { self.drop_webhook(updated).await? };
         Ok(Some(self.announce(updated, "updated", mode).await))
     }
 
@@ -137,6 +141,7 @@ impl Definer<'_> {
 
     async fn apply(self, live: Option<Crd>, mut wanted: Crd, mode: Mode) -> Result<Crd, Refusal> {
         let manager = self.rule.field_manager();
+        by_hand::seal(&mut wanted);
         // With the version `1`, an apply can create but not update.
         wanted.0["metadata"]["resourceVersion"] = "1".into();
         if let Some(live) = live {

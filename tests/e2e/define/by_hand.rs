@@ -32,3 +32,13 @@ fn an_addition_outlasts_a_restart_and_stops_an_edit_that_would_remove_it() {
     assert_contains(&engine.wait_log("the CRD loses")["removed"].to_string(), "deprecated");
     eventually("the column to go", || !has_column());
 }
+
+#[test]
+fn a_restored_crd_has_not_been_edited() {
+    let t = Test::new();
+    let engine = t.engine().rule("pool", ALPHA).start();
+    let entry = "{manager: restore, operation: Update, apiVersion: apiextensions.k8s.io/v1, fieldsType: FieldsV1, fieldsV1: {'f:spec': {'f:versions': {}}}}";
+    t.patch(CRD, POOLS, format!("metadata: {{managedFields: [{entry}]}}"));
+    engine.edit_rule("pool", "tier: {type: string, enum: [small, large], default: small}", "");
+    t.wait_for(CRD, POOLS, |crd| !crd.to_string().contains("tier"));
+}

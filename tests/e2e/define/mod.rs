@@ -246,6 +246,21 @@ fn a_crd_that_somebody_else_made_is_not_taken_over() {
 }
 
 #[test]
+fn the_sandbox_converts_the_parents_that_it_is_given() {
+    let t = Test::new();
+    let (rule, parent) =
+        (t.write("rule.yaml", V1), t.write("parent.yaml", pool("v1alpha1", "a", "{replicas: 4}")));
+    let sandbox = Process::spawn(krule().arg("sandbox").arg("--rules").arg(rule).arg("--apply").arg(parent));
+    sandbox.wait_line("wrote status");
+    let kubeconfig = sandbox.stdout().split_once("KUBECONFIG=").unwrap().1.lines().next().unwrap().to_owned();
+    let read =
+        ["--kubeconfig", &kubeconfig, "get", "pools.v1alpha1.$GROUP", "a", "-o", "jsonpath={.spec.replicas}"];
+    assert_eq!(t.kubectl(&read), "4");
+    sandbox.interrupt();
+    assert!(sandbox.wait_exit().success());
+}
+
+#[test]
 fn the_sandbox_applies_parents_of_a_defined_kind() {
     let arguments = ["sandbox", "--rules", "examples/app", "--apply", "examples/app"];
     let sandbox = Process::spawn(krule().args(arguments).current_dir(project_path(".")));

@@ -1,4 +1,4 @@
-//! Runs the commands of `docs/tutorial.md`, and compares what they print with what it shows.
+//! Runs the commands of the tutorial, and compares what they print with what it shows.
 
 use std::path::Path;
 use std::process::Command;
@@ -40,7 +40,16 @@ impl Reader<'_> {
 
 #[test]
 fn the_tutorial_does_what_it_says() {
-    let text = std::fs::read_to_string(project_path("docs/tutorial.md")).unwrap();
+    follow("docs/tutorial.md");
+}
+
+#[test]
+fn its_second_part_does_too() {
+    follow("docs/tutorial-versions.md");
+}
+
+fn follow(page: &str) {
+    let text = std::fs::read_to_string(project_path(page)).unwrap();
     let folder = tempfile::tempdir().unwrap();
     let mut reader = Reader { folder: folder.path(), exports: String::new() };
     let mut sandbox = None;

@@ -154,8 +154,7 @@ impl Server {
         self.complete_owners(&mut value);
         if self.kinds.converter(&kind).is_some() {
             // As on a cluster, it has been validated in the version that it came in, and in no other.
-            let (converted, was_strict) =
-                (self.to_current(&kind, value)?, std::mem::take(&mut self.is_strict));
+            let (converted, was_strict) = (self.to_current(value)?, std::mem::take(&mut self.is_strict));
             let stored = self.put(converted);
             self.is_strict = was_strict;
             return stored;

@@ -36,10 +36,12 @@ impl Server {
         Err(invalid(format!("{} is invalid: {}", Object::from(value.clone()).key(), faults.join("; "))))
     }
 
-    /// Takes in an object of a former version, and gives what would be stored.
-    pub(super) fn to_current(&self, kind: &Kind, mut value: Value) -> Result<Value, ApiError> {
+    /// Gives what would be stored for an object of a former version, and any other object as it is.
+    pub fn to_current(&self, value: Value) -> Result<Value, ApiError> {
+        let text = |key: &str| value[key].as_str().unwrap_or_default();
+        let kind = &Kind::new(text("apiVersion"), text("kind"));
         let Some(converter) = self.kinds.converter(kind) else { return Ok(value) };
-        let key = Object::from(value.clone()).key();
+        let (key, mut value) = (Object::from(value.clone()).key(), value);
         if !self.kinds.serves(kind) {
             return Err(invalid(format!(
                 "{kind} is no longer served: write {key} as {}",
