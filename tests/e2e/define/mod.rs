@@ -255,7 +255,7 @@ fn the_sandbox_converts_the_parents_that_it_is_given() {
     let kubeconfig = sandbox.stdout().split_once("KUBECONFIG=").unwrap().1.lines().next().unwrap().to_owned();
     let read =
         ["--kubeconfig", &kubeconfig, "get", "pools.v1alpha1.$GROUP", "a", "-o", "jsonpath={.spec.replicas}"];
-    assert_eq!(t.kubectl(&read), "4");
+    assert_eq!(t.kubectl(&read).trim(), "4");
     sandbox.interrupt();
     assert!(sandbox.wait_exit().success());
 }
