@@ -90,6 +90,7 @@ pub struct Cluster {
     schemas: schemas::Schemas<ConditionSchema>,
     caches: Mutex<HashMap<(Kind, Role), Weak<SharedCache>>>,
     topologies: schemas::Schemas<Value>,
+    numbers: schemas::Schemas<Value>,
     lookups: Lookups,
     turns: turns::Turns,
     changes: Sender<()>,
@@ -97,13 +98,14 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(access: Access, options: Options, fence: WriteFence) -> Arc<Self> {
-        let (discovery, schemas, topologies, caches, lookups, turns, changes) = Default::default();
+        let (discovery, schemas, topologies, numbers, caches, lookups, turns, changes) = Default::default();
         Arc::new(Self {
             api: Api::new(access, fence),
             options,
             discovery,
             schemas,
             topologies,
+            numbers,
             caches,
             lookups,
             turns,
@@ -136,6 +138,11 @@ impl Cluster {
     /// Returns what a custom kind's schema says of merging, on the same terms.
     pub async fn topology(&self, kind: &Kind) -> Option<Arc<Value>> {
         self.topologies.get(&self.api, kind, schemas::topology).await
+    }
+
+    /// Returns where a custom kind has fields of the type `number`, on the same terms.
+    pub async fn numbers(&self, kind: &Kind) -> Option<Arc<Value>> {
+        self.numbers.get(&self.api, kind, schemas::numbers).await
     }
 
     /// A pass that may patch an object holds this from its read on, so that it hears of the patches that overtake it.

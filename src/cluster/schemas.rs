@@ -14,6 +14,7 @@ use super::api::{malformed, within};
 use super::single_flight::SingleFlight;
 use super::{Api, Url, back_off};
 use crate::object::{ApiError, ConditionSchema, Kind, topology};
+use crate::rule::define::values::numbers_in;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// A CRD may be upgraded at any time, and no role is needed to notice that.
@@ -120,6 +121,10 @@ pub fn conditions(json: &str) -> serde_json::Result<ConditionSchema> {
     }
     let status = serde_json::from_str::<Schema>(json)?.properties.status;
     Ok(ConditionSchema::of(&serde_json::json!({"properties": {"status": status}})))
+}
+
+pub fn numbers(json: &str) -> serde_json::Result<Value> {
+    Ok(numbers_in(&serde_json::from_str(json)?))
 }
 
 pub fn topology(json: &str) -> serde_json::Result<Value> {

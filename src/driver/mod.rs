@@ -32,6 +32,7 @@ use crate::plan::{
     self, Call, Effect, Eligibility, Facts, Found, Next, Objects, Progress, Question, Read, Reply, Write,
     WriteKind, Written,
 };
+use crate::rule::define::values::numbers_in;
 use crate::rule::{Rule, StepId};
 use books::Bookkeeper;
 
@@ -55,6 +56,18 @@ pub trait Backend: Sync {
     /// Returns what a custom kind's schema says of merging, or `None` while that is not known yet.
     fn topology(&self, _: &Kind) -> impl Future<Output = Option<Arc<Value>>> + Send {
         ready(Some(Arc::default()))
+    }
+    /// Returns where a custom kind has fields of the type `number`, or `None` while that is not known yet.
+    fn numbers(&self, _: &Kind) -> impl Future<Output = Option<Arc<Value>>> + Send {
+        ready(Some(Arc::default()))
+    }
+    /// Returns this parent's children of a kind that the rule no longer makes, and so does not watch.
+    fn former_children(
+        &self,
+        kind: &Kind,
+        parent: &Name,
+    ) -> impl Future<Output = Result<Objects, ApiError>> + Send {
+        self.children(kind, parent)
     }
     /// Hands over what the API server has warned of in its replies to writes.
     fn take_warnings(&self) -> Vec<(ObjectKey, String)> {
@@ -107,6 +120,10 @@ pub async fn run(rule: &Rule, backend: &impl Backend, mut facts: Facts) -> Repor
         matches!(plan::eligibility(rule, &facts.parent), Eligibility::Ignored | Eligibility::Paused);
     if !is_idle || facts.farewell.is_some() {
         gather(rule, backend, &mut facts).await;
+        if let Err(kind) = gather_fractions(rule, backend, &mut facts).await {
+            let message = format!("the cluster has not published the schema of {kind} yet");
+            return cut_short(facts, Vec::new(), "Unavailable", &message);
+        }
         // Marks that were made without the books would outlast the fault.
         let needs_books = || rule.orders().next().is_some() || rule.patches().next().is_some();
         let record = facts.books.record.as_ref().err().filter(|_| needs_books());
@@ -206,11 +223,40 @@ async fn gather(rule: &Rule, backend: &impl Backend, facts: &mut Facts) {
     if facts.books.has_parent_records(rule) || facts.farewell == Some(plan::Farewell::Release) {
         facts.records = Some(backend.children(&parent_record::kind(), &parent).await);
     }
+    let by_name = |children: Objects| children.into_iter().map(|child| (child.name(), child)).collect();
     for kind in rule.tracked_kinds() {
         let children = backend.children(kind, &parent).await;
-        let by_name = |children: Objects| children.into_iter().map(|child| (child.name(), child)).collect();
         facts.children.insert(kind.clone(), children.map(by_name));
     }
+    // No garbage collection would remove a dropped step's children that have no owner reference.
+    let (books, is_leaving) = (facts.books.clone(), facts.parent.is_deleting());
+    for kind in books
+        .record
+        .iter()
+        .filter(|_| is_leaving)
+        .flat_map(|record| record.former_kinds(&rule.tracked_kinds()))
+    {
+        match backend.former_children(&kind, &parent).await {
+            // The rule's roles may have lost this kind with the step, and that must not keep every parent from going.
+            Err(error) if !error.is_inconclusive() => {}
+            children => _ = facts.children.insert(kind, children.map(by_name)),
+        }
+    }
+}
+
+/// Fails with a kind whose schema is not known yet.
+async fn gather_fractions(rule: &Rule, backend: &impl Backend, facts: &mut Facts) -> Result<(), Kind> {
+    let kinds = if rule.divides { rule.kinds() } else { Vec::new() };
+    for kind in
+        kinds.into_iter().filter(|kind| kind.is_custom() && facts.kinds.get(kind).is_some_and(Result::is_ok))
+    {
+        let numbers = match rule.parent.definition.as_ref().filter(|_| *kind == rule.parent.kind) {
+            Some(definition) => Arc::new(numbers_in(&definition.schema)),
+            None => backend.numbers(kind).await.ok_or_else(|| kind.clone())?,
+        };
+        facts.fractions.extend((!numbers.is_null()).then(|| (kind.clone(), numbers)));
+    }
+    Ok(())
 }
 
 async fn perform(rule: &Rule, backend: &impl Backend, effect: Effect, has_acted: bool) -> Outcome {

@@ -1,6 +1,6 @@
 //! What lowering any syntax shares: the names in reach, the paths read and the mistakes found.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use super::analysis::names::Binding;
 use super::budget::Budget;
@@ -35,6 +35,8 @@ pub struct Context<'a> {
     /// The files that the spans lie in. They tell where each part of a folded or escaped scalar is written.
     pub files: Option<&'a Files>,
     pub mentions: Option<&'a RefCell<Vec<Mention>>>,
+    /// This is set if CEL divides, which is where an integer and a double with the same value differ.
+    pub divides: Option<&'a Cell<bool>>,
 }
 
 /// The parts of an expression that a schema may show to be mistakes.

@@ -34,6 +34,9 @@ pub struct RuleRecord {
     /// These kinds of optional lookups have been seen served. Each is an `apiVersion` and a `kind`.
     #[serde(skip_serializing_if = "is_default")]
     pub served: BTreeSet<(String, String)>,
+    /// The rule has had children of these kinds. Each is a `Kind.group`, with the `apiVersion` that it had last.
+    #[serde(skip_serializing_if = "is_default")]
+    pub child_kinds: BTreeMap<String, String>,
     /// For each patch step that the rule has ever had, these are the fields that it could set, each as
     /// `Kind.group` and a JSON pointer.
     #[serde(skip_serializing_if = "is_default")]
@@ -156,6 +159,16 @@ impl RuleRecord {
     /// so within the record's own second the order of writes decides.
     pub fn is_older_than(&self, created: Timestamp, revision: u64) -> bool {
         self.since.is_some_and(|since| (since, self.revision) <= (created, revision))
+    }
+
+    /// Lists the kinds of children that the rule has had, and that are not among these.
+    pub fn former_kinds(&self, present: &[&Kind]) -> Vec<Kind> {
+        let gone = self
+            .child_kinds
+            .iter()
+            .filter(|(name, _)| present.iter().all(|kind| kind.with_group() != **name));
+        gone.map(|(name, api_version)| Kind::new(api_version, name.split('.').next().unwrap_or_default()))
+            .collect()
     }
 
     pub fn has_seen_served(&self, kind: &Kind) -> bool {

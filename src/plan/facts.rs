@@ -35,6 +35,8 @@ pub struct Facts {
     pub records: Option<Result<Objects, ApiError>>,
     /// For each custom kind that the rule patches, this is what its schema says of merging, once that is known.
     pub topologies: HashMap<Kind, Arc<Value>>,
+    /// If the rule divides in CEL, this has the custom kinds that have fields of the type `number`, with where those are.
+    pub fractions: Vec<(Kind, Arc<Value>)>,
     pub reads: HashMap<Read, Result<Arc<Found>, ApiError>>,
     pub writes: HashMap<(ObjectKey, WriteKind), Result<Written, ApiError>>,
     /// This has the reply to the last write to each object.
@@ -98,6 +100,7 @@ impl Facts {
             children: HashMap::new(),
             records: None,
             topologies: HashMap::new(),
+            fractions: Vec::new(),
             reads: HashMap::new(),
             writes: HashMap::new(),
             newest: HashMap::new(),

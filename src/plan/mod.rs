@@ -15,6 +15,7 @@ mod facts;
 mod finalize;
 mod footprint;
 mod found;
+mod fractions;
 mod gate;
 mod nesting;
 mod outcome;

@@ -152,6 +152,8 @@ pub struct Pass<'a> {
     budget: Option<usize>,
     pub parent_name: Name,
     pub deleting: Value,
+    /// This is the parent with its [doubles](super::fractions), if it has any.
+    pub typed_parent: OnceCell<Option<Value>>,
     /// These steps were already found to be waiting, so that each is tried once per call.
     pub pending: RefCell<Vec<(StepId, bool)>>,
     effects: RefCell<Vec<(Option<StepId>, Effect)>>,
@@ -170,6 +172,7 @@ impl<'a> Pass<'a> {
             budget: budget.filter(|_| !facts.explain),
             parent_name: facts.parent.name(),
             deleting: facts.parent.is_deleting().into(),
+            typed_parent: OnceCell::new(),
             pending: RefCell::default(),
             effects: RefCell::default(),
             deferred: RefCell::default(),

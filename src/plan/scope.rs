@@ -287,7 +287,7 @@ impl Scope for StepScope<'_> {
             (Root::Parent, _) => {
                 nesting::check_parent_path(self.pass, path).map_err(|failure| self.block(failure.into()))?;
                 self.pass.progress.scope.read_status.update(|read| read || path.reaches_parent_status());
-                self.pass.facts.parent.value()
+                self.pass.parent_value()
             }
             (Root::Params, _) => &self.pass.rule.params,
             (Root::Deleting, _) => &self.pass.deleting,

@@ -146,7 +146,9 @@ impl<'a> Pass<'a> {
         }
         let ran = scope.holds(step.when.as_ref()).and_then(|wanted| match &step.when {
             Some(when) if !wanted => Ok((scope.decided(State::Skipped, "when", when), Content::NULL)),
-            _ => action(step).run(scope, step, id),
+            _ => action(step)
+                .run(scope, step, id)
+                .map(|(element, content)| (element, self.typed_content(content))),
         });
         ran.or_else(|halt| self.halted(step, halt))
     }
@@ -204,6 +206,7 @@ pub fn judge(scope: &StepScope, step: &Step, content: Content) -> Result<Evaluat
     let Some(test) = &step.ready else { return Ok((Element::new(State::Ready), content)) };
     // A cached child is parsed when its value is first asked for.
     let is_read = test.reads().iter().any(|path| path.root == Root::Subject);
+    let content = scope.pass.typed_content(content);
     let scope = scope.with(is_read.then(|| (&Root::Subject, content.get())).as_slice());
     let element = match scope.holds(Some(test)) {
         Ok(true) => Element::new(State::Ready),

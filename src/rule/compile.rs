@@ -158,6 +158,7 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
         text_version: version(&given(spec, "params").map_or_else(|| json!({}), Node::to_value)),
         language: reader.language,
         keeps_nulls: reader.keeps_nulls,
+        divides: false,
         files: Files::default(),
         mentions: Vec::new(),
         is_alone: false,
@@ -191,6 +192,7 @@ fn rule(reader: &mut Reader, source: &Arc<Source>, document: &Node, settings: &[
         positions,
         parent: parent?,
     };
+    rule.divides = reader.divides.get() && rule.language == Language::Cel;
     rule.reads_parent_status = rule.reads().into_iter().any(Path::reaches_parent_status);
     if let Some(name) = given(spec, "finalizer").and_then(|finalizer| given(finalizer, "name"))
         && rule.parent.cleans_up_on_unmatch

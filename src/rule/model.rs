@@ -29,6 +29,8 @@ pub struct Rule {
     pub text_version: String,
     pub language: Language,
     pub keeps_nulls: bool,
+    /// It is in CEL and divides, so it must know which whole numbers are doubles.
+    pub divides: bool,
     pub source: Arc<Source>,
     /// This has its own file, and those that it has taken templates from.
     pub files: Files,

@@ -1,6 +1,6 @@
 //! Reads YAML nodes against the key tables, collecting every mistake on the way.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -22,6 +22,7 @@ pub struct Reader {
     pub mentions: Option<RefCell<Vec<Mention>>>,
     pub language: Language,
     pub keeps_nulls: bool,
+    pub divides: Cell<bool>,
     pub params: Value,
     pub parent_kind: Option<Kind>,
     /// These are the values of the keys that were evaluated at load. A param can change one with no edit to its text.
@@ -199,7 +200,14 @@ impl Reader {
         let (budget, files, mentions) = (Some(&*self.budget), Some(&self.files), self.mentions.as_ref());
         compile(
             node,
-            Context { budget, files, mentions, language: self.language, ..context },
+            Context {
+                budget,
+                files,
+                mentions,
+                divides: Some(&self.divides),
+                language: self.language,
+                ..context
+            },
             &mut self.errors,
         )
     }

@@ -159,6 +159,10 @@ impl Backend for Pass<'_> {
         self.preview.cluster.conditions(kind).await
     }
 
+    async fn numbers(&self, kind: &Kind) -> Option<Arc<serde_json::Value>> {
+        self.preview.cluster.numbers(kind).await
+    }
+
     async fn topology(&self, kind: &Kind) -> Option<Arc<serde_json::Value>> {
         self.preview.cluster.topology(kind).await
     }

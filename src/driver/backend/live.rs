@@ -10,10 +10,11 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
+use tracing::warn;
 
 use crate::cluster::{
     Cluster, Dependent, EventHandler, Interest, LookupWatch, Moment, Priority, Subscription, Turn, Warnings,
-    back_off,
+    back_off, is_new_warning,
 };
 use crate::connectors::{CallError, Connectors};
 use crate::driver::Backend;
@@ -227,6 +228,14 @@ impl<'a> Live<'a> {
         self.traces.into_inner()
     }
 
+    async fn fetch_children(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
+        let mut children = Objects::new();
+        for name in self.binding.rule.names() {
+            children.extend(self.binding.cluster.fetch_children(kind, name, parent).await?);
+        }
+        Ok(children)
+    }
+
     async fn dial(&self, call: &Call) -> Reply {
         if !self.binding.cluster.api().fence().is_open() {
             return Reply::Withheld;
@@ -293,6 +302,10 @@ impl Backend for Live<'_> {
         self.binding.cluster.conditions(kind).await
     }
 
+    async fn numbers(&self, kind: &Kind) -> Option<Arc<Value>> {
+        self.binding.cluster.numbers(kind).await
+    }
+
     async fn topology(&self, kind: &Kind) -> Option<Arc<Value>> {
         self.binding.cluster.topology(kind).await
     }
@@ -317,15 +330,21 @@ impl Backend for Live<'_> {
                 && self.parent.finalizers().any(|name| rule.owns_finalizer(name))
                 && eligibility(rule, self.parent) == Eligibility::Unmatched
         {
-            let mut current = Objects::new();
-            for name in rule.names() {
-                current.extend(self.binding.cluster.fetch_children(kind, name, parent).await?);
-            }
+            let current = self.fetch_children(kind, parent).await?;
             let names: HashSet<Name> = current.iter().map(|child| child.name()).collect();
             children.retain(|child| !names.contains(&child.name()));
             children.extend(current);
         }
         Ok(children)
+    }
+
+    async fn former_children(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
+        self.fetch_children(kind, parent).await.inspect_err(|error| {
+            let rule = &self.binding.rule.name;
+            if error.class != ErrorClass::NotServed && !error.is_inconclusive() && is_new_warning(&format!("{rule} {kind}")) {
+                warn!(rule, %kind, reason = error.reason, "any children of a removed step stay after their parent, unless it owns them");
+            }
+        })
     }
 
     async fn read(&self, read: &Read) -> Result<Arc<Found>, ApiError> {

@@ -21,6 +21,7 @@ use crate::plan::{
     self, Call, Eligibility, Facts, Found, Objects, Operation, PassCache, Presume, Read, Reply, Verb, Write,
     Written,
 };
+use crate::rule::define::values::numbers_in;
 use crate::rule::{Rule, Step, files};
 
 /// Rules that still write after this many passes over each parent never settle.
@@ -181,6 +182,10 @@ impl Backend for Fixtures<'_> {
 
     async fn conditions(&self, kind: &Kind) -> Option<Arc<ConditionSchema>> {
         Some(Arc::new(self.server.lock().schema(kind).map(ConditionSchema::of).unwrap_or_default()))
+    }
+
+    async fn numbers(&self, kind: &Kind) -> Option<Arc<Value>> {
+        Some(Arc::new(self.server.lock().schema(kind).map(numbers_in).unwrap_or_default()))
     }
 
     async fn topology(&self, kind: &Kind) -> Option<Arc<Value>> {

@@ -90,6 +90,10 @@ impl Backend for Shadow<'_> {
         self.binding.cluster.conditions(kind).await
     }
 
+    async fn numbers(&self, kind: &Kind) -> Option<Arc<serde_json::Value>> {
+        self.binding.cluster.numbers(kind).await
+    }
+
     async fn topology(&self, kind: &Kind) -> Option<Arc<serde_json::Value>> {
         self.binding.cluster.topology(kind).await
     }

@@ -155,6 +155,8 @@ fn revise(record: &mut RuleRecord, versions: &[Arc<Rule>], peers: &Peers, books:
     let idle: Vec<_> = record.orders.iter().filter(is_idle).cloned().collect();
     record.orders = orders.into_iter().chain(idle).collect();
     versions.last().into_iter().for_each(|stable| note_status(record, stable));
+    let kinds = versions.iter().rev().flat_map(|rule| rule.tracked_kinds());
+    record.child_kinds.extend(kinds.map(|kind| (kind.with_group(), kind.api_version().into())));
     record.parents = versions.iter().filter_map(|rule| rule.selection()).collect();
     record.parents.dedup();
     let optional = || versions.iter().flat_map(|rule| rule.optional_kinds());

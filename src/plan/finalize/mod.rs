@@ -139,7 +139,7 @@ fn delete_selected(
 /// Removes the children that garbage collection will not, and waits for them to go.
 fn remove_children(pass: &Pass, scope: &StepScope, matching: bool) -> Result<Vec<Halt>, Halt> {
     let (mut children, mut halts) = (Vec::new(), Vec::new());
-    for kind in pass.rule.tracked_kinds() {
+    for kind in ownership::kinds(pass) {
         match ownership::ours(pass, kind, |_| true) {
             Ok(ours) => {
                 let ours = ours.into_iter().map(|object| (object, outlives_parent(pass, object)));
@@ -224,6 +224,13 @@ fn remove_child(pass: &Pass, object: &Arc<Object>, orphan: bool) -> Result<(), H
         } else {
             format!(" (finalizers: {})", finalizers.join(", "))
         };
+        // Nothing watches the kind of a dropped step, so nothing would tell when its child has gone.
+        if !pass.rule.tracked_kinds().contains(&&object.kind())
+            && ownership::step_of(pass, object).is_none()
+            && object.rule().is_some()
+        {
+            return Ok(());
+        }
         return Err(Halt::blocked(format!("waiting for {} to go{held_by}", object.key())));
     }
     Ok(())

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::PRESERVE;
 use crate::expr::functions::misfit_of_format;
@@ -76,18 +76,37 @@ pub(super) fn fill_defaults_while(
 /// Makes a double of each whole number in the spec whose field is a `number`. JSON spells `2.0` as `2`, and CEL would divide
 /// that as an integer.
 pub fn mark_fractions(schema: &Value, object: &mut Value) {
-    fn mark(schema: &Value, value: &mut Value) {
-        match value {
-            _ if !schema.is_object() => {}
-            Value::Number(number) if schema["type"] == "number" => *value = number.as_f64().into(),
-            Value::Object(map) => {
-                map.iter_mut().for_each(|(name, value)| mark(field_of(schema, name), value))
-            }
-            Value::Array(list) => list.iter_mut().for_each(|item| mark(&schema["items"], item)),
-            _ => {}
+    object.get_mut("spec").into_iter().for_each(|spec| mark_numbers(field_of(schema, "spec"), spec));
+}
+
+/// Does the same in all of a value.
+pub fn mark_numbers(schema: &Value, value: &mut Value) {
+    match value {
+        _ if !schema.is_object() => {}
+        Value::Number(number) if schema["type"] == "number" => *value = number.as_f64().into(),
+        Value::Object(map) => {
+            map.iter_mut().for_each(|(name, value)| mark_numbers(field_of(schema, name), value))
         }
+        Value::Array(list) => list.iter_mut().for_each(|item| mark_numbers(&schema["items"], item)),
+        _ => {}
     }
-    object.get_mut("spec").into_iter().for_each(|spec| mark(field_of(schema, "spec"), spec));
+}
+
+/// Keeps of a schema only what [`mark_numbers`] needs, which for most kinds is null.
+pub fn numbers_in(schema: &Value) -> Value {
+    if schema["type"] == "number" {
+        return json!({"type": "number"});
+    }
+    let some = |(key, inner): (&str, Value)| {
+        (!inner.is_null() && inner != json!({})).then(|| (key.to_owned(), inner))
+    };
+    let fields = schema["properties"].as_object().into_iter().flatten();
+    let fields: Value = fields.filter_map(|(name, field)| some((name, numbers_in(field)))).collect();
+    let each = ["items", "additionalProperties"]
+        .into_iter()
+        .filter_map(|key| Some((key, numbers_in(schema.get(key)?))));
+    let kept: Value = each.chain([("properties", fields)]).filter_map(some).collect();
+    if kept == json!({}) { Value::Null } else { kept }
 }
 
 /// Drops the fields that the schema lacks.

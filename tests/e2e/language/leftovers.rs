@@ -92,3 +92,20 @@ fn a_rule_that_drops_its_last_patch_or_moves_it_still_takes_it_back() {
     engine.start();
     wait_cleaned_up(&t);
 }
+
+#[test]
+fn the_child_of_a_removed_step_goes_with_its_parent_unless_that_is_orphaned() {
+    for (propagation, stays) in [("Background", false), ("Orphan", true)] {
+        let t = Test::new();
+        let engine = furnished(&t);
+        engine.edit_rule("test", "key: {template", "# key: {template");
+        engine.settle();
+        assert!(t.exists("Secret", "$NS-far/key"));
+        if stays {
+            t.collect_garbage();
+        }
+        t.delete_with(propagation, "Widget", "a");
+        t.wait_gone("Widget", "a");
+        assert_eq!(t.exists("Secret", "$NS-far/key"), stays);
+    }
+}

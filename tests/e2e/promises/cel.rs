@@ -186,3 +186,31 @@ fn check_notes_cel_in_a_rule_that_has_not_chosen_it() {
         );
     }
 }
+
+#[test]
+fn a_number_that_is_stored_whole_is_divided_as_a_double() {
+    let t = Test::new();
+    let spec = "{type: object, properties: {load: {type: number}, count: {type: integer}}}";
+    for kind in ["Widget", "Gauge"] {
+        t.define_with(kind, |crd| {
+            crd["versions"][0]["schema"]["openAPIV3Schema"]["properties"] = json!({"spec": yaml(spec)})
+        });
+    }
+    let spec = "
+        lookups: {all: {apiVersion: $GROUP/v1, kind: Gauge, selector: {a: b}}}
+        vars: {copy: '${children.gauge}'}
+        children:
+          gauge:
+            ready: self.spec.load / 2 == 3.5
+            template: {apiVersion: $GROUP/v1, kind: Gauge, metadata: {name: a, labels: {a: b}}, spec: {load: 7, count: 7}}
+        status:
+          fields:
+            halves: '${[parent.spec.load / 2, vars.copy.spec.load / 2, vars.copy.spec.count / 2] + lookups.all.map(it, it.spec.load / 2)}'
+            whole: '${children.gauge.spec}'
+            ready: '${ready}'
+        ";
+    let engine = t.engine().rule("demo", in_cel(spec)).start();
+    t.apply("{apiVersion: $GROUP/v1, kind: Widget, metadata: {name: a}, spec: {load: 5}}");
+    t.wait_match("Widget", "a", "status: {halves: [2.5, 3.5, 3, 3.5], ready: true}");
+    engine.assert_quiet(|| t.patch("Widget", "a", "metadata: {annotations: {note: x}}"));
+}

@@ -86,6 +86,10 @@ impl Translator<'_, '_> {
     pub(super) fn call(&mut self, parsed: &IdedExpr, call: &CallExpr) -> Term {
         let (name, target, arguments) =
             (call.func_name.as_str(), call.target.as_deref(), call.args.as_slice());
+        self.compiler
+            .context
+            .divides
+            .inspect(|divides| divides.update(|was| was || name == operators::DIVIDE));
         match (name, target, arguments) {
             (operators::LOGICAL_AND | operators::LOGICAL_OR, _, [left, right]) => Term::Logic {
                 decisive: name == operators::LOGICAL_OR,

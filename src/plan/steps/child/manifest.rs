@@ -115,7 +115,8 @@ pub fn manifest(
     let is_secret = key.kind.is("", "Secret");
     let live = previous.map(Object::value);
     let decoded = live.filter(|_| is_secret).map(with_string_data);
-    let inner = scope.with(&[(&Root::Subject, live.unwrap_or(&Value::Null))]);
+    let subject = scope.pass.typed(live.unwrap_or(&Value::Null));
+    let inner = scope.with(&[(&Root::Subject, &subject)]);
     let Rendered { value, mut once, mut drawn } = inner.render(&child.template, decoded.as_ref().or(live))?;
     scope.absorb(&inner);
     let mut manifest = into_map(Some(value), "a template")?;

@@ -3,7 +3,7 @@
 //! Backup and mirroring tools copy labels, annotations and `managedFields`, so none of those proves that an
 //! object is the one that krule made. Only its own name in its provenance does.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::object::provenance::{self, Provenance};
@@ -111,6 +111,11 @@ fn exists(pass: &Pass, scope: &StepScope, owner: &Owner) -> Result<bool, Halt> {
     }
     let read = Read { query: Query::one(&key), fresh: true, watch: Some(Watch::Changes(Span::Everywhere)) };
     Ok(!pass.get(scope.step, read)?.is_empty())
+}
+
+/// Lists the tracked kinds. While the parent is being deleted, those of dropped steps are among them.
+pub fn kinds<'a>(pass: &Pass<'a>) -> BTreeSet<&'a Kind> {
+    pass.facts.children.keys().collect()
 }
 
 /// Returns the cached objects whose marks name this rule and parent, or `None` for a kind that is not
@@ -226,15 +231,7 @@ pub fn may_need_sentinel(pass: &Pass) -> bool {
     });
     let has_one =
         |object: &Object| Provenance::of(object).is_some_and(|provenance| provenance.sentinel.is_some());
-    by_step
-        || pass
-            .rule
-            .tracked_kinds()
-            .into_iter()
-            .flat_map(|kind| ours(pass, kind, has_one))
-            .flatten()
-            .next()
-            .is_some()
+    by_step || kinds(pass).into_iter().flat_map(|kind| ours(pass, kind, has_one)).flatten().next().is_some()
 }
 
 /// Returns the objects that carry a step's `owns` labels.

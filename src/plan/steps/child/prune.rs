@@ -84,8 +84,9 @@ pub fn prune_children(pass: &Pass, scope: &StepScope, at: StepId, child: &Child)
 /// Tells whether the step's `keepWhile` holds for a child that it no longer wants.
 pub fn is_kept(pass: &Pass, at: StepId, child: &Child, object: &Object) -> Result<bool, Halt> {
     let Some(test) = &child.keep_while else { return Ok(false) };
+    let subject = pass.typed(object.value());
     let holds = |uncached| {
-        StepScope::new(pass, Some(at), uncached).with(&[(&Root::Subject, object.value())]).holds(Some(test))
+        StepScope::new(pass, Some(at), uncached).with(&[(&Root::Subject, &subject)]).holds(Some(test))
     };
     // The first read starts the watches, and the second makes sure that no late cache lets the child go.
     Ok(holds(false)? || holds(true)?)

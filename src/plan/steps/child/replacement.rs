@@ -34,7 +34,8 @@ pub fn replace_if_due(
 
 fn reason(pass: &Pass, site: &Site, live: &Object, is_ours: bool) -> Result<Option<Evidence>, Halt> {
     if let Some(test) = &site.child.replace_when {
-        let scope = site.scope.with(&[(&Root::Subject, live.value())]);
+        let subject = pass.typed(live.value());
+        let scope = site.scope.with(&[(&Root::Subject, &subject)]);
         if scope.holds(Some(test))? {
             let basis = &site.child.replacement;
             // What the test reads back from the live child came from these, whether or not it has read them itself.

@@ -58,7 +58,8 @@ pub(super) fn wanted(pass: &Pass, site: &Site, holding: &Holding, inherited: &Va
         }
     }
     let previous = live.is_secret().then(|| with_string_data(&seen));
-    let scope = site.scope.with(&[(&Root::Subject, &seen)]);
+    let subject = site.scope.pass.typed(&seen);
+    let scope = site.scope.with(&[(&Root::Subject, &subject)]);
     let Rendered { value, mut once, mut drawn } =
         scope.render(&site.patch.fields, Some(previous.as_ref().unwrap_or(&seen)))?;
     let mut fields = into_map(Some(value), "`fields`")?;

@@ -286,7 +286,8 @@ fn is_withheld(pass: &Pass, at: Option<StepId>, target: &Arc<Object>, record: Op
 /// Returns what `replaceWhen` has read, if it holds.
 fn due(site: &Site, target: &Object) -> Result<Option<Trail>, Halt> {
     let Some(test) = &site.patch.replace_when else { return Ok(None) };
-    let scope = site.scope.with(&[(&Root::Subject, target.value())]);
+    let subject = site.scope.pass.typed(target.value());
+    let scope = site.scope.with(&[(&Root::Subject, &subject)]);
     Ok(scope.holds(Some(test))?.then(|| scope.trail()))
 }
 
