@@ -45,7 +45,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Run(run::Args),
+    Run(Box<run::Args>),
     Sandbox(sandbox::Args),
     Check(check::Args),
     Render(render::Args),
@@ -88,7 +88,7 @@ impl Exit {
 
 async fn dispatch(command: Command) -> Result<(), Exit> {
     match command {
-        Command::Run(args) => run::run(args).await,
+        Command::Run(args) => run::run(*args).await,
         Command::Sandbox(args) => sandbox::run(args).await,
         Command::Rbac(args) => rbac::run(args).await,
         Command::Render(args) => render::run(args),

@@ -2,6 +2,7 @@
 
 mod argo_events;
 mod buses;
+mod conversion;
 mod engine;
 mod replay;
 mod widgets;
@@ -17,6 +18,7 @@ pub enum Shape {
     Rules,
     Writes,
     Replay,
+    Conversion,
     ArgoEvents,
 }
 
@@ -37,6 +39,7 @@ impl Shape {
             Self::Rules => ("rules with selectors on one kind", 20),
             Self::Writes => ("token buses", 100),
             Self::Replay => ("token buses, replayed", 10_000),
+            Self::Conversion => ("objects of a kind with former versions", 100),
             Self::ArgoEvents => ("JetStream buses, each with five EventSources and five Sensors", 100),
         }
     }
@@ -49,6 +52,7 @@ impl Shape {
             Self::Rules => widgets::rules(folder, size).await,
             Self::Writes => buses::writes(krule, folder, size).await,
             Self::Replay => buses::replayed(krule, folder, size).await,
+            Self::Conversion => conversion::lists(folder, size).await,
             Self::ArgoEvents => argo_events::converge(krule, folder, size).await,
         })
         .await

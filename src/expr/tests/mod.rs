@@ -23,6 +23,7 @@ use crate::yaml::{self, Data, Diagnostic, Node, Span};
 const NOW: &str = "2030-01-01T00:00:00Z";
 const BUDGET: usize = 5_000_000;
 const CHILD: Context = Context {
+    divides: None,
     locals: &[],
     once: true,
     required: false,

@@ -106,6 +106,9 @@ fn merged(schema: &Value, gave: Option<&Value>, was: Option<&Value>, now: Option
     }
 }
 
+/// Tells an item, at its place in a list, from the others. Null tells nothing.
+type Identity<'a> = &'a dyn Fn(usize, &Value) -> Value;
+
 /// Finds for each item of an edited list where it stood before: by its whole value, by its key, or else by its place.
 fn namesakes(schema: &Value, before: &[Value], now: &[Value]) -> Vec<Option<usize>> {
     let has_keys = schema["x-kubernetes-list-map-keys"].is_array();
@@ -113,7 +116,7 @@ fn namesakes(schema: &Value, before: &[Value], now: &[Value]) -> Vec<Option<usiz
     // Items that have keys, and differ in them, are different items wherever they stand.
     let place =
         |at: usize, item: &Value| (before.len() == now.len() && key(item).is_null()).then_some(at).into();
-    let ways: [&dyn Fn(usize, &Value) -> Value; 3] = [&|_, item| item.clone(), &|_, item| key(item), &place];
+    let ways: [Identity; 3] = [&|_, item| item.clone(), &|_, item| key(item), &place];
     let (mut places, mut is_taken) = (vec![None; now.len()], vec![false; before.len()]);
     for identity in ways {
         let mut free: HashMap<Value, Vec<usize>> = HashMap::new();
