@@ -133,6 +133,11 @@ pub struct ObjectKey {
 }
 
 impl ObjectKey {
+    /// Tells whether both name one object, in whichever versions of its kind.
+    pub fn is_same_object(&self, other: &Self) -> bool {
+        self.name == other.name && self.kind.is(other.kind.group(), other.kind.name())
+    }
+
     /// Returns a manifest for this object that has these fields too.
     pub fn manifest(&self, fields: &Value) -> Value {
         let namespace = Some(self.name.namespace()).filter(|namespace| !namespace.is_empty());

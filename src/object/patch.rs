@@ -60,6 +60,9 @@ pub struct Record {
     pub at: Option<i64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub claims: Vec<Claim>,
+    /// The claims on a custom kind spell their fields as this version does.
+    #[serde(default, rename = "apiVersion", skip_serializing_if = "Option::is_none")]
+    pub api_version: Option<String>,
     /// Format 2 had this in place of the claims.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub undo: Vec<Undo>,
@@ -129,6 +132,11 @@ impl Author {
 
     fn key(&self, prefix: &str) -> String {
         format!("{prefix}{}", tracking::hash(&self.manager()))
+    }
+
+    /// Returns the name of the annotation that holds its [`Record`].
+    pub fn annotation(&self) -> String {
+        self.key(MARK_PREFIX)
     }
 
     /// Lists where its marks can be: the record, the label and the key of a Secret's data.

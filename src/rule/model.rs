@@ -347,6 +347,11 @@ impl Rule {
             definition.converter.as_ref().and_then(|converter| converter.with_current_managers(parent));
         Arc::new(restated.as_ref().unwrap_or(parent).edited(|value| {
             fill_defaults(&definition.schema, value);
+            // The note is the conversion's own. A rule that copies annotations would otherwise change its children for it.
+            if let Some(annotations) = value["metadata"].get_mut("annotations").and_then(Value::as_object_mut)
+            {
+                annotations.remove(tracking::KEPT_ANNOTATION);
+            }
             if self.language == Language::Cel {
                 mark_fractions(&definition.schema, value);
             }

@@ -64,6 +64,15 @@ impl Definer<'_> {
 
     pub(super) async fn check_change(self, live: &Crd, wanted: &Crd, mode: Mode) -> Result<(), Refusal> {
         self.check_names(live, wanted)?;
+        let own = wanted.storage();
+        if live.has(own) && !live.serves(own) && !wanted.has(live.storage()) {
+            let message =
+                format!("{} has moved on to {}, and no longer serves {own}", live.name(), live.storage());
+            let help = format!(
+                "first remove `served: false` from {own} in the later rule, and then go back to this one"
+            );
+            return self.refuse(message, help);
+        }
         if let Some(version) =
             live.retiring(wanted).into_iter().find(|name| live.stored().any(|it| it == name))
         {
@@ -106,7 +115,8 @@ impl Definer<'_> {
                 let help = format!(
                     "say where it has gone, as in `renamed: {{{field}: spec.NAME}}`. To drop it, do so in an edit that keeps the version"
                 );
-                return self.refuse(
+                return self.refuse_version(
+                    version,
                     format!("{version} would lose its field `{field}`, which its clients may still send"),
                     help,
                 );

@@ -4,7 +4,9 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use crate::cluster::{Api, Url};
+use crate::expr::equal;
 use crate::object::{ApiError, ErrorClass, Kind, KindInfo, depth, items};
+use crate::rule::define::conversion::paths;
 
 pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
@@ -107,6 +109,16 @@ impl Crd {
     pub fn retiring(&self, wanted: &Self) -> Vec<String> {
         let retires = |name: &&str| !wanted.has(name) || self.serves(name) && !wanted.serves(name);
         self.versions().filter(retires).map(Into::into).collect()
+    }
+
+    /// Tells whether a default of the storage version is another in the wanted CRD, or gone.
+    pub fn loses_defaults_in(&self, wanted: &Self) -> bool {
+        let later = wanted.schema(self.storage());
+        paths::fields_of(self.schema(self.storage())).into_iter().any(|(path, field)| {
+            field
+                .get("default")
+                .is_some_and(|default| !equal(default, &paths::schema_at(later, &path)["default"]))
+        })
     }
 
     pub fn stored_as(&self, storage: &str) -> Self {

@@ -79,6 +79,11 @@ impl Definer<'_> {
         if !is_met {
             self.check_owner(&live)?;
         }
+        // A crash may have come between the last apply and the webhook's removal.
+        let is_ours = || self.check_owner(&live).is_ok();
+        if is_met && mode == Mode::Write && wanted.annotation(DECLARATION).is_none() && is_ours() {
+            return Ok(Some(self.drop_webhook(live).await?));
+        }
         if is_met || self.is_behind(&live, &wanted)? || converts && by_hand::spares(self.rule, &live, &wanted)
         {
             return Ok(Some(if mode == Mode::Write { self.renew_webhook(live).await? } else { live }));
@@ -91,9 +96,14 @@ impl Definer<'_> {
         let (retiring, moves) = (live.retiring(&wanted), live.storage() != wanted.storage());
         let needs_webhook = wanted.has_webhook();
         let starts_converting = needs_webhook && (moves || !live.has_webhook());
-        if starts_converting || !retiring.is_empty() {
+        let changes_defaults = moves && live.loses_defaults_in(&wanted);
+        if starts_converting || changes_defaults || !retiring.is_empty() {
             // The first writes must not be made for a definition that the server will refuse at the last.
             self.apply(Some(live.clone()), wanted.clone(), Mode::DryRun).await?;
+            if changes_defaults {
+                // An object that was stored before a field got its default has that value only when it is read.
+                self.rewrite_all(&live, migrate::Purpose::Migration).await?;
+            }
             live = self.retire(live, &retiring).await?;
         }
         if starts_converting {
@@ -152,6 +162,10 @@ impl Definer<'_> {
             {
                 live = self.patch(&live, json!({"metadata": {"managedFields": entries}})).await?;
             }
+            // A dry run has inherited nothing, so parts of the present webhook would stay beside the wanted conversion.
+            if mode == Mode::DryRun && live.has_webhook() {
+                wanted.0["spec"]["conversion"] = live.0["spec"]["conversion"].take();
+            }
             wanted.0["metadata"]["resourceVersion"] = live.0["metadata"]["resourceVersion"].take();
         }
         let url = wanted
@@ -194,7 +208,23 @@ impl Definer<'_> {
     }
 
     fn refuse<T>(self, message: String, help: impl Into<String>) -> Result<T, Refusal> {
-        let span = self.rule.parent.definition.as_ref().map_or(Span::default(), |define| define.span);
+        self.refuse_version("", message, help)
+    }
+
+    /// Points at a former version, or at `define` if the rule lists none of that name.
+    fn refuse_version<T>(
+        self,
+        version: &str,
+        message: String,
+        help: impl Into<String>,
+    ) -> Result<T, Refusal> {
+        let span = self.rule.parent.definition.as_ref().map_or(Span::default(), |define| {
+            define
+                .former
+                .iter()
+                .find(|former| former.name == version)
+                .map_or(define.span, |former| former.span)
+        });
         Err(Refusal::invalid(self.rule, [Diagnostic::new(span, message).help(help)]))
     }
 }

@@ -37,7 +37,12 @@ impl Definer<'_> {
                     let place =
                         [text(object, "/metadata/namespace"), text(object, "/metadata/name")].join("/");
                     let (kind, place) = (self.rule.parent.kind.name(), place.trim_start_matches('/'));
-                    return self.refuse(format!("this change would strand {kind} {place}: {harm}"), help);
+                    let version = if help == WIDEN { "" } else { live.storage() };
+                    return self.refuse_version(
+                        version,
+                        format!("this change would strand {kind} {place}: {harm}"),
+                        help,
+                    );
                 }
             }
             next = text(&page, "/metadata/continue").into();

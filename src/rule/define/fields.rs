@@ -6,6 +6,7 @@ use super::PRESERVE;
 use super::format::{FIELD, TYPES};
 use super::validations::{self, unchanging};
 use super::values::{fill_defaults_while, violations};
+use super::verdicts::Validator;
 use crate::expr::is_schema_pattern;
 use crate::object::items;
 use crate::rule::reader::{Reader, given};
@@ -17,7 +18,7 @@ const UNITS_PER_FIELD: usize = 60;
 /// The keys that only some types have.
 const TYPED_KEYS: [(&[&str], &[&str]); 5] = [
     (&["minimum", "maximum"], &["integer", "number"]),
-    (&["minLength", "maxLength", "pattern"], &["string", "intOrString"]),
+    (&["minLength", "maxLength", "pattern"], &["string", "intOrString", "quantity"]),
     (&["items", "minItems", "maxItems", "listType", "listMapKeys"], &["array"]),
     (&["fields"], &["object"]),
     (&["values"], &["map"]),
@@ -140,6 +141,7 @@ fn type_of(schema: &Value) -> &str {
         Some(_) if schema["additionalProperties"].is_object() => "map",
         Some(name) => name,
         None if schema[PRESERVE] == true => "any",
+        None if schema["pattern"] == QUANTITY => "quantity",
         None => "intOrString",
     }
 }
@@ -234,13 +236,19 @@ fn keyword<'k>(reader: &mut Reader, key: &'k str, node: &Node, types: Types) -> 
 
 /// The field's own default and choices must fit it.
 fn check_values(reader: &mut Reader, node: &Node, schema: &Value) {
-    for node in reader.list(given(node, "enum")).iter().chain(given(node, "default")) {
+    let choices = reader.list(given(node, "enum")).iter().map(|choice| (choice, false));
+    for (node, is_default) in choices.chain(given(node, "default").map(|default| (default, true))) {
         let mut value = node.to_value();
         let spend = |schema: &Value, value: &Value| reader.budget.spend(units_of(schema, value), node.span);
         if fill_defaults_while(schema, &mut value, &spend).is_none() {
             return;
         }
-        if let Some(violation) = violations(schema, &Value::Null, &value).first() {
+        let mut found = violations(schema, &Value::Null, &value);
+        // The API server refuses a CRD in which a default fails its field's validations.
+        if found.is_empty() && is_default {
+            found = Validator::default().violations_of_value(schema, None, &value);
+        }
+        if let Some(violation) = found.first() {
             let message = format!("this value does not fit its field: {violation}");
             reader.error(node.span, message, "change the value, or the field");
         }

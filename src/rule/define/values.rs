@@ -143,7 +143,16 @@ fn visit(schema: &Value, earlier: &Value, value: &Value, path: &str, found: &mut
         return found.push(Violation { path: path.into(), cause });
     }
     for (index, item) in items(value).iter().enumerate().filter(|_| schema["items"].is_object()) {
-        visit(&schema["items"], &earlier["items"], item, &format!("{path}[{index}]"), found);
+        let (each, path) = (&schema["items"], format!("{path}[{index}]"));
+        // The server drops a field that is null, but it cannot drop an item.
+        match item.is_null()
+            && each["type"].is_string()
+            && each["nullable"] != true
+            && each.get("default").is_none()
+        {
+            true => found.push(Violation { path, cause: "is null".into() }),
+            false => visit(each, &earlier["items"], item, &path, found),
+        }
     }
     let Some(map) = value.as_object() else { return };
     for name in
@@ -190,12 +199,6 @@ fn misfit_in_branches(schema: &Value, value: &Value) -> Option<&'static str> {
 
 fn misfit_in_form(schema: &Value, value: &Value) -> Option<&'static str> {
     match value {
-        Value::Number(number)
-            if schema["format"] == "int32"
-                && number.as_f64().is_some_and(|it| it != f64::from(it as i32)) =>
-        {
-            Some("does not fit in 32 bits")
-        }
         Value::Number(number) => {
             let quotient = number.as_f64()? / schema["multipleOf"].as_f64()?;
             ((quotient - quotient.round()).abs() > 1e-9).then_some("does not fit `multipleOf`")

@@ -38,10 +38,8 @@ impl Validator {
 
     /// `old` is the object before an update.
     pub fn violations(&self, schema: &Value, old: Option<&Value>, object: &Value) -> Vec<Violation> {
-        let mut found = Vec::new();
         if schema.get(VALIDATIONS).is_none() {
-            self.visit(Place { schema, value: object, old, is_unchanged: false }, "", &mut found);
-            return found;
+            return self.violations_of_value(schema, old, object);
         }
         // A rule on the whole object sees no more of its metadata than the name.
         let visible = |object: &Value| {
@@ -50,8 +48,13 @@ impl Validator {
             object["metadata"].as_object_mut().into_iter().for_each(|map| map.retain(|_, it| !it.is_null()));
             object
         };
-        let (old, value) = (old.map(visible), visible(object));
-        self.visit(Place { schema, value: &value, old: old.as_ref(), is_unchanged: false }, "", &mut found);
+        self.violations_of_value(schema, old.map(visible).as_ref(), &visible(object))
+    }
+
+    /// This takes a value that is no whole object, with its own schema.
+    pub fn violations_of_value(&self, schema: &Value, old: Option<&Value>, value: &Value) -> Vec<Violation> {
+        let mut found = Vec::new();
+        self.visit(Place { schema, value, old, is_unchanged: false }, "", &mut found);
         found
     }
 

@@ -175,3 +175,126 @@ fn each_version_keeps_what_the_other_cannot_hold_and_conversions_outlast_their_r
     let _other = t.engine().rule("idle", idle).args(&["--webhook-listen", &address]).start();
     wait_until("an answer", || read(&t, "v1alpha1", "a").body, |old| old["spec"]["replicas"] == 2);
 }
+
+#[test]
+fn what_was_stored_before_a_default_or_is_only_kept_survives_the_change_of_version() {
+    let t = Test::private();
+    // Each write of the status would store the default too.
+    let quiet = |rule: &str| rule.replace("fields: {count:", "fields: {one: 1} #");
+    let bare = quiet(ALPHA).replace("{type: integer, default: 3}", "integer");
+    let mut engine = t.engine().rule("pool", &bare).args(&WEBHOOK).with_state().start();
+    try_apply(&t, "old", "v1alpha1", "a", "{disk: 1Gi}").ok();
+    t.wait_match("ConfigMap", "a", "data: {disk: 1Gi}");
+    engine.settle();
+    engine.reload("pool", &quiet(ALPHA));
+    wait_until("the default", || read(&t, "v1alpha1", "a").ok(), |pool| pool["spec"]["replicas"] == 3);
+
+    let former = "spec: {replicas: integer, tier: string, disk: quantity}\n              kept: [spec.disk]\n              renamed: {spec.replicas: spec.instances}";
+    let later = quiet(V1)
+        .replace("renamed: {spec.replicas: spec.instances, spec.disk: spec.storage.size}", former)
+        .replace("tier: string", "tier: {type: string, enum: [small, large]}")
+        .replace(
+            "'{{parent.spec.storage.size}}'",
+            "'{{toJson (default (dict) parent.metadata.annotations)}}'",
+        );
+    engine.reload("pool", &later);
+    wait_stored_as(&t, "v1");
+    assert_match(&read(&t, "v1alpha1", "a").ok(), "spec: {replicas: 3, disk: 1Gi}");
+    t.wait_match("ConfigMap", "a", "data: {count: '3', disk: '{}'}");
+
+    // The restart gives the webhook another port, which is written by a patch.
+    engine.kill();
+    engine.start();
+    wait_until("the new address", || read(&t, "v1alpha1", "a").status, |status| *status == 200);
+    wait_until("the roll-out to end", || engine.rule("pool"), |rule| rule["rollout"].is_null());
+    let (before, after) = (later.find("formerVersions:").unwrap(), later.find("      children:").unwrap());
+    engine.reload("pool", &format!("{}\n{}", later[..before].trim_end(), &later[after..]));
+    t.wait_for(CRD, POOLS, |crd| crd["spec"]["conversion"] == json!({"strategy": "None"}));
+}
+
+const NIGHT: &str = "
+    apiVersion: krule.dev/v1
+    kind: Rule
+    metadata: {name: night}
+    spec:
+      parent: {apiVersion: v1, kind: Secret, selector: {matchLabels: {night: 'yes'}}}
+      patches:
+        sleep:
+          target: {apiVersion: $GROUP/v1alpha1, kind: Pool, name: '{{parent.metadata.name}}'}
+          force: true
+          fields: {spec: {replicas: 0, tier: small, disk: 9Gi}}
+    ";
+
+fn in_v1(patch: &str) -> String {
+    let fields = "instances: 0, tier: Small, storage: {size: 9Gi}";
+    patch.replace("v1alpha1", "v1").replace("replicas: 0, tier: small, disk: 9Gi", fields)
+}
+
+#[test]
+fn a_patch_on_renamed_fields_gives_back_what_they_were() {
+    let t = Test::private();
+    let own = "
+      patches:
+        sleep:
+          target: parent
+          when: $.parent.metadata.labels.asleep == 'yes'
+          force: true
+          fields: {spec: {replicas: 0, tier: small, disk: 9Gi}}
+    ";
+    let (alpha, v1) = (format!("{}{own}", ALPHA.trim_end()), format!("{}{}", V1.trim_end(), in_v1(own)));
+    let engine = t.engine().rule("pool", &alpha).rule("night", NIGHT).args(&WEBHOOK).with_state().start();
+    let night = |name: &str| {
+        format!("{{apiVersion: v1, kind: Secret, metadata: {{name: {name}, labels: {{night: 'yes'}}}}}}")
+    };
+    let label = |name: &str, value: Value| {
+        let patch = json!({"metadata": {"labels": {"asleep": value}}});
+        t.request("PATCH", &format!("{}/{name}", pools("v1alpha1")), "application/merge-patch+json", patch)
+            .ok()
+    };
+    let wait_spec = |name: &str, spec: &Value| {
+        wait_until(name, || read(&t, "v1", name).ok(), |pool| pool["spec"] == *spec);
+    };
+    for name in ["own", "other"] {
+        try_apply(&t, "old", "v1alpha1", name, "{replicas: 4, tier: large}").ok();
+    }
+    label("own", "yes".into());
+    t.apply(night("other"));
+    for name in ["own", "other"] {
+        t.wait_match("ConfigMap", name, "data: {count: '0', disk: 9Gi}");
+    }
+    engine.settle();
+
+    engine.reload("pool", &v1);
+    wait_stored_as(&t, "v1");
+    engine.reload("night", &in_v1(NIGHT));
+    for name in ["own", "other"] {
+        let has_moved = |pool: &Value| pool["metadata"]["annotations"].to_string().contains("f:instances");
+        wait_until("the patch to move", || read(&t, "v1", name).ok(), has_moved);
+        wait_spec(name, &json!({"instances": 0, "tier": "Small", "storage": {"size": "9Gi"}}));
+    }
+    engine.settle();
+    assert_match(&t.get("ConfigMap", "own"), "data: {count: '0'}");
+
+    label("own", Value::Null);
+    t.delete("Secret", "other");
+    for name in ["own", "other"] {
+        wait_spec(name, &json!({"instances": 4, "tier": "Large"}));
+    }
+
+    // A patch whose version has gone cannot tell what the field was, and waits for that version.
+    engine.reload("night", NIGHT);
+    t.apply(night("other"));
+    t.wait_match("ConfigMap", "other", "data: {count: '0'}");
+    engine.settle();
+    wait_until("the roll-out to end", || engine.rule("pool"), |rule| rule["rollout"].is_null());
+    drop(engine);
+    let unserved = v1.replace("v1alpha1:", "v1alpha1:\n              served: false");
+    let engine = t.engine().rule("pool", &unserved).args(&WEBHOOK).start();
+    wait_until("the version to go", || read(&t, "v1alpha1", "other").status, |status| *status == 404);
+    drop(engine);
+    let engine = t.engine().rule("pool", &unserved).rule("night", &in_v1(NIGHT)).args(&WEBHOOK).start();
+    engine.wait_log("Serve that version again");
+    engine.reload("pool", &v1);
+    t.delete("Secret", "other");
+    wait_spec("other", &json!({"instances": 4, "tier": "Large"}));
+}

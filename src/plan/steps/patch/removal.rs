@@ -1,13 +1,13 @@
 //! Takes back the patches that are no longer wanted, if the guard agrees.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::json;
 
 use super::holding::Holding;
 use super::write::{Draft, Marks};
-use super::{loss, store};
+use super::{loss, store, version};
 use crate::expr::Scope;
 use crate::object::parent_record::Patched;
 use crate::object::patch::{self, Author, Record};
@@ -106,6 +106,13 @@ pub fn remove_patches(pass: &Pass, all: bool) -> Vec<Halt> {
             found.insert((target.key(), author.manager()), (author, Some(target.clone())));
         }
     }
+    // The record may name a target in another version than the marks have been found in.
+    let marked: BTreeSet<_> = found
+        .iter()
+        .filter(|(_, (_, target))| target.is_some())
+        .map(|((key, _), (author, _))| store::id(author, key))
+        .collect();
+    found.retain(|(key, _), (author, target)| target.is_some() || !marked.contains(&store::id(author, key)));
     found.retain(|(key, _), (author, _)| {
         super::step_of(pass, author, key).is_none_or(|(_, patch)| all && !patch.keep)
     });
@@ -139,27 +146,28 @@ fn remove_each(
     halts
 }
 
-fn remove_patch(
+/// Returns `false` if the patch must stay for now.
+pub(super) fn remove_patch(
     pass: &Pass,
     at: Option<StepId>,
     key: &ObjectKey,
     target: Option<Arc<Object>>,
     author: &Author,
     is_due: &impl Fn(&Record) -> bool,
-) -> Result<(), Halt> {
+) -> Result<bool, Halt> {
     let (removals, id) = (&pass.progress.patches.removals, store::id(author, key));
     let known = removals.borrow().get(&id).cloned();
     let draft = match known {
         Some(draft) => draft,
         None => {
-            let Some(draft) = draft(pass, at, key, target, author)? else { return Ok(()) };
+            let Some(draft) = draft(pass, at, key, target, author)? else { return Ok(true) };
             removals.borrow_mut().entry(id).or_insert(Arc::new(draft)).clone()
         }
     };
     let Draft { holding: holding @ Holding { live, copy, .. }, change, .. } = &*draft;
     let is_change = change.result != *live.value();
     if !copy.as_ref().is_none_or(is_due) || is_change && super::is_withheld(pass, at, live, copy.as_ref()) {
-        return Ok(());
+        return Ok(false);
     }
     if author.parent.is_some() || pass.facts.farewell.is_some() {
         confirm::confirm_parent(pass, at)?;
@@ -176,7 +184,7 @@ fn remove_patch(
         _ => Evidence::of_dropped_step(pass),
     };
     let Some(permit) = loss::ask(pass, at, live, author, super::loss_of(&draft, &[]), evidence)? else {
-        return Ok(());
+        return Ok(false);
     };
     if let Some(at) = at.filter(|_| is_change) {
         pass.progress.slots[at].wrote.set(Some("updated"));
@@ -189,7 +197,7 @@ fn remove_patch(
         ..copy.clone().unwrap_or_else(bare)
     });
     let after = draft.carry_out(pass, at, &Marks { record, unasked }, permit)?;
-    holds::lift(pass, at, &after, &loss::holder(pass, author)).map(|_| ())
+    holds::lift(pass, at, &after, &loss::holder(pass, author)).map(|_| true)
 }
 
 /// Returns `None` if there is nothing to take off the target.
@@ -200,7 +208,7 @@ fn draft(
     target: Option<Arc<Object>>,
     author: &Author,
 ) -> Result<Option<Draft>, Halt> {
-    let is_parent = *key == pass.facts.parent.key();
+    let is_parent = key.is_same_object(&pass.facts.parent.key());
     // A parent that is going needs none of its own fields put back.
     let is_going = is_parent && (pass.is_deleting() || pass.facts.is_parent_gone());
     let live = match target {
@@ -227,6 +235,10 @@ fn draft(
     if is_unknown || holding.copy.as_ref().is_some_and(|copy| copy.keep) {
         return Ok(None);
     }
+    if let Some(behind) = version::left_behind(pass, at, &holding)? {
+        holding = behind;
+    }
+    let live = holding.live.clone();
     // With the rule gone, nobody could approve the loss of a generated value, so that stays.
     if let Some(copy) = holding.copy.as_mut().filter(|_| pass.facts.farewell == Some(Farewell::Release)) {
         let generated: Vec<_> =

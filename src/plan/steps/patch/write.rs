@@ -84,7 +84,11 @@ impl Draft {
             Some(record) => {
                 let same = self.holding.copy.as_ref().filter(|copy| copy.claims == claims);
                 let at = same.and_then(|copy| copy.at).or(Some(pass.facts.now.as_millisecond()));
-                Record { at, claims: claims.into(), ..record.clone() }.put_on(&mut result);
+                let kind = self.holding.live.kind();
+                // A copy from an earlier release is not written only to add its version.
+                let is_noted = kind.is_custom() && same.is_none_or(|copy| copy.api_version.is_some());
+                let api_version = is_noted.then(|| kind.api_version().into());
+                Record { at, claims: claims.into(), api_version, ..record.clone() }.put_on(&mut result);
             }
             None => Record::take_off(&mut result, &self.holding.author),
         }

@@ -29,9 +29,10 @@ const CONVERSIONS: &[&str] = &[
     "{renamed: {spec.pool.size: spec.instances, spec.volume: spec.storage, spec.volume.kind: spec.storage.class}}",
     "{renamed: {spec.net.listen: spec.ports, 'spec.net.listen[].id': 'spec.ports[].name', 'spec.limits[].max.value': 'spec.limits[].hard'}}",
     "{renamed: {spec.size: spec.tier}, mapped: {spec.size: {tiny: Small, small: Small, large: Large}}}",
-    "{spec: {replicas: integer, legacy: [string], ports: [{fields: {name: string, old: boolean}}]}, kept: [spec.legacy, 'spec.ports[].old'],
-      renamed: {spec.replicas: spec.instances}}",
-    "{spec: {standbys: {type: integer, minimum: 0}, storage: {type: integer, minimum: 0}},
+    "{spec: {replicas: integer, class: string, legacy: [string], ports: [{fields: {name: string, old: boolean}}]}, kept: [spec.legacy, 'spec.ports[].old'],
+      renamed: {spec.replicas: spec.instances, spec.class: spec.storage.class}}",
+    "{spec: {standbys: {type: integer, minimum: 0}, storage: {type: integer, minimum: 0}, class: string},
+      renamed: {spec.class: spec.storage.class},
       toCurrent: {spec: {instances: '{{add self.spec.standbys 1}}', storage: {size: '{{self.spec.storage}}'}}},
       fromCurrent: {spec: {standbys: '{{sub self.spec.instances 1}}', storage: {$if: $.self.spec.storage.size >= 0, $value: '{{self.spec.storage.size}}'}}}}",
 ];
@@ -241,6 +242,15 @@ fn a_validation_gives_the_same_verdict_in_a_former_version() {
 }
 
 #[test]
+fn a_version_with_its_own_spec_cannot_change_what_is_immutable() {
+    let (schema, before) = (schema_of(&crd().0, "v0a8"), object("v0a8", "{class: a}"));
+    for (spec, faults) in [("{class: a, replicas: 2}", 0), ("{class: b}", 1), ("{}", 1)] {
+        let found = Validator::default().violations(schema, Some(&before), &object("v0a8", spec));
+        assert_eq!(found.len(), faults, "{spec}");
+    }
+}
+
+#[test]
 fn managers_own_what_their_fields_have_become() {
     let entry = |version: &str, set: &str| json!({"manager": "m", "apiVersion": format!("a.b/{version}"), "fieldsV1": from_str(set).unwrap()});
     let current = object("v1", "{instances: 3, limit: 1, ports: [{name: a, number: 1}]}");
@@ -291,6 +301,11 @@ fn mistakes_are_refused_with_their_cause() {
         (former("{spec: {replicas: integer}}"), "`spec.replicas` of v0 would be lost"),
         (former("{spec: {instances: string}}"), "`spec.instances` of v0 would be lost"),
         (former("{spec: {tier: {type: string, enum: [small]}}}"), "`spec.tier` is not in `enum`"),
+        (former("{spec: {limit: integer}}"), "`spec.storage.class` is immutable, and v0 lacks it"),
+        (former("{spec: {a: string}, toCurrent: {spec: {storage: {class: '{{self.spec.a}}'}}}, fromCurrent: {spec: {a: '{{self.spec.storage.class}}'}}}"), "could change it through `toCurrent`"),
+        ("types: {A: {type: integer, default: 1, validations: [{rule: self > 1}]}}".into(), "does not fit its field"),
+        ("types: {A: {items: string, default: [null]}}".into(), "is null"),
+        ("types: {A: {type: quantity, minimum: 1}}".into(), "the type `quantity` has no `minimum`"),
         (former("{kept: [spec.a]}"), "cannot be worked out"),
         (former("{spec: {}, toCurrent: {spec: {}}}"), "both ways"),
         (templates("{instances: '{{self.spec.count}}'}", "{count: '{{add self.spec.instances 1}}'}"), "as another value"),

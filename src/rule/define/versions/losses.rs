@@ -18,13 +18,14 @@ use crate::yaml::{Node, Span};
 const KEEP: &str =
     "add it to `renamed`, or to both templates; or list it under `kept` if the rule can do without it";
 
+/// Returns what `toCurrent` reads and writes.
 pub fn check(
     reader: &mut Reader,
     node: &Node,
     version: &FormerVersion,
     converter: &Converter,
     current: &Value,
-) {
+) -> Touched {
     let (before, conversion) = (reader.errors.len(), &*version.conversion);
     let schemas @ [former, current] = [&with_status(&version.schema), &with_status(current)];
     check_names(reader, node, version, schemas);
@@ -44,6 +45,7 @@ pub fn check(
             check_sample(reader, version, converter, schemas, number);
         }
     }
+    up
 }
 
 /// Reports a path that leads to no field.
@@ -111,9 +113,13 @@ fn check_names(reader: &mut Reader, node: &Node, version: &FormerVersion, [forme
 
 /// What a template reads of one version, and writes of the other.
 #[derive(Default)]
-struct Touched {
-    reads: Vec<FieldPath>,
-    writes: Vec<FieldPath>,
+pub struct Touched {
+    pub reads: Vec<FieldPath>,
+    pub writes: Vec<FieldPath>,
+}
+
+pub fn touches(all: &[FieldPath], path: &[String]) -> bool {
+    all.iter().any(|one| paths::leads_into(one, path) || paths::leads_into(path, one))
 }
 
 fn template_fields(
@@ -163,9 +169,6 @@ fn check_fields(
     [up, down]: [&Touched; 2],
 ) {
     let Conversion { to_current, from_current, kept, .. } = &*version.conversion;
-    let touches = |all: &[FieldPath], path: &[String]| {
-        all.iter().any(|one| paths::leads_into(one, path) || paths::leads_into(path, one))
-    };
     for (path, field) in
         paths::fields_of(former).into_iter().filter(|(path, field)| is_leaf(field) && path[0] != "metadata")
     {
@@ -193,7 +196,7 @@ fn check_fields(
     }
 }
 
-fn is_leaf(field: &Value) -> bool {
+pub fn is_leaf(field: &Value) -> bool {
     ["properties", "items", "additionalProperties"].iter().all(|key| !field[key].is_object())
 }
 

@@ -1,6 +1,7 @@
 //! Compiles `formerVersions`: each one's schema, and its conversion.
 
 mod derive;
+mod immutable;
 mod losses;
 mod restate;
 mod samples;
@@ -21,7 +22,7 @@ use crate::rule::reader::{Reader, given};
 use crate::yaml::{Data, Entry, Node, Span};
 
 /// These keys of a version are all that converting takes, besides the schemas.
-const DECLARED: [&str; 4] = ["renamed", "mapped", "toCurrent", "fromCurrent"];
+const DECLARED: [&str; 5] = ["renamed", "mapped", "toCurrent", "fromCurrent", "kept"];
 /// A version's schema is a copy of the current one, and is gone through for each of its conversion's parts.
 const UNITS_PER_FIELD: usize = 60;
 
@@ -107,7 +108,7 @@ fn version(
         }
     };
     let declared = DECLARED.into_iter().filter_map(|key| Some((key, given(node, key)?.to_value())));
-    let version = FormerVersion {
+    let mut version = FormerVersion {
         name: name.clone(),
         span: *span,
         is_served: reader.flag(given(node, "served")).unwrap_or(true),
@@ -121,7 +122,11 @@ fn version(
         conversion,
     };
     if reader.errors.len() == before {
-        losses::check(reader, node, &version, &converter(current, std::slice::from_ref(&version)), current.1);
+        let converter = converter(current, std::slice::from_ref(&version));
+        let up = losses::check(reader, node, &version, &converter, current.1);
+        if is_written && reader.errors.len() == before {
+            immutable::carry_over(reader, &mut version, current.1, &up);
+        }
     }
     version
 }
