@@ -9,7 +9,7 @@ use serde_json::json;
 use super::Column;
 use super::engine::Engine;
 use crate::Result;
-use crate::client::{AGENT, Client, in_parallel, text};
+use crate::client::{AGENT, Client, in_parallel};
 
 const LISTS: usize = 9;
 const RULE: &str = "
@@ -53,8 +53,21 @@ async fn time(client: &Client, path: &str, size: usize) -> Result<f64> {
 }
 
 pub async fn lists(folder: &Path, size: usize) -> Result<Column> {
-    let plane = ControlPlane::start(Options { controllers: Controllers::None, ..Options::default() }).await?;
-    std::fs::create_dir(folder.join("rules"))?;
+    let mut column = measure(&folder.join("cached"), size, true).await?;
+    column.extend(measure(&folder.join("uncached"), size, false).await?);
+    Ok(column)
+}
+
+/// A server that has a cache converts an object when it changes, and not for each list.
+async fn measure(folder: &Path, size: usize, has_cache: bool) -> Result<Column> {
+    let api_server_flags = vec![format!("--watch-cache={has_cache}")];
+    let plane = ControlPlane::start(Options {
+        controllers: Controllers::None,
+        api_server_flags,
+        ..Options::default()
+    })
+    .await?;
+    std::fs::create_dir_all(folder.join("rules"))?;
     std::fs::write(folder.join("rules/database.yaml"), RULE)?;
     let engine = Engine::start(plane.kubeconfig(), folder, "krule", "--webhook-listen 127.0.0.1:0").await?;
     engine.settle().await?;
@@ -68,23 +81,27 @@ pub async fn lists(folder: &Path, size: usize) -> Result<Column> {
     in_parallel((0..size).map(create)).await?;
     engine.settle().await?;
 
-    let revision = client.get(&databases("v1")).await?["metadata"]["resourceVersion"].take();
-    let (cached, stored) =
-        ("?resourceVersion=0", format!("?resourceVersion={}&resourceVersionMatch=Exact", text(&revision)));
+    let first = if has_cache {
+        "A list from the API server's cache, unconverted"
+    } else {
+        "A list from etcd, unconverted"
+    };
     let mut column = Column::new();
-    for (title, version, query) in [
-        ("A list from the API server's cache, unconverted", "v1", cached),
-        ("The same, with renamed and mapped fields", "v1beta1", cached),
-        ("The same, with templates", "v1alpha1", cached),
-        ("A list from etcd, unconverted", "v1", &stored),
-        ("The same, with renamed and mapped fields", "v1beta1", &stored),
-        ("The same, with templates", "v1alpha1", &stored),
+    for (title, version) in [
+        (first, "v1"),
+        ("The same, with renamed and mapped fields", "v1beta1"),
+        ("The same, with templates", "v1alpha1"),
     ] {
-        column.push((title, format!("{:.0} ms", time(&client, &(databases(version) + query), size).await?)));
+        column.push((
+            title,
+            format!("{:.0} ms", time(&client, &(databases(version) + "?resourceVersion=0"), size).await?),
+        ));
     }
-    let before = engine.process.cpu_seconds_precisely()?;
-    client.list(&(databases("v1alpha1") + &stored)).await?;
-    let spent = engine.process.cpu_seconds_precisely()? - before;
-    column.push(("krule's CPU for that last list", format!("{:.0} ms", spent * 1000.0)));
+    if !has_cache {
+        let before = engine.process.cpu_seconds_precisely()?;
+        client.list(&databases("v1alpha1")).await?;
+        let spent = engine.process.cpu_seconds_precisely()? - before;
+        column.push(("krule's CPU for that last list", format!("{:.0} ms", spent * 1000.0)));
+    }
     Ok(column)
 }
