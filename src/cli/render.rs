@@ -98,7 +98,7 @@ pub fn run(mut args: Args) -> Result<(), Exit> {
         let section = |change: &Change| change.step.map(|at| passed.rule.steps[at].section);
         for change in passed.report.changes.iter().filter(|change| section(change) == Some(Section::Patches))
         {
-            targets.insert(&change.key, (passed, change.step));
+            targets.insert(world.server.stored_key(&change.key), (passed, change.step));
         }
         for change in passed.report.changes.iter().filter(|change| section(change) == Some(Section::Deletes))
         {

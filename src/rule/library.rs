@@ -72,6 +72,16 @@ impl<'a> Linker<'a> {
             let trees =
                 entries_mut(&mut spec.value).filter(|entry| !["params", "parent"].contains(&&*entry.key));
             trees.for_each(|entry| linker.visit(&mut entry.value, 2));
+            let versions =
+                ["parent", "define", "formerVersions"].into_iter().try_fold(&mut spec.value, |node, key| {
+                    Some(&mut entries_mut(node).find(|it| it.key == key)?.value)
+                });
+            let keys = versions
+                .into_iter()
+                .flat_map(entries_mut)
+                .flat_map(|version| entries_mut(&mut version.value));
+            let conversions = keys.filter(|entry| ["toCurrent", "fromCurrent"].contains(&&*entry.key));
+            conversions.for_each(|entry| linker.visit(&mut entry.value, 6));
         }
         linker
     }

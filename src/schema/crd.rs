@@ -107,7 +107,7 @@ fn former_version(
     for column in &mut columns {
         column["jsonPath"] = former.path_of(column["jsonPath"].as_str()?).into();
     }
-    let scale = define.scale.as_ref().and_then(|scale| former.scale(scale));
+    let scale = former.scale(define.scale.as_ref());
     let mut version = version(&former.name, served_schema(&former.schema, &status)?, columns, scale.as_ref());
     version["served"] = former.is_served.into();
     if let Some(warning) = &former.deprecation {

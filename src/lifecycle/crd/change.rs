@@ -105,6 +105,13 @@ impl Definer<'_> {
         let before = Converter::of_crd(&live.0).map_err(ApiError::malformed)?;
         let current = wanted.storage();
         for version in wanted.served().filter(|version| *version != current && live.serves(version)) {
+            if live.storage() == version && live.scales(version) && !wanted.scales(version) {
+                let message =
+                    format!("{version} would lose its scale subresource, which an autoscaler may still use");
+                let help =
+                    "copy the `scale` that this version had to here. To drop it, do so in a later edit";
+                return self.refuse_version(version, message, help);
+            }
             let is_needed = |field: &FieldPath| {
                 before.current() != current
                     || paths::schema_at(wanted.schema(current), &before.follow(version, field)).is_object()

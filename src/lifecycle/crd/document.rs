@@ -92,9 +92,16 @@ impl Crd {
         self.stored().any(|version| version != self.storage())
     }
 
+    fn version(&self, name: &str) -> &Value {
+        items(&self.0["spec"]["versions"]).iter().find(|each| each["name"] == name).unwrap_or(&Value::Null)
+    }
+
     pub fn schema(&self, version: &str) -> &Value {
-        let found = items(&self.0["spec"]["versions"]).iter().find(|each| each["name"] == version);
-        found.map_or(&Value::Null, |version| &version["schema"]["openAPIV3Schema"])
+        &self.version(version)["schema"]["openAPIV3Schema"]
+    }
+
+    pub fn scales(&self, version: &str) -> bool {
+        self.version(version)["subresources"]["scale"].is_object()
     }
 
     pub fn has_webhook(&self) -> bool {

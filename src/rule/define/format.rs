@@ -64,6 +64,11 @@ pub const FORMER_VERSION: &[Key] = &[
     ),
     Key::optional("validations", List(&Fields(VALIDATION)), "Tests in CEL for this version's `spec`."),
     Key::optional(
+        "scale",
+        Fields(SCALE),
+        "This version's paths for scaling. Default: the current ones, with `renamed` undone.",
+    ),
+    Key::optional(
         "toCurrent",
         Map(&Any),
         "A template of the current version's fields, from this version's object, `self`.",

@@ -10,6 +10,7 @@ use crate::rule::reader::{Reader, given};
 use crate::yaml::Node;
 
 /// Each path is in kubectl's spelling, with a leading dot.
+#[derive(Clone)]
 pub struct Scale {
     pub spec: String,
     pub status: String,

@@ -6,6 +6,11 @@ fn generation(t: &Test) -> Value {
     t.get(CRD, POOLS)["metadata"]["generation"].take()
 }
 
+fn without_former_versions(rule: &str) -> String {
+    let (start, end) = (rule.find("formerVersions:").unwrap(), rule.find("      children:").unwrap());
+    format!("{}\n{}", rule[..start].trim_end(), &rule[end..])
+}
+
 #[test]
 fn old_clients_go_on_and_so_does_the_earlier_rule() {
     let t = Test::private();
@@ -186,7 +191,7 @@ fn what_was_stored_before_a_default_or_is_only_kept_survives_the_change_of_versi
     try_apply(&t, "old", "v1alpha1", "a", "{disk: 1Gi}").ok();
     t.wait_match("ConfigMap", "a", "data: {disk: 1Gi}");
     engine.settle();
-    engine.reload("pool", &quiet(ALPHA));
+    engine.reload("pool", quiet(ALPHA));
     wait_until("the default", || read(&t, "v1alpha1", "a").ok(), |pool| pool["spec"]["replicas"] == 3);
 
     let former = "spec: {replicas: integer, tier: string, disk: quantity}\n              kept: [spec.disk]\n              renamed: {spec.replicas: spec.instances}";
@@ -207,8 +212,7 @@ fn what_was_stored_before_a_default_or_is_only_kept_survives_the_change_of_versi
     engine.start();
     wait_until("the new address", || read(&t, "v1alpha1", "a").status, |status| *status == 200);
     wait_until("the roll-out to end", || engine.rule("pool"), |rule| rule["rollout"].is_null());
-    let (before, after) = (later.find("formerVersions:").unwrap(), later.find("      children:").unwrap());
-    engine.reload("pool", &format!("{}\n{}", later[..before].trim_end(), &later[after..]));
+    engine.reload("pool", without_former_versions(&later));
     t.wait_for(CRD, POOLS, |crd| crd["spec"]["conversion"] == json!({"strategy": "None"}));
 }
 
@@ -263,10 +267,13 @@ fn a_patch_on_renamed_fields_gives_back_what_they_were() {
         t.wait_match("ConfigMap", name, "data: {count: '0', disk: 9Gi}");
     }
     engine.settle();
+    let generations =
+        || ["own", "other"].map(|name| read(&t, "v1alpha1", name).ok()["metadata"]["generation"].take());
+    let patched = generations();
 
     engine.reload("pool", &v1);
     wait_stored_as(&t, "v1");
-    engine.reload("night", &in_v1(NIGHT));
+    engine.reload("night", in_v1(NIGHT));
     for name in ["own", "other"] {
         let has_moved = |pool: &Value| pool["metadata"]["annotations"].to_string().contains("f:instances");
         wait_until("the patch to move", || read(&t, "v1", name).ok(), has_moved);
@@ -275,26 +282,137 @@ fn a_patch_on_renamed_fields_gives_back_what_they_were() {
     engine.settle();
     assert_match(&t.get("ConfigMap", "own"), "data: {count: '0'}");
 
+    engine.reload("night", NIGHT);
+    let has_returned = |pool: &Value| pool["metadata"]["annotations"].to_string().contains("f:replicas");
+    wait_until("the patch to move back", || read(&t, "v1", "other").ok(), has_returned);
+    assert_eq!(generations(), patched, "no target was without its patch, even for a moment");
+
     label("own", Value::Null);
     t.delete("Secret", "other");
     for name in ["own", "other"] {
         wait_spec(name, &json!({"instances": 4, "tier": "Large"}));
     }
+    // The client has its field again, so it can give that up.
+    try_apply(&t, "old", "v1alpha1", "own", "{tier: large}").ok();
+    wait_spec("own", &json!({"instances": 1, "tier": "Large"}));
 
     // A patch whose version has gone cannot tell what the field was, and waits for that version.
-    engine.reload("night", NIGHT);
+    t.wait_gone("Secret", "other");
     t.apply(night("other"));
     t.wait_match("ConfigMap", "other", "data: {count: '0'}");
     engine.settle();
     wait_until("the roll-out to end", || engine.rule("pool"), |rule| rule["rollout"].is_null());
     drop(engine);
-    let unserved = v1.replace("v1alpha1:", "v1alpha1:\n              served: false");
-    let engine = t.engine().rule("pool", &unserved).args(&WEBHOOK).start();
+    let retired = without_former_versions(&v1);
+    let engine = t.engine().rule("pool", &retired).args(&WEBHOOK).start();
     wait_until("the version to go", || read(&t, "v1alpha1", "other").status, |status| *status == 404);
+    t.wait_for(CRD, POOLS, |crd| crd["spec"]["conversion"] == json!({"strategy": "None"}));
     drop(engine);
-    let engine = t.engine().rule("pool", &unserved).rule("night", &in_v1(NIGHT)).args(&WEBHOOK).start();
+    let engine = t.engine().rule("pool", &retired).rule("night", in_v1(NIGHT)).args(&WEBHOOK).start();
     engine.wait_log("Serve that version again");
     engine.reload("pool", &v1);
     t.delete("Secret", "other");
     wait_spec("other", &json!({"instances": 4, "tier": "Large"}));
+}
+
+#[test]
+fn a_patch_keeps_what_it_has_generated_or_added_to_a_list_and_respects_an_old_clients_choice() {
+    let t = Test::private();
+    let rule = |version: &str, [token, hosts, size]: [&str; 3], former: &str| {
+        format!(
+            "
+            apiVersion: krule.dev/v1
+            kind: Rule
+            metadata: {{name: pool}}
+            spec:
+              parent:
+                apiVersion: $GROUP/{version}
+                kind: Pool
+                define: {{spec: {{{token}: string, {hosts}: [string], {size}: integer}}, {former}}}
+              patches:
+                fill:
+                  target: parent
+                  when: $.parent.metadata.labels.done != 'yes'
+                  force: true
+                  fields: {{spec: {{{token}: {{$once: '{{{{random 20}}}}'}}, {hosts}: [spare]}}}}
+            "
+        )
+    };
+    let former = "formerVersions: {v1alpha1: {renamed: {spec.key: spec.token, spec.names: spec.hosts, spec.replicas: spec.instances}}}";
+    let alpha = rule("v1alpha1", ["key", "names", "replicas"], "");
+    let engine = t.engine().rule("pool", &alpha).args(&WEBHOOK).with_state().start();
+    try_apply(&t, "old", "v1alpha1", "a", "{names: [main], replicas: 4}").ok();
+    let before =
+        wait_until("the patch", || read(&t, "v1alpha1", "a").ok(), |it| it["spec"]["key"].is_string());
+    engine.settle();
+
+    engine.reload("pool", rule("v1", ["token", "hosts", "instances"], former));
+    wait_stored_as(&t, "v1");
+    let has_moved = |pool: &Value| pool["metadata"]["annotations"].to_string().contains("/spec/token");
+    let after = wait_until("the patch to move", || read(&t, "v1alpha1", "a").ok(), has_moved);
+    assert_eq!(
+        [&after["spec"], &after["metadata"]["generation"]],
+        [&before["spec"], &before["metadata"]["generation"]]
+    );
+
+    // The client's entry is in v1 now, and does not name `replicas`.
+    engine.reload("night", NIGHT.replace("force: true", "").replace(", tier: small, disk: 9Gi", ""));
+    t.apply("{apiVersion: v1, kind: Secret, metadata: {name: a, labels: {night: 'yes'}}}");
+    engine.wait_log("FieldConflict");
+    assert_match(&read(&t, "v1", "a").ok(), "spec: {instances: 4}");
+
+    let done = json!({"metadata": {"labels": {"done": "yes"}}});
+    t.request("PATCH", &format!("{}/a", pools("v1")), "application/merge-patch+json", done).ok();
+    wait_until(
+        "the patch to end",
+        || read(&t, "v1", "a").ok(),
+        |it| it["spec"] == json!({"hosts": ["main"], "instances": 4}),
+    );
+}
+
+#[test]
+fn render_converts_by_a_librarys_template_for_a_patch_in_a_former_version() {
+    let t = Test::new();
+    let library = "{apiVersion: krule.dev/v1, kind: Library, metadata: {name: count}, spec: {templates: {less: {args: [all], template: '{{sub all 1}}'}}}}";
+    t.write("rules/count.yaml", library);
+    t.write(
+        "rules/pool.yaml",
+        TEMPLATED.replace(
+            "'${self.spec.replicas - 1}'",
+            "{$use: count.less, $with: {all: '${self.spec.replicas}'}}",
+        ),
+    );
+    t.write("rules/night.yaml", NIGHT.replace("replicas: 0, tier: small, disk: 9Gi", "replicas: 2"));
+    t.write("in/pool.yaml", pool("v1", "a", "{standbys: 4}"));
+    t.write("in/night.yaml", "{apiVersion: v1, kind: Secret, metadata: {name: a, labels: {night: 'yes'}}}");
+    assert_contains(&t.krule(&["render", "--rules", "rules", "in"]).stdout, "standbys: 1");
+}
+
+#[test]
+fn a_patch_stays_in_its_version_of_a_kind_that_krule_cannot_convert() {
+    let t = Test::new();
+    let rule = |version: &str, fields: &str| {
+        NIGHT
+            .replace(
+                "$GROUP/v1alpha1, kind: Pool",
+                &format!("autoscaling/{version}, kind: HorizontalPodAutoscaler"),
+            )
+            .replace("replicas: 0, tier: small, disk: 9Gi", fields)
+    };
+    let share = || {
+        let path = "/apis/autoscaling/v1/namespaces/$NS/horizontalpodautoscalers/a";
+        t.request("GET", path, "", Value::Null).ok()["spec"]["targetCPUUtilizationPercentage"].take()
+    };
+    let spec = json!({"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "a"}, "maxReplicas": 2, "targetCPUUtilizationPercentage": 40});
+    let path = "/apis/autoscaling/v1/namespaces/$NS/horizontalpodautoscalers";
+    t.request("POST", path, "application/json", json!({"metadata": {"name": "a"}, "spec": spec})).ok();
+    t.apply("{apiVersion: v1, kind: Secret, metadata: {name: a, labels: {night: 'yes'}}}");
+    let engine = t.engine().rule("night", rule("v1", "targetCPUUtilizationPercentage: 90")).start();
+    wait_until("the patch", share, |share| *share == 90);
+    drop(engine);
+
+    let engine = t.engine().rule("night", rule("v2", "maxReplicas: 3")).start();
+    engine.wait_log("cannot convert what those fields were before");
+    t.delete("Secret", "a");
+    wait_until("the former value", share, |share| *share == 40);
 }

@@ -5,6 +5,7 @@
 //! [validate](validation). It knows no defaults of built-in kinds and runs no controllers. The same calls always give
 //! the same state.
 
+mod conversion;
 mod kinds;
 mod patches;
 #[cfg(test)]
@@ -117,7 +118,8 @@ impl Server {
     }
 
     pub fn find(&self, query: &Query) -> Objects {
-        self.of_kind(&query.kind).filter(|object| query.matches(object)).cloned().collect()
+        let all = self.of_kind(&query.kind).cloned().chain(self.in_former_version(&query.kind));
+        all.filter(|object| query.matches(object)).collect()
     }
 
     /// Puts each object, CRDs first.
@@ -205,6 +207,11 @@ impl Server {
     pub fn write(&mut self, write: &Write, manager: &str) -> Result<Written, ApiError> {
         let key = &write.key;
         let live = self.objects.get(key).cloned();
+        if live.is_none()
+            && let Some(written) = self.write_in_former_version(write, manager)
+        {
+            return written;
+        }
         let version = |object: &Arc<Object>| (object.uid().to_owned(), object.resource_version().to_owned());
         match (&write.operation, &live) {
             (Operation::Delete(_) | Operation::Record { marks: None, .. }, None) => return Ok(Written::Gone),

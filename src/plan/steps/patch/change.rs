@@ -258,7 +258,8 @@ impl Planner<'_> {
         let is_chosen = *before == 0
             || claim.list > 0
             || is_shared_map(&claim.path[..claim.path.len() - 1])
-            || owners.is_untracked();
+            || owners.is_untracked()
+            || owners.has_unmatched_field(self.holding.live.value());
         owner.map(|owner| format!("`{owner}`")).or_else(|| is_chosen.then(|| "somebody".into()))
     }
 

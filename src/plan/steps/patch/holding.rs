@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::owners::{Owners, Role};
 use super::settable::Settable;
-use super::{defaults, store};
+use super::{defaults, store, version};
 use crate::object::Object;
 use crate::object::claim::{self, Claim};
 use crate::object::field_path::{self, FieldPath};
@@ -52,6 +52,11 @@ impl Holding {
     }
 
     pub fn of(pass: &Pass, live: &Arc<Object>, author: &Author) -> Result<Self, Halt> {
+        version::restate(pass, Self::as_written(pass, live, author)?)
+    }
+
+    /// Takes the claims to be in the target's version, whichever they were written in.
+    pub fn as_written(pass: &Pass, live: &Arc<Object>, author: &Author) -> Result<Self, Halt> {
         let entry = record::read(pass)?.patches.get(&store::id(author, &live.key())).cloned();
         let mut this = Self { entry, copy: Record::of(live, author), ..Self::bare(live, author) };
         let (recorded, copied) = (this.recorded(pass), this.copied(pass)?);
@@ -134,7 +139,7 @@ impl Holding {
     }
 
     /// Without `by_value`, the server has changed the value in some way that a crash has kept out of the claim.
-    fn is_in_effect(&self, claim: &Claim, by_value: bool) -> bool {
+    pub fn is_in_effect(&self, claim: &Claim, by_value: bool) -> bool {
         let (live, path) = (self.live.value(), claim.tracked_path());
         if claim.list == 0 && !claim.is_whole && self.owners.has(&[Role::Chooser], path) {
             return false;

@@ -52,7 +52,7 @@ use crate::plan::scope::{StepScope, Trail};
 use crate::plan::steps::child::apply;
 use crate::plan::steps::target;
 use crate::plan::walk::{Evaluated, judge};
-use crate::plan::{Element, FIELD_CONFLICT, Failure, Verb, differs, gate, nesting, record};
+use crate::plan::{Element, FIELD_CONFLICT, Failure, Verb, differs, gate, nesting};
 use crate::rule::{ElementId, Patch, Reach, Step, StepId};
 use change::Planner;
 use fields::Wanted;
@@ -80,8 +80,6 @@ pub struct Patches {
     removals: RefCell<HashMap<String, Arc<Draft>>>,
     /// The parent's record has been told of these drafts.
     announced: RefCell<HashSet<String>>,
-    /// These have been taken off in a former version of the target's kind, so the cache has no such target yet.
-    moved: RefCell<HashSet<String>>,
 }
 
 impl super::Action for Patch {
@@ -156,10 +154,7 @@ fn is_predecessor(pass: &Pass, other: &Author, target: &Object) -> bool {
 fn converge(pass: &Pass, site: &Site, key: &ObjectKey) -> Result<Arc<Object>, Halt> {
     let (drafts, id) = (&pass.progress.patches.drafts, store::id(&site.author, key));
     let known = drafts.borrow().get(&id).cloned();
-    let drafted = match known {
-        Some(drafted) => drafted,
-        None => Arc::new(draft(pass, site, key, hold(pass, site, key)?)?),
-    };
+    let drafted = known.map_or_else(|| draft(pass, site, key).map(Arc::new), Ok)?;
     drafts.borrow_mut().insert(id, drafted.clone());
     let (wanted, draft @ Draft { holding, change, .. }) = &*drafted;
     let (live, at) = (&holding.live, Some(site.at));
@@ -220,34 +215,13 @@ fn loss_of(Draft { holding, change, .. }: &Draft, renewed: &[String]) -> Loss {
     )
 }
 
-/// Returns what the patch holds of its target, once it has nothing left in a former [version] of the target's kind.
-fn hold(pass: &Pass, site: &Site, key: &ObjectKey) -> Result<Holding, Halt> {
-    let Site { scope, at, patch, author } = site;
-    let (Patches { removals, announced, moved, .. }, id) = (&pass.progress.patches, store::id(author, key));
-    let live = match moved.borrow().contains(&id) {
-        true => record::fetch(pass, Some(*at), key)?.cloned(),
-        false => target::target(pass, scope, &patch.target, key, false, patch.reads_target)?,
-    };
+fn draft(pass: &Pass, site: &Site, key: &ObjectKey) -> Result<(Wanted, Draft), Halt> {
+    let &Site { scope, at, patch, .. } = site;
+    let live = target::target(pass, scope, &patch.target, key, false, patch.reads_target)?;
     let live = live.ok_or_else(|| Halt::blocked(format!("{key} does not exist")))?;
     nesting::check_object(&live)?;
-    let holding = Holding::of(pass, &live, author)?;
-    let is_moving = removals.borrow().contains_key(&id);
-    if moved.borrow().contains(&id)
-        || !is_moving && version::left_behind(pass, Some(*at), &holding)?.is_none()
-    {
-        return Ok(holding);
-    }
-    if !removal::remove_patch(pass, Some(*at), key, Some(live), author, &|_| true)? {
-        return Err(Halt::blocked(format!("{key} still has this patch in a former version of its kind")));
-    }
-    removals.borrow_mut().remove(&id);
-    announced.borrow_mut().remove(&id);
-    moved.borrow_mut().insert(id);
-    hold(pass, site, key)
-}
-
-fn draft(pass: &Pass, site: &Site, key: &ObjectKey, holding: Holding) -> Result<(Wanted, Draft), Halt> {
-    let (&Site { scope, at, patch, .. }, live) = (site, holding.live.clone());
+    let holding = Holding::of(pass, &live, &site.author)?;
+    version::check(&holding, key)?;
     if let Some(parent) = site.author.parent.as_ref().filter(|_| !patch.keep) {
         finalizer::hold_parent(pass)?;
         // A parent that has been let go could not take the fields back.

@@ -74,6 +74,17 @@ impl Owners {
         self.foreign(&[]).is_empty()
     }
 
+    /// Tells whether somebody has written, in another version of the kind, a field that the target's version names otherwise.
+    pub fn has_unmatched_field(&self, target: &Value) -> bool {
+        let others = self.entries.iter().filter(|(role, entry)| {
+            *role == Role::Chooser
+                && entry["apiVersion"] != self.api_version
+                && entry["subresource"] != "status"
+        });
+        let mut fields = others.flat_map(|(_, entry)| field_path::leaves(&entry["fieldsV1"]));
+        fields.any(|path| field_path::get(target, &path).is_none())
+    }
+
     /// Returns the fields that format 2 has applied for the patch.
     pub fn applied(&self) -> Option<&Value> {
         self.entries.iter().find(|(role, _)| *role == Role::Applied).map(|(_, entry)| &entry["fieldsV1"])
@@ -97,14 +108,18 @@ impl Owners {
                 field_path::take_out(&mut entry["fieldsV1"], path);
             }
             for heir in heirs {
-                let at =
-                    entries.iter().position(|(_, entry)| Owner::of(entry) == *heir).unwrap_or_else(|| {
-                        let mut entry =
-                            json!({"apiVersion": self.api_version, "fieldsType": "FieldsV1", "fieldsV1": {}});
-                        merge(&mut entry, json!(heir));
-                        entries.push((if *heir == own { Role::Own } else { Role::Chooser }, entry));
-                        entries.len() - 1
-                    });
+                // The server keeps a manager's updates apart by version, since each version has its own paths.
+                let is_heir = |entry: &Value| {
+                    Owner::of(entry) == *heir
+                        && (heir.operation != "Update" || entry["apiVersion"] == self.api_version)
+                };
+                let at = entries.iter().position(|(_, entry)| is_heir(entry)).unwrap_or_else(|| {
+                    let mut entry =
+                        json!({"apiVersion": self.api_version, "fieldsType": "FieldsV1", "fieldsV1": {}});
+                    merge(&mut entry, json!(heir));
+                    entries.push((if *heir == own { Role::Own } else { Role::Chooser }, entry));
+                    entries.len() - 1
+                });
                 merge(&mut entries[at].1["fieldsV1"], fields.clone());
             }
         };

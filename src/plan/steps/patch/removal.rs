@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::holding::Holding;
 use super::write::{Draft, Marks};
-use super::{loss, store, version};
+use super::{loss, store};
 use crate::expr::Scope;
 use crate::object::parent_record::Patched;
 use crate::object::patch::{self, Author, Record};
@@ -146,28 +146,27 @@ fn remove_each(
     halts
 }
 
-/// Returns `false` if the patch must stay for now.
-pub(super) fn remove_patch(
+fn remove_patch(
     pass: &Pass,
     at: Option<StepId>,
     key: &ObjectKey,
     target: Option<Arc<Object>>,
     author: &Author,
     is_due: &impl Fn(&Record) -> bool,
-) -> Result<bool, Halt> {
+) -> Result<(), Halt> {
     let (removals, id) = (&pass.progress.patches.removals, store::id(author, key));
     let known = removals.borrow().get(&id).cloned();
     let draft = match known {
         Some(draft) => draft,
         None => {
-            let Some(draft) = draft(pass, at, key, target, author)? else { return Ok(true) };
+            let Some(draft) = draft(pass, at, key, target, author)? else { return Ok(()) };
             removals.borrow_mut().entry(id).or_insert(Arc::new(draft)).clone()
         }
     };
     let Draft { holding: holding @ Holding { live, copy, .. }, change, .. } = &*draft;
     let is_change = change.result != *live.value();
     if !copy.as_ref().is_none_or(is_due) || is_change && super::is_withheld(pass, at, live, copy.as_ref()) {
-        return Ok(false);
+        return Ok(());
     }
     if author.parent.is_some() || pass.facts.farewell.is_some() {
         confirm::confirm_parent(pass, at)?;
@@ -184,7 +183,7 @@ pub(super) fn remove_patch(
         _ => Evidence::of_dropped_step(pass),
     };
     let Some(permit) = loss::ask(pass, at, live, author, super::loss_of(&draft, &[]), evidence)? else {
-        return Ok(false);
+        return Ok(());
     };
     if let Some(at) = at.filter(|_| is_change) {
         pass.progress.slots[at].wrote.set(Some("updated"));
@@ -197,7 +196,7 @@ pub(super) fn remove_patch(
         ..copy.clone().unwrap_or_else(bare)
     });
     let after = draft.carry_out(pass, at, &Marks { record, unasked }, permit)?;
-    holds::lift(pass, at, &after, &loss::holder(pass, author)).map(|_| true)
+    holds::lift(pass, at, &after, &loss::holder(pass, author)).map(|_| ())
 }
 
 /// Returns `None` if there is nothing to take off the target.
@@ -234,9 +233,6 @@ fn draft(
     let is_unknown = holding.copy.is_none() && holding.entry.is_none() && holding.owners.applied().is_none();
     if is_unknown || holding.copy.as_ref().is_some_and(|copy| copy.keep) {
         return Ok(None);
-    }
-    if let Some(behind) = version::left_behind(pass, at, &holding)? {
-        holding = behind;
     }
     let live = holding.live.clone();
     // With the rule gone, nobody could approve the loss of a generated value, so that stays.

@@ -185,6 +185,10 @@ impl Converter {
         &self.current
     }
 
+    pub fn has(&self, version: &str) -> bool {
+        self.versions.contains_key(version)
+    }
+
     /// Returns the current path of a version's field.
     pub fn follow(&self, version: &str, field: &[String]) -> FieldPath {
         self.versions

@@ -251,6 +251,22 @@ fn a_version_with_its_own_spec_cannot_change_what_is_immutable() {
 }
 
 #[test]
+fn a_template_may_rely_on_required_text_and_a_version_may_scale_by_its_own_field() {
+    let crd = compile(
+        "spec: {address: string}, formerVersions: {v0: {
+           spec: {host: {type: string, required: true}, port: {type: integer, required: true}},
+           scale: {spec: .spec.port, status: .status.instances},
+           toCurrent: {spec: {address: '{{self.spec.host}}:{{self.spec.port}}'}},
+           fromCurrent: {spec: {host: '{{first (split self.spec.address \":\")}}', port: '{{int (last (split self.spec.address \":\"))}}'}}}}",
+    )
+    .unwrap();
+    let converted = Converter::of_crd(&crd).unwrap().convert(object("v0", "{host: db, port: 1}"), "v1");
+    assert_eq!(converted, Ok(object("v1", "{address: 'db:1'}")));
+    let former = items(&crd["spec"]["versions"]).iter().find(|it| it["name"] == "v0").unwrap();
+    assert_eq!(former["subresources"]["scale"]["specReplicasPath"], ".spec.port");
+}
+
+#[test]
 fn managers_own_what_their_fields_have_become() {
     let entry = |version: &str, set: &str| json!({"manager": "m", "apiVersion": format!("a.b/{version}"), "fieldsV1": from_str(set).unwrap()});
     let current = object("v1", "{instances: 3, limit: 1, ports: [{name: a, number: 1}]}");

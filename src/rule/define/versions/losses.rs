@@ -42,7 +42,7 @@ pub fn check(
     }
     for number in 0..samples::COUNT {
         if reader.errors.len() == before {
-            check_sample(reader, version, converter, schemas, number);
+            check_sample(reader, version, converter, schemas, &up, number);
         }
     }
     up
@@ -230,9 +230,17 @@ fn check_sample(
     version: &FormerVersion,
     converter: &Converter,
     [former, current]: [&Value; 2],
+    up: &Touched,
     number: usize,
 ) {
     let Some(mut object) = samples::sample(former, number) else { return };
+    // A real object has each required field, so a template need not do without one.
+    let lacks = |read: &FieldPath| {
+        is_needed(former, read) && read.iter().fold(&object, |it, name| &it[name]).is_null()
+    };
+    if up.reads.iter().any(lacks) {
+        return;
+    }
     object["apiVersion"] = version.name.as_str().into();
     let (Ok(loss), Ok(converted)) =
         (converter.loss(&object), converter.convert(object.clone(), converter.current()))
@@ -251,7 +259,7 @@ fn check_sample(
         reader.error(
             version.span,
             message,
-            "make each template undo the other, or list the field under `kept`",
+            "make each template undo the other, even for an object without its optional fields; or list the field under `kept`",
         );
     } else if let Some(misfit) =
         violations(current, &Value::Null, &converted).iter().find(|it| it.is_of_kind())

@@ -34,6 +34,8 @@ pub struct FormerVersion {
     pub deprecation: Option<String>,
     pub schema: Value,
     pub conversion: Arc<Conversion>,
+    /// With none, it has that of the current version, if it has that field.
+    own_scale: Option<scale::Scale>,
     /// This has the keys that [`conversion`] reads, as they are written.
     pub declaration: Value,
     /// It differs from the current version in more than its name, so the API server must call krule to convert.
@@ -118,6 +120,7 @@ fn version(
         }),
         differs: !conversion.to_current.is_empty() || shape(&schema) != shape(current.1),
         declaration: declared.collect(),
+        own_scale: given(node, "scale").and_then(|node| scale::compile(reader, node, &schema)),
         schema,
         conversion,
     };
@@ -257,8 +260,8 @@ impl FormerVersion {
     }
 
     /// A version that has no such field as the current one scales by cannot be scaled.
-    pub fn scale(&self, current: &scale::Scale) -> Option<scale::Scale> {
-        let scale = current.restated(|path| self.path_of(path));
+    pub fn scale(&self, current: Option<&scale::Scale>) -> Option<scale::Scale> {
+        let scale = self.own_scale.clone().or_else(|| Some(current?.restated(|path| self.path_of(path))))?;
         (paths::schema_at(&self.schema, &paths::parse(&scale.spec)?)["type"] == "integer").then_some(scale)
     }
 }
