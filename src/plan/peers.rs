@@ -4,22 +4,32 @@ use std::sync::Arc;
 
 use super::parent::{Eligibility, eligibility};
 use crate::object::{Kind, Object, hash_of};
+use crate::rule::define::conversion::Converter;
 use crate::rule::{Rule, Step};
 
 #[derive(Clone, Default)]
-pub struct Peers(Arc<[Arc<Rule>]>);
+pub struct Peers {
+    rules: Arc<[Arc<Rule>]>,
+    /// These define a kind in several versions. They count whether or not they can destroy anything.
+    converting: Arc<[Arc<Rule>]>,
+}
 
 impl Peers {
     pub fn new<'r>(rules: impl IntoIterator<Item = &'r Arc<Rule>>) -> Self {
-        let mut rules: Vec<_> = rules.into_iter().filter(|rule| rule.can_destroy()).cloned().collect();
+        let mut rules: Vec<_> = rules.into_iter().collect();
         rules.sort_by(|one, other| one.version.cmp(&other.version));
         rules.dedup_by(|one, other| one.version == other.version);
-        Self(rules.into())
+        let those =
+            |test: fn(&Rule) -> bool| rules.iter().copied().filter(|rule| test(rule)).cloned().collect();
+        Self { rules: those(Rule::can_destroy), converting: those(|rule| rule.converter().is_some()) }
     }
 
     /// Says whether that has changed anything.
     pub fn replace_with(&mut self, other: Self) -> bool {
-        let is_same = self.0.iter().map(|rule| &rule.version).eq(other.0.iter().map(|rule| &rule.version));
+        let versions = |peers: &Self| -> Vec<_> {
+            peers.rules.iter().chain(&*peers.converting).map(|rule| rule.version.clone()).collect()
+        };
+        let is_same = versions(self) == versions(&other);
         *self = other;
         !is_same
     }
@@ -37,7 +47,7 @@ impl Peers {
             .collect();
         rules.sort_by_key(Arc::as_ptr);
         rules.dedup_by_key(|rule| Arc::as_ptr(rule));
-        Self(rules.into())
+        Self { rules: rules.into(), converting: self.converting.clone() }
     }
 
     /// Keeps only those whose parents are children of one of these rules.
@@ -48,7 +58,13 @@ impl Peers {
 
     pub fn with_parents_of<'a>(&'a self, kind: &Kind) -> impl Iterator<Item = &'a Arc<Rule>> + use<'a> {
         let kind = kind.clone();
-        self.0.iter().filter(move |rule| rule.parent.kind.is(kind.group(), kind.name()))
+        self.rules.iter().filter(move |rule| rule.parent.kind.is(kind.group(), kind.name()))
+    }
+
+    /// Lists the converters that any version of a rule has for this kind.
+    pub fn converters<'a>(&'a self, kind: &'a Kind) -> impl Iterator<Item = &'a Arc<Converter>> {
+        let definers = self.converting.iter().filter(|rule| rule.parent.kind.is(kind.group(), kind.name()));
+        definers.filter_map(|rule| rule.converter())
     }
 
     pub fn have_parents_of(&self, kind: &Kind) -> bool {
@@ -56,7 +72,7 @@ impl Peers {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.0.iter().any(|rule| rule.is_named(name))
+        self.rules.iter().any(|rule| rule.is_named(name))
     }
 
     /// Lists the rules that have this object as a parent.
@@ -70,6 +86,6 @@ impl Peers {
             let test = rule.parent.when.as_ref().map(|when| (when.text(), &rule.params));
             hash_of((&rule.parent.kind, &rule.parent.selector, test, rule.orders().next().is_some()))
         };
-        hash_of(self.0.iter().map(matching).collect::<std::collections::BTreeSet<_>>())
+        hash_of(self.rules.iter().map(matching).collect::<std::collections::BTreeSet<_>>())
     }
 }

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::basis::Basis;
 use super::define::Definition;
+use super::define::conversion::Converter;
 use super::define::values::{fill_defaults, mark_fractions};
 use super::once::{Once, Request};
 use super::take_over::TakeOver;
@@ -336,6 +337,10 @@ impl Rule {
     /// Returns how many children this version may destroy because the rule has changed.
     pub fn deletion_limit(&self) -> usize {
         self.max_reload_deletions.unwrap_or(DEFAULT_MAX_RELOAD_DELETIONS)
+    }
+
+    pub fn converter(&self) -> Option<&Arc<Converter>> {
+        self.parent.definition.as_ref()?.converter.as_ref()
     }
 
     /// Returns a parent as the rule reads it. One from a file lacks the defined defaults, and so does one that was read before

@@ -105,7 +105,7 @@ impl Binding {
 
     /// Returns an object that was read from the cluster as the rule would have got it.
     pub fn as_asked(&self, object: Arc<Object>) -> Result<Arc<Object>, ApiError> {
-        let converter = self.rule.parent.definition.as_ref().and_then(|define| define.converter.as_ref());
+        let converter = self.rule.converter();
         let Some(converter) = converter.filter(|_| self.stand_in == Some(object.kind())) else {
             return Ok(object);
         };

@@ -9,6 +9,8 @@ pub mod values;
 pub mod verdicts;
 pub mod versions;
 
+use std::sync::Arc;
+
 use serde_json::{Map, Value, json};
 
 use super::reader::{Reader, given};
@@ -37,7 +39,7 @@ pub struct Definition {
     /// These are in the order of their names.
     pub former: Vec<FormerVersion>,
     /// There is one if there are former versions.
-    pub converter: Option<Converter>,
+    pub converter: Option<Arc<Converter>>,
 }
 
 pub struct Column {
@@ -87,7 +89,8 @@ pub(super) fn compile(reader: &mut Reader, parent: &Node, kind: &Kind) -> Option
         labels: texts(reader, given(node, "labels")),
         annotations: texts(reader, given(node, "annotations")),
         scale: given(node, "scale").and_then(|node| scale::compile(reader, node, &schema)),
-        converter: (!former.is_empty()).then(|| versions::converter((kind.version(), &schema), &former)),
+        converter: (!former.is_empty())
+            .then(|| versions::converter((kind.version(), &schema), &former).into()),
         former,
         schema,
         columns: given(node, "columns")

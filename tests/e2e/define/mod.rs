@@ -3,6 +3,7 @@
 mod by_hand;
 mod conversion;
 mod migration;
+mod patches;
 mod scale;
 mod validation;
 mod versions;

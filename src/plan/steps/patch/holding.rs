@@ -33,6 +33,8 @@ pub(super) struct Holding {
     pub claims: BTreeMap<FieldPath, Claim>,
     /// These claims are no longer in effect, and the patch's manager may still hold their fields.
     pub lapsed: Vec<Claim>,
+    /// These other patches have their copies in another version of the kind, and these claims in the target's.
+    restated: Vec<(Author, Vec<Claim>)>,
     others: OnceLock<HashMap<FieldPath, Vec<Other>>>,
 }
 
@@ -45,10 +47,20 @@ pub(super) struct Other {
 
 impl Holding {
     /// Returns one that knows the target's managers and other patches, but none of its own claims.
-    pub fn bare(live: &Arc<Object>, author: &Author) -> Self {
-        let (copy, entry, claims, lapsed, others) = Default::default();
-        let owners = Owners::of(live, author);
-        Self { live: live.clone(), author: author.clone(), owners, copy, entry, claims, lapsed, others }
+    pub fn bare(pass: &Pass, live: &Arc<Object>, author: &Author) -> Self {
+        let (copy, entry, claims, lapsed, restated, others) = Default::default();
+        let owners = Owners::of(pass, live, author);
+        Self {
+            live: live.clone(),
+            author: author.clone(),
+            owners,
+            copy,
+            entry,
+            claims,
+            lapsed,
+            restated,
+            others,
+        }
     }
 
     pub fn of(pass: &Pass, live: &Arc<Object>, author: &Author) -> Result<Self, Halt> {
@@ -58,7 +70,7 @@ impl Holding {
     /// Takes the claims to be in the target's version, whichever they were written in.
     pub fn as_written(pass: &Pass, live: &Arc<Object>, author: &Author) -> Result<Self, Halt> {
         let entry = record::read(pass)?.patches.get(&store::id(author, &live.key())).cloned();
-        let mut this = Self { entry, copy: Record::of(live, author), ..Self::bare(live, author) };
+        let mut this = Self { entry, copy: Record::of(live, author), ..Self::bare(pass, live, author) };
         let (recorded, copied) = (this.recorded(pass), this.copied(pass)?);
         // The record is always written first, so a copy can be newer only if the record has been restored.
         let is_copy_newer = this.entry.as_ref().is_none_or(|entry| {
@@ -166,13 +178,23 @@ impl Holding {
         is_vouched_for && claim.matches(live)
     }
 
+    /// Lets this patch take over from one that was written in another version of the kind.
+    pub fn succeed(&mut self, other: Self) {
+        if version::former_kind(&other).is_some() {
+            self.restated.push((other.author, other.claims.into_values().collect()));
+            self.others.take();
+        }
+    }
+
     pub fn others(&self, path: &[String]) -> &[Other] {
         let gather = || {
             let mut all: HashMap<FieldPath, Vec<Other>> = HashMap::new();
             for record in Record::all(&self.live).into_iter().filter(|record| record.author != self.author) {
-                let claims = match record.at {
-                    Some(_) => record.claims.clone(),
-                    None => {
+                let restated = self.restated.iter().find(|(author, _)| *author == record.author);
+                let claims = match (restated, record.at) {
+                    (Some((_, claims)), _) => claims.clone(),
+                    (None, Some(_)) => record.claims.clone(),
+                    (None, None) => {
                         let applied = self.live.applied_fields(&record.author.manager());
                         let applied = applied.and_then(|set| serde_json::from_str(set).ok());
                         of_format_2(&record.author, Some(&record), applied.as_ref(), true)

@@ -220,7 +220,7 @@ fn draft(pass: &Pass, site: &Site, key: &ObjectKey) -> Result<(Wanted, Draft), H
     let live = target::target(pass, scope, &patch.target, key, false, patch.reads_target)?;
     let live = live.ok_or_else(|| Halt::blocked(format!("{key} does not exist")))?;
     nesting::check_object(&live)?;
-    let holding = Holding::of(pass, &live, &site.author)?;
+    let mut holding = Holding::of(pass, &live, &site.author)?;
     version::check(&holding, key)?;
     if let Some(parent) = site.author.parent.as_ref().filter(|_| !patch.keep) {
         finalizer::hold_parent(pass)?;
@@ -232,7 +232,12 @@ fn draft(pass: &Pass, site: &Site, key: &ObjectKey) -> Result<(Wanted, Draft), H
     let (mut inherited, mut has_sibling) = (holding.field_set(), false);
     for other in ours_on(pass, &live).iter().filter(|other| **other != site.author) {
         match is_predecessor(pass, other, &live) {
-            true => merge(&mut inherited, Holding::of(pass, &live, other)?.field_set()),
+            true => {
+                let predecessor = Holding::of(pass, &live, other)?;
+                version::check(&predecessor, key)?;
+                merge(&mut inherited, predecessor.field_set());
+                holding.succeed(predecessor);
+            }
             false => has_sibling = true,
         }
     }
@@ -265,8 +270,12 @@ fn plan(
     let mut change = planner.plan()?;
     let parts = store::shelve(&planner, &mut change.claims);
     let paths = wishes.iter().map(|wish| wish.path.clone()).chain(holding.claims.keys().cloned());
-    let mut rests_on =
-        Footprint(paths.chain(holding.author.mark_paths()).map(|path| field_path::keys(&path)).collect());
+    // A field is left patched for the sake of another patch, which may be leaving it for the sake of this one.
+    let heirs = change.given_up.iter().filter_map(|claim| holding.others(&claim.path).first());
+    let marks = heirs
+        .filter_map(|heir| heir.author.mark_paths().into_iter().next())
+        .chain(holding.author.mark_paths());
+    let mut rests_on = Footprint(paths.chain(marks).map(|path| field_path::keys(&path)).collect());
     let more: [&[&str]; 3] = [
         &["metadata", "uid"],
         &["metadata", "annotations", HELD],

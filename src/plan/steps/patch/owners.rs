@@ -3,14 +3,20 @@
 //! A patch's manager keeps only the fields that the patch has added. A value that it has displaced belongs to nobody, and a
 //! list that it shares goes back to the list's owner. So the owner's next apply meets no conflict.
 
+use std::borrow::Cow;
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
+use super::version;
 use crate::expr::merge;
 use crate::object::claim::Claim;
 use crate::object::field_path::{self, is_in};
 use crate::object::fields::is_empty;
 use crate::object::patch::{self, Author, Owner};
-use crate::object::{Object, unions};
+use crate::object::{Kind, Object, unions};
+use crate::plan::pass::Pass;
+use crate::rule::define::conversion::{Converter, version_of};
 
 /// The server merges its oldest entries under this name, whoever wrote them.
 const ANCIENT: &str = "ancient-changes";
@@ -30,11 +36,13 @@ pub(super) enum Role {
 pub(super) struct Owners {
     entries: Vec<(Role, Value)>,
     author: Author,
-    api_version: String,
+    kind: Kind,
+    /// Each entry spells its fields as the version does that its manager has written.
+    converters: Vec<Arc<Converter>>,
 }
 
 impl Owners {
-    pub fn of(target: &Object, author: &Author) -> Self {
+    pub fn of(pass: &Pass, target: &Object, author: &Author) -> Self {
         let (writer, manager, marks) = (author.writer(), author.manager(), author.mark_paths());
         let role = |entry: &Value| match entry["manager"].as_str().unwrap_or_default() {
             name if name == manager && entry["operation"] == "Apply" => Role::Applied,
@@ -45,11 +53,23 @@ impl Owners {
             _ => Role::Chooser,
         };
         let entries = target.managed_entries().into_iter().map(|entry| (role(&entry), entry)).collect();
-        Self { entries, author: author.clone(), api_version: target.kind().api_version().into() }
+        let kind = target.kind();
+        Self { entries, author: author.clone(), converters: version::known_converters(pass, &kind), kind }
+    }
+
+    /// Returns one of the target's paths as an entry's version spells it.
+    fn spelt<'p>(&self, entry: &Value, path: &'p [String]) -> Cow<'p, [String]> {
+        let (own, theirs) = (self.kind.version(), version_of(entry));
+        let converter = self.converters.iter().find(|it| own != theirs && it.has(own) && it.has(theirs));
+        converter.map_or(path.into(), |converter| converter.member_path(path, own, theirs).into())
+    }
+
+    fn is_in(&self, entry: &Value, path: &[String]) -> bool {
+        is_in(&entry["fieldsV1"], &self.spelt(entry, path))
     }
 
     pub fn has(&self, roles: &[Role], path: &[String]) -> bool {
-        self.entries.iter().any(|(role, entry)| roles.contains(role) && is_in(&entry["fieldsV1"], path))
+        self.entries.iter().any(|(role, entry)| roles.contains(role) && self.is_in(entry, path))
     }
 
     /// The server does not start to track the fields of such an object for an update, unless that brings an entry.
@@ -65,7 +85,7 @@ impl Owners {
     pub fn foreign(&self, path: &[String]) -> Vec<Owner> {
         let is_foreign = |role| matches!(role, Role::Restorer | Role::Ancient | Role::Chooser);
         let entries =
-            self.entries.iter().filter(|(role, entry)| is_foreign(*role) && is_in(&entry["fieldsV1"], path));
+            self.entries.iter().filter(|(role, entry)| is_foreign(*role) && self.is_in(entry, path));
         entries.map(|(_, entry)| Owner::of(entry)).collect()
     }
 
@@ -74,15 +94,19 @@ impl Owners {
         self.foreign(&[]).is_empty()
     }
 
-    /// Tells whether somebody has written, in another version of the kind, a field that the target's version names otherwise.
+    /// Tells whether somebody has written, in another version of the kind, a field that cannot be found in the target's version.
     pub fn has_unmatched_field(&self, target: &Value) -> bool {
+        let own = self.kind.version();
         let others = self.entries.iter().filter(|(role, entry)| {
-            *role == Role::Chooser
-                && entry["apiVersion"] != self.api_version
-                && entry["subresource"] != "status"
+            *role == Role::Chooser && version_of(entry) != own && entry["subresource"] != "status"
         });
-        let mut fields = others.flat_map(|(_, entry)| field_path::leaves(&entry["fieldsV1"]));
-        fields.any(|path| field_path::get(target, &path).is_none())
+        others.into_iter().any(|(_, entry)| {
+            let converter = self.converters.iter().find(|it| it.has(own) && it.has(version_of(entry)));
+            field_path::leaves(&entry["fieldsV1"]).into_iter().any(|path| {
+                let path = converter.map(|it| it.member_path(&path, version_of(entry), own)).unwrap_or(path);
+                field_path::get(target, &path).is_none()
+            })
+        })
     }
 
     /// Returns the fields that format 2 has applied for the patch.
@@ -98,29 +122,29 @@ impl Owners {
         let own =
             Owner { manager: self.author.writer(), operation: "Update".into(), subresource: String::new() };
         let mut hand_over = |path: &[String], from: &[Role], heirs: &[Owner]| {
-            let mut fields = field_path::to_set(path);
+            let mut inside = json!({});
             for (_, entry) in entries.iter_mut().filter(|(role, _)| from.contains(role)) {
-                let inside = path.iter().try_fold(&entry["fieldsV1"], |set, member| set.get(member));
-                let whole = |inside: &Value| {
-                    path.iter().rfold(inside.clone(), |inner, member| json!({member: inner}))
-                };
-                inside.map(whole).into_iter().for_each(|whole| merge(&mut fields, whole));
-                field_path::take_out(&mut entry["fieldsV1"], path);
+                let path = self.spelt(entry, path);
+                let held = path.iter().try_fold(&entry["fieldsV1"], |set, member| set.get(member));
+                held.into_iter().for_each(|held| merge(&mut inside, held.clone()));
+                field_path::take_out(&mut entry["fieldsV1"], &path);
             }
             for heir in heirs {
-                // The server keeps a manager's updates apart by version, since each version has its own paths.
+                // The server keeps a manager's updates apart by version.
                 let is_heir = |entry: &Value| {
                     Owner::of(entry) == *heir
-                        && (heir.operation != "Update" || entry["apiVersion"] == self.api_version)
+                        && (heir.operation != "Update" || version_of(entry) == self.kind.version())
                 };
                 let at = entries.iter().position(|(_, entry)| is_heir(entry)).unwrap_or_else(|| {
-                    let mut entry =
-                        json!({"apiVersion": self.api_version, "fieldsType": "FieldsV1", "fieldsV1": {}});
+                    let mut entry = json!({"apiVersion": self.kind.api_version(), "fieldsType": "FieldsV1", "fieldsV1": {}});
                     merge(&mut entry, json!(heir));
                     entries.push((if *heir == own { Role::Own } else { Role::Chooser }, entry));
                     entries.len() - 1
                 });
-                merge(&mut entries[at].1["fieldsV1"], fields.clone());
+                let path = self.spelt(&entries[at].1, path);
+                let mut fields = field_path::to_set(&path);
+                merge(&mut fields, path.iter().rfold(inside.clone(), |inner, member| json!({member: inner})));
+                merge(&mut entries[at].1["fieldsV1"], fields);
             }
         };
         let (ours, inherited) = ([Role::Own, Role::Applied], [Role::Restorer, Role::Applied]);

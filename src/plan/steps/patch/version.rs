@@ -5,20 +5,23 @@
 //! moment could lose its children too.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use super::change::Planner;
 use super::holding::Holding;
 use super::wishes::{self, Wish};
-use crate::object::claim::Claim;
+use crate::expr::merge;
+use crate::object::claim::{Claim, digest};
 use crate::object::field_path::{self, FieldPath};
 use crate::object::patch::{Owner, is_manager};
 use crate::object::topology::Topology;
+use crate::object::tracking::KEPT_ANNOTATION;
 use crate::object::{Kind, Object, ObjectKey, Query, drawn, items};
 use crate::plan::pass::{Halt, Pass};
 use crate::plan::steps::target;
-use crate::plan::{Failure, Read, Verb};
+use crate::plan::{Failure, Read, Verb, record};
 use crate::rule::define::conversion::{Converter, DECLARATION};
 
 /// Returns the holding with its claims in its target's version. If krule cannot convert the kind and the claims do not carry
@@ -27,19 +30,25 @@ pub(super) fn restate(pass: &Pass, holding: Holding) -> Result<Holding, Halt> {
     let Some(former) = former_kind(&holding) else { return Ok(holding) };
     let kind = holding.live.kind();
     let versions = [former.version(), kind.version()];
-    let knows_both = |converter: &&Converter| versions.iter().all(|version| converter.has(version));
-    let definition = pass.rule.parent.definition.as_ref().filter(|_| kind == pass.rule.parent.kind);
-    if let Some(converter) = definition.and_then(|it| it.converter.as_ref()).filter(knows_both) {
-        return converted(pass, holding, converter, &former);
-    }
-    match declared_converter(pass, &kind)?.as_ref().filter(knows_both) {
-        Some(converter) => converted(pass, holding, converter, &former),
+    let knows_both = |converter: &Arc<Converter>| versions.iter().all(|version| converter.has(version));
+    let converter = match known_converters(pass, &kind).into_iter().find(knows_both) {
+        None => declared_converter(pass, &kind)?.map(Arc::new).filter(knows_both),
+        known => known,
+    };
+    match converter {
+        Some(converter) => converted(pass, holding, &converter, &former),
         None => unconverted(pass, holding, former),
     }
 }
 
+/// Lists those of the rules that run here, with the pass's own first.
+pub(super) fn known_converters(pass: &Pass, kind: &Kind) -> Vec<Arc<Converter>> {
+    let own = pass.rule.converter().filter(|_| pass.rule.parent.kind.is(kind.group(), kind.name()));
+    own.into_iter().chain(pass.facts.peers.converters(kind)).cloned().collect()
+}
+
 /// The copy is written after the record, so it has the last word.
-fn former_kind(Holding { live, copy, entry, .. }: &Holding) -> Option<Kind> {
+pub(super) fn former_kind(Holding { live, copy, entry, .. }: &Holding) -> Option<Kind> {
     let (kind, copied) = (live.kind(), copy.as_ref().and_then(|copy| copy.api_version.as_deref()));
     let version = copied.or(entry.as_ref().map(|entry| entry.target.kind.api_version()))?;
     let is_kept = copy.as_ref().is_some_and(|copy| copy.keep);
@@ -64,6 +73,14 @@ fn converted(
     converter: &Converter,
     former: &Kind,
 ) -> Result<Holding, Halt> {
+    // The rule reads its parent without what is only kept for former versions, which the patch may have set.
+    if holding.live.key() == pass.facts.parent.key() && converter.keeps_fields_of(former.version()) {
+        let stored = record::fetch(pass, None, &holding.live.key())?;
+        if let Some(note) = stored.and_then(|stored| stored.annotation(KEPT_ANNOTATION)) {
+            let noted = json!({"metadata": {"annotations": {KEPT_ANNOTATION: note}}});
+            holding.live = holding.live.edited(|parent| merge(parent, noted)).into();
+        }
+    }
     let (live, author) = (holding.live.clone(), holding.author.clone());
     let convert = |object: Value, kind: &Kind| -> Result<Object, Halt> {
         let converted = converter.convert(object, kind.version()).map_err(Failure::render)?;
@@ -92,7 +109,17 @@ fn converted(
     let is_outside = |claim: &Claim| claim.path.first().is_none_or(|first| first != "f:spec");
     holding.claims.retain(|_, claim| is_outside(claim));
     holding.lapsed.retain(is_outside);
-    for mut claim in difference(pass, &Holding::bare(&unpatched.into(), &author), live.value())? {
+    if let Some(note) =
+        live.annotation(KEPT_ANNOTATION).filter(|note| unpatched.annotation(KEPT_ANNOTATION) != Some(note))
+    {
+        let path: FieldPath =
+            ["metadata", "annotations", KEPT_ANNOTATION].map(|key| format!("f:{key}")).into();
+        let (set, was) = (digest(Some(&note.into())), unpatched.annotation(KEPT_ANNOTATION).map(Value::from));
+        holding
+            .claims
+            .insert(path.clone(), Claim { path, set, added: was.is_none().into(), was, ..Claim::default() });
+    }
+    for mut claim in difference(pass, &Holding::bare(pass, &unpatched.into(), &author), live.value())? {
         if claim.added == 0 && claim.list == 0 {
             claim.owners = owners_of(&claim, &before);
         }

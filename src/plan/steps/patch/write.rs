@@ -60,7 +60,7 @@ impl Draft {
             set_managers(&mut body, holding.owners.settled(&held, &[], true));
         }
         let changed = self.send(pass, at, &holding.live, Stage::Change, body, permit)?;
-        let after = Holding::bare(&changed, &holding.author);
+        let after = Holding::bare(pass, &changed, &holding.author);
         let claims = defaults::confirmed(&after, &change.claims);
         let mut body = self.body(pass, changed.value(), changed.value().clone(), marks, &claims);
         set_managers(&mut body, after.owners.settled(&claims, &change.given_up, has_marks));

@@ -1,7 +1,8 @@
 //! Restates `managedFields` in the current version. The API server keeps each entry in the version that its writer used.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
+use super::paths::EACH;
 use super::{Converter, body_of, version_of};
 use crate::expr::merge;
 use crate::object::topology::{self, Topology};
@@ -44,6 +45,38 @@ impl Converter {
             }
         }
         Ok(Some(restated))
+    }
+
+    /// Returns how another version spells a path of `managedFields`. It follows renamed fields, and no templates.
+    pub fn member_path(&self, path: &[String], from: &str, to: &str) -> Vec<String> {
+        let follow = |steps: &[String]| {
+            let current = self.follow(from, steps);
+            self.versions
+                .get(to)
+                .map_or_else(|| current.clone(), |(_, it)| it.from_current.renamed.follow(&current))
+        };
+        let steps: Vec<String> =
+            path.iter().map(|member| member.strip_prefix("f:").unwrap_or(EACH).into()).collect();
+        // A field stays in the same lists, so their items come in the same order.
+        let mut items =
+            path.iter().enumerate().filter(|(_, member)| !member.starts_with("f:")).map(|(at, member)| {
+                let keys =
+                    member.strip_prefix("k:").and_then(|keys| serde_json::from_str::<Map<_, _>>(keys).ok());
+                let renamed = |(key, value): (String, Value)| {
+                    (
+                        follow(&[&steps[..=at], std::slice::from_ref(&key)].concat()).pop().unwrap_or(key),
+                        value,
+                    )
+                };
+                keys.map_or_else(
+                    || member.clone(),
+                    |keys| format!("k:{}", Value::from_iter(keys.into_iter().map(renamed))),
+                )
+            });
+        follow(&steps)
+            .into_iter()
+            .filter_map(|step| if step == EACH { items.next() } else { Some(format!("f:{step}")) })
+            .collect()
     }
 
     /// Whoever owns some fields of a former version owns what those alone convert to.

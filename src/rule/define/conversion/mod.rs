@@ -189,6 +189,10 @@ impl Converter {
         self.versions.contains_key(version)
     }
 
+    pub fn keeps_fields_of(&self, version: &str) -> bool {
+        self.versions.get(version).is_some_and(|(_, conversion)| !conversion.kept.is_empty())
+    }
+
     /// Returns the current path of a version's field.
     pub fn follow(&self, version: &str, field: &[String]) -> FieldPath {
         self.versions
