@@ -18,7 +18,7 @@ use crate::driver::backend::live::Binding;
 use crate::driver::backend::shadow::{Prefetch, shadow_pass};
 use crate::driver::{Action, Report};
 use crate::object::hold::{Act, Cause};
-use crate::object::{ApiError, Name, ObjectKey};
+use crate::object::{ApiError, Name, ObjectKey, parent_record};
 use crate::plan::{self, Eligibility, Failure, Ground, Peers, Phase, State, Verb};
 use crate::rollout::Forecast;
 use crate::rule::Rule;
@@ -196,7 +196,9 @@ impl Preflight {
             };
             for parent in self.old.parents.names() {
                 for child in self.old.children_of(kind, &parent).await.unwrap_or_default() {
-                    if let Some(step) = child.step().filter(|step| !is_kept(step)) {
+                    // A parent's record goes by itself, once its patches have come off.
+                    let is_record = parent_record::is_key(&child.key());
+                    if let Some(step) = child.step().filter(|step| !is_kept(step) && !is_record) {
                         left.entry(step.into()).or_default().push(child.key());
                     }
                 }
