@@ -1,4 +1,5 @@
-//! The rules that run beside a rule, itself included, as far as they could destroy something for its children or targets.
+//! The rules that run beside a rule, itself included, as far as they could destroy something for its children or targets,
+//! or convert those between versions.
 
 use std::sync::Arc;
 
