@@ -142,7 +142,7 @@ impl Author {
     /// Lists where its marks can be: the record, the label and the key of a Secret's data.
     pub fn mark_paths(&self) -> Vec<FieldPath> {
         let paths = [
-            Some(vec!["metadata".into(), "annotations".into(), self.key(MARK_PREFIX)]),
+            Some(vec!["metadata".into(), "annotations".into(), self.annotation()]),
             self.parent.as_ref().map(|parent| vec!["metadata".into(), "labels".into(), label(parent)]),
             Some(vec!["data".into(), self.key(DATA_PREFIX)]),
         ];
@@ -170,7 +170,7 @@ impl Record {
     }
 
     pub fn of(object: &Object, author: &Author) -> Option<Self> {
-        Self::read(object, &author.key(MARK_PREFIX)).filter(|record| record.author == *author)
+        Self::read(object, &author.annotation()).filter(|record| record.author == *author)
     }
 
     fn read(object: &Object, key: &str) -> Option<Self> {
@@ -183,7 +183,7 @@ impl Record {
             claim.was =
                 hidden.iter().find(|undo| undo.path == claim.path).and_then(|undo| undo.value.clone());
         }
-        (key == record.author.key(MARK_PREFIX)).then_some(record)
+        (key == record.author.annotation()).then_some(record)
     }
 
     /// Stores it on a target.
@@ -203,11 +203,7 @@ impl Record {
             let data = (!hidden.is_empty()).then(|| BASE64_STANDARD.encode(json!(hidden).to_string()));
             set_mark(target, &["data", &author.key(DATA_PREFIX)], data);
         }
-        set_mark(
-            target,
-            &["metadata", "annotations", &author.key(MARK_PREFIX)],
-            Some(json!(public).to_string()),
-        );
+        set_mark(target, &["metadata", "annotations", &author.annotation()], Some(json!(public).to_string()));
         if let Some(parent) = author.parent.as_ref().filter(|_| !self.keep) {
             set_mark(target, &["metadata", "labels", &label(parent)], Some("true".into()));
         }
@@ -216,7 +212,7 @@ impl Record {
     /// Takes a patch's record off a target. The label stays while another patch of the same parent needs it.
     pub fn take_off(target: &mut Value, author: &Author) {
         set_mark(target, &["data", &author.key(DATA_PREFIX)], None);
-        set_mark(target, &["metadata", "annotations", &author.key(MARK_PREFIX)], None);
+        set_mark(target, &["metadata", "annotations", &author.annotation()], None);
         let Some(parent) = &author.parent else { return };
         let others = Self::mentioning(&json!({"metadata": target["metadata"]}).into(), parent);
         if others.iter().all(|other| other.keep || other.author.parent != author.parent) {

@@ -204,6 +204,14 @@ fn converge(pass: &Pass, site: &Site, key: &ObjectKey) -> Result<Arc<Object>, Ha
     holds::lift(pass, at, &object, &loss::holder(pass, &site.author))
 }
 
+fn unknown_former_value(path: &[String], target: &ObjectKey) -> Halt {
+    let field = field_path::describe(path);
+    let message = format!(
+        "krule cannot tell what `{field}` of {target} was before it was patched. Set that field to another value yourself"
+    );
+    Failure::new(Verb::Update, UNKNOWN_FORMER_VALUE, message).into()
+}
+
 fn loss_of(Draft { holding, change, .. }: &Draft, renewed: &[String]) -> Loss {
     let live = Some(&*holding.live).filter(|live| *live.value() != change.result);
     Loss::of(

@@ -57,11 +57,15 @@ impl Owners {
         Self { entries, author: author.clone(), converters: version::known_converters(pass, &kind), kind }
     }
 
+    /// Restates a path from one version to another, where some rule converts between the two.
+    fn restated<'p>(&self, path: &'p [String], from: &str, to: &str) -> Cow<'p, [String]> {
+        let converter = self.converters.iter().find(|it| from != to && it.has(from) && it.has(to));
+        converter.map_or(path.into(), |converter| converter.member_path(path, from, to).into())
+    }
+
     /// Returns one of the target's paths as an entry's version spells it.
     fn spelt<'p>(&self, entry: &Value, path: &'p [String]) -> Cow<'p, [String]> {
-        let (own, theirs) = (self.kind.version(), version_of(entry));
-        let converter = self.converters.iter().find(|it| own != theirs && it.has(own) && it.has(theirs));
-        converter.map_or(path.into(), |converter| converter.member_path(path, own, theirs).into())
+        self.restated(path, self.kind.version(), version_of(entry))
     }
 
     fn is_in(&self, entry: &Value, path: &[String]) -> bool {
@@ -97,15 +101,14 @@ impl Owners {
     /// Tells whether somebody has written, in another version of the kind, a field that cannot be found in the target's version.
     pub fn has_unmatched_field(&self, target: &Value) -> bool {
         let own = self.kind.version();
-        let others = self.entries.iter().filter(|(role, entry)| {
+        let mut others = self.entries.iter().filter(|(role, entry)| {
             *role == Role::Chooser && version_of(entry) != own && entry["subresource"] != "status"
         });
-        others.into_iter().any(|(_, entry)| {
-            let converter = self.converters.iter().find(|it| it.has(own) && it.has(version_of(entry)));
-            field_path::leaves(&entry["fieldsV1"]).into_iter().any(|path| {
-                let path = converter.map(|it| it.member_path(&path, version_of(entry), own)).unwrap_or(path);
-                field_path::get(target, &path).is_none()
-            })
+        others.any(|(_, entry)| {
+            let paths = field_path::leaves(&entry["fieldsV1"]);
+            paths
+                .iter()
+                .any(|path| field_path::get(target, &self.restated(path, version_of(entry), own)).is_none())
         })
     }
 

@@ -100,11 +100,7 @@ fn converted(
         return Ok(holding);
     }
     if let Some(path) = undone.unknown {
-        let (field, key) = (field_path::describe(&path), live.key());
-        let message = format!(
-            "krule cannot tell what `{field}` of {key} was before it was patched. Set that field to another value yourself"
-        );
-        return Err(Failure::new(Verb::Update, super::UNKNOWN_FORMER_VALUE, message).into());
+        return Err(super::unknown_former_value(&path, &live.key()));
     }
     let is_outside = |claim: &Claim| claim.path.first().is_none_or(|first| first != "f:spec");
     holding.claims.retain(|_, claim| is_outside(claim));

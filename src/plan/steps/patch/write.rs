@@ -11,10 +11,10 @@ use crate::object::claim::Claim;
 use crate::object::patch::Record;
 use crate::object::stamp::Unasked;
 use crate::object::tracking::UNASKED_ANNOTATION;
-use crate::object::{Footprint, Object, ObjectKey, field_path, merge_patch_between};
+use crate::object::{Footprint, Object, ObjectKey, merge_patch_between};
 use crate::plan::destroy::Permit;
 use crate::plan::pass::{Halt, Pass};
-use crate::plan::{Failure, Operation, Stage, Verb, Written};
+use crate::plan::{Operation, Stage, Written};
 use crate::rule::StepId;
 
 /// A change, and the version of its target that it was worked out from.
@@ -70,12 +70,7 @@ impl Draft {
             false => store::settle(pass, holding, &claims, drawn, has_marks)?,
         }
         let Some(path) = &change.unknown else { return Ok(tidied) };
-        let message = format!(
-            "krule cannot tell what `{}` of {} was before it was patched. Set that field to another value yourself",
-            field_path::describe(path),
-            tidied.key()
-        );
-        Err(Failure::new(Verb::Update, super::UNKNOWN_FORMER_VALUE, message).into())
+        Err(super::unknown_former_value(path, &tidied.key()))
     }
 
     /// Returns the merge patch from `live` to `result` with its marks.

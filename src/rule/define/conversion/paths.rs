@@ -38,6 +38,11 @@ pub fn for_each(value: &mut Value, path: &[String], visit: &mut dyn FnMut(&mut V
     }
 }
 
+/// Goes into the first item of each list, and gives null for a field that is missing.
+pub fn first_at<'a>(value: &'a Value, path: &[String]) -> &'a Value {
+    path.iter().fold(value, |value, step| if step == EACH { &value[0] } else { &value[step] })
+}
+
 /// Gives null for a field that the schema does not describe.
 pub fn schema_at<'a>(schema: &'a Value, path: &[String]) -> &'a Value {
     path.iter().fold(schema, |schema, step| match schema.get("items") {

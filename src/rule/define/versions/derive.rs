@@ -103,8 +103,7 @@ fn converted(down: &Direction, path: &[String], former: &FieldPath, value: Value
         .rev()
         .fold(value, |inner, step| if step == EACH { json!([inner]) } else { json!({step: inner}) });
     down.rearrange(&mut object, &Value::Null);
-    let found =
-        former.iter().fold(&object, |value, step| if step == EACH { &value[0] } else { &value[step] });
+    let found = paths::first_at(&object, former);
     if found.is_null() && was_map { json!({}) } else { found.clone() }
 }
 

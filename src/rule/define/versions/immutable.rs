@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::FormerVersion;
 use super::losses::{Touched, is_leaf, touches};
 use crate::object::items;
-use crate::rule::define::conversion::paths::{EACH, FieldPath, fields_of, schema_at, show};
+use crate::rule::define::conversion::paths::{FieldPath, fields_of, schema_at, schema_at_mut, show};
 use crate::rule::define::validations::{self, VALIDATIONS, unchanging};
 use crate::rule::reader::Reader;
 
@@ -47,11 +47,7 @@ pub fn carry_over(reader: &mut Reader, version: &mut FormerVersion, current: &Va
     wanted.sort();
     wanted.dedup();
     for path in wanted.iter().filter(|path| !declared.contains(path)) {
-        let field = path.iter().try_fold(&mut version.schema, |holder, step| match step.as_str() {
-            EACH if holder["items"].is_object() => holder.get_mut("items"),
-            EACH => holder.get_mut("additionalProperties"),
-            name => holder.get_mut("properties")?.get_mut(name),
-        });
+        let field = schema_at_mut(&mut version.schema, path);
         field.into_iter().for_each(|field| validations::push(field, unchanging()));
     }
 }

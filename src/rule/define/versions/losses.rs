@@ -235,9 +235,7 @@ fn check_sample(
 ) {
     let Some(mut object) = samples::sample(former, number) else { return };
     // A real object has each required field, so a template need not do without one.
-    let lacks = |read: &FieldPath| {
-        is_needed(former, read) && read.iter().fold(&object, |it, name| &it[name]).is_null()
-    };
+    let lacks = |read: &FieldPath| is_needed(former, read) && paths::first_at(&object, read).is_null();
     if up.reads.iter().any(lacks) {
         return;
     }
@@ -248,10 +246,7 @@ fn check_sample(
         return;
     };
     let shown = |path: &str| {
-        let value = paths::parse(path)
-            .unwrap_or_default()
-            .iter()
-            .fold(&object, |it, step| if step == EACH { &it[0] } else { &it[step] });
+        let value = paths::first_at(&object, &paths::parse(path).unwrap_or_default());
         format!("`{path}` of {}, such as `{value}`,", version.name)
     };
     if let Some(path) = loss {
