@@ -90,6 +90,10 @@ serviceMonitor:
 prometheusRule:
   enabled: false
   labels: {}
+# dashboard.json, in a ConfigMap with the label that Grafana's sidecar looks for. One release is enough.
+grafanaDashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
 
 resources:
   requests: {cpu: 50m, memory: 64Mi}

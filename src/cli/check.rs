@@ -7,11 +7,14 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::Exit;
-use super::flags::{RuleFlags, SchemaFlags};
+use super::flags::{CallFlags, RuleFlags, SchemaFlags, StateFlags};
+use super::live::Session;
 use super::offline::objects_in;
 use super::terminal::{self, counted, note, print, say};
 use crate::check::{self, File, Findings};
+use crate::lifecycle::Refusal;
 use crate::object::Kind;
+use crate::rule::Rule;
 use crate::rule::files::{self, Problem};
 use crate::schema::{self, Catalog};
 use crate::yaml::Diagnostic;
@@ -23,6 +26,8 @@ enum Format {
 }
 
 /// Find the mistakes in rules, without a cluster
+///
+/// With --cluster, it also reports what the running engine would refuse.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   krule check --rules rules --crds schemas/crds
@@ -40,6 +45,8 @@ pub struct Args {
     output: Format,
     #[command(flatten)]
     schemas: SchemaFlags,
+    #[command(flatten)]
+    state: StateFlags,
 }
 
 pub async fn run(args: Args) -> Result<(), Exit> {
@@ -77,6 +84,9 @@ pub async fn run(args: Args) -> Result<(), Exit> {
         let message = "holds no rule: one starts with `apiVersion: krule.dev/v1` and `kind: Rule`".into();
         problems.push(Problem::File { name, message });
     }
+    if args.schemas.asks_cluster() && problems.is_empty() {
+        problems = refusals(&args, &loaded.rules).await?;
+    }
     let unchecked: BTreeSet<&Kind> =
         loaded.rules.iter().flat_map(|rule| rule.kinds()).filter(|kind| !catalog.knows(kind)).collect();
     match args.output {
@@ -104,6 +114,27 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     if problems.is_empty() { Ok(()) } else { Err(Exit::Finding(String::new())) }
 }
 
+async fn refusals(args: &Args, rules: &[Arc<Rule>]) -> Result<Vec<Problem>, Exit> {
+    let (flags, mut problems) = (&args.schemas.cluster, Vec::new());
+    let mut session = Session::open(flags, &args.state, &flags.namespaces, CallFlags::default()).await?;
+    let rules = match session.offer(&args.rules, rules.into()).await? {
+        Ok(rules) => rules,
+        Err(mistakes) => return Ok(mistakes),
+    };
+    for verdict in session.verdicts(&args.rules, &rules, &flags.namespaces).await? {
+        match verdict.prediction.refusal.as_deref() {
+            Some(Refusal::Invalid(mistakes)) => problems.extend_from_slice(mistakes),
+            Some(refusal) => problems.push(Problem::File {
+                name: verdict.rule.source.name.clone(),
+                message: format!("the engine would refuse rule {}: {refusal}", verdict.rule.name),
+            }),
+            None => {}
+        }
+    }
+    session.unchecked.iter().for_each(|what| note(format_args!("not checked: {what}")));
+    Ok(problems)
+}
+
 fn add_crds(catalog: &mut Catalog, args: &Args) -> Result<(), Exit> {
     for path in &args.crds {
         // Only a mistake in a rule is a finding of this command.
@@ -129,7 +160,7 @@ fn report(rules: usize, problems: &[Problem], unchecked: &BTreeSet<&Kind>) -> Re
     Ok(())
 }
 
-fn to_json(problem: &Problem) -> Value {
+pub fn to_json(problem: &Problem) -> Value {
     match problem {
         Problem::File { name, message } => json!({"file": name, "message": message}),
         Problem::At(source, mistake) => {

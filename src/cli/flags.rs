@@ -8,6 +8,7 @@ use super::Exit;
 use crate::cluster::{Access, Api, Url, WriteFence};
 use crate::connectors::{Destination, Guard};
 use crate::expr::parse_duration;
+use crate::rule::files::Problem;
 use crate::rule::{Rule, Setting};
 
 #[derive(clap::Args)]
@@ -28,12 +29,17 @@ impl RuleFlags {
 
     /// Every rule, or none if any has a mistake.
     pub fn load(&self) -> Result<Vec<Arc<Rule>>, Exit> {
+        self.try_to_load()?.map_err(|problems| super::terminal::report(&problems))
+    }
+
+    /// Leaves it to the caller to show the mistakes.
+    pub fn try_to_load(&self) -> Result<Result<Vec<Arc<Rule>>, Vec<Problem>>, Exit> {
         for path in &self.rules {
             path.metadata().map_err(|error| Exit::unreadable(path, error))?;
         }
         let loaded = crate::rule::files::load(&self.rules, &self.settings);
         if !loaded.problems.is_empty() {
-            return Err(super::terminal::report(&loaded.problems));
+            return Ok(Err(loaded.problems));
         }
         if loaded.rules.is_empty() && !self.rules.is_empty() {
             return Err(Exit::Finding("`--rules` holds no document of kind Rule".into()));
@@ -42,12 +48,12 @@ impl RuleFlags {
             Some(setting) => {
                 Err(Exit::Trouble(format!("`--set` names the rule `{}`, which is not loaded", setting.rule)))
             }
-            None => Ok(loaded.rules),
+            None => Ok(Ok(loaded.rules)),
         }
     }
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct CallFlags {
     /// Let calls reach only this host or network. Repeatable. Default: all but loopback and link-local
     #[arg(long, value_name = "HOST|CIDR")]
@@ -55,6 +61,10 @@ pub struct CallFlags {
 }
 
 impl CallFlags {
+    pub fn is_given(&self) -> bool {
+        !self.allow_calls.is_empty()
+    }
+
     pub fn guard(self) -> Guard {
         Guard::new(self.allow_calls)
     }
@@ -83,6 +93,15 @@ impl ClusterFlags {
         Ok((access, api))
     }
 
+    /// Returns the namespace of a command that is about one object.
+    pub fn namespace(&self) -> Result<String, Exit> {
+        match self.namespaces.as_slice() {
+            [] => Ok(self.access()?.namespace().into()),
+            [only] => Ok(only.clone()),
+            _ => Err(Exit::trouble("give `-n` once: it is the parent's namespace")),
+        }
+    }
+
     pub fn access(&self) -> Result<Access, Exit> {
         Access::load(self.kubeconfig.as_deref(), self.context.as_deref()).map_err(|error| {
             Exit::Trouble(format!(
@@ -90,6 +109,14 @@ impl ClusterFlags {
             ))
         })
     }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct StateFlags {
+    /// Where krule keeps its state. Default: search every namespace, or else krule, the kubeconfig's and those of -n
+    #[arg(long, value_name = "NAME")]
+    pub system_namespace: Option<String>,
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -104,12 +131,16 @@ pub struct SchemaFlags {
     #[arg(long = "cluster")]
     asks_cluster: bool,
     #[command(flatten)]
-    cluster: ClusterFlags,
+    pub cluster: ClusterFlags,
 }
 
 impl SchemaFlags {
+    pub fn asks_cluster(&self) -> bool {
+        self.asks_cluster || self.cluster.kubeconfig.is_some() || self.cluster.context.is_some()
+    }
+
     pub async fn connect(&self) -> Result<Option<Api>, Exit> {
-        if !self.asks_cluster && self.cluster.kubeconfig.is_none() && self.cluster.context.is_none() {
+        if !self.asks_cluster() {
             return Ok(None);
         }
         Ok(Some(self.cluster.connect().await?.1))

@@ -1,5 +1,7 @@
 //! Prepares whole objects for display.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use crate::expr::Segment;
@@ -55,6 +57,21 @@ pub fn mask_by_origin(object: &mut Value, rule: &Rule, step: Option<StepId>, sec
         object["metadata"]["labels"][MASKED_LABEL] = MASK.into();
     }
     is_masked
+}
+
+/// Masks what this step may have taken from a secret, unless the object's `next` state has the same text. The values of those
+/// secrets are not at hand.
+pub fn mask_outgoing(object: &mut Value, next: &Value, rule: &Rule, step: StepId) {
+    let mut staying = HashSet::new();
+    for_each_scalar(&mut next.clone(), &mut Vec::new(), &mut |_, value| _ = staying.insert(value.take()));
+    for_each_scalar(object, &mut Vec::new(), &mut |path, value| {
+        if value.is_string() && !staying.contains(value) {
+            let exposure = rule.exposure_in(Some(step), path);
+            if exposure.secret.is_some() || exposure.is_in_doubt {
+                *value = MASK.into();
+            }
+        }
+    });
 }
 
 fn for_each_scalar(

@@ -8,11 +8,11 @@ mod diff;
 mod explain;
 mod flags;
 mod import;
+mod live;
 mod logging;
 mod lsp;
 mod masking;
 mod offline;
-mod preview;
 mod rbac;
 mod records;
 mod release;
@@ -25,6 +25,7 @@ mod search;
 mod status;
 mod terminal;
 mod test;
+mod tree;
 
 use std::io::Write;
 use std::path::Path;
@@ -52,6 +53,7 @@ enum Command {
     Test(test::Args),
     Diff(diff::Args),
     Explain(explain::Args),
+    Tree(tree::Args),
     Rbac(rbac::Args),
     Status(status::Args),
     Resume(resume::Args),
@@ -95,6 +97,7 @@ async fn dispatch(command: Command) -> Result<(), Exit> {
         Command::Test(args) => test::run(&args),
         Command::Diff(args) => diff::run(args).await,
         Command::Explain(args) => explain::run(args).await,
+        Command::Tree(args) => tree::run(args).await,
         Command::Status(args) => status::run(args).await,
         Command::Resume(args) => resume::run(args).await,
         Command::Approve(args) => approve::run(args).await,

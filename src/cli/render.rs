@@ -1,6 +1,6 @@
 //! `krule render`
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -229,5 +229,7 @@ fn no_parent(rules: &[Arc<Rule>], server: &Server) -> String {
         }
         None => format!("\n  `{}` is for {}", rule.name, rule.parent.kind),
     });
-    format!("the input holds no parent of any rule{}", wants.collect::<String>())
+    let kinds = BTreeSet::from_iter(server.objects().map(|object| object.kind().to_string()));
+    let found = if kinds.is_empty() { "no object".into() } else { Vec::from_iter(kinds).join(", ") };
+    format!("the input holds no parent of any rule{}\n  the input has {found}", wants.collect::<String>())
 }

@@ -17,6 +17,9 @@ use crate::driver::backend::server::Server;
 use crate::object::Name;
 use crate::rule::Setting;
 use crate::sandbox::{ControlPlane, Options};
+
+/// The Lease only shows `krule status` that the engine runs, so a busy machine need not lose it.
+const LEASE_DURATION: std::time::Duration = std::time::Duration::from_secs(60);
 use crate::{engine, webhook};
 
 /// Run rules on a throw-away local control plane. It never reads your kubeconfig
@@ -87,6 +90,7 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     let access = Access::load(Some(plane.kubeconfig()), None).map_err(Exit::trouble)?;
     let options = engine::Options {
         state: engine::State::Default(Name::new("kube-system", &default_state("krule"))),
+        lease: Some((Name::new("kube-system", "krule"), LEASE_DURATION)),
         rule_objects: true,
         webhook: Some(webhook::Options {
             listen: (Ipv4Addr::LOCALHOST, 0).into(),

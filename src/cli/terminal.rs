@@ -52,6 +52,20 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// Makes somebody else's text safe to show in a line, where it could otherwise move the cursor or pass for another line.
+pub fn one_line(text: &str) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control());
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
+/// Gives each node of a tree's level what stands before its first line, and before the lines below that.
+pub fn branches<T>(nodes: &[T]) -> impl Iterator<Item = (&T, &'static str, &'static str)> {
+    nodes
+        .iter()
+        .enumerate()
+        .map(|(at, node)| if at + 1 == nodes.len() { (node, "└─", "  ") } else { (node, "├─", "│ ") })
+}
+
 /// The YAML of two values as an indented diff. Null stands for no document at all.
 pub fn diff(old: &Value, new: &Value) -> String {
     let [old, new] =
@@ -75,6 +89,12 @@ pub fn diff(old: &Value, new: &Value) -> String {
         shown = hunk.last().map_or(shown, |op| op.old_range().end);
     }
     text
+}
+
+/// Takes the colours and the indentation off a [`diff`].
+pub fn without_layout(diff: &str) -> String {
+    let plain = anstream::adapter::strip_str(diff).to_string();
+    plain.lines().map(|line| format!("{}\n", line.strip_prefix("  ").unwrap_or(line))).collect()
 }
 
 /// The lines from `from` on that open the maps around line `at`, so that a hunk says where it is.

@@ -92,6 +92,10 @@ impl Url {
         self
     }
 
+    pub(super) fn is_dry_run(&self) -> bool {
+        self.0.split(['?', '&']).skip(1).any(|parameter| parameter == "dryRun=All")
+    }
+
     pub fn dry_run_if(self, is_dry: bool) -> Self {
         self.with("dryRun", if is_dry { "All" } else { "" })
     }
@@ -144,6 +148,14 @@ impl Api {
 
     pub async fn get(&self, url: &Url) -> Result<Bytes, ApiError> {
         self.exchange(Verb::Get, url, JSON, JSON, Bytes::new()).await
+    }
+
+    /// Returns the server's own time, so that a wrong clock on this machine misleads nobody.
+    pub async fn now(&self) -> Result<jiff::Timestamp, ApiError> {
+        let request = Request::get("/version").body(Bytes::new()).map_err(ApiError::internal)?;
+        let response = within(REQUEST_TIMEOUT, self.client.send(&request)).await?;
+        let date = response.headers().get(header::DATE).map_or(&[][..], |date| date.as_bytes());
+        jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).map_err(ApiError::malformed)
     }
 
     pub async fn post(&self, url: &Url, body: &Value) -> Result<Bytes, ApiError> {
@@ -202,7 +214,7 @@ impl Api {
             request.header(header::CONTENT_TYPE, content_type).body(body).map_err(ApiError::internal)?;
         let mut tries = 0;
         loop {
-            if method != Method::GET && !self.fence.is_open() {
+            if method != Method::GET && !self.fence.admits(url) {
                 return Err(ApiError::unavailable("this process is not the leader"));
             }
             let (started, outcome) = (Instant::now(), self.client.send(&request).await);

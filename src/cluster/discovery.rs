@@ -105,6 +105,12 @@ async fn resources(api: &Api, kind: &Kind) -> Result<Option<Vec<APIResource>>, A
     Ok(get::<APIResourceList>(api, &Url::group(kind)).await?.map(|list| list.resources))
 }
 
+pub async fn short_names(api: &Api, kind: &Kind) -> Result<Vec<String>, ApiError> {
+    let own =
+        resources(api, kind).await?.into_iter().flatten().filter(|resource| resource.kind == kind.name());
+    Ok(own.flat_map(|resource| resource.short_names).flatten().collect())
+}
+
 fn describe(resources: &[APIResource], kind: &Kind) -> Option<Served> {
     let found =
         resources.iter().find(|resource| resource.kind == kind.name() && !resource.name.contains('/'))?;

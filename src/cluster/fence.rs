@@ -5,9 +5,13 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::Url;
+
 #[derive(Clone, Copy)]
 enum Permit {
     Never,
+    /// A preview may ask the server what it would do.
+    DryRuns,
     /// A deadline needs nobody to act on it, so it holds for a process that was frozen.
     Until(Instant),
     Always,
@@ -20,7 +24,7 @@ pub struct WriteFence(Arc<watch::Sender<Permit>>);
 impl Permit {
     fn is_valid(&self) -> bool {
         match self {
-            Self::Never => false,
+            Self::Never | Self::DryRuns => false,
             Self::Until(deadline) => Instant::now() < *deadline,
             Self::Always => true,
         }
@@ -34,6 +38,14 @@ impl WriteFence {
 
     pub fn closed() -> Self {
         Self(Arc::new(watch::Sender::new(Permit::Never)))
+    }
+
+    pub fn for_dry_runs() -> Self {
+        Self(Arc::new(watch::Sender::new(Permit::DryRuns)))
+    }
+
+    pub(super) fn admits(&self, url: &Url) -> bool {
+        self.is_open() || matches!(*self.0.borrow(), Permit::DryRuns) && url.is_dry_run()
     }
 
     pub fn open_until(&self, deadline: Instant) {

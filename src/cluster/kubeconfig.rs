@@ -29,6 +29,8 @@ pub struct Access {
     origin: Origin,
     config: kube::Config,
     impersonate: Option<String>,
+    /// The user may not act as these ServiceAccounts, and so acts as itself.
+    denied_accounts: Vec<(String, String)>,
     pub stats: Arc<ApiStats>,
 }
 
@@ -49,13 +51,19 @@ impl Access {
             }
             found => found?,
         };
-        Ok(Self { origin, config, impersonate: None, stats: Arc::default() })
+        Ok(Self { origin, config, impersonate: None, denied_accounts: Vec::new(), stats: Arc::default() })
     }
 
     #[cfg(test)]
     pub(super) fn nowhere() -> Self {
         let config = kube::Config::new(Uri::from_static("http://127.0.0.1:0"));
-        Self { origin: Origin::Pod, config, impersonate: None, stats: Arc::default() }
+        Self {
+            origin: Origin::Pod,
+            config,
+            impersonate: None,
+            denied_accounts: Vec::new(),
+            stats: Arc::default(),
+        }
     }
 
     /// The namespace of the kubeconfig's context, or of the pod.
@@ -65,10 +73,19 @@ impl Access {
 
     /// The access under which a rule's requests are made.
     pub fn acting_for(&self, rule: &Rule) -> Self {
-        let account = rule.service_account.as_ref();
+        let account = rule.service_account.as_ref().filter(|_| self.impersonates(rule));
         let impersonate =
             account.map(|(namespace, name)| format!("system:serviceaccount:{namespace}:{name}"));
         Self { impersonate, ..self.clone() }
+    }
+
+    pub fn impersonates(&self, rule: &Rule) -> bool {
+        rule.service_account.as_ref().is_some_and(|account| !self.denied_accounts.contains(account))
+    }
+
+    /// Has a preview make this rule's requests as the user, and not as the rule's ServiceAccount.
+    pub fn stop_impersonating(&mut self, rule: &Rule) {
+        self.denied_accounts.extend(rule.service_account.clone());
     }
 
     /// Reads the credentials as they are now.

@@ -130,6 +130,10 @@ impl Cluster {
         Ok(self.served(kind).await?.info)
     }
 
+    pub async fn short_names(&self, kind: &Kind) -> Result<Vec<String>, ApiError> {
+        discovery::short_names(&self.api, kind).await
+    }
+
     /// Returns `None` for as long as the cluster has not published the kind's schema.
     pub async fn conditions(&self, kind: &Kind) -> Option<Arc<ConditionSchema>> {
         self.schemas.get(&self.api, kind, schemas::conditions).await

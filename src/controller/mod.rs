@@ -30,6 +30,7 @@ pub use standing::WaitingParents;
 
 use crate::cluster::{Clusters, Recorder};
 use crate::connectors::Connectors;
+use crate::object::Name;
 use crate::plan::Peers;
 use crate::telemetry::metrics::Metrics;
 use crate::telemetry::traces::Tracer;
@@ -38,6 +39,8 @@ use crate::webhook::Webhook;
 /// What every pass uses, whatever its rule.
 pub struct Services {
     pub leadership: Leadership,
+    /// The process contends for this Lease.
+    pub lease: Option<Name>,
     pub registry: shards::ShardRegistry,
     /// These are the rules that are in service or offered.
     pub peers: watch::Sender<Peers>,

@@ -18,6 +18,7 @@ use crate::object::revision;
 use crate::plan::PassCache;
 use crate::rule::Rule;
 use crate::telemetry::counts::{Ceded, Counted};
+use crate::telemetry::failures::Logged;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
@@ -33,6 +34,7 @@ pub struct ParentState {
     /// A hash of the troubles last logged, so that a retry does not repeat them.
     pub troubles: u64,
     pub counted: Option<Counted>,
+    pub logged: Option<Box<Logged>>,
     pub ceded: Option<Box<Ceded>>,
     pub fights: Fights,
     /// The parent is older than the caches, and no pass has yet shown that it is still there.

@@ -25,6 +25,7 @@ use crate::object::{ApiError, Name, Object};
 use crate::plan::{Eligibility, Facts, Farewell, Phase, eligibility};
 use crate::rule::Rule;
 use crate::telemetry::counts::ParentCounts;
+use crate::telemetry::failures::FailureLog;
 use crate::telemetry::status::LastError;
 
 /// A pass that takes longer than this gives its worker to the next parent, and runs on beside it.
@@ -38,6 +39,7 @@ pub const LEFT_IN_PLACE: &str =
 #[derive(Default)]
 pub struct RuleStats {
     pub counts: Arc<ParentCounts>,
+    pub failures: Arc<FailureLog>,
     pub last_error: Mutex<Option<LastError>>,
     pub rollout: RolloutTask,
     /// This is when this process began to run the passes.
@@ -182,6 +184,7 @@ async fn reconcile(
     }
     if !report.verdict.stale {
         state.counted = stats.counts.count(&report);
+        stats.failures.note(&report, &mut state.logged);
         state.is_unfamiliar = false;
     }
     if let Some(failure) = report.verdict.failures.first() {

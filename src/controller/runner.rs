@@ -24,6 +24,7 @@ use crate::driver::backend::live::Binding;
 use crate::driver::books::{self, Bookkeeper, Past};
 use crate::rollout::{Forecast, Plan};
 use crate::rule::Rule;
+use crate::telemetry::failures::FailureLog;
 use crate::telemetry::status::{Cause, RuleStatus, RunState};
 
 /// This many passes may wait on slow servers at once, besides those that hold a worker.
@@ -188,6 +189,11 @@ impl RunnerState {
     /// Whether the parents have had their passes since all were last woken, so that the counts of them are whole.
     pub fn has_swept(&self) -> bool {
         self.has_had_all_passes() && !self.stats.rollout.is_due()
+    }
+
+    /// There is no log while some parent has yet to have a pass.
+    pub fn failures(&self) -> Option<Arc<FailureLog>> {
+        self.has_had_all_passes().then(|| self.stats.failures.clone())
     }
 
     /// Says whether the rule's source holds the newest version.

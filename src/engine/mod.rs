@@ -202,6 +202,7 @@ fn services(options: &Options) -> Result<Services, Error> {
     Ok(Services {
         clusters: Clusters::new(options.access.clone(), options.cluster.clone(), fence.clone()),
         leadership: Leadership::new(fence),
+        lease: options.lease.as_ref().map(|(name, _)| name.clone()),
         peers: watch::Sender::default(),
         waiting: Default::default(),
         registry: options.member.as_ref().map(|_| watch::Sender::default()),

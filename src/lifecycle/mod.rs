@@ -28,6 +28,7 @@ mod judge;
 mod notice;
 pub mod objects;
 mod preflight;
+pub mod preview;
 mod refusal;
 pub mod release;
 mod rename;
@@ -43,8 +44,9 @@ mod validate;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use refusal::Refusal;
 pub use snapshot::Snapshot;
-pub use summary::{Phase, Summary};
+pub use summary::{Engine, Phase, Summary};
 pub use supervisor::{Ending, Supervisor};
 
 use crate::rule::Rule;

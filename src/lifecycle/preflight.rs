@@ -10,6 +10,7 @@ use std::sync::Arc;
 use futures::{StreamExt, stream};
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
+use tokio::time::Instant;
 
 use super::refusal::Refusal;
 use crate::cluster::WatchState;
@@ -20,7 +21,7 @@ use crate::driver::{Action, Report};
 use crate::object::hold::{Act, Cause};
 use crate::object::{ApiError, Name, ObjectKey, parent_record};
 use crate::plan::{self, Eligibility, Failure, Ground, Peers, Phase, State, Verb};
-use crate::rollout::Forecast;
+use crate::rollout::{Forecast, HealthObservation, Pacer};
 use crate::rule::Rule;
 
 /// Each round gets one level further into lookups that depend on lookups.
@@ -36,6 +37,8 @@ pub struct Preflight {
     /// This is the running rule's queue, which has what that remembers of each parent.
     pub queue: Option<Arc<Queue>>,
     pub peers: Peers,
+    /// What the API server denies is a user's lack of rights, and no failure of either version.
+    pub is_guest: bool,
 }
 
 /// The working parents on which a version was last found harmful. It is not cleared by their breaking
@@ -147,7 +150,7 @@ impl Preflight {
             return Ok(false);
         };
         findings.forecast.note(&self.new.rule, &new);
-        new.verdict.failures.retain(|failure| !failure.is_hold());
+        new.verdict.failures.retain(|failure| self.counts(failure));
         let is_affected = affected.0.contains(name);
         if new.verdict.failures.is_empty() && losses(&new).is_empty() && !is_affected {
             return Ok(true);
@@ -160,7 +163,7 @@ impl Preflight {
             },
             None => None,
         };
-        old.iter_mut().for_each(|old| old.verdict.failures.retain(|failure| !failure.is_hold()));
+        old.iter_mut().for_each(|old| old.verdict.failures.retain(|failure| self.counts(failure)));
         let caused = caused_losses(old.as_ref(), &new);
         let is_caused = |failure: &&Failure| {
             old.as_ref().is_some_and(|old| worked(&self.old.rule, old, failure))
@@ -183,6 +186,42 @@ impl Preflight {
         findings.has_holds |= caused.iter().any(|loss| loss.is_held);
         findings.losses.extend(caused.into_iter().map(|loss| (loss.key.clone(), loss.act)));
         Ok(true)
+    }
+
+    fn counts(&self, failure: &Failure) -> bool {
+        !(failure.is_hold() || self.is_guest && failure.denial().is_some())
+    }
+
+    /// Shows a pacer each parent's health under the old version, as the passes at the start of a roll-out would.
+    pub async fn observe(&self, pacer: &mut Pacer) -> Result<(), ApiError> {
+        let (old, new, prefetch) = (&self.old, &self.new, Prefetch::default());
+        let mut names =
+            pacer.take_census(new.parents.names().into_iter().collect(), |name| new.parent(name).ok()?);
+        for _ in 0..MAX_ROUNDS {
+            for name in std::mem::take(&mut names) {
+                let observation = match (old.parents.get(&name)?, new.parent(&name)?) {
+                    (Some(parent), _) => {
+                        let snapshot = Default::default();
+                        let Some(mut report) =
+                            shadow_pass(old, &parent, &snapshot, &prefetch, &self.peers).await
+                        else {
+                            names.push(name);
+                            continue;
+                        };
+                        report.verdict.failures.retain(|failure| self.counts(failure));
+                        HealthObservation::of(&old.rule, &new.rule, &report, &[], false)
+                    }
+                    (None, Some(parent)) => HealthObservation::plain(&old.rule, parent, false),
+                    (None, None) => continue,
+                };
+                pacer.see(observation, Instant::now());
+            }
+            if names.is_empty() {
+                break;
+            }
+            prefetch.fetch(&old.cluster).await?;
+        }
+        Ok(())
     }
 
     /// Gives, by step, the children that no pass of the new version will see, since it does not watch their kind.

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::refusal::examples;
+use crate::controller::Services;
 use crate::plan::Event;
 use crate::rollout::{Halt, Plan, Regression};
 
@@ -32,6 +33,26 @@ pub struct Summary {
     pub waiting: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parents: Option<Counts>,
+    /// Release 0.2.0 wrote none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine: Option<Engine>,
+}
+
+/// What the tools must know of the process that has written a summary.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Engine {
+    /// This is the `NAMESPACE/NAME` of the Lease that its leader holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease: Option<String>,
+    /// It can convert between the versions of a kind.
+    pub webhook: bool,
+}
+
+impl Engine {
+    pub fn of(services: &Services) -> Self {
+        Self { lease: services.lease.as_ref().map(ToString::to_string), webhook: services.webhook.is_some() }
+    }
 }
 
 fn is_zero(count: &i64) -> bool {

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::crd;
-use super::judge::{Evidence, judge};
+use super::judge::{Evidence, Judge, judge};
 use super::snapshot::{RuleView, Snapshot};
 use super::source::{Listing, RuleSource};
 use super::state::{Attempt, Command, Event, JudgeRequest, RuleState, State, Verdict};
@@ -207,7 +207,9 @@ impl Supervisor {
         let queue = running.map(|running| running.runner.runner_state().queue.clone());
         let key = name.clone();
         let task = self.tasks.spawn(async move {
-            let verdict = AssertUnwindSafe(judge(case, &services, queue, &mut evidence)).catch_unwind().await;
+            let verdict = AssertUnwindSafe(judge(case, Judge::of(&services), queue, &mut evidence))
+                .catch_unwind()
+                .await;
             let panicked =
                 |_| Err(ApiError::internal("the attempt panicked, which is a defect in krule").into());
             Done::Judged { name, attempt, verdict: verdict.unwrap_or_else(panicked), evidence }

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use super::crd::{Definer, Mode};
 use super::refusal::Refusal;
 use super::state::JudgeRequest;
+use crate::object::ApiError;
 use crate::rule::Rule;
 use crate::schema::Catalog;
 use crate::yaml::Diagnostic;
 
-pub async fn validate(case: &JudgeRequest, definer: Definer<'_>) -> Result<(), Refusal> {
+/// Gives the error that has kept it from judging the CRD, if one has.
+pub async fn validate(case: &JudgeRequest, definer: Definer<'_>) -> Result<Option<ApiError>, Refusal> {
     let JudgeRequest { rule, listed, clashes, is_running, predecessor, .. } = case;
     let mut catalog = Catalog::of_rules([rule].into_iter().chain(listed.values()).map(Arc::as_ref));
     let mut mistakes = catalog.check_with_cluster(definer.cluster.api(), rule).await;
@@ -28,8 +30,8 @@ pub async fn validate(case: &JudgeRequest, definer: Definer<'_>) -> Result<(), R
     }
     match definer.establish(if is_reload { Mode::DryRun } else { Mode::Write }).await {
         // A rule that runs keeps trying to define its kind.
-        Err(Refusal::Undecided(_)) => Ok(()),
-        verdict => verdict,
+        Err(Refusal::Undecided(error)) => Ok(Some(error)),
+        verdict => verdict.map(|()| None),
     }
 }
 

@@ -77,6 +77,10 @@ impl ApiError {
         self.reason == UNAUTHORIZED
     }
 
+    pub fn denial(&self) -> Option<&str> {
+        denial(&self.reason, &self.message)
+    }
+
     /// Whether the request got no usable answer, so that the error says nothing about the object or the rule.
     pub fn is_inconclusive(&self) -> bool {
         use ErrorClass::{Expired, Internal, Malformed, Unavailable};
@@ -91,4 +95,12 @@ impl ApiError {
     pub fn not_served(kind: &Kind) -> Self {
         Self::new(ErrorClass::NotServed, format!("the cluster does not serve {kind}: install its CRD"))
     }
+}
+
+/// Returns the permission that was lacking, in the authoriser's words: `cannot get resource "pods" in API group ""`. Admission
+/// says `Forbidden` too, and only the text tells the two apart.
+pub fn denial<'m>(reason: &str, message: &'m str) -> Option<&'m str> {
+    let (_, user) = message.split_once("forbidden: User \"").filter(|_| reason == "Forbidden")?;
+    let words = &user[user.find("\" cannot ")? + 2..];
+    words.match_indices('"').nth(3).map(|(end, _)| &words[..=end])
 }

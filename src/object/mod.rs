@@ -3,6 +3,7 @@
 
 pub mod claim;
 mod conditions;
+pub mod deflated;
 pub mod depth;
 pub mod drawn;
 mod error;
@@ -38,7 +39,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 pub use conditions::ConditionSchema;
-pub use error::{ApiError, ErrorClass};
+pub use error::{ApiError, ErrorClass, denial};
 pub use footprint::Footprint;
 pub use identity::{Kind, KindInfo, Name, ObjectKey, Query, Target};
 pub use packed::{Packed, Packer};

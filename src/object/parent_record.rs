@@ -6,15 +6,13 @@
 //! Its annotation is small and public, so each secret or large value is in a *part*, an object of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{Read, Write};
 
 use base64::prelude::*;
-use flate2::Compression;
-use flate2::{read::DeflateDecoder, write::DeflateEncoder};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::claim::Claim;
+use super::deflated::{deflate, inflate};
 use super::patch::parent_id;
 use super::provenance::is_default;
 use super::stamp::Stamp;
@@ -29,7 +27,6 @@ const PLAIN: &str = "krule.dev/remembers";
 /// All of an object's annotations must fit in 256 KiB, and a parent may patch thousands of objects.
 const DEFLATED: &str = "krule.dev/remembers-deflated";
 const MAX_PLAIN_BYTES: usize = 64 * 1024;
-const MAX_INFLATED_BYTES: u64 = 16 * 1024 * 1024;
 /// No step can have this name, so no step takes the record for its child.
 const STEP: &str = "-";
 const FORMAT: u8 = 3;
@@ -134,11 +131,7 @@ pub fn is_key(key: &ObjectKey) -> bool {
 impl ParentRecord {
     /// Returns `None` for an object whose annotation is lost or damaged, or is from a later release.
     pub fn of(object: &Object) -> Option<Self> {
-        let inflated = || {
-            let (bytes, mut json) =
-                (BASE64_STANDARD.decode(object.annotation(DEFLATED)?).ok()?, String::new());
-            DeflateDecoder::new(&*bytes).take(MAX_INFLATED_BYTES).read_to_string(&mut json).ok().map(|_| json)
-        };
+        let inflated = || inflate(object.annotation(DEFLATED)?);
         let json = object.annotation(PLAIN).map(String::from).or_else(inflated)?;
         serde_json::from_str::<Self>(&json).ok().filter(|record| record.format == FORMAT)
     }
@@ -154,17 +147,13 @@ impl ParentRecord {
     /// Returns the metadata that stores it, as a merge patch. It has a child's marks, so it is cached and watched like one.
     pub fn marks(&self, rule: &str, parent: &ObjectKey) -> Value {
         let json = json!(Self { format: FORMAT, parent: Some(parent.clone()), ..self.clone() }).to_string();
-        let deflate = || {
-            let mut encoder = DeflateEncoder::new(Vec::new(), Compression::default());
-            encoder.write_all(json.as_bytes()).and_then(|()| encoder.finish()).ok()
-        };
-        let deflated = (json.len() > MAX_PLAIN_BYTES).then(deflate).flatten();
+        let deflated = (json.len() > MAX_PLAIN_BYTES).then(|| deflate(&json)).flatten();
         json!({"metadata": {
             "labels": {RULE_LABEL: rule, PARENT_LABEL: tracking::parent_label(&parent.name)},
             "annotations": {
                 OWNER_ANNOTATION: Owner { rule, step: STEP, parent: parent.name.as_str() }.to_string(),
                 PLAIN: deflated.is_none().then_some(&json),
-                DEFLATED: deflated.map(|bytes| BASE64_STANDARD.encode(bytes)),
+                DEFLATED: deflated,
             },
         }})
     }

@@ -81,6 +81,8 @@ pub enum Farewell {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Presume {
     Nothing,
+    /// A changed child is as ready as it was found. A dry run raises its generation, which no controller will see.
+    Found,
     /// New children count, and so do changed ones that were ready before. After a dry run, nothing would ever
     /// make them ready.
     Changed,

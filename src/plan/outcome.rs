@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{PassCache, Secrets, Withheld};
 use crate::object::hold::Hold;
-use crate::object::{ApiError, Object, ObjectKey};
+use crate::object::{ApiError, Object, ObjectKey, denial};
 use crate::rule::StepId;
 
 /// The reason of the failure that reports the children which the guard holds.
@@ -176,12 +176,8 @@ impl Verb {
 }
 
 impl Failure {
-    /// Returns the permission that was lacking, in the authoriser's words: `cannot get resource "pods" in API group ""`.
     pub fn denial(&self) -> Option<&str> {
-        let (_, user) =
-            self.message.split_once("forbidden: User \"").filter(|_| self.reason == "Forbidden")?;
-        let words = &user[user.find("\" cannot ")? + 2..];
-        words.match_indices('"').nth(3).map(|(end, _)| &words[..=end])
+        denial(&self.reason, &self.message).filter(|_| self.verb != Verb::Call)
     }
 
     /// Returns a failure that has yet to be charged to a step.
@@ -235,7 +231,7 @@ impl std::fmt::Display for Failure {
 }
 
 impl Element {
-    pub(super) fn new(state: State) -> Self {
+    pub fn new(state: State) -> Self {
         Self {
             state,
             key: None,

@@ -28,6 +28,7 @@ mod observation;
 mod order;
 mod pacer;
 mod plan;
+mod preview;
 mod survey;
 mod suspects;
 #[cfg(test)]
@@ -40,4 +41,5 @@ pub use coverage::Coverage;
 pub use observation::HealthObservation;
 pub use pacer::{Pacer, PacerAction, Present};
 pub use plan::{Halt, Outlook, Plan, Progress, Regression};
+pub use preview::RolloutOrder;
 pub use survey::Survey;

@@ -27,6 +27,11 @@ impl FromStr for Setting {
 }
 
 impl Setting {
+    /// Tells whether the rule has the param.
+    pub fn fits(&self, rule: &super::Rule) -> bool {
+        self.param.split('.').try_fold(&rule.params, |map, key| map.get(key)).is_some()
+    }
+
     /// Overrides the param, giving the text the type of its default. Dots reach into a map.
     pub(super) fn apply(&self, params: &mut Value) -> Result<(), String> {
         let Self { param, value, .. } = self;

@@ -3,6 +3,7 @@
 pub mod admin;
 mod collector;
 pub mod counts;
+pub mod failures;
 pub mod metrics;
 pub mod status;
 pub mod traces;

@@ -12,3 +12,4 @@ rbac:
   impersonate: [team/deployer]
 serviceMonitor: {enabled: true}
 prometheusRule: {enabled: true}
+grafanaDashboard: {enabled: true}

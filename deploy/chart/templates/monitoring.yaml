@@ -31,3 +31,14 @@ metadata:
 spec:
   {{- .Files.Get "alerts.yaml" | fromYaml | toYaml | nindent 2 }}
 {{- end }}
+{{- if .Values.grafanaDashboard.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- $own := dict "name" (printf "%s-dashboard" (include "krule.fullname" .)) "labels" (deepCopy .Values.grafanaDashboard.labels) }}
+  {{- merge $own (include "krule.metadata" . | fromYaml) | toYaml | nindent 2 }}
+data:
+  krule.json: |
+    {{- .Files.Get "dashboard.json" | trim | nindent 4 }}
+{{- end }}

@@ -1,24 +1,26 @@
-//! Gathers what passes would do, groups like with like, and words the result.
+//! Gathers what passes would do, and groups like with like.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anstyle::Style;
+use serde::Serialize;
 
 use super::versions::{Versions, deletes_claims, restarts_pods};
-use crate::cli::terminal::{BAD, BOLD, DIM, GOOD, WARY, counted, diff, paint};
+use crate::cli::terminal::{BAD, GOOD, WARY, counted, diff, one_line};
 use crate::driver::{Action, Change, Report};
 use crate::object::Object;
 use crate::object::provenance::Provenance;
-use crate::plan::{Obstacle, Phase, State};
+use crate::plan::{Obstacle, Phase, State, StepOutcome};
 use crate::rule::Rule;
-
-/// How many objects of a group are named.
-const EXAMPLES: usize = 3;
+use crate::telemetry::failures::Failures;
 
 /// In the order of the output, which ends with what most needs a second look.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Category {
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Category {
+    /// The controller has a failure in the same step now.
+    StillFail,
     Create,
     Adopt,
     Update,
@@ -55,8 +57,9 @@ impl Category {
     }
 
     /// Its heading, what follows its count in the summary, and its colour.
-    fn wording(self) -> (&'static str, &'static str, Style) {
+    pub fn wording(self) -> (&'static str, &'static str, Style) {
         match self {
+            Self::StillFail => ("! still fail on", "failing already", WARY),
             Self::Create => ("+ create", "to create", GOOD),
             Self::Adopt => ("~ adopt", "to adopt", WARY),
             Self::Update => ("~ update", "to update", WARY),
@@ -72,32 +75,55 @@ impl Category {
     }
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Likeness {
-    category: Category,
-    rule: String,
-    step: String,
-    kind: String,
-    restarts_pods: bool,
-    deletes_claims: bool,
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Likeness {
+    #[serde(rename = "action")]
+    pub category: Category,
+    pub rule: String,
+    pub step: String,
+    pub kind: String,
+    pub restarts_pods: bool,
+    pub deletes_claims: bool,
     /// What changes, with the parent's own names taken out.
+    #[serde(skip)]
     pattern: String,
 }
 
-struct Group {
-    names: Vec<String>,
+impl Likeness {
+    pub fn warnings(&self) -> impl Iterator<Item = &'static str> {
+        [self.restarts_pods.then_some("RESTARTS PODS"), self.deletes_claims.then_some("DELETES CLAIMS")]
+            .into_iter()
+            .flatten()
+    }
+}
+
+pub struct Group {
+    pub names: Vec<String>,
     /// The change to the first of them.
-    sample: String,
+    pub sample: String,
 }
 
 #[derive(Default)]
 pub struct Findings {
     show_secrets: bool,
-    groups: BTreeMap<Likeness, Group>,
-    parents: usize,
-    affected: usize,
+    pub groups: BTreeMap<Likeness, Group>,
+    pub parents: usize,
+    pub affected: usize,
     /// What the output cannot show, and for how many parents.
     caveats: BTreeMap<String, usize>,
+    /// The user lacks these permissions to read, by rule and step.
+    pub denials: BTreeSet<[String; 3]>,
+}
+
+/// What is known of a pass besides its report.
+pub struct Context<'a> {
+    pub rule: &'a Rule,
+    /// The cluster runs this version now.
+    pub predecessor: Option<&'a Rule>,
+    pub failures: Option<&'a Failures>,
+    /// A denial is the user's, and would not be the engine's.
+    pub is_guest: bool,
 }
 
 impl Findings {
@@ -109,15 +135,24 @@ impl Findings {
         self.groups.is_empty()
     }
 
-    pub fn add(&mut self, rule: &Rule, report: &Report) {
-        let (parent, verdict) = (&report.parent, &report.verdict);
+    pub fn add(&mut self, context: &Context, report: &Report) {
+        let (rule, parent, verdict) = (context.rule, &report.parent, &report.verdict);
         if verdict.phase == Phase::Ignored {
             return;
         }
-        let mut is_affected = !verdict.failures.is_empty();
-        for change in &report.changes {
-            is_affected |= self.add_change(rule, report, change);
+        let (denied, failures): (Vec<_>, Vec<_>) =
+            verdict.failures.iter().partition(|failure| context.is_guest && failure.denial().is_some());
+        let denials =
+            denied.iter().map(|failure| [&rule.name, &failure.step, failure.denial().unwrap_or_default()]);
+        self.denials.extend(denials.map(|denial| denial.map(String::from)));
+        let mut is_affected = !failures.is_empty();
+        // The status would tell of the user's denial, or lack what a call has returned.
+        let is_blind = !denied.is_empty() || verdict.steps.iter().any(has_withheld_call);
+        for change in report.changes.iter().filter(|change| !is_blind || change.action != Action::WroteStatus)
+        {
+            is_affected |= self.add_change(context, report, change);
         }
+        let failed = context.failures.and_then(|failures| failures.of(parent));
         for (key, hold) in &verdict.holds {
             let likeness = Likeness {
                 category: Category::Hold,
@@ -130,9 +165,11 @@ impl Findings {
             };
             self.join(likeness, verdict.secrets.mask(key.name.as_str()), || format!("    {hold}\n"));
         }
-        for failure in verdict.failures.iter().filter(|failure| !failure.is_hold()) {
+        for failure in failures.into_iter().filter(|failure| !failure.is_hold()) {
+            let is_old =
+                failed.iter().flat_map(|failed| &failed.errors).any(|error| error.step == failure.step);
             let likeness = Likeness {
-                category: Category::Fail,
+                category: if is_old { Category::StillFail } else { Category::Fail },
                 rule: rule.name.clone(),
                 step: failure.step.clone(),
                 kind: parent.kind().name().into(),
@@ -140,7 +177,9 @@ impl Findings {
                 deletes_claims: false,
                 pattern: generalise(&failure.message, parent),
             };
-            self.join(likeness, parent.name().to_string(), || format!("    {failure}\n"));
+            self.join(likeness, parent.name().to_string(), || {
+                format!("    {}\n", one_line(&failure.to_string()))
+            });
         }
         self.parents += 1;
         self.affected += usize::from(is_affected);
@@ -150,7 +189,8 @@ impl Findings {
     }
 
     /// Says whether there is anything to show of it.
-    fn add_change(&mut self, rule: &Rule, report: &Report, change: &Change) -> bool {
+    fn add_change(&mut self, context: &Context, report: &Report, change: &Change) -> bool {
+        let rule = context.rule;
         let Some(category) = Category::of(change) else { return false };
         let (mut versions, secrets) = (Versions::of(rule, change), &report.verdict.secrets);
         // The server may prune or respell a status back to what it holds.
@@ -158,7 +198,11 @@ impl Findings {
             return false;
         }
         if !self.show_secrets {
-            versions.mask(secrets);
+            let step = change.step.map(|at| &rule.steps[at].id);
+            let former = context
+                .predecessor
+                .and_then(|old| Some((old, old.steps.entries().find(|(_, it)| Some(&it.id) == step)?.0)));
+            versions.mask(secrets, former);
         }
         let likeness = Likeness {
             category,
@@ -185,84 +229,59 @@ impl Findings {
         self.groups.iter().filter(|(likeness, _)| accept(likeness)).map(|(_, group)| group.names.len()).sum()
     }
 
-    pub fn render(&self, name_all: bool) -> String {
-        let groups = self.groups.iter().map(|(likeness, group)| render_group(likeness, group, name_all));
-        format!("{}{}\n", groups.collect::<String>(), self.summary())
+    /// Tells whether the edit would make some parent fail that does not fail now.
+    pub fn has_new_failures(&self) -> bool {
+        self.groups.keys().any(|likeness| likeness.category == Category::Fail)
     }
 
-    fn summary(&self) -> String {
-        let parents = counted(self.parents, "parent");
-        if self.is_empty() {
-            return paint(GOOD, format_args!("No changes for {parents}."));
-        }
+    /// Gives the count of each sort of change, in words and with its colour.
+    pub fn totals(&self) -> Vec<(String, Style)> {
         let mut categories: Vec<Category> = self.groups.keys().map(|likeness| likeness.category).collect();
         categories.dedup();
         let total = |category: Category| {
             let (_, words, style) = category.wording();
-            paint(style, format_args!("{} {words}", self.count(|likeness| likeness.category == category)))
+            (format!("{} {words}", self.count(|likeness| likeness.category == category)), style)
         };
-        let mut parts: Vec<String> = categories.into_iter().map(total).collect();
         let restarts = self.count(|likeness| likeness.restarts_pods);
-        if restarts > 0 {
-            parts.push(paint(BAD, format_args!("pods restart in {}", counted(restarts, "workload"))));
-        }
-        format!("{} of {parents} affected: {}.", self.affected, parts.join(", "))
+        let restarts =
+            (restarts > 0).then(|| (format!("pods restart in {}", counted(restarts, "workload")), BAD));
+        categories.into_iter().map(total).chain(restarts).collect()
     }
 
-    pub fn notes(&self, rules: &[Arc<Rule>]) -> Vec<String> {
+    /// Each rule comes with whether the engine's preflight was run for it. For the others, the notes say what it would find.
+    pub fn notes<'r>(&self, rules: impl Iterator<Item = (&'r Rule, bool)>) -> Vec<String> {
         let caveats = self
             .caveats
             .iter()
             .map(|(caveat, parents)| format!("{caveat} ({})", counted(*parents, "parent")));
-        let refusals = rules.iter().filter_map(|rule| {
+        let refusals = rules.filter_map(|(rule, is_judged)| {
             let count = |category| self.count(|likeness| likeness.rule == rule.name && likeness.category == category);
             let (name, limit, held) = (&rule.name, rule.deletion_limit(), count(Category::Hold));
             let (count, recreated) = (count(Category::Delete) + held, count(Category::Recreate));
-            if count > limit {
+            if count > limit && !is_judged {
                 return Some(format!("rule {name}: a reload that deletes {count} children is refused, since `maxReloadDeletions` is {limit}"));
             }
             if count + recreated > limit {
                 return Some(format!("rule {name}: once an edit has deleted or recreated {limit} (`maxReloadDeletions`), the rest are held"));
             }
             (held > 0).then(|| {
-                format!("rule {name}: what is held goes with `krule approve {name}`. Where the rule is the cause, a reload is refused without a written `maxReloadDeletions`")
+                let warning = ". Where the rule is the cause, a reload is refused without a written `maxReloadDeletions`";
+                format!("rule {name}: what is held goes with `krule approve {name}`{}", if is_judged { "" } else { warning })
             })
         });
         caveats.chain(refusals).collect()
     }
 }
 
-fn render_group(likeness: &Likeness, Group { names, sample }: &Group, name_all: bool) -> String {
-    let Likeness { category, rule, step, kind, restarts_pods, deletes_claims, .. } = likeness;
-    let (heading, _, style) = category.wording();
-    let subject = match names.as_slice() {
-        [only] => format!("{kind} {only}"),
-        _ => format!("{} × {kind}", names.len()),
-    };
-    let origin = if step.is_empty() { format!("({rule})") } else { format!("({rule}, {step})") };
-    let warnings = [restarts_pods.then_some("  RESTARTS PODS"), deletes_claims.then_some("  DELETES CLAIMS")];
-    let warning: String = warnings.into_iter().flatten().map(|text| paint(BAD.bold(), text)).collect();
-    let mut text = format!(
-        "{} {} {}{warning}\n",
-        paint(style.bold(), heading),
-        paint(BOLD, subject),
-        paint(DIM, origin)
-    );
-    if names.len() > 1 {
-        let shown = if name_all { names.len() } else { EXAMPLES };
-        text.extend(names.iter().take(shown).map(|name| format!("  {name}\n")));
-        if names.len() > shown {
-            text += &format!("  and {} more\n", names.len() - shown);
-        }
-    }
-    format!("{text}{sample}\n")
+fn has_withheld_call(outcome: &StepOutcome) -> bool {
+    outcome.elements.iter().any(|element| element.obstacle == Some(Obstacle::CallWithheld))
 }
 
 fn caveats(rule: &Rule, report: &Report) -> BTreeSet<String> {
     let (verdict, mut found) = (&report.verdict, BTreeSet::new());
     for outcome in verdict.steps.iter().filter(|outcome| outcome.state == State::Blocked) {
         let step = &rule.steps[outcome.step];
-        if outcome.elements.iter().any(|element| element.obstacle == Some(Obstacle::CallWithheld)) {
+        if has_withheld_call(outcome) {
             found.insert(format!("{} is not `readOnly`, and was not made", step.id));
         } else if step.section.writes_its_value() && verdict.failures.is_empty() {
             found.insert(format!("{} is held, so its changes cannot be shown yet", step.id));

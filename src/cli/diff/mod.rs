@@ -1,34 +1,67 @@
 //! `krule diff`
 
 mod findings;
+mod json;
+mod markdown;
+mod review;
+mod text;
 mod versions;
+
+use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::flags::{CallFlags, ClusterFlags, RuleFlags};
-use super::terminal::{note, print};
-use super::{Exit, offline, preview};
+use super::flags::{CallFlags, ClusterFlags, RuleFlags, StateFlags};
+use super::live::Session;
+use super::live::verdict::Verdict;
+use super::terminal::{counted, note, one_line, print, report};
+use super::{Exit, offline};
 use crate::driver::backend::dry_run::DryRun;
-use crate::object::rule_record::Approval;
+use crate::lifecycle::Refusal;
+use crate::object::rule_record::RecordedOrder;
 use crate::object::{ErrorClass, Name};
-use crate::plan::Presume;
-use findings::Findings;
+use crate::plan::{Peers, Presume};
+use crate::rule::Rule;
+use findings::{Context, Findings};
+use review::{Review, RuleReview};
 
 const CONCURRENCY: usize = 16;
 /// Fewer parents than this are done before a bar could be read.
 const LARGE_FLEET: usize = 50;
+/// How many objects of a group are named.
+const EXAMPLES: usize = 3;
 
-/// Show what rules would change in the live cluster. Writes nothing
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Markdown,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum FailOn {
+    /// Anything would change, fail or be refused
+    Change,
+    /// The engine would refuse the edit, or a parent would start to fail
+    Error,
+}
+
+/// Show what the engine would do with an edit of rules, and whether it would refuse it. Writes nothing
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   krule diff --rules rules/nats.yaml
   krule diff --rules rules --set nats.version=0.25.6 -n shop
-
-Exits with 0 if nothing would change, and 1 if anything would change or fail.")]
+  krule diff --rules rules -o markdown --fail-on error")]
 pub struct Args {
     #[command(flatten)]
     rules: RuleFlags,
+    /// How to report. Markdown is for a comment on a pull request
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+    /// When to exit with 1
+    #[arg(long, value_name = "WHAT", default_value = "change")]
+    fail_on: FailOn,
     /// Name every object of a group of like changes, not only the first few
     #[arg(long)]
     all: bool,
@@ -39,49 +72,166 @@ pub struct Args {
     calls: CallFlags,
     #[command(flatten)]
     cluster: ClusterFlags,
+    #[command(flatten)]
+    state: StateFlags,
 }
 
 pub async fn run(args: Args) -> Result<(), Exit> {
-    let rules = args.rules.load()?;
-    let mut findings = Findings::new(args.show_secrets);
-    let (mut orders, mut is_stopped) = (String::new(), false);
-    for mut preview in preview::open(&rules, &args.cluster, &args.cluster.namespaces, args.calls).await? {
-        preview.presume = Presume::Changed;
-        let name = &preview.rule().name;
-        match &preview.bookkeeper.open(&[]).await.record {
-            Ok(record) => {
-                orders.extend(record.unapproved().map(|order| format!("rule {name}: {order}\n")));
-                is_stopped |= record.unapproved().any(|order| order.approved == Approval::Nothing);
-            }
-            Err(_) if preview.rule().orders().next().is_none() => {}
-            Err(error) => note(format_args!("cannot tell which orders of rule {name} are approved: {error}")),
+    let (output, fail_on, shown) = (args.output, args.fail_on, if args.all { usize::MAX } else { EXAMPLES });
+    let review = review(args).await?;
+    match output {
+        Format::Text if !review.mistakes.is_empty() => return Err(report(&review.mistakes)),
+        Format::Text => {
+            print(&text::render(&review, shown))?;
+            review.notes.iter().for_each(|text| note(one_line(text)));
+            review.unchecked.iter().for_each(|what| note(format_args!("not checked: {}", one_line(what))));
         }
-        match preview.parents().await {
-            Ok(names) => examine(&preview, names, &mut findings).await?,
-            Err(error) if error.class == ErrorClass::NotServed => {
-                note(format_args!("rule {} has no parents, since {error}", preview.rule().name));
-            }
-            Err(error) => return Err(Exit::trouble(error)),
-        }
+        Format::Json => print(&json::render(&review))?,
+        Format::Markdown => print(&markdown::render(&review, shown))?,
     }
-    print(&(findings.render(args.all) + &orders))?;
-    if !orders.is_empty() {
-        note(
-            "to approve an order, run `krule approve RULE` once it is in service, or list its digest under `approved`. \
-             An order that reads a value from `--set` has a digest only once the rule has run with `--set`",
-        );
+    match review.has_errors() || fail_on == FailOn::Change && review.has_changes() {
+        true => Err(Exit::Finding(String::new())),
+        false => Ok(()),
     }
-    findings.notes(&rules).iter().for_each(note);
-    if findings.is_empty() && !is_stopped { Ok(()) } else { Err(Exit::Finding(String::new())) }
 }
 
-async fn examine(preview: &DryRun, names: Vec<Name>, findings: &mut Findings) -> Result<(), Exit> {
-    let (bar, seed) = (progress(&preview.rule().name, names.len()), offline::seed()?);
-    let pass = |name: Name| async move { preview.pass(&name, seed).await };
+async fn review(args: Args) -> Result<Review, Exit> {
+    let broken = |mistakes| Ok(Review { mistakes, ..Review::default() });
+    let rules = match args.rules.try_to_load()? {
+        Ok(rules) => rules,
+        Err(mistakes) => return broken(mistakes),
+    };
+    let namespaces = &args.cluster.namespaces;
+    let mut session = Session::open(&args.cluster, &args.state, namespaces, args.calls).await?;
+    let rules = match session.offer(&args.rules, rules).await? {
+        Ok(rules) => rules,
+        Err(mistakes) => return broken(mistakes),
+    };
+    let mistakes = session.mistakes(&rules).await;
+    if !mistakes.is_empty() {
+        return broken(mistakes);
+    }
+    let mut verdicts = session.verdicts(&args.rules, &rules, namespaces).await?;
+    let mut review = Review { findings: Findings::new(args.show_secrets), ..Review::default() };
+    let peers = session.peers(&rules);
+    for rule in &rules {
+        let own = Vec::from_iter(verdicts.extract_if(.., |verdict| verdict.rule.name == rule.name));
+        review.notes.extend(own.iter().flat_map(|verdict| notes_on(verdict, &session)));
+        // The cluster could not hold what such a rule reads and writes.
+        let is_invalid = own
+            .iter()
+            .any(|verdict| matches!(verdict.prediction.refusal.as_deref(), Some(Refusal::Invalid(_))));
+        let predecessor = own.iter().find_map(|verdict| verdict.prediction.predecessor.clone());
+        let mut orders = match is_invalid {
+            true => Vec::new(),
+            false => try_out(&session, rule, predecessor.as_deref(), namespaces, &peers, &mut review).await?,
+        };
+        review
+            .rules
+            .extend(own.into_iter().map(|verdict| RuleReview::of(verdict, std::mem::take(&mut orders))));
+    }
+    if review.rules.iter().any(|rule| !rule.unapproved_orders.is_empty()) {
+        review.notes.push(
+            "to approve an order, run `krule approve RULE` once it is in service, or list its digest under `approved`. \
+             An order that reads a value from `--set` has a digest only once the rule has run with `--set`"
+                .into(),
+        );
+    }
+    let is_judged = |rule: &Rule| {
+        review.rules.iter().any(|each| each.name == rule.name && each.running_version.is_some())
+    };
+    let notes = review.findings.notes(rules.iter().map(|rule| (&**rule, is_judged(rule))));
+    review.notes.extend(notes);
+    let unread = review
+        .findings
+        .denials
+        .iter()
+        .map(|[rule, step, denial]| format!("{step} of rule {rule}, since you {denial}"));
+    review.unchecked.extend(unread.chain(session.unchecked));
+    Ok(review)
+}
+
+fn notes_on(Verdict { rule, prediction, .. }: &Verdict, session: &Session) -> Vec<String> {
+    let (name, mut notes) = (&rule.name, Vec::new());
+    match &prediction.predecessor {
+        None => {
+            notes.push(format!("no krule has saved a version of rule {name}, so it is judged as a new rule"))
+        }
+        Some(old) if old.name != *name && prediction.refusal.is_none() => {
+            notes.push(format!("rule {name} takes over from rule {}", old.name))
+        }
+        Some(_) if rule.pacing.is_none() => notes.push(format!(
+            "rule {name} has `rollout: false`, so each change reaches all its parents at once"
+        )),
+        Some(_) => {}
+    }
+    let left = prediction.left_behind.iter().map(|(step, children)| {
+        format!(
+            "rule {name}: {} of the removed step `{step}` would stay; name it under `retired` to delete them",
+            counted(children.len(), "object")
+        )
+    });
+    let has_no_leader =
+        session.installations.iter().any(|each| each.plan_of(rule).is_some() && each.leader.is_absent());
+    notes
+        .into_iter()
+        .chain(left)
+        .chain(has_no_leader.then(|| format!("no leader is running rule {name}")))
+        .collect()
+}
+
+/// Makes a pass over each parent with dry runs. Returns the rule's orders that would need approval.
+async fn try_out(
+    session: &Session,
+    rule: &Arc<Rule>,
+    predecessor: Option<&Rule>,
+    namespaces: &[String],
+    peers: &Peers,
+    review: &mut Review,
+) -> Result<Vec<RecordedOrder>, Exit> {
+    let (mut dry_run, name) = (session.dry_run(rule, namespaces, peers).await, &rule.name);
+    dry_run.presume = Presume::Changed;
+    let books = dry_run.bookkeeper.open(&[]).await;
+    if let Some(error) =
+        books.record.as_ref().err().or(books.key.as_ref().err()).filter(|_| rule.orders().next().is_some())
+    {
+        review.unchecked.insert(format!("which orders of rule {name} are approved: {error}"));
+    }
+    let failures =
+        predecessor.and_then(|old| session.installations.iter().find_map(|each| each.failures_of(&old.name)));
+    let context = Context { rule, predecessor, failures, is_guest: dry_run.is_guest };
+    match dry_run.parents().await {
+        Ok(names) => examine(&dry_run, names, &context, &mut review.findings).await?,
+        Err(error) if error.class == ErrorClass::NotServed => {
+            review.notes.push(format!("rule {name} has no parents, since {error}"))
+        }
+        Err(error) => return Err(Exit::trouble(error)),
+    }
+    let untried = dry_run
+        .denials()
+        .into_iter()
+        .map(|denial| format!("the server's defaults, validation and admission, since you {denial}"));
+    review.unchecked.extend(untried);
+    if let Some((namespace, account)) = rule.service_account.as_ref().filter(|_| dry_run.is_guest) {
+        review.unchecked.insert(format!(
+            "the permissions of the ServiceAccount {namespace}/{account}, since you cannot impersonate it"
+        ));
+    }
+    Ok(books.record.iter().flat_map(|record| record.unapproved()).cloned().collect())
+}
+
+async fn examine(
+    dry_run: &DryRun,
+    names: Vec<Name>,
+    context: &Context<'_>,
+    findings: &mut Findings,
+) -> Result<(), Exit> {
+    let (bar, seed) = (progress(&dry_run.rule().name, names.len()), offline::seed()?);
+    let pass = |name: Name| async move { dry_run.pass(&name, seed).await };
     let mut reports = stream::iter(names).map(pass).buffered(CONCURRENCY);
     while let Some(report) = reports.next().await {
         if let Some(report) = report.map_err(Exit::trouble)? {
-            findings.add(preview.rule(), &report);
+            findings.add(context, &report);
         }
         bar.inc(1);
     }

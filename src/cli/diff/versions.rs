@@ -9,7 +9,7 @@ use crate::object::tracking::is_mark;
 use crate::object::{Object, fields, items};
 use crate::plan::worth;
 use crate::plan::{MASK, Secrets};
-use crate::rule::Rule;
+use crate::rule::{Rule, StepId};
 
 /// Null stands for a side that there is nothing to show of.
 pub struct Versions {
@@ -38,9 +38,13 @@ impl Versions {
         Self { before: before.unwrap_or_default(), after: after.unwrap_or_default() }
     }
 
-    /// Hides secret values, but not that they differ.
-    pub fn mask(&mut self, secrets: &Secrets) {
+    /// Hides secret values, but not that they differ. `former` is the step that has written the object under the running
+    /// version, which may have read secrets that the edited one does not.
+    pub fn mask(&mut self, secrets: &Secrets, former: Option<(&Rule, StepId)>) {
         let plain = [self.before.clone(), self.after.clone()];
+        if let Some((rule, step)) = former {
+            masking::mask_outgoing(&mut self.before, &self.after, rule, step);
+        }
         masking::mask(&mut self.before, secrets);
         masking::mask(&mut self.after, secrets);
         tell_apart([&plain[0], &plain[1]], &mut self.before, &mut self.after);

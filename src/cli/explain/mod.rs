@@ -1,18 +1,19 @@
 //! `krule explain`
 
 mod mermaid;
-mod tree;
+mod steps;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::flags::{CallFlags, ClusterFlags, RuleFlags};
-use super::terminal::print;
-use super::{Exit, offline, preview};
-use crate::driver::backend::memory::Passed;
-use crate::object::{ErrorClass, Kind, KindInfo, Name, ObjectKey};
+use super::flags::{CallFlags, ClusterFlags, RuleFlags, StateFlags};
+use super::live::{Inspection, Inspector, Session, Subject};
+use super::terminal::{note, print, report};
+use super::{Exit, offline};
+use crate::object::Query;
+use crate::plan::Phase;
 use crate::rule::Rule;
-use tree::Explanation;
+use steps::Explanation;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -22,22 +23,25 @@ enum Format {
 }
 
 /// Show the state of each step for one parent, and why. Writes nothing
+///
+/// Without --rules, it uses the version of each rule that the parent runs in the cluster, and makes calls only with --allow-calls.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  krule explain --rules rules/nats.yaml eventbus/default -n argo-events
+  krule explain eventbus/default -n argo-events
   krule explain --rules examples/app app/shop -f examples/app
   krule explain --rules rules/drainer.yaml -o mermaid")]
+#[command(mut_arg("rules", |rules| rules.required(false)))]
 pub struct Args {
     #[command(flatten)]
     rules: RuleFlags,
     /// The parent. With `-o mermaid` it may be left out
-    #[arg(value_name = "KIND/NAME", value_parser = subject)]
+    #[arg(value_name = "KIND/NAME", value_parser = Subject::parent)]
     subject: Option<Subject>,
     /// A tree, the same as JSON, or a flowchart of the rule
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Format,
     /// Take the objects from this file or folder, as `render` does, and not from a cluster. Repeatable
-    #[arg(short = 'f', long = "filename", value_name = "PATH")]
+    #[arg(short = 'f', long = "filename", value_name = "PATH", requires = "rules")]
     files: Vec<PathBuf>,
     /// With `-f`: what calls return, written as `replies` is in a test
     #[arg(long, value_name = "FILE", requires = "files")]
@@ -46,110 +50,86 @@ pub struct Args {
     calls: CallFlags,
     #[command(flatten)]
     cluster: ClusterFlags,
-}
-
-#[derive(Clone)]
-struct Subject {
-    kind: String,
-    name: String,
-}
-
-fn subject(text: &str) -> Result<Subject, &'static str> {
-    let parts = text.split_once('/').filter(|(kind, name)| !kind.is_empty() && Name::is_segment(name));
-    let (kind, name) =
-        parts.ok_or("write KIND/NAME, as in eventbus/default; the namespace goes after `-n`")?;
-    Ok(Subject { kind: kind.to_lowercase(), name: name.into() })
-}
-
-impl Subject {
-    /// The object that this names, if it is of this kind. As in kubectl, the plural will do, and a group may follow.
-    fn key(&self, kind: &Kind, info: &KindInfo, namespace: &str) -> Option<ObjectKey> {
-        let (word, group) = self.kind.split_once('.').unwrap_or((&self.kind, kind.group()));
-        let is_meant =
-            group == kind.group() && (word == info.plural || word.eq_ignore_ascii_case(kind.name()));
-        let name = Name::new(if info.namespaced { namespace } else { "" }, &self.name);
-        is_meant.then(|| ObjectKey { kind: kind.clone(), name })
-    }
-
-    fn unknown(&self, rules: &[Arc<Rule>]) -> Exit {
-        let kinds = rules.iter().map(|rule| format!("\n  `{}` is for {}", rule.name, rule.parent.kind));
-        Exit::Trouble(format!("no rule has parents of the kind `{}`{}", self.kind, kinds.collect::<String>()))
-    }
+    #[command(flatten)]
+    state: StateFlags,
 }
 
 pub async fn run(args: Args) -> Result<(), Exit> {
-    let (rules, output) = (args.rules.load()?, args.output);
+    let rules = if args.rules.rules.is_empty() { Vec::new() } else { args.rules.load()? };
+    let output = args.output;
     let Some(subject) = args.subject.clone() else {
-        if output != Format::Mermaid {
+        if output != Format::Mermaid || rules.is_empty() {
             return Err(Exit::trouble(
-                "name a parent, as in eventbus/default, or draw the rule with `-o mermaid`",
+                "name a parent, as in eventbus/default, or draw a rule with `--rules FILE -o mermaid`",
             ));
         }
         return print(&rules.iter().map(|rule| mermaid::draw(rule, &[])).collect::<Vec<_>>().join("\n"));
     };
-    if args.cluster.namespaces.len() > 1 {
-        return Err(Exit::trouble("give `-n` once: it is the parent's namespace"));
-    }
     let is_live = args.files.is_empty();
-    let passes = if is_live {
-        from_cluster(&rules, &subject, args).await?
+    let found = if is_live {
+        from_cluster(rules, &subject, args).await?
     } else {
         from_files(&rules, &subject, &args)?
     };
-    if passes.is_empty() {
-        return Err(subject.unknown(&rules));
-    }
-    let explanations = passes.iter().map(|passed| Explanation::of(passed, is_live));
+    let explanations = found.iter().map(|inspection| Explanation::of(inspection, is_live));
     print(&match output {
         Format::Text => explanations.map(|explanation| explanation.to_text()).collect::<Vec<_>>().join("\n"),
         Format::Json => format!("{:#}\n", serde_json::json!(explanations.collect::<Vec<_>>())),
         Format::Mermaid => {
-            let draw = |Passed { rule, report }: &Passed| mermaid::draw(rule, &report.verdict.steps);
-            passes.iter().map(draw).collect::<Vec<_>>().join("\n")
+            let draw =
+                |Inspection { rule, report, .. }: &Inspection| mermaid::draw(rule, &report.verdict.steps);
+            found.iter().map(draw).collect::<Vec<_>>().join("\n")
         }
     })
 }
 
-fn missing(key: &ObjectKey) -> Exit {
-    Exit::Finding(format!("{key} does not exist; `-n` names another namespace"))
-}
-
-async fn from_cluster(rules: &[Arc<Rule>], subject: &Subject, args: Args) -> Result<Vec<Passed>, Exit> {
-    let namespace = match args.cluster.namespaces.first() {
-        Some(namespace) => namespace.clone(),
-        None => args.cluster.access()?.namespace().into(),
-    };
-    let mut passes = Vec::new();
-    for mut preview in
-        preview::open(rules, &args.cluster, std::slice::from_ref(&namespace), args.calls).await?
-    {
-        preview.explain = true;
-        let rule = preview.rule().clone();
-        let info = match preview.kind(&rule.parent.kind).await {
-            // Another rule's kind need not be installed.
-            Err(error) if error.class == ErrorClass::NotServed && rules.len() > 1 => continue,
-            info => info.map_err(Exit::trouble)?,
-        };
-        let Some(key) = subject.key(&rule.parent.kind, &info, &namespace) else { continue };
-        let report = preview.pass(&key.name, offline::seed()?).await.map_err(Exit::trouble)?;
-        passes.push(Passed { rule, report: report.ok_or_else(|| missing(&key))? });
+async fn from_cluster(rules: Vec<Arc<Rule>>, subject: &Subject, args: Args) -> Result<Vec<Inspection>, Exit> {
+    let namespace = args.cluster.namespace()?;
+    let (may_call, is_given) = (args.calls.is_given(), !rules.is_empty());
+    let mut session =
+        Session::open(&args.cluster, &args.state, std::slice::from_ref(&namespace), args.calls).await?;
+    session.load(&args.rules.settings, &rules).await?;
+    let mistakes = session.mistakes(&rules).await;
+    if !mistakes.is_empty() {
+        return Err(report(&mistakes));
     }
-    Ok(passes)
+    let mut inspector = Inspector::new(session, rules);
+    inspector.makes_calls |= may_call;
+    let (kind, info) = inspector.kind(subject).await?;
+    let key = subject.key(&kind, &info, &namespace).ok_or_else(|| Exit::trouble("name a parent"))?;
+    let parent = inspector.session.cluster.fetch(&Query::one(&key)).await.map_err(Exit::trouble)?.pop();
+    let mut found = inspector.inspect(&parent.ok_or_else(|| Subject::missing(&key))?).await?;
+    // A cluster may have many rules for a kind such as ConfigMap, which have nothing to do with this one.
+    let is_concerned = |inspection: &Inspection| inspection.report.verdict.phase != Phase::Ignored;
+    if !is_given && found.iter().any(is_concerned) {
+        found.retain(is_concerned);
+    }
+    inspector.session.unchecked.iter().for_each(|what| note(format_args!("not checked: {what}")));
+    match found.is_empty() {
+        true => Err(Exit::Finding(format!(
+            "no krule looks after {key}: it is in no shard that runs a rule for its kind"
+        ))),
+        false => Ok(found),
+    }
 }
 
 /// Explains the state that the rules settle in.
-fn from_files(rules: &[Arc<Rule>], subject: &Subject, args: &Args) -> Result<Vec<Passed>, Exit> {
+fn from_files(rules: &[Arc<Rule>], subject: &Subject, args: &Args) -> Result<Vec<Inspection>, Exit> {
     let script = offline::script(args.replies.as_deref(), rules)?;
-    let namespace = args.cluster.namespaces.first().map(String::as_str);
-    let mut world = offline::world(rules, &args.rules.rules, &args.files, namespace)?;
+    let namespace = (!args.cluster.namespaces.is_empty()).then(|| args.cluster.namespace()).transpose()?;
+    let mut world = offline::world(rules, &args.rules.rules, &args.files, namespace.as_deref())?;
     world.settle(rules, &script).map_err(Exit::Finding)?;
     world.explain = true;
-    let mut passes = Vec::new();
+    let mut found = Vec::new();
     for rule in rules {
         let (kind, server) = (&rule.parent.kind, &world.server);
-        let Some(key) = subject.key(kind, &server.kind(kind), &server.namespace) else { continue };
-        let parent = server.get(&key).cloned().ok_or_else(|| missing(&key))?;
-        passes.push(Passed { rule: rule.clone(), report: world.pass(rule, parent, &script) });
+        let info = server.kind(kind);
+        let key = subject
+            .key(kind, &info, &server.namespace)
+            .filter(|_| subject.is_of(kind, std::slice::from_ref(&info.plural)));
+        let Some(key) = key else { continue };
+        let parent = server.get(&key).cloned().ok_or_else(|| Subject::missing(&key))?;
+        found.push(Inspection::of(rule.clone(), world.pass(rule, parent, &script)));
     }
-    Ok(passes)
+    if found.is_empty() { Err(subject.unknown(rules)) } else { Ok(found) }
 }

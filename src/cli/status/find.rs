@@ -6,11 +6,12 @@ use serde::Serialize;
 
 use crate::cli::Exit;
 use crate::cli::flags::ClusterFlags;
+use crate::cli::live::states_in;
 use crate::cluster::{self, Cluster, WriteFence};
 use crate::lifecycle::source::{OBJECTS, is_object};
-use crate::lifecycle::store::layout::{self, LABEL};
+use crate::lifecycle::store::layout;
 use crate::lifecycle::{Summary, objects};
-use crate::object::{ApiError, ErrorClass, Kind, Name, Query, Selector, Target};
+use crate::object::{ApiError, ErrorClass, Name, Query, Selector, Target};
 use crate::plan::Objects;
 
 /// One rule, as the process of one scope runs it.
@@ -42,18 +43,8 @@ impl Finder {
         Ok(Self { cluster, namespaces: flags.namespaces.clone(), own_namespace, rule })
     }
 
-    async fn list(&self, kind: Kind, namespace: &str, selector: Selector) -> Result<Objects, ApiError> {
-        self.cluster
-            .fetch(&Query { kind, namespace: namespace.into(), target: Target::Selector(selector) })
-            .await
-    }
-
     async fn states(&self) -> Result<Objects, ApiError> {
-        let selector =
-            Selector::from_value(&serde_json::json!({LABEL: "state"})).map_err(ApiError::internal)?;
-        let list = async |namespace: &str| {
-            self.list(Kind::new("v1", "ConfigMap"), namespace, selector.clone()).await
-        };
+        let list = async |namespace: &str| states_in(&self.cluster, namespace).await;
         if self.namespaces.is_empty() {
             return match list("").await {
                 Err(error) if error.class == ErrorClass::Forbidden => list(&self.own_namespace).await,
@@ -69,8 +60,12 @@ impl Finder {
 
     /// Whoever may read only the states, or only the Rule objects, is shown those.
     pub async fn find(&self) -> Result<Vec<Found>, Exit> {
-        let (states, rules) =
-            tokio::join!(self.states(), self.list(objects::kind(), "", Selector::default()));
+        let all = Query {
+            kind: objects::kind(),
+            namespace: String::new(),
+            target: Target::Selector(Selector::default()),
+        };
+        let (states, rules) = tokio::join!(self.states(), self.cluster.fetch(&all));
         let is_closed = |error: &ApiError| error.is_not_served() || error.class == ErrorClass::Forbidden;
         let (states, rules) = match (states, rules) {
             (Ok(states), Ok(rules)) => (states, Some(rules)),

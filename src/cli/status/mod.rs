@@ -2,15 +2,17 @@
 
 mod find;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 pub use find::{Finder, Found};
 
 use super::flags::ClusterFlags;
+use super::live::leader::Leader;
 use super::terminal::note;
 use super::terminal::{BAD, BOLD, DIM, GOOD, WARY, counted, paint, print, say};
 use super::{Exit, approve, records};
@@ -20,6 +22,8 @@ use crate::lifecycle::store::layout::namespaces_in;
 use crate::object::rule_record::RecordedOrder;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// `--watch` waits this long for a leader, since a restart has none for a moment.
+const LEADER_PATIENCE: Duration = Duration::from_secs(30);
 const NAMED_HOLDS: usize = 10;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -30,7 +34,7 @@ enum Format {
 
 /// Show which version of each rule runs, and what stands in the way of an edit
 ///
-/// It exits with 1 if any rule is stalled. With -n, it looks for the engine's state only in those namespaces.
+/// It exits with 1 if any rule is stalled, or has no leader to run it. With -n, it looks for the engine's state only in those namespaces.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   krule status
@@ -54,13 +58,14 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     let finder = Finder::new(&args.cluster, args.rule)?;
     let found = if args.watch { watch(&finder).await? } else { finder.find().await? };
     let (mut text, mut rules) = (String::new(), Vec::new());
-    for each in &found {
+    let leaders = leaders(&finder, &found).await;
+    for (each, leader) in found.iter().zip(&leaders) {
         let holds = holds(&finder, each).await;
         let orders = orders(&finder, each).await;
-        text += &describe(each, &holds, &orders);
+        text += &describe(each, leader, &holds, &orders);
         let mut rule = json!(each);
         (rule["stalled"], rule["heldChildren"]) = (each.summary.state.is_stalled().into(), holds.into());
-        rule["unapprovedOrders"] = json!(orders);
+        (rule["unapprovedOrders"], rule["leader"]) = (json!(orders), json!(leader));
         rules.push(rule);
     }
     match args.output {
@@ -68,11 +73,30 @@ pub async fn run(args: Args) -> Result<(), Exit> {
         Format::Text if found.is_empty() => say("No krule has reported on any rule in this cluster."),
         Format::Text => print(&text)?,
     }
-    if found.iter().any(|each| each.summary.state.is_stalled()) {
+    let doubts = leaders
+        .iter()
+        .filter_map(|leader| if let Leader::Unknown { reason } = leader { Some(reason) } else { None });
+    BTreeSet::from_iter(doubts)
+        .iter()
+        .for_each(|reason| note(format_args!("cannot tell whether krule is running: {reason}")));
+    if found.iter().any(|each| each.summary.state.is_stalled()) || leaders.iter().any(Leader::is_absent) {
         Err(Exit::Finding(String::new()))
     } else {
         Ok(())
     }
+}
+
+/// Gives one for each rule, and reads each Lease once.
+async fn leaders(finder: &Finder, found: &[Found]) -> Vec<Leader> {
+    let (mut known, mut all) = (BTreeMap::new(), Vec::new());
+    for engine in found.iter().map(|each| each.summary.engine.as_ref()) {
+        let lease = engine.map(|engine| &engine.lease);
+        if !known.contains_key(&lease) {
+            known.insert(lease, Leader::of(&finder.cluster, engine).await);
+        }
+        all.extend(known.get(&lease).cloned());
+    }
+    all
 }
 
 async fn watch(finder: &Finder) -> Result<Vec<Found>, Exit> {
@@ -80,9 +104,22 @@ async fn watch(finder: &Finder) -> Result<Vec<Found>, Exit> {
     let bar = ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
     // An edit that has only just been saved needs a moment to show.
     sleep(LOOK_EVERY).await;
-    let mut said = String::new();
+    let (mut said, mut last_led) = (String::new(), None);
     loop {
         let found = finder.find().await?;
+        if leaders(finder, &found).await.iter().any(Leader::is_absent) {
+            let since = *last_led.get_or_insert_with(|| {
+                bar.suspend(|| say("waiting for a leader"));
+                Instant::now()
+            });
+            if since.elapsed() > LEADER_PATIENCE {
+                bar.finish_and_clear();
+                return Ok(found);
+            }
+            sleep(LOOK_EVERY).await;
+            continue;
+        }
+        last_led = None;
         let moving: Vec<_> = found
             .iter()
             .filter(|each| matches!(each.summary.state, Phase::Pending | Phase::RollingOut))
@@ -142,10 +179,12 @@ async fn orders(finder: &Finder, found: &Found) -> Vec<RecordedOrder> {
 
 fn describe(
     Found { name, scope, summary, .. }: &Found,
+    leader: &Leader,
     holds: &[String],
     orders: &[RecordedOrder],
 ) -> String {
     let colour = match summary.state {
+        _ if leader.is_absent() => BAD,
         Phase::Running => GOOD,
         state if state.is_stalled() => BAD,
         _ => WARY,
@@ -155,12 +194,16 @@ fn describe(
     let mut text = format!(
         "{}: {} {}\n",
         paint(BOLD, name),
-        paint(colour, format_args!("{:?}", summary.state)),
+        paint(colour, if leader.is_absent() { "No leader".into() } else { format!("{:?}", summary.state) }),
         paint(DIM, format_args!("({place})"))
     );
     let mut row = |label: &str, value: &str| {
         text += &format!("  {label:<10} {}\n", value.replace('\n', "\n             "))
     };
+    if let Leader::Absent { reason } = leader {
+        row("leader", &format!("none is running, so nothing is reconciled: {reason}"));
+        row("last state", &format!("{:?}", summary.state));
+    }
     row("running", summary.running_version.as_deref().unwrap_or("nothing"));
     if let Some(offered) =
         summary.offered_version.as_ref().filter(|_| summary.offered_version != summary.running_version)

@@ -1,7 +1,8 @@
 //! The backend that reads a real cluster and changes nothing: writes are server-side dry runs, and only
-//! `readOnly` calls are made.
+//! `readOnly` calls are made. A dry run needs the rights for the write itself, so one that is denied is worked out locally.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -35,6 +36,13 @@ pub struct DryRun {
     peers: Peers,
     pub presume: Presume,
     pub explain: bool,
+    pub makes_calls: bool,
+    /// Without this, every write is worked out locally.
+    pub asks_server: bool,
+    /// The requests are made as the user. What the rule's own ServiceAccount is denied, the engine would be denied too.
+    pub is_guest: bool,
+    /// The server has denied these dry runs, by kind, namespace and sort of write.
+    denied: Mutex<HashMap<(Kind, String, Discriminant<Operation>), String>>,
 }
 
 impl DryRun {
@@ -60,16 +68,42 @@ impl DryRun {
             cluster: connect(&[], WriteFence::open()),
             bookkeeper: Bookkeeper::preview(&rule, connect(&[home], WriteFence::closed()), peers),
             peers: peers.below(&rule),
+            is_guest: !access.impersonates(&rule),
             binding: Binding::unheard(rule, caches, connectors, peers, stand_in),
             answers: Mutex::default(),
             namespaces: namespaces.into(),
             presume: Presume::Nothing,
             explain: false,
+            makes_calls: true,
+            asks_server: true,
+            denied: Mutex::default(),
         }
     }
 
     pub fn rule(&self) -> &Arc<Rule> {
         &self.binding.rule
+    }
+
+    /// Lists the permissions for whose lack a write was not tried on the server.
+    pub fn denials(&self) -> BTreeSet<String> {
+        self.denied.lock().values().cloned().collect()
+    }
+
+    /// Only the server knows a kind's defaults and spellings, so an unchanged manifest must not seem to undo them.
+    fn pretend(&self, write: &Write) -> Result<Written, ApiError> {
+        let rule = self.rule();
+        match (&write.operation, &write.live) {
+            (Operation::Apply { manifest, repair: false, .. }, Some(live))
+                if !live.is_secret()
+                    && live.rule().is_some()
+                    && live.annotation(&rule.hash_annotation).is_some_and(|hash| {
+                        manifest["metadata"]["annotations"][&rule.hash_annotation] == hash
+                    }) =>
+            {
+                Ok(Written::Stored(live.clone()))
+            }
+            _ => pretend(write, &rule.field_manager()),
+        }
     }
 
     pub async fn parents(&self) -> Result<Vec<Name>, ApiError> {
@@ -193,15 +227,23 @@ impl Backend for Pass<'_> {
         let is_repeated = matches!(write.operation, Operation::Fields { .. })
             && !self.amended.lock().insert(write.key.clone());
         let is_unserved = *self.preview.binding.served(&write.key.kind) != write.key.kind;
-        if is_repeated || is_unserved || parent_record::is_key(&write.key) {
-            return pretend(write, &self.preview.rule().field_manager());
-        }
         let name = &write.key.name;
+        let sort = (write.key.kind.clone(), name.namespace().to_owned(), discriminant(&write.operation));
+        let may_ask = self.preview.asks_server && !self.preview.denied.lock().contains_key(&sort);
+        if is_repeated || is_unserved || !may_ask || parent_record::is_key(&write.key) {
+            return self.preview.pretend(write);
+        }
         let written = self
             .preview
             .cluster
             .write(write, &self.preview.rule().field_manager(), true, &self.warnings)
             .await;
+        if let Some(denial) =
+            written.as_ref().err().and_then(ApiError::denial).filter(|_| self.preview.is_guest)
+        {
+            self.preview.denied.lock().insert(sort, denial.into());
+            return self.preview.pretend(write);
+        }
         let mut new_namespaces = self.new_namespaces.lock();
         match (&write.operation, &write.live, &written) {
             (Operation::Apply { .. }, None, Ok(_)) if write.key.kind.is("", "Namespace") => {
@@ -220,6 +262,10 @@ impl Backend for Pass<'_> {
     }
 
     async fn call(&self, call: &Call) -> Reply {
-        if call.read_only { make_call(&self.preview.binding.connectors, call).await } else { Reply::Withheld }
+        if call.read_only && self.preview.makes_calls {
+            make_call(&self.preview.binding.connectors, call).await
+        } else {
+            Reply::Withheld
+        }
     }
 }

@@ -1,9 +1,9 @@
 //! Notices what a person has added to a rule's CRD. The API server treats a CRD's versions as one value, so an apply would wipe it.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tracing::warn;
 
-use super::document::{Crd, covers};
+use super::document::{Crd, covers, plain};
 use super::{Definer, Mode};
 use crate::cluster::is_new_warning;
 use crate::lifecycle::refusal::{Refusal, examples};
@@ -22,23 +22,8 @@ pub fn seal(crd: &mut Crd) {
     crd.0["metadata"]["annotations"][VERSIONS_HASH] = hash_of_versions(crd).into();
 }
 
-/// The server leaves out what is empty, and respells numbers.
 fn hash_of_versions(crd: &Crd) -> String {
-    fn plain(value: &Value) -> Value {
-        let is_said =
-            |value: &Value| ![Value::Null, false.into(), "".into(), json!([]), json!({})].contains(value);
-        match value {
-            Value::Object(map) => map
-                .iter()
-                .map(|(key, value)| (key, plain(value)))
-                .filter(|(_, value)| is_said(value))
-                .collect(),
-            Value::Array(list) => list.iter().map(plain).collect(),
-            Value::Number(number) => number.as_f64().into(),
-            other => other.clone(),
-        }
-    }
-    tracking::hash(&plain(&crd.0["spec"]["versions"]).to_string())
+    tracking::hash(&plain(&crd.0["spec"]["versions"], &|number| number.as_f64().into()).to_string())
 }
 
 /// Lists what the wanted CRD lacks, in the parts that somebody else has written last.

@@ -24,7 +24,7 @@ impl<'a> Definer<'a> {
     fn own_webhook(self) -> Result<&'a Webhook, Refusal> {
         let help = "give `krule run` the flag `--webhook-listen`, or set the chart's `webhook.enabled`";
         let message =
-            "the versions of this kind differ, so krule must convert them, and this process has no webhook";
+            "the versions of this kind differ, so krule must convert them, and it runs with no webhook";
         self.webhook.map_or_else(|| self.refuse(message.into(), help), Ok)
     }
 
@@ -36,7 +36,10 @@ impl<'a> Definer<'a> {
     ) -> Result<(), Refusal> {
         if wanted.annotation(DECLARATION).is_some() {
             let path = webhook::path(wanted.name(), wanted.annotation(HASH_ANNOTATION).unwrap_or_default());
-            let config = self.client_config(self.own_webhook()?, live, &path, mode).await?;
+            let config = match self.preview.is_some_and(|preview| preview.has_webhook) {
+                true => json!({"url": format!("https://krule.invalid{path}")}),
+                false => self.client_config(self.own_webhook()?, live, &path, mode).await?,
+            };
             let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": config});
             wanted.0["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
         }

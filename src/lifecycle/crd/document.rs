@@ -1,7 +1,7 @@
 //! Reads the parts of a CustomResourceDefinition.
 
 use bytes::Bytes;
-use serde_json::Value;
+use serde_json::{Number, Value, json};
 
 use crate::cluster::{Api, Url};
 use crate::expr::equal;
@@ -149,4 +149,28 @@ pub fn covers(live: &Value, wanted: &Value) -> bool {
         Value::Number(number) => number.as_f64() == live.as_f64(),
         _ => live == wanted || live.is_null() && (*wanted == false || *wanted == ""),
     }
+}
+
+/// Leaves out what is empty, as the server does, and gives each number the one spelling that `respell` chooses.
+pub fn plain(value: &Value, respell: &impl Fn(&Number) -> Value) -> Value {
+    let is_said =
+        |value: &Value| ![Value::Null, false.into(), "".into(), json!([]), json!({})].contains(value);
+    match value {
+        Value::Object(map) => map
+            .iter()
+            .map(|(key, value)| (key, plain(value, respell)))
+            .filter(|(_, value)| is_said(value))
+            .collect(),
+        Value::Array(list) => list.iter().map(|item| plain(item, respell)).collect(),
+        Value::Number(number) => respell(number),
+        other => other.clone(),
+    }
+}
+
+/// Returns a part of a CRD in a form in which the rule's and the server's can be compared by eye.
+pub fn as_declared(value: &Value) -> Value {
+    plain(value, &|number| {
+        let whole = number.to_string().strip_suffix(".0").and_then(|digits| digits.parse::<i64>().ok());
+        whole.map_or_else(|| number.clone().into(), Into::into)
+    })
 }

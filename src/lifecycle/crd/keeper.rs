@@ -34,21 +34,22 @@ async fn maintain(binding: &Binding, webhook: Option<&Webhook>) {
     let (rule, mut failures, mut said) = (&binding.rule, 0, String::new());
     loop {
         binding.cluster.api().fence().opened().await;
-        let (problem, error) = match attend(Definer { cluster: &binding.cluster, webhook, rule }).await {
-            Err(trouble) => trouble,
-            Ok(has_webhook) => {
-                (failures, said) = (0, String::new());
-                // The informer needs a moment to notice a CRD that is new.
-                sleep(PAUSE).await;
-                let mut states = binding.cluster.watch_states();
-                let is_gone = |state| matches!(state, WatchState::Failed(error) if error.is_not_served());
-                tokio::select! {
-                    _ = states.wait_for(|()| is_gone(binding.parents.state())) => {}
-                    () = sleep(WEBHOOK_CHECK), if has_webhook => {}
+        let (problem, error) =
+            match attend(Definer { cluster: &binding.cluster, webhook, rule, preview: None }).await {
+                Err(trouble) => trouble,
+                Ok(has_webhook) => {
+                    (failures, said) = (0, String::new());
+                    // The informer needs a moment to notice a CRD that is new.
+                    sleep(PAUSE).await;
+                    let mut states = binding.cluster.watch_states();
+                    let is_gone = |state| matches!(state, WatchState::Failed(error) if error.is_not_served());
+                    tokio::select! {
+                        _ = states.wait_for(|()| is_gone(binding.parents.state())) => {}
+                        () = sleep(WEBHOOK_CHECK), if has_webhook => {}
+                    }
+                    continue;
                 }
-                continue;
-            }
-        };
+            };
         if error != said {
             warn!(rule = rule.name, error, "{problem}");
         }

@@ -22,11 +22,12 @@ mod stored;
 
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
-pub use document::{CRDS, covers};
+pub use document::{CRDS, as_declared, covers};
 pub use keeper::keep;
 
 use super::refusal::Refusal;
@@ -54,11 +55,23 @@ pub struct Definer<'a> {
     pub cluster: &'a Cluster,
     pub webhook: Option<&'a Webhook>,
     pub rule: &'a Rule,
+    pub preview: Option<&'a DefinitionPreview>,
+}
+
+/// What stands in for the running engine when a tool judges a definition.
+#[derive(Default)]
+pub struct DefinitionPreview {
+    pub has_webhook: bool,
+    /// The running version defines this CRD. It takes the place of the live one, if the user may not read that.
+    pub assumed: Option<Value>,
+    /// This gets the CRD as it is, or null, and as it would become.
+    pub change: Mutex<Option<[Value; 2]>>,
 }
 
 impl Definer<'_> {
     /// Brings the CRD in line with the rule, if the rule defines one.
     pub async fn establish(self, mode: Mode) -> Result<(), Refusal> {
+        let mode = if self.preview.is_some() { Mode::DryRun } else { mode };
         // It is boxed, so that a rule which defines nothing does not carry this large future.
         Box::pin(self.converge(mode)).await.map(|_| ())
     }
@@ -66,7 +79,8 @@ impl Definer<'_> {
     /// Gives the CRD as it then is.
     async fn converge(self, mode: Mode) -> Result<Option<Crd>, Refusal> {
         let Some(mut wanted) = schema::definition(self.rule).map(Crd) else { return Ok(None) };
-        let Some(mut live) = wanted.fetch(self.cluster.api()).await? else {
+        let Some(mut live) = self.live(&wanted).await? else {
+            self.foresee(&Value::Null, &wanted);
             self.check_plural(&wanted).await?;
             self.name_webhook(&mut wanted, None, mode).await?;
             let created = self.apply(None, wanted, mode).await?;
@@ -88,6 +102,7 @@ impl Definer<'_> {
         {
             return Ok(Some(if mode == Mode::Write { self.renew_webhook(live).await? } else { live }));
         }
+        self.foresee(&live.0, &wanted);
         self.name_webhook(&mut wanted, Some(&live), mode).await?;
         self.check_change(&live, &wanted, mode).await?;
         if mode == Mode::DryRun {
@@ -113,6 +128,24 @@ impl Definer<'_> {
             if starts_converting && !moves { live } else { self.apply(Some(live), wanted, mode).await? };
         let updated = if needs_webhook { updated } else { self.drop_webhook(updated).await? };
         Ok(Some(self.announce(updated, "updated", mode).await))
+    }
+
+    async fn live(self, wanted: &Crd) -> Result<Option<Crd>, ApiError> {
+        match (
+            wanted.fetch(self.cluster.api()).await,
+            self.preview.and_then(|preview| preview.assumed.clone()).map(Crd),
+        ) {
+            (Err(error), Some(assumed)) if error.denial().is_some() && assumed.name() == wanted.name() => {
+                Ok(Some(assumed))
+            }
+            (live, _) => live,
+        }
+    }
+
+    fn foresee(self, live: &Value, wanted: &Crd) {
+        if let Some(preview) = self.preview {
+            *preview.change.lock() = Some([live.clone(), wanted.0.clone()]);
+        }
     }
 
     /// Serves the wanted versions while objects are stored as before, so that nothing depends yet on a webhook that the API

@@ -16,7 +16,7 @@ pub use status::shards_of;
 use super::release::Release;
 use super::snapshot::RuleView;
 use super::store::Scope;
-use super::{Phase, Snapshot, Summary, crd, source};
+use super::{Engine, Phase, Snapshot, Summary, crd, source};
 use crate::cluster::{APPLY, Bell, Cluster, JSON_PATCH, MERGE_PATCH, Subscription, Url, WatchState};
 use crate::controller::{Queue, Services};
 use crate::object::{ApiError, ErrorClass, Kind, Object, ObjectKey, Query};
@@ -180,6 +180,7 @@ impl Steward {
         let may_count = known.written.as_ref().is_none_or(|(_, at)| at.elapsed() >= COUNT_EVERY);
         // It tells whether there was anything to write.
         let report = async |summary| -> Result<bool, ApiError> {
+            let summary = Summary { engine: Some(Engine::of(&self.services)), ..summary };
             let generation = &finding.listed.value()["metadata"]["generation"];
             let Some((status, event)) = status::next(&live, &self.scope, generation, summary, may_count)
             else {

@@ -7,6 +7,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 use tracing::warn;
 
+use super::failures::SavedFailures;
 use super::layout::{self, RESUME};
 use super::save::Summaries;
 use super::{Archive, Store};
@@ -14,7 +15,7 @@ use crate::cluster::back_off;
 use crate::controller::{Services, Term};
 use crate::lifecycle::snapshot::RuleView;
 use crate::lifecycle::state::Event;
-use crate::lifecycle::{Phase, Snapshot};
+use crate::lifecycle::{Engine, Phase, Snapshot, Summary};
 use crate::object::{ApiError, ErrorClass};
 
 /// No event tells of a change in a count, and no role lets the engine watch its state. So it looks this often.
@@ -32,27 +33,37 @@ pub async fn keep(
     let leadership = &services.leadership;
     let mut tried: Option<(Term, Arc<Archive>, Summaries)> = None;
     let (mut failures, mut retry_at, mut is_last) = (0, None, false);
-    let mut checked = Instant::now();
+    let (mut checked, mut failed, engine) = (Instant::now(), SavedFailures::default(), Engine::of(&services));
     while !is_last {
         is_last = tokio::select! {
             changed = snapshots.changed() => changed.is_err(),
             () = sleep(LOOK_EVERY), if store.is_some() => false,
         };
         let term = leadership.leading().await;
-        let (archive, summaries) = {
+        let (archive, summaries, logs) = {
             let snapshot = snapshots.borrow_and_update();
-            (snapshot.archive.clone(), snapshot.rules.iter().filter_map(summarise).collect::<Summaries>())
+            let summaries: Summaries =
+                snapshot.rules.iter().filter_map(|view| summarise(view, &engine)).collect();
+            let log = |view: &RuleView| {
+                (view.name.clone(), view.runner_state.as_ref().and_then(|state| state.failures()))
+            };
+            (snapshot.archive.clone(), summaries, snapshot.rules.iter().map(log).collect())
         };
         let Some(archive) = archive else { continue };
+        if tried.as_ref().is_some_and(|(then, ..)| *then != term) {
+            failed = SavedFailures::default();
+        }
+        let has_new_failures = store.is_some() && failed.update(logs, Instant::now()) && retry_at.is_none();
         let is_known = |(then, saved, told): &(Term, Arc<Archive>, Summaries)| {
             *then == term && Arc::ptr_eq(saved, &archive) && !has_news(told, &summaries)
         };
         let is_staged = archive.plans.iter().any(|plan| plan.is_staged() && !plan.is_shelved);
         let check_at = checked + if is_staged { LOOK_EVERY } else { CHECK_EVERY };
         let is_due = store.is_some() && (is_last || retry_at.unwrap_or(check_at) <= Instant::now());
-        if is_due || !tried.as_ref().is_some_and(is_known) {
+        if is_due || has_new_failures || !tried.as_ref().is_some_and(is_known) {
             checked = Instant::now();
-            let save = async { store.as_ref()?.save(&archive, &summaries, &services.recorder).await.err() };
+            let save =
+                async { store.as_ref()?.save(&archive, &summaries, &failed, &services.recorder).await.err() };
             let Some(error) = leadership.during(term, save).await else { continue };
             failures = if error.is_some() { failures + 1 } else { 0 };
             let pause = back_off(failures, Duration::from_millis(250), Duration::from_secs(60));
@@ -81,8 +92,8 @@ fn may_pass(error: &ApiError) -> bool {
 }
 
 /// It leaves out what changes with every parent, since a write here carries all the texts.
-fn summarise(view: &RuleView) -> Option<(String, Option<(crate::lifecycle::Summary, bool)>)> {
-    let mut summary = view.summary();
+fn summarise(view: &RuleView, engine: &Engine) -> Option<(String, Option<(Summary, bool)>)> {
+    let mut summary = Summary { engine: Some(engine.clone()), ..view.summary() };
     let is_whole = summary.parents.take().is_some();
     if summary.state == Phase::Pending && view.is_current {
         summary = summary.with(Phase::Running, String::new());

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::cluster::lease_name;
 use crate::lifecycle::Summary;
-use crate::object::{ApiError, ErrorClass, is_label_value};
+use crate::object::{ApiError, ErrorClass, Object, Selector, is_label_value};
 use crate::rollout::Progress;
 use crate::rule::Rule;
 use crate::yaml::{Data, Node};
@@ -21,6 +21,7 @@ pub const FORMAT: &str = "1";
 pub const ORIGIN: &str = "origin";
 pub const ROLLOUT: &str = "rollout";
 pub const STATUS: &str = "status";
+pub const FAILURES: &str = "failures";
 /// `krule resume` writes the number of a halt under this ending.
 pub const RESUME: &str = "resume";
 /// A rule that has been removed has the time of that, in seconds since 1970, under this ending.
@@ -29,7 +30,7 @@ pub const REMOVED: &str = "removed";
 pub type Entries = BTreeMap<String, String>;
 
 /// The parents that a process sees. Processes of different scopes share no record.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Scope {
     pub shard: Option<String>,
     pub namespaces: Vec<String>,
@@ -84,6 +85,27 @@ impl Scope {
         self.shard_tag() + &tag(".in", self.namespaces().as_deref())
     }
 
+    /// Reads what [`Self::describe`] has written.
+    pub fn parse(text: &str) -> Self {
+        let namespaces = namespaces_in(text);
+        let shard =
+            if namespaces.is_empty() { Some(text) } else { text.rsplit_once(" in ").map(|(shard, _)| shard) };
+        Self { shard: shard.and_then(|shard| shard.strip_prefix("shard ")).map(Into::into), namespaces }
+    }
+
+    /// Tells whether a process of this scope sees that parent.
+    pub fn has(&self, parent: &Object) -> bool {
+        let (name, shard) =
+            (parent.name(), self.shard.as_deref().and_then(|text| text.parse::<Selector>().ok()));
+        self.reaches(name.namespace()) && shard.is_none_or(|shard| shard.matches(|key| parent.label(key)))
+    }
+
+    pub fn reaches(&self, namespace: &str) -> bool {
+        namespace.is_empty()
+            || self.namespaces.is_empty()
+            || self.namespaces.iter().any(|own| own == namespace)
+    }
+
     pub fn describe(&self) -> String {
         let parts = [
             self.shard.as_ref().map(|shard| format!("shard {shard}")),
@@ -114,7 +136,8 @@ pub fn rule_of<'a>(key: &'a str, tag: &str) -> Option<&'a str> {
     let (rule, _) = key.split_once('.')?;
     let ending = key.strip_prefix(rule)?.strip_prefix(tag)?.strip_prefix('.')?;
     let is_later_text = ending.strip_suffix(".yaml").is_some_and(|number| number.parse::<usize>().is_ok());
-    (is_later_text || ["yaml", ORIGIN, ROLLOUT, STATUS, RESUME, REMOVED].contains(&ending)).then_some(rule)
+    (is_later_text || ["yaml", ORIGIN, ROLLOUT, STATUS, FAILURES, RESUME, REMOVED].contains(&ending))
+        .then_some(rule)
 }
 
 pub fn read<T: for<'a> Deserialize<'a>>(entries: &Entries, stem: &str, ending: &str) -> Option<T> {

@@ -44,7 +44,11 @@ impl Store {
     }
 
     async fn try_to_load(&self, names: &BTreeSet<String>) -> Result<Vec<Plan>, ApiError> {
-        let entries = self.read(self.name.name()).await?.unwrap_or_default();
+        self.plans_in(self.read(self.name.name()).await?.unwrap_or_default(), names).await
+    }
+
+    /// Returns the plans of this scope among the ConfigMap's entries.
+    pub async fn plans_in(&self, entries: Entries, names: &BTreeSet<String>) -> Result<Vec<Plan>, ApiError> {
         if let Err(error) = layout::check_format(&entries) {
             warn!(state = %self.name, %error, "saved rules ignored");
             return Ok(Vec::new());

@@ -1,5 +1,6 @@
 //! The ConfigMap behind `--state`. It holds each rule's plan, with the text of its versions, and its summary.
 
+mod failures;
 mod keeper;
 pub mod layout;
 mod load;

@@ -6,8 +6,10 @@ use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 use tracing::{info, warn};
 
+use super::failures::SavedFailures;
 use super::layout::{
-    self, Entries, FORMAT, FORMAT_KEY, LABEL, ORIGIN, Origin, REMOVED, RESUME, ROLLOUT, STATUS, SavedRollout,
+    self, Entries, FAILURES, FORMAT, FORMAT_KEY, LABEL, ORIGIN, Origin, REMOVED, RESUME, ROLLOUT, STATUS,
+    SavedRollout,
 };
 use super::{Archive, Store};
 use crate::cluster::{MERGE_PATCH, Recorder};
@@ -15,9 +17,12 @@ use crate::lifecycle::Summary;
 use crate::lifecycle::source::is_object;
 use crate::object::{ApiError, ErrorClass, Kind, Object, tracking};
 use crate::rollout::{Plan, Progress};
+use crate::telemetry::failures::Failures;
 
 /// Texts fill this much of the ConfigMap's 1 MiB, and each further one gets a ConfigMap of its own.
 pub const INLINE_BYTES: usize = 512 << 10;
+/// Failures may fill it up to here.
+const MAX_BYTES: usize = 832 << 10;
 
 /// A rule with no summary keeps the one that is stored. The flag says that the count of holds is whole.
 pub type Summaries = BTreeMap<String, Option<(Summary, bool)>>;
@@ -27,6 +32,7 @@ impl Store {
         &self,
         archive: &Archive,
         summaries: &Summaries,
+        failures: &SavedFailures,
         recorder: &Recorder,
     ) -> Result<(), ApiError> {
         let stored = self.read(self.name.name()).await?;
@@ -35,7 +41,7 @@ impl Store {
         self.owned.lock().extend(summaries.keys().cloned());
         let mut wanted = self.without_outdated(&stored, archive, summaries);
         for plan in &archive.plans {
-            match self.record(plan, &stored, wanted.values().map(String::len).sum()).await {
+            match self.record(plan, &stored, texts_size(&wanted)).await {
                 Err(error) if error.is_inconclusive() => return Err(error),
                 // A record that stayed behind would take its rule back to an old version at the next start.
                 Err(error) => self.warn_once(&error),
@@ -54,6 +60,7 @@ impl Store {
             events.extend(summary.news(rule, before.as_ref()).filter(|_| !is_object(&summary.source)));
             wanted.insert(format!("{stem}.{STATUS}"), json!(summary).to_string());
         }
+        self.add_failures(&mut wanted, failures);
 
         let gone =
             stored.keys().filter(|key| !wanted.contains_key(*key)).map(|key| (key.clone(), Value::Null));
@@ -82,6 +89,21 @@ impl Store {
         Ok(())
     }
 
+    /// They come last, and give way to all else, since a state that is too large to save would stop every roll-out.
+    fn add_failures(&self, wanted: &mut Entries, failures: &SavedFailures) {
+        let key = |rule: &str| format!("{}.{FAILURES}", self.stem(rule));
+        failures.texts().for_each(|(rule, _)| _ = wanted.remove(&key(rule)));
+        let mut used: usize = wanted.iter().map(|(key, text)| key.len() + text.len()).sum();
+        for (rule, text) in failures.texts().filter_map(|(rule, text)| Some((rule, text?))) {
+            let text = match used + text.len() > MAX_BYTES {
+                true => Failures::decode(text).and_then(|all| all.encode(0)).unwrap_or_default(),
+                false => text.clone(),
+            };
+            used += text.len();
+            wanted.insert(key(rule), text);
+        }
+    }
+
     /// Returns the stored entries, less those of this process that are to be replaced or removed.
     fn without_outdated(&self, stored: &Entries, archive: &Archive, summaries: &Summaries) -> Entries {
         let (owned, tags) = (self.owned.lock(), [self.scope.tag(), self.scope.shard_tag()]);
@@ -96,7 +118,7 @@ impl Store {
             };
             let plan = archive.plans.iter().find(|plan| plan.newest.name == rule);
             match key.rsplit('.').next().unwrap_or_default() {
-                STATUS => summaries.contains_key(rule),
+                STATUS | FAILURES => summaries.contains_key(rule),
                 RESUME => plan.is_some_and(|plan| plan.progress.halt.is_some()),
                 _ => plan.is_none() && archive.spared.contains(rule),
             }
@@ -133,10 +155,8 @@ impl Store {
                 }
             }
             // An older version may lack a param that has been set since, and is then loaded without it.
-            let has = |param: &&String| {
-                param.split('.').try_fold(&version.params, |map, key| map.get(key)).is_some()
-            };
-            let set = self.settings_of(rule).map(|setting| &setting.param).filter(has).cloned().collect();
+            let fitting = self.settings_of(rule).filter(|setting| setting.fits(version));
+            let set = fitting.map(|setting| setting.param.clone()).collect();
             origins.push(Origin {
                 file: version.source.name.clone(),
                 set,
@@ -165,6 +185,11 @@ impl Store {
         let origins = owned.iter().flat_map(|rule| layout::origins(entries, &self.stem(rule)));
         origins.filter_map(|origin| origin.stored_in).collect()
     }
+}
+
+/// Failures do not count, or they would move the texts of rules in and out of the state.
+fn texts_size(entries: &Entries) -> usize {
+    entries.iter().filter(|(key, _)| !key.ends_with(FAILURES)).map(|(_, text)| text.len()).sum()
 }
 
 fn config_map(name: &str, role: &str, data: Value) -> Value {

@@ -1,8 +1,8 @@
 //! The Helm chart. What needs helm itself is in [`helm`].
 
-mod alerts;
 mod helm;
 mod image;
+mod monitoring;
 mod roles;
 
 use crate::support::*;

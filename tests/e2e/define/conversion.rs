@@ -30,7 +30,7 @@ fn old_clients_go_on_and_so_does_the_earlier_rule() {
     let failing = V1.replace("'{{parent.spec.storage.size}}'", "'{{div 1 0}}'");
     assert_harmless(&t, &engine, &failing, "it would fail for 2 parents");
     t.write("v1.yaml", V1);
-    assert_contains(&t.krule(&["diff", "--rules", "v1.yaml"]).stdout, "2 to update");
+    assert_contains(&t.krule(&["diff", "--rules", "v1.yaml", "-n", "$NS"]).stdout, "2 to update");
 
     engine.reload("pool", V1);
     wait_stored_as(&t, "v1");

@@ -7,7 +7,7 @@ fn diff(t: &Test, rule: &str, arguments: &[&str]) -> Output {
     t.write("next.yaml", rule);
     let proxy = t.proxy();
     let common = ["diff", "--rules", "next.yaml", "--kubeconfig", proxy.kubeconfig().to_str().unwrap()];
-    let ended = t.krule(&[&common, arguments].concat());
+    let ended = t.krule(&[&common[..], &["--system-namespace", "$NS"], arguments].concat());
     assert!(proxy.writes().is_empty(), "{:#?}", proxy.writes());
     Output { stdout: ended.stdout.replace(&t.namespace, "NS"), ..ended }
 }

@@ -45,7 +45,7 @@ fn a_wrong_subject_is_named() {
 fn files_stand_in_for_a_cluster_and_a_rule_is_drawn_without_either() {
     let run = |line: &str| output(krule().args(line.split(' ')).current_dir(project_path(".")));
     let line = "explain --rules examples/app app/shop -f examples/app";
-    let manual = std::fs::read_to_string(project_path("docs/tools.md")).unwrap();
+    let manual = std::fs::read_to_string(project_path("docs/inspect.md")).unwrap();
     assert_shows(&manual, &[&format!("$ krule {line}\n{}```", run(line).stdout)]);
     insta::assert_snapshot!(run("explain --rules examples/app -o mermaid").stdout);
 }

@@ -1,10 +1,13 @@
-//! The rule author's commands: `render`, `test`, `diff` and `explain`, and the tutorial that shows them.
+//! The rule author's commands: `render`, `test`, `diff`, `explain` and `tree`, and the tutorial that shows them.
 
 mod diff;
 mod explain;
+mod on_call;
 mod render;
 mod rule_tests;
+mod tree;
 mod tutorial;
+mod verdict;
 
 use crate::support::*;
 
@@ -65,4 +68,20 @@ fn assert_shows(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "{part:?} is not in:\n{text}");
     }
+}
+
+/// Returns a kubeconfig that may read these resources of every group, and write nothing.
+fn reader(t: &Test, resources: &str) -> String {
+    let role = format!(
+        "{{kind: ClusterRole, rules: [{{apiGroups: ['*'], resources: [{resources}], verbs: [get, list, watch]}}]}}"
+    );
+    t.kubeconfig_for(&t.service_account(role)).to_str().unwrap().into()
+}
+
+/// Runs a command in the test's namespace, whose name then reads `NS`.
+fn run(t: &Test, arguments: &[&str]) -> Output {
+    let Output { code, stdout, stderr } = t.krule(&[arguments, &["-n", "$NS"]].concat());
+    let [stdout, stderr] =
+        [stdout, stderr].map(|text| text.replace(&t.group, "GROUP").replace(&t.namespace, "NS"));
+    Output { code, stdout, stderr }
 }

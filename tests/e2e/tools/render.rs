@@ -89,3 +89,12 @@ fn what_is_missing_from_the_output_is_explained() {
         assert!(ended.code == Some(code) && ended.stderr.contains(cause), "{ended:?}");
     }
 }
+
+#[test]
+fn a_misspelt_kind_is_named() {
+    let t = Test::new();
+    t.write("loud.yaml", "{apiVersion: v1, kind: CONFIGMAP, metadata: {name: a, labels: {greet: me}}}");
+    let ended =
+        t.krule(&["render", "--rules", project_path("examples/hello").to_str().unwrap(), "loud.yaml"]);
+    assert!(ended.code == Some(1) && ended.stderr.contains("the input has CONFIGMAP"), "{ended:?}");
+}

@@ -117,8 +117,9 @@ fn child(
     let ran =
         ran.inspect(|_| terminating::note_existing(pass, &key)).and_then(|object| match pass.facts.presume {
             Presume::Nothing => assess(scope, step, object),
-            Presume::Changed => match before_apply(pass, &key, &object) {
+            presume @ (Presume::Found | Presume::Changed) => match before_apply(pass, &key, &object) {
                 Some(before) => Ok((assess(scope, step, before)?.0, Content::Object(object))),
+                None if presume == Presume::Found => assess(scope, step, object),
                 None => Ok((Element::new(State::Ready), Content::Object(object))),
             },
             Presume::All => Ok((Element::new(State::Ready), Content::Object(object))),

@@ -6,11 +6,12 @@ use anstyle::Style;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use crate::cli::terminal::{BAD, BOLD, DIM, GOOD, WARY, paint};
-use crate::driver::backend::memory::Passed;
+use crate::cli::live::Inspection;
+use crate::cli::terminal::{BAD, BOLD, DIM, GOOD, WARY, branches, one_line, paint};
 use crate::driver::{Action, Change, Report};
-use crate::plan::{Element, Failure, Phase, State, StepOutcome};
-use crate::rule::{Constants, Rule, Section, StepId};
+use crate::plan::{Element, Failure, State, StepOutcome};
+use crate::rule::{Rule, Section, StepId};
+use crate::telemetry::failures::StepError;
 
 /// In the text, longer values are cut, and further elements that need no attention are only counted.
 const LONGEST_VALUE: usize = 120;
@@ -19,9 +20,12 @@ const MOST_QUIET_ELEMENTS: usize = 5;
 #[derive(Serialize)]
 pub struct Explanation {
     rule: String,
+    version: String,
     parent: String,
-    /// `ready`, `not ready`, `paused`, `being deleted` or `ignored`.
     verdict: &'static str,
+    /// These are the errors of the controller's last pass, as it has recorded them.
+    #[serde(rename = "controllerErrors")]
+    controller_errors: Vec<StepError>,
     /// What belongs to no step.
     notes: Vec<String>,
     steps: Vec<Node>,
@@ -108,7 +112,8 @@ impl Builder<'_> {
 }
 
 impl Explanation {
-    pub fn of(Passed { rule, report }: &Passed, is_live: bool) -> Self {
+    pub fn of(inspection: &Inspection, is_live: bool) -> Self {
+        let Inspection { rule, report, failed, .. } = inspection;
         let verdict = &report.verdict;
         let outcomes = verdict.steps.iter().map(|outcome| (outcome.step, outcome)).collect();
         let mut builder = Builder { rule, report, outcomes, shown: BTreeSet::new() };
@@ -122,25 +127,7 @@ impl Explanation {
                 steps.push(builder.node(outcome));
             }
         }
-        let (word, mut notes) = match &verdict.phase {
-            Phase::Ignored => ("ignored", vec![why_ignored(rule, report)]),
-            Phase::Paused
-                if let Some(test) = &rule.parent.pause_when
-                    && report.parent.annotation(crate::object::tracking::PAUSED_ANNOTATION).is_none() =>
-            {
-                ("paused", vec![format!("`parent.pauseWhen` holds, or cannot be evaluated: {}", test.text())])
-            }
-            Phase::Paused => ("paused", vec!["remove the annotation krule.dev/paused to go on".into()]),
-            Phase::Finalizing(reasons) => {
-                ("being deleted", reasons.iter().map(|why| format!("held: {why}")).collect())
-            }
-            Phase::NamespaceTerminating => ("being deleted", vec!["its namespace is terminating".into()]),
-            Phase::Released if !report.parent.is_deleting() => {
-                ("no longer matched", vec!["its children and patches go".into()])
-            }
-            Phase::Released => ("being deleted", vec!["nothing holds it".into()]),
-            Phase::Reconciled => (if report.is_ready() { "ready" } else { "not ready" }, Vec::new()),
-        };
+        let (word, mut notes) = inspection.in_words();
         let elements = || verdict.steps.iter().flat_map(|outcome| &outcome.elements);
         let is_shown = |failure: &Failure| {
             rule.steps.iter().any(|step| step.id == failure.step)
@@ -149,12 +136,19 @@ impl Explanation {
         };
         notes.extend(verdict.failures.iter().filter(|failure| !is_shown(failure)).map(ToString::to_string));
         notes.extend(verdict.warnings.iter().map(|warning| warning.message.clone()));
-        if is_live && report.changes.iter().any(is_real) {
-            notes.push(
-                "the cluster is behind this rule: see `krule diff`, and check that this version runs".into(),
-            );
+        if is_live && failed.is_none() && report.changes.iter().any(is_real) {
+            notes.push("the cluster does not yet have all that this version of the rule wants".into());
         }
-        Self { rule: rule.name.clone(), parent: report.parent.key().to_string(), verdict: word, notes, steps }
+        notes.extend(inspection.notes.iter().chain(&inspection.caveats).cloned());
+        Self {
+            rule: rule.name.clone(),
+            version: rule.text_version.clone(),
+            parent: report.parent.key().to_string(),
+            verdict: word,
+            controller_errors: failed.iter().flat_map(|failed| failed.errors.clone()).collect(),
+            notes,
+            steps,
+        }
     }
 
     pub fn to_text(&self) -> String {
@@ -163,7 +157,7 @@ impl Explanation {
         let mut text =
             format!("{parent} is {verdict} {}\n", paint(DIM, format_args!("(rule {})", self.rule)));
         draw(&self.steps, "", &mut text);
-        text.extend(self.notes.iter().map(|note| format!("{note}\n")));
+        text.extend(self.notes.iter().map(|note| format!("{}\n", one_line(note))));
         text
     }
 }
@@ -173,20 +167,6 @@ fn is_real(change: &Change) -> bool {
     let [before, after] =
         [&change.before, &change.after].map(|side| side.as_ref().map(|object| object.value()));
     ![Action::Marked, Action::Held].contains(&change.action) && before != after
-}
-
-fn why_ignored(rule: &Rule, report: &Report) -> String {
-    let (parent, wanted) = (&report.parent, &rule.parent);
-    let scope = Constants::new(&rule.params, parent.value());
-    match &wanted.when {
-        _ if !wanted.selector.matches(|key| parent.label(key)) => {
-            format!("its labels do not match `parent.selector`: {}", wanted.selector)
-        }
-        Some(when) if !when.eval(&scope).unwrap_or(false) => {
-            format!("`parent.when` does not hold: {}", when.text())
-        }
-        _ => "it is being deleted, and does not hold this rule's finalizer".into(),
-    }
 }
 
 fn label(state: State) -> String {
@@ -200,8 +180,7 @@ fn label(state: State) -> String {
 }
 
 fn draw(nodes: &[Node], indent: &str, text: &mut String) {
-    for (at, node) in nodes.iter().enumerate() {
-        let (branch, trunk) = if at + 1 == nodes.len() { ("└─", "  ") } else { ("├─", "│ ") };
+    for (node, branch, trunk) in branches(nodes) {
         let indent_below = format!("{indent}{trunk} ");
         let mut lines = match node.elements.as_slice() {
             [only] if only.state == node.state => describe(only),
@@ -233,12 +212,11 @@ fn describe(run: &Run) -> Vec<String> {
     let mut head = label(run.state);
     head.extend(run.object.iter().map(|object| format!(", {object}")));
     head.extend(run.pending.map(|action| paint(WARY, format_args!(" (yet to be {action})"))));
-    let one_line = |text: &String| text.split_whitespace().collect::<Vec<_>>().join(" ");
     let saw = run.saw.iter().map(|Sight { path, value }| {
         let Some(value) = value else { return paint(DIM, format_args!("  {path} is missing")) };
         let value = value.to_string();
         let kept = &value[..value.floor_char_boundary(LONGEST_VALUE)];
         paint(DIM, format_args!("  {path} is {kept}{}", if kept.len() < value.len() { "…" } else { "" }))
     });
-    [head].into_iter().chain(run.error.iter().chain(&run.why).map(one_line)).chain(saw).collect()
+    [head].into_iter().chain(run.error.iter().chain(&run.why).map(|text| one_line(text))).chain(saw).collect()
 }
