@@ -4,6 +4,14 @@
 mod audit;
 mod bus;
 mod client;
+#[allow(
+    dead_code,
+    clippy::unwrap_used,
+    clippy::expect_used,
+    reason = "it is the tests' editor, and they use more of it"
+)]
+#[path = "../../tests/e2e/editor/client.rs"]
+mod editor;
 mod edits;
 mod extras;
 mod floor;

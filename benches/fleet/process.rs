@@ -22,27 +22,17 @@ impl Process {
         Ok(Self(shell.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()?))
     }
 
-    /// From the scheduler's count for each thread, which is finer than clock ticks. Threads that have
-    /// ended show only in the ticks, so the larger figure is the truer.
     pub fn cpu_seconds(&self) -> Result<f64> {
-        let ticked = ticked_seconds(Path::new(&format!("/proc/{}", self.0.id())))?;
-        Ok(self.cpu_seconds_precisely()?.max(ticked))
+        cpu_seconds_of(self.0.id())
     }
 
     /// Leaves out the threads that have ended.
     pub fn cpu_seconds_precisely(&self) -> Result<f64> {
-        let threads = read_dir(format!("/proc/{}/task", self.0.id()))?.flatten();
-        let nanoseconds = threads.filter_map(|task| {
-            read_to_string(task.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
-        });
-        Ok(nanoseconds.sum::<f64>() / 1e9)
+        scheduled_seconds(self.0.id())
     }
 
     pub fn peak_mebibytes(&self) -> Result<f64> {
-        let status = read_to_string(format!("/proc/{}/status", self.0.id()))?;
-        let peak =
-            status.lines().find_map(|line| line.strip_prefix("VmHWM:")).ok_or("the contender has exited")?;
-        Ok(peak.trim().trim_end_matches(" kB").parse::<f64>()? / 1024.0)
+        peak_mebibytes_of(self.0.id())
     }
 
     /// Waits for two seconds in which it uses under 1% of a core.
@@ -56,6 +46,28 @@ impl Process {
         }
         Err("the contender never came to rest".into())
     }
+}
+
+/// From the scheduler's count for each thread, which is finer than clock ticks. Threads that have
+/// ended show only in the ticks, so the larger figure is the truer.
+pub fn cpu_seconds_of(id: u32) -> Result<f64> {
+    let ticked = ticked_seconds(Path::new(&format!("/proc/{id}")))?;
+    Ok(scheduled_seconds(id)?.max(ticked))
+}
+
+fn scheduled_seconds(id: u32) -> Result<f64> {
+    let threads = read_dir(format!("/proc/{id}/task"))?.flatten();
+    let nanoseconds = threads.filter_map(|task| {
+        read_to_string(task.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+    });
+    Ok(nanoseconds.sum::<f64>() / 1e9)
+}
+
+pub fn peak_mebibytes_of(id: u32) -> Result<f64> {
+    let status = read_to_string(format!("/proc/{id}/status"))?;
+    let peak =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")).ok_or("the contender has exited")?;
+    Ok(peak.trim().trim_end_matches(" kB").parse::<f64>()? / 1024.0)
 }
 
 fn ticked_seconds(process: &Path) -> Result<f64> {

@@ -1,11 +1,13 @@
 //! Prepares whole objects for display.
 
-use std::collections::HashSet;
-
 use serde_json::Value;
 
+use crate::driver::Report;
 use crate::expr::Segment;
-use crate::plan::{MASK, Secrets};
+use crate::object::drawn;
+use crate::object::patch::Record;
+use crate::object::provenance::Provenance;
+use crate::plan::{MASK, Secrets, texts_in};
 use crate::rule::{Rule, StepId};
 
 /// kubectl keeps a copy of the whole object here.
@@ -59,19 +61,30 @@ pub fn mask_by_origin(object: &mut Value, rule: &Rule, step: Option<StepId>, sec
     is_masked
 }
 
-/// Masks what this step may have taken from a secret, unless the object's `next` state has the same text. The values of those
-/// secrets are not at hand.
-pub fn mask_outgoing(object: &mut Value, next: &Value, rule: &Rule, step: StepId) {
-    let mut staying = HashSet::new();
-    for_each_scalar(&mut next.clone(), &mut Vec::new(), &mut |_, value| _ = staying.insert(value.take()));
+/// Masks whole each value that this step may have made from a secret. That covers a secret that is not at hand, and one that
+/// the rule has cut up or encoded.
+pub fn mask_derived(object: &mut Value, rule: &Rule, step: StepId) {
     for_each_scalar(object, &mut Vec::new(), &mut |path, value| {
-        if value.is_string() && !staying.contains(value) {
-            let exposure = rule.exposure_in(Some(step), path);
-            if exposure.secret.is_some() || exposure.is_in_doubt {
-                *value = MASK.into();
-            }
+        let exposure = rule.exposure_in(Some(step), path);
+        if (exposure.secret.is_some() || exposure.may_be_secret) && *value != "" {
+            *value = MASK.into();
         }
     });
+}
+
+/// Adds the generated values of a pass's objects. A pass knows one for secret only while it draws it, or finds it in a Secret.
+pub fn with_generated(report: &Report) -> Secrets {
+    let changed = report.changes.iter().flat_map(|change| change.before.iter().chain(&change.after));
+    let mut texts = Vec::new();
+    for object in report.children.iter().chain(changed).filter(|object| !object.is_secret()) {
+        let of_patches = Record::all(object).into_iter().flat_map(|record| record.drawn);
+        for address in
+            Provenance::of(object).into_iter().flat_map(|provenance| provenance.drawn).chain(of_patches)
+        {
+            drawn::find(object.value(), &address).into_iter().for_each(|value| texts_in(value, &mut texts));
+        }
+    }
+    report.verdict.secrets.with(texts)
 }
 
 fn for_each_scalar(

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::{Access, Cluster, Options, WriteFence};
+use super::{Access, Bell, Cluster, Options, Subscription, WriteFence};
 use crate::rule::Rule;
 
 /// A ServiceAccount's namespace and name.
@@ -19,6 +19,18 @@ pub struct Clusters {
 }
 
 impl Clusters {
+    /// Rules start one by one, and each that wants other parents of a kind would have it listed again. So this subscribes all of
+    /// them before its first list.
+    pub fn book_parents<'r>(&self, rules: impl IntoIterator<Item = &'r Arc<Rule>>) -> Vec<Subscription> {
+        let mut by_kind: HashMap<_, HashMap<_, _>> = HashMap::new();
+        for rule in rules {
+            by_kind.entry(&rule.parent.kind).or_default().insert((&rule.name, &rule.version), rule);
+        }
+        let shared =
+            by_kind.into_values().filter(|versions| versions.len() > 1).flat_map(HashMap::into_values);
+        shared.map(|rule| self.of(rule).parents(rule, Weak::<Bell>::new())).collect()
+    }
+
     pub fn new(access: Access, options: Options, fence: WriteFence) -> Self {
         Self { access, options, fence, known: Mutex::default() }
     }

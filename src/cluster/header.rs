@@ -63,6 +63,12 @@ impl<'a> Header<'a> {
         self.labels.as_ref()?.iter().find(|(found, _)| found.0 == key).map(|(_, value)| &*value.0)
     }
 
+    /// Lists its finalizers, and the values of its labels.
+    pub fn words(&self) -> impl Iterator<Item = &str> {
+        let values = self.labels.iter().flat_map(HashMap::values);
+        values.chain(self.finalizers.iter().flatten()).map(|text| &*text.0)
+    }
+
     pub fn owner(&self) -> Option<&str> {
         Some(&self.annotations.as_ref()?.owner.as_ref()?.0)
     }

@@ -28,6 +28,9 @@ const LOOK_EVERY: f64 = 0.1;
 /// Bounds how long a released Lease stays free.
 const LONGEST_LOOK: Duration = Duration::from_millis(500);
 
+/// It says which shard and namespaces the holder serves.
+pub const SCOPE_ANNOTATION: &str = "krule.dev/scope";
+
 /// Shards elect their leaders apart.
 pub fn lease_name(base: &str, shard: Option<&str>) -> String {
     let Some(shard) = shard else { return base.into() };
@@ -38,6 +41,7 @@ pub struct Lease {
     api: Api,
     name: Name,
     identity: String,
+    scope: String,
     duration: Duration,
     fence: WriteFence,
     /// The Lease as our last renewal left it, while that is known to be how it stands.
@@ -57,7 +61,13 @@ struct Rival {
 
 impl Lease {
     /// `fence` will be open for as long as this process is sure to be the only leader.
-    pub fn new(access: Access, name: Name, duration: Duration, fence: WriteFence) -> Result<Self, ApiError> {
+    pub fn new(
+        access: Access,
+        name: Name,
+        scope: String,
+        duration: Duration,
+        fence: WriteFence,
+    ) -> Result<Self, ApiError> {
         // A restarted container has the same host name, and must not mistake its predecessor's claim for its own.
         let salt = generate(&SystemRandom::new())
             .map_err(|_| ApiError::internal("the system has no source of randomness"))?;
@@ -65,7 +75,7 @@ impl Lease {
         let identity = format!("{host}_{:08x}", u32::from_le_bytes(salt.expose()));
         // It has a client of its own, so that a renewal never waits behind a pass.
         let api = Api::new(access, WriteFence::open());
-        Ok(Self { api, name, identity, duration, fence, renewed: None, rival: None, is_leader: false })
+        Ok(Self { api, name, identity, scope, duration, fence, renewed: None, rival: None, is_leader: false })
     }
 
     /// Contends for the Lease, and renews it, until it meets a fault that only an operator can cure.
@@ -186,12 +196,14 @@ impl Lease {
 
     /// Fails with a conflict unless the Lease is still `lease`.
     async fn write(&self, lease: &Value, spec: Value) -> Result<Value, ApiError> {
+        let annotations = json!({SCOPE_ANNOTATION: self.scope});
         let reply = if lease.is_null() {
-            let metadata = json!({"name": self.name.name()});
+            let metadata = json!({"name": self.name.name(), "annotations": annotations});
             let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec});
             self.api.create(&self.url(), lease).await
         } else {
-            let metadata = json!({"resourceVersion": lease["metadata"]["resourceVersion"]});
+            let metadata =
+                json!({"resourceVersion": lease["metadata"]["resourceVersion"], "annotations": annotations});
             self.api.patch(&self.url(), MERGE_PATCH, &json!({"metadata": metadata, "spec": spec})).await
         };
         serde_json::from_slice(&reply?).map_err(malformed)

@@ -49,7 +49,7 @@ pub use informer::{
     Bell, Dependent, EventHandler, Interest, LookupWatch, Moment, Priority, Subscription, WatchState,
 };
 pub use kubeconfig::Access;
-pub use lease::{Lease, lease_name};
+pub use lease::{Lease, SCOPE_ANNOTATION, lease_name};
 pub use ownership::{hand_over, inherit};
 pub use stats::ApiStats;
 pub use turns::Turn;

@@ -15,7 +15,7 @@ use crate::rule::Rule;
 
 /// This many times undone, with no long gap, is a fight.
 const ROUNDS: u8 = 5;
-/// A gap this long between two writes ends the count.
+/// An object is forgotten once it has gone unwritten for between one and two of these.
 const PEACE: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -25,7 +25,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 pub struct Fights {
     /// Sorted by object.
     writes: Vec<LastWrite>,
-    last_written: Option<Instant>,
+    /// The present period of [`PEACE`] began then.
+    period: Option<Instant>,
     fight: Option<Box<Fight>>,
 }
 
@@ -33,6 +34,7 @@ struct LastWrite {
     object: u32,
     intent: u32,
     undone: u8,
+    is_of_this_period: bool,
 }
 
 struct Fight {
@@ -70,19 +72,20 @@ impl Fights {
     /// Takes in a pass's writes. If one was a round of a fight, gives the time at which the next may follow.
     pub fn note(&mut self, rule: &Rule, report: &Report, now: Instant) -> Option<Instant> {
         self.fight.take_if(|fight| now >= fight.ends);
-        if self.last_written.is_some_and(|last| now - last >= PEACE) {
-            (self.writes, self.last_written) = (Vec::new(), None);
-        }
+        self.forget_old_writes(now);
         let is_real = |change: &&Change| {
             let versions =
                 [&change.before, &change.after].map(|side| side.as_ref().map(|object| object.version_hash()));
             // A patch's second write hands fields back, and would hide that its first asks for the same thing again.
             versions[0] != versions[1] && !change.is_tidying
         };
-        let counted = report.changes.iter().filter(is_real).map(|change| (self.count(change), change));
+        let counted = report
+            .changes
+            .iter()
+            .filter(is_real)
+            .map(|change| (self.count(Self::identity(change), change.intent, change.action), change));
         let (undone, change) = counted.max_by_key(|(undone, _)| *undone)?;
         self.writes.shrink_to_fit();
-        self.last_written = Some(now);
         let pause = back_off(u32::from(undone.checked_sub(ROUNDS)?) + 1, FIRST_PAUSE, LONGEST_PAUSE);
         let step = change.step.map_or("parent", |at| &rule.steps[at].id);
         let message = format!(
@@ -103,20 +106,51 @@ impl Fights {
         Some(resumes)
     }
 
+    fn forget_old_writes(&mut self, now: Instant) {
+        let age = now - *self.period.get_or_insert(now);
+        if age >= PEACE {
+            self.writes.retain_mut(|write| std::mem::take(&mut write.is_of_this_period) && age < PEACE * 2);
+            self.writes.shrink_to_fit();
+            self.period = Some(now);
+        }
+    }
+
+    /// The status and the finalizers of the parent are undone apart.
+    fn identity(change: &Change) -> u64 {
+        hash_of((&change.key, change.action == Action::WroteStatus))
+    }
+
     /// How often writes to this object have been undone; 0 if this one is news.
-    fn count(&mut self, change: &Change) -> u8 {
-        // The status and the finalizers of the parent are undone apart.
-        let [object, intent] = [hash_of((&change.key, change.action == Action::WroteStatus)), change.intent]
-            .map(|hash| hash as u32);
+    fn count(&mut self, object: u64, intent: u64, action: Action) -> u8 {
+        let [object, intent] = [object, intent].map(|hash| hash as u32);
         let at = self.writes.binary_search_by_key(&object, |write| write.object).unwrap_or_else(|at| {
-            self.writes.insert(at, LastWrite { object, intent: !intent, undone: 0 });
+            self.writes.insert(at, LastWrite { object, intent: !intent, undone: 0, is_of_this_period: true });
             at
         });
         let last = &mut self.writes[at];
-        if std::mem::replace(&mut last.intent, intent) != intent && change.action != Action::Repaired {
+        last.is_of_this_period = true;
+        if std::mem::replace(&mut last.intent, intent) != intent && action != Action::Repaired {
             return 0;
         }
         last.undone = last.undone.saturating_add(1);
         last.undone
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_of_new_objects_is_forgotten_while_a_fight_among_them_is_counted() {
+        let (mut fights, start) = (Fights::default(), Instant::now());
+        for round in 1..200_u8 {
+            fights.forget_old_writes(start + Duration::from_secs(10) * round.into());
+            assert_eq!(fights.count(round.into(), 1, Action::Created), 0);
+            assert_eq!(fights.count(0, 1, Action::Updated), round - 1);
+            assert!(fights.writes.len() <= 7, "{}", fights.writes.len());
+        }
+        fights.forget_old_writes(start + Duration::from_secs(3000));
+        assert!(fights.writes.is_empty());
     }
 }

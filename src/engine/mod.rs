@@ -159,7 +159,7 @@ pub async fn run(
         });
         let objects = options.rule_objects.then(|| RuleObjects::new(home.clone(), files.settings.clone()));
         let _steward = options.rule_objects.then(|| {
-            let steward = Steward::new(home.clone(), services.clone(), scope, files.settings.clone());
+            let steward = Steward::new(home.clone(), services.clone(), scope.clone(), files.settings.clone());
             AbortOnDropHandle::new(tokio::spawn(steward.run(snapshot)))
         });
         let mut sources = Sources::new(files, objects);
@@ -167,7 +167,13 @@ pub async fn run(
         let saved = saved_plans(store.as_deref(), &first).await?;
         let campaign = async {
             let Some((name, duration)) = options.lease.clone() else { return std::future::pending().await };
-            let lease = Lease::new(options.access.clone(), name.clone(), duration, leadership.fence.clone())?;
+            let lease = Lease::new(
+                options.access.clone(),
+                name.clone(),
+                scope.describe(),
+                duration,
+                leadership.fence.clone(),
+            )?;
             Err(Error::Own("Lease", name, election.insert(leadership.campaign(lease)).failure().await.into()))
         };
         let supervisor = Supervisor::new(services.clone(), store, publish, options.may_be_empty);

@@ -133,7 +133,11 @@ impl<'a> Rewriter<'a> {
     pub fn code(&mut self, code: &str, span: Span) -> String {
         let (mut edits, mut variables, mut used) =
             (Vec::<(Range<usize>, String)>::new(), Vec::new(), Vec::new());
-        for mention in mentions(code, self.names.keys()) {
+        let words =
+            BTreeSet::from_iter(code.split(|letter: char| !letter.is_alphanumeric() && letter != '_'));
+        for mention in
+            mentions(code, words.into_iter().filter_map(|word| Some(self.names.get_key_value(word)?.0)))
+        {
             match mention {
                 Mention::Declaration(name) => variables.push(name.text),
                 Mention::Function(_, usage) if usage.starts_with("random.seededString") => self.draft.note(

@@ -17,7 +17,7 @@ use super::state::{Command, Event, JudgeRequest, State};
 use super::store::Scope;
 use crate::cluster::{self, Access, Clusters, WriteFence};
 use crate::connectors::Connectors;
-use crate::object::{ApiError, ObjectKey};
+use crate::object::{ApiError, ErrorClass, ObjectKey};
 use crate::plan::Peers;
 use crate::rollout::{Outlook, Pacer, Plan, RolloutOrder};
 use crate::rule::Rule;
@@ -42,6 +42,8 @@ pub struct Prediction {
     pub undecided: Option<ApiError>,
     /// This is the rule's CRD as it is, or null, and as it would become.
     pub definition: Option<[Value; 2]>,
+    /// The engine would run this plan.
+    pub plan: Option<Arc<Plan>>,
     /// There is none if the edit is not staged.
     pub order: Option<RolloutOrder>,
     /// By step, these children would stay, and no longer be looked after.
@@ -74,6 +76,11 @@ impl Preview<'_> {
             Peers::new(saved.iter().filter(|plan| !plan.is_shelved).flat_map(Plan::versions).chain(offered));
         let loaded = Loaded { rules: [offered, &self.others(&saved, offered)].concat(), ..Loaded::default() };
         let listing = Listing(vec![Entry { origin: "-".into(), loaded: loaded.into(), ..Entry::default() }]);
+        let edited = offered
+            .iter()
+            .filter_map(|rule| Some((saved.iter().find(|plan| rule.is_named(&plan.newest.name))?, rule)));
+        let edited = edited.filter(|(plan, rule)| plan.newest.version != rule.version);
+        let _booked = clusters.book_parents(edited.flat_map(|(plan, rule)| [&plan.newest, rule]));
         // The clock stands still, so no refused version is tried again.
         let now = Instant::now();
         let mut state = State::new(saved, now);
@@ -91,8 +98,9 @@ impl Preview<'_> {
                 }
                 Command::Start(plan) => {
                     let Some((prediction, evidence)) = heard.get_mut(&plan.newest.name) else { continue };
+                    prediction.plan = Some(plan.clone());
                     let forecast = evidence.forecast.take().filter(|_| plan.is_staged());
-                    let Some((forecast, preflight)) = forecast.zip(evidence.preflight.take()) else {
+                    let Some((forecast, preflight)) = forecast.zip(evidence.preflight.clone()) else {
                         continue;
                     };
                     let mut pacer = Pacer::new(plan, forecast.into());
@@ -103,10 +111,23 @@ impl Preview<'_> {
                 _ => {}
             }
         }
+        let defined = offered.iter().filter(|rule| rule.parent.definition.is_some());
+        let defined = Vec::from_iter(defined.map(|rule| rule.parent.kind.clone()));
         let conclude = |(name, (mut prediction, evidence)): (String, (Prediction, Evidence))| {
             match state.rules().get(&name).and_then(|state| state.refusal()) {
                 Some(refusal) if let Refusal::Undecided(error) = &**refusal => {
                     prediction.undecided = Some(error.clone())
+                }
+                // The engine tries again once the other rule has made its CRD.
+                Some(refusal)
+                    if let Refusal::Fails(failures) = &**refusal
+                        && let Some(first) = failures.values().next()
+                        && failures.values().all(|failure| failure.lacks_one_of(&defined)) =>
+                {
+                    prediction.undecided = Some(ApiError::new(
+                        ErrorClass::NotServed,
+                        format!("{} needs a CRD that this edit makes", first.step),
+                    ))
                 }
                 refusal => prediction.refusal = refusal.cloned(),
             }

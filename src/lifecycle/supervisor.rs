@@ -18,7 +18,6 @@ use super::snapshot::{RuleView, Snapshot};
 use super::source::{Listing, RuleSource};
 use super::state::{Attempt, Command, Event, JudgeRequest, RuleState, State, Verdict};
 use super::store::{Archive, Store};
-use crate::cluster::{Bell, Subscription};
 use crate::controller::{Proposal, Queue, Runner, Services, Term};
 use crate::driver::backend::live::Binding;
 use crate::object::{ApiError, Object};
@@ -104,7 +103,8 @@ impl Supervisor {
         let (sender, mut listings) = mpsc::channel(1);
         self.tasks.spawn(follow(source, self.relist.clone(), listing_since, sender));
         let mut terms = self.services.leadership.elections();
-        let mut booked = self.book_parents(&saved, &first);
+        let in_service = saved.iter().filter(|plan| !plan.is_shelved).flat_map(Plan::texts);
+        let mut booked = self.services.clusters.book_parents(in_service.chain(first.rules()));
         let mut state = State::new(saved, Instant::now());
         let mut event = Event::Listed { listing: first, began: Instant::now() };
         loop {
@@ -133,19 +133,6 @@ impl Supervisor {
                 },
             };
         }
-    }
-
-    /// Rules start one by one, and each that wants other parents of a kind would have it listed again. So all of them
-    /// subscribe before its first list.
-    fn book_parents(&self, saved: &[Plan], first: &Listing) -> Vec<Subscription> {
-        let saved = saved.iter().filter(|plan| !plan.is_shelved).flat_map(Plan::texts);
-        let mut by_kind: HashMap<_, HashMap<_, _>> = HashMap::new();
-        for rule in saved.chain(first.rules()) {
-            by_kind.entry(&rule.parent.kind).or_default().insert((&rule.name, &rule.version), rule);
-        }
-        let shared =
-            by_kind.into_values().filter(|versions| versions.len() > 1).flat_map(HashMap::into_values);
-        shared.map(|rule| self.services.clusters.of(rule).parents(rule, Weak::<Bell>::new())).collect()
     }
 
     fn carry_out(&mut self, commands: Vec<Command>, state: &State) -> Result<(), Ending> {

@@ -13,7 +13,11 @@ use crate::yaml::Diagnostic;
 /// Gives the error that has kept it from judging the CRD, if one has.
 pub async fn validate(case: &JudgeRequest, definer: Definer<'_>) -> Result<Option<ApiError>, Refusal> {
     let JudgeRequest { rule, listed, clashes, is_running, predecessor, .. } = case;
-    let mut catalog = Catalog::of_rules([rule].into_iter().chain(listed.values()).map(Arc::as_ref));
+    let kinds = rule.kinds();
+    let is_needed =
+        |other: &&Arc<Rule>| kinds.iter().any(|kind| other.parent.kind.is(kind.group(), kind.name()));
+    let mut catalog =
+        Catalog::of_rules([rule].into_iter().chain(listed.values().filter(is_needed)).map(Arc::as_ref));
     let mut mistakes = catalog.check_with_cluster(definer.cluster.api(), rule).await;
     mistakes.extend(clashes.iter().cloned());
     if !mistakes.is_empty() {

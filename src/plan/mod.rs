@@ -47,7 +47,7 @@ pub use pass::Progress;
 pub use peers::Peers;
 pub use place::EVERYWHERE;
 pub use scope::MAX_WORK;
-pub use secrets::{MASK, Secrets};
+pub use secrets::{MASK, Secrets, texts_in};
 pub use steps::child::marks::differs;
 
 use crate::rule::{Rule, StepId};

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{PassCache, Secrets, Withheld};
 use crate::object::hold::Hold;
-use crate::object::{ApiError, Object, ObjectKey, denial};
+use crate::object::{ApiError, Kind, Object, ObjectKey, denial};
 use crate::rule::StepId;
 
 /// The reason of the failure that reports the children which the guard holds.
@@ -203,6 +203,12 @@ impl Failure {
     /// Tells whether the guard holds something, or another writer undoes it. Neither is cured by trying again.
     pub fn needs_attention(&self) -> bool {
         [HELD, CONTESTED].contains(&self.reason.as_str()) && !matches!(self.verb, Verb::Check | Verb::Call)
+    }
+
+    /// Tells whether the cause is that the cluster does not serve one of these kinds.
+    pub fn lacks_one_of(&self, kinds: &[Kind]) -> bool {
+        ["KindNotServed", "VersionNotServed"].contains(&self.reason.as_str())
+            && kinds.iter().any(|kind| self.message.contains(&format!("serve {kind}")))
     }
 
     pub fn is_hold(&self) -> bool {

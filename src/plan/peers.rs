@@ -1,7 +1,9 @@
 //! The rules that run beside a rule, itself included, as far as they could destroy something for its children or targets,
 //! or convert those between versions.
 
-use std::sync::Arc;
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
 
 use super::parent::{Eligibility, eligibility};
 use crate::object::{Kind, Object, hash_of};
@@ -10,19 +12,26 @@ use crate::rule::{Rule, Step};
 
 #[derive(Clone, Default)]
 pub struct Peers {
+    /// These are in the order of [`place`].
     rules: Arc<[Arc<Rule>]>,
+    fingerprint: Arc<OnceLock<u64>>,
     /// These define a kind in several versions. They count whether or not they can destroy anything.
     converting: Arc<[Arc<Rule>]>,
+}
+
+fn place(rule: &Rule) -> (&str, &str) {
+    (rule.parent.kind.name(), &rule.version)
 }
 
 impl Peers {
     pub fn new<'r>(rules: impl IntoIterator<Item = &'r Arc<Rule>>) -> Self {
         let mut rules: Vec<_> = rules.into_iter().collect();
-        rules.sort_by(|one, other| one.version.cmp(&other.version));
+        rules.sort_by(|one, other| place(one).cmp(&place(other)));
         rules.dedup_by(|one, other| one.version == other.version);
         let those =
             |test: fn(&Rule) -> bool| rules.iter().copied().filter(|rule| test(rule)).cloned().collect();
-        Self { rules: those(Rule::can_destroy), converting: those(|rule| rule.converter().is_some()) }
+        let converting = those(|rule| rule.converter().is_some());
+        Self { rules: those(Rule::can_destroy), converting, fingerprint: Arc::default() }
     }
 
     /// Says whether that has changed anything.
@@ -40,26 +49,44 @@ impl Peers {
         let written = rule.steps.iter().filter(|step| !step.section.is_lazy()).filter_map(Step::kind);
         let cleaned =
             rule.finalizer.iter().flat_map(|finalizer| &finalizer.delete).map(|lookup| &lookup.place.kind);
-        let mut rules: Vec<_> = written
-            .chain(cleaned)
-            .chain([&rule.parent.kind])
-            .flat_map(|kind| self.with_parents_of(kind))
-            .cloned()
-            .collect();
-        rules.sort_by_key(Arc::as_ptr);
-        rules.dedup_by_key(|rule| Arc::as_ptr(rule));
-        Self { rules: rules.into(), converting: self.converting.clone() }
+        let kinds = BTreeSet::from_iter(
+            written.chain(cleaned).chain([&rule.parent.kind]).map(|kind| (kind.name(), kind.group())),
+        );
+        let names = BTreeSet::from_iter(kinds.iter().map(|(name, _)| name));
+        let is_wanted =
+            |rule: &&Arc<Rule>| kinds.contains(&(rule.parent.kind.name(), rule.parent.kind.group()));
+        let rules: Vec<_> =
+            names.into_iter().flat_map(|name| self.with_kind_named(name)).filter(is_wanted).collect();
+        // Many rules on one kind are all each other's peers, and can share one fingerprint.
+        if rules.len() == self.rules.len() {
+            return self.clone();
+        }
+        Self {
+            rules: rules.into_iter().cloned().collect(),
+            converting: self.converting.clone(),
+            fingerprint: Arc::default(),
+        }
+    }
+
+    fn with_kind_named(&self, name: &str) -> &[Arc<Rule>] {
+        let [start, end] = [Ordering::is_lt, Ordering::is_le]
+            .map(|is_before| self.rules.partition_point(|rule| is_before(place(rule).0.cmp(name))));
+        &self.rules[start..end]
     }
 
     /// Keeps only those whose parents are children of one of these rules.
     pub fn below_any(&self, rules: &[Arc<Rule>]) -> Self {
-        let children = rules.iter().flat_map(|rule| rule.children());
-        Self::new(children.flat_map(|(_, child)| self.with_parents_of(&child.place.kind)))
+        let kinds = BTreeSet::from_iter(
+            rules.iter().flat_map(|rule| rule.children()).map(|(_, child)| &child.place.kind),
+        );
+        Self::new(kinds.into_iter().flat_map(|kind| self.with_parents_of(kind)))
     }
 
     pub fn with_parents_of<'a>(&'a self, kind: &Kind) -> impl Iterator<Item = &'a Arc<Rule>> + use<'a> {
         let kind = kind.clone();
-        self.rules.iter().filter(move |rule| rule.parent.kind.is(kind.group(), kind.name()))
+        self.with_kind_named(kind.name())
+            .iter()
+            .filter(move |rule| rule.parent.kind.is(kind.group(), kind.name()))
     }
 
     /// Lists the converters that any version of a rule has for this kind.
@@ -87,6 +114,6 @@ impl Peers {
             let test = rule.parent.when.as_ref().map(|when| (when.text(), &rule.params));
             hash_of((&rule.parent.kind, &rule.parent.selector, test, rule.orders().next().is_some()))
         };
-        hash_of(self.rules.iter().map(matching).collect::<std::collections::BTreeSet<_>>())
+        *self.fingerprint.get_or_init(|| hash_of(self.rules.iter().map(matching).collect::<BTreeSet<_>>()))
     }
 }

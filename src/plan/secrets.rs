@@ -56,6 +56,11 @@ impl Secrets {
         }
     }
 
+    pub fn with(&self, texts: Vec<String>) -> Self {
+        let (objects, numbers) = (self.objects.clone(), self.numbers.clone());
+        Self { objects, texts: [&self.texts[..], &texts].concat(), numbers, spellings: OnceLock::new() }
+    }
+
     fn spellings(&self) -> &[String] {
         self.spellings.get_or_init(|| {
             let data = self

@@ -48,6 +48,25 @@ impl FromStr for Account {
 }
 
 impl Grants {
+    /// Words what these allow and the `other` do not, as in `get, list on pods`.
+    pub fn beyond(&self, other: &Self) -> Vec<String> {
+        let is_covered = |grant: &Grant| {
+            let extents = [grant.extent.clone(), Extent::Cluster];
+            let mut wider = extents
+                .into_iter()
+                .flat_map(|extent| [grant.name.clone(), None].map(|name| (extent.clone(), name)));
+            wider.any(|(extent, name)| other.0.contains(&Grant { extent, name, ..grant.clone() }))
+        };
+        let mut verbs = BTreeMap::<&str, BTreeSet<&str>>::new();
+        for grant in self.0.iter().filter(|grant| !is_covered(grant)) {
+            verbs.entry(&grant.resource).or_default().insert(&grant.verb);
+        }
+        verbs
+            .into_iter()
+            .map(|(resource, verbs)| format!("{} on {resource}", Vec::from_iter(verbs).join(", ")))
+            .collect()
+    }
+
     pub fn allow(&mut self, extents: &[Extent], resource: (&str, &str), verbs: &[&str]) {
         self.insert(extents, resource, None, verbs);
     }

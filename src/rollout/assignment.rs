@@ -40,9 +40,15 @@ impl Plan {
             false => waiting(fallback, Some(stage)),
         }
     }
+
+    /// Lists the abandoned versions that will have to take something back from a parent, once the newest has reached it.
+    pub fn final_withdrawals(&self, parent: &Object) -> Vec<(&Arc<Rule>, Withdrawal)> {
+        let (rule, stage) = (&self.newest, Some(&self.progress.newest));
+        Assignment { plan: self, rule, stage, is_covered: true, is_watched: false }.withdrawals(parent)
+    }
 }
 
-impl Assignment<'_> {
+impl<'p> Assignment<'p> {
     /// `present` is the version as this process has it, with the time at which it was loaded. A parent that
     /// `is_admitted` has been seen to run that. One that `is_old` was there before it was loaded.
     pub fn staging(&self, present: VersionMark, is_admitted: bool, is_old: bool) -> Staging {
@@ -69,7 +75,7 @@ impl Assignment<'_> {
     }
 
     /// Lists the abandoned versions that must take back from this parent what they have added.
-    pub fn withdrawals(&self, parent: &Object) -> Vec<(&Arc<Rule>, Withdrawal)> {
+    pub fn withdrawals(&self, parent: &Object) -> Vec<(&'p Arc<Rule>, Withdrawal)> {
         let plan = self.plan;
         let is_rolled_back = plan.progress.halt.as_ref().is_some_and(|halt| halt.is_rolled_back);
         let is_due = self.is_covered || is_rolled_back && self.stage.is_some();

@@ -253,12 +253,8 @@ impl Plan {
     }
 
     fn with_stable(&self, rule: Arc<Rule>, mark: Option<VersionMark>, untried: BTreeSet<String>) -> Self {
-        let writes = |rule: &Rule, id: &str| {
-            let step = rule.steps.iter().find(|step| step.id == id)?;
-            Some(step.bases().iter().map(|basis| basis.digest.clone()).collect::<Vec<_>>())
-        };
         let is_changed =
-            |id: &&String| rule.pacing.is_some() && writes(&rule, id) != writes(self.stable(), id);
+            |id: &&String| rule.pacing.is_some() && rule.digests_of(id) != self.stable().digests_of(id);
         let hidden: BTreeSet<_> = untried.iter().filter(is_changed).cloned().collect();
         let before = (!hidden.is_empty()).then(|| (self.stable().clone(), self.stable_stage().clone()));
         let mut plan = self.alone(rule, Stage { mark, untried, hidden, ..Stage::default() });

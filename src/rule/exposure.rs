@@ -13,6 +13,8 @@ pub struct Exposure {
     pub secret: Option<Path>,
     /// Something flows in that only its value can tell about, such as a server's text.
     pub is_in_doubt: bool,
+    /// The doubt is about a secret, which flows in by some branch or element.
+    pub may_be_secret: bool,
 }
 
 impl Rule {
@@ -35,7 +37,8 @@ impl Rule {
                     Secrecy::Secret if is_certain => {
                         _ = exposure.secret.get_or_insert_with(|| first.path.clone())
                     }
-                    Secrecy::Secret | Secrecy::Unknown => exposure.is_in_doubt = true,
+                    Secrecy::Secret => (exposure.is_in_doubt, exposure.may_be_secret) = (true, true),
+                    Secrecy::Unknown => exposure.is_in_doubt = true,
                 }
             }
         }

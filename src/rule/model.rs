@@ -320,6 +320,12 @@ impl Patch {
 }
 
 impl Rule {
+    /// Returns the digests of all that decides what the step of this ID writes, if there is such a step.
+    pub fn digests_of(&self, id: &str) -> Option<Vec<&str>> {
+        let step = self.steps.iter().find(|step| step.id == id)?;
+        Some(step.bases().iter().map(|basis| basis.digest.as_str()).collect())
+    }
+
     /// Lists the rule's name, then its former ones. What is marked with any of them is this rule's.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         std::iter::once(&self.name).chain(&self.former_names).map(String::as_str)

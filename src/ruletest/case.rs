@@ -183,7 +183,7 @@ impl<'a> Run<'a> {
         objects.iter().for_each(|(_, object)| self.world.server.define(object));
         for (at, object) in objects {
             let stored = self.world.server.put(object).map_err(|error| self.problem(at, error.message))?;
-            self.names.keys.insert(stored.key());
+            self.names.add(&stored.key());
         }
         Ok(())
     }
@@ -244,9 +244,10 @@ impl<'a> Run<'a> {
             return Err(self.problem(step.span, message.trim_end()));
         }
         self.parents.extend(passes.iter().map(|passed| passed.report.parent.key()));
-        self.names
-            .keys
-            .extend(passes.iter().flat_map(|passed| &passed.report.changes).map(|change| change.key.clone()));
+        passes
+            .iter()
+            .flat_map(|passed| &passed.report.changes)
+            .for_each(|change| self.names.add(&change.key));
         let parent = match given(self.case.node, "parent") {
             Some(name) => self.names.existing(&text_of(name)),
             None => self.sole_parent(),

@@ -1,6 +1,6 @@
 //! How a test names an object: `Kind/name`, with the group or the namespace where that is not enough.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use crate::object::{Kind, ObjectKey};
 use crate::yaml::suggest;
@@ -9,6 +9,7 @@ use crate::yaml::suggest;
 #[derive(Default)]
 pub struct Names {
     pub keys: BTreeSet<ObjectKey>,
+    by_spelling: HashMap<String, BTreeSet<ObjectKey>>,
     pub kinds: BTreeSet<Kind>,
 }
 
@@ -29,13 +30,22 @@ fn spellings(key: &ObjectKey) -> Vec<String> {
 }
 
 impl Names {
-    fn called(&self, text: &str) -> Vec<&ObjectKey> {
-        self.keys.iter().filter(|key| spellings(key).iter().any(|spelling| spelling == text)).collect()
+    pub fn add(&mut self, key: &ObjectKey) {
+        if self.keys.insert(key.clone()) {
+            self.kinds.insert(key.kind.clone());
+            for spelling in spellings(key) {
+                self.by_spelling.entry(spelling).or_default().insert(key.clone());
+            }
+        }
+    }
+
+    fn called(&self, text: &str) -> impl Iterator<Item = &ObjectKey> {
+        self.by_spelling.get(text).into_iter().flatten()
     }
 
     /// Returns the shortest name that fits this object alone.
     pub fn of(&self, key: &ObjectKey) -> String {
-        let unique = spellings(key).into_iter().find(|spelling| self.called(spelling).len() <= 1);
+        let unique = spellings(key).into_iter().find(|spelling| self.called(spelling).nth(1).is_none());
         unique.unwrap_or_else(|| key.to_string())
     }
 
@@ -44,7 +54,7 @@ impl Names {
         let (kind, _) =
             text.split_once('/').ok_or_else(|| format!("`{text}` names no object: write Kind/name"))?;
         self.check_kind(kind)?;
-        match self.called(text).as_slice() {
+        match Vec::from_iter(self.called(text)).as_slice() {
             [] => Ok(None),
             [key] => Ok(Some(key)),
             keys => {
@@ -55,11 +65,10 @@ impl Names {
     }
 
     pub fn check_kind(&self, text: &str) -> Result<(), String> {
-        let kinds = || self.kinds.iter().chain(self.keys.iter().map(|key| &key.kind));
-        if kinds().any(|kind| is_kind(text, kind)) {
+        if self.kinds.iter().any(|kind| is_kind(text, kind)) {
             return Ok(());
         }
-        let cure = suggest(text, kinds().map(Kind::name)).map(|cure| format!(": {cure}"));
+        let cure = suggest(text, self.kinds.iter().map(Kind::name)).map(|cure| format!(": {cure}"));
         Err(format!("neither the rule nor the test has a kind `{text}`{}", cure.unwrap_or_default()))
     }
 

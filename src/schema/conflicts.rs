@@ -9,7 +9,7 @@ use crate::yaml::{Diagnostic, Entry, Node};
 /// Returns what `rule` writes that `other` writes too.
 pub fn clashes(rule: &Rule, other: &Rule) -> Vec<Diagnostic> {
     let kind = &rule.parent.kind;
-    let other_rule = format!("rule `{}` in {}", other.name, other.source.name);
+    let other_rule = std::fmt::from_fn(|to| write!(to, "rule `{}` in {}", other.name, other.source.name));
     if let Some(name) = rule.names().find(|name| rule.name != other.name && other.is_named(name)) {
         let place = super::in_spec(rule, &["formerNames"]).or(rule.document.get("metadata"));
         let diagnostic = Diagnostic::new(

@@ -72,11 +72,18 @@ impl Node {
     /// indented can have the same place as its only item.
     pub fn twin_of(&self, other: &Node) -> Option<&Node> {
         let is_list = |node: &Node| matches!(node.data, Data::List(_));
-        match &self.data {
-            _ if self.span == other.span && is_list(self) == is_list(other) => Some(self),
-            Data::List(items) => items.iter().find_map(|item| item.twin_of(other)),
-            _ => self.entries().iter().find_map(|entry| entry.value.twin_of(other)),
+        if self.span == other.span && is_list(self) == is_list(other) {
+            return Some(self);
         }
+        // Members stand in the order of the file, so the last that starts before it has it, unless an alias has moved it.
+        let (items, entries) = (self.items(), self.entries());
+        let item = items[..items.partition_point(|item| item.span.start <= other.span.start)].last();
+        let entry =
+            entries[..entries.partition_point(|entry| entry.key_span.start <= other.span.start)].last();
+        let likeliest = item.or(entry.map(|entry| &entry.value));
+        let members = items.iter().chain(entries.iter().map(|entry| &entry.value));
+        let others = members.filter(|member| likeliest.is_none_or(|tried| !std::ptr::eq(tried, *member)));
+        likeliest.into_iter().chain(others).find_map(|member| member.twin_of(other))
     }
 
     /// Anything but a map has no entries.

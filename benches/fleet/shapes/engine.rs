@@ -41,6 +41,10 @@ impl Engine {
         }
     }
 
+    pub fn cost(&self) -> Result<String> {
+        Ok(super::cost(self.process.cpu_seconds()?, self.process.peak_mebibytes()?))
+    }
+
     async fn status(&self) -> Result<Value> {
         let (mut stream, mut reply) = (TcpStream::connect(&self.address).await?, String::new());
         stream.write_all(b"GET /rules HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").await?;

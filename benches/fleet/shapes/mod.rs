@@ -1,9 +1,12 @@
 //! Shapes that the fleet does not have, each at one size and at ten times that.
 
 mod argo_events;
+mod bench;
 mod buses;
+mod commands;
 mod conversion;
 mod engine;
+mod features;
 mod replay;
 mod widgets;
 
@@ -12,6 +15,16 @@ use crate::run::{Contender, in_scratch_folder};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Shape {
+    Parents,
+    Steps,
+    Files,
+    Cases,
+    LiveParents,
+    Churn,
+    Patches,
+    Calls,
+    Stack,
+    Cel,
     Unmatched,
     Peers,
     Annotation,
@@ -29,14 +42,32 @@ fn mebibytes(value: f64) -> String {
     format!("{value:.0} MiB")
 }
 
+fn cost(cpu_seconds: f64, peak_mebibytes: f64) -> String {
+    format!(
+        "{cpu_seconds:.decimals$} s, {}",
+        mebibytes(peak_mebibytes),
+        decimals = if cpu_seconds < 0.1 { 3 } else { 2 }
+    )
+}
+
 impl Shape {
     /// Gives what its size counts, and the smaller size.
     fn size(self) -> (&'static str, usize) {
         match self {
+            Self::Parents => ("parents in files", 1000),
+            Self::Steps => ("steps in one rule", 100),
+            Self::Files => ("rule files, each with a kind", 100),
+            Self::Cases => ("cases of a rule test", 500),
+            Self::LiveParents => ("parents in a cluster", 300),
+            Self::Churn => ("objects in a lookup, while an unrelated one changes 45 times a second", 200),
+            Self::Patches => ("parents that patch one object", 30),
+            Self::Calls => ("parents with a call that runs once", 100),
+            Self::Stack => ("parents on a stack of three rules", 100),
+            Self::Cel => ("parents of a rule in CEL", 100),
             Self::Unmatched => ("Secrets of 700 KB that fail `parent.when`", 15),
             Self::Peers => ("parents that each look up all the others", 30),
             Self::Annotation => ("parents that count as many objects", 100),
-            Self::Rules => ("rules with selectors on one kind", 20),
+            Self::Rules => ("rules with selectors on one kind", 30),
             Self::Writes => ("token buses", 100),
             Self::Replay => ("token buses, replayed", 10_000),
             Self::Conversion => ("objects of a kind with former versions", 100),
@@ -46,6 +77,16 @@ impl Shape {
 
     async fn measure(self, krule: &Contender, size: usize) -> Result<Column> {
         in_scratch_folder("krule", async |folder| match self {
+            Self::Parents => commands::parents(folder, size),
+            Self::Steps => commands::steps(folder, size),
+            Self::Files => commands::files(folder, size),
+            Self::Cases => commands::cases(folder, size),
+            Self::LiveParents => commands::live_parents(folder, size).await,
+            Self::Churn => widgets::churn(folder, size).await,
+            Self::Patches => features::patches(folder, size).await,
+            Self::Calls => features::calls(folder, size).await,
+            Self::Stack => features::stack(folder, size).await,
+            Self::Cel => features::cel(folder, size).await,
             Self::Unmatched => widgets::unmatched(folder, size).await,
             Self::Peers => widgets::peers(folder, size).await,
             Self::Annotation => widgets::annotation(folder, size).await,

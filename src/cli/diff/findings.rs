@@ -1,17 +1,18 @@
 //! Gathers what passes would do, and groups like with like.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anstyle::Style;
 use serde::Serialize;
 
 use super::versions::{Versions, deletes_claims, restarts_pods};
+use crate::cli::masking;
 use crate::cli::terminal::{BAD, GOOD, WARY, counted, diff, one_line};
 use crate::driver::{Action, Change, Report};
-use crate::object::Object;
 use crate::object::provenance::Provenance;
-use crate::plan::{Obstacle, Phase, State, StepOutcome};
+use crate::object::{Kind, Name, Object};
+use crate::plan::{Obstacle, Phase, Secrets, State, StepOutcome};
 use crate::rule::Rule;
 use crate::telemetry::failures::Failures;
 
@@ -28,6 +29,8 @@ pub enum Category {
     WriteStatus,
     RemoveFinalizer,
     Release,
+    /// The step has been edited, and the user may not read what it reads or writes.
+    Unseen,
     Recreate,
     Delete,
     Hold,
@@ -67,6 +70,7 @@ impl Category {
             Self::WriteStatus => ("~ write the status of", "with a new status", WARY),
             Self::RemoveFinalizer => ("~ finish deleting", "to finish deleting", WARY),
             Self::Release => ("- release", "to release", WARY),
+            Self::Unseen => ("? UNSEEN edit for", "with an edit that cannot be seen", BAD),
             Self::Recreate => ("± RECREATE", "to recreate", BAD),
             Self::Delete => ("- DELETE", "to delete", BAD),
             Self::Hold => ("! HOLD", "held", BAD),
@@ -91,6 +95,11 @@ pub struct Likeness {
 }
 
 impl Likeness {
+    fn plain(category: Category, rule: &Rule, step: &str, kind: &Kind, pattern: String) -> Self {
+        let (rule, step, kind) = (rule.name.clone(), step.into(), kind.name().into());
+        Self { category, rule, step, kind, restarts_pods: false, deletes_claims: false, pattern }
+    }
+
     pub fn warnings(&self) -> impl Iterator<Item = &'static str> {
         [self.restarts_pods.then_some("RESTARTS PODS"), self.deletes_claims.then_some("DELETES CLAIMS")]
             .into_iter()
@@ -108,8 +117,8 @@ pub struct Group {
 pub struct Findings {
     show_secrets: bool,
     pub groups: BTreeMap<Likeness, Group>,
-    pub parents: usize,
-    pub affected: usize,
+    /// Each parent of each rule, with whether it is affected.
+    parents: HashMap<(String, Name), bool>,
     /// What the output cannot show, and for how many parents.
     caveats: BTreeMap<String, usize>,
     /// The user lacks these permissions to read, by rule and step.
@@ -124,11 +133,27 @@ pub struct Context<'a> {
     pub failures: Option<&'a Failures>,
     /// A denial is the user's, and would not be the engine's.
     pub is_guest: bool,
+    /// The same edit creates or changes the CRDs of these kinds.
+    pub pending: &'a [Kind],
+}
+
+impl Context<'_> {
+    fn is_edited(&self, step: &str) -> bool {
+        self.predecessor.is_none_or(|old| old.digests_of(step) != self.rule.digests_of(step))
+    }
 }
 
 impl Findings {
     pub fn new(show_secrets: bool) -> Self {
         Self { show_secrets, ..Self::default() }
+    }
+
+    pub fn parents(&self) -> usize {
+        self.parents.len()
+    }
+
+    pub fn affected(&self) -> usize {
+        self.parents.values().filter(|is_affected| **is_affected).count()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -137,59 +162,69 @@ impl Findings {
 
     pub fn add(&mut self, context: &Context, report: &Report) {
         let (rule, parent, verdict) = (context.rule, &report.parent, &report.verdict);
-        if verdict.phase == Phase::Ignored {
+        if verdict.phase == Phase::Ignored && report.changes.is_empty() && verdict.holds.is_empty() {
             return;
         }
+        let (early, failures): (Vec<_>, Vec<_>) =
+            verdict.failures.iter().partition(|failure| failure.lacks_one_of(context.pending));
+        for failure in &early {
+            let caveat = format!(
+                "rule {}: {} cannot be shown until this edit has made its CRD",
+                rule.name, failure.step
+            );
+            *self.caveats.entry(caveat).or_default() += 1;
+        }
         let (denied, failures): (Vec<_>, Vec<_>) =
-            verdict.failures.iter().partition(|failure| context.is_guest && failure.denial().is_some());
+            failures.into_iter().partition(|failure| context.is_guest && failure.denial().is_some());
         let denials =
             denied.iter().map(|failure| [&rule.name, &failure.step, failure.denial().unwrap_or_default()]);
         self.denials.extend(denials.map(|denial| denial.map(String::from)));
         let mut is_affected = !failures.is_empty();
+        for failure in denied.iter().filter(|failure| context.is_edited(&failure.step)) {
+            let likeness =
+                Likeness::plain(Category::Unseen, rule, &failure.step, &parent.kind(), String::new());
+            let cause = || format!("    you {}\n", failure.denial().unwrap_or_default());
+            self.join(likeness, parent.name().to_string(), cause);
+            is_affected = true;
+        }
+        let generated = masking::with_generated(report);
         // The status would tell of the user's denial, or lack what a call has returned.
-        let is_blind = !denied.is_empty() || verdict.steps.iter().any(has_withheld_call);
+        let is_blind = !denied.is_empty() || !early.is_empty() || verdict.steps.iter().any(has_withheld_call);
         for change in report.changes.iter().filter(|change| !is_blind || change.action != Action::WroteStatus)
         {
-            is_affected |= self.add_change(context, report, change);
+            is_affected |= self.add_change(context, report, change, &generated);
         }
         let failed = context.failures.and_then(|failures| failures.of(parent));
         for (key, hold) in &verdict.holds {
-            let likeness = Likeness {
-                category: Category::Hold,
-                rule: rule.name.clone(),
-                step: String::new(),
-                kind: key.kind.name().into(),
-                restarts_pods: false,
-                deletes_claims: false,
-                pattern: hold.to_string(),
-            };
+            let likeness = Likeness::plain(Category::Hold, rule, "", &key.kind, hold.to_string());
             self.join(likeness, verdict.secrets.mask(key.name.as_str()), || format!("    {hold}\n"));
         }
         for failure in failures.into_iter().filter(|failure| !failure.is_hold()) {
             let is_old =
                 failed.iter().flat_map(|failed| &failed.errors).any(|error| error.step == failure.step);
-            let likeness = Likeness {
-                category: if is_old { Category::StillFail } else { Category::Fail },
-                rule: rule.name.clone(),
-                step: failure.step.clone(),
-                kind: parent.kind().name().into(),
-                restarts_pods: false,
-                deletes_claims: false,
-                pattern: generalise(&failure.message, parent),
-            };
+            let (category, pattern) = (
+                if is_old { Category::StillFail } else { Category::Fail },
+                generalise(&failure.message, parent),
+            );
+            let likeness = Likeness::plain(category, rule, &failure.step, &parent.kind(), pattern);
             self.join(likeness, parent.name().to_string(), || {
                 format!("    {}\n", one_line(&failure.to_string()))
             });
         }
-        self.parents += 1;
-        self.affected += usize::from(is_affected);
+        *self.parents.entry((rule.name.clone(), parent.name())).or_default() |= is_affected;
         for caveat in caveats(rule, report) {
             *self.caveats.entry(format!("rule {}: {caveat}", rule.name)).or_default() += 1;
         }
     }
 
     /// Says whether there is anything to show of it.
-    fn add_change(&mut self, context: &Context, report: &Report, change: &Change) -> bool {
+    fn add_change(
+        &mut self,
+        context: &Context,
+        report: &Report,
+        change: &Change,
+        generated: &Secrets,
+    ) -> bool {
         let rule = context.rule;
         let Some(category) = Category::of(change) else { return false };
         let (mut versions, secrets) = (Versions::of(rule, change), &report.verdict.secrets);
@@ -202,7 +237,7 @@ impl Findings {
             let former = context
                 .predecessor
                 .and_then(|old| Some((old, old.steps.entries().find(|(_, it)| Some(&it.id) == step)?.0)));
-            versions.mask(secrets, former);
+            versions.mask(generated, change.step.map(|at| (rule, at)), former);
         }
         let likeness = Likeness {
             category,

@@ -51,7 +51,7 @@ pub fn render(review: &Review, shown: usize) -> String {
         .iter()
         .rev()
         .map(|(likeness, group)| (likeness.category, render_group(likeness, group, shown)));
-    let (grave, others): (Vec<_>, Vec<_>) = groups.partition(|(category, _)| *category >= Category::Recreate);
+    let (grave, others): (Vec<_>, Vec<_>) = groups.partition(|(category, _)| *category >= Category::Unseen);
     parts.extend(grave.into_iter().map(|(_, text)| text));
     for DefinitionChange { name, action, diff } in review.rules.iter().filter_map(|rule| rule.crd.as_ref()) {
         parts.push(format!(
@@ -90,7 +90,12 @@ fn render_group(likeness: &Likeness, Group { names, sample }: &Group, shown: usi
     let warnings: String = likeness.warnings().map(|warning| format!(" · {warning}")).collect();
     let detail = match without_layout(sample) {
         detail if detail.is_empty() => detail,
-        detail if matches!(category, Category::StillFail | Category::Hold | Category::Fail) => {
+        detail
+            if matches!(
+                category,
+                Category::StillFail | Category::Unseen | Category::Hold | Category::Fail
+            ) =>
+        {
             format!("\n\n{}", block("text", detail.trim_start()))
         }
         detail => format!("\n\n{}", block("diff", &detail)),

@@ -5,30 +5,20 @@ mod json;
 mod markdown;
 mod review;
 mod text;
+mod trial;
 mod versions;
 
-use std::sync::Arc;
-
-use futures::{StreamExt, stream};
-use indicatif::{ProgressBar, ProgressStyle};
-
+use super::Exit;
 use super::flags::{CallFlags, ClusterFlags, RuleFlags, StateFlags};
 use super::live::Session;
 use super::live::verdict::Verdict;
 use super::terminal::{counted, note, one_line, print, report};
-use super::{Exit, offline};
-use crate::driver::backend::dry_run::DryRun;
-use crate::lifecycle::Refusal;
-use crate::object::rule_record::RecordedOrder;
-use crate::object::{ErrorClass, Name};
-use crate::plan::{Peers, Presume};
+use crate::lifecycle::{Phase, Refusal};
 use crate::rule::Rule;
-use findings::{Context, Findings};
+use findings::Findings;
 use review::{Review, RuleReview};
+use trial::Trial;
 
-const CONCURRENCY: usize = 16;
-/// Fewer parents than this are done before a bar could be read.
-const LARGE_FLEET: usize = 50;
 /// How many objects of a group are named.
 const EXAMPLES: usize = 3;
 
@@ -113,7 +103,10 @@ async fn review(args: Args) -> Result<Review, Exit> {
     }
     let mut verdicts = session.verdicts(&args.rules, &rules, namespaces).await?;
     let mut review = Review { findings: Findings::new(args.show_secrets), ..Review::default() };
-    let peers = session.peers(&rules);
+    session.rules.clone_from(&rules);
+    let defining = verdicts.iter().filter(|verdict| verdict.prediction.definition.is_some());
+    let pending = defining.map(|verdict| verdict.rule.parent.kind.clone()).collect();
+    let trial = Trial { session: &session, namespaces, peers: session.peers(&rules), pending };
     for rule in &rules {
         let own = Vec::from_iter(verdicts.extract_if(.., |verdict| verdict.rule.name == rule.name));
         review.notes.extend(own.iter().flat_map(|verdict| notes_on(verdict, &session)));
@@ -121,11 +114,7 @@ async fn review(args: Args) -> Result<Review, Exit> {
         let is_invalid = own
             .iter()
             .any(|verdict| matches!(verdict.prediction.refusal.as_deref(), Some(Refusal::Invalid(_))));
-        let predecessor = own.iter().find_map(|verdict| verdict.prediction.predecessor.clone());
-        let mut orders = match is_invalid {
-            true => Vec::new(),
-            false => try_out(&session, rule, predecessor.as_deref(), namespaces, &peers, &mut review).await?,
-        };
+        let mut orders = if is_invalid { Vec::new() } else { trial.run(rule, &own, &mut review).await? };
         review
             .rules
             .extend(own.into_iter().map(|verdict| RuleReview::of(verdict, std::mem::take(&mut orders))));
@@ -165,6 +154,14 @@ fn notes_on(Verdict { rule, prediction, .. }: &Verdict, session: &Session) -> Ve
         )),
         Some(_) => {}
     }
+    let mut summaries = session.installations.iter().filter_map(|each| each.summaries.get(name));
+    if summaries.any(|summary| {
+        summary.state == Phase::Halted && summary.offered_version.as_ref() == Some(&rule.text_version)
+    }) {
+        notes.push(format!(
+            "the roll-out of this version of rule {name} is halted: see `krule status {name}`"
+        ));
+    }
     let left = prediction.left_behind.iter().map(|(step, children)| {
         format!(
             "rule {name}: {} of the removed step `{step}` would stay; name it under `retired` to delete them",
@@ -178,74 +175,4 @@ fn notes_on(Verdict { rule, prediction, .. }: &Verdict, session: &Session) -> Ve
         .chain(left)
         .chain(has_no_leader.then(|| format!("no leader is running rule {name}")))
         .collect()
-}
-
-/// Makes a pass over each parent with dry runs. Returns the rule's orders that would need approval.
-async fn try_out(
-    session: &Session,
-    rule: &Arc<Rule>,
-    predecessor: Option<&Rule>,
-    namespaces: &[String],
-    peers: &Peers,
-    review: &mut Review,
-) -> Result<Vec<RecordedOrder>, Exit> {
-    let (mut dry_run, name) = (session.dry_run(rule, namespaces, peers).await, &rule.name);
-    dry_run.presume = Presume::Changed;
-    let books = dry_run.bookkeeper.open(&[]).await;
-    if let Some(error) =
-        books.record.as_ref().err().or(books.key.as_ref().err()).filter(|_| rule.orders().next().is_some())
-    {
-        review.unchecked.insert(format!("which orders of rule {name} are approved: {error}"));
-    }
-    let failures =
-        predecessor.and_then(|old| session.installations.iter().find_map(|each| each.failures_of(&old.name)));
-    let context = Context { rule, predecessor, failures, is_guest: dry_run.is_guest };
-    match dry_run.parents().await {
-        Ok(names) => examine(&dry_run, names, &context, &mut review.findings).await?,
-        Err(error) if error.class == ErrorClass::NotServed => {
-            review.notes.push(format!("rule {name} has no parents, since {error}"))
-        }
-        Err(error) => return Err(Exit::trouble(error)),
-    }
-    let untried = dry_run
-        .denials()
-        .into_iter()
-        .map(|denial| format!("the server's defaults, validation and admission, since you {denial}"));
-    review.unchecked.extend(untried);
-    if let Some((namespace, account)) = rule.service_account.as_ref().filter(|_| dry_run.is_guest) {
-        review.unchecked.insert(format!(
-            "the permissions of the ServiceAccount {namespace}/{account}, since you cannot impersonate it"
-        ));
-    }
-    Ok(books.record.iter().flat_map(|record| record.unapproved()).cloned().collect())
-}
-
-async fn examine(
-    dry_run: &DryRun,
-    names: Vec<Name>,
-    context: &Context<'_>,
-    findings: &mut Findings,
-) -> Result<(), Exit> {
-    let (bar, seed) = (progress(&dry_run.rule().name, names.len()), offline::seed()?);
-    let pass = |name: Name| async move { dry_run.pass(&name, seed).await };
-    let mut reports = stream::iter(names).map(pass).buffered(CONCURRENCY);
-    while let Some(report) = reports.next().await {
-        if let Some(report) = report.map_err(Exit::trouble)? {
-            findings.add(context, &report);
-        }
-        bar.inc(1);
-    }
-    bar.finish_and_clear();
-    Ok(())
-}
-
-/// Drawn on stderr, and only if that is a terminal.
-fn progress(rule: &str, parents: usize) -> ProgressBar {
-    if parents < LARGE_FLEET {
-        return ProgressBar::hidden();
-    }
-    let style = ProgressStyle::with_template("{prefix} {wide_bar} {pos}/{len} parents, {eta} left");
-    ProgressBar::new(parents as u64)
-        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-        .with_prefix(rule.to_owned())
 }

@@ -61,7 +61,7 @@ impl RuleReview {
         let refused = |refusal: &Refusal| Refused { reason: refusal.reason(), message: refusal.to_string() };
         Self {
             name: rule.name.clone(),
-            scope,
+            scope: scope.describe(),
             running_version: predecessor.map(|old| old.text_version.clone()),
             offered_version: rule.text_version.clone(),
             refusal: refusal.as_deref().map(refused),
@@ -116,7 +116,7 @@ impl Review {
 
     /// Sums the changes up in a sentence, whose counts `paint` may colour. It has no text of any user.
     pub fn summary(&self, paint: impl Fn(anstyle::Style, String) -> String) -> Option<String> {
-        let (findings, parents) = (&self.findings, counted(self.findings.parents, "parent"));
+        let (findings, parents) = (&self.findings, counted(self.findings.parents(), "parent"));
         let crds =
             BTreeSet::from_iter(self.rules.iter().filter_map(|rule| Some(&rule.crd.as_ref()?.name))).len();
         let totals = findings.totals().into_iter().map(|(words, style)| paint(style, words));
@@ -128,7 +128,7 @@ impl Review {
                 Some(paint(crate::cli::terminal::GOOD, format!("No changes for {parents}.")))
             }
             [] => Some(format!("No changes were found for {parents}, but not everything could be checked.")),
-            _ => Some(format!("{} of {parents} affected: {}.", findings.affected, totals.join(", "))),
+            _ => Some(format!("{} of {parents} affected: {}.", findings.affected(), totals.join(", "))),
         }
     }
 }

@@ -38,13 +38,19 @@ impl Versions {
         Self { before: before.unwrap_or_default(), after: after.unwrap_or_default() }
     }
 
-    /// Hides secret values, but not that they differ. `former` is the step that has written the object under the running
+    /// Hides secret values, but not that they differ. `step` writes the object now. `former` has written it under the running
     /// version, which may have read secrets that the edited one does not.
-    pub fn mask(&mut self, secrets: &Secrets, former: Option<(&Rule, StepId)>) {
+    pub fn mask(
+        &mut self,
+        secrets: &Secrets,
+        step: Option<(&Rule, StepId)>,
+        former: Option<(&Rule, StepId)>,
+    ) {
         let plain = [self.before.clone(), self.after.clone()];
-        if let Some((rule, step)) = former {
-            masking::mask_outgoing(&mut self.before, &self.after, rule, step);
+        for (rule, step) in step.into_iter().chain(former) {
+            masking::mask_derived(&mut self.before, rule, step);
         }
+        step.into_iter().for_each(|(rule, step)| masking::mask_derived(&mut self.after, rule, step));
         masking::mask(&mut self.before, secrets);
         masking::mask(&mut self.after, secrets);
         tell_apart([&plain[0], &plain[1]], &mut self.before, &mut self.after);

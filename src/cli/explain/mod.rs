@@ -98,11 +98,12 @@ async fn from_cluster(rules: Vec<Arc<Rule>>, subject: &Subject, args: Args) -> R
     let (kind, info) = inspector.kind(subject).await?;
     let key = subject.key(&kind, &info, &namespace).ok_or_else(|| Exit::trouble("name a parent"))?;
     let parent = inspector.session.cluster.fetch(&Query::one(&key)).await.map_err(Exit::trouble)?.pop();
-    let mut found = inspector.inspect(&parent.ok_or_else(|| Subject::missing(&key))?).await?;
+    let parent = parent.ok_or_else(|| Subject::missing(&key))?;
     // A cluster may have many rules for a kind such as ConfigMap, which have nothing to do with this one.
-    let is_concerned = |inspection: &Inspection| inspection.report.verdict.phase != Phase::Ignored;
-    if !is_given && found.iter().any(is_concerned) {
-        found.retain(is_concerned);
+    let mut found = if is_given { Vec::new() } else { inspector.inspect(&parent, false).await? };
+    found.retain(|inspection| inspection.report.verdict.phase != Phase::Ignored);
+    if found.is_empty() {
+        found = inspector.inspect(&parent, true).await?;
     }
     inspector.session.unchecked.iter().for_each(|what| note(format_args!("not checked: {what}")));
     match found.is_empty() {

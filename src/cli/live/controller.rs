@@ -7,22 +7,31 @@ use serde_json::Value;
 use crate::cluster::{self, Cluster, Url};
 use crate::driver::{Action, Report};
 use crate::object::{Object, items};
-use crate::plan::{Element, Failure, Obstacle, State, StepOutcome, Verb};
+use crate::plan::{Element, Failure, HELD, Obstacle, Phase, State, StepOutcome, Verb};
 use crate::rule::Rule;
 use crate::telemetry::failures::StepError;
 
 /// A failing pass is tried again within five minutes, and renews its event.
 const EVENT_LIFE: SignedDuration = SignedDuration::from_mins(6);
 
-/// Turns each step that this machine could not try into a held one, and returns their IDs.
-pub fn set_aside_untried(rule: &Rule, report: &mut Report, is_guest: bool) -> Vec<String> {
+/// Turns each step that this machine could not try into a held one, and returns their IDs. The second list has those
+/// among them that have failed for the user's lack of rights, or with `lacks_params`, perhaps for the lack of a value from `--set`.
+pub fn set_aside_untried(
+    rule: &Rule,
+    report: &mut Report,
+    is_guest: bool,
+    lacks_params: bool,
+) -> (Vec<String>, Vec<String>) {
     let (verdict, mut untried) = (&mut report.verdict, Vec::new());
-    let denial = |failure: &Failure| failure.denial().filter(|_| is_guest).map(String::from);
+    let denial = |failure: &Failure| match failure.denial().filter(|_| is_guest) {
+        Some(denial) => Some(format!("you {denial}")),
+        None => lacks_params.then(|| "it may need a value of the engine's `--set`".into()),
+    };
     for outcome in &mut verdict.steps {
         let mut is_untried = false;
         for element in &mut outcome.elements {
             let why = match element.failure.as_ref().and_then(denial) {
-                Some(denial) => format!("this is not checked, since you {denial}"),
+                Some(denial) => format!("this is not checked, since {denial}"),
                 None if element.obstacle == Some(Obstacle::CallWithheld) => {
                     "this call is not repeated here".into()
                 }
@@ -36,8 +45,14 @@ pub fn set_aside_untried(rule: &Rule, report: &mut Report, is_guest: bool) -> Ve
             untried.push(rule.steps[outcome.step].id.clone());
         }
     }
-    verdict.failures.retain(|failure| denial(failure).is_none());
-    untried
+    let denied = verdict.failures.extract_if(.., |failure| denial(failure).is_some());
+    let denied: Vec<String> = denied.map(|failure| failure.step).collect();
+    for element in verdict.steps.iter_mut().flat_map(|outcome| &mut outcome.elements) {
+        if let Some(step) = denied.iter().find(|step| element.why.strip_prefix(*step) == Some(" is failed")) {
+            element.why = format!("{step} is not checked");
+        }
+    }
+    (untried, denied)
 }
 
 /// Shows the controller's errors on their steps. Under another text of the rule, only the `untried` steps get theirs.
@@ -50,6 +65,9 @@ pub fn add_errors(
 ) -> Vec<StepError> {
     let Report { verdict, changes, .. } = report;
     let mut left = Vec::new();
+    if let Phase::Finalizing(reasons) = &mut verdict.phase {
+        *reasons = errors.iter().map(|error| format!("{}: {}", error.step, error.message)).collect();
+    }
     for error in errors {
         let is_known = |known: &Failure| known.step == error.step && known.reason == error.reason;
         if verdict.failures.iter().any(|known| is_known(known) && known.verb != Verb::Call) {
@@ -62,8 +80,8 @@ pub fn add_errors(
             continue;
         };
         let StepError { step, reason, message } = error.clone();
-        let failure =
-            Failure { source: step.clone(), step, verb: Verb::Call, reason, message, failed_on: None };
+        let verb = if reason == HELD { Verb::Delete } else { Verb::Call };
+        let failure = Failure { source: step.clone(), step, verb, reason, message, failed_on: None };
         let is_written = |element: &Element| {
             changes
                 .iter()

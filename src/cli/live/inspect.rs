@@ -29,7 +29,10 @@ pub struct Inspector {
 }
 
 impl Inspector {
-    pub fn new(session: Session, given: Vec<Arc<Rule>>) -> Self {
+    pub fn new(mut session: Session, given: Vec<Arc<Rule>>) -> Self {
+        let running = session.installations.iter().flat_map(Installation::running);
+        let running = Vec::from_iter(running.flat_map(|plan| plan.versions()).cloned());
+        session.rules = if given.is_empty() { running } else { given.clone() };
         let (peers, makes_calls) = (session.peers(&given), !given.is_empty());
         Self {
             session,
@@ -98,17 +101,23 @@ impl Inspector {
         Exit::Trouble(doubts.fold(message, |message, doubt| format!("{message}\n{doubt}")))
     }
 
-    /// Gives one inspection for each rule that has parents of this object's kind, and is run where the object is.
-    pub async fn inspect(&self, object: &Arc<Object>) -> Result<Vec<Inspection>, Exit> {
+    /// Gives one inspection for each rule that has parents of this object's kind, and is run where the object is. Without
+    /// `with_ignoring`, it leaves out the rules whose selector the object does not match.
+    pub async fn inspect(&self, object: &Arc<Object>, with_ignoring: bool) -> Result<Vec<Inspection>, Exit> {
         let (kind, mut found) = (object.kind(), Vec::<Inspection>::new());
-        let is_for_kind = |rule: &Rule| rule.parent.kind.is(kind.group(), kind.name());
+        let is_selected = |rule: &Rule| {
+            with_ignoring
+                || rule.parent.selector.matches(|key| object.label(key))
+                || object.finalizers().any(|name| name == rule.finalizer_name() || rule.owns_finalizer(name))
+        };
+        let is_for_kind = |rule: &Rule| rule.parent.kind.is(kind.group(), kind.name()) && is_selected(rule);
         let serving = || self.session.installations.iter().filter(|each| each.scope.has(object));
         let mut rules = Vec::new();
         for rule in self.given.iter().filter(|rule| is_for_kind(rule)) {
             rules.push((rule, serving().find(|each| each.plan_of(rule).is_some())));
         }
         for installation in serving().filter(|_| self.given.is_empty()) {
-            for plan in installation.running().filter(|plan| is_for_kind(&plan.newest)) {
+            for plan in installation.running().filter(|plan| plan.versions().any(|rule| is_for_kind(rule))) {
                 rules.push((plan.assign(|| Some(object.clone()), false).rule, Some(installation)));
             }
         }
@@ -149,12 +158,21 @@ impl Inspector {
                 None => return Ok(None),
             },
         };
-        let untried = controller::set_aside_untried(rule, &mut report, dry_run.is_guest);
         let plan = installation.and_then(|each| each.plan_of(rule));
         let running = plan.map(|plan| plan.assign(|| Some(parent.clone()), false).rule);
         let record = installation.zip(running).and_then(|(each, running)| each.failures_of(&running.name));
         let failed = record.and_then(|record| record.of(parent)).cloned();
         let is_known = failed.is_some() || record.is_some_and(|record| record.omitted == 0);
+        let lacks_params = self.given.is_empty()
+            && installation.is_some_and(|each| !each.unknown_settings(&rule.name).is_empty());
+        let (untried, denied) = controller::set_aside_untried(
+            rule,
+            &mut report,
+            dry_run.is_guest,
+            lacks_params && is_known && failed.is_none(),
+        );
+        let lacks_child =
+            !lacks_params && report.changes.iter().any(|change| change.action == Action::Created);
         let mut notes = Vec::new();
         if let Some(FailedPass { since, errors, .. }) = &failed {
             let is_same = running.is_some_and(|running| running.text_version == rule.text_version);
@@ -189,13 +207,14 @@ impl Inspector {
         let is_unwell = has_status && is_unwell(parent)
             || report.children.iter().any(|child| !has_own_test(rule, child) && is_unwell(child));
         let outcome = match (is_open && !is_unwell && failed.is_none(), is_known) {
+            _ if lacks_child => Outcome::NotReady,
             (true, true) => Outcome::ProbablyReady,
             (true, false) => Outcome::Undecided,
             (false, _) if report.is_ready() && !(failed.is_some() && self.given.is_empty()) => Outcome::Ready,
             (false, _) => Outcome::NotReady,
         };
         let caveats = installation.map(|each| caveats(each, rule)).unwrap_or_default();
-        Ok(Some(Inspection { rule: rule.clone(), report, outcome, failed, caveats, notes }))
+        Ok(Some(Inspection { rule: rule.clone(), report, outcome, failed, denied, caveats, notes }))
     }
 }
 
@@ -209,7 +228,7 @@ fn caveats(installation: &Installation, rule: &Rule) -> Vec<String> {
         found.push(format!("no leader is running, so nothing is reconciled: {reason}"));
     }
     let state = installation.summaries.get(&rule.name).map(|summary| summary.state);
-    if let Some(state) = state.filter(|state| *state >= crate::lifecycle::Phase::Waiting) {
+    if let Some(state) = state.filter(|state| *state >= crate::lifecycle::Phase::RollingOut) {
         found.push(format!("rule {0} is {state:?}: see `krule status {0}`", rule.name));
     }
     found

@@ -14,6 +14,8 @@ pub struct Inspection {
     pub outcome: Outcome,
     /// This is what the controller's last pass has failed on.
     pub failed: Option<FailedPass>,
+    /// The user may not read what these steps need.
+    pub denied: Vec<String>,
     /// These are about the rule or its engine, and so the same for many parents.
     pub caveats: Vec<String>,
     pub notes: Vec<String>,
@@ -34,7 +36,15 @@ impl Inspection {
     /// Takes a pass as the whole truth.
     pub fn of(rule: Arc<Rule>, report: Report) -> Self {
         let outcome = if report.is_ready() { Outcome::Ready } else { Outcome::NotReady };
-        Self { rule, report, outcome, failed: None, caveats: Vec::new(), notes: Vec::new() }
+        Self {
+            rule,
+            report,
+            outcome,
+            failed: None,
+            denied: Vec::new(),
+            caveats: Vec::new(),
+            notes: Vec::new(),
+        }
     }
 
     /// Returns what the parent is, as in `paused`, and what belongs to that and to no step.

@@ -99,7 +99,7 @@ impl Installation {
         given: &[Setting],
         files: &[&str],
     ) -> Result<(), ApiError> {
-        self.leader = Leader::of(cluster, self.engine()).await;
+        self.leader = Leader::of(cluster, self.engine(), &self.scope.describe()).await;
         let Some((name, mut entries)) = self.state.clone() else { return Ok(()) };
         for rule in self.summaries.keys() {
             let stem = format!("{rule}{}", self.scope.tag());
@@ -163,13 +163,21 @@ impl Installation {
         self.failures.get(rule)
     }
 
+    /// Lists its `--set` for a rule whose values nobody has told. They are left empty.
+    pub fn unknown_settings(&self, rule: &str) -> Vec<Setting> {
+        let params = self.unknown_params.get(rule).into_iter().flatten();
+        params
+            .map(|param| Setting { rule: rule.into(), param: param.clone(), value: String::new() })
+            .collect()
+    }
+
     /// Says what keeps a preview of this rule from being the engine's own.
     pub fn doubt_about(&self, rule: &str) -> Option<String> {
         let version = self.summaries.get(rule)?.running_version.as_ref()?;
         if self.plans.iter().all(|plan| plan.newest.name != rule) {
             return Some(match self.state {
                 Some(_) => format!(
-                    "the running version {version} of rule {rule} does not load: use the engine's release of krule"
+                    "the running version {version} of rule {rule} does not load. Either the state is damaged, or the engine is of a later release"
                 ),
                 None => format!(
                     "the running version {version} of rule {rule} is only in krule's state, which was not found"

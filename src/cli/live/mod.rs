@@ -8,6 +8,7 @@ pub mod leader;
 mod session;
 mod subject;
 pub mod verdict;
+mod views;
 
 pub use inspect::Inspector;
 pub use inspection::{Inspection, Outcome};

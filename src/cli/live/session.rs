@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::installation::{Installation, states_in};
+use super::leader::Leader;
+use super::views::Views;
 use crate::cli::flags::{CallFlags, ClusterFlags, StateFlags};
 use crate::cli::{Exit, records};
 use crate::cluster::{Access, Api, Cluster, Url, WriteFence};
@@ -25,6 +27,9 @@ pub struct Session {
     pub connectors: Arc<Connectors>,
     /// These are the engines that serve any of the namespaces in question.
     pub installations: Vec<Installation>,
+    /// These rules may be previewed.
+    pub rules: Vec<Arc<Rule>>,
+    views: Views,
     /// Each of these says what could not be asked, and what follows from that.
     pub unchecked: BTreeSet<String>,
 }
@@ -40,8 +45,15 @@ impl Session {
         let (access, _) = flags.connect().await?;
         let cluster = Cluster::new(access.clone(), Default::default(), WriteFence::closed());
         let connectors = Arc::new(Connectors::new(calls.guard()));
-        let mut session =
-            Self { access, cluster, connectors, installations: Vec::new(), unchecked: BTreeSet::new() };
+        let mut session = Self {
+            access,
+            cluster,
+            connectors,
+            installations: Vec::new(),
+            rules: Vec::new(),
+            views: Views::default(),
+            unchecked: BTreeSet::new(),
+        };
         let states = session.states(state, namespaces).await.map_err(Exit::trouble)?;
         let mut found = Vec::from_iter(states.iter().flat_map(|state| Installation::in_state(state)));
         if !found.iter().flat_map(|each| each.summaries.values()).any(|summary| is_object(&summary.source)) {
@@ -84,6 +96,7 @@ impl Session {
         for installation in &mut self.installations {
             installation.load(&self.cluster, given, &files).await.map_err(Exit::trouble)?;
         }
+        self.installations.retain(|installation| installation.leader != Leader::Moved);
         self.installations.sort_by_key(|installation| installation.leader.is_absent());
         let saved =
             self.installations.iter().flat_map(Installation::running).flat_map(|plan| plan.versions());
@@ -122,6 +135,11 @@ impl Session {
     pub async fn dry_run(&self, rule: &Arc<Rule>, namespaces: &[String], peers: &Peers) -> DryRun {
         let home = records::home(&self.cluster, &rule.name, namespaces).await;
         let stand_in = self.cluster.stand_in(rule).await;
-        DryRun::new(rule.clone(), &self.access, namespaces, self.connectors.clone(), peers, home, stand_in)
+        self.views.book(&self.access, rule, namespaces, self.rules.iter().chain([rule]));
+        let connect = |namespaces: &[String]| self.views.of(&self.access, rule, namespaces);
+        let mut dry_run =
+            DryRun::new(rule.clone(), connect, namespaces, self.connectors.clone(), peers, home, stand_in);
+        dry_run.is_guest = !self.access.impersonates(rule);
+        dry_run
     }
 }

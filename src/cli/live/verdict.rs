@@ -5,17 +5,18 @@ use std::sync::Arc;
 use super::{Installation, Session};
 use crate::cli::Exit;
 use crate::cli::flags::RuleFlags;
+use crate::cluster::Cluster;
 use crate::lifecycle::preview::{Prediction, Preview};
 use crate::lifecycle::store::{Scope, text_of};
-use crate::object::{ErrorClass, Kind};
+use crate::object::{ErrorClass, Kind, KindInfo};
+use crate::rbac;
 use crate::rule::files::{self, Problem};
 use crate::rule::{Rule, Setting};
 
 /// What one engine would make of one rule.
 pub struct Verdict {
     pub rule: Arc<Rule>,
-    /// This is the engine's shard and namespaces, if it does not serve all.
-    pub scope: String,
+    pub scope: Scope,
     pub prediction: Prediction,
 }
 
@@ -46,7 +47,10 @@ impl Session {
         }
         let (mut offered, mut problems) = (Vec::new(), Vec::new());
         for rule in rules {
-            let inherited = self.inherited_settings(&rule, &flags.settings);
+            let inherited = self
+                .inherited_settings(&rule, &flags.settings)
+                .map_err(|problem| problems.push(problem))
+                .unwrap_or_default();
             if inherited.is_empty() {
                 offered.push(rule);
                 continue;
@@ -59,23 +63,26 @@ impl Session {
         Ok(if problems.is_empty() { Ok(offered) } else { Err(problems) })
     }
 
-    /// Returns the engine's `--set` for a rule, less those that the user has `given`.
-    fn inherited_settings(&mut self, rule: &Rule, given: &[Setting]) -> Vec<Setting> {
-        let is_open = |setting: &&Setting| {
-            setting.rule == rule.name
-                && given.iter().all(|own| (&own.rule, &own.param) != (&setting.rule, &setting.param))
-        };
+    /// Returns the engine's `--set` for a rule, less those that the user has `given`. Fails if the rule lacks one's param.
+    fn inherited_settings(&self, rule: &Rule, given: &[Setting]) -> Result<Vec<Setting>, Problem> {
         let engine = self
             .installations
             .iter()
             .find(|each| each.plan_of(rule).is_some())
             .or(self.installations.first());
-        let settings = engine.iter().flat_map(|each| &each.settings).filter(is_open).cloned();
-        let (known, stale): (Vec<_>, Vec<_>) = settings.partition(|setting| setting.fits(rule));
-        self.unchecked.extend(stale.iter().map(|Setting { rule, param, .. }| {
-            format!("whether `--set {rule}.{param}` leaves the engine's flags with this edit. If it stays, the rule will not load")
-        }));
-        known
+        let known = engine.iter().flat_map(|each| &each.settings).filter(|setting| setting.rule == rule.name);
+        let mut all =
+            known.clone().cloned().chain(engine.iter().flat_map(|each| each.unknown_settings(&rule.name)));
+        if let Some(Setting { rule: name, param, .. }) = all.find(|setting| !setting.fits(rule)) {
+            let message = format!(
+                "the engine runs with `--set {name}.{param}`, and would not load the rule without that param. Remove the flag first"
+            );
+            return Err(Problem::File { name: rule.source.name.clone(), message });
+        }
+        let is_open = |setting: &&Setting| {
+            given.iter().all(|own| (&own.rule, &own.param) != (&setting.rule, &setting.param))
+        };
+        Ok(known.filter(is_open).cloned().collect())
     }
 
     /// With no engine, the rules are judged as new ones of an engine that serves these `namespaces`.
@@ -108,8 +115,11 @@ impl Session {
             for rule in offered {
                 let prediction = predictions.remove(&rule.name).unwrap_or_default();
                 self.unchecked.extend(installation.and_then(|found| found.doubt_about(&rule.name)));
+                if let Some((old, found)) = prediction.predecessor.as_ref().zip(installation) {
+                    self.unchecked.extend(further_permissions(&self.cluster, old, &rule, &found.scope).await);
+                }
                 match &prediction.undecided {
-                    Some(error) if error.class == ErrorClass::Forbidden => {
+                    Some(error) if matches!(error.class, ErrorClass::Forbidden | ErrorClass::NotServed) => {
                         let cause = error
                             .denial()
                             .map_or_else(|| error.message.clone(), |denial| format!("you {denial}"));
@@ -121,10 +131,29 @@ impl Session {
                     }
                     None => {}
                 }
-                let scope = installation.map(|found| found.scope.describe()).unwrap_or_default();
+                let scope = installation.map(|found| found.scope.clone()).unwrap_or_default();
                 verdicts.push(Verdict { rule, scope, prediction });
             }
         }
         Ok(verdicts)
     }
+}
+
+/// The preflight runs with the user's rights, and so cannot show whether the engine has those that an edit adds.
+async fn further_permissions(cluster: &Cluster, old: &Rule, new: &Rule, scope: &Scope) -> Option<String> {
+    let mut catalog = rbac::Catalog::built_in();
+    for kind in old.kinds().into_iter().chain(new.kinds()).filter(|_| old.version != new.version) {
+        let guessed = || KindInfo { plural: kind.name().to_lowercase(), namespaced: true, has_status: true };
+        let info = cluster.kind(kind).await.unwrap_or_else(|_| guessed());
+        catalog.add(kind.group(), kind.name(), &info.plural, info.namespaced);
+    }
+    let [before, after] = [old, new].map(|rule| rbac::needs(rule, &catalog, &scope.namespaces).ok());
+    let added = after?.grants.beyond(&before?.grants);
+    (!added.is_empty()).then(|| {
+        format!(
+            "whether krule has the permissions that this edit of rule {} adds ({}). Apply the roles from `krule rbac` first, or the engine may refuse it",
+            new.name,
+            added.join("; ")
+        )
+    })
 }

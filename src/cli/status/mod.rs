@@ -2,6 +2,7 @@
 
 mod find;
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -56,9 +57,8 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<(), Exit> {
     let finder = Finder::new(&args.cluster, args.rule)?;
-    let found = if args.watch { watch(&finder).await? } else { finder.find().await? };
+    let (found, leaders) = if args.watch { watch(&finder).await? } else { look(&finder).await? };
     let (mut text, mut rules) = (String::new(), Vec::new());
-    let leaders = leaders(&finder, &found).await;
     for (each, leader) in found.iter().zip(&leaders) {
         let holds = holds(&finder, each).await;
         let orders = orders(&finder, each).await;
@@ -86,35 +86,36 @@ pub async fn run(args: Args) -> Result<(), Exit> {
     }
 }
 
-/// Gives one for each rule, and reads each Lease once.
-async fn leaders(finder: &Finder, found: &[Found]) -> Vec<Leader> {
+/// Gives the rules with the leader of each, less those of an engine's former namespaces. It reads each Lease once.
+async fn look(finder: &Finder) -> Result<(Vec<Found>, Vec<Leader>), Exit> {
     let (mut known, mut all) = (BTreeMap::new(), Vec::new());
-    for engine in found.iter().map(|each| each.summary.engine.as_ref()) {
-        let lease = engine.map(|engine| &engine.lease);
-        if !known.contains_key(&lease) {
-            known.insert(lease, Leader::of(&finder.cluster, engine).await);
-        }
-        all.extend(known.get(&lease).cloned());
+    for found in finder.find().await? {
+        let engine = found.summary.engine.as_ref();
+        let leader = match known.entry((engine.map(|engine| engine.lease.clone()), found.scope.clone())) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(Leader::of(&finder.cluster, engine, &found.scope).await),
+        };
+        all.extend((*leader != Leader::Moved).then(|| (found, leader.clone())));
     }
-    all
+    Ok(all.into_iter().unzip())
 }
 
-async fn watch(finder: &Finder) -> Result<Vec<Found>, Exit> {
+async fn watch(finder: &Finder) -> Result<(Vec<Found>, Vec<Leader>), Exit> {
     let style = ProgressStyle::with_template("{prefix} {bar:30} {pos}/{len} parents {wide_msg}");
     let bar = ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
     // An edit that has only just been saved needs a moment to show.
     sleep(LOOK_EVERY).await;
     let (mut said, mut last_led) = (String::new(), None);
     loop {
-        let found = finder.find().await?;
-        if leaders(finder, &found).await.iter().any(Leader::is_absent) {
+        let (found, leaders) = look(finder).await?;
+        if leaders.iter().any(Leader::is_absent) {
             let since = *last_led.get_or_insert_with(|| {
                 bar.suspend(|| say("waiting for a leader"));
                 Instant::now()
             });
             if since.elapsed() > LEADER_PATIENCE {
                 bar.finish_and_clear();
-                return Ok(found);
+                return Ok((found, leaders));
             }
             sleep(LOOK_EVERY).await;
             continue;
@@ -126,7 +127,7 @@ async fn watch(finder: &Finder) -> Result<Vec<Found>, Exit> {
             .collect();
         if moving.is_empty() {
             bar.finish_and_clear();
-            return Ok(found);
+            return Ok((found, leaders));
         }
         let rollouts = || moving.iter().filter_map(|each| each.summary.rollout.as_ref());
         let (moved, total) = rollouts()

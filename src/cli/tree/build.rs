@@ -13,7 +13,7 @@ use crate::cli::Exit;
 use crate::cli::live::{Inspection, Inspector, Outcome};
 use crate::driver::Action;
 use crate::object::{Object, ObjectKey, parent_record};
-use crate::plan::{Element, Phase, State};
+use crate::plan::{Element, HELD, Phase, State};
 use crate::rule::Section;
 
 pub struct Builder {
@@ -50,7 +50,7 @@ impl Builder {
                 return Ok(());
             }
             let path = [above, &[object.uid()]].concat();
-            for inspection in self.inspector.inspect(object).await? {
+            for inspection in self.inspector.inspect(object, false).await? {
                 if inspection.report.verdict.phase == Phase::Ignored {
                     continue;
                 }
@@ -117,6 +117,13 @@ fn health_of_parent(inspection: &Inspection) -> (Health, String) {
         (Phase::Finalizing(_) | Phase::NamespaceTerminating | Phase::Released, _) => {
             (Health::Deleting, reason)
         }
+        _ if inspection
+            .failed
+            .as_ref()
+            .is_some_and(|failed| failed.errors.iter().all(|error| error.reason == HELD)) =>
+        {
+            (Health::Held, own.unwrap_or_default())
+        }
         _ if own.is_some() || verdict.failures.iter().any(|failure| !failure.is_hold()) => {
             (Health::Failed, own.unwrap_or_default())
         }
@@ -127,7 +134,7 @@ fn health_of_parent(inspection: &Inspection) -> (Health, String) {
 }
 
 /// Lists a parent's children and patched objects in the rule's order, and the steps that are in its way.
-fn branches(Inspection { rule, report, outcome, .. }: &Inspection) -> Vec<Branch> {
+fn branches(Inspection { rule, report, outcome, denied, .. }: &Inspection) -> Vec<Branch> {
     // The pass has pretended its writes, and the tree shows what is there.
     let before: HashMap<&ObjectKey, _> =
         report.changes.iter().rev().map(|change| (&change.key, &change.before)).collect();
@@ -160,6 +167,8 @@ fn branches(Inspection { rule, report, outcome, .. }: &Inspection) -> Vec<Branch
                 .and_then(|key| holds.get(key))
                 .cloned()
                 .unwrap_or_else(|| health_of_element(element, live.as_deref(), relation));
+            let is_unseen = health.0 == Health::Waiting && denied.contains(&step.id);
+            let health = if is_unseen { (Health::Unknown, health.1) } else { health };
             // The controller has got past what could not be tried here.
             let is_past = health.0 == Health::Waiting && *outcome == Outcome::ProbablyReady;
             if !is_past && (key.is_some() || health.0 != Health::Ready) {

@@ -18,7 +18,7 @@ use super::live::{Inspector, Session, Subject};
 use super::terminal::{BOLD, note, one_line, paint, print};
 use crate::object::{Query, Selector, Target};
 use build::Builder;
-use node::Node;
+use node::{Health, Node};
 
 const CONCURRENCY: usize = 16;
 /// `--watch` looks this often, but spends no more than a fifth of its time on requests.
@@ -138,6 +138,12 @@ async fn look(args: &Args) -> Result<View, Exit> {
         (Some(_), Some(tree)) => (tree.to_text(), json!(tree)),
         (None, _) => {
             trees.retain(|tree| !tree.rules.is_empty());
+            // A rule may call its parent ready, whatever lies below. One line must not hide that.
+            for tree in
+                trees.iter_mut().filter(|tree| tree.health == Health::Ready && tree.first_problem().is_some())
+            {
+                tree.health = Health::Unready;
+            }
             if trees.is_empty() {
                 builder.notes.lock().insert(match namespace.as_str() {
                     "" => "there is no such parent".into(),

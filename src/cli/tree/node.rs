@@ -128,6 +128,8 @@ impl Node {
     /// Follows the first of the worst branches down to where its trouble begins.
     pub fn first_problem(&self) -> Option<&Self> {
         let worst = self.children.iter().rev().max_by_key(|child| child.worst());
+        // What the user may not read is no problem of a parent that is known to be ready.
+        let worst = worst.filter(|below| below.worst() > Health::Unknown || self.health != Health::Ready);
         let is_own = |below: &Self| {
             !self.reason.is_empty() && self.health > below.worst() && self.health != Health::Unready
         };

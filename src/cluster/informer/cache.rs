@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 
 use super::shard::{PassedOver, Shard};
-use super::subscriber::Candidate;
+use super::subscriber::{Candidate, Signature};
 use super::{Event, Moment, Priority, Role, Store, Subscriber, WatchState};
 use crate::cluster::header::Header;
 use crate::object::tracking::{Owner, RULE_LABEL};
@@ -23,6 +23,7 @@ struct Entry {
     /// Our own write has made this parent unwanted. It stays until the watch has that write too, or an earlier event
     /// would bring it back as it was.
     is_parting: bool,
+    signature: Signature,
     /// For a child, this is `rule/namespace/name` of its parent.
     owner: Option<Arc<str>>,
     packed: Arc<Packed>,
@@ -146,7 +147,8 @@ impl Cache {
         if self.role == Role::Parents && !self.subscribers.is_empty() && !self.covers(&gone) {
             let before = self.entries.len();
             self.remove_where(|cache, _, entry| {
-                !entry.satisfies(|_, parent| cache.subscribers.values().any(|each| each.wants(parent)))
+                (entry.is_parting || gone.may_want(entry.signature))
+                    && !entry.satisfies(|_, parent| cache.subscribers.values().any(|each| each.wants(parent)))
             });
             self.has_passed_over |= self.entries.len() < before;
         }
@@ -170,7 +172,9 @@ impl Cache {
         // Each entry is wanted by somebody, so often none has to be unpacked.
         let wants_all = self.subscribers.values().all(|other| subscriber.covers(other));
         let is_wanted = |entry: &Entry| {
-            wants_all && !entry.is_parting || entry.satisfies(|_, parent| subscriber.wants(parent))
+            wants_all && !entry.is_parting
+                || subscriber.may_want(entry.signature)
+                    && entry.satisfies(|_, parent| subscriber.wants(parent))
         };
         let mut names: Vec<Name> =
             self.entries.iter().filter(|(_, entry)| is_wanted(entry)).map(|(name, _)| name.clone()).collect();
@@ -327,14 +331,22 @@ impl Cache {
 
     fn put_parent(&mut self, name: Name, header: &Header, json: &[u8], origin: Origin, priority: Priority) {
         let (parent, revision) = (Candidate::new(header, json), header.revision());
+        let signature = Signature::of(header.words());
         let (wanting, others): (Vec<_>, Vec<_>) =
-            self.subscribers.values().partition(|each| each.wants(&parent));
+            self.subscribers.values().partition(|each| each.may_want(signature) && each.wants(&parent));
         let is_parting = wanting.is_empty();
         self.has_passed_over |= is_parting;
         if is_parting && !(origin == Origin::Reply && self.entries.contains_key(&name)) {
             return self.remove(&name, revision);
         }
-        let entry = Entry { revision, origin, is_parting, owner: None, packed: self.packer.pack("", json) };
+        let entry = Entry {
+            revision,
+            origin,
+            is_parting,
+            signature,
+            owner: None,
+            packed: self.packer.pack("", json),
+        };
         if self.entries.insert(name.clone(), entry).is_none() {
             self.size.inc();
         }
@@ -363,8 +375,17 @@ impl Cache {
         let owner = owner.or_else(|| before.clone());
         self.by_owner.extend(owner.clone().map(|owner| (owner, name.clone())));
         let packed = self.packer.pack(&family, json);
-        self.entries
-            .insert(name, Entry { revision, origin, is_parting: false, owner: owner.clone(), packed });
+        self.entries.insert(
+            name,
+            Entry {
+                revision,
+                origin,
+                is_parting: false,
+                signature: Signature::default(),
+                owner: owner.clone(),
+                packed,
+            },
+        );
         self.size.inc();
         for owner in owner.iter().chain(before.iter().filter(|before| Some(*before) != owner.as_ref())) {
             self.wake_owner(owner, priority.max(Priority::Affected), revision);

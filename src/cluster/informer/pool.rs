@@ -19,6 +19,9 @@ const LINGER: Duration = Duration::from_secs(2);
 /// No further answer lingers while those that do have this much JSON.
 const MAX_LINGERING_BYTES: usize = 1 << 20;
 
+/// An object of this size, such as one that many parents patch, is parsed once for all the answers that have it.
+const LARGE_BYTES: usize = 8 << 10;
+
 /// The objects are sorted by name.
 pub type Holdings = Vec<Arc<Pooled>>;
 
@@ -33,6 +36,8 @@ pub struct Pool {
     size: Gauge,
     shelves: Mutex<Shelves>,
     lingering_bytes: Arc<AtomicUsize>,
+    /// These are the last two large objects, for a moment. An edit is compared with the version before.
+    recent: Arc<Mutex<[Option<Arc<Object>>; 2]>>,
 }
 
 #[derive(Default)]
@@ -50,12 +55,20 @@ pub struct Pooled {
     pub version_hash: u64,
     json_bytes: usize,
     packed: Arc<Packed>,
+    unpacked: Mutex<Weak<Object>>,
     pool_size: Gauge,
 }
 
 impl Pool {
     pub fn new(kind: Kind, size: Gauge, fetch: Fetch) -> Arc<Self> {
-        Arc::new(Self { kind, fetch, size, shelves: Mutex::default(), lingering_bytes: Arc::default() })
+        Arc::new(Self {
+            kind,
+            fetch,
+            size,
+            shelves: Mutex::default(),
+            lingering_bytes: Arc::default(),
+            recent: Arc::default(),
+        })
     }
 
     pub fn fetch(
@@ -84,8 +97,10 @@ impl Pool {
             version_hash: object.version_hash(),
             json_bytes: json.len(),
             packed,
+            unpacked: Mutex::default(),
             pool_size: self.size.clone(),
         });
+        self.share(&held, &Arc::new(object));
         if shelves.by_revision.len() >= shelves.sweep_at {
             shelves.by_revision.retain(|_, held| held.strong_count() > 0);
             shelves.sweep_at = 2 * shelves.by_revision.len();
@@ -96,8 +111,32 @@ impl Pool {
 
     /// Gives an object that is parsed only if it is read.
     pub fn unpack(&self, held: &Pooled) -> Result<Arc<Object>, ApiError> {
+        if let Some(object) = held.unpacked.lock().upgrade() {
+            return Ok(object);
+        }
         let key = ObjectKey { kind: self.kind.clone(), name: held.name.clone() };
-        held.packed.clone().unpack(key).map(Arc::new).map_err(malformed)
+        held.packed
+            .clone()
+            .unpack(key)
+            .map(Arc::new)
+            .map_err(malformed)
+            .inspect(|object| self.share(held, object))
+    }
+
+    fn share(&self, held: &Pooled, object: &Arc<Object>) {
+        if held.json_bytes < LARGE_BYTES {
+            return;
+        }
+        *held.unpacked.lock() = Arc::downgrade(object);
+        let mut recent = self.recent.lock();
+        if recent[0].is_none() {
+            let recent = self.recent.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(LINGER).await;
+                *recent.lock() = Default::default();
+            });
+        }
+        *recent = [Some(object.clone()), recent[0].take()];
     }
 
     pub fn unpack_all(&self, objects: &Holdings) -> Result<Arc<Found>, ApiError> {

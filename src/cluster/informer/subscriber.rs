@@ -12,11 +12,29 @@ use crate::object::{Object, Selector, hash_of, tracking};
 use crate::plan;
 use crate::rule::Rule;
 
+/// A Bloom filter of a parent's finalizers and label values. With many rules on one kind, it spares each rule unpacking the
+/// parents of all the others.
+#[derive(Clone, Copy, Default)]
+pub struct Signature(u32);
+
+impl Signature {
+    pub fn of<'w>(words: impl IntoIterator<Item = &'w str>) -> Self {
+        let bits = |hash: u64| (0..3).fold(0, |bits, at| bits | 1 << ((hash >> (at * 5)) % 32));
+        Self(words.into_iter().fold(0, |all, word| all | bits(hash_of(word))))
+    }
+
+    fn has(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+}
+
 pub struct Subscriber {
     /// The rule's names, former ones included.
     pub names: Vec<String>,
     finalizers: Vec<String>,
     selector: Selector,
+    /// A parent that it wants has at least one of these in its own signature.
+    signatures: Vec<Signature>,
     /// This is a rule that has `parent.when`, and a hash of all that goes into that test.
     test: Option<(Arc<Rule>, u64)>,
     handler: Weak<dyn EventHandler>,
@@ -37,8 +55,10 @@ impl<'a> Candidate<'a> {
 
 impl Subscriber {
     pub fn new(names: Vec<String>, selector: Selector, handler: Weak<dyn EventHandler>) -> Self {
-        let finalizers = names.iter().map(|name| tracking::finalizer(name)).collect();
-        Self { names, finalizers, selector, test: None, handler }
+        let finalizers: Vec<String> = names.iter().map(|name| tracking::finalizer(name)).collect();
+        let marks = names.iter().chain(&finalizers).map(|word| Signature::of([word.as_str()]));
+        let signatures = marks.chain([Signature::of(selector.required_values())]).collect();
+        Self { names, finalizers, signatures, selector, test: None, handler }
     }
 
     pub fn to_children(rule: &Rule, handler: Weak<dyn EventHandler>) -> Self {
@@ -57,7 +77,11 @@ impl Subscriber {
             let finalizer = parent.cleans_up_on_unmatch.then(|| rule.finalizer_name());
             (rule.clone(), hash_of((when.text(), params.collect::<Vec<&Value>>(), schema, finalizer)))
         });
-        Self { selector: parent.selector.clone(), test, ..Self::to_children(rule, handler) }
+        Self { test, ..Self::new(rule.names().map(Into::into).collect(), parent.selector.clone(), handler) }
+    }
+
+    pub fn may_want(&self, parent: Signature) -> bool {
+        self.signatures.iter().any(|own| parent.has(*own))
     }
 
     pub fn wants(&self, Candidate { header, json, parsed }: &Candidate) -> bool {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::live::{Binding, make_call};
 use super::server::pretend;
-use crate::cluster::{self, Access, Cluster, Warnings, WriteFence};
+use crate::cluster::{Cluster, Warnings};
 use crate::connectors::Connectors;
 use crate::driver::books::Bookkeeper;
 use crate::driver::{self, Backend, Report};
@@ -18,7 +18,7 @@ use crate::object::{
     ApiError, ConditionSchema, ErrorClass, Kind, KindInfo, Name, Object, ObjectKey, Query, parent_record,
 };
 use crate::plan::Peers;
-use crate::plan::{Call, Facts, Found, Objects, Operation, Presume, Read, Reply, Write, Written};
+use crate::plan::{Call, Facts, Found, Objects, Operation, Presume, Read, Reply, Withdrawal, Write, Written};
 use crate::rule::Rule;
 
 /// A running controller may write to the same objects meanwhile.
@@ -41,34 +41,30 @@ pub struct DryRun {
     pub asks_server: bool,
     /// The requests are made as the user. What the rule's own ServiceAccount is denied, the engine would be denied too.
     pub is_guest: bool,
+    /// The server would judge objects of these kinds by a CRD that is about to change.
+    pub pending: Vec<Kind>,
     /// The server has denied these dry runs, by kind, namespace and sort of write.
     denied: Mutex<HashMap<(Kind, String, Discriminant<Operation>), String>>,
 }
 
 impl DryRun {
-    /// Covers the parents in `namespaces`, or all of them if it is empty. The rule's record is in `home`.
+    /// Covers the parents in `namespaces`, or all of them if it is empty. The rule's record is in `home`. `connect` gives a view of
+    /// some namespaces under the rule's account.
     pub fn new(
         rule: Arc<Rule>,
-        access: &Access,
+        connect: impl Fn(&[String]) -> Arc<Cluster>,
         namespaces: &[String],
         connectors: Arc<Connectors>,
         peers: &Peers,
         home: String,
         stand_in: Option<Kind>,
     ) -> Self {
-        let connect = |namespaces: &[String], fence| {
-            let options = cluster::Options { namespaces: namespaces.into(), ..cluster::Options::default() };
-            Cluster::new(access.acting_for(&rule), options, fence)
-        };
-        let stays_home = !rule.parent.kind.is("", "Namespace")
-            && rule.retired.is_empty()
-            && rule.children().all(|(_, child)| child.place.namespace.is_none());
-        let caches = connect(if stays_home { namespaces } else { &[] }, WriteFence::closed());
+        let caches = connect(Self::cached_namespaces(&rule, namespaces));
         Self {
-            cluster: connect(&[], WriteFence::open()),
-            bookkeeper: Bookkeeper::preview(&rule, connect(&[home], WriteFence::closed()), peers),
+            cluster: connect(&[]),
+            bookkeeper: Bookkeeper::preview(&rule, connect(&[home]), peers),
             peers: peers.below(&rule),
-            is_guest: !access.impersonates(&rule),
+            is_guest: true,
             binding: Binding::unheard(rule, caches, connectors, peers, stand_in),
             answers: Mutex::default(),
             namespaces: namespaces.into(),
@@ -76,8 +72,17 @@ impl DryRun {
             explain: false,
             makes_calls: true,
             asks_server: true,
+            pending: Vec::new(),
             denied: Mutex::default(),
         }
+    }
+
+    /// Returns the namespaces that hold the parents of these and their children, or none for all.
+    pub fn cached_namespaces<'n>(rule: &Rule, namespaces: &'n [String]) -> &'n [String] {
+        let stays_home = !rule.parent.kind.is("", "Namespace")
+            && rule.retired.is_empty()
+            && rule.children().all(|(_, child)| child.place.namespace.is_none());
+        if stays_home { namespaces } else { &[] }
     }
 
     pub fn rule(&self) -> &Arc<Rule> {
@@ -90,9 +95,15 @@ impl DryRun {
     }
 
     /// Only the server knows a kind's defaults and spellings, so an unchanged manifest must not seem to undo them.
-    fn pretend(&self, write: &Write) -> Result<Written, ApiError> {
+    async fn pretend(&self, write: &Write) -> Result<Written, ApiError> {
         let rule = self.rule();
         match (&write.operation, &write.live) {
+            // A pass learns only from the conflict that somebody else has an object of this name.
+            (Operation::Apply { .. }, None)
+                if self.fetch(&Query::one(&write.key)).await.is_ok_and(|found| !found.is_empty()) =>
+            {
+                Err(ApiError::new(ErrorClass::Conflict, format!("{} exists already", write.key)))
+            }
             (Operation::Apply { manifest, repair: false, .. }, Some(live))
                 if !live.is_secret()
                     && live.rule().is_some()
@@ -118,7 +129,7 @@ impl DryRun {
     }
 
     /// The cache lacks a parent that the rule's selector leaves out.
-    async fn parent(&self, name: &Name) -> Result<Option<Arc<Object>>, ApiError> {
+    pub async fn parent(&self, name: &Name) -> Result<Option<Arc<Object>>, ApiError> {
         if let Some(parent) = self.binding.parent(name)? {
             return Ok(Some(parent));
         }
@@ -142,6 +153,16 @@ impl DryRun {
 
     /// What a pass over this parent would do; `None` if it does not exist.
     pub async fn pass(&self, name: &Name, seed: [u8; 32]) -> Result<Option<Report>, ApiError> {
+        self.pass_as(name, seed, None).await
+    }
+
+    /// With a withdrawal, the rule is an abandoned version, which takes back what it has added.
+    pub async fn pass_as(
+        &self,
+        name: &Name,
+        seed: [u8; 32],
+        withdrawal: Option<Withdrawal>,
+    ) -> Result<Option<Report>, ApiError> {
         let mut last = None;
         for _ in 0..TRIES {
             let Some(parent) = self.parent(name).await? else { return Ok(None) };
@@ -149,6 +170,7 @@ impl DryRun {
                 presume: self.presume,
                 peers: self.peers.clone(),
                 explain: self.explain,
+                withdrawal: withdrawal.clone(),
                 ..Facts::new(parent.clone(), Timestamp::now(), seed)
             };
             let backend = Pass {
@@ -229,9 +251,12 @@ impl Backend for Pass<'_> {
         let is_unserved = *self.preview.binding.served(&write.key.kind) != write.key.kind;
         let name = &write.key.name;
         let sort = (write.key.kind.clone(), name.namespace().to_owned(), discriminant(&write.operation));
-        let may_ask = self.preview.asks_server && !self.preview.denied.lock().contains_key(&sort);
+        let is_pending =
+            self.preview.pending.iter().any(|kind| kind.is(write.key.kind.group(), write.key.kind.name()));
+        let may_ask =
+            self.preview.asks_server && !is_pending && !self.preview.denied.lock().contains_key(&sort);
         if is_repeated || is_unserved || !may_ask || parent_record::is_key(&write.key) {
-            return self.preview.pretend(write);
+            return self.preview.pretend(write).await;
         }
         let written = self
             .preview
@@ -242,7 +267,7 @@ impl Backend for Pass<'_> {
             written.as_ref().err().and_then(ApiError::denial).filter(|_| self.preview.is_guest)
         {
             self.preview.denied.lock().insert(sort, denial.into());
-            return self.preview.pretend(write);
+            return self.preview.pretend(write).await;
         }
         let mut new_namespaces = self.new_namespaces.lock();
         match (&write.operation, &write.live, &written) {

@@ -195,11 +195,12 @@ impl Backend for Fixtures<'_> {
     async fn children(&self, kind: &Kind, parent: &Name) -> Result<Objects, ApiError> {
         self.outside.admit(Some(Verb::Get), kind, None)?;
         let label = tracking::parent_label(parent);
-        let is_child = |object: &&Arc<Object>| {
-            object.label(RULE_LABEL).is_some_and(|rule| self.rule.is_named(rule))
-                && object.label(PARENT_LABEL) == Some(&label)
-        };
-        Ok(self.server.lock().of_kind(kind).filter(is_child).cloned().collect())
+        let server = self.server.lock();
+        Ok(self
+            .rule
+            .names()
+            .flat_map(|rule| server.labelled(kind, &[(RULE_LABEL, rule), (PARENT_LABEL, &label)]))
+            .collect())
     }
 
     async fn read(&self, read: &Read) -> Result<Arc<Found>, ApiError> {

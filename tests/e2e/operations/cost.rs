@@ -134,3 +134,33 @@ fn thirty_rules_list_their_kind_once_and_so_does_a_restart_on_edited_files() {
     engine.wait_metric(&cached("Widget", "parents"), 30.0);
     assert_eq!(engine.proxy.find("GET", "/widgets?").len(), 1);
 }
+
+#[test]
+fn a_new_member_costs_one_pass_and_one_list_although_unrelated_objects_change_during_that_list() {
+    let t = with_widgets(&["a"]);
+    let config = |name: &str, rest: &str| {
+        format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}, {rest}}}}}")
+    };
+    t.apply(config("first", "labels: {counted: 'yes'}"));
+    let spec = "parent: {apiVersion: $GROUP/v1, kind: Widget},
+        lookups: {all: {apiVersion: v1, kind: ConfigMap, selector: {counted: 'yes'}}},
+        status: {fields: {count: '{{len lookups.all}}'}}";
+    let engine = t.engine().rule("count", rule("count", spec)).start();
+    engine.settle();
+    let (before, is_over) = (passes(&engine, "count"), std::sync::atomic::AtomicBool::new(false));
+    engine.proxy.forget();
+    let _slow = engine.proxy.on("GET", "counted").delay(std::time::Duration::from_millis(300));
+    std::thread::scope(|scope| {
+        let rounds = (0..2000).take_while(|_| !is_over.load(std::sync::atomic::Ordering::Relaxed));
+        scope.spawn(|| {
+            rounds.for_each(|round| {
+                _ = t.apply(config("unrelated", &format!("annotations: {{round: '{round}'}}")))
+            })
+        });
+        t.apply(config("second", "labels: {counted: 'yes'}"));
+        t.wait_match("Widget", "a", "status: {count: 2}");
+        is_over.store(true, std::sync::atomic::Ordering::Relaxed);
+    });
+    engine.settle();
+    assert_eq!((passes(&engine, "count") - before, engine.proxy.find("GET", "counted").len()), (1, 1));
+}

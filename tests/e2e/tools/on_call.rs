@@ -97,6 +97,9 @@ fn what_only_the_controller_is_denied_shows_and_what_only_the_user_is_denied_doe
         &shown,
         &["children.web: failed", "children.copy: held", "this is not checked, since you cannot"],
     );
+    let shown =
+        run(&t, &["tree", "site/a", "--kubeconfig", &reader(&t, "sites, configmaps, deployments")]).stdout;
+    assert_shows(&shown, &["(children.copy): unknown, this is not checked"]);
 }
 
 #[test]
@@ -188,4 +191,29 @@ fn status_says_when_no_leader_is_running() {
         &wait_shown(&t, &["status"], "site: Running").stderr,
         &["cannot tell whether krule is running", "--leader-elect"],
     );
+}
+
+#[test]
+fn an_engine_that_has_moved_to_other_namespaces_is_shown_once() {
+    let t = Test::new();
+    t.define("Site");
+    t.make_namespace("$NS-other");
+    let engine = || {
+        t.engine()
+            .with_state()
+            .args(&AT_HOME)
+            .args(&["--leader-elect"])
+            .rule("site", RULE)
+            .set("site.port=90")
+    };
+    let wide = engine().namespace("$NS-other").start();
+    wait_shown(&t, &["status"], "in NS,NS-other");
+    wide.terminate();
+    let _narrow = engine().start();
+    let ended = wait_shown(&t, &["status"], "in NS)");
+    assert!(ended.code == Some(0) && !ended.stdout.contains("NS-other"), "{ended:?}");
+
+    t.write("next.yaml", RULE.replace("params: {port: 80}", "").replace("{{params.port}}", "80"));
+    let ended = run(&t, &["diff", "--rules", "next.yaml"]);
+    assert!(ended.code == Some(1) && ended.stderr.contains("runs with `--set site.port`"), "{ended:?}");
 }

@@ -142,6 +142,18 @@ fn a_reader_sees_the_same_changes_and_is_told_what_was_not_asked() {
         ],
     );
 
+    let engine = t.engine().with_state().args(&["--system-namespace", "$NS"]).rule("site", RULE).start();
+    wait_until("the state", || run(&t, &["status"]).stdout, |text| text.contains("Running"));
+    engine.settle();
+    t.write(
+        "renamed.yaml",
+        RULE.replace(r#"Secret, metadata: {name: ""#, r#"Secret, metadata: {name: "new-"#),
+    );
+    let unseen = with("renamed.yaml", "sites, deployments, configmaps, controllerrevisions");
+    assert!(
+        unseen.code == Some(1) && unseen.stdout.contains("? UNSEEN edit for 2 × Site (site, children.copy)"),
+        "{unseen:?}"
+    );
     let blind = with("site.yaml", "sites, deployments, configmaps, controllerrevisions");
     assert_eq!(
         (blind.code, blind.stdout.as_str()),
@@ -199,4 +211,81 @@ fn a_parent_that_fails_already_does_not_fail_every_pull_request() {
 
     let refused = diff(&t, &SHOP.replace("look: plain", "'a b': bold"), &["--fail-on", "error"]);
     assert!(refused.code == Some(1) && refused.stdout.contains("! FAIL on"), "{refused:?}");
+}
+
+#[test]
+fn generated_values_and_parts_of_secrets_are_masked_and_nothing_else() {
+    let t = Test::new();
+    t.apply(r#"{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {url: "db://app:Pass77@host"}}"#);
+    let engine = shops(&t);
+    let rule = SHOP.replace(
+        "      children:",
+        "      lookups: {login: {apiVersion: v1, kind: Secret, name: login}}\n      children:",
+    );
+    let rule = rule.replace("look: plain", r#"look: plain, key: {$once: "{{random 16}}"}, part: "{{regexFind (b64dec lookups.login.data.url) ':([^:@]+)@'}}""#);
+    engine.reload("shop", &rule);
+    let keys = ["a", "b", "c"]
+        .map(|name| t.wait_match("ConfigMap", name, "data: {part: Pass77}")["data"]["key"].take());
+    assert_eq!(run(&t, &["status", "--watch"]).code, Some(0));
+    let shown = diff(&t, &rule.replace("look: plain", "look: bold"), &[]).stdout;
+    assert_shows(&shown, &["-   look: plain", r#"key: "***""#, r#"part: "***""#]);
+    assert!(
+        !shown.contains("Pass77") && keys.iter().all(|key| !shown.contains(key.as_str().unwrap())),
+        "{shown}"
+    );
+}
+
+#[test]
+fn a_reader_learns_of_an_object_in_the_way_and_of_the_permissions_that_an_edit_adds() {
+    let t = Test::new();
+    let _engine = shops(&t);
+    t.apply("{apiVersion: v1, kind: ServiceAccount, metadata: {name: a}}");
+    t.make_namespace("$NS-unserved");
+    t.apply("{apiVersion: $GROUP/v1, kind: Shop, metadata: {name: far, namespace: $NS-unserved}, spec: {}}");
+    let account = "\n        account: {template: {apiVersion: v1, kind: ServiceAccount, metadata: {name: '{{parent.metadata.name}}'}}}\n        page:";
+    let (edit, viewer) = (SHOP.replace("\n        page:", account), reader(&t, "'*'"));
+    let ended = diff(&t, &edit, &["--kubeconfig", &viewer, "-n", "$NS-unserved"]);
+    assert_shows(&ended.stdout, &["! FAIL on Shop NS/a", "+ create 2 × ServiceAccount", "3 of 3 parents"]);
+    assert_shows(&ended.stderr, &["whether krule has the permissions", "watch on serviceaccounts"]);
+    assert_shows(
+        &diff(&t, &edit.replace("account: {", "account: {adopt: true, "), &["--kubeconfig", &viewer]).stdout,
+        &["~ adopt ServiceAccount NS/a"],
+    );
+}
+
+#[test]
+fn going_back_shows_what_is_taken_back() {
+    let t = Test::new();
+    let engine = shops(&t);
+    let extra = "\n        extra: {template: {apiVersion: v1, kind: ConfigMap, metadata: {name: '{{parent.metadata.name}}-extra'}}}\n        page:";
+    engine
+        .reload("shop", SHOP.replace("\n        page:", extra).replace("rollout: {", "rollout: {soak: 1h, "));
+    t.wait("ConfigMap", "b-extra");
+    assert_shows(
+        &diff(&t, SHOP, &[]).stdout,
+        &["- DELETE ConfigMap NS/b-extra", "1 of 3 parents affected: 1 to delete."],
+    );
+    engine.reload("shop", SHOP);
+    t.wait_gone("ConfigMap", "b-extra");
+}
+
+#[test]
+fn a_rule_may_use_a_kind_that_the_same_edit_defines() {
+    let t = Test::new();
+    let engine = shops(&t);
+    let till = "{apiVersion: krule.dev/v1, kind: Rule, metadata: {name: till}, spec: {parent: {apiVersion: $GROUP/v1, kind: Till, define: {spec: {FIELDS}}}}}";
+    let child = "\n        till: {template: {apiVersion: $GROUP/v1, kind: Till, metadata: {name: '{{parent.metadata.name}}'}, spec: {FIELDS}}}\n        page:";
+    for (fields, values) in [("a: integer", "a: 1"), ("a: integer, b: integer", "a: 1, b: 2")] {
+        let (till, shop) = (
+            till.replace("FIELDS", fields),
+            SHOP.replace("\n        page:", &child.replace("FIELDS", values)),
+        );
+        t.write("next/till.yaml", &till);
+        let ended = diff(&t, &shop, &["--fail-on", "error"]);
+        assert!(ended.code == Some(0) && ended.stdout.contains("1 CRD to write"), "{ended:?}");
+        engine.write_rule("till", &till);
+        engine.write_rule("shop", &shop);
+        t.wait_served(&t.group, "Till");
+        ["a", "b", "c"].iter().for_each(|name| _ = t.wait_match("Till", name, format!("spec: {{{values}}}")));
+    }
 }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::store::tags_for;
 use super::{Server, invalid};
-use crate::object::{ApiError, Kind, Object, ObjectKey};
+use crate::object::{ApiError, Kind, Object, ObjectKey, Query};
 use crate::plan::{Operation, Write, Written};
 
 impl Server {
@@ -14,12 +15,15 @@ impl Server {
             .map_or_else(|| key.clone(), |it| ObjectKey { kind: key.kind.at(it.current()), ..key.clone() })
     }
 
-    pub(super) fn in_former_version(&self, kind: &Kind) -> Vec<Arc<Object>> {
+    pub(super) fn in_former_version(&self, query: &Query) -> Vec<Arc<Object>> {
+        let kind = &query.kind;
         let Some(converter) = self.kinds.converter(kind).filter(|_| self.kinds.serves(kind)) else {
             return Vec::new();
         };
         let current = kind.at(converter.current());
-        self.of_kind(&current)
+        self.objects
+            .candidates(&current, tags_for(query))
+            .into_iter()
             .filter_map(|object| self.converted(object, kind, kind.version()).ok())
             .collect()
     }
@@ -52,8 +56,8 @@ impl Server {
                     let after = self.converted(&after, &key.kind, current.kind.version())?;
                     self.objects.insert(current, after)
                 }
-                None => self.objects.remove(&current),
-            };
+                None => _ = self.objects.remove(&current),
+            }
             written
         }))
     }

@@ -8,11 +8,12 @@
 mod conversion;
 mod kinds;
 mod patches;
+mod store;
 #[cfg(test)]
 mod tests;
 mod validation;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use base64::prelude::*;
@@ -27,6 +28,7 @@ use crate::object::{
 use crate::plan::{Objects, Operation, Write, Written};
 use crate::rule::define::values::prune;
 use kinds::Kinds;
+use store::{Store, Tag, tags_for};
 
 /// The UIDs that this server makes up start so.
 pub const UID_PREFIX: &str = "00000000-0000-4000-8000-";
@@ -44,7 +46,7 @@ pub struct Server {
     pub namespace: String,
     /// It refuses what does not fit a known schema. That takes time which a simulation cannot spare.
     pub is_strict: bool,
-    objects: BTreeMap<ObjectKey, Arc<Object>>,
+    objects: Store,
     kinds: Kinds,
     revision: u64,
 }
@@ -52,7 +54,7 @@ pub struct Server {
 /// Returns what a server would make of a write, without asking one.
 pub fn pretend(write: &Write, manager: &str) -> Result<Written, ApiError> {
     let mut server = Server::new(Timestamp::now());
-    server.objects.extend(write.live.clone().map(|live| (write.key.clone(), live)));
+    write.live.iter().for_each(|live| server.objects.insert(write.key.clone(), live.clone()));
     let written = server.write(write, manager)?;
     let (Written::Stored(stored), Some(live)) = (&written, &write.live) else { return Ok(written) };
     // A later dry run must name the version that the real server has, and no controller will catch up with a new
@@ -72,7 +74,7 @@ impl Server {
             now,
             namespace: "default".into(),
             is_strict: false,
-            objects: BTreeMap::new(),
+            objects: Store::default(),
             kinds: Kinds::default(),
             revision: 1,
         }
@@ -105,12 +107,20 @@ impl Server {
 
     /// Lists the objects, sorted by kind, namespace and name.
     pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
-        self.objects.values()
+        self.objects.all()
     }
 
     pub fn of_kind<'a>(&'a self, kind: &'a Kind) -> impl Iterator<Item = &'a Arc<Object>> {
-        let from = self.objects.range(ObjectKey { kind: kind.clone(), name: Name::new("", "") }..);
-        from.take_while(move |(key, _)| key.kind == *kind).map(|(_, object)| object)
+        self.objects.of_kind(kind)
+    }
+
+    /// Lists the objects of a kind that have these labels.
+    pub fn labelled(&self, kind: &Kind, labels: &[(&str, &str)]) -> Objects {
+        let candidates =
+            self.objects.candidates(kind, labels.iter().map(|(_, value)| Tag::LabelValue(value)));
+        let has_all =
+            |object: &&Arc<Object>| labels.iter().all(|(key, value)| object.label(key) == Some(value));
+        candidates.into_iter().filter(has_all).cloned().collect()
     }
 
     pub fn get(&self, key: &ObjectKey) -> Option<&Arc<Object>> {
@@ -118,8 +128,8 @@ impl Server {
     }
 
     pub fn find(&self, query: &Query) -> Objects {
-        let all = self.of_kind(&query.kind).cloned().chain(self.in_former_version(&query.kind));
-        all.filter(|object| query.matches(object)).collect()
+        let stored = self.objects.candidates(&query.kind, tags_for(query)).into_iter().cloned();
+        stored.chain(self.in_former_version(query)).filter(|object| query.matches(object)).collect()
     }
 
     /// Puts each object, CRDs first.
@@ -381,11 +391,18 @@ impl Server {
         let is_namespace = gone.kind().is("", "Namespace");
         let is_garbage = |object: &&Arc<Object>| {
             let owners = items(&object.value()["metadata"]["ownerReferences"]);
-            let exists = |owner: &Value| self.objects().any(|other| owner["uid"] == other.uid());
+            let exists = |owner: &Value| {
+                let uid = owner["uid"].as_str().unwrap_or_default();
+                self.objects.tagged(Tag::Uid(uid)).any(|other| other.uid() == uid)
+            };
             owners.iter().any(|owner| owner["uid"] == gone.uid()) && !owners.iter().any(exists)
                 || is_namespace && object.name().namespace() == gone.name().name()
         };
-        let garbage: Vec<ObjectKey> = self.objects().filter(is_garbage).map(|object| object.key()).collect();
+        let name = gone.name();
+        let tags =
+            [Tag::Owner(gone.uid())].into_iter().chain(is_namespace.then_some(Tag::Namespace(name.name())));
+        let dependents = tags.flat_map(|tag| self.objects.tagged(tag));
+        let garbage: BTreeSet<ObjectKey> = dependents.filter(is_garbage).map(|object| object.key()).collect();
         // One may have gone already, with another that owned it.
         garbage.iter().for_each(|key| _ = self.delete(key));
     }
@@ -396,12 +413,14 @@ impl Server {
         let owners = value.pointer_mut("/metadata/ownerReferences").and_then(Value::as_array_mut);
         for owner in owners.into_iter().flatten().filter(|owner| owner.is_object() && owner["uid"].is_null())
         {
-            let found = self.objects.iter().find(|(key, _)| {
-                owner["kind"] == key.kind.name()
-                    && owner["name"] == key.name.name()
-                    && ["", &namespace].contains(&key.name.namespace())
-            });
-            owner["uid"] = found.map_or("unknown", |(_, object)| object.uid()).into();
+            let found =
+                self.objects.tagged(Tag::Name(owner["name"].as_str().unwrap_or_default())).find(|object| {
+                    let key = object.key();
+                    owner["kind"] == key.kind.name()
+                        && owner["name"] == key.name.name()
+                        && ["", &namespace].contains(&key.name.namespace())
+                });
+            owner["uid"] = found.map_or("unknown", |object| object.uid()).into();
         }
     }
 
