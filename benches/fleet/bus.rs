@@ -184,7 +184,7 @@ pub async fn check(client: &Client, parents: &[Value]) -> Result<()> {
     Ok(())
 }
 
-fn has(found: &Value, wanted: &Value) -> bool {
+pub fn has(found: &Value, wanted: &Value) -> bool {
     match wanted {
         Value::Object(map) => map.iter().all(|(key, wanted)| has(&found[key], wanted)),
         Value::Array(items) => items.iter().enumerate().all(|(at, wanted)| has(&found[at], wanted)),

@@ -20,6 +20,7 @@ mod roll_out;
 mod run;
 mod shapes;
 mod table;
+mod timer;
 mod webhook;
 
 use std::collections::BTreeMap;
@@ -75,6 +76,9 @@ struct Args {
     /// Be the floor: this is how the benchmark starts it
     #[arg(long, hide = true)]
     be_floor: bool,
+    /// Time this command: this is how the benchmark starts one
+    #[arg(long, hide = true, num_args = 1.., allow_hyphen_values = true)]
+    be_timer: Vec<String>,
     /// `cargo bench` passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -129,6 +133,9 @@ async fn main() -> Result<()> {
     let args = Args::parse();
     if args.be_floor {
         return floor::run().await;
+    }
+    if let [program, args @ ..] = &args.be_timer[..] {
+        return timer::run(program, args);
     }
     let (contenders, webhook) = (contenders(&args)?, webhook::serve().await?);
     if let Some(shapes) = &args.shapes {

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::field_set::position;
 use super::fields::is_empty;
 use super::items;
+use crate::expr::Segment;
 
 pub type FieldPath = Vec<String>;
 
@@ -85,6 +86,13 @@ pub fn put(value: &mut Value, path: &[String], new: Value) {
 /// Returns the keys of the maps on the way to a field, up to the first list.
 pub fn keys(path: &[String]) -> Vec<String> {
     path.iter().map_while(|member| member.strip_prefix("f:")).map(Into::into).collect()
+}
+
+/// Returns a path as an expression would read it, with any item in place of each.
+pub fn segments(path: &[String]) -> Vec<Segment> {
+    path.iter()
+        .map(|member| member.strip_prefix("f:").map_or(Segment::Any, |key| Segment::Key(key.into())))
+        .collect()
 }
 
 pub fn remove(value: &mut Value, path: &[String]) {

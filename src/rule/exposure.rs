@@ -7,6 +7,20 @@ use super::{Rule, Section, Step, StepId, StepKind};
 use crate::expr::{Flow, Path, Root, Segment};
 use crate::yaml::Span;
 
+/// The name of a field that holds a credential has one of these endings, in lower case and without punctuation.
+const CREDENTIAL_ENDINGS: &[&str] = &[
+    "token",
+    "secret",
+    "password",
+    "accesskey",
+    "apikey",
+    "privatekey",
+    "secretkey",
+    "keymaterial",
+    "cookie",
+    "authorization",
+];
+
 #[derive(Default)]
 pub struct Exposure {
     /// This is a path, as the expression writes it, by which a secret certainly flows in.
@@ -14,7 +28,19 @@ pub struct Exposure {
     /// Something flows in that only its value can tell about, such as a server's text.
     pub is_in_doubt: bool,
     /// The doubt is about a secret, which flows in by some branch or element.
-    pub may_be_secret: bool,
+    may_be_secret: bool,
+}
+
+impl Exposure {
+    pub fn is_suspect(&self) -> bool {
+        self.secret.is_some() || self.may_be_secret
+    }
+}
+
+pub fn names_a_credential(name: &str) -> bool {
+    let letters: String =
+        name.chars().filter(char::is_ascii_alphabetic).map(|c| c.to_ascii_lowercase()).collect();
+    CREDENTIAL_ENDINGS.iter().any(|ending| letters.ends_with(ending))
 }
 
 impl Rule {
@@ -37,7 +63,9 @@ impl Rule {
                     Secrecy::Secret if is_certain => {
                         _ = exposure.secret.get_or_insert_with(|| first.path.clone())
                     }
-                    Secrecy::Secret => (exposure.is_in_doubt, exposure.may_be_secret) = (true, true),
+                    Secrecy::Secret | Secrecy::Credential => {
+                        (exposure.is_in_doubt, exposure.may_be_secret) = (true, true)
+                    }
                     Secrecy::Unknown => exposure.is_in_doubt = true,
                 }
             }
@@ -104,6 +132,8 @@ impl Step {
 enum Secrecy {
     Public,
     Unknown,
+    /// This field of a call's result is a secret if it holds text.
+    Credential,
     Secret,
 }
 
@@ -126,7 +156,10 @@ fn origin_in_step(rule: &Rule, step: &Step, part: &[Segment]) -> (Secrecy, Vec<F
             (secrecy, step.through_item(flows))
         }
         StepKind::Patch(patch) => (Secrecy::Unknown, step.through_item(patch.fields.flows(part))),
-        StepKind::Call(_) => (Secrecy::Unknown, Vec::new()),
+        StepKind::Call(_) => match part.last() {
+            Some(Segment::Key(key)) if names_a_credential(key) => (Secrecy::Credential, Vec::new()),
+            _ => (Secrecy::Unknown, Vec::new()),
+        },
         StepKind::Lookup(_) | StepKind::Check(_) | StepKind::Delete(_) => (Secrecy::Public, Vec::new()),
     }
 }

@@ -31,6 +31,7 @@ mod targets;
 
 pub use as_object::changed_by_kubectl;
 pub use compile::{MAX_MISTAKES, compile, compile_documents, unlisted};
+pub use exposure::names_a_credential;
 pub use ids::{ElementId, PerStep, StepId};
 pub use json_schema::{json_schema, json_schema_of};
 pub use model::*;

@@ -1,33 +1,27 @@
 //! The commands that users call, on generated inputs.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use serde_json::{Map, Value, json};
-use wait4::Wait4;
 
 use super::bench::{Bench, WIDGETS, note, parent, rule, widget};
 use super::{Column, cost};
 use crate::editor::Editor;
+use crate::timer::measure;
 use crate::{Result, bus, process};
 
 /// Runs krule in a folder, and gives its cost. It must end with this code, and print this text.
 fn run(folder: &Path, line: &str, code: i32, expected: &str) -> Result<String> {
-    let (log, mut command) = (std::fs::File::create(folder.join("output"))?, Command::new(crate::binary()));
-    command.args(line.split(' ')).current_dir(folder).env("KUBECONFIG", folder.join("kubeconfig"));
-    let used = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn()?.wait4()?;
-    let output = std::fs::read_to_string(folder.join("output"))?;
-    if used.status.code() != Some(code) || !output.contains(expected) {
+    let ended = measure(&crate::binary(), line, folder)?;
+    if ended.code != Some(code) || !ended.output.contains(expected) {
         return Err(format!(
-            "`krule {line}` ended with {}, where {code} and {expected:?} were expected",
-            used.status
+            "`krule {line}` ended with {:?}, where {code} and {expected:?} were expected",
+            ended.code
         )
         .into());
     }
-    Ok(cost(
-        (used.rusage.utime + used.rusage.stime).as_secs_f64(),
-        used.rusage.maxrss as f64 / f64::from(1 << 20),
-    ))
+    Ok(cost(ended.cpu_seconds, ended.peak_mebibytes))
 }
 
 /// Writes YAML in block style, as people do.
@@ -72,7 +66,7 @@ pub fn parents(folder: &Path, size: usize) -> Result<Column> {
     )?;
     write(folder, "widgets.yaml", (0..size).map(widget))?;
     let deleted = Vec::from_iter((0..size).map(|index| format!("Widget/w{index}")));
-    let case = json!({"name": "all go", "steps": [{"delete": deleted, "expect": {"children": {}}}]});
+    let case = json!({"name": "all go", "steps": [{"name": "made"}, {"delete": deleted, "expect": {"children": {}}}]});
     write(
         folder,
         "paired.test.yaml",
@@ -94,7 +88,7 @@ pub fn parents(folder: &Path, size: usize) -> Result<Column> {
             "`render`, each with a lookup",
             run(folder, "render --rules paired.yaml widgets.yaml", 0, &format!("w{last}-note"))?,
         ),
-        ("`test` that deletes them all", run(folder, "test paired.test.yaml", 0, "1 ")?),
+        ("`test` that deletes them all", run(folder, "test paired.test.yaml", 0, "1 passed")?),
     ])
 }
 
@@ -172,7 +166,7 @@ pub fn cases(folder: &Path, size: usize) -> Result<Column> {
             json!({"apiVersion": "krule.dev/v1", "kind": "RuleTest", "cases": Value::from_iter((0..size).map(case))}),
         ],
     )?;
-    Ok(vec![("`test`", run(folder, "test sized.test.yaml", 0, &size.to_string())?)])
+    Ok(vec![("`test`", run(folder, "test sized.test.yaml", 0, &format!("{size} passed"))?)])
 }
 
 pub async fn live_parents(folder: &Path, size: usize) -> Result<Column> {

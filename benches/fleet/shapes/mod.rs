@@ -7,6 +7,7 @@ mod commands;
 mod conversion;
 mod engine;
 mod features;
+mod helm;
 mod replay;
 mod widgets;
 
@@ -33,6 +34,8 @@ pub enum Shape {
     Replay,
     Conversion,
     ArgoEvents,
+    /// This one needs helm
+    Helm,
 }
 
 /// Each figure's title, and its value with its unit.
@@ -71,6 +74,7 @@ impl Shape {
             Self::Writes => ("token buses", 100),
             Self::Replay => ("token buses, replayed", 10_000),
             Self::Conversion => ("objects of a kind with former versions", 100),
+            Self::Helm => ("chart of `helm create`", 1),
             Self::ArgoEvents => ("JetStream buses, each with five EventSources and five Sensors", 100),
         }
     }
@@ -94,6 +98,7 @@ impl Shape {
             Self::Writes => buses::writes(krule, folder, size).await,
             Self::Replay => buses::replayed(krule, folder, size).await,
             Self::Conversion => conversion::lists(folder, size).await,
+            Self::Helm => Ok(helm::render(folder)?.0),
             Self::ArgoEvents => argo_events::converge(krule, folder, size).await,
         })
         .await
@@ -120,6 +125,10 @@ pub async fn run(
                 shape.measure(krule, size).await?,
                 shape.measure(original, size).await?,
             ),
+            (Shape::Helm, _) => {
+                let (ours, theirs) = in_scratch_folder("helm", async |folder| helm::render(folder)).await?;
+                (format!("The {what}: krule, then helm"), ours, theirs)
+            }
             _ => (
                 format!("{size}, then {} {what}", size * 10),
                 shape.measure(krule, size).await?,

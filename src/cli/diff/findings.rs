@@ -11,7 +11,7 @@ use crate::cli::masking;
 use crate::cli::terminal::{BAD, GOOD, WARY, counted, diff, one_line};
 use crate::driver::{Action, Change, Report};
 use crate::object::provenance::Provenance;
-use crate::object::{Kind, Name, Object};
+use crate::object::{Kind, Name, Object, ObjectKey};
 use crate::plan::{Obstacle, Phase, Secrets, State, StepOutcome};
 use crate::rule::Rule;
 use crate::telemetry::failures::Failures;
@@ -119,6 +119,8 @@ pub struct Findings {
     pub groups: BTreeMap<Likeness, Group>,
     /// Each parent of each rule, with whether it is affected.
     parents: HashMap<(String, Name), bool>,
+    /// The first parent that would create or adopt each child.
+    claimed: HashMap<ObjectKey, String>,
     /// What the output cannot show, and for how many parents.
     caveats: BTreeMap<String, usize>,
     /// The user lacks these permissions to read, by rule and step.
@@ -135,6 +137,8 @@ pub struct Context<'a> {
     pub is_guest: bool,
     /// The same edit creates or changes the CRDs of these kinds.
     pub pending: &'a [Kind],
+    /// These versions may have patched a secret into some object.
+    pub patching: &'a [Arc<Rule>],
 }
 
 impl Context<'_> {
@@ -187,12 +191,12 @@ impl Findings {
             self.join(likeness, parent.name().to_string(), cause);
             is_affected = true;
         }
-        let generated = masking::with_generated(report);
+        let secrets = masking::secrets_of(report, context.patching);
         // The status would tell of the user's denial, or lack what a call has returned.
         let is_blind = !denied.is_empty() || !early.is_empty() || verdict.steps.iter().any(has_withheld_call);
         for change in report.changes.iter().filter(|change| !is_blind || change.action != Action::WroteStatus)
         {
-            is_affected |= self.add_change(context, report, change, &generated);
+            is_affected |= self.add_change(context, report, change, &secrets);
         }
         let failed = context.failures.and_then(|failures| failures.of(parent));
         for (key, hold) in &verdict.holds {
@@ -218,31 +222,36 @@ impl Findings {
     }
 
     /// Says whether there is anything to show of it.
-    fn add_change(
-        &mut self,
-        context: &Context,
-        report: &Report,
-        change: &Change,
-        generated: &Secrets,
-    ) -> bool {
+    fn add_change(&mut self, context: &Context, report: &Report, change: &Change, secrets: &Secrets) -> bool {
         let rule = context.rule;
         let Some(category) = Category::of(change) else { return false };
-        let (mut versions, secrets) = (Versions::of(rule, change), &report.verdict.secrets);
+        let step = change.step.map(|at| rule.steps[at].id.clone()).unwrap_or_default();
+        if let Some(rival) =
+            self.rival(category, change, || format!("{} of rule {}", report.parent.key(), rule.name))
+        {
+            let cause =
+                format!("{} is also wanted by {rival}, and only one parent can control it", change.key);
+            let likeness = Likeness::plain(Category::Fail, rule, &step, &report.parent.kind(), String::new());
+            self.join(likeness, report.parent.name().to_string(), || {
+                format!("    {}\n", secrets.mask(&cause))
+            });
+            return true;
+        }
+        let mut versions = Versions::of(rule, change);
         // The server may prune or respell a status back to what it holds.
         if category == Category::WriteStatus && versions.before == versions.after {
             return false;
         }
         if !self.show_secrets {
-            let step = change.step.map(|at| &rule.steps[at].id);
             let former = context
                 .predecessor
-                .and_then(|old| Some((old, old.steps.entries().find(|(_, it)| Some(&it.id) == step)?.0)));
-            versions.mask(generated, change.step.map(|at| (rule, at)), former);
+                .and_then(|old| Some((old, old.steps.entries().find(|(_, it)| it.id == step)?.0)));
+            versions.mask(secrets, change.step.map(|at| (rule, at)), former);
         }
         let likeness = Likeness {
             category,
             rule: rule.name.clone(),
-            step: change.step.map(|at| rule.steps[at].id.clone()).unwrap_or_default(),
+            step,
             kind: change.key.kind.name().into(),
             restarts_pods: restarts_pods(change),
             deletes_claims: deletes_claims(change),
@@ -252,6 +261,16 @@ impl Findings {
             diff(&versions.before, &versions.after)
         });
         true
+    }
+
+    /// Notes that a parent would make an object its child, and returns any other that would. No dry run sees another's writes.
+    fn rival(&mut self, category: Category, change: &Change, parent: impl Fn() -> String) -> Option<String> {
+        let is_child = change.after.as_deref().is_some_and(|after| after.step().is_some());
+        if !is_child || !matches!(category, Category::Create | Category::Adopt) {
+            return None;
+        }
+        Some(self.claimed.entry(change.key.clone()).or_insert_with(&parent).clone())
+            .filter(|first| *first != parent())
     }
 
     fn join(&mut self, likeness: Likeness, name: String, sample: impl FnOnce() -> String) {

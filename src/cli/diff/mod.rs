@@ -106,7 +106,13 @@ async fn review(args: Args) -> Result<Review, Exit> {
     session.rules.clone_from(&rules);
     let defining = verdicts.iter().filter(|verdict| verdict.prediction.definition.is_some());
     let pending = defining.map(|verdict| verdict.rule.parent.kind.clone()).collect();
-    let trial = Trial { session: &session, namespaces, peers: session.peers(&rules), pending };
+    let trial = Trial {
+        session: &session,
+        namespaces,
+        peers: session.peers(&rules),
+        patching: session.patching_rules(),
+        pending,
+    };
     for rule in &rules {
         let own = Vec::from_iter(verdicts.extract_if(.., |verdict| verdict.rule.name == rule.name));
         review.notes.extend(own.iter().flat_map(|verdict| notes_on(verdict, &session)));

@@ -25,6 +25,7 @@ pub struct Trial<'a> {
     pub session: &'a Session,
     pub namespaces: &'a [String],
     pub peers: Peers,
+    pub patching: Vec<Arc<Rule>>,
     /// The edit creates or changes the CRDs of these kinds.
     pub pending: Vec<Kind>,
 }
@@ -108,6 +109,7 @@ impl Trial<'_> {
                     failures,
                     is_guest: dry_run.is_guest,
                     pending: &self.pending,
+                    patching: &self.patching,
                 };
                 review.findings.add(&context, &report);
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::lock::Mutex;
 
 use super::{Inspection, Installation, Outcome, Session, Subject, controller, leader::Leader};
-use crate::cli::{Exit, offline};
+use crate::cli::{Exit, masking, offline};
 use crate::driver::Action;
 use crate::driver::backend::dry_run::DryRun;
 use crate::object::{ErrorClass, Kind, KindInfo, Object, Readiness};
@@ -19,6 +19,7 @@ pub struct Inspector {
     /// These come from `--rules`, and stand in for all that the cluster runs.
     given: Vec<Arc<Rule>>,
     peers: Peers,
+    patching: Vec<Arc<Rule>>,
     /// Parents of every namespace will be asked about.
     pub is_everywhere: bool,
     /// A rule from the cluster is somebody else's text, and must not make calls with the user's credentials unasked.
@@ -35,6 +36,7 @@ impl Inspector {
         session.rules = if given.is_empty() { running } else { given.clone() };
         let (peers, makes_calls) = (session.peers(&given), !given.is_empty());
         Self {
+            patching: session.patching_rules(),
             session,
             given,
             peers,
@@ -158,6 +160,7 @@ impl Inspector {
                 None => return Ok(None),
             },
         };
+        report.verdict.secrets = masking::secrets_of(&report, &self.patching);
         let plan = installation.and_then(|each| each.plan_of(rule));
         let running = plan.map(|plan| plan.assign(|| Some(parent.clone()), false).rule);
         let record = installation.zip(running).and_then(|(each, running)| each.failures_of(&running.name));

@@ -132,6 +132,13 @@ impl Session {
         Peers::new(running.filter(|other| rules.iter().all(|rule| !rule.is_named(&other.name))).chain(rules))
     }
 
+    /// Returns each version, running or given, that has patches.
+    pub fn patching_rules(&self) -> Vec<Arc<Rule>> {
+        let running =
+            self.installations.iter().flat_map(Installation::running).flat_map(|plan| plan.versions());
+        running.chain(&self.rules).filter(|rule| rule.patches().next().is_some()).cloned().collect()
+    }
+
     pub async fn dry_run(&self, rule: &Arc<Rule>, namespaces: &[String], peers: &Peers) -> DryRun {
         let home = records::home(&self.cluster, &rule.name, namespaces).await;
         let stand_in = self.cluster.stand_in(rule).await;

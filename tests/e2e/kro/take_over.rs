@@ -40,7 +40,7 @@ fn children_are_adopted_in_place_lose_dropped_fields_and_go_in_kros_order() {
     let t = Test::new();
     let (rule, before) = (left_by_kro(&t), uids(&t));
     t.write("webapp.yaml", rule.replace("dropped: later", ""));
-    let preview = t.krule(&["diff", "--rules", "webapp.yaml"]);
+    let preview = t.krule(&["diff", "--rules", "webapp.yaml", "--system-namespace", "$NS"]);
     assert_contains(&preview.stdout, "-   dropped: later");
     assert_eq!(preview.stdout.matches("~ adopt").count(), 3, "{}{}", preview.stdout, preview.stderr);
 

@@ -289,3 +289,81 @@ fn a_rule_may_use_a_kind_that_the_same_edit_defines() {
         ["a", "b", "c"].iter().for_each(|name| _ = t.wait_match("Till", name, format!("spec: {{{values}}}")));
     }
 }
+
+#[test]
+fn a_secret_that_a_patch_or_a_call_has_left_in_an_object_is_masked_although_no_pass_reads_it() {
+    let (t, web) = (Test::new(), crate::standins::web::Web::start());
+    t.apply(LOGIN);
+    t.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: p, labels: {shop: open}}}");
+    t.apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: board}}");
+    let containers =
+        "containers: [{name: side, image: x}, {name: main, image: x, env: [{name: A, value: a}]}]";
+    t.apply(format!(
+        "{{apiVersion: v1, kind: PodTemplate, metadata: {{name: pod}}, template: {{spec: {{{containers}}}}}}}"
+    ));
+    let rule = r#"
+        apiVersion: krule.dev/v1
+        kind: Rule
+        metadata: {name: shop}
+        spec:
+          parent: {apiVersion: v1, kind: ConfigMap, selector: {shop: open}}
+          lookups: {login: {apiVersion: v1, kind: Secret, name: login}}
+          calls:
+            sign: {http: {url: URL, method: POST, json: {token: hunter-token}}}
+          patches:
+            copy: {target: {apiVersion: v1, kind: ConfigMap, name: board}, fields: {data: {b: "{{b64dec lookups.login.data.password}}"}}}
+            plain: {target: {apiVersion: v1, kind: ConfigMap, name: board}, fields: {data: {a: one}}, ready: "$.self.data.b == 'q'"}
+            env: {target: {apiVersion: v1, kind: PodTemplate, name: pod}, fields: {template: {spec: {containers: [{name: main, env: [{name: B, value: "{{b64dec lookups.login.data.password}}"}]}]}}}}
+          children:
+            page:
+              template:
+                apiVersion: v1
+                kind: ConfigMap
+                metadata: {name: page}
+                data: {token: "{{calls.sign.result.body.json.token}}", whole: "{{toJson calls.sign.result.body}}"}
+    "#
+    .replace("URL", &web.url("/"));
+    let arguments = ["--system-namespace", "$NS", "--allow-calls", "127.0.0.1"];
+    let _engine = t.engine().with_state().args(&arguments).rule("shop", &rule).start();
+    t.wait_match("ConfigMap", "board", "data: {a: one, b: hunter-two}");
+    t.wait_match("ConfigMap", "page", "data: {token: hunter-token}");
+    t.wait_for("PodTemplate", "pod", |pod| pod.to_string().contains("hunter-two"));
+    wait_until("the state", || run(&t, &["status"]).stdout, |text| text.contains("Running"));
+
+    let viewer = reader(&t, "configmaps, podtemplates, controllerrevisions");
+    let without =
+        |step: &str| rule.lines().filter(|line| !line.contains(step)).collect::<Vec<_>>().join("\n");
+    let literal = rule
+        .replace("{{calls.sign.result.body.json.token}}", "x")
+        .replace("{{toJson calls.sign.result.body}}", "y");
+    for (edit, shown) in [
+        (without("copy:"), r#"-   b: "***""#),
+        (without("env: {target"), r#"value: "***""#),
+        (rule.replace("a: one", "a: two"), "+   a: two"),
+        (literal, r#"-   whole: "***""#),
+    ] {
+        let ended = diff(&t, &edit, &["--kubeconfig", &viewer]);
+        assert!(ended.stdout.contains(shown) && !ended.stdout.contains("hunter"), "{shown}: {ended:?}");
+    }
+    let explained = run(&t, &["explain", "configmap/p", "--kubeconfig", &viewer]).stdout;
+    assert!(explained.contains(r#"$.self.data.b is "***""#) && !explained.contains("hunter"), "{explained}");
+
+    let keyed = rule.replace("{a: one}", "{'{{b64dec lookups.login.data.password}}': one}");
+    let text = diff(&t, &keyed, &[]).stdout;
+    assert!(text.contains(r#"+   "***": "#) && !text.contains("hunter"), "{text}");
+}
+
+#[test]
+fn parents_that_would_all_create_one_object_fail_but_for_the_first() {
+    let t = Test::new();
+    let _engine = shops(&t);
+    let edit = format!(
+        "{SHOP}        sign: {{template: {{apiVersion: v1, kind: ConfigMap, metadata: {{name: sign}}}}}}\n"
+    );
+    let ended = diff(&t, &edit, &["--fail-on", "error"]);
+    assert_eq!(ended.code, Some(1), "{ended:?}");
+    assert_shows(
+        &ended.stdout,
+        &["+ create 1 × ConfigMap", "! FAIL on 2 × Shop", "is also wanted by Shop NS/a of rule shop"],
+    );
+}

@@ -174,8 +174,8 @@ impl Server {
         let live = self.objects.get(&Object::from(value.clone()).key()).cloned();
         if let Some(live) = &live {
             managers = managers_of(live);
-            if value["status"].is_null() {
-                value["status"] = live.value()["status"].clone();
+            if let Some(status) = live.value().get("status").filter(|_| value["status"].is_null()) {
+                value["status"] = status.clone();
             }
             if value["metadata"]["finalizers"].is_null() {
                 value["metadata"]["finalizers"] = live.value()["metadata"]["finalizers"].clone();

@@ -149,3 +149,16 @@ fn a_crd_gives_scope_and_defaults() {
         &server.load(&[yaml("{apiVersion: a.b/v1, kind: Thing, metadata: {name: x}}"), crd]).unwrap()[0];
     assert_eq!((thing.name().as_str(), &thing.value()["spec"]), ("x", &json!({"size": 3})));
 }
+
+#[test]
+fn an_object_of_a_kind_without_a_status_can_be_replaced() {
+    let mut server = server_of_things();
+    server.is_strict = true;
+    for value in ["a", "b"] {
+        let manifest = yaml(&format!(
+            "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: c}}, data: {{k: {value}}}}}"
+        ));
+        let stored = server.put(manifest).unwrap();
+        assert!(stored.value()["data"]["k"] == value && stored.value().get("status").is_none());
+    }
+}

@@ -18,22 +18,8 @@ use crate::plan::walk::{Evaluated, judge};
 use crate::plan::{Aside, Effect, Element, Failure, Obstacle, Reply, State, Verb};
 use crate::rule::keys::{Key, Shape};
 use crate::rule::once::Request;
-use crate::rule::{self, ElementId, Step, StepId};
+use crate::rule::{self, ElementId, Step, StepId, names_a_credential};
 pub use entries::{Calls, Unstored};
-
-/// The name of a field that holds a credential has one of these endings, in lower case and without punctuation.
-const CREDENTIAL_ENDINGS: &[&str] = &[
-    "token",
-    "secret",
-    "password",
-    "accesskey",
-    "apikey",
-    "privatekey",
-    "secretkey",
-    "keymaterial",
-    "cookie",
-    "authorization",
-];
 
 const WITHHELD: &str = "a preview makes only `readOnly` calls";
 
@@ -209,12 +195,6 @@ fn issued_credentials(result: &Value, found: &mut Vec<String>) {
         }
         _ => {}
     }
-}
-
-fn names_a_credential(name: &str) -> bool {
-    let letters: String =
-        name.chars().filter(char::is_ascii_alphabetic).map(|c| c.to_ascii_lowercase()).collect();
-    CREDENTIAL_ENDINGS.iter().any(|ending| letters.ends_with(ending))
 }
 
 #[cfg(test)]

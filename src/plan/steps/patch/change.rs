@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::holding::{Holding, Other, digest_unless};
 use super::owners::Role;
 use super::wishes::Wish;
-use crate::expr::{Segment, parse_quantity};
+use crate::expr::parse_quantity;
 use crate::object::claim::{self, Claim};
 use crate::object::field_path::{self, FieldPath, get};
 use crate::object::fields::is_empty;
@@ -265,12 +265,10 @@ impl Planner<'_> {
 
     pub fn is_secret(&self, path: &[String]) -> bool {
         let (live, parent) = (&self.holding.live, &self.pass.rule.parent);
-        let segment =
-            |member: &String| member.strip_prefix("f:").map_or(Segment::Any, |key| Segment::Key(key.into()));
         is_secret_data(live.value(), path)
             || live.kind() == parent.kind
                 && !live.is_secret()
-                && parent.is_secret(&path.iter().map(segment).collect::<Vec<_>>())
+                && parent.is_secret(&field_path::segments(path))
     }
 }
 
