@@ -145,6 +145,11 @@ impl Context<'_> {
     fn is_edited(&self, step: &str) -> bool {
         self.predecessor.is_none_or(|old| old.digests_of(step) != self.rule.digests_of(step))
     }
+
+    fn dropped_patches(&self) -> impl Iterator<Item = &str> {
+        let former = self.predecessor.into_iter().flat_map(Rule::patches).map(|(_, step, _)| &*step.id);
+        former.filter(|id| self.rule.patches().all(|(_, step, _)| step.id != *id))
+    }
 }
 
 impl Findings {
@@ -184,9 +189,13 @@ impl Findings {
             denied.iter().map(|failure| [&rule.name, &failure.step, failure.denial().unwrap_or_default()]);
         self.denials.extend(denials.map(|denial| denial.map(String::from)));
         let mut is_affected = !failures.is_empty();
-        for failure in denied.iter().filter(|failure| context.is_edited(&failure.step)) {
-            let likeness =
-                Likeness::plain(Category::Unseen, rule, &failure.step, &parent.kind(), String::new());
+        let edited = denied.iter().filter(|failure| context.is_edited(&failure.step));
+        // A dropped patch is taken back only once the other patches have run.
+        let stuck = denied.iter().find(|failure| rule.patches().any(|(_, step, _)| step.id == failure.step));
+        let dropped =
+            stuck.into_iter().flat_map(|failure| context.dropped_patches().map(move |step| (step, failure)));
+        for (step, failure) in edited.map(|failure| (&*failure.step, failure)).chain(dropped) {
+            let likeness = Likeness::plain(Category::Unseen, rule, step, &parent.kind(), String::new());
             let cause = || format!("    you {}\n", failure.denial().unwrap_or_default());
             self.join(likeness, parent.name().to_string(), cause);
             is_affected = true;

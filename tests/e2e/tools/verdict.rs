@@ -312,7 +312,7 @@ fn a_secret_that_a_patch_or_a_call_has_left_in_an_object_is_masked_although_no_p
             sign: {http: {url: URL, method: POST, json: {token: hunter-token}}}
           patches:
             copy: {target: {apiVersion: v1, kind: ConfigMap, name: board}, fields: {data: {b: "{{b64dec lookups.login.data.password}}"}}}
-            plain: {target: {apiVersion: v1, kind: ConfigMap, name: board}, fields: {data: {a: one}}, ready: "$.self.data.b == 'q'"}
+            plain: {target: {apiVersion: v1, kind: ConfigMap, name: board}, fields: {data: {a: one}}, ready: "$.self.data.b != 'q'"}
             env: {target: {apiVersion: v1, kind: PodTemplate, name: pod}, fields: {template: {spec: {containers: [{name: main, env: [{name: B, value: "{{b64dec lookups.login.data.password}}"}]}]}}}}
           children:
             page:
@@ -337,15 +337,18 @@ fn a_secret_that_a_patch_or_a_call_has_left_in_an_object_is_masked_although_no_p
         .replace("{{calls.sign.result.body.json.token}}", "x")
         .replace("{{toJson calls.sign.result.body}}", "y");
     for (edit, shown) in [
-        (without("copy:"), r#"-   b: "***""#),
-        (without("env: {target"), r#"value: "***""#),
+        (without("copy:"), "? UNSEEN edit for ConfigMap NS/p (shop, patches.copy)"),
+        (without("b64dec"), r#"-   b: "***""#),
+        (without("b64dec"), r#"value: "***""#),
         (rule.replace("a: one", "a: two"), "+   a: two"),
         (literal, r#"-   whole: "***""#),
     ] {
         let ended = diff(&t, &edit, &["--kubeconfig", &viewer]);
         assert!(ended.stdout.contains(shown) && !ended.stdout.contains("hunter"), "{shown}: {ended:?}");
     }
-    let explained = run(&t, &["explain", "configmap/p", "--kubeconfig", &viewer]).stdout;
+    t.write("unready.yaml", rule.replace("!= 'q'", "== 'q'"));
+    let explained =
+        run(&t, &["explain", "configmap/p", "--rules", "unready.yaml", "--kubeconfig", &viewer]).stdout;
     assert!(explained.contains(r#"$.self.data.b is "***""#) && !explained.contains("hunter"), "{explained}");
 
     let keyed = rule.replace("{a: one}", "{'{{b64dec lookups.login.data.password}}': one}");
@@ -364,6 +367,6 @@ fn parents_that_would_all_create_one_object_fail_but_for_the_first() {
     assert_eq!(ended.code, Some(1), "{ended:?}");
     assert_shows(
         &ended.stdout,
-        &["+ create 1 × ConfigMap", "! FAIL on 2 × Shop", "is also wanted by Shop NS/a of rule shop"],
+        &["+ create ConfigMap NS/sign", "! FAIL on 2 × Shop", "is also wanted by Shop NS/a of rule shop"],
     );
 }
