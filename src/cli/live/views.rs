@@ -12,11 +12,12 @@ use crate::rule::Rule;
 
 /// This is a rule's ServiceAccount, if it has one, and some namespaces.
 type View = (Option<(String, String)>, Vec<String>);
+type Listing = (View, Kind);
 
 #[derive(Default)]
 pub struct Views {
     clusters: Mutex<HashMap<View, Arc<Cluster>>>,
-    booked: Mutex<(HashSet<(View, Kind)>, Vec<Subscription>)>,
+    booked: Mutex<(HashSet<Listing>, Vec<Subscription>)>,
 }
 
 fn view_of(rule: &Rule, namespaces: &[String]) -> View {

@@ -24,6 +24,9 @@ use crate::rule::Rule;
 /// A running controller may write to the same objects meanwhile.
 const TRIES: usize = 3;
 
+/// A kind, a namespace and an operation: what a permission covers.
+type Request = (Kind, String, Discriminant<Operation>);
+
 pub struct DryRun {
     /// Its caches may cover only some namespaces.
     binding: Binding,
@@ -44,7 +47,7 @@ pub struct DryRun {
     /// The server would judge objects of these kinds by a CRD that is about to change.
     pub pending: Vec<Kind>,
     /// The server has denied these dry runs, by kind, namespace and sort of write.
-    denied: Mutex<HashMap<(Kind, String, Discriminant<Operation>), String>>,
+    denied: Mutex<HashMap<Request, String>>,
 }
 
 impl DryRun {
