@@ -298,7 +298,10 @@ fn what_kro_left_is_taken_over_in_place_and_deleted_in_its_order() {
     let rules = import(&t, as_one_file(all("rgds")));
     t.write("rules/imported.yaml", &rules);
     let preview = t.krule(&["diff", "--rules", "rules", "--all", "--system-namespace", "$NS"]).stdout;
-    assert_contains(&preview, &format!("parents affected: {} to adopt.", children.len()));
+    assert_contains(
+        &preview,
+        &format!("parents affected: {} to adopt, {} CRDs to write.", children.len(), all("rgds").count()),
+    );
     children.iter().for_each(|child| assert_contains(&preview, text(&child["metadata"]["name"])));
 
     let engine = t.engine().rule("imported", &rules).all_namespaces().start();
