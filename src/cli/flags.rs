@@ -32,6 +32,11 @@ impl RuleFlags {
         self.try_to_load()?.map_err(|problems| super::terminal::report(&problems))
     }
 
+    /// Without `--rules`, a `--set` is meant for a rule in the cluster.
+    pub fn load_if_given(&self) -> Result<Vec<Arc<Rule>>, Exit> {
+        if self.rules.is_empty() { Ok(Vec::new()) } else { self.load() }
+    }
+
     /// Leaves it to the caller to show the mistakes.
     pub fn try_to_load(&self) -> Result<Result<Vec<Arc<Rule>>, Vec<Problem>>, Exit> {
         for path in &self.rules {

@@ -17,10 +17,10 @@ use crate::driver::backend::server::Server;
 use crate::object::Name;
 use crate::rule::Setting;
 use crate::sandbox::{ControlPlane, Options};
+use crate::{engine, webhook};
 
 /// The Lease only shows `krule status` that the engine runs, so a busy machine need not lose it.
 const LEASE_DURATION: std::time::Duration = std::time::Duration::from_secs(60);
-use crate::{engine, webhook};
 
 /// Run rules on a throw-away local control plane. It never reads your kubeconfig
 #[derive(clap::Args)]

@@ -81,6 +81,11 @@ impl ApiError {
         denial(&self.reason, &self.message)
     }
 
+    /// Words it for the user whose credentials have made the request.
+    pub fn told_to_user(&self) -> String {
+        self.denial().map_or_else(|| self.message.clone(), |denial| format!("you {denial}"))
+    }
+
     /// Whether the request got no usable answer, so that the error says nothing about the object or the rule.
     pub fn is_inconclusive(&self) -> bool {
         use ErrorClass::{Expired, Internal, Malformed, Unavailable};

@@ -184,6 +184,11 @@ pub enum Target {
 }
 
 impl Query {
+    /// Asks for every object of a kind in a namespace, or with `""` in all.
+    pub fn all(kind: Kind, namespace: &str) -> Self {
+        Self { kind, namespace: namespace.into(), target: Target::Selector(Selector::default()) }
+    }
+
     pub fn one(key: &ObjectKey) -> Self {
         Self {
             kind: key.kind.clone(),

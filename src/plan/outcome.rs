@@ -205,6 +205,14 @@ impl Failure {
         [HELD, CONTESTED].contains(&self.reason.as_str()) && !matches!(self.verb, Verb::Check | Verb::Call)
     }
 
+    /// Words it for a place that names the step already.
+    pub fn without_step(&self) -> String {
+        match self.source == self.step {
+            true => format!("{}: {}", self.reason, self.message),
+            false => format!("{} failed: {}", self.source, self.message),
+        }
+    }
+
     /// Tells whether the cause is that the cluster does not serve one of these kinds.
     pub fn lacks_one_of(&self, kinds: &[Kind]) -> bool {
         ["KindNotServed", "VersionNotServed"].contains(&self.reason.as_str())

@@ -273,13 +273,19 @@ impl Findings {
     }
 
     /// Notes that a parent would make an object its child, and returns any other that would. No dry run sees another's writes.
-    fn rival(&mut self, category: Category, change: &Change, parent: impl Fn() -> String) -> Option<String> {
+    fn rival(
+        &mut self,
+        category: Category,
+        change: &Change,
+        parent: impl FnOnce() -> String,
+    ) -> Option<String> {
         let is_child = change.after.as_deref().is_some_and(|after| after.step().is_some());
         if !is_child || !matches!(category, Category::Create | Category::Adopt) {
             return None;
         }
-        Some(self.claimed.entry(change.key.clone()).or_insert_with(&parent).clone())
-            .filter(|first| *first != parent())
+        let parent = parent();
+        let first = self.claimed.entry(change.key.clone()).or_insert_with(|| parent.clone());
+        (*first != parent).then(|| first.clone())
     }
 
     fn join(&mut self, likeness: Likeness, name: String, sample: impl FnOnce() -> String) {

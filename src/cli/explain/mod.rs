@@ -55,7 +55,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<(), Exit> {
-    let rules = if args.rules.rules.is_empty() { Vec::new() } else { args.rules.load()? };
+    let rules = args.rules.load_if_given()?;
     let output = args.output;
     let Some(subject) = args.subject.clone() else {
         if output != Format::Mermaid || rules.is_empty() {

@@ -102,10 +102,7 @@ impl Builder<'_> {
                 .rfind(|change| Some(&change.key) == element.key.as_ref())
                 .map(|change| change.action.as_str()),
             why: Some(secrets.mask(&element.why)).filter(|why| !why.is_empty()),
-            error: element.failure.as_ref().map(|failure| match failure.source == failure.step {
-                true => format!("{}: {}", failure.reason, failure.message),
-                false => format!("{} failed: {}", failure.source, failure.message),
-            }),
+            error: element.failure.as_ref().map(Failure::without_step),
             saw: element.saw.iter().map(see).collect(),
         }
     }

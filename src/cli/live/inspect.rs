@@ -31,9 +31,8 @@ pub struct Inspector {
 
 impl Inspector {
     pub fn new(mut session: Session, given: Vec<Arc<Rule>>) -> Self {
-        let running = session.installations.iter().flat_map(Installation::running);
-        let running = Vec::from_iter(running.flat_map(|plan| plan.versions()).cloned());
-        session.rules = if given.is_empty() { running } else { given.clone() };
+        session.rules =
+            if given.is_empty() { session.running_versions().cloned().collect() } else { given.clone() };
         let (peers, makes_calls) = (session.peers(&given), !given.is_empty());
         Self {
             patching: session.patching_rules(),
@@ -69,12 +68,11 @@ impl Inspector {
         let mut meant = Vec::from_iter(
             served.iter().filter(|(kind, info)| subject.is_of(kind, std::slice::from_ref(&info.plural))),
         );
-        for each in served.iter().take(if meant.is_empty() { usize::MAX } else { 0 }) {
-            meant.extend(
-                subject
-                    .is_of(&each.0, &cluster.short_names(&each.0).await.unwrap_or_default())
-                    .then_some(each),
-            );
+        if meant.is_empty() {
+            for each @ (kind, _) in &served {
+                let short_names = cluster.short_names(kind).await.unwrap_or_default();
+                meant.extend(subject.is_of(kind, &short_names).then_some(each));
+            }
         }
         match meant.as_slice() {
             [only] => Ok((*only).clone()),

@@ -98,8 +98,7 @@ impl Session {
         }
         self.installations.retain(|installation| installation.leader != Leader::Moved);
         self.installations.sort_by_key(|installation| installation.leader.is_absent());
-        let saved =
-            self.installations.iter().flat_map(Installation::running).flat_map(|plan| plan.versions());
+        let saved = self.running_versions();
         let with_accounts =
             Vec::from_iter(saved.chain(offered).filter(|rule| rule.service_account.is_some()).cloned());
         for rule in with_accounts {
@@ -125,17 +124,19 @@ impl Session {
         problems
     }
 
+    pub fn running_versions(&self) -> impl Iterator<Item = &Arc<Rule>> {
+        self.installations.iter().flat_map(Installation::running).flat_map(|plan| plan.versions())
+    }
+
     /// Returns these rules together with the others that run in the cluster.
     pub fn peers(&self, rules: &[Arc<Rule>]) -> Peers {
-        let running =
-            self.installations.iter().flat_map(Installation::running).flat_map(|plan| plan.versions());
+        let running = self.running_versions();
         Peers::new(running.filter(|other| rules.iter().all(|rule| !rule.is_named(&other.name))).chain(rules))
     }
 
     /// Returns each version, running or given, that has patches.
     pub fn patching_rules(&self) -> Vec<Arc<Rule>> {
-        let running =
-            self.installations.iter().flat_map(Installation::running).flat_map(|plan| plan.versions());
+        let running = self.running_versions();
         running.chain(&self.rules).filter(|rule| rule.patches().next().is_some()).cloned().collect()
     }
 

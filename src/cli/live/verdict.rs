@@ -120,9 +120,7 @@ impl Session {
                 }
                 match &prediction.undecided {
                     Some(error) if matches!(error.class, ErrorClass::Forbidden | ErrorClass::NotServed) => {
-                        let cause = error
-                            .denial()
-                            .map_or_else(|| error.message.clone(), |denial| format!("you {denial}"));
+                        let cause = error.told_to_user();
                         self.unchecked
                             .insert(format!("a part of the verdict on rule {}, since {cause}", rule.name));
                     }

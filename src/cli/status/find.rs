@@ -11,7 +11,7 @@ use crate::cluster::{self, Cluster, WriteFence};
 use crate::lifecycle::source::{OBJECTS, is_object};
 use crate::lifecycle::store::layout;
 use crate::lifecycle::{Summary, objects};
-use crate::object::{ApiError, ErrorClass, Name, Query, Selector, Target};
+use crate::object::{ApiError, ErrorClass, Name, Query};
 use crate::plan::Objects;
 
 /// One rule, as the process of one scope runs it.
@@ -60,11 +60,7 @@ impl Finder {
 
     /// Whoever may read only the states, or only the Rule objects, is shown those.
     pub async fn find(&self) -> Result<Vec<Found>, Exit> {
-        let all = Query {
-            kind: objects::kind(),
-            namespace: String::new(),
-            target: Target::Selector(Selector::default()),
-        };
+        let all = Query::all(objects::kind(), "");
         let (states, rules) = tokio::join!(self.states(), self.cluster.fetch(&all));
         let is_closed = |error: &ApiError| error.is_not_served() || error.class == ErrorClass::Forbidden;
         let (states, rules) = match (states, rules) {

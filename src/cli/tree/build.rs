@@ -93,9 +93,7 @@ impl Builder {
             match self.owned.by(&self.inspector.session.cluster, owner, kind.clone(), namespace).await {
                 Ok(owned) => found.extend(owned),
                 Err(error) => {
-                    let cause = error
-                        .denial()
-                        .map_or_else(|| error.message.clone(), |denial| format!("you {denial}"));
+                    let cause = error.told_to_user();
                     self.notes.lock().insert(format!("no {} is shown, since {cause}", kind.name()));
                 }
             }
@@ -201,10 +199,7 @@ fn branches(Inspection { rule, report, outcome, denied, .. }: &Inspection) -> Ve
 fn health_of_element(element: &Element, live: Option<&Object>, relation: Relation) -> (Health, String) {
     match (&element.failure, element.state, live) {
         (Some(failure), ..) if failure.is_hold() => (Health::Held, failure.message.clone()),
-        (Some(failure), ..) if failure.source != failure.step => {
-            (Health::Failed, format!("{} failed: {}", failure.source, failure.message))
-        }
-        (Some(failure), ..) => (Health::Failed, format!("{}: {}", failure.reason, failure.message)),
+        (Some(failure), ..) => (Health::Failed, failure.without_step()),
         (None, State::Blocked, None) => (Health::Waiting, element.why.clone()),
         (None, _, None) if element.key.is_some() && relation != Relation::Step => {
             (Health::Missing, "it has yet to be created".into())

@@ -16,7 +16,7 @@ use super::Exit;
 use super::flags::{CallFlags, ClusterFlags, RuleFlags, StateFlags};
 use super::live::{Inspector, Session, Subject};
 use super::terminal::{BOLD, note, one_line, paint, print};
-use crate::object::{Query, Selector, Target};
+use crate::object::Query;
 use build::Builder;
 use node::{Health, Node};
 
@@ -105,7 +105,7 @@ pub async fn run(args: Args) -> Result<(), Exit> {
 }
 
 async fn look(args: &Args) -> Result<View, Exit> {
-    let rules = if args.rules.rules.is_empty() { Vec::new() } else { args.rules.load()? };
+    let rules = args.rules.load_if_given()?;
     let namespace = if args.all_namespaces { String::new() } else { args.cluster.namespace()? };
     let mut session =
         Session::open(&args.cluster, &args.state, std::slice::from_ref(&namespace), CallFlags::default())
@@ -117,7 +117,7 @@ async fn look(args: &Args) -> Result<View, Exit> {
     let (kind, info) = inspector.kind(&args.subject).await?;
     let key = args.subject.key(&kind, &info, &namespace);
     let namespace = if info.namespaced { namespace } else { String::new() };
-    let all = || Query { kind, namespace: namespace.clone(), target: Target::Selector(Selector::default()) };
+    let all = || Query::all(kind, &namespace);
     let parents = inspector
         .session
         .cluster

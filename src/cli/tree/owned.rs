@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use futures::lock::Mutex;
 
 use crate::cluster::Cluster;
-use crate::object::{ApiError, Kind, Object, Query, Selector, Target, items};
+use crate::object::{ApiError, Kind, Object, Query, items};
 use crate::plan::Objects;
 
 type ByOwner = HashMap<String, Objects>;
@@ -45,11 +45,7 @@ impl Owned {
         let listed = match known.get(&key) {
             Some(listed) => listed,
             None => {
-                let query = Query {
-                    kind,
-                    namespace: namespace.into(),
-                    target: Target::Selector(Selector::default()),
-                };
+                let query = Query::all(kind, namespace);
                 known.entry(key).or_insert(cluster.fetch(&query).await.map(by_owner))
             }
         };

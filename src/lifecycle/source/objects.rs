@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use super::{Entry, LIBRARIES, Listing, OBJECTS, RuleSource};
 use crate::cluster::{Bell, Cluster, Subscription, back_off};
 use crate::lifecycle::objects::{kind, library_kind};
-use crate::object::{ApiError, Kind, Object, ObjectKey, Query, Selector, Target};
+use crate::object::{ApiError, Kind, Object, ObjectKey, Query};
 use crate::rule::files::{self, Loaded, Problem};
 use crate::rule::{Setting, format};
 use crate::yaml;
@@ -74,7 +74,7 @@ impl RuleObjects {
     }
 
     async fn fetch(&self, kind: Kind) -> Result<Vec<Arc<Object>>, ApiError> {
-        let query = Query { kind, namespace: String::new(), target: Target::Selector(Selector::default()) };
+        let query = Query::all(kind, "");
         for failures in 1..TRIES {
             match self.cluster.fetch(&query).await {
                 Err(error) if error.is_inconclusive() => {}
